@@ -1,0 +1,1 @@
+"""Duality gaps and optimality residuals. docs/certificates.md derives them."""

@@ -1,0 +1,45 @@
+"""The one definition of convergence."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.status import Status
+from jaxlearn.trees import Array, namespace
+
+RUNNING = -1  # a status code that no result shows
+
+
+def default_tol(dtype: np.dtype) -> float:
+    return 1e-6 if dtype == np.float64 else 1e-4
+
+
+class Certificate(NamedTuple):
+    """What is known about one point.
+
+    Attributes:
+        error: the number that must reach `tol`: the gap less its rounding floor, over the value; or, without a gap,
+            the residual in its stricter units.
+        valid: nothing seen at this point contradicts what was declared about the loss.
+    """
+
+    value: Array
+    gap: Array
+    residual: Array
+    error: Array
+    valid: Array
+
+    def verdict(self, tol: Array) -> Array:
+        """CONVERGED, NOT_FINITE, INVALID_INPUT or RUNNING."""
+        xp = namespace(self, tol)
+        status = xp.where(self.error <= tol, Status.CONVERGED.value, RUNNING)
+        status = xp.where(self.valid, status, Status.INVALID_INPUT.value)
+        finite = xp.isfinite(self.value) & xp.isfinite(self.residual)
+        return xp.where(finite, status, Status.NOT_FINITE.value).astype(np.int32)
+
+
+def relative(amount: Array, reference: Array) -> Array:
+    """amount / reference, with 0 for an amount that is not positive, and never infinite for a finite amount."""
+    ratio = jnp.minimum(amount / reference, jnp.finfo(amount.dtype).max)
+    return jnp.where(amount <= 0, 0, jnp.where(jnp.isfinite(amount) & jnp.isfinite(reference), ratio, jnp.inf))

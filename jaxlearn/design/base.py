@@ -1,0 +1,41 @@
+import abc
+
+import equinox as eqx
+
+from jaxlearn.trees import Array
+
+
+class Design(eqx.Module):
+    """The matrix A with z = A x. With an intercept it is [X - mean, 1]; without one it is X.
+
+    Attributes:
+        mean: what was subtracted from each column (0 for the column of ones).
+        scale: each column's weighted root mean square, or 1 for a column of zeros.
+    """
+
+    mean: eqx.AbstractVar[Array]
+    scale: eqx.AbstractVar[Array]
+
+    @abc.abstractmethod
+    def times(self, x: Array) -> Array:
+        """A x."""
+
+    @abc.abstractmethod
+    def transposed_times(self, r: Array) -> Array:
+        """A' r."""
+
+    @abc.abstractmethod
+    def gram(self, row_weights: Array) -> Array:
+        """A' diag(row_weights) A, for weights that are not negative."""
+
+    @abc.abstractmethod
+    def gram_diagonal(self, row_weights: Array) -> Array:
+        """The diagonal of `gram`."""
+
+    @abc.abstractmethod
+    def restrict(self, columns: Array) -> "Design":
+        """The design of these columns alone."""
+
+    @abc.abstractmethod
+    def to_array(self) -> Array:
+        """A as a dense array."""

@@ -1,0 +1,96 @@
+"""A dense design, centred explicitly: subtracting the means after a product loses too many digits."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.design.base import Design
+from jaxlearn.linalg import contract
+from jaxlearn.trees import Array
+
+
+class Dense(Design):
+    matrix: Array
+    mean: Array
+    scale: Array
+
+    def times(self, x: Array) -> Array:
+        return contract(x, self.matrix, 0, 1)
+
+    def transposed_times(self, r: Array) -> Array:
+        return contract(r, self.matrix, 0, 0)
+
+    def gram(self, row_weights: Array) -> Array:
+        weighted = jnp.sqrt(row_weights)[:, None] * self.matrix
+        return contract(weighted, weighted, 0, 0)
+
+    def gram_diagonal(self, row_weights: Array) -> Array:
+        return contract(row_weights, self.matrix**2, 0, 0)
+
+    def restrict(self, columns: Array) -> "Dense":
+        return Dense(jnp.take(self.matrix, columns, axis=1, mode="clip"), self.mean[columns], self.scale[columns])
+
+    def to_array(self) -> Array:
+        return self.matrix
+
+
+def traced_design(X: Array, weights: Array, intercept: bool) -> Dense:
+    """Build the design inside compiled code."""
+    X = jnp.where(weights[:, None] > 0, X, X[jnp.argmax(weights)])  # an ignored row must not overflow
+    mean = jnp.zeros(X.shape[1], X.dtype)
+    if intercept:
+        # Subtracting a row first makes a constant column exactly zero.
+        row = X[jnp.argmax(weights)]
+        rest = contract(weights, X - row, 0, 0)
+        X, mean = jnp.pad(X - row - rest, ((0, 0), (0, 1)), constant_values=1), jnp.pad(row + rest, (0, 1))
+    peak = jnp.max(jnp.abs(X), axis=0)
+    scale = peak * jnp.sqrt(contract(weights, (X / peak) ** 2, 0, 0))
+    return Dense(X, mean, jnp.where(peak > 0, scale, 1))
+
+
+def host_design(X: np.ndarray, weights: np.ndarray, intercept: bool, standardize: bool) -> tuple[Dense, np.ndarray]:
+    """Build the design in NumPy, in place in one copy of X. Also return what each column was divided by.
+
+    A column whose squares overflow or underflow gets a scale that is not finite.
+    """
+    n, p = X.shape
+    matrix = _aligned_empty((n, p + intercept), weights.dtype)
+    row = X[np.argmax(weights)].astype(weights.dtype)
+    mean, divisor = np.zeros(p + intercept, weights.dtype), np.ones(p + intercept, weights.dtype)
+    with np.errstate(all="ignore"):
+        if intercept or standardize:
+            # Subtracting a row first makes a constant column exactly zero.
+            np.subtract(X, row, out=matrix[:, :p])
+            matrix[:, p:] = 0
+            matrix[weights == 0] = 0
+            rest = weights @ matrix
+            matrix -= rest
+            matrix[:, p:] = 1
+            mean[:p] = row + rest[:p]
+            scale = _column_scales(matrix, weights)
+            if standardize:
+                divisor[:p] = scale[:p]
+        if not intercept:
+            matrix[:], mean[:] = X, 0
+            matrix[weights == 0] = 0
+            scale = _column_scales(matrix, weights)
+        if standardize:
+            matrix /= divisor
+        return Dense(matrix, mean / divisor, scale / divisor), divisor
+
+
+def _column_scales(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    if np.all(weights == weights[0]):
+        squares = weights[0] * np.einsum("ij,ij->j", matrix, matrix)
+    else:
+        squares = np.einsum("i,ij,ij->j", weights, matrix, matrix)
+    small = np.flatnonzero(squares < np.finfo(matrix.dtype).tiny / np.finfo(matrix.dtype).eps)
+    squares[small] = np.where(matrix[:, small].any(axis=0), np.nan, 1)
+    return np.sqrt(squares)
+
+
+def _aligned_empty(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    """An array that starts on a 64-byte boundary, which JAX's CPU backend uses without copying it."""
+    size = shape[0] * shape[1] * dtype.itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return buffer[start : start + size].view(dtype).reshape(shape)

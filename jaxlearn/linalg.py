@@ -1,0 +1,51 @@
+"""Matrix products and eigenvalue bounds."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.trees import Array
+
+
+def contract(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
+    """A product over one axis of each, with no transpose (slow on CPU) and no TF32 (too coarse for a certificate)."""
+    return jax.lax.dot_general(a, b, (((axis_a,), (axis_b,)), ((), ())), precision=jax.lax.Precision.HIGHEST)
+
+
+def inner(a: Array, b: Array) -> Array:
+    return jnp.sum(a * b)
+
+
+def largest(a: Array) -> Array:
+    """The largest absolute entry. A NaN counts as infinite, so that no comparison passes over it."""
+    return jnp.max(jnp.where(jnp.isnan(a), jnp.inf, jnp.abs(a)), initial=0)
+
+
+def epsilon(a: Array) -> float:
+    return float(np.finfo(a.dtype).eps)
+
+
+def probes(count: int, like: Array) -> Array:
+    """Fixed vectors of random signs."""
+    return np.random.default_rng(0).choice([-1, 1], (count, like.size)).astype(like.dtype)
+
+
+def squared_norm_bound(matrix: Array) -> Array:
+    """An upper bound on |matrix|_2^2 that is tight to rounding, from the smaller of its two Gram matrices."""
+    longer = int(matrix.shape[1] > matrix.shape[0])
+    gram = contract(matrix, matrix, longer, longer)
+    return jnp.linalg.eigvalsh(gram)[-1] * (1 + 4 * epsilon(gram) * sum(matrix.shape) ** 0.5)
+
+
+def estimate_top_eigenvalue(times: Callable[[Array], Array], like: Array, iterations: int = 12) -> Array:
+    """Power iteration. It approaches from below, so a caller needs a margin and a safeguard."""
+
+    def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        vector, norm = carry
+        image = times(vector / jnp.where(norm > 0, norm, 1))
+        return image, jnp.sqrt(inner(image, image))
+
+    start = np.random.default_rng(0).standard_normal(like.size).astype(like.dtype)
+    return jax.lax.fori_loop(0, iterations, iterate, (start, np.linalg.norm(start)))[1]

@@ -1,0 +1,10 @@
+"""Losses: functions `loss(y, z)` of one sample's target y and prediction z."""
+
+from jaxlearn.losses.base import Loss
+from jaxlearn.losses.custom import Custom
+from jaxlearn.losses.huber import Huber
+from jaxlearn.losses.logistic import Logistic
+from jaxlearn.losses.squared import Squared
+from jaxlearn.losses.squared_hinge import SquaredHinge
+
+__all__ = ["Custom", "Huber", "Logistic", "Loss", "Squared", "SquaredHinge"]

@@ -1,0 +1,53 @@
+"""What solvers and certificates may ask of a loss."""
+
+import abc
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.trees import Array, PyTree
+
+
+class Loss(eqx.Module):
+    """Base class of losses. A subclass defines `__call__(y, z)` for one sample and sets the attributes that hold.
+
+    Attributes:
+        smooth: the derivative in z is continuous.
+        convex: the loss is convex in z. A duality gap needs this.
+        lower_bound: a number that the loss never goes below, or None.
+        curvature: an upper bound on the second derivative in z, or None.
+        margin: y is a label in {-1, +1}, so `path` encodes any two labels.
+        real_target: y is one real number. Unless this or `margin` is set, y is passed to the loss untouched.
+
+    >>> class LogCosh(Loss):
+    ...     convex, lower_bound, curvature = True, 0.0, 1.0
+    ...     def __call__(self, y, z):
+    ...         return jnp.logaddexp(y - z, z - y) - jnp.log(2.0)
+    >>> round(float(LogCosh()(1.0, 0.0)), 4)
+    0.4338
+    """
+
+    smooth = True
+    convex = False
+    margin = False
+    real_target = False
+    if TYPE_CHECKING:
+        lower_bound: Any = eqx.field(init=False)
+        curvature: Any = eqx.field(init=False)
+    else:  # not annotated, or they would be fields of every subclass
+        lower_bound = None
+        curvature = None
+
+    @abc.abstractmethod
+    def __call__(self, y: PyTree, z: Array) -> Array:
+        """The loss of one sample."""
+
+    def fenchel_gap(self, y: PyTree, z: Array, u: Array) -> Array:
+        """loss(y, z) + loss*(u) - u z, where loss* is the conjugate in z. Optional: it makes the duality gap tighter."""
+        raise NotImplementedError
+
+
+def has_conjugate(loss: Loss) -> bool:
+    return type(loss).fenchel_gap is not Loss.fenchel_gap

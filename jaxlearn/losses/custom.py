@@ -1,0 +1,57 @@
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from jaxlearn.losses.base import Loss
+from jaxlearn.trees import Array, PyTree, as_pytree, positive, scalar
+
+
+class Custom(Loss):
+    """A user's function `fn(y, z)` of one sample, with what is known about it.
+
+    Args:
+        fn: a pure JAX function, or a callable pytree whose leaves are its parameters.
+        convex: fn is convex in z. This earns a duality gap with `L2`, `ElasticNet` or a finite `Box`.
+        lower_bound: a number that fn never goes below. With `convex`, this earns a gap with `L1` too.
+        curvature: an upper bound on the second derivative in z, which gives the step 1/L and MM's bounds.
+        prox: `prox(y, z, step)`, the minimizer over t of step * fn(y, t) + (t - z)^2 / 2, for a solver that uses it.
+        smooth: the derivative in z is continuous. The default is True unless `prox` is given.
+        margin: y is a label in {-1, +1}, so `path` encodes any two labels.
+
+    >>> import jax.numpy as jnp
+    >>> expectile = Custom(lambda y, z: jnp.where(y > z, 0.75, 0.25) * (y - z) ** 2, convex=True, lower_bound=0.0)
+    >>> float(expectile(2.0, 0.0))
+    3.0
+    """
+
+    fn: Callable[[PyTree, Array], Array]
+    prox: Callable[[PyTree, Array, Array], Array] | None = None
+    lower_bound: Any = None
+    curvature: Any = None
+    convex: bool = eqx.field(static=True, default=False)
+    smooth: bool = eqx.field(static=True, default=True)
+    margin: bool = eqx.field(static=True, default=False)
+
+    def __init__(
+        self,
+        fn: Callable[[PyTree, Array], Array],
+        *,
+        convex: bool = False,
+        lower_bound: float | None = None,
+        curvature: float | None = None,
+        prox: Callable[[PyTree, Array, Array], Array] | None = None,
+        smooth: bool | None = None,
+        margin: bool = False,
+    ) -> None:
+        self.fn = as_pytree(fn, "the loss")
+        self.prox = None if prox is None else as_pytree(prox, "the loss's prox")
+        self.lower_bound = None if lower_bound is None else scalar(lower_bound, "lower_bound", "finite", np.isfinite)
+        self.curvature = None if curvature is None else positive(curvature, "curvature")
+        self.convex = bool(convex)
+        self.smooth = prox is None if smooth is None else bool(smooth)
+        self.margin = bool(margin)
+
+    def __call__(self, y: PyTree, z: Array) -> Array:
+        return self.fn(y, z)

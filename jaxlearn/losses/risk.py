@@ -1,0 +1,52 @@
+"""The weighted mean of a loss over the rows, as a function of the predictions."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.losses.base import Loss
+from jaxlearn.trees import Array, PyTree
+
+
+class Risk(eqx.Module):
+    """sum_i weights_i * loss(y_i, z_i), with weights that sum to 1.
+
+    Everything else sees a loss through this class, and this class sees it through autodiff.
+    """
+
+    loss: Loss
+    y: PyTree
+    weights: Array
+
+    def _sample(self, y: PyTree, z: Array) -> Array:
+        value = jnp.asarray(self.loss(y, z), z.dtype)
+        if value.size != 1:
+            raise ValueError(f"loss(y, z) must give one number for one sample, but gave shape {value.shape}")
+        return value.reshape(())
+
+    def _mask(self, values: Array) -> Array:
+        return jnp.where(self.weights > 0, values, 0)
+
+    def mean(self, values: Array) -> Array:
+        return jnp.sum(self.weights * self._mask(values))
+
+    def samples(self, z: Array) -> Array:
+        # z is masked too, because a zero weight times an overflow is NaN in the derivatives.
+        return jax.vmap(self._sample)(self.y, self._mask(z))
+
+    def __call__(self, z: Array) -> Array:
+        return self.mean(self.samples(z))
+
+    def value_and_slopes(self, z: Array) -> tuple[Array, Array]:
+        """The risk and its gradient in z."""
+        return jax.value_and_grad(self)(z)
+
+    def derivatives(self, z: Array) -> tuple[Array, Array, Array]:
+        """The risk, its gradient in z, and the diagonal of its Hessian in z (0 where that is undefined)."""
+        (value, slopes), (_, curvatures) = jax.jvp(self.value_and_slopes, (z,), (jnp.ones_like(z),))
+        return value, slopes, jnp.where(jnp.isfinite(curvatures), curvatures, 0)
+
+    def fenchel_gap(self, z: Array, shrink: Array) -> Array:
+        """The mean Fenchel-Young gap between z and `shrink` times the loss's slope at z."""
+        slopes = jax.vmap(jax.grad(self._sample, argnums=1))(self.y, z)
+        return self.mean(jax.vmap(self.loss.fenchel_gap)(self.y, z, shrink * slopes).astype(z.dtype))

@@ -1,0 +1,46 @@
+"""A loss and a penalty, with no data."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+
+from jaxlearn import losses
+from jaxlearn.penalties.base import Penalty, as_penalty
+from jaxlearn.penalties.sums import describe
+from jaxlearn.trees import Array, PyTree
+
+
+class Objective(eqx.Module):
+    """P(w, b) = sum_i v_i * loss(y_i, z_i) / sum_i v_i + lam * penalty(w), with z = X w + b + offset.
+
+    The data, the sample weights v and lam come with each call of `solve` or `path`.
+
+    Args:
+        loss: a loss from `jaxlearn.losses`, or any smooth function `loss(y, z)` of one sample.
+        penalty: a penalty from `jaxlearn.penalties`, any smooth function `penalty(w)`, or None.
+        intercept: whether to fit b, which is never penalized.
+
+    >>> from jaxlearn import penalties
+    >>> print(Objective(losses.Huber(), penalties.L1() + 0.1 * penalties.L2()))
+    Huber loss, L1 + L2
+    """
+
+    loss: losses.Loss
+    penalty: Penalty | None
+    intercept: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        loss: losses.Loss | Callable[[PyTree, Array], Array],
+        penalty: Penalty | Callable[[Array], Array] | None = None,
+        *,
+        intercept: bool = True,
+    ) -> None:
+        if isinstance(loss, Penalty) or isinstance(penalty, losses.Loss):
+            raise TypeError("Objective takes the loss first and the penalty second")
+        self.loss = loss if isinstance(loss, losses.Loss) else losses.Custom(loss)
+        self.penalty = None if penalty is None else as_penalty(penalty)
+        self.intercept = bool(intercept)
+
+    def __str__(self) -> str:
+        return f"{type(self.loss).__name__} loss, {describe(self.penalty)}"

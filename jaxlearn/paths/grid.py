@@ -1,0 +1,78 @@
+"""The default grid of lambdas."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.trees import Array, scalar
+
+
+class Null(NamedTuple):
+    """The model with every penalized coefficient at zero, or as near to it as the constraints allow."""
+
+    x: np.ndarray
+    grad: np.ndarray
+    curvature: float
+
+
+class Grid(NamedTuple):
+    n_lams: int
+    min_ratio: float | None
+
+    @classmethod
+    def read(cls, n_lams: Any, min_ratio: Any) -> "Grid":
+        if not isinstance(n_lams, numbers.Integral) or int(n_lams) < 1:
+            raise ValueError(f"n_lams must be a whole number of at least 1, but got {n_lams!r}")
+        if min_ratio is not None:
+            min_ratio = scalar(min_ratio, "lam_min_ratio", "above 0 and at most 1", lambda a: (a > 0) & (a <= 1))
+        return cls(int(n_lams), min_ratio)
+
+    def lams(self, problem: LinearProblem, null: Null, tall: bool) -> np.ndarray:
+        top, ratio = _zeroing_lam(problem, null), 1e-4 if tall else 1e-2
+        if top is None:
+            top, ratio = _shrinking_lam(problem, null), 1e-6
+        top = top if 0 < top < np.inf else 1.0
+        return top * np.geomspace(1, self.min_ratio or ratio, self.n_lams)
+
+
+def _zeroing_lam(problem: LinearProblem, null: Null) -> float | None:
+    """The smallest lam that holds the coefficients at zero: 0 if nothing pulls them, and None if no lam does."""
+    penalty, eps = problem.penalty.proximal, np.finfo(null.x.dtype).eps
+    noise = 8 * eps * problem.baseline.null_slope_size * problem.design.scale
+    pull = np.where(np.abs(null.grad) > noise, -null.grad, 0)
+    if not isinstance(penalty, Elastic):
+        lowest, highest = jax.device_get(_bracket(penalty, null.x, pull))
+        return None if highest == np.inf or lowest == 0 else float(highest)
+    entries = penalty.entry_lams(pull)[penalty.l1 > 0]
+    return float(entries.max()) if entries.size else None
+
+
+@eqx.filter_jit
+def _bracket(penalty: FlatPenalty, x: Array, pull: Array) -> tuple[Array, Array]:
+    """Bisect for the lam from which a proximal gradient step leaves the penalized part of x where it is."""
+
+    def bisect(_: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        lam, low, high = carry
+        holds = jnp.all((penalty.prox(x + pull, 1.0, lam) == x) | penalty.is_free())
+        low, high = jnp.where(holds, low, lam), jnp.where(holds, lam, high)
+        return jnp.sqrt(jnp.maximum(low, size / reach)) * jnp.sqrt(jnp.minimum(high, size * reach)), low, high
+
+    size, reach = jnp.max(jnp.abs(pull)), 1e12 if x.dtype == jnp.float64 else 1e6
+    return jax.lax.fori_loop(0, 64, bisect, (size, 0 * size, size + jnp.inf))[1:]
+
+
+def _shrinking_lam(problem: LinearProblem, null: Null) -> float:
+    """Ten times the trace of the risk's Hessian: ridge then has at most 0.1 degrees of freedom."""
+    penalty = problem.penalty.proximal
+    variances = problem.design.scale.astype(float)[: null.x.size - problem.intercept] ** 2
+    if isinstance(penalty, Elastic) and penalty.l2.any():
+        weights = penalty.l2[: variances.size]
+        variances = variances[weights > 0] / weights[weights > 0]
+    return 10 * (null.curvature or 1.0) * float(variances.sum())

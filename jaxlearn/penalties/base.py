@@ -1,0 +1,84 @@
+"""What a penalty is, and the algebra of penalties."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from jaxlearn.trees import Array, PyTree, non_negative
+
+
+class Penalty(eqx.Module):
+    """Base class of penalties. A subclass defines `__call__(w)`, and counts as smooth unless it also defines `prox`.
+
+    Attributes:
+        separable: the penalty is a sum over coordinates and `prox` accepts one step per coordinate.
+            Solvers then take no harm from unscaled columns.
+
+    >>> class Euclidean(Penalty):
+    ...     def __call__(self, w):
+    ...         return jnp.linalg.norm(w)
+    ...     def prox(self, w, step, lam):
+    ...         return w * jnp.maximum(0, 1 - step * lam / jnp.maximum(jnp.linalg.norm(w), 1e-30))
+    >>> Euclidean().prox(jnp.array([3.0, 4.0]), 1.0, 2.5).tolist()
+    [1.5, 2.0]
+    """
+
+    separable = False
+    __array_ufunc__ = None  # so that a NumPy number times a penalty reaches __rmul__
+
+    @abc.abstractmethod
+    def __call__(self, w: PyTree) -> Array:
+        """The penalty of the coefficients w."""
+
+    def value(self, w: PyTree, lam: Array) -> Array:
+        """The term in the objective: lam * penalty(w), but a violated constraint is infinite at lam = 0 too."""
+        penalty = self(w)
+        return jnp.where(penalty == jnp.inf, jnp.inf, lam * penalty)
+
+    def prox(self, w: PyTree, step: Array, lam: Array) -> PyTree:
+        """The minimizer over v of value(v, lam) + |v - w|^2 / (2 step)."""
+        raise NotImplementedError(f"{type(self).__name__} has no prox")
+
+    def dual_norm(self, v: PyTree) -> Array:
+        """Only for a norm: the largest v . w with penalty(w) <= 1. Defining it earns a duality gap."""
+        raise NotImplementedError(f"{type(self).__name__} has no dual norm")
+
+    def _defines(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Penalty, method)
+
+    def _terms(self) -> tuple[tuple[Array, "Penalty"], ...]:
+        """The penalty as a sum of factor * term."""
+        return ((1.0, self),)
+
+    def __add__(self, other: "Penalty | Callable[[PyTree], Array]") -> "Penalty":
+        if isinstance(other, int) and other == 0:  # the start of sum()
+            return self
+        return _sum(self._terms() + as_penalty(other)._terms()) if callable(other) else NotImplemented
+
+    __radd__ = __add__
+
+    def __mul__(self, factor: Any) -> "Penalty":
+        if callable(factor):
+            return NotImplemented
+        factor = non_negative(factor, "a penalty's factor")
+        return _sum(tuple((factor * own, term) for own, term in self._terms()))
+
+    __rmul__ = __mul__
+
+
+# The two imports below are late because those classes derive from Penalty.
+
+
+def _sum(terms: tuple[tuple[Array, Penalty], ...]) -> Penalty:
+    from jaxlearn.penalties.sums import Sum
+
+    return Sum(terms)
+
+
+def as_penalty(penalty: Penalty | Callable[[PyTree], Array]) -> Penalty:
+    from jaxlearn.penalties.custom import Custom
+
+    return penalty if isinstance(penalty, Penalty) else Custom(penalty)

@@ -1,0 +1,156 @@
+"""The built-in penalties, each a sum over the coordinates."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.penalties.base import Penalty
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Layout
+from jaxlearn.trees import Array, PyTree, is_number, is_traced, namespace, parameter, scalar
+
+# Traced weights hide how many of them are zero. A certificate then makes room for this many free features.
+TRACED_MAX_FREE = 8
+
+
+class Coordinatewise(Penalty):
+    """A penalty that can be written as an `Elastic`."""
+
+    separable = True
+
+    @abc.abstractmethod
+    def _elastic(self) -> Elastic:
+        """The penalty's parameters, not yet spread over the coordinates."""
+
+    def _spread(self, layout: Layout, dtype: Any) -> Elastic:
+        own = self._elastic()
+        xp = namespace(own)
+
+        def spread(values: PyTree) -> Array:
+            return xp.concatenate([xp.ravel(leaf) for leaf in _broadcast(values, layout, xp)]).astype(dtype)
+
+        return Elastic(*map(spread, (own.l1, own.l2, own.lower, own.upper)), own.max_free)
+
+    def _flatten(self, w: PyTree) -> tuple[Layout, Array, Elastic]:
+        layout = Layout(w)
+        x = layout.pack(w) * 1.0
+        return layout, x, self._spread(layout, x.dtype)
+
+    def __call__(self, w: PyTree) -> Array:
+        _, x, elastic = self._flatten(w)
+        return elastic.value(x, 1.0)
+
+    def prox(self, w: PyTree, step: Array, lam: Array) -> PyTree:
+        layout, x, elastic = self._flatten(w)
+        return layout.unpack(elastic.prox(x, layout.pack(step), lam))
+
+
+def _broadcast(values: PyTree, layout: Layout, xp: Any) -> list[Array]:
+    """One array per leaf of the coefficients, from a number, an array or a pytree of them."""
+    if jax.tree_util.all_leaves([values]):
+        if np.shape(values) == (layout.size,):
+            return [values]
+        leaves = [values] * len(layout.shapes)
+    else:
+        template = layout.structure.unflatten(range(len(layout.shapes)))
+        leaves = jax.tree.leaves(jax.tree.broadcast(values, template))
+    for leaf, shape in zip(leaves, layout.shapes, strict=True):
+        if np.shape(leaf) not in ((), shape):
+            raise ValueError(
+                f"the penalty's weights or bounds have shape {np.shape(leaf)}, but the coefficients have shape {shape}"
+            )
+    return [xp.broadcast_to(leaf, shape) for leaf, shape in zip(leaves, layout.shapes, strict=True)]
+
+
+def _per_feature(values: Any, name: str, rule: str, holds: Callable[[Any], Any]) -> PyTree:
+    if isinstance(values, list | tuple) and all(is_number(value) and np.ndim(value) == 0 for value in values):
+        values = namespace(values).asarray(values)
+    values = eqx.filter(values, lambda leaf: not callable(leaf))
+    return jax.tree.map(lambda leaf: parameter(leaf, name, rule, holds), values)
+
+
+class Weighted(Coordinatewise):
+    """A penalty with per-feature weights."""
+
+    weights: PyTree
+    max_free: int = eqx.field(static=True, repr=False)
+
+    def __init__(self, weights: PyTree = None) -> None:
+        rule = "finite and not negative"
+        weights = 1.0 if weights is None else weights
+        self.weights = _per_feature(weights, "penalty weights", rule, lambda a: np.isfinite(a) & (a >= 0))
+        arrays = [leaf for leaf in jax.tree.leaves(self.weights) if np.ndim(leaf)]
+        self.max_free = sum(min(a.size, TRACED_MAX_FREE) if is_traced(a) else int(np.sum(a == 0)) for a in arrays)
+
+    def _mix(self, l1_ratio: Array) -> Elastic:
+        l1 = jax.tree.map(lambda weights: l1_ratio * weights, self.weights)
+        l2 = jax.tree.map(lambda weights: (1 - l1_ratio) * weights, self.weights)
+        return Elastic(l1, l2, -jnp.inf, jnp.inf, self.max_free)
+
+
+class L1(Weighted):
+    """sum_j weights_j * |w_j|. A weight of 0 leaves its feature free.
+
+    >>> float(L1(weights=[1.0, 0.0, 2.0])(jnp.array([1.0, 5.0, -2.0])))
+    5.0
+    """
+
+    def _elastic(self) -> Elastic:
+        return self._mix(1.0)
+
+
+class L2(Weighted):
+    """sum_j weights_j * w_j^2 / 2. A weight of 0 leaves its feature free.
+
+    >>> float(L2()(jnp.array([3.0, 4.0])))
+    12.5
+    """
+
+    def _elastic(self) -> Elastic:
+        return self._mix(0.0)
+
+
+class ElasticNet(Weighted):
+    """sum_j weights_j * (l1_ratio * |w_j| + (1 - l1_ratio) * w_j^2 / 2).
+
+    >>> float(ElasticNet(l1_ratio=0.5)(jnp.array([3.0, 4.0])))
+    9.75
+    """
+
+    l1_ratio: Array
+
+    def __init__(self, l1_ratio: float = 0.5, weights: PyTree = None) -> None:
+        super().__init__(weights)
+        self.l1_ratio = scalar(l1_ratio, "l1_ratio", "between 0 and 1", lambda a: (a >= 0) & (a <= 1))
+
+    def _elastic(self) -> Elastic:
+        return self._mix(self.l1_ratio)
+
+
+class Box(Coordinatewise):
+    """The constraint lower <= w <= upper: 0 inside and infinite outside, at every lam.
+
+    A bound is a number, one number per feature, or None for no bound. Bounds are in the units of `coef`, also under
+    `standardize=True`.
+
+    >>> (L1() + Box(lower=0.0)).prox(jnp.array([3.0, -3.0]), 1.0, 1.0).tolist()
+    [2.0, 0.0]
+    """
+
+    lower: PyTree
+    upper: PyTree
+
+    def __init__(self, lower: PyTree = None, upper: PyTree = None) -> None:
+        self.lower = _per_feature(-np.inf if lower is None else lower, "lower", "below infinity", lambda a: a < np.inf)
+        self.upper = _per_feature(np.inf if upper is None else upper, "upper", "above -infinity", lambda a: a > -np.inf)
+        bounds = [self.lower, self.upper]
+        if jax.tree_util.all_leaves(bounds) and not is_traced(bounds) and np.any(self.lower > self.upper):
+            raise ValueError(f"the box is empty: lower is {lower} and upper is {upper}")
+
+    def _elastic(self) -> Elastic:
+        return Elastic(0.0, 0.0, self.lower, self.upper)

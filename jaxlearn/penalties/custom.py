@@ -1,0 +1,59 @@
+from collections.abc import Callable
+
+import equinox as eqx
+
+from jaxlearn.penalties.base import Penalty
+from jaxlearn.trees import Array, PyTree, as_pytree
+
+
+class Custom(Penalty):
+    """A user's function `fn(w)` of the coefficients, with what is known about it.
+
+    Args:
+        fn: a pure JAX function, or a callable pytree whose leaves are its parameters.
+        prox: `prox(w, step, lam)`, the minimizer over v of lam * fn(v) + |v - w|^2 / (2 step).
+            Without it, fn counts as smooth.
+        separable: fn is a sum over coordinates and `prox` accepts one step per coordinate.
+        dual_norm: only if fn is a norm, `dual_norm(v)`, the largest v . w with fn(w) <= 1. It earns a duality gap.
+
+    >>> import jax.numpy as jnp
+    >>> lasso = Custom(
+    ...     lambda w: jnp.abs(w).sum(),
+    ...     prox=lambda w, step, lam: w - jnp.clip(w, -step * lam, step * lam),
+    ...     separable=True,
+    ...     dual_norm=lambda v: jnp.abs(v).max(),
+    ... )
+    >>> lasso.prox(jnp.array([3.0, 0.5]), 1.0, 1.0).tolist()
+    [2.0, 0.0]
+    """
+
+    fn: Callable[[PyTree], Array]
+    given: dict[str, Callable[..., PyTree]]
+    separable: bool = eqx.field(static=True, default=False)
+
+    def __init__(
+        self,
+        fn: Callable[[PyTree], Array],
+        *,
+        prox: Callable[[PyTree, Array, Array], PyTree] | None = None,
+        separable: bool = False,
+        dual_norm: Callable[[PyTree], Array] | None = None,
+    ) -> None:
+        if dual_norm is not None and prox is None:
+            raise ValueError("a norm has a kink at zero, so a penalty with dual_norm needs a prox too")
+        self.fn = as_pytree(fn, "the penalty")
+        methods = {"prox": prox, "dual_norm": dual_norm}
+        self.given = {name: as_pytree(method, name) for name, method in methods.items() if method is not None}
+        self.separable = bool(separable)
+
+    def __call__(self, w: PyTree) -> Array:
+        return self.fn(w)
+
+    def _defines(self, method: str) -> bool:
+        return method in self.given
+
+    def prox(self, w: PyTree, step: Array, lam: Array) -> PyTree:
+        return self.given.get("prox", super().prox)(w, step, lam)
+
+    def dual_norm(self, v: PyTree) -> Array:
+        return self.given.get("dual_norm", super().dual_norm)(v)

@@ -1,0 +1,81 @@
+"""Sums of penalties, and how a solver takes one apart."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from jaxlearn.penalties.base import Penalty
+from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import FlatPenalty, Layout, Lifted
+from jaxlearn.trees import Array, PyTree, cast_floats, namespace
+
+
+class Sum(Penalty):
+    """sum_k factor_k * term_k(w), as `+` and `*` build it."""
+
+    terms: tuple[tuple[Array, Penalty], ...]
+
+    def _terms(self) -> tuple[tuple[Array, Penalty], ...]:
+        return self.terms
+
+    def __call__(self, w: PyTree) -> Array:
+        return self.value(w, 1.0)
+
+    def value(self, w: PyTree, lam: Array) -> Array:
+        return sum(term.value(w, lam * factor) for factor, term in self.terms)
+
+    def prox(self, w: PyTree, step: Array, lam: Array) -> PyTree:
+        layout = Layout(w)
+        x = layout.pack(w) * 1.0
+        parts = split(self, layout, x.dtype)
+        if parts.smooth:
+            raise ValueError(f"{describe(self)} has no exact prox; solvers treat its smooth terms by their gradient")
+        return layout.unpack(parts.proximal.prox(x, layout.pack(step) if jnp.ndim(step) else step, lam))
+
+
+class Split(eqx.Module):
+    """A penalty as smooth terms plus one part with an exact prox."""
+
+    smooth: tuple[Lifted, ...]
+    proximal: FlatPenalty
+
+    def smooth_value(self, x: Array, lam: Array) -> Array:
+        return sum((term.value(x, lam) for term in self.smooth), jnp.zeros((), x.dtype))
+
+
+def terms_of(penalty: Penalty | None) -> list[Penalty]:
+    return [] if penalty is None else [term for _, term in penalty._terms()]
+
+
+def describe(penalty: Penalty | None) -> str:
+    return " + ".join(type(term).__name__ for term in terms_of(penalty)) or "no penalty"
+
+
+def is_smooth(penalty: Penalty | None) -> bool:
+    return all(isinstance(term, L2) or not term._defines("prox") for term in terms_of(penalty))
+
+
+def is_ridge(penalty: Penalty | None) -> bool:
+    return all(isinstance(term, L2) for term in terms_of(penalty))
+
+
+def split(penalty: Penalty | None, layout: Layout, dtype: Any) -> Split:
+    """Merge the built-in terms, whose sum has an exact prox, and refuse a sum that has none."""
+    terms = () if penalty is None else cast_floats(penalty._terms(), dtype, namespace(penalty))
+    built_in = [(factor, term) for factor, term in terms if isinstance(term, Coordinatewise)]
+    others = [Lifted(factor, term, layout) for factor, term in terms if not isinstance(term, Coordinatewise)]
+    smooth = tuple(term for term in others if not term.penalty._defines("prox"))
+    proximal = [term for term in others if term.penalty._defines("prox")]
+    if not proximal:
+        spread = [term._spread(layout, dtype).times(factor) for factor, term in built_in]
+        merged = functools.reduce(Elastic.plus, spread, Box()._spread(layout, dtype))
+        return Split(smooth, merged.with_intercept() if layout.intercept else merged)
+    if len(proximal) > 1 or not all(isinstance(term, L2) for _, term in built_in):
+        raise ValueError(
+            f"{describe(penalty)} has no exact prox: applying one prox after another solves a different problem. "
+            "Write the non-smooth terms as one penalties.Custom with the prox of their sum."
+        )
+    return Split(smooth + tuple(Lifted(factor, term, layout) for factor, term in built_in), proximal[0])

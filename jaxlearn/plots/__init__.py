@@ -1,0 +1,1 @@
+"""Figures, from arrays. matplotlib is imported on use."""

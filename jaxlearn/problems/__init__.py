@@ -1,0 +1,1 @@
+"""Problems: what a solver sees of an objective and its data."""

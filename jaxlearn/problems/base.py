@@ -1,0 +1,125 @@
+"""The interface between objectives and solvers."""
+
+import abc
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.linalg import probes
+from jaxlearn.penalties.sums import Split
+from jaxlearn.problems.lanes import Lanes
+from jaxlearn.trees import Array, PyTree
+
+Operator = tuple[Callable[[Array], Array], Array]  # the product with a matrix, and about its diagonal
+
+
+class Problem(eqx.Module):
+    """Minimize f(x) + g(x) over a flat vector x, where f is smooth and g has a prox. This is what a solver is given.
+
+    In `solve` and `path`, x is the coefficients followed by the intercept, f is the mean loss plus any penalty without
+    a prox, and g is the rest of the penalty, times lam. In `minimize`, x is the flattened pytree.
+
+    >>> import jaxlearn as jl
+    >>> class Halving(jl.solvers.Solver):
+    ...     def init(self, problem, x):
+    ...         return x
+    ...     def step(self, problem, x):
+    ...         return problem.prox(x - 0.25 * problem.grad(x), 0.25)
+    >>> float(jl.minimize(lambda x: x**2, 8.0, solver=Halving(), max_iter=3).x)
+    1.0
+    """
+
+    def value(self, x: Array) -> Array:
+        """f(x) + g(x)."""
+        return self.smooth_value(x) + self.prox_value(x)
+
+    @abc.abstractmethod
+    def smooth_value(self, x: Array) -> Array:
+        """f(x)."""
+
+    @abc.abstractmethod
+    def prox_value(self, x: Array) -> Array:
+        """g(x)."""
+
+    def smooth_value_and_grad(self, x: Array) -> tuple[Array, Array]:
+        """f(x) and its gradient."""
+        return jax.value_and_grad(self.smooth_value)(x)
+
+    def grad(self, x: Array) -> Array:
+        """The gradient of f."""
+        return self.smooth_value_and_grad(x)[1]
+
+    @abc.abstractmethod
+    def prox(self, x: Array, step: Array) -> Array:
+        """The minimizer over v of g(v) + |v - x|^2 / (2 step)."""
+
+    def curvature_bound(self) -> Array | None:
+        """A Lipschitz constant L of the gradient of f, or None if none is known. It is costly: keep it in the state."""
+        return None
+
+    def unpack(self, x: Array) -> PyTree:
+        """x as the user knows it: `(coef, intercept)` in `solve` and `path`, the pytree in `minimize`."""
+        return x
+
+    def pack(self, parameters: PyTree) -> Array:
+        """The inverse of `unpack`."""
+        return parameters
+
+
+class PenalizedProblem(Problem):
+    """A problem whose g comes from a penalty. It adds what the loop and the second-order methods need.
+
+    Attributes:
+        description: the objective in words, for error messages.
+        differentiable: g is smooth too, so `value` has a gradient.
+    """
+
+    penalty: eqx.AbstractVar[Split]
+    lam: eqx.AbstractVar[Array]
+    lanes: eqx.AbstractVar[Lanes]
+    description: eqx.AbstractVar[str]
+    differentiable: eqx.AbstractVar[bool]
+
+    def prox_value(self, x: Array) -> Array:
+        return self.penalty.proximal.value(x, self.lam)
+
+    def prox(self, x: Array, step: Array) -> Array:
+        return self.penalty.proximal.prox(x, step, self.lam)
+
+    def feasible(self, x: Array) -> Array:
+        """x, projected onto the constraints: they are all that is left of a prox at lam = 0."""
+        projected = self.penalty.proximal.prox(x, 1.0, jnp.zeros_like(self.lam))
+        return jnp.where(jnp.isnan(projected), x, projected)
+
+    def scale(self, x: Array) -> Array:
+        """The factors that put the coordinates in comparable units."""
+        return jnp.ones_like(x)
+
+    def violations(self, x: Array, grad: Array) -> Array:
+        """How far each coordinate is from its optimality condition, in comparable units."""
+        return self.penalty.proximal.violations(x, grad, self.lam, self.scale(x), self.gradient_size())
+
+    @abc.abstractmethod
+    def gradient_size(self) -> Array:
+        """The size of the gradient before any fitting, in comparable units."""
+
+    def is_quadratic(self) -> bool:
+        return False
+
+    def prefers_dense_hessian(self, x: Array) -> bool:
+        return x.size <= 512
+
+    def hessian(self, x: Array, leader: Array) -> Array:
+        """The Hessian of f, or a stand-in. Lanes may share the one of the lane where `leader` is true."""
+        return jax.hessian(self.smooth_value)(x)
+
+    def hessian_operator(self, x: Array) -> Operator:
+        return autodiff_operator(self.smooth_value, x)
+
+
+def autodiff_operator(fn: Callable[[Array], Array], x: Array) -> Operator:
+    """The Hessian of fn as a product. The rows' estimated norms stand in for its diagonal, exactly if it is diagonal."""
+    _, times = jax.linearize(jax.grad(fn), x)
+    return times, jnp.sqrt(jnp.mean(jax.vmap(times)(probes(4, x)) ** 2, axis=0))

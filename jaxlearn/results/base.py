@@ -1,0 +1,81 @@
+import equinox as eqx
+import numpy as np
+
+from jaxlearn.status import Status
+from jaxlearn.trees import Array, PyTree, is_traced
+
+
+class Trace(eqx.Module):
+    """The history of a run. Entry k is after k iterations; the length is `max_iter + 1`, padded with NaN.
+
+    Attributes:
+        value, gap, residual: as in the result.
+        recorded: what the function given as `trace=` returned, stacked; otherwise None.
+
+    >>> import jaxlearn as jl
+    >>> halving = jl.solvers.GradientDescent(step=0.25)
+    >>> jl.minimize(lambda x: x**2, 8.0, solver=halving, max_iter=2, trace=lambda x: x).trace.recorded.tolist()
+    [8.0, 4.0, 2.0]
+    """
+
+    value: Array
+    gap: Array
+    residual: Array
+    recorded: PyTree = None
+
+
+class Result(eqx.Module):
+    """The fields of every result. docs/certificates.md defines them."""
+
+    value: Array
+    gap: Array
+    residual: Array
+    status: Array
+    n_iter: Array
+
+    @property
+    def converged(self) -> Array:
+        return self.status == Status.CONVERGED.value
+
+    @property
+    def message(self) -> str:
+        """The status in words; for many fits, how many have each status."""
+        if not np.ndim(self.status):
+            return Status(int(self.status)).message
+        codes, counts = np.unique(np.asarray(self.status), return_counts=True)
+        total = np.size(self.status)
+        return ". ".join(f"{count} of {total} {Status(code).message}" for code, count in zip(codes, counts, strict=True))
+
+    def _summary(self) -> list[str]:
+        if np.ndim(self.status):
+            return [f"{type(self).__name__} of shape {np.shape(self.status)}: {self.message}"]
+        gap = "none" if np.isnan(self.gap) else f"{float(self.gap):.1e}"
+        return [
+            f"{type(self).__name__}: {self.message}",
+            f"  value {float(self.value):.6g}, gap {gap}, residual {float(self.residual):.1e}, "
+            f"iterations {int(self.n_iter)}",
+        ]
+
+    def __repr__(self) -> str:
+        concrete = isinstance(self.status, Status) or (eqx.is_array(self.status) and not is_traced(self))
+        return "\n".join(self._summary()) if concrete else eqx.tree_pformat(self)
+
+
+class Solution(Result):
+    """The result of `minimize`.
+
+    Attributes:
+        x: the last iterate, with the structure of `x0`.
+        value, gap, residual, status, converged, n_iter, message: as in `Fit`. `gap` is NaN.
+        trace: a `Trace`, or None.
+
+    >>> import jaxlearn as jl
+    >>> jl.minimize(lambda x: (x["a"] - 1) ** 2, {"a": 0.0}).message
+    'converged'
+    """
+
+    x: PyTree
+    trace: Trace | None = None
+
+    def _summary(self) -> list[str]:
+        return [*super()._summary(), "  x " + eqx.tree_pformat(self.x, short_arrays=False).replace("\n", "\n    ")]

@@ -1,0 +1,88 @@
+import dataclasses
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, overload
+
+import jax
+import numpy as np
+
+from jaxlearn.plots.paths import plot_coefficients
+from jaxlearn.results.fit import Fit, LinearResult
+from jaxlearn.status import Status
+from jaxlearn.trees import Array, is_traced
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
+SHOWN_LAMBDAS = 10
+
+
+class Path(LinearResult):
+    """The fits along a grid of lambdas: `Fit`'s arrays with a leading lambda axis, in the order of `lams`.
+
+    `path[i]` is a `Fit`, and a slice, a mask or a list of indices gives a shorter `Path`.
+
+    >>> import jaxlearn as jl
+    >>> lasso = jl.Objective(jl.losses.Squared(), jl.penalties.L1())
+    >>> path = jl.path(lasso, [[-1.0], [1.0]], [-2.0, 2.0], [2.0, 1.5, 0.5])
+    >>> path.coef.round(3).tolist(), path[-1].status
+    ([[0.0], [0.5], [1.5]], <Status.CONVERGED: 0>)
+    """
+
+    @property
+    def lams(self) -> Array:
+        return self.lam
+
+    def __len__(self) -> int:
+        return len(self.lam)
+
+    def __iter__(self) -> Iterator[Fit]:
+        return (self[i] for i in range(len(self)))
+
+    @overload
+    def __getitem__(self, index: int) -> Fit: ...
+    @overload
+    def __getitem__(self, index: Any) -> "Path": ...
+
+    def __getitem__(self, index: Any) -> "Fit | Path":
+        if is_traced(index):
+            part = jax.tree.map(lambda array: jax.numpy.asarray(array)[index], self)
+        else:
+            index = index if isinstance(index, slice) or np.ndim(index) else operator.index(index)
+            part = jax.tree.map(lambda array: array[index], self)
+        if np.ndim(part.lam):
+            return part
+        fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+        return Fit(**fields | {"status": part.status if is_traced(part) else Status(int(part.status))})
+
+    def to_frame(self) -> "DataFrame":
+        """One row per lambda: its certificate, its intercept, and then a column for each feature. Needs pandas."""
+        import pandas as pd
+
+        about = {name: np.asarray(getattr(self, name)) for name in ("lam", "value", "gap", "residual", "n_iter")}
+        about["status"] = np.array([Status(code).name for code in np.asarray(self.status)])
+        about["converged"] = np.asarray(self.converged)
+        about["n_nonzero"] = np.count_nonzero(self.coef, axis=1)
+        about["intercept"] = np.asarray(self.intercept)
+        names = [f"coef_{name}" if name in about else name for name in self._names()]
+        return pd.concat([pd.DataFrame(about), pd.DataFrame(np.asarray(self.coef), columns=names)], axis=1)
+
+    def plot(self, ax: "Axes | None" = None, *, max_labels: int = 12) -> "Axes":
+        """Draw each coefficient against lambda, and name the `max_labels` largest. Needs matplotlib."""
+        arrays = map(np.asarray, (self.lams, self.coef, self.converged))
+        return plot_coefficients(*arrays, names=self._names(), ax=ax, max_labels=max_labels)
+
+    def _summary(self) -> list[str]:
+        lines = [f"Path over {len(self)} lambdas and {self.coef.shape[1]} features: {self.message}"]
+        if self.labels:
+            lines.append(f"  z > 0 predicts {self.labels[1]!r}, otherwise {self.labels[0]!r}")
+        lines.append(f"  {'':>5} {'lam':>10} {'nonzero':>8} {'value':>12} {'gap':>8} {'residual':>9}  status")
+        for i in np.unique(np.linspace(0, len(self) - 1, min(len(self), SHOWN_LAMBDAS)).round().astype(int)):
+            fit = self[int(i)]
+            gap = "none" if np.isnan(fit.gap) else f"{fit.gap:.1e}"
+            lines.append(
+                f"  {i:>5} {fit.lam:>10.4g} {np.count_nonzero(fit.coef):>8} {fit.value:>12.6g} {gap:>8} "
+                f"{fit.residual:>9.1e}  {fit.status.name.lower()}"
+            )
+        return lines

@@ -1,0 +1,71 @@
+import abc
+from typing import Any
+
+import equinox as eqx
+
+from jaxlearn.problems.base import Problem
+from jaxlearn.trees import Array, PyTree
+
+
+class Solver(eqx.Module):
+    """Base class of solvers. The state is the iterate itself, or any pytree with the iterate as its attribute `x`.
+
+    Attributes:
+        default_max_iter: `max_iter` when the caller gives none.
+        patience: iterations without any progress after which the status is PRECISION.
+        centred: work on centred columns. The default is the problem as written, as textbook bounds assume.
+
+    >>> import jax, jax.numpy as jnp, jaxlearn as jl
+    >>> class Newton(Solver):
+    ...     def init(self, problem, x):
+    ...         return x
+    ...     def step(self, problem, x):
+    ...         return x - jnp.linalg.solve(jax.jacobian(problem.grad)(x), problem.grad(x))
+    >>> int(jl.minimize(lambda x: (x - 3) ** 2, 0.0, solver=Newton()).n_iter)
+    1
+    """
+
+    default_max_iter = 10_000
+    patience = 200
+    centred = False
+
+    def check(self, problem: Problem) -> None:
+        """Raise a ValueError that says why, if this solver cannot handle the problem. It runs before `init`."""
+
+    @abc.abstractmethod
+    def init(self, problem: Problem, x: Array) -> PyTree:
+        """The state at the starting point x."""
+
+    @abc.abstractmethod
+    def step(self, problem: Problem, state: PyTree) -> PyTree:
+        """The state after one iteration."""
+
+
+class _Adopted(Solver):
+    """An object that has `init` and `step` but does not derive from `Solver`."""
+
+    solver: Any
+
+    def init(self, problem: Problem, x: Array) -> PyTree:
+        return self.solver.init(problem, x)
+
+    def step(self, problem: Problem, state: PyTree) -> PyTree:
+        return self.solver.step(problem, state)
+
+
+def as_solver(solver: Any) -> Solver:
+    if isinstance(solver, Solver):
+        return solver
+    if isinstance(solver, type):
+        raise TypeError(f"solver is the class {solver.__name__}; pass an instance, as in {solver.__name__}()")
+    if hasattr(solver, "init") and hasattr(solver, "step"):
+        return _Adopted(solver)
+    hint = "; wrap an optax transformation in solvers.Optax" if hasattr(solver, "update") else ", as in solvers.Nesterov()"
+    raise TypeError(f"a solver must have init(problem, x) and step(problem, state){hint}; got {type(solver).__name__}")
+
+
+def iterate_of(state: PyTree) -> Array:
+    x = getattr(state, "x", state)
+    if not eqx.is_array(x):
+        raise TypeError("a solver's state must be the iterate, or a pytree with the iterate as its attribute x")
+    return x

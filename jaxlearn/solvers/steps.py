@@ -1,0 +1,92 @@
+"""The step-size rules that gradient descent and Nesterov's method share."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.linalg import epsilon, inner, largest
+from jaxlearn.problems.base import Problem
+from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.trees import Array, as_pytree, positive
+
+StepArgument = float | Callable[[Array], Array] | Literal["backtracking"] | None
+
+GROWTH = 1.1
+MAX_HALVINGS = 100
+
+
+class StepRule(eqx.Module):
+    """A fixed step, a schedule, backtracking, or with none of them 1/L where L is known and backtracking elsewhere."""
+
+    fixed: Any = None
+    schedule: Callable[[Array], Array] | None = None
+    backtracking: bool = eqx.field(static=True, default=False)
+
+    @classmethod
+    def of(cls, step: StepArgument) -> "StepRule":
+        if step is None:
+            return cls()
+        if callable(step):
+            return cls(schedule=as_pytree(step, "step"))
+        if not isinstance(step, str):
+            return cls(fixed=positive(step, "step"))
+        if step != "backtracking":
+            raise ValueError(f"step must be a number, a schedule, 'backtracking' or None, but got {step!r}")
+        return cls(backtracking=True)
+
+    def searches(self, problem: Problem) -> bool:
+        if self.fixed is not None or self.schedule is not None:
+            return False
+        return self.backtracking or not (isinstance(problem, LinearProblem) and problem.has_curvature_bound())
+
+    def first(self, problem: Problem, x: Array) -> Array:
+        if self.searches(problem):
+            return _secant_step(problem, x)
+        if self.schedule is not None:
+            return jnp.asarray(self.schedule(jnp.zeros((), jnp.int32)), x.dtype)
+        if self.fixed is not None:
+            return jnp.asarray(self.fixed, x.dtype)
+        bound: Array = problem.curvature_bound()
+        return 1 / jnp.where(bound > 0, bound, 1)
+
+    def descend(self, problem: Problem, x: Array, step: Array, count: Array, grow: bool) -> tuple[Array, Array]:
+        """One proximal gradient step from x, and the step size that it used."""
+        if self.searches(problem):
+            return _backtrack(problem, x, jnp.minimum(GROWTH * step, 1e30) if grow else step)
+        if self.schedule is not None:
+            step = jnp.asarray(self.schedule(count), x.dtype)
+        return problem.prox(x - step * problem.grad(x), step), step
+
+
+def _secant_step(problem: Problem, x: Array) -> Array:
+    """A first step to try: the inverse curvature along the gradient, which is never below 1/L."""
+    grad = problem.grad(x)
+    probe = 1e-3 * (1 + largest(x)) / largest(grad)
+    step = probe * jnp.linalg.norm(grad) / jnp.linalg.norm(problem.grad(x - probe * grad) - grad)
+    step = jnp.where(jnp.isfinite(step), step, 1e6 * probe)
+    return jnp.where(jnp.isfinite(step) & (step > 0), step, 1)
+
+
+def _backtrack(problem: Problem, x: Array, step: Array) -> tuple[Array, Array]:
+    """Halve the step until the quadratic with curvature 1/step lies above f at the new point."""
+    value, grad = problem.smooth_value_and_grad(x)
+
+    def attempt(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        _, step, _, count = carry
+        step = step / 2
+        new = problem.prox(x - step * grad, step)
+        new_value, new_grad = problem.smooth_value_and_grad(new)
+        move = new - x
+        # Near the optimum, rounding swamps differences of values long before it swamps differences of gradients.
+        level = jnp.abs(new_value - value) <= epsilon(x) ** 0.5 * jnp.abs(value)
+        excess = jnp.where(level, inner(new_grad - grad, move) / 2, new_value - value - inner(grad, move))
+        return new, step, excess <= inner(move, move) / (2 * step), count + 1
+
+    def unfinished(carry: tuple[Array, Array, Array, Array]) -> Array:
+        return ~carry[2] & (carry[3] < MAX_HALVINGS) & (jnp.isfinite(value) | (carry[3] == 0))
+
+    new, found, accepted, _ = jax.lax.while_loop(unfinished, attempt, (x, 2 * step, jnp.array(False), 0))
+    return jnp.where(accepted, new, jnp.nan), jnp.where(accepted, found, step)

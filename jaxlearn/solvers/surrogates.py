@@ -1,0 +1,111 @@
+"""The built-in quadratic surrogates of MM."""
+
+import abc
+
+import jax.numpy as jnp
+
+from jaxlearn.linalg import epsilon, inner
+from jaxlearn.losses import Logistic
+from jaxlearn.problems.base import Problem
+from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.solvers.mm import Surrogate, no_worse
+from jaxlearn.solvers.quadratic import DenseCurvature, ImplicitCurvature, Model, minimize_model
+from jaxlearn.trees import Array, PyTree
+
+
+def _require_bound(name: str, problem: Problem) -> None:
+    if not (isinstance(problem, LinearProblem) and problem.has_curvature_bound()):
+        raise ValueError(
+            f"MM's {name} surrogate needs a bound on the curvature, and '{getattr(problem, 'description', problem)}' "
+            "has none. Declare one with losses.Custom(fn, curvature=) and give the penalty a prox, pass MM a "
+            "surrogate of your own, or use Nesterov, which backtracks."
+        )
+
+
+class Lipschitz(Surrogate):
+    """f(a) + grad f(a) . (x - a) + L |x - a|^2 / 2. MM with it is gradient descent with step 1/L.
+
+    >>> from jaxlearn.solvers import MM
+    >>> solver = MM(Lipschitz())
+    """
+
+    def check(self, problem: Problem) -> None:
+        _require_bound("Lipschitz", problem)
+
+    def prepare(self, problem: Problem, x: Array) -> Array:
+        bound: Array = problem.curvature_bound()
+        return jnp.where(bound > 0, bound, 1)
+
+    def value(self, problem: Problem, x: Array, anchor: Array) -> Array:
+        value, grad = problem.smooth_value_and_grad(anchor)
+        return value + inner(grad + self.prepare(problem, x) * (x - anchor) / 2, x - anchor)
+
+    def minimize(self, problem: Problem, anchor: Array, prepared: Array) -> Array:
+        return problem.prox(anchor - problem.grad(anchor) / prepared, 1 / prepared)
+
+
+class _RowBound(Surrogate):
+    """A quadratic in each row's prediction, with curvature h_i."""
+
+    centred = True  # the iterates do not depend on the coordinates
+
+    @abc.abstractmethod
+    def _row_curvatures(self, problem: LinearProblem, anchor: Array) -> Array:
+        """h, times the sample weights."""
+
+    def value(self, problem: LinearProblem, x: Array, anchor: Array) -> Array:  # type: ignore[override]
+        value, grad = problem.smooth_value_and_grad(anchor)
+        move = problem.predictions(x) - problem.predictions(anchor)
+        return value + inner(grad, x - anchor) + inner(self._row_curvatures(problem, anchor), move**2) / 2
+
+    def _dense(self, problem: LinearProblem, anchor: Array) -> DenseCurvature | None:
+        if not problem.prefers_dense_hessian(anchor):
+            return None
+        return DenseCurvature.of(problem.design.gram(self._row_curvatures(problem, anchor)))
+
+    def minimize(self, problem: LinearProblem, anchor: Array, prepared: PyTree) -> Array:  # type: ignore[override]
+        curvature = prepared or self._dense(problem, anchor)
+        curvature = curvature or ImplicitCurvature.of(problem.gram_operator(self._row_curvatures(problem, anchor)))
+        eps = epsilon(anchor)
+        damping = jnp.where(curvature.diagonal > 0, 16 * eps * curvature.diagonal, 1)
+        model = Model(problem, anchor, problem.grad(anchor), curvature, 1.0, damping)
+        return no_worse(problem, minimize_model(model, eps**0.6), anchor)
+
+
+class Boehning(_RowBound):
+    """The fixed curvature c X' V X, where c bounds the loss's second derivative: 1/4 for the logistic loss.
+
+    The matrix is formed once. It serves any loss with a `curvature`.
+
+    >>> from jaxlearn.solvers import MM
+    >>> solver = MM(Boehning())
+    """
+
+    def check(self, problem: Problem) -> None:
+        _require_bound("Boehning", problem)
+
+    def _row_curvatures(self, problem: LinearProblem, anchor: Array) -> Array:
+        return problem.risk.loss.curvature * problem.risk.weights
+
+    def prepare(self, problem: LinearProblem, x: Array) -> DenseCurvature | None:  # type: ignore[override]
+        return self._dense(problem, x)
+
+
+class JaakkolaJordan(_RowBound):
+    """The tightest quadratic above the logistic loss: curvature tanh(z / 2) / (2 z) in a row whose prediction is z.
+
+    It takes fewer iterations than `Boehning`, and forms a matrix in each.
+
+    >>> from jaxlearn.solvers import MM
+    >>> solver = MM(JaakkolaJordan())
+    """
+
+    def check(self, problem: Problem) -> None:
+        if not (isinstance(problem, LinearProblem) and type(problem.risk.loss) is Logistic):
+            description = getattr(problem, "description", problem)
+            raise ValueError(f"the Jaakkola-Jordan bound holds for losses.Logistic only, not for '{description}'")
+        _require_bound("JaakkolaJordan", problem)
+
+    def _row_curvatures(self, problem: LinearProblem, anchor: Array) -> Array:
+        z = jnp.maximum(jnp.abs(problem.predictions(anchor)), 1e-10)
+        return problem.risk.weights * jnp.tanh(z / 2) / (2 * z)

@@ -1,0 +1,74 @@
+"""What `solve` and `minimize` share: their options, and the run from a start to a result's fields."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.certificates.certificate import RUNNING, default_tol
+from jaxlearn.problems.base import PenalizedProblem
+from jaxlearn.solvers import Solver, loop
+from jaxlearn.status import Status
+from jaxlearn.trees import Array, as_pytree, cast_floats, is_traced
+
+
+class Options(NamedTuple):
+    """Static in `trace_length` and the functions; everything else is an array, so new values compile nothing."""
+
+    solver: Solver
+    tol: Array
+    max_iter: Array
+    trace_length: int
+    record: loop.Record | None
+
+
+def read_max_iter(max_iter: Any, solver: Solver) -> int:
+    max_iter = solver.default_max_iter if max_iter is None else max_iter
+    if not (isinstance(max_iter, numbers.Real) and max_iter >= 0 and float(max_iter).is_integer()):  # type: ignore[operator]
+        raise ValueError(f"max_iter must be a whole number that is not negative, but got {max_iter!r}")
+    return min(int(max_iter), np.iinfo(np.int32).max - 1)  # type: ignore[call-overload]
+
+
+def read_options(solver: Solver, tol: Any, max_iter: Any, trace: Any) -> Options:
+    if not is_traced(max_iter):
+        max_iter = np.int32(read_max_iter(max_iter if max_iter is None else np.asarray(max_iter).item(), solver))
+    elif trace:
+        raise ValueError("with trace=, max_iter sets the length of the trace, so it cannot be a traced value")
+    record = as_pytree(trace, "trace") if trace and trace is not True else None
+    return Options(solver, None if tol is None else one_number(tol, "tol"), max_iter, int(max_iter) + 1 if trace else 0, record)
+
+
+def one_number(value: Any, name: str) -> Array:
+    if np.ndim(value):
+        hint = "; use path() or jax.vmap for many" if name == "lam" else ""
+        raise ValueError(f"{name} must be one number, but has shape {np.shape(value)}{hint}")
+    return value if isinstance(value, jax.Array) else np.asarray(value, float)
+
+
+def run(problem: PenalizedProblem, x: Array, valid: Array, certify: loop.Certify, options: Options) -> tuple[Array, dict[str, Any]]:
+    """The last iterate, and the fields that every result has. `valid` is what the caller found of its own inputs."""
+    solver = cast_floats(options.solver, x.dtype)
+    tol = jnp.asarray(default_tol(x.dtype) if options.tol is None else options.tol, x.dtype)
+    penalty = problem.penalty.proximal
+    valid &= (tol >= 0) & jnp.all(jnp.isfinite(x)) & penalty.is_valid()
+    status = jnp.where(valid, RUNNING, Status.INVALID_INPUT.value)
+    status = jnp.where(valid & ~penalty.is_feasible(), Status.INFEASIBLE.value, status)
+
+    begun = loop.start(solver, problem, problem.feasible(x), status, options.trace_length, options.record)
+    ended = loop.advance(solver, problem, begun, certify, tol, options.max_iter, record=options.record)
+    x = jnp.where(status == RUNNING, ended.x, jnp.nan)
+    x, (value, gap, residual), trace = _refuse_derivatives((x, ended.certificate[:3], ended.trace))
+    return x, dict(value=value, gap=gap, residual=residual, status=ended.status, n_iter=ended.n_iter, trace=trace)
+
+
+@jax.custom_jvp
+def _refuse_derivatives(tree: Any) -> Any:
+    return tree
+
+
+@_refuse_derivatives.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    # Forward mode would otherwise differentiate the iterations and return something plausible but wrong.
+    raise NotImplementedError("solve and minimize cannot be differentiated; wrap their inputs in jax.lax.stop_gradient")

@@ -1,0 +1,40 @@
+"""How a fit ended."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """The values of a result's `status`.
+
+    >>> Status(1).message
+    'ran out of iterations; raise max_iter or loosen tol'
+    """
+
+    CONVERGED = 0
+    MAX_ITER = 1
+    PRECISION = 2
+    NOT_FINITE = 3
+    INFEASIBLE = 4
+    INVALID_INPUT = 5
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.CONVERGED: "converged",
+    Status.MAX_ITER: "ran out of iterations; raise max_iter or loosen tol",
+    Status.PRECISION: (
+        "stalled at the limit of the precision; use float64, rescale the data, loosen tol, "
+        "or check that the loss has no kink"
+    ),
+    Status.NOT_FINITE: (
+        "met a value that is not finite; the step may be too long, or the objective or its gradient undefined there"
+    ),
+    Status.INFEASIBLE: "the constraints leave no feasible point",
+    Status.INVALID_INPUT: (
+        "invalid input: NaN or infinite data, a negative lam, tol or weight, labels other than -1 and +1 "
+        "for a margin loss, or a loss that breaks its declared convexity or lower bound"
+    ),
+}
