@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.trees import Array
+from jaxlearn.trees import Array, namespace
 
 
 def contract(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
@@ -15,12 +15,13 @@ def contract(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
 
 
 def inner(a: Array, b: Array) -> Array:
-    return jnp.sum(a * b)
+    return (a * b).sum(axis=-1)
 
 
 def largest(a: Array) -> Array:
     """The largest absolute entry. A NaN counts as infinite, so that no comparison passes over it."""
-    return jnp.max(jnp.where(jnp.isnan(a), jnp.inf, jnp.abs(a)), initial=0)
+    xp = namespace(a)
+    return xp.fmin(xp.abs(a), xp.inf).max(axis=-1, initial=0)
 
 
 def epsilon(a: Array) -> float:

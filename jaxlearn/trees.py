@@ -12,9 +12,18 @@ PyTree = Any
 Array = Any  # a NumPy array on the host, a JAX array or a tracer in compiled code
 
 
+class Module(eqx.Module):
+    """For classes on the host's hot path: equinox makes a pytree of each bound method, at 100 microseconds a call."""
+
+    __getattribute__ = object.__getattribute__
+
+
 def namespace(*trees: PyTree) -> Any:
     """NumPy unless a leaf is a JAX array. Each eager `jnp` call compiles, so the host layer must not make any."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+    for tree in trees:
+        if not isinstance(tree, np.ndarray) and any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)):
+            return jnp
+    return np
 
 
 def is_traced(tree: PyTree) -> bool:
@@ -47,10 +56,6 @@ def as_pytree(fn: Callable[..., Any], what: str) -> Callable[..., Any]:
     if not callable(fn):
         raise TypeError(f"{what} must be a function, not {fn!r}")
     return jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
-
-
-def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def parameter(value: Any, name: str, rule: str, holds: Callable[[Any], Any]) -> Any:

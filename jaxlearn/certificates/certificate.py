@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.status import Status
@@ -41,5 +40,6 @@ class Certificate(NamedTuple):
 
 def relative(amount: Array, reference: Array) -> Array:
     """amount / reference, with 0 for an amount that is not positive, and never infinite for a finite amount."""
-    ratio = jnp.minimum(amount / reference, jnp.finfo(amount.dtype).max)
-    return jnp.where(amount <= 0, 0, jnp.where(jnp.isfinite(amount) & jnp.isfinite(reference), ratio, jnp.inf))
+    xp = namespace(amount, reference)
+    ratio = xp.minimum(amount / reference, np.finfo(amount.dtype).max)
+    return xp.where(amount <= 0, 0, xp.where(xp.isfinite(amount) & xp.isfinite(reference), ratio, xp.inf))

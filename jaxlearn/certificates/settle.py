@@ -4,12 +4,29 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxlearn.linalg import contract, epsilon, largest
+from jaxlearn.lanes import fetch, if_any, per_lane, select, while_loop, wide
+from jaxlearn.linalg import contract, epsilon, inner, largest
+from jaxlearn.losses.base import has_conjugate
+from jaxlearn.losses.risk import Risk
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.trees import Array, select
+from jaxlearn.trees import Array, is_traced, namespace
 
 MAX_STEPS = 200
+
+
+class Probe(NamedTuple):
+    """The risk at one point, and its derivatives along the free columns, each scaled to unit size."""
+
+    risk: Array
+    grad: Array
+    hessian: Array
+    noise: Array  # in the gradient, from rounding
+    slope_size: Array  # the mean absolute slope of the loss
+    curvature: Array  # its mean curvature
+    rounding: Array  # what rounding z can add to the risk
+    honest: Array  # no row contradicts the declared convexity or lower bound
 
 
 class Settled(NamedTuple):
@@ -17,71 +34,95 @@ class Settled(NamedTuple):
 
     x: Array
     z: Array
-    risk: Array
-    slopes: Array
-    curvatures: Array
+    grad: Array  # of the risk
+    probe: Probe
     optimal: Array  # the gradient in the free coordinates is zero to rounding
     remainder: Array  # how much further the risk could fall through them
 
 
-class _Trial(NamedTuple):
+class _Search(NamedTuple):
     shift: Array
-    risk: Array
-    slopes: Array
-    curvatures: Array
-    grad: Array
-    hessian: Array
-    optimal: Array
+    probe: Probe
+    rows: tuple[Array, Array]  # z and the slopes
+    radius: Array
+    steps: Array
 
 
-def settle(problem: LinearProblem, x: Array, z: Array, max_steps: Array = MAX_STEPS) -> Settled:
-    """Damped Newton steps on the free coordinates, from x with predictions z."""
-    eps, zero = epsilon(x), jnp.zeros((), x.dtype)
-    if problem.penalty.proximal.max_free == 0:
-        return Settled(x, z, *problem.risk.derivatives(z), jnp.array(True), zero)
+@per_lane
+def _probe(shared: tuple[Risk, Array], z: Array, shift: Array) -> tuple[Probe, tuple[Array, Array]]:
+    risk, columns = shared
+    single, eps = columns.shape[1] == 1, epsilon(z)
+    z = z + (shift[0] * columns[:, 0] if single else contract(shift, columns, 0, 1))
+    value, slopes, curvatures = risk.derivatives(z)
+    bend, blur = jnp.maximum(curvatures, 0), 4 * eps * (jnp.abs(z) + jnp.abs(risk.offset) + jnp.sum(jnp.abs(shift)))
+
+    def along(rows: Array, columns: Array) -> Array:
+        return inner(rows, columns[:, 0])[None] if single else contract(rows, columns, 0, 0)
+
+    hessian = along(bend, columns**2)[None] if single else contract(columns * bend[:, None], columns, 0, 0)
+    noise = 2 * along(4 * eps * jnp.abs(slopes) + bend * blur, jnp.abs(columns))
+    sizes = jnp.sum(jnp.abs(slopes)), jnp.sum(bend), inner(bend, blur**2)
+    probe = Probe(value, along(slopes, columns), hessian, noise, *sizes, _is_honest(risk, z, slopes, curvatures))
+    return probe, (z, slopes)
+
+
+def _is_honest(risk: Risk, z: Array, slopes: Array, curvatures: Array) -> Array:
+    loss, slack = risk.loss, epsilon(z) ** 0.5
+    if has_conjugate(loss) or not loss.convex:
+        return jnp.array(True)
+    broken = curvatures < -slack * (jnp.abs(slopes) + risk.weights)
+    if loss.lower_bound is not None:
+        size = 1 + jnp.abs(loss.lower_bound) + sum(jnp.sum(jnp.abs(y.reshape(len(z), -1)), 1) for y in jax.tree.leaves(risk.y))
+        broken |= risk.samples(z) < loss.lower_bound - slack * size
+    return ~jnp.any(broken & (risk.weights > 0))
+
+
+def _newton_step(probe: Probe, radius: Array) -> Array:
+    """No longer than about `radius`, even where the loss is flat."""
+    xp, size = namespace(probe), probe.grad.shape[-1]
+    trace = xp.trace(probe.hessian, axis1=-2, axis2=-1)
+    damping = wide(largest(probe.grad) / radius + 4 * epsilon(trace) * trace + np.finfo(trace.dtype).tiny)
+    if size == 1:
+        return -probe.grad / (probe.hessian[..., 0] + damping)
+    return -xp.linalg.solve(probe.hessian + wide(damping) * np.eye(size, dtype=trace.dtype), probe.grad[..., None])[..., 0]
+
+
+def _is_optimal(probe: Probe) -> Array:
+    return (abs(probe.grad) <= probe.noise).all(axis=-1)
+
+
+def settle(problem: LinearProblem, x: Array, z: Array = None) -> Settled:
+    """Damped Newton steps on the free coordinates of x, which is in the centred coordinates and predicts z."""
+    xp, eps, design = namespace(x), epsilon(x), problem.design
     indices, real = problem.free_columns()
-    units = real / problem.design.scale[indices]
-    columns = (problem.design.restrict(indices).to_array() * units).T
+    if not indices.size:  # one column that does not count keeps the shapes regular
+        indices, real = np.zeros(1, int), np.zeros(1, bool)
+    units = real / design.scale[indices]
+    shared, z = (problem.risk, design.restrict(indices).to_array()), problem.predictions(x) if z is None else z
 
-    def along(matrix: Array, vector: Array) -> Array:
-        return jnp.sum(matrix * vector, axis=-1)
+    def evaluate(shift: Array) -> tuple[Probe, tuple[Array, Array]]:
+        probe, rows = _probe(shared, z, shift * units)
+        probe = fetch(probe)
+        scaled = {"grad": probe.grad * units, "noise": probe.noise * units, "hessian": probe.hessian * units * units[:, None]}
+        return probe._replace(**scaled), rows
 
-    def moved(shift: Array) -> Array:
-        return z + jnp.sum(shift[:, None] * columns, axis=0)
+    def unfinished(search: _Search) -> Array:
+        return ~_is_optimal(search.probe) & (search.steps < MAX_STEPS) & (search.radius > 0) & xp.isfinite(search.probe.risk)
 
-    def evaluate(shift: Array) -> _Trial:
-        risk, slopes, curvatures = problem.risk.derivatives(moved(shift))
-        bend = jnp.maximum(curvatures, 0)
-        grad = along(columns, slopes)
-        noise = 8 * eps * along(jnp.abs(columns), jnp.abs(slopes) + bend * (jnp.abs(z) + largest(shift)))
-        hessian = along(columns**2, bend)[None] if len(columns) == 1 else contract(columns * bend, columns, 1, 1)
-        return _Trial(shift, risk, slopes, curvatures, grad, hessian, jnp.all(jnp.abs(grad) <= noise))
+    def iterate(search: _Search) -> _Search:
+        probe, moving = search.probe, unfinished(search)
+        step = xp.where(wide(moving), _newton_step(probe, search.radius), 0)
+        trial, rows = evaluate(search.shift + step)
+        # Where rounding hides the change in value, a smaller gradient or a slope that still points onwards shows descent.
+        level = abs(trial.risk - probe.risk) <= eps**0.5 * abs(probe.risk)
+        flatter = (largest(trial.grad) < largest(probe.grad)) | (inner(trial.grad, step) < 0)
+        accept = xp.where(level, flatter, trial.risk < probe.risk) | ~moving
+        radius = xp.where(accept, xp.minimum(4 * search.radius, 1e30), largest(step) / 4)
+        shift, probe = select(accept, (search.shift + step, trial), (search.shift, probe))
+        return _Search(shift, probe, if_any(~accept, lambda: select(accept, *fetch((rows, search.rows))), rows), radius, search.steps + 1)
 
-    def newton_step(point: _Trial, radius: Array) -> Array:
-        """No longer than about `radius`, even where the loss is flat."""
-        damping = largest(point.grad) / radius + eps * jnp.trace(point.hessian) + jnp.finfo(x.dtype).tiny
-        if len(columns) == 1:
-            return -point.grad / (point.hessian[0] + damping)
-        return -jnp.linalg.solve(point.hessian + damping * jnp.eye(len(columns), dtype=x.dtype), point.grad)
-
-    def unfinished(carry: tuple[_Trial, Array, Array]) -> Array:
-        point, radius, count = carry
-        return (count == 0) | (~point.optimal & (count <= max_steps) & (radius > 0) & jnp.isfinite(point.risk))
-
-    def iterate(carry: tuple[_Trial, Array, Array]) -> tuple[_Trial, Array, Array]:
-        point, radius, count = carry
-        step = newton_step(point, radius)
-        trial = evaluate(point.shift + step)
-        level = jnp.abs(trial.risk - point.risk) <= eps**0.5 * jnp.abs(point.risk)
-        descends = (trial.risk < point.risk) & ~level | level & (largest(trial.grad) < largest(point.grad))
-        # For a convex loss, a slope that still points onwards proves descent, however little the value shows it.
-        accept = (count == 0) | descends | (level & (jnp.sum(trial.grad * step) < 0))
-        radius = jnp.where(accept, jnp.minimum(4 * radius, 1e30), largest(step) / 4)
-        return select(accept, trial, point), radius, count + 1
-
-    # The first pass takes a step of zero, so that the loss is compiled once.
-    blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(evaluate, units))
-    point, radius, _ = jax.lax.while_loop(unfinished, iterate, (blank, 1e6 * (1 + largest(z)), 0))
-    remainder = -jnp.sum(point.grad * newton_step(point, 1 + largest(z)))
-    x = x.at[indices].add(point.shift * units)
-    return Settled(x, moved(point.shift), point.risk, point.slopes, point.curvatures, point.optimal, remainder)
+    shift, width = xp.zeros(x.shape[:-1] + units.shape, x.dtype), 1 + largest(x * design.scale)
+    shift, probe, (z, slopes), _, _ = while_loop(unfinished, iterate, _Search(shift, *evaluate(shift), 1e6 * width, 0))
+    x = x + ((shift * units)[..., None] * (indices[:, None] == np.arange(x.shape[-1]))).sum(axis=-2)
+    remainder = -inner(probe.grad, _newton_step(probe, width))
+    return Settled(x, z, fetch(design.transposed_times(slopes)), probe, _is_optimal(probe), remainder)

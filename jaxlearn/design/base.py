@@ -2,10 +2,10 @@ import abc
 
 import equinox as eqx
 
-from jaxlearn.trees import Array
+from jaxlearn.trees import Array, Module
 
 
-class Design(eqx.Module):
+class Design(Module):
     """The matrix A with z = A x. With an intercept it is [X - mean, 1]; without one it is X.
 
     Attributes:
@@ -18,11 +18,11 @@ class Design(eqx.Module):
 
     @abc.abstractmethod
     def times(self, x: Array) -> Array:
-        """A x."""
+        """A x, for each lane. On the host, the result stays on the device."""
 
     @abc.abstractmethod
     def transposed_times(self, r: Array) -> Array:
-        """A' r."""
+        """A' r, likewise."""
 
     @abc.abstractmethod
     def gram(self, row_weights: Array) -> Array:

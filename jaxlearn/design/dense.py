@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.design.base import Design
+from jaxlearn.lanes import compiled
 from jaxlearn.linalg import contract
 from jaxlearn.trees import Array
 
@@ -14,10 +15,10 @@ class Dense(Design):
     scale: Array
 
     def times(self, x: Array) -> Array:
-        return contract(x, self.matrix, 0, 1)
+        return _product(x, self.matrix, 1)
 
     def transposed_times(self, r: Array) -> Array:
-        return contract(r, self.matrix, 0, 0)
+        return _product(r, self.matrix, 0)
 
     def gram(self, row_weights: Array) -> Array:
         weighted = jnp.sqrt(row_weights)[:, None] * self.matrix
@@ -27,10 +28,20 @@ class Dense(Design):
         return contract(row_weights, self.matrix**2, 0, 0)
 
     def restrict(self, columns: Array) -> "Dense":
-        return Dense(jnp.take(self.matrix, columns, axis=1, mode="clip"), self.mean[columns], self.scale[columns])
+        return Dense(_take(self.matrix, columns), self.mean[columns], self.scale[columns])
 
     def to_array(self) -> Array:
         return self.matrix
+
+
+@compiled
+def _product(lanes: Array, matrix: Array, axis: int) -> Array:
+    return contract(lanes, matrix, lanes.ndim - 1, axis)
+
+
+@compiled
+def _take(matrix: Array, columns: Array) -> Array:
+    return matrix.at[:, columns].get(mode="promise_in_bounds")
 
 
 def traced_design(X: Array, weights: Array, intercept: bool) -> Dense:

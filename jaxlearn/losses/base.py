@@ -4,8 +4,6 @@ import abc
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 
 from jaxlearn.trees import Array, PyTree
 

@@ -1,15 +1,15 @@
 """The weighted mean of a loss over the rows, as a function of the predictions."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from jaxlearn.lanes import fetched, per_lane
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import Array, PyTree
+from jaxlearn.trees import Array, Module, PyTree
 
 
-class Risk(eqx.Module):
-    """sum_i weights_i * loss(y_i, z_i), with weights that sum to 1.
+class Risk(Module):
+    """sum_i weights_i * loss(y_i, z_i + offset_i), with weights that sum to 1, for one lane.
 
     Everything else sees a loss through this class, and this class sees it through autodiff.
     """
@@ -17,6 +17,7 @@ class Risk(eqx.Module):
     loss: Loss
     y: PyTree
     weights: Array
+    offset: Array
 
     def _sample(self, y: PyTree, z: Array) -> Array:
         value = jnp.asarray(self.loss(y, z), z.dtype)
@@ -32,11 +33,12 @@ class Risk(eqx.Module):
 
     def samples(self, z: Array) -> Array:
         # z is masked too, because a zero weight times an overflow is NaN in the derivatives.
-        return jax.vmap(self._sample)(self.y, self._mask(z))
+        return jax.vmap(self._sample)(self.y, self._mask(z + self.offset))
 
     def __call__(self, z: Array) -> Array:
         return self.mean(self.samples(z))
 
+    @per_lane
     def value_and_slopes(self, z: Array) -> tuple[Array, Array]:
         """The risk and its gradient in z."""
         return jax.value_and_grad(self)(z)
@@ -46,7 +48,10 @@ class Risk(eqx.Module):
         (value, slopes), (_, curvatures) = jax.jvp(self.value_and_slopes, (z,), (jnp.ones_like(z),))
         return value, slopes, jnp.where(jnp.isfinite(curvatures), curvatures, 0)
 
+    @fetched
+    @per_lane
     def fenchel_gap(self, z: Array, shrink: Array) -> Array:
         """The mean Fenchel-Young gap between z and `shrink` times the loss's slope at z."""
+        z = z + self.offset
         slopes = jax.vmap(jax.grad(self._sample, argnums=1))(self.y, z)
         return self.mean(jax.vmap(self.loss.fenchel_gap)(self.y, z, shrink * slopes).astype(z.dtype))

@@ -2,21 +2,26 @@
 
 import dataclasses
 import time
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
-from jaxlearn.certificates.certificate import RUNNING
-from jaxlearn.paths import programs
+from jaxlearn.certificates import linear as certificates
+from jaxlearn.certificates.certificate import RUNNING, Certificate
+from jaxlearn.certificates.settle import settle
+from jaxlearn.lanes import compiled
 from jaxlearn.paths.fits import Fits
 from jaxlearn.paths.working_set import WorkingSet
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.solvers import Solver
+from jaxlearn.solvers import ProximalNewton, Solver, loop
+from jaxlearn.solvers.proximal_newton import NewtonState
+from jaxlearn.solving.linear import certify_state
 from jaxlearn.status import Status
+from jaxlearn.trees import Array
 
-NEWTON_CHUNK = 50  # iterations between returns to the host
 CHUNK_SECONDS = 0.2
+MAX_CHUNK = 1024
 
 # The share of tol that a working set is solved to, after each time that the full certificate disagreed with the
 # forecast. A negative one means until the steps stall.
@@ -34,40 +39,70 @@ class NewtonBlocks:
     def __init__(self, problem: LinearProblem, tol: float, max_iter: int) -> None:
         self.problem, self.tol, self.max_iter = problem, tol, max_iter
         self.working_set = WorkingSet(problem)
-
-    def _certify(self, block: Fits, x: np.ndarray) -> np.ndarray:
-        found = programs.inspect(self.problem, block.lam, x)
-        block.record(block.running, found.x, found.certificate, found.certificate.verdict(self.tol))
-        block.end(block.n_iter >= self.max_iter, Status.MAX_ITER)
-        return found.grad
+        self.solver = ProximalNewton()
+        self.columns: np.ndarray | None = None
+        self.restricted = problem
+        self.curvature: Any = None  # on `columns`, from the last solve
 
     def __call__(self, block: Fits, grad: np.ndarray | None) -> np.ndarray:
-        grad = self._certify(block, block.x) if grad is None else grad
+        problem = self.problem.at(block.lam)
+        block.x = problem.feasible(block.x)
+        grad = self._certify(problem, block, block.x, None)[0] if grad is None else grad
         disagreements = np.zeros(len(block), int)
         while block.running.any():
             running = block.running
-            columns = self.working_set.choose(block.x[running], grad[running], block.lam[running])
-            kept = slice(None) if columns is None else columns
-            tol = np.where(self.tol > 0, self.tol * STRICTNESS[disagreements], -1).astype(block.x.dtype)
-            budget = np.minimum(self.max_iter - block.n_iter, NEWTON_CHUNK)
-            part, inner_status, n_iter = programs.newton(
-                self.problem, columns, block.lam, block.x[:, kept], block.status, tol, budget
-            )
-            block.n_iter += n_iter
-            x = block.x.copy()
-            x[:, kept] = part
-            grad = self._certify(block, x)
+            self._restrict(self.working_set.choose(block.x, grad[running], block.lam[running], self.columns))
+            x, z, inner_status = self._descend(problem, block, np.where(self.tol > 0, self.tol * STRICTNESS[disagreements], -1))
+            grad, violated = self._certify(problem, block, x, z)
 
             # These lanes did not fail for want of a column.
-            stuck = block.running & ~self.working_set.misses(columns, grad, block.lam)
+            violated[:, slice(None) if self.columns is None else self.columns] = False
+            stuck = block.running & ~violated.any(axis=1)
             block.end(stuck & (inner_status == Status.PRECISION), Status.PRECISION)
             block.end(inner_status == Status.NOT_FINITE, Status.NOT_FINITE)
             disagreements += stuck & (inner_status == Status.CONVERGED)
         return grad
 
+    def _restrict(self, columns: np.ndarray | None) -> None:
+        if columns is not self.columns:
+            self.columns, self.curvature = columns, None
+            self.restricted = self.problem if columns is None else self.problem.restrict(columns)
+
+    def _descend(self, problem: LinearProblem, block: Fits, tol: np.ndarray) -> tuple[np.ndarray, Array, np.ndarray]:
+        kept = slice(None) if self.columns is None else self.columns
+        restricted = self.restricted.at_lam_of(problem)
+        state = self.solver.init(restricted, block.x[:, kept])
+        if self.curvature is not None:
+            state = state._replace(curvature=self.curvature, stale=np.zeros(len(block), bool))
+        run = loop.start(restricted, state, block.status)
+        run = loop.advance(self.solver, restricted, run, _forecast, tol, self.max_iter - block.n_iter)
+        self.curvature = run.state.curvature
+        block.n_iter += run.n_iter
+        x = np.zeros_like(block.x)
+        x[:, kept] = run.x
+        return x, restricted.predictions(run.x), run.status
+
+    def _certify(self, problem: LinearProblem, block: Fits, x: np.ndarray, z: Array) -> tuple[np.ndarray, np.ndarray]:
+        """Record the running lanes. Return the gradients, and which columns would not stay at zero."""
+        settled = assessed = settle(problem, x, z)
+        violated = self.working_set.violated(settled.grad, block.lam)
+        if self.working_set.is_used:
+            # A coefficient that is zero and optimal adds nothing to the value, the gap or the residual.
+            columns = np.flatnonzero((violated | (settled.x != 0)).any(axis=0))
+            problem = problem.restrict_penalty(columns)
+            assessed = settled._replace(x=settled.x[:, columns], grad=settled.grad[:, columns])
+        certificate = certificates.certify_settled(problem, assessed)
+        block.record(block.running, settled.x, certificate, certificate.verdict(self.tol))
+        block.end(block.n_iter >= self.max_iter, Status.MAX_ITER)
+        return settled.grad, violated
+
+
+def _forecast(problem: Any, state: NewtonState) -> Certificate:
+    return certificates.forecast(problem, state.x, state.value, state.grad)
+
 
 class SolverBlocks:
-    """Run any solver on every column, returning to the host often enough for Ctrl-C."""
+    """Run any solver on every column under `vmap`, returning to the host often enough for Ctrl-C."""
 
     def __init__(self, solver: Solver, problem: LinearProblem, tol: float, max_iter: int) -> None:
         self.solver, self.problem = solver, dataclasses.replace(problem, raw=not solver.centred)
@@ -75,14 +110,36 @@ class SolverBlocks:
         self.chunk = 4
 
     def __call__(self, block: Fits, grad: np.ndarray | None) -> None:
-        run, pause_at = programs.begin(self.solver, self.problem, block.lam, block.x, block.status), 0
+        run, pause_at = _begin(self.solver, self.problem, block.lam, block.x, block.status), 0
         while True:
             pause_at, began = min(pause_at + self.chunk, int(self.max_iter) + 1), time.perf_counter()
-            run, x = programs.resume(self.solver, self.problem, block.lam, run, self.tol, self.max_iter, np.int32(pause_at))
+            run, x = _resume(self.solver, self.problem, block.lam, run, self.tol, self.max_iter, np.int32(pause_at))
             status = np.asarray(run.status)
             if not np.any(status == RUNNING):
                 break
             if time.perf_counter() - began < CHUNK_SECONDS:
-                self.chunk *= 2
+                self.chunk = min(2 * self.chunk, MAX_CHUNK)
         block.n_iter += np.asarray(run.n_iter)
         block.record(block.running, np.asarray(x), jax.device_get(run.certificate), status)
+
+
+@compiled
+def _begin(solver: Solver, problem: LinearProblem, lams: Array, x: Array, status: Array) -> loop.Run:
+    def lane(lam: Array, x: Array, status: Array) -> loop.Run:
+        own = problem.at(lam)
+        return loop.start(own, solver.init(own, own.feasible(own.uncentre(x))), status)
+
+    return jax.vmap(lane)(lams, x, status)
+
+
+@compiled
+def _resume(
+    solver: Solver, problem: LinearProblem, lams: Array, run: loop.Run, tol: Array, max_iter: Array, pause_at: Array
+) -> tuple[loop.Run, Array]:
+    """Go on with a run. Also return its points in the centred coordinates."""
+
+    def lane(lam: Array, run: loop.Run) -> tuple[loop.Run, Array]:
+        run = loop.advance(solver, problem.at(lam), run, certify_state, tol, max_iter, pause_at)
+        return run, problem.centre(run.x)
+
+    return jax.vmap(lane)(lams, run)

@@ -35,7 +35,7 @@ class Compressed:
 
 def compress(problem: LinearProblem) -> Compressed:
     design, weights = problem.design, problem.risk.weights
-    matrix, target = design.to_array(), np.where(weights > 0, problem.risk.y - problem.offset, 0)
+    matrix, target = design.to_array(), np.where(weights > 0, problem.risk.y - problem.risk.offset, 0)
     origin = np.zeros(matrix.shape[1])
     if problem.intercept:
         origin[-1] = weights @ target
@@ -58,8 +58,8 @@ def compress(problem: LinearProblem) -> Compressed:
     factor *= units * np.sqrt(len(gram))
 
     rows = np.ascontiguousarray(factor[:, :-1])
-    risk = Risk(problem.risk.loss, factor[:, -1] + rows @ origin, np.full(len(rows), 1 / len(rows)))
+    risk = Risk(problem.risk.loss, factor[:, -1] + rows @ origin, np.full(len(rows), 1 / len(rows)), np.zeros(len(rows)))
     smaller = dataclasses.replace(
-        problem, design=Dense(rows, design.mean, design.scale), risk=risk, offset=np.zeros(len(rows))
+        problem, design=Dense(rows, design.mean, design.scale), risk=risk
     )
     return Compressed(smaller, origin, target_scale, 2 * error)

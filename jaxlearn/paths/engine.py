@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from jaxlearn.certificates.certificate import RUNNING
-from jaxlearn.certificates.linear import make_baseline
+from jaxlearn.certificates.linear import with_baseline
 from jaxlearn.design.dense import host_design
 from jaxlearn.objective import Objective
-from jaxlearn.paths import compress, programs, sweep
+from jaxlearn.paths import compress, sweep
 from jaxlearn.paths.blocks import BlockSolver, NewtonBlocks, SolverBlocks
 from jaxlearn.paths.fits import Fits
 from jaxlearn.paths.grid import Grid, Null
@@ -39,7 +39,7 @@ class Settings(NamedTuple):
 
 def solve_path(objective: Objective, data: Data, lams: np.ndarray | Grid, settings: Settings, dtype: Any) -> Fits:
     """Solve decreasing lambdas. In the result, x is the coefficients in the data's units, then the intercept."""
-    with jax.enable_x64(dtype == np.float64):
+    with jax.enable_x64(dtype == np.float64), np.errstate(all="ignore"):
         problem, divisor = _build(objective, data, settings.standardize, dtype)
         settings.solver.check(problem)
         fits = _solve(problem, lams, settings, tall=np.count_nonzero(data.weights) > data.X.shape[1])
@@ -107,7 +107,11 @@ def _solve(problem: LinearProblem, lams: np.ndarray | Grid, settings: Settings, 
 
 def _on_device(problem: LinearProblem) -> LinearProblem:
     """Move the large arrays once. The small ones stay in NumPy for the bookkeeping."""
-    return eqx.tree_at(lambda p: (p.design.matrix, p.risk.y), problem, replace_fn=jax.device_put)
+    return eqx.tree_at(lambda p: (p.design.matrix, p.risk), problem, replace_fn=_put_arrays)
+
+
+def _put_arrays(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, tree)
 
 
 def _block_solver(problem: LinearProblem, settings: Settings) -> BlockSolver:
@@ -120,18 +124,15 @@ def _block_solver(problem: LinearProblem, settings: Settings) -> BlockSolver:
 
 
 def _measure(problem: LinearProblem, lanes: int) -> tuple[LinearProblem, Null]:
-    """Give the problem its baseline, by the program that will certify its blocks."""
-    scale = problem.design.scale
-    lams, zeros = np.zeros(lanes, scale.dtype), np.zeros((lanes, scale.size), scale.dtype)
-    start = programs.inspect(problem, lams, zeros, settle_steps=0)
-    if not (np.isfinite(start.risk[0]) and np.isfinite(start.grad[0]).all()):
+    """Give the problem its baseline. It takes a full block of equal lanes, so that it compiles nothing of its own."""
+    block, null = with_baseline(dataclasses.replace(problem, lam=np.zeros(lanes, problem.lam.dtype)))
+    baseline = jax.tree.map(lambda array: array[0], block.baseline)
+    if not all(np.isfinite(array).all() for array in baseline):
         raise ValueError(
             "the loss or its derivative is not finite at the start, where every coefficient is zero. "
             "Check the scale of y and of the offset, and that the loss is defined at z = offset."
         )
-    null = programs.inspect(problem, lams, zeros)
-    baseline = make_baseline(start.grad[0], null.grad[0], null.slope_size[0], null.risk[0], scale)
-    return dataclasses.replace(problem, baseline=baseline), Null(null.x[0], null.grad[0], float(null.curvature[0]))
+    return dataclasses.replace(problem, baseline=baseline), Null(null.x[0], null.grad[0], float(null.probe.curvature[0]))
 
 
 def _fit_bounded(problem: LinearProblem, null: Null, lanes: int, tol: float) -> Null:

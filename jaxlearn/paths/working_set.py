@@ -6,6 +6,7 @@ from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.linear import LinearProblem
 
 SMALLEST = 128
+NEAR = 0.9  # a column under this much pressure may well enter
 
 
 def sizes(columns: int) -> list[int]:
@@ -20,33 +21,39 @@ class WorkingSet:
     """It never shrinks, because a smaller size would be compiled for little gain."""
 
     def __init__(self, problem: LinearProblem) -> None:
-        penalty, total = problem.penalty.proximal, problem.design.scale.size
-        self.penalty = penalty if isinstance(penalty, Elastic) and not problem.penalty.smooth else None
-        self.sizes = [total] if self.penalty is None else sizes(total)
-        self.total = total
+        penalty, self.total = problem.penalty.proximal, problem.design.scale.size
+        self.sizes = [self.total]
+        if isinstance(penalty, Elastic) and not problem.penalty.smooth:
+            self.sizes = sizes(self.total)
+            # A column without an L1 weight is always in the set, and so is one whose box leaves out zero.
+            self.always = (penalty.l1 == 0) | (penalty.lower > 0) | (penalty.upper < 0)
+            one = np.ones_like(penalty.l1)
+            self.up, self.down = (np.where(self.always, 0, penalty.entry_lams(sign * one)) for sign in (1, -1))
 
-    def pressure(self, grad: np.ndarray, lams: np.ndarray) -> np.ndarray:
-        """For each lane and column, a number above 1 if a zero coefficient there is not optimal."""
-        assert self.penalty is not None
-        with np.errstate(over="ignore"):
-            return self.penalty.entry_lams(-grad) / np.maximum(lams, np.finfo(lams.dtype).tiny ** 0.5)[:, None]
+    @property
+    def is_used(self) -> bool:
+        return len(self.sizes) > 1
 
-    def choose(self, x: np.ndarray, grad: np.ndarray, lams: np.ndarray) -> np.ndarray | None:
-        """The sorted columns, or None for all: those in use in any lane, then the ones that press hardest."""
-        if len(self.sizes) == 1:
+    def _entry_lams(self, grad: np.ndarray) -> np.ndarray:
+        return np.maximum(grad * -self.up, grad * self.down)
+
+    def violated(self, grad: np.ndarray, lams: np.ndarray) -> np.ndarray:
+        """For each lane and column, whether zero may not be optimal there."""
+        if not self.is_used:
+            return np.ones(grad.shape, bool)
+        return ~(self._entry_lams(grad) <= lams[:, None]) | self.always
+
+    def choose(self, x: np.ndarray, grad: np.ndarray, lams: np.ndarray, old: np.ndarray | None) -> np.ndarray | None:
+        """The sorted columns, or None for all: those in use in any lane, then the ones that press hardest to enter."""
+        if not self.is_used:
             return None
-        scores = np.where(x.any(axis=0), np.inf, self.pressure(grad, lams).max(axis=0))
-        in_use, pressing = np.sum(scores == np.inf), np.sum(scores > 1)
+        pressure = (self._entry_lams(grad) / np.maximum(lams, np.finfo(lams.dtype).tiny ** 0.5)[:, None]).max(axis=0)
+        in_use = x.any(axis=0) | self.always
+        pressure[in_use] = np.inf
+        if old is not None and np.sum(pressure[old] > NEAR) == np.sum(pressure > NEAR):
+            return old  # which keeps its Hessian
         # Most violators at a poor start never enter, so there is room for only some of them.
-        wanted = min(pressing, in_use + max(in_use // 4, 32))
+        wanted = min(np.sum(pressure > 1), in_use.sum() + max(in_use.sum() // 4, 32))
         self.sizes = [size for size in self.sizes if size >= wanted or size == self.total]
         size = self.sizes[0]
-        return None if size == self.total else np.sort(np.argpartition(-scores, size)[:size]).astype(np.int32)
-
-    def misses(self, columns: np.ndarray | None, grad: np.ndarray, lams: np.ndarray) -> np.ndarray:
-        """Which lanes have a violator outside the columns."""
-        if columns is None:
-            return np.zeros(len(lams), bool)
-        violated = self.pressure(grad, lams) > 1
-        violated[:, columns] = False
-        return violated.any(axis=1)
+        return None if size == self.total else np.sort(np.argpartition(-pressure, size)[:size]).astype(np.int32)

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlearn.layout import Layout
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.penalties.flat import Layout
 from jaxlearn.trees import Array, PyTree, is_number, is_traced, namespace, parameter, scalar
 
 # Traced weights hide how many of them are zero. A certificate then makes room for this many free features.

@@ -4,9 +4,10 @@ import dataclasses
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jaxlearn.linalg import epsilon, largest
+from jaxlearn.lanes import wide
+from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.trees import Array, namespace
 
@@ -27,7 +28,7 @@ class Elastic(FlatPenalty):
     has_dual = True
 
     def plus(self, other: "Elastic") -> "Elastic":
-        xp = namespace(self, other)
+        xp = namespace(self.l1, other)
         lower, upper = xp.maximum(self.lower, other.lower), xp.minimum(self.upper, other.upper)
         return Elastic(self.l1 + other.l1, self.l2 + other.l2, lower, upper, max(self.max_free, other.max_free))
 
@@ -36,29 +37,46 @@ class Elastic(FlatPenalty):
 
     def with_intercept(self) -> "Elastic":
         """Append one free coordinate."""
-        xp, free = namespace(self), Elastic(0.0, 0.0, -jnp.inf, jnp.inf, self.max_free)
+        xp, free = namespace(self), Elastic(0.0, 0.0, -np.inf, np.inf, self.max_free)
         longer = jax.tree.map(lambda array, last: xp.append(array, xp.asarray(last, array.dtype)), self, free)
         return dataclasses.replace(longer, max_free=self.max_free + 1)
 
     def restrict(self, columns: Array) -> "Elastic":
         return jax.tree.map(lambda array: array[columns], self)
 
+    def _weights(self, lam: Array) -> tuple[Array, Array]:
+        return wide(lam) * self.l1, wide(lam) * self.l2
+
     def value(self, x: Array, lam: Array) -> Array:
-        outside = (x < self.lower) | (x > self.upper)
-        return jnp.sum(jnp.where(outside, jnp.inf, lam * (self.l1 * jnp.abs(x) + self.l2 * x * x / 2)))
+        xp, size = namespace(self.l1, x, lam), abs(x)
+        outside = ((x < self.lower) | (x > self.upper)).any(axis=-1)
+        return xp.where(outside, xp.inf, lam * inner(self.l1 + self.l2 / 2 * size, size))
+
+    def _unclipped_prox(self, x: Array, step: Array, lam: Array) -> tuple[Array, Array]:
+        l1, l2 = self._weights(lam)
+        factor = 1 / (1 + step * l2)
+        return _soft(x, step * l1) * factor, factor
 
     def prox(self, x: Array, step: Array, lam: Array) -> Array:
         # In one dimension, the prox over an interval is the clipped prox.
-        return jnp.clip(_soft(x, step * lam * self.l1) / (1 + step * lam * self.l2), self.lower, self.upper)
+        return _clip(self._unclipped_prox(x, step, lam)[0], self.lower, self.upper)
+
+    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
+        image, factor = self._unclipped_prox(x, step, lam)
+        return factor * (((image != 0) | (wide(lam) * self.l1 == 0)) & (self.lower < image) & (image < self.upper))
 
     def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
-        grad = grad + lam * self.l2 * x
-        left = jnp.where(x <= self.lower, -jnp.inf, grad + lam * jnp.where(x > 0, self.l1, -self.l1))
-        right = jnp.where(x >= self.upper, jnp.inf, grad + lam * jnp.where(x < 0, -self.l1, self.l1))
-        return jnp.maximum(jnp.maximum(left, -right), 0) / scale
+        xp, (l1, l2) = namespace(x, grad), self._weights(lam)
+        grad = grad + l2 * x
+        left = xp.where(x <= self.lower, -xp.inf, grad + xp.where(x > 0, l1, -l1))
+        right = xp.where(x >= self.upper, xp.inf, grad + xp.where(x < 0, -l1, l1))
+        return xp.maximum(xp.maximum(left, -right), 0) / scale
 
     def is_free(self) -> Array:
-        return (self.l1 == 0) & (self.l2 == 0) & (self.lower == -jnp.inf) & (self.upper == jnp.inf)
+        return (self.l1 == 0) & (self.l2 == 0) & (self.lower == -np.inf) & (self.upper == np.inf)
+
+    def _is_bounded(self) -> Array:
+        return (self.lower > -np.inf) & (self.upper < np.inf)
 
     def is_valid(self) -> Array:
         return ((self.l1 >= 0) & (self.l2 >= 0)).all()
@@ -68,32 +86,39 @@ class Elastic(FlatPenalty):
 
     def entry_lams(self, pull: Array) -> Array:
         """For each coordinate, the smallest lam that holds it at zero against `pull`; infinite without an L1 weight."""
-        xp = namespace(self, pull)
-        can_move = xp.where(pull > 0, self.upper > 0, self.lower < 0)
-        return xp.where(self.l1 > 0, can_move * xp.abs(pull) / xp.where(self.l1 > 0, self.l1, 1), xp.inf)
+        xp = namespace(self.l1, pull)
+        units = 1 / xp.where(self.l1 > 0, self.l1, 1)
+        entries = xp.maximum(pull * (units * (self.upper > 0)), pull * (-units * (self.lower < 0)))
+        return xp.where(self.l1 > 0, entries, xp.inf)
 
     def gap_closes(self, lam: Array) -> Array:
-        held = (lam * (self.l1 + self.l2) > 0) | (self.upper - self.lower < jnp.inf)
-        free = self.is_free()
-        return jnp.all(held | free) & jnp.any(held) & (jnp.sum(free) <= self.max_free)
+        xp, free, bounded, weighted = namespace(self.l1, lam), self.is_free(), self._is_bounded(), self.l1 + self.l2 > 0
+        closes = xp.where(lam > 0, (weighted | bounded | free).all(), (bounded | free).all())
+        return closes & ~free.all() & (free.sum() <= self.max_free)
 
-    def has_finite_conjugate(self, lam: Array) -> Array:
-        return jnp.all((lam * self.l2 > 0) | (self.upper - self.lower < jnp.inf) | self.is_free())
+    def has_finite_conjugate(self) -> Array:
+        return ((self.l2 > 0) | self._is_bounded() | self.is_free()).all()
 
-    def dual_shrinks(self, pull: Array, lam: Array) -> Array:
+    def dual_shrinks(self, pull: Array, lam: Array) -> tuple[Array, ...]:
         # The least shrinking that keeps the conjugate finite, and the one into the L1 term's dual ball, which is the
         # better choice when the L2 weights are tiny or the bounds far away.
-        entries = jnp.where(self.l1 > 0, self.entry_lams(pull), 0)
-        unbounded = (self.l2 == 0) & jnp.where(pull > 0, self.upper == jnp.inf, self.lower == -jnp.inf)
-        norms = jnp.stack([largest(jnp.where(unbounded, entries, 0)), largest(entries)]) * (1 + 4 * epsilon(pull))
-        return jnp.where(norms > lam, lam / norms, 1)
+        xp = namespace(self.l1, pull)
+        entries = xp.where(self.l1 > 0, self.entry_lams(pull), 0) * (1 + 4 * epsilon(pull))
+        unbounded = (self.l2 == 0) & xp.where(pull > 0, self.upper == np.inf, self.lower == -np.inf)
+        return tuple(xp.where(norm > lam, lam / norm, 1) for norm in (largest(entries * unbounded), largest(entries)))
 
     def conjugate(self, pull: Array, lam: Array) -> Array:
-        excess = _soft(pull, lam * self.l1)
-        best = jnp.clip(jnp.where(excess == 0, 0, excess / (lam * self.l2)), self.lower, self.upper)
-        gains = pull * best - lam * (self.l1 * jnp.abs(best) + self.l2 * best * best / 2)
-        return jnp.sum(jnp.where(jnp.isfinite(gains), gains, jnp.inf))
+        xp, (l1, l2) = namespace(self.l1, pull), self._weights(lam)
+        excess = _soft(pull, l1)
+        best = _clip(xp.where(excess == 0, 0, excess / l2), self.lower, self.upper)
+        total = (pull * best - l1 * abs(best) - l2 * best * best / 2).sum(axis=-1)
+        return xp.where(xp.isfinite(total), total, xp.inf)
+
+
+def _clip(x: Array, lower: Array, upper: Array) -> Array:
+    xp = namespace(x, lower)
+    return xp.minimum(xp.maximum(x, lower), upper)
 
 
 def _soft(x: Array, threshold: Array) -> Array:
-    return x - jnp.clip(x, -threshold, threshold)
+    return x - _clip(x, -threshold, threshold)

@@ -3,14 +3,17 @@
 import functools
 from typing import Any
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
 
+from jaxlearn.lanes import fetched, per_lane
+from jaxlearn.layout import Layout
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
 from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.penalties.flat import FlatPenalty, Layout, Lifted
-from jaxlearn.trees import Array, PyTree, cast_floats, namespace
+from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.penalties.lifted import Lifted
+from jaxlearn.trees import Array, Module, PyTree, cast_floats, namespace
 
 
 class Sum(Penalty):
@@ -36,7 +39,7 @@ class Sum(Penalty):
         return layout.unpack(parts.proximal.prox(x, layout.pack(step) if jnp.ndim(step) else step, lam))
 
 
-class Split(eqx.Module):
+class Split(Module):
     """A penalty as smooth terms plus one part with an exact prox."""
 
     smooth: tuple[Lifted, ...]
@@ -44,6 +47,11 @@ class Split(eqx.Module):
 
     def smooth_value(self, x: Array, lam: Array) -> Array:
         return sum((term.value(x, lam) for term in self.smooth), jnp.zeros((), x.dtype))
+
+    @fetched
+    @per_lane
+    def smooth_value_and_grad(self, x: Array, lam: Array) -> tuple[Array, Array]:
+        return jax.value_and_grad(self.smooth_value)(x, lam)
 
 
 def terms_of(penalty: Penalty | None) -> list[Penalty]:

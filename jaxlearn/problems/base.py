@@ -2,20 +2,31 @@
 
 import abc
 from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.linalg import probes
+from jaxlearn.linalg import largest, probes
 from jaxlearn.penalties.sums import Split
-from jaxlearn.problems.lanes import Lanes
-from jaxlearn.trees import Array, PyTree
-
-Operator = tuple[Callable[[Array], Array], Array]  # the product with a matrix, and about its diagonal
+from jaxlearn.trees import Array, Module, PyTree, namespace
 
 
-class Problem(eqx.Module):
+class Hessian(NamedTuple):
+    """Either a matrix, or a recipe from which `hessian_times` makes products."""
+
+    diagonal: Array
+    matrix: Array = None
+    recipe: PyTree = None
+
+    @classmethod
+    def dense(cls, matrix: Array) -> "Hessian":
+        return cls(jnp.abs(jnp.diagonal(matrix)), matrix)
+
+
+
+class Problem(Module):
     """Minimize f(x) + g(x) over a flat vector x, where f is smooth and g has a prox. This is what a solver is given.
 
     In `solve` and `path`, x is the coefficients followed by the intercept, f is the mean loss plus any penalty without
@@ -78,7 +89,6 @@ class PenalizedProblem(Problem):
 
     penalty: eqx.AbstractVar[Split]
     lam: eqx.AbstractVar[Array]
-    lanes: eqx.AbstractVar[Lanes]
     description: eqx.AbstractVar[str]
     differentiable: eqx.AbstractVar[bool]
 
@@ -90,36 +100,39 @@ class PenalizedProblem(Problem):
 
     def feasible(self, x: Array) -> Array:
         """x, projected onto the constraints: they are all that is left of a prox at lam = 0."""
-        projected = self.penalty.proximal.prox(x, 1.0, jnp.zeros_like(self.lam))
-        return jnp.where(jnp.isnan(projected), x, projected)
+        xp = namespace(x)
+        projected = self.penalty.proximal.prox(x, xp.ones_like(x), xp.zeros_like(self.lam))
+        return xp.where(xp.isnan(projected), x, projected)
 
-    def scale(self, x: Array) -> Array:
+    @abc.abstractmethod
+    def scale(self) -> Array:
         """The factors that put the coordinates in comparable units."""
-        return jnp.ones_like(x)
-
-    def violations(self, x: Array, grad: Array) -> Array:
-        """How far each coordinate is from its optimality condition, in comparable units."""
-        return self.penalty.proximal.violations(x, grad, self.lam, self.scale(x), self.gradient_size())
 
     @abc.abstractmethod
     def gradient_size(self) -> Array:
         """The size of the gradient before any fitting, in comparable units."""
 
+    def violation(self, x: Array, grad: Array) -> Array:
+        """The largest distance of a coordinate from its optimality condition, in comparable units."""
+        return largest(self.penalty.proximal.violations(x, grad, self.lam, self.scale(), self.gradient_size()))
+
     def is_quadratic(self) -> bool:
         return False
 
-    def prefers_dense_hessian(self, x: Array) -> bool:
-        return x.size <= 512
+    @abc.abstractmethod
+    def hessian(self, x: Array, lam: Array) -> Hessian:
+        """The Hessian of f, or a stand-in, at one lane's x and lam."""
 
-    def hessian(self, x: Array, leader: Array) -> Array:
-        """The Hessian of f, or a stand-in. Lanes may share the one of the lane where `leader` is true."""
-        return jax.hessian(self.smooth_value)(x)
-
-    def hessian_operator(self, x: Array) -> Operator:
-        return autodiff_operator(self.smooth_value, x)
+    def hessian_times(self, recipe: PyTree, d: Array) -> Array:
+        """The product with a Hessian that was too large to form, for each lane."""
+        raise NotImplementedError
 
 
-def autodiff_operator(fn: Callable[[Array], Array], x: Array) -> Operator:
-    """The Hessian of fn as a product. The rows' estimated norms stand in for its diagonal, exactly if it is diagonal."""
-    _, times = jax.linearize(jax.grad(fn), x)
-    return times, jnp.sqrt(jnp.mean(jax.vmap(times)(probes(4, x)) ** 2, axis=0))
+def hessian_product(fn: Callable[[Array], Array], x: Array, d: Array) -> Array:
+    """The Hessian of fn at x, times each row of d."""
+    return jnp.vectorize(lambda row: jax.jvp(jax.grad(fn), (x,), (row,))[1], signature="(k)->(k)")(d)
+
+
+def rough_diagonal(fn: Callable[[Array], Array], x: Array) -> Array:
+    """Estimated norms of the rows of fn's Hessian. They stand in for its diagonal, exactly if it is diagonal."""
+    return jnp.sqrt(jnp.mean(hessian_product(fn, x, probes(4, x)) ** 2, axis=0))

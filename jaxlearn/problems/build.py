@@ -4,10 +4,10 @@ import jax
 import numpy as np
 
 from jaxlearn.design import Design
+from jaxlearn.layout import Layout
 from jaxlearn.losses import Squared
 from jaxlearn.losses.risk import Risk
 from jaxlearn.objective import Objective
-from jaxlearn.penalties.flat import Layout
 from jaxlearn.penalties.sums import is_ridge, is_smooth, split
 from jaxlearn.problems.linear import Baseline, LinearProblem
 from jaxlearn.tables import one_per_row
@@ -36,11 +36,12 @@ def linear_problem(objective: Objective, design: Design, y: PyTree, weights: Arr
     one = xp.ones((), dtype)
     return LinearProblem(
         design=design,
-        risk=Risk(cast_floats(objective.loss, dtype, xp), cast_floats(y, dtype, xp), weights),
-        offset=offset,
+        risk=Risk(cast_floats(objective.loss, dtype, xp), cast_floats(y, dtype, xp), weights, offset),
         penalty=split(objective.penalty, layout, dtype),
         lam=lam,
         baseline=Baseline(xp.zeros(size, dtype), one, one, one),
+        start_violation=one,
+        gap_closes=one < 0,
         intercept=objective.intercept,
         description=str(objective),
         differentiable=is_smooth(objective.penalty),

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 
-from jaxlearn.penalties.flat import Layout
+from jaxlearn.layout import Layout
 from jaxlearn.penalties.sums import Split
-from jaxlearn.problems.base import PenalizedProblem
-from jaxlearn.problems.lanes import Lanes
+from jaxlearn.problems.base import Hessian, PenalizedProblem, hessian_product, rough_diagonal
 from jaxlearn.trees import Array, PyTree
+
+MAX_DENSE_HESSIAN = 512
 
 
 class FunctionProblem(PenalizedProblem):
@@ -29,13 +31,23 @@ class FunctionProblem(PenalizedProblem):
     start_gradient: Array = 0.0
     start_violation: Array = 0.0
     noise: Array = 0.0
-    lanes: Lanes = eqx.field(default_factory=Lanes)
 
     def smooth_value(self, x: Array) -> Array:
         value = jnp.asarray(self.fn(self.unpack(x), *self.args), x.dtype)
         if value.ndim:
             raise ValueError(f"fn must give one number, but gave shape {value.shape}")
         return value + self.penalty.smooth_value(x, self.lam)
+
+    def scale(self) -> Array:
+        return jnp.ones(self.layout.size, self.lam.dtype)
+
+    def hessian(self, x: Array, lam: Array) -> Hessian:
+        if x.size <= MAX_DENSE_HESSIAN:
+            return Hessian.dense(jnp.nan_to_num(jax.hessian(self.smooth_value)(x), posinf=0))
+        return Hessian(rough_diagonal(self.smooth_value, x), recipe=x)
+
+    def hessian_times(self, recipe: Array, d: Array) -> Array:
+        return hessian_product(self.smooth_value, recipe, d)
 
     def gradient_size(self) -> Array:
         return self.start_gradient

@@ -6,18 +6,20 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlearn.design import Design
+from jaxlearn.lanes import fetch
 from jaxlearn.linalg import inner, squared_norm_bound
 from jaxlearn.losses import Squared
+from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import Split
-from jaxlearn.problems.base import Operator, PenalizedProblem, autodiff_operator
-from jaxlearn.problems.lanes import Lanes
-from jaxlearn.trees import Array
+from jaxlearn.problems.base import Hessian, PenalizedProblem, hessian_product, rough_diagonal
+from jaxlearn.trees import Array, PyTree, namespace
 
-MAX_DENSE_HESSIAN = 4096
+MAX_DENSE_HESSIAN = 3072
 
 
 class Parameters(NamedTuple):
@@ -48,16 +50,30 @@ class LinearProblem(PenalizedProblem):
 
     design: Design
     risk: Risk
-    offset: Array
     penalty: Split
     lam: Array
     baseline: Baseline
+    start_violation: Array  # at zero, for this lam
+    gap_closes: Array  # the penalty's dual bound is tight at the optimum, for this lam
     intercept: bool = eqx.field(static=True)
     description: str = eqx.field(static=True)
     differentiable: bool = eqx.field(static=True)
     ridge: bool = eqx.field(static=True)
     raw: bool = eqx.field(static=True, default=False)
-    lanes: Lanes = eqx.field(default_factory=Lanes)
+
+    def at(self, lam: Array) -> "LinearProblem":
+        """The problem at another lam, or at one lam per lane."""
+        problem, xp = dataclasses.replace(self, lam=lam), namespace(lam)
+        zero = problem.feasible(xp.zeros(lam.shape + self.design.scale.shape, lam.dtype))
+        _, grad = problem.add_smooth_penalty(zero, lam, self.baseline.start_grad)
+        closes = self.penalty.proximal.gap_closes(lam)
+        if self.risk.loss.lower_bound is None and not has_conjugate(self.risk.loss):
+            closes &= self.penalty.proximal.has_finite_conjugate()
+        return dataclasses.replace(problem, start_violation=problem.violation(zero, grad), gap_closes=closes)
+
+    def at_lam_of(self, other: "LinearProblem") -> "LinearProblem":
+        """A restricted problem at the lam of the whole one, and held to the whole one's standard."""
+        return dataclasses.replace(self, lam=other.lam, start_violation=other.start_violation, gap_closes=other.gap_closes)
 
     def centre(self, x: Array) -> Array:
         """x in the design's centred coordinates."""
@@ -71,14 +87,15 @@ class LinearProblem(PenalizedProblem):
         return dataclasses.replace(self, raw=False)
 
     def predictions(self, x: Array) -> Array:
-        return self.design.times(self.centre(x)) + self.offset
+        """Without the offset, which the risk adds."""
+        return self.design.times(self.centre(x))
 
     def smooth_value(self, x: Array) -> Array:
         return self.risk(self.predictions(x)) + self.penalty.smooth_value(x, self.lam)
 
     def smooth_value_and_grad(self, x: Array) -> tuple[Array, Array]:
         value, slopes = self.risk.value_and_slopes(self.predictions(x))
-        grad = self.design.transposed_times(slopes)
+        value, grad = fetch((value, self.design.transposed_times(slopes)))
         if self.raw and self.intercept:
             grad = grad + grad[-1] * self.design.mean
         return self.add_smooth_penalty(x, value, grad)
@@ -86,7 +103,7 @@ class LinearProblem(PenalizedProblem):
     def add_smooth_penalty(self, x: Array, value: Array, grad: Array) -> tuple[Array, Array]:
         if not self.penalty.smooth:
             return value, grad
-        extra, extra_grad = jax.value_and_grad(self.penalty.smooth_value)(x, self.lam)
+        extra, extra_grad = self.penalty.smooth_value_and_grad(x, self.lam)
         return value + extra, grad + extra_grad
 
     def has_curvature_bound(self) -> bool:
@@ -109,7 +126,7 @@ class LinearProblem(PenalizedProblem):
             return coef
         return jnp.append(coef, intercept if self.raw else intercept + inner(self.design.mean[:-1], coef))
 
-    def scale(self, x: Array) -> Array:
+    def scale(self) -> Array:
         return self.design.scale
 
     def gradient_size(self) -> Array:
@@ -118,48 +135,48 @@ class LinearProblem(PenalizedProblem):
     def is_quadratic(self) -> bool:
         return type(self.risk.loss) is Squared and not self.penalty.smooth
 
-    def prefers_dense_hessian(self, x: Array) -> bool:
-        return x.size <= min(max(4 * self.risk.weights.size, 1024), MAX_DENSE_HESSIAN)
+    def gram(self, row_weights: Array) -> Hessian:
+        """A' diag(row_weights) A: formed, unless it is too large or far wider than its rank."""
+        if self.design.scale.size <= min(max(4 * row_weights.size, 1024), MAX_DENSE_HESSIAN):
+            return Hessian.dense(self.design.gram(row_weights))
+        return Hessian(self.design.gram_diagonal(row_weights), recipe=(row_weights, None))
 
-    def _row_curvatures(self, z: Array) -> Array:
-        # Clipped, so that a loss that is not convex still gives a descent direction.
-        return jnp.maximum(self.risk.derivatives(z)[2], 0)
-
-    def hessian(self, x: Array, leader: Array) -> Array:
+    def hessian(self, x: Array, lam: Array) -> Hessian:
         if type(self.risk.loss) is Squared:
-            gram = self.design.gram(self.risk.weights)
-        else:
-            gram = self.design.gram(self._row_curvatures(self.predictions(self.lanes.take(x, leader))))
+            gram = self.gram(self.risk.weights)
+        else:  # clipped, so that a loss that is not convex still gives a descent direction
+            gram = self.gram(jnp.maximum(self.risk.derivatives(self.predictions(x))[2], 0))
         if not self.penalty.smooth:
             return gram
-        return gram + jnp.nan_to_num(jax.hessian(self.penalty.smooth_value)(x, self.lam), posinf=0)
+        if gram.matrix is not None:
+            return Hessian.dense(gram.matrix + jnp.nan_to_num(jax.hessian(self.penalty.smooth_value)(x, lam), posinf=0))
+        diagonal = gram.diagonal + rough_diagonal(lambda x: self.penalty.smooth_value(x, lam), x)
+        return Hessian(diagonal, recipe=(gram.recipe[0], (x, lam)))
 
-    def gram_operator(self, row_weights: Array) -> Operator:
-        design = self.design
-        return lambda d: design.transposed_times(row_weights * design.times(d)), design.gram_diagonal(row_weights)
-
-    def hessian_operator(self, x: Array) -> Operator:
-        times, diagonal = self.gram_operator(self._row_curvatures(self.predictions(x)))
-        if not self.penalty.smooth:
-            return times, diagonal
-        extra_times, extra_diagonal = autodiff_operator(lambda v: self.penalty.smooth_value(v, self.lam), x)
-        return lambda d: times(d) + extra_times(d), diagonal + extra_diagonal
+    def hessian_times(self, recipe: PyTree, d: Array) -> Array:
+        row_weights, point = recipe
+        product = self.design.transposed_times(row_weights * self.design.times(d))
+        if point is None:
+            return product
+        return product + hessian_product(lambda x: self.penalty.smooth_value(x, point[1]), point[0], d)
 
     def free_columns(self) -> tuple[Array, Array]:
         """The indices of the unpenalized coordinates, padded to a static length, and which of them are real."""
         penalty, size = self.penalty.proximal, self.design.scale.size
         if penalty.max_free == self.intercept:
-            return jnp.full(penalty.max_free, size - 1), jnp.ones(penalty.max_free, bool)
-        # From the end, so that the intercept is never the one left out.
-        (reverse,) = jnp.nonzero(penalty.is_free()[::-1], size=min(penalty.max_free, size), fill_value=size)
-        return jnp.maximum(size - 1 - reverse, 0), reverse < size
+            return np.full(penalty.max_free, size - 1), np.ones(penalty.max_free, bool)
+        free = penalty.is_free()
+        indices = namespace(free).argsort(free, stable=True)[-penalty.max_free :]  # never without the intercept
+        return indices, free[indices]
 
     def restrict(self, columns: Array) -> "LinearProblem":
         """The problem with every other coefficient held at zero. The intercept's column must stay last."""
+        return self._restricted(columns, self.design.restrict(columns))
+
+    def restrict_penalty(self, columns: Array) -> "LinearProblem":
+        """Enough of `restrict` to assess a point whose gradient is known. It copies no data."""
+        return self._restricted(columns, dataclasses.replace(self.design, scale=self.design.scale[columns]))
+
+    def _restricted(self, columns: Array, design: Design) -> "LinearProblem":
         assert isinstance(self.penalty.proximal, Elastic) and not self.penalty.smooth
-        return dataclasses.replace(
-            self,
-            design=self.design.restrict(columns),
-            penalty=Split((), self.penalty.proximal.restrict(columns)),
-            baseline=self.baseline._replace(start_grad=self.baseline.start_grad[columns]),
-        )
+        return dataclasses.replace(self, design=design, penalty=Split((), self.penalty.proximal.restrict(columns)))

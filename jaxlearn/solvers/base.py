@@ -4,10 +4,10 @@ from typing import Any
 import equinox as eqx
 
 from jaxlearn.problems.base import Problem
-from jaxlearn.trees import Array, PyTree
+from jaxlearn.trees import Array, Module, PyTree
 
 
-class Solver(eqx.Module):
+class Solver(Module):
     """Base class of solvers. The state is the iterate itself, or any pytree with the iterate as its attribute `x`.
 
     Attributes:
@@ -39,6 +39,16 @@ class Solver(eqx.Module):
     @abc.abstractmethod
     def step(self, problem: Problem, state: PyTree) -> PyTree:
         """The state after one iteration."""
+
+    # A solver that takes a block of lanes at once overrides these two.
+
+    def _step_lanes(self, problem: Problem, state: PyTree, active: Array, wanted: Array) -> PyTree:
+        """`wanted` is the factor by which each active lane's error has yet to fall."""
+        return self.step(problem, state)
+
+    def _tried_in_earnest(self, state: PyTree) -> Array:
+        """Whether a last step that gained nothing counts against `patience`."""
+        return True
 
 
 class _Adopted(Solver):

@@ -109,7 +109,7 @@ def correct(problem: LinearProblem, factors: Factors, x: Array) -> Array:
         return x.at[problem.free_columns()[0]].add(contract(residuals(x), free_inverse, 0, 1))
 
     def residuals(x: Array) -> Array:
-        return jnp.where(roots > 0, roots * (problem.risk.y - problem.predictions(x)), 0)
+        return jnp.where(roots > 0, roots * (problem.risk.y - problem.risk.offset - problem.predictions(x)), 0)
 
     x = fit_free(x)  # first, so that a large mean of y does not leak through the rounding in u
     pull = s * contract(residuals(x), u, 0, 0) - lam * contract(x * jnp.sqrt(l2), vt, 0, 1)

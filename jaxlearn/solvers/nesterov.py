@@ -3,6 +3,7 @@ from typing import NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 
+from jaxlearn.lanes import wide
 from jaxlearn.linalg import inner
 from jaxlearn.problems.base import Problem
 from jaxlearn.solvers.base import Solver
@@ -46,7 +47,7 @@ class Nesterov(Solver):
         self.strong_convexity = None if strong_convexity is None else positive(strong_convexity, "strong_convexity")
 
     def init(self, problem: Problem, x: Array) -> NesterovState:
-        return NesterovState(x, x, jnp.ones((), x.dtype), self.rule.first(problem, x), jnp.zeros((), jnp.int32))
+        return NesterovState(x, x, jnp.ones(x.shape[:-1], x.dtype), self.rule.first(problem, x), jnp.zeros((), jnp.int32))
 
     def step(self, problem: Problem, state: NesterovState) -> NesterovState:
         # The textbook bound needs steps that never grow.
@@ -57,11 +58,11 @@ class Nesterov(Solver):
             reset = jnp.any(jnp.isnan(x)) & jnp.any(state.ahead != state.x)
             x = jnp.where(reset, state.x, x)
         if self.restart:
-            reset |= inner((state.ahead - x) / step_size, x - state.x) > 0
+            reset = reset | (inner((state.ahead - x) / step_size, x - state.x) > 0)
         t = (1 + jnp.sqrt(1 + 4 * state.t**2)) / 2
         beta = (state.t - 1) / t
         if self.strong_convexity is not None:
             q = jnp.sqrt(jnp.minimum(self.strong_convexity * step_size, 1))
             beta = (1 - q) / (1 + q)
-        ahead = x + jnp.where(reset, 0, beta) * (x - state.x)
+        ahead = x + wide(jnp.where(reset, 0, beta)) * (x - state.x)
         return NesterovState(x, ahead, jnp.where(reset, 1, t), step_size, state.count + 1)

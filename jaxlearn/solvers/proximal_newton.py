@@ -1,15 +1,20 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
+from jaxlearn.lanes import compiled, fetch, if_any, select, while_loop, wide
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver
-from jaxlearn.solvers.quadratic import Curvature, DenseCurvature, ImplicitCurvature, Model, minimize_model
-from jaxlearn.trees import Array, select
+from jaxlearn.solvers.model import Curvature, Model
+from jaxlearn.solvers.quadratic import minimize_model
+from jaxlearn.trees import Array, is_traced, namespace
 
-REDUCTION = 0.03  # of the violation, asked of each subproblem
+# A subproblem cuts the violation by what convergence needs, but by no more than its model can deliver.
+LEAST_REDUCTION = 0.1
+REDUCTION = 0.01
+EXACT_REDUCTION = 1e-4  # where the model is the problem
 SLOW = 0.3  # a step that leaves more than this share of the violation calls for a new Hessian
 MAX_TRIALS = 12
 
@@ -19,7 +24,7 @@ class NewtonState(NamedTuple):
     value: Array  # of the smooth part
     grad: Array
     violation: Array
-    hessian: DenseCurvature | None
+    curvature: Curvature | None
     stale: Array
     leader: Array  # lanes share the Hessian of the one lane where this is set
     own_hessian: Array  # the last step used this lane's Hessian at its own iterate
@@ -54,81 +59,99 @@ class ProximalNewton(Solver):
     centred = True
 
     def init(self, problem: PenalizedProblem, x: Array) -> NewtonState:  # type: ignore[override]
+        xp = namespace(x)
         value, grad = problem.smooth_value_and_grad(x)
-        hessian = None
-        if problem.prefers_dense_hessian(x):
-            square = (x.size, x.size)
-            zero = jnp.zeros((), x.dtype)
-            hessian = DenseCurvature(jnp.zeros(square, x.dtype), jnp.zeros(x.size, x.dtype), zero, jnp.zeros(square, jnp.float32))
-        no, one = jnp.array(False), jnp.ones((), x.dtype)
-        return NewtonState(x, value, grad, largest(problem.violations(x, grad)), hessian, ~no, no, no, one, 0 * one)
+        curvature = None
+        if is_traced(x):  # a compiled loop needs the shapes from the start
+            shapes = jax.eval_shape(lambda x: _curvature_at(problem, x, problem.lam), x)
+            curvature = jax.tree.map(lambda like: xp.zeros(like.shape, like.dtype), shapes)
+        no, one = xp.zeros(value.shape, bool), xp.ones_like(value)
+        return NewtonState(x, value, grad, problem.violation(x, grad), curvature, ~no, no, no, one, 0 * one)
 
     def step(self, problem: PenalizedProblem, state: NewtonState) -> NewtonState:  # type: ignore[override]
-        curvature, state = _update_hessian(problem, state)
-        scale, eps = problem.scale(state.x), epsilon(state.x)
+        return self._step_lanes(problem, state, state.stale | True, 0 * state.value)
 
-        # Damping by violation / radius keeps a step near the radius where H is flat, and vanishes at the optimum.
-        typical = jnp.mean(curvature.diagonal / scale**2)
-        wide = state.violation / (typical * (eps if problem.is_quadratic() else 1e-4))
-        radius = jnp.where(state.radius > 0, state.radius, jnp.where(typical > 0, wide, 1 + largest(state.x * scale)))
-        damping = jnp.where(radius > 0, state.violation / radius, 0) * scale**2
-        damping = damping + 16 * eps * jnp.where(curvature.diagonal > 0, curvature.diagonal, typical * scale**2)
-        model = Model(problem, state.x, state.grad, curvature, state.stretch, jnp.where(damping > 0, damping, 1))
+    def _tried_in_earnest(self, state: NewtonState) -> Array:
+        return state.own_hessian
 
-        goal = minimize_model(model, REDUCTION)
-        trial = _line_search(problem, state, model, goal)
+    def _step_lanes(self, problem: PenalizedProblem, state: NewtonState, active: Array, wanted: Array) -> NewtonState:  # type: ignore[override]
+        xp, scale = namespace(state.x), problem.scale()
+        state = _update_curvature(problem, state, active)
+        model, radius = _damped_model(problem, state)
+        reduction = xp.fmin(xp.fmax(wanted / 3, EXACT_REDUCTION if problem.is_quadratic() else REDUCTION), LEAST_REDUCTION)
+        goal = minimize_model(model, scale, reduction.astype(scale.dtype), active)
+        trial = _line_search(problem, state, model, goal, active)
 
         x, value, grad = select(trial.accepted, trial[:3], state[:3])
-        violation = largest(problem.violations(x, grad))
+        violation = problem.violation(x, grad)
         reach = largest((goal - state.x) * scale) * trial.length
-        reach = jnp.where(reach < jnp.inf, reach, jnp.minimum(radius, 1 + largest(x * scale)) / 10)
+        reach = xp.where(reach < np.inf, reach, xp.minimum(radius, 1 + largest(x * scale)) / 10)
         full = trial.accepted & (trial.length == 1)
-        radius = jnp.where(full, jnp.maximum(radius, 10 * reach), jnp.where(state.own_hessian, 2 * reach, radius))
-        bend = jnp.where(jnp.isfinite(trial.bend), jnp.clip(trial.bend, 0.5, 4), 4)
-        stretch = jnp.clip(state.stretch * bend, 1e-2, 1e4)
+        radius = xp.where(full, xp.maximum(radius, 10 * reach), xp.where(state.own_hessian, 2 * reach, radius))
+        bend = xp.where(xp.isfinite(trial.bend), xp.clip(trial.bend, 0.5, 4), 4)
+        stretch = xp.clip(state.stretch * bend, 1e-2, 1e4)
         stale = (violation > SLOW * state.violation) & (not problem.is_quadratic())
         return state._replace(x=x, value=value, grad=grad, violation=violation, stale=stale, stretch=stretch, radius=radius)
 
 
-def _update_hessian(problem: PenalizedProblem, state: NewtonState) -> tuple[Curvature, NewtonState]:
-    if state.hessian is None:
-        curvature = ImplicitCurvature.of(problem.hessian_operator(state.x))
-        return curvature, state._replace(own_hessian=jnp.array(True), stretch=jnp.ones_like(state.stretch))
-    # A leader keeps its place until it finishes, so at worst the lanes take their Newton steps in turn.
-    lanes = problem.lanes
-    refresh = lanes.any(state.stale)
-    leader = jnp.where(lanes.any(state.leader), state.leader, lanes.is_middle())
-    hessian = jax.lax.cond(refresh, lambda: DenseCurvature.of(problem.hessian(state.x, leader)), lambda: state.hessian)
+@compiled
+def _curvature_at(problem: PenalizedProblem, x: Array, lam: Array) -> Curvature:
+    return Curvature.of(problem, problem.hessian(x, lam))
+
+
+def _update_curvature(problem: PenalizedProblem, state: NewtonState, active: Array) -> NewtonState:
+    xp = namespace(state.x)
+    leader, x, lam = active, state.x, problem.lam
+    if active.ndim:
+        # A leader keeps its place until it finishes, so at worst the lanes take their Newton steps in turn.
+        middle = active & (xp.cumsum(active) == active.sum() // 2 + 1)
+        leader = xp.where((state.leader & active).any(), state.leader, middle)
+        x, lam = x[xp.argmax(leader)], lam[xp.argmax(leader)]
+
+    def refreshed() -> Curvature:
+        new = _curvature_at(problem, x, lam)
+        return new._replace(top=fetch(new.top), hessian=new.hessian._replace(diagonal=fetch(new.hessian.diagonal)))
+
+    refresh = (state.stale & active).any()
     own = (refresh & leader) | problem.is_quadratic()
-    stretch = jnp.where(own, 1, state.stretch)
-    return hessian, state._replace(hessian=hessian, leader=leader, own_hessian=own, stretch=stretch)
+    curvature = if_any(refresh, refreshed, state.curvature)
+    return state._replace(curvature=curvature, leader=leader, own_hessian=own, stretch=xp.where(own, 1, state.stretch))
 
 
-def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, goal: Array) -> _Trial:
-    eps, d = epsilon(goal), goal - state.x
+def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model, Array]:
+    """Damping by violation / radius keeps a step near the radius where H is flat, and vanishes at the optimum."""
+    assert state.curvature is not None
+    xp, eps, scale, diagonal = namespace(state.x), epsilon(state.x), problem.scale(), state.curvature.hessian.diagonal
+    typical = xp.mean(diagonal / scale**2)
+    generous = state.violation / (typical * (eps if problem.is_quadratic() else 1e-4))
+    radius = xp.where(state.radius > 0, state.radius, xp.where(typical > 0, generous, 1 + largest(state.x * scale)))
+    damping = wide(xp.where(radius > 0, state.violation / radius, 0)) * scale**2
+    damping = damping + 16 * eps * xp.where(diagonal > 0, diagonal, typical * scale**2)
+    return Model.of(problem, state.x, state.grad, state.curvature, state.stretch, xp.where(damping > 0, damping, 1)), radius
+
+
+def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, goal: Array, active: Array) -> _Trial:
+    xp, eps, d = namespace(goal), epsilon(goal), goal - state.x
     penalty = problem.prox_value(state.x)
     objective = state.value + penalty
     promised = inner(state.grad, d) + problem.prox_value(goal) - penalty
     model_curvature = inner(d, model.times(d))
+    trials = xp.where(state.own_hessian & (model_curvature != 0), MAX_TRIALS, 2)
 
     def attempt(carry: tuple[_Trial, Array]) -> tuple[_Trial, Array]:
         last, count = carry
-        shorter = jnp.clip(jnp.nan_to_num(1 / last.bend), last.length / 10, last.length / 2)
-        length = jnp.where(last.accepted, last.length, jnp.where(count == 0, 1, shorter))
-        x = jnp.where(length == 1, goal, state.x + length * d)  # the goal itself, for its exact zeros
+        shorter = xp.fmin(xp.fmax(1 / last.bend, last.length / 10), last.length / 2)
+        length = xp.where(last.accepted | (count == 0), last.length, shorter)
+        x = xp.where(wide(length == 1), goal, state.x + wide(length) * d)  # the goal itself, for its exact zeros
         value, grad = problem.smooth_value_and_grad(x)
         change = value + problem.prox_value(x) - objective
         bend = inner(grad - state.grad, d) / (length * model_curvature)
         # Near the optimum, rounding swamps differences of values long before it swamps differences of gradients.
-        level = jnp.abs(change) <= eps**0.5 * jnp.abs(objective)
-        descends = (length * bend <= 1.5) & (promised <= 16 * eps * jnp.abs(penalty))
-        accepted = jnp.where(level, descends, change <= 0.1 * length * jnp.minimum(promised, 0))
-        return _Trial(x, value, grad, length, bend, accepted & jnp.all(jnp.isfinite(grad))), count + 1
+        level = abs(change) <= eps**0.5 * abs(objective)
+        descends = (length * bend <= 1.5) & (promised <= 16 * eps * abs(penalty))
+        accepted = xp.where(level, descends, change <= 0.1 * length * xp.minimum(promised, 0))
+        return _Trial(x, value, grad, length, bend, accepted & xp.isfinite(grad).all(axis=-1)), count + 1
 
-    def unfinished(carry: tuple[_Trial, Array]) -> Array:
-        trial, count = carry
-        trials = jnp.where(state.own_hessian & (model_curvature != 0), MAX_TRIALS, 2)
-        return problem.lanes.any(~trial.accepted & (count < trials))
-
-    one = jnp.ones_like(state.value)
-    return jax.lax.while_loop(unfinished, attempt, (_Trial(*state[:3], one, one, jnp.array(False)), 0))[0]
+    one = xp.ones_like(state.value)
+    first = _Trial(*state[:3], one, one, one < 0)
+    return while_loop(lambda carry: active & ~carry[0].accepted & (carry[1] < trials), attempt, (first, 0))[0]

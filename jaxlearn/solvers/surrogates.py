@@ -9,7 +9,8 @@ from jaxlearn.losses import Logistic
 from jaxlearn.problems.base import Problem
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers.mm import Surrogate, no_worse
-from jaxlearn.solvers.quadratic import DenseCurvature, ImplicitCurvature, Model, minimize_model
+from jaxlearn.solvers.model import Curvature, Model
+from jaxlearn.solvers.quadratic import minimize_model
 from jaxlearn.trees import Array, PyTree
 
 
@@ -58,18 +59,14 @@ class _RowBound(Surrogate):
         move = problem.predictions(x) - problem.predictions(anchor)
         return value + inner(grad, x - anchor) + inner(self._row_curvatures(problem, anchor), move**2) / 2
 
-    def _dense(self, problem: LinearProblem, anchor: Array) -> DenseCurvature | None:
-        if not problem.prefers_dense_hessian(anchor):
-            return None
-        return DenseCurvature.of(problem.design.gram(self._row_curvatures(problem, anchor)))
+    def _curvature(self, problem: LinearProblem, anchor: Array) -> Curvature:
+        return Curvature.of(problem, problem.gram(self._row_curvatures(problem, anchor)))
 
     def minimize(self, problem: LinearProblem, anchor: Array, prepared: PyTree) -> Array:  # type: ignore[override]
-        curvature = prepared or self._dense(problem, anchor)
-        curvature = curvature or ImplicitCurvature.of(problem.gram_operator(self._row_curvatures(problem, anchor)))
-        eps = epsilon(anchor)
-        damping = jnp.where(curvature.diagonal > 0, 16 * eps * curvature.diagonal, 1)
-        model = Model(problem, anchor, problem.grad(anchor), curvature, 1.0, damping)
-        return no_worse(problem, minimize_model(model, eps**0.6), anchor)
+        curvature = prepared or self._curvature(problem, anchor)
+        eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
+        model = Model.of(problem, anchor, problem.grad(anchor), curvature, 1.0, jnp.where(diagonal > 0, 16 * eps * diagonal, 1))
+        return no_worse(problem, minimize_model(model, problem.scale(), eps**0.6, True), anchor)
 
 
 class Boehning(_RowBound):
@@ -87,8 +84,8 @@ class Boehning(_RowBound):
     def _row_curvatures(self, problem: LinearProblem, anchor: Array) -> Array:
         return problem.risk.loss.curvature * problem.risk.weights
 
-    def prepare(self, problem: LinearProblem, x: Array) -> DenseCurvature | None:  # type: ignore[override]
-        return self._dense(problem, x)
+    def prepare(self, problem: LinearProblem, x: Array) -> Curvature:  # type: ignore[override]
+        return self._curvature(problem, x)
 
 
 class JaakkolaJordan(_RowBound):

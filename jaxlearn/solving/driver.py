@@ -56,7 +56,7 @@ def run(problem: PenalizedProblem, x: Array, valid: Array, certify: loop.Certify
     status = jnp.where(valid, RUNNING, Status.INVALID_INPUT.value)
     status = jnp.where(valid & ~penalty.is_feasible(), Status.INFEASIBLE.value, status)
 
-    begun = loop.start(solver, problem, problem.feasible(x), status, options.trace_length, options.record)
+    begun = loop.start(problem, solver.init(problem, problem.feasible(x)), status, options.trace_length, options.record)
     ended = loop.advance(solver, problem, begun, certify, tol, options.max_iter, record=options.record)
     x = jnp.where(status == RUNNING, ended.x, jnp.nan)
     x, (value, gap, residual), trace = _refuse_derivatives((x, ended.certificate[:3], ended.trace))

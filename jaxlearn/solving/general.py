@@ -8,15 +8,15 @@ import numpy as np
 import optax
 
 from jaxlearn.certificates import function as certificates
+from jaxlearn.layout import Layout
 from jaxlearn.penalties.base import Penalty, as_penalty
-from jaxlearn.penalties.flat import Layout
 from jaxlearn.penalties.sums import describe, is_smooth, split
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.results import Solution
-from jaxlearn.solving import driver
 from jaxlearn.solvers import Nesterov, Optax
 from jaxlearn.solvers.base import as_solver, iterate_of
-from jaxlearn.trees import Array, PyTree, is_number, as_pytree, floats_as_arrays
+from jaxlearn.solving import driver
+from jaxlearn.trees import Array, PyTree, as_pytree, floats_as_arrays, is_number
 
 _LBFGS = Optax(optax.lbfgs())  # one instance, because each new one would compile again
 

@@ -11,9 +11,9 @@ from jaxlearn.design.dense import traced_design
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import check_objective, is_least_squares, linear_problem, shape_targets, takes_numbers
 from jaxlearn.results import Fit
-from jaxlearn.solving import driver
 from jaxlearn.solvers import Direct, ProximalNewton, Solver
 from jaxlearn.solvers.base import as_solver, iterate_of
+from jaxlearn.solving import driver
 from jaxlearn.tables import as_numbers, check_matrix_shape, map_targets, one_per_row, read_matrix
 from jaxlearn.trees import Array, PyTree, floats_as_arrays, is_traced
 
@@ -131,7 +131,7 @@ def _solve(
     problem = linear_problem(objective, traced_design(X, weights, objective.intercept), y, weights, offset, lam)
     problem = dataclasses.replace(problem, raw=not options.solver.centred)
     options.solver.check(problem)
-    problem = certificates.with_baseline(problem)
+    problem = certificates.with_baseline(problem)[0].at(lam)
     x = jnp.zeros_like(problem.design.scale) if init is None else problem.pack(init).astype(dtype)
     x, fields = driver.run(problem, x, valid, certify_state, options)
     coef, intercept = problem.unpack(x)

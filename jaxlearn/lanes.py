@@ -1,0 +1,100 @@
+"""Code that runs either traced, for `solve`, or on the host, for `path`.
+
+XLA spends about 15 ms compiling each small operation, and an iteration's bookkeeping has hundreds. So the loop,
+proximal Newton and the certificates are written once for both NumPy and JAX. Under `jit` they become one program. On
+the host they run in NumPy, and call the few functions that are marked `compiled` for the heavy work.
+
+The same code takes one problem, where x has shape (k,), or a block of lanes, where x has shape (lanes, k) and every
+number has shape (lanes,). So it reduces over the last axis, and spreads a number over coordinates with `wide`.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+
+from jaxlearn.trees import Array, PyTree, is_traced, namespace
+
+Carry = TypeVar("Carry")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def wide(number: Array) -> Array:
+    """Each lane's number, ready to broadcast over its coordinates."""
+    return number[..., None] if np.ndim(number) else number
+
+
+def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    """Choose between two pytrees, lane by lane."""
+    xp = namespace(condition, if_true)
+
+    def choose(a: Array, b: Array) -> Array:
+        return xp.where(xp.reshape(condition, np.shape(condition) + (1,) * (np.ndim(a) - np.ndim(condition))), a, b)
+
+    return jax.tree.map(choose, if_true, if_false)
+
+
+def while_loop(unfinished: Callable[[Carry], Array], iterate: Callable[[Carry], Carry], carry: Carry) -> Carry:
+    """Iterate while any lane is unfinished."""
+    if is_traced(carry):
+        return jax.lax.while_loop(lambda carry: unfinished(carry).any(), iterate, carry)
+    while np.any(unfinished(carry)):
+        carry = iterate(carry)
+    return carry
+
+
+def if_any(flags: Array, then: Callable[[], Carry], otherwise: Carry) -> Carry:
+    """`then()` if the flag is set in any lane."""
+    if is_traced(flags):
+        return jax.lax.cond(flags.any(), then, lambda: otherwise)
+    return then() if np.any(flags) else otherwise
+
+
+def fetch(tree: PyTree) -> PyTree:
+    """On the host, bring results into NumPy. What is not fetched stays on the device for the next compiled piece."""
+    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+
+
+def compiled(fn: Function) -> Function:
+    """`jit` over any positional arguments: arrays are traced, and other leaves are static.
+
+    It is `equinox.filter_jit` at a fifth of the cost per call, which matters for pieces this small.
+    """
+
+    def program(static: tuple[Any, tuple[Any, ...]], arrays: list[Array]) -> Any:
+        structure, others = static
+        return fn(*structure.unflatten([other if a is None else a for a, other in zip(arrays, others, strict=True)]))
+
+    program.__name__ = fn.__name__  # for profiles and compilation logs
+    jitted = jax.jit(program, static_argnums=0)
+
+    @functools.wraps(fn)
+    def call(*args: Any) -> Any:
+        leaves, structure = jax.tree.flatten(args)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return fn(*args)
+        arrays = [leaf if isinstance(leaf, jax.Array | np.ndarray | np.generic) else None for leaf in leaves]
+        return jitted((structure, tuple(leaf if a is None else None for leaf, a in zip(leaves, arrays, strict=True))), arrays)
+
+    return cast(Function, call)
+
+
+def per_lane(fn: Function) -> Function:
+    """Compile `fn(shared, vector, *more)`, which is written for one lane, and map it over lanes if `vector` has them."""
+
+    @compiled
+    @functools.wraps(fn)
+    def mapped(shared: Any, vector: Array, *more: Array) -> Any:
+        if vector.ndim == 1:
+            return fn(shared, vector, *more)
+        axes = [0 if np.ndim(argument) else None for argument in (vector, *more)]
+        return jax.vmap(functools.partial(fn, shared), tuple(axes))(vector, *more)
+
+    return cast(Function, mapped)
+
+
+def fetched(fn: Function) -> Function:
+    """`fetch` whatever fn returns."""
+    return cast(Function, functools.wraps(fn)(lambda *args: fetch(fn(*args))))

@@ -1,0 +1,101 @@
+"""A user's penalty as solvers see it."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.lanes import fetched, per_lane, wide
+from jaxlearn.layout import Layout
+from jaxlearn.linalg import epsilon, largest
+from jaxlearn.penalties.base import Penalty
+from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.trees import Array, namespace
+
+
+class Lifted(FlatPenalty):
+    """factor * penalty, for a penalty that is known through its methods alone."""
+
+    factor: Array
+    penalty: Penalty
+    layout: Layout
+
+    @property
+    def separable(self) -> bool:  # type: ignore[override]
+        return self.penalty.separable
+
+    @property
+    def has_dual(self) -> bool:  # type: ignore[override]
+        return self.penalty._defines("dual_norm")
+
+    @property
+    def max_free(self) -> int:  # type: ignore[override]
+        return int(self.layout.intercept)
+
+    @fetched
+    @per_lane
+    def value(self, x: Array, lam: Array) -> Array:
+        value = jnp.asarray(self.penalty.value(self.layout.unpack(x), lam * self.factor), x.dtype)
+        if value.ndim:
+            raise ValueError(f"penalty(w) must give one number, but gave shape {value.shape}")
+        return value
+
+    @fetched
+    @per_lane
+    def prox(self, x: Array, step: Array, lam: Array) -> Array:
+        if jnp.ndim(step):
+            step = self.layout.unpack(step) if self.separable else step[0]
+        w = self.layout.pack(self.penalty.prox(self.layout.unpack(x), step, lam * self.factor))
+        if w.size != self.layout.size:
+            raise ValueError(f"the penalty's prox gave {w.size} numbers for {self.layout.size} coefficients")
+        return jnp.concatenate([w.astype(x.dtype), x[w.size :]])
+
+    @fetched
+    @per_lane
+    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
+        def prox(x: Array) -> Array:
+            return self.prox(x, step, lam)
+
+        # A norm's derivative at zero is NaN, exactly where its prox holds the coordinates still.
+        return jnp.nan_to_num(jax.jvp(prox, (x,), (jnp.ones_like(x),))[1] if self.separable else jax.jacfwd(prox)(x))
+
+    def _common(self, values: Array, reduce: Callable[..., Array]) -> Array:
+        """One value for all the penalized coordinates."""
+        return namespace(values).where(self.is_free(), values, wide(reduce(values[..., : self.layout.size], axis=-1)))
+
+    def metric(self, diagonal: Array) -> Array:
+        return diagonal if self.separable else self._common(diagonal, namespace(diagonal).max)
+
+    def is_free(self) -> Array:
+        return np.arange(self.layout.size + self.max_free) >= self.layout.size
+
+    def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
+        # The move of a prox-gradient step, over its length. A long step hides a violation behind the nearest kink and
+        # a short one loses it to rounding, so the step moves x by a tenth of its size at most. If columns of different
+        # scales must share a step, both extremes are tried.
+        xp = namespace(x, grad)
+        width = largest(xp.where(self.is_free(), 0, x * scale))
+        grad_size = xp.maximum(grad_size, largest(grad / scale))
+        length = 0.1 * xp.where(width > 0, width, 1e-3) / xp.where(grad_size > 0, grad_size, 1)
+
+        def measure(scales: Array) -> Array:
+            step = wide(length) / scales**2
+            move = abs(x - self.prox(x - step * grad, step, lam))
+            return xp.maximum(move - 2 * epsilon(x) * abs(x), 0) / (step * scale)
+
+        if self.separable:
+            return measure(scale)
+        return xp.maximum(measure(self._common(scale, xp.max)), measure(self._common(scale, xp.min)))
+
+    def gap_closes(self, lam: Array) -> Array:
+        return lam * self.factor > 0
+
+    @fetched
+    @per_lane
+    def dual_shrinks(self, pull: Array, lam: Array) -> tuple[Array, ...]:
+        norm = jnp.asarray(self.penalty.dual_norm(self.layout.unpack(pull)), pull.dtype)
+        return (jnp.minimum(1, lam * self.factor / norm),)
+
+    def conjugate(self, pull: Array, lam: Array) -> Array:
+        return 0 * lam

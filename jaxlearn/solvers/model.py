@@ -1,0 +1,87 @@
+"""The subproblem of proximal Newton and of MM: a quadratic model of f, plus g."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.lanes import compiled, fetch, wide
+from jaxlearn.linalg import contract, estimate_top_eigenvalue, inner
+from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.problems.base import Hessian, PenalizedProblem, Problem
+from jaxlearn.trees import Array
+
+EIGENVALUE_MARGIN = 1.1  # FISTA stays stable up to a step of 4 / (3 L), which leaves more room still
+
+
+class Curvature(NamedTuple):
+    """A Hessian H that all lanes share, with H <= top * diag(H)."""
+
+    hessian: Hessian
+    top: Array
+    coarse: Array  # a formed H in float32, scaled to a unit diagonal
+
+    @classmethod
+    def of(cls, problem: PenalizedProblem, hessian: Hessian) -> "Curvature":
+        units = jnp.where(hessian.diagonal > 0, jax.lax.rsqrt(hessian.diagonal), 0)
+        if hessian.matrix is None:
+            coarse = None
+            top = estimate_top_eigenvalue(lambda v: units * problem.hessian_times(hessian.recipe, units * v), units)
+        else:
+            coarse = (hessian.matrix * units * units[:, None]).astype(jnp.float32)
+            top = estimate_top_eigenvalue(lambda v: contract(coarse, v, 1, 0), coarse[0]).astype(units.dtype)
+        return cls(hessian, EIGENVALUE_MARGIN * top, coarse)
+
+
+class Model(Problem):
+    """slope . d + d' (stretch * H + diag(damping)) d / 2 + g(x), with d = x - anchor, for each lane.
+
+    Attributes:
+        source: the problem, kept only if H is not formed. Otherwise one compiled model serves every loss.
+        size: of a typical move. If it is given, products with H are rough.
+    """
+
+    penalty: FlatPenalty
+    lam: Array
+    anchor: Array
+    slope: Array
+    curvature: Curvature
+    stretch: Array
+    damping: Array
+    source: PenalizedProblem | None
+    size: Array = None
+
+    @classmethod
+    def of(
+        cls, problem: PenalizedProblem, anchor: Array, slope: Array, curvature: Curvature, stretch: Array, damping: Array
+    ) -> "Model":
+        source = problem if curvature.coarse is None else None
+        return cls(problem.penalty.proximal, problem.lam, anchor, slope, curvature, stretch, damping, source)
+
+    def times(self, d: Array) -> Array:
+        hessian = self.curvature.hessian
+        if self.size is None or self.source is not None:
+            product = fetch(_product(self.source, hessian._replace(diagonal=None), d))
+        else:
+            # Two to three times faster. d is a correction to x, so its seven digits add to those that x has already.
+            roots, size = jnp.sqrt(hessian.diagonal), wide(self.size)
+            rough = contract((d * roots * (1 / size)).astype(jnp.float32), self.curvature.coarse, d.ndim - 1, 0)
+            product = rough.astype(d.dtype) * roots * size
+        return wide(self.stretch) * product + self.damping * d
+
+    def smooth_value(self, x: Array) -> Array:
+        return inner(self.slope + self.times(x - self.anchor) / 2, x - self.anchor)
+
+    def grad(self, x: Array) -> Array:
+        return self.slope + self.times(x - self.anchor)
+
+    def prox_value(self, x: Array) -> Array:
+        return self.penalty.value(x, self.lam)
+
+    def prox(self, x: Array, step: Array) -> Array:
+        return self.penalty.prox(x, step, self.lam)
+
+
+@compiled
+def _product(source: PenalizedProblem | None, hessian: Hessian, d: Array) -> Array:
+    return contract(d, hessian.matrix, d.ndim - 1, 0) if source is None else source.hessian_times(hessian.recipe, d)
