@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.lanes import fetch, if_any, per_lane, select, while_loop, wide
-from jaxlearn.linalg import contract, epsilon, inner, largest
+from jaxlearn.linalg import contract, epsilon, inner, largest, solve_on
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.trees import Array, is_traced, namespace
+from jaxlearn.trees import Array, namespace
 
 MAX_STEPS = 200
 
@@ -84,7 +84,7 @@ def _newton_step(probe: Probe, radius: Array) -> Array:
     damping = wide(largest(probe.grad) / radius + 4 * epsilon(trace) * trace + np.finfo(trace.dtype).tiny)
     if size == 1:
         return -probe.grad / (probe.hessian[..., 0] + damping)
-    return -xp.linalg.solve(probe.hessian + wide(damping) * np.eye(size, dtype=trace.dtype), probe.grad[..., None])[..., 0]
+    return -solve_on(xp.ones(probe.grad.shape, bool), probe.hessian, damping + 0 * probe.grad, probe.grad)
 
 
 def _is_optimal(probe: Probe) -> Array:

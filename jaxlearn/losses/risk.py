@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.lanes import fetched, per_lane
+from jaxlearn.linalg import epsilon
 from jaxlearn.losses.base import Loss
 from jaxlearn.trees import Array, Module, PyTree
 
@@ -47,6 +48,16 @@ class Risk(Module):
         """The risk, its gradient in z, and the diagonal of its Hessian in z (0 where that is undefined)."""
         (value, slopes), (_, curvatures) = jax.jvp(self.value_and_slopes, (z,), (jnp.ones_like(z),))
         return value, slopes, jnp.where(jnp.isfinite(curvatures), curvatures, 0)
+
+    def curvatures_within(self, z: Array, reach: Array) -> Array:
+        """The Hessian's diagonal in z, raised to the mean curvature within `reach`, and never negative.
+
+        A row just outside the quadratic zone of a loss like Huber's has no curvature, though a step will meet some.
+        """
+        _, slopes, curvatures = jax.vmap(self.derivatives)(z + jnp.array([[-1], [0], [1]], z.dtype) * reach)
+        change = slopes[2] - slopes[0] - 4 * epsilon(z) * jnp.abs(slopes[1])
+        secants = change / (2 * reach + 4 * epsilon(z) * jnp.abs(z + self.offset))
+        return jnp.maximum(jnp.maximum(curvatures[1], jnp.where(jnp.isfinite(secants), secants, 0)), 0)
 
     @fetched
     @per_lane

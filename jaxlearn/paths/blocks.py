@@ -14,7 +14,7 @@ from jaxlearn.lanes import compiled
 from jaxlearn.paths.fits import Fits
 from jaxlearn.paths.working_set import WorkingSet
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.solvers import ProximalNewton, Solver, loop
+from jaxlearn.solvers import Direct, ProximalNewton, Solver, direct, loop
 from jaxlearn.solvers.proximal_newton import NewtonState
 from jaxlearn.solving.linear import certify_state
 from jaxlearn.status import Status
@@ -99,6 +99,24 @@ class NewtonBlocks:
 
 def _forecast(problem: Any, state: NewtonState) -> Certificate:
     return certificates.forecast(problem, state.x, state.value, state.grad)
+
+
+class DirectBlocks:
+    """Least squares and ridge, with one factorization for all blocks."""
+
+    def __init__(self, problem: LinearProblem, tol: float, max_iter: int) -> None:
+        self.problem, self.tol, self.max_iter = problem, np.float64(tol), min(max_iter, Direct.default_max_iter)
+        self.factors = direct.factorize(problem)
+
+    def __call__(self, block: Fits, grad: np.ndarray | None) -> None:
+        problem, solver = self.problem.at(block.lam), Direct()
+        state, steps = direct.first_state(block.x, self.factors), min(1, self.max_iter)
+        if steps:  # a start that will not be used needs no certificate
+            state = solver.step(problem, state)
+        run = loop.start(problem, state, block.status)._replace(count=np.int32(steps))
+        run = loop.advance(solver, problem, run, certify_state, self.tol, self.max_iter)
+        block.n_iter += run.n_iter
+        block.record(block.running, run.x, run.certificate, run.status)
 
 
 class SolverBlocks:

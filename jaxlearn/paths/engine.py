@@ -12,7 +12,7 @@ from jaxlearn.certificates.linear import with_baseline
 from jaxlearn.design.dense import host_design
 from jaxlearn.objective import Objective
 from jaxlearn.paths import compress, sweep
-from jaxlearn.paths.blocks import BlockSolver, NewtonBlocks, SolverBlocks
+from jaxlearn.paths.blocks import BlockSolver, DirectBlocks, NewtonBlocks, SolverBlocks
 from jaxlearn.paths.fits import Fits
 from jaxlearn.paths.grid import Grid, Null
 from jaxlearn.paths.inputs import Data
@@ -20,12 +20,9 @@ from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.build import linear_problem
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers import Direct, ProximalNewton, Solver
-from jaxlearn.solvers.direct import Prefactored, factorize
 from jaxlearn.status import Status
 from jaxlearn.tables import check_finite, column_name
 from jaxlearn.trees import cast_floats
-
-_factorize = eqx.filter_jit(factorize)
 
 
 class Settings(NamedTuple):
@@ -119,7 +116,7 @@ def _block_solver(problem: LinearProblem, settings: Settings) -> BlockSolver:
     if type(solver) is ProximalNewton:
         return NewtonBlocks(problem, settings.tol, settings.max_iter)
     if type(solver) is Direct:
-        return SolverBlocks(Prefactored(_factorize(problem)), problem, settings.tol, min(settings.max_iter, Direct.default_max_iter))
+        return DirectBlocks(problem, settings.tol, settings.max_iter)
     return SolverBlocks(solver, problem, settings.tol, settings.max_iter)
 
 

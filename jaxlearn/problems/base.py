@@ -120,8 +120,8 @@ class PenalizedProblem(Problem):
         return False
 
     @abc.abstractmethod
-    def hessian(self, x: Array, lam: Array) -> Hessian:
-        """The Hessian of f, or a stand-in, at one lane's x and lam."""
+    def hessian(self, x: Array, lam: Array, move: Array) -> Hessian:
+        """The Hessian of f at one lane's x and lam, or a stand-in that holds better over a step like `move`."""
 
     def hessian_times(self, recipe: PyTree, d: Array) -> Array:
         """The product with a Hessian that was too large to form, for each lane."""

@@ -41,7 +41,7 @@ class FunctionProblem(PenalizedProblem):
     def scale(self) -> Array:
         return jnp.ones(self.layout.size, self.lam.dtype)
 
-    def hessian(self, x: Array, lam: Array) -> Hessian:
+    def hessian(self, x: Array, lam: Array, move: Array) -> Hessian:
         if x.size <= MAX_DENSE_HESSIAN:
             return Hessian.dense(jnp.nan_to_num(jax.hessian(self.smooth_value)(x), posinf=0))
         return Hessian(rough_diagonal(self.smooth_value, x), recipe=x)

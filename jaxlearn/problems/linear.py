@@ -141,11 +141,12 @@ class LinearProblem(PenalizedProblem):
             return Hessian.dense(self.design.gram(row_weights))
         return Hessian(self.design.gram_diagonal(row_weights), recipe=(row_weights, None))
 
-    def hessian(self, x: Array, lam: Array) -> Hessian:
+    def hessian(self, x: Array, lam: Array, move: Array) -> Hessian:
         if type(self.risk.loss) is Squared:
             gram = self.gram(self.risk.weights)
-        else:  # clipped, so that a loss that is not convex still gives a descent direction
-            gram = self.gram(jnp.maximum(self.risk.derivatives(self.predictions(x))[2], 0))
+        else:
+            z, shift = self.predictions(jnp.stack([x, move]))
+            gram = self.gram(self.risk.curvatures_within(z, jnp.sqrt(self.risk.mean(shift**2))))
         if not self.penalty.smooth:
             return gram
         if gram.matrix is not None:

@@ -28,6 +28,7 @@ class Solver(Module):
     default_max_iter = 10_000
     patience = 200
     centred = False
+    _min_iter = 0
 
     def check(self, problem: Problem) -> None:
         """Raise a ValueError that says why, if this solver cannot handle the problem. It runs before `init`."""

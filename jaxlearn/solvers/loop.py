@@ -77,7 +77,8 @@ def advance(
         idle = xp.where((scores < run.best).any(axis=-1) | moved, 0, run.idle + solver._tried_in_earnest(run.state))
 
         status, out_of_iterations = certificate.verdict(tol), run.count >= max_iter
-        status = xp.where((tol == 0) & (status == Status.CONVERGED.value) & ~out_of_iterations, RUNNING, status)
+        go_on = ((tol == 0) | (run.count < solver._min_iter)) & ~out_of_iterations
+        status = xp.where(go_on & (status == Status.CONVERGED.value), RUNNING, status)
         status = xp.where((status == RUNNING) & (tol != 0) & (idle >= solver.patience), Status.PRECISION.value, status)
         status = xp.where((status == RUNNING) & out_of_iterations, Status.MAX_ITER.value, status)
 

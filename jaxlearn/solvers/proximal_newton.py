@@ -29,6 +29,7 @@ class NewtonState(NamedTuple):
     leader: Array  # lanes share the Hessian of the one lane where this is set
     own_hessian: Array  # the last step used this lane's Hessian at its own iterate
     stretch: Array  # this lane's curvature over the shared Hessian's
+    move: Array  # the last step
     radius: Array  # of the region where the model is trusted; 0 before the first step
 
 
@@ -63,10 +64,10 @@ class ProximalNewton(Solver):
         value, grad = problem.smooth_value_and_grad(x)
         curvature = None
         if is_traced(x):  # a compiled loop needs the shapes from the start
-            shapes = jax.eval_shape(lambda x: _curvature_at(problem, x, problem.lam), x)
+            shapes = jax.eval_shape(lambda x: _curvature_at(problem, x, problem.lam, x), x)
             curvature = jax.tree.map(lambda like: xp.zeros(like.shape, like.dtype), shapes)
         no, one = xp.zeros(value.shape, bool), xp.ones_like(value)
-        return NewtonState(x, value, grad, problem.violation(x, grad), curvature, ~no, no, no, one, 0 * one)
+        return NewtonState(x, value, grad, problem.violation(x, grad), curvature, ~no, no, no, one, 0 * x, 0 * one)
 
     def step(self, problem: PenalizedProblem, state: NewtonState) -> NewtonState:  # type: ignore[override]
         return self._step_lanes(problem, state, state.stale | True, 0 * state.value)
@@ -87,29 +88,30 @@ class ProximalNewton(Solver):
         reach = largest((goal - state.x) * scale) * trial.length
         reach = xp.where(reach < np.inf, reach, xp.minimum(radius, 1 + largest(x * scale)) / 10)
         full = trial.accepted & (trial.length == 1)
-        radius = xp.where(full, xp.maximum(radius, 10 * reach), xp.where(state.own_hessian, 2 * reach, radius))
+        radius = xp.where(full, xp.maximum(radius, 10 * reach), xp.where(state.own_hessian, xp.minimum(radius / 2, 100 * reach), radius))
         bend = xp.where(xp.isfinite(trial.bend), xp.clip(trial.bend, 0.5, 4), 4)
         stretch = xp.clip(state.stretch * bend, 1e-2, 1e4)
+        move = (goal - state.x) * wide(trial.length)
         stale = (violation > SLOW * state.violation) & (not problem.is_quadratic())
-        return state._replace(x=x, value=value, grad=grad, violation=violation, stale=stale, stretch=stretch, radius=radius)
+        return state._replace(x=x, value=value, grad=grad, violation=violation, stale=stale, stretch=stretch, radius=radius, move=move)
 
 
 @compiled
-def _curvature_at(problem: PenalizedProblem, x: Array, lam: Array) -> Curvature:
-    return Curvature.of(problem, problem.hessian(x, lam))
+def _curvature_at(problem: PenalizedProblem, x: Array, lam: Array, move: Array) -> Curvature:
+    return Curvature.of(problem, problem.hessian(x, lam, move))
 
 
 def _update_curvature(problem: PenalizedProblem, state: NewtonState, active: Array) -> NewtonState:
     xp = namespace(state.x)
-    leader, x, lam = active, state.x, problem.lam
+    leader, point = active, (state.x, problem.lam, 3 * state.move)
     if active.ndim:
         # A leader keeps its place until it finishes, so at worst the lanes take their Newton steps in turn.
         middle = active & (xp.cumsum(active) == active.sum() // 2 + 1)
         leader = xp.where((state.leader & active).any(), state.leader, middle)
-        x, lam = x[xp.argmax(leader)], lam[xp.argmax(leader)]
+        point = tuple(array[xp.argmax(leader)] for array in point)
 
     def refreshed() -> Curvature:
-        new = _curvature_at(problem, x, lam)
+        new = _curvature_at(problem, *point)
         return new._replace(top=fetch(new.top), hessian=new.hessian._replace(diagonal=fetch(new.hessian.diagonal)))
 
     refresh = (state.stale & active).any()

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxlearn.lanes import fetch, select, while_loop, wide
-from jaxlearn.linalg import inner
+from jaxlearn.linalg import inner, solve_on
 from jaxlearn.solvers.model import Model
 from jaxlearn.trees import Array, namespace
 
@@ -27,7 +27,7 @@ def newton_steps(
     def iterate(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         point, _, left, count = carry
         forward = point - steps * model.grad(point)
-        d = _direction(model, steps, point, forward)
+        d = _direction(model, steps, point, forward, left > target)
         forward_d = d - steps * model.times(d)
 
         def slope(t: Array) -> Array:
@@ -41,31 +41,32 @@ def newton_steps(
     return while_loop(lambda carry: (carry[2] > target) & (carry[3] < MAX_STEPS), iterate, (x, x, left, 0))[1]
 
 
-def _direction(model: Model, steps: Array, point: Array, forward: Array) -> Array:
-    """In coordinates divided by the roots of the steps, where the system is well scaled."""
-    xp, size = namespace(point), point.shape[-1]
-    roots, identity = xp.sqrt(steps), np.eye(size, dtype=point.dtype)
-    rows, columns = roots[..., :, None], roots[..., None, :]
-    hessian = wide(wide(model.stretch)) * fetch(model.curvature.hessian.matrix) + model.damping[..., None] * identity
-    passes = model.penalty.prox_jacobian(forward, steps, model.lam)
+def _direction(model: Model, steps: Array, point: Array, forward: Array, wanted: Array) -> Array:
+    """Solve (I - J + J T H) d = prox(forward) - point, where J is the prox's Jacobian and T holds the steps."""
+    xp, matrix = namespace(point), fetch(model.curvature.hessian.matrix)
+    move, passes = model.prox(forward, steps) - point, model.penalty.prox_jacobian(forward, steps, model.lam)
+    stretch = wide(model.stretch)
     if model.penalty.separable:
-        jacobian = (1 - passes[..., None]) * identity + passes[..., None] * (rows * hessian * columns)
-    else:
-        passes = passes * columns / rows
-        jacobian = (identity - passes) + passes @ (rows * hessian * columns)
-    jacobian = jacobian + np.finfo(point.dtype).eps ** 2 * identity  # NumPy raises on an exact zero pivot
-    return roots * xp.linalg.solve(jacobian, ((model.prox(forward, steps) - point) / roots)[..., None])[..., 0]
+        # Coordinates that the prox holds have their move already. The others' rows divide into a symmetric system.
+        support = (passes != 0) & wide(wanted)
+        held, units = xp.where(support, 0, move), 1 / xp.where(support, passes * steps, 1)
+        diagonal = (model.damping + (1 - passes) * units) / stretch
+        return held + solve_on(support, matrix, diagonal, (move * units - model.times(held)) / stretch)
+    identity = np.eye(len(matrix), dtype=point.dtype)
+    hessian = steps[..., None] * (wide(stretch) * matrix + model.damping[..., None] * identity)
+    return solve_on(wide(wanted) & (steps > 0), (identity - passes) + passes @ hessian, 0 * move, move)
 
 
 def _first_root(slope: Callable[[Array], Array], zero: Array, wanted: Array) -> Array:
-    """The root in (0, 1] of an increasing function, by bisection, or 1 if it has none there."""
+    """A point in (0, 1] where an increasing function has nearly reached zero, by bisection; or 1 if it stays below."""
     xp, eps = namespace(zero), np.finfo(zero.dtype).eps
+    enough = -0.01 * slope(zero)
 
     def bisect(interval: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = interval
         middle = (low + high) / 2
-        below = slope(middle) < 0
-        return xp.where(below, middle, low), xp.where(below, high, middle)
+        found = slope(middle)
+        return xp.where(found < enough, middle, low), xp.where(found < -enough, high, middle)
 
-    low = xp.where(slope(zero + 0.999) < 0, zero + 1, zero)
+    low = xp.where(slope(zero + 1) < enough, zero + 1, zero)
     return while_loop(lambda interval: wanted & (interval[1] - interval[0] > eps), bisect, (low, zero + 1))[1]
