@@ -76,7 +76,9 @@ def compiled(fn: Function) -> Function:
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             return fn(*args)
         arrays = [leaf if isinstance(leaf, jax.Array | np.ndarray | np.generic) else None for leaf in leaves]
-        return jitted((structure, tuple(leaf if a is None else None for leaf, a in zip(leaves, arrays, strict=True))), arrays)
+        return jitted(
+            (structure, tuple(leaf if a is None else None for leaf, a in zip(leaves, arrays, strict=True))), arrays
+        )
 
     return cast(Function, call)
 

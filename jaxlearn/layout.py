@@ -36,5 +36,3 @@ class Layout(eqx.Module):
 
     def pack(self, w: PyTree) -> Array:
         return ravel_pytree(eqx.filter(w, is_number))[0]
-
-

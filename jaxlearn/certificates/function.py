@@ -25,4 +25,6 @@ def certify(problem: FunctionProblem, x: Array) -> Certificate:
     value, grad = problem.smooth_value_and_grad(x)
     violation = problem.violation(x, grad)
     residual = relative(violation - problem.noise, problem.start_violation)
-    return Certificate(value + problem.prox_value(x), jnp.full_like(value, jnp.nan), residual, residual, jnp.array(True))
+    return Certificate(
+        value + problem.prox_value(x), jnp.full_like(value, jnp.nan), residual, residual, jnp.array(True)
+    )

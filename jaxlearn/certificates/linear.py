@@ -47,7 +47,9 @@ def forecast(problem: LinearProblem, x: Array, smooth_value: Array, grad: Array)
     if not has_gap(problem):
         return _assess(problem, x, smooth_value, grad)
     power = 2 if has_conjugate(problem.risk.loss) else 1
-    bound = _dual_bound(problem, x, smooth_value, grad, lambda shrink: _shrink_cost(problem, smooth_value, shrink, power))
+    bound = _dual_bound(
+        problem, x, smooth_value, grad, lambda shrink: _shrink_cost(problem, smooth_value, shrink, power)
+    )
     # The free coordinates' error is of first order in the gap, as the others' is.
     free_grad = largest(problem.penalty.proximal.is_free() * grad / problem.design.scale)
     share = namespace(x).minimum(relative(free_grad, problem.baseline.null_slope_size), 1)

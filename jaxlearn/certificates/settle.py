@@ -72,7 +72,11 @@ def _is_honest(risk: Risk, z: Array, slopes: Array, curvatures: Array) -> Array:
         return jnp.array(True)
     broken = curvatures < -slack * (jnp.abs(slopes) + risk.weights)
     if loss.lower_bound is not None:
-        size = 1 + jnp.abs(loss.lower_bound) + sum(jnp.sum(jnp.abs(y.reshape(len(z), -1)), 1) for y in jax.tree.leaves(risk.y))
+        size = (
+            1
+            + jnp.abs(loss.lower_bound)
+            + sum(jnp.sum(jnp.abs(y.reshape(len(z), -1)), 1) for y in jax.tree.leaves(risk.y))
+        )
         broken |= risk.samples(z) < loss.lower_bound - slack * size
     return ~jnp.any(broken & (risk.weights > 0))
 
@@ -103,11 +107,20 @@ def settle(problem: LinearProblem, x: Array, z: Array = None) -> Settled:
     def evaluate(shift: Array) -> tuple[Probe, tuple[Array, Array]]:
         probe, rows = _probe(shared, z, shift * units)
         probe = fetch(probe)
-        scaled = {"grad": probe.grad * units, "noise": probe.noise * units, "hessian": probe.hessian * units * units[:, None]}
+        scaled = {
+            "grad": probe.grad * units,
+            "noise": probe.noise * units,
+            "hessian": probe.hessian * units * units[:, None],
+        }
         return probe._replace(**scaled), rows
 
     def unfinished(search: _Search) -> Array:
-        return ~_is_optimal(search.probe) & (search.steps < MAX_STEPS) & (search.radius > 0) & xp.isfinite(search.probe.risk)
+        return (
+            ~_is_optimal(search.probe)
+            & (search.steps < MAX_STEPS)
+            & (search.radius > 0)
+            & xp.isfinite(search.probe.risk)
+        )
 
     def iterate(search: _Search) -> _Search:
         probe, moving = search.probe, unfinished(search)
@@ -119,7 +132,13 @@ def settle(problem: LinearProblem, x: Array, z: Array = None) -> Settled:
         accept = xp.where(level, flatter, trial.risk < probe.risk) | ~moving
         radius = xp.where(accept, xp.minimum(4 * search.radius, 1e30), largest(step) / 4)
         shift, probe = select(accept, (search.shift + step, trial), (search.shift, probe))
-        return _Search(shift, probe, if_any(~accept, lambda: select(accept, *fetch((rows, search.rows))), rows), radius, search.steps + 1)
+        return _Search(
+            shift,
+            probe,
+            if_any(~accept, lambda: select(accept, *fetch((rows, search.rows))), rows),
+            radius,
+            search.steps + 1,
+        )
 
     shift, width = xp.zeros(x.shape[:-1] + units.shape, x.dtype), 1 + largest(x * design.scale)
     shift, probe, (z, slopes), _, _ = while_loop(unfinished, iterate, _Search(shift, *evaluate(shift), 1e6 * width, 0))

@@ -37,5 +37,9 @@ class Design(Module):
         """The design of these columns alone."""
 
     @abc.abstractmethod
+    def on_device(self) -> "Design":
+        """The design with its large arrays on JAX's default device."""
+
+    @abc.abstractmethod
     def to_array(self) -> Array:
         """A as a dense array."""

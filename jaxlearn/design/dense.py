@@ -1,5 +1,6 @@
 """A dense design, centred explicitly: subtracting the means after a product loses too many digits."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -29,6 +30,9 @@ class Dense(Design):
 
     def restrict(self, columns: Array) -> "Dense":
         return Dense(_take(self.matrix, columns), self.mean[columns], self.scale[columns])
+
+    def on_device(self) -> "Dense":
+        return Dense(jax.device_put(self.matrix), self.mean, self.scale)
 
     def to_array(self) -> Array:
         return self.matrix

@@ -18,7 +18,7 @@ from jaxlearn.solvers import Direct, ProximalNewton, Solver, direct, loop
 from jaxlearn.solvers.proximal_newton import NewtonState
 from jaxlearn.solving.linear import certify_state
 from jaxlearn.status import Status
-from jaxlearn.trees import Array
+from jaxlearn.trees import Array, cast_floats
 
 CHUNK_SECONDS = 0.2
 MAX_CHUNK = 1024
@@ -31,6 +31,14 @@ STRICTNESS = np.array([0.5, 0.03, -1])
 class BlockSolver(Protocol):
     def __call__(self, block: Fits, grad: np.ndarray | None) -> np.ndarray | None:
         """Finish the block in place. `grad` is a guess at the risk's gradients; return the true ones if they are known."""
+
+
+def block_solver(solver: Solver, problem: LinearProblem, tol: float, max_iter: int) -> BlockSolver:
+    if type(solver) is ProximalNewton:
+        return NewtonBlocks(problem, tol, max_iter)
+    if type(solver) is Direct:
+        return DirectBlocks(problem, tol, max_iter)
+    return SolverBlocks(cast_floats(solver, problem.lam.dtype, np), problem, tol, max_iter)
 
 
 class NewtonBlocks:
@@ -52,7 +60,9 @@ class NewtonBlocks:
         while block.running.any():
             running = block.running
             self._restrict(self.working_set.choose(block.x, grad[running], block.lam[running], self.columns))
-            x, z, inner_status = self._descend(problem, block, np.where(self.tol > 0, self.tol * STRICTNESS[disagreements], -1))
+            x, z, inner_status = self._descend(
+                problem, block, np.where(self.tol > 0, self.tol * STRICTNESS[disagreements], -1)
+            )
             grad, violated = self._certify(problem, block, x, z)
 
             # These lanes did not fail for want of a column.

@@ -33,7 +33,7 @@ class Fits:
         return len(self.lam)
 
     def __getitem__(self, rows: Any) -> "Fits":
-        return Fits(**{name: array[rows].copy() for name, array in vars(self).items()})
+        return Fits(**{name: array[rows] for name, array in vars(self).items()})
 
     def __setitem__(self, rows: Any, other: "Fits") -> None:
         for name, array in vars(self).items():

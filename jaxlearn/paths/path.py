@@ -8,7 +8,7 @@ from tqdm.auto import tqdm
 from jaxlearn.certificates.certificate import default_tol
 from jaxlearn.objective import Objective
 from jaxlearn.paths import compress
-from jaxlearn.paths.engine import Settings, solve_path
+from jaxlearn.paths.engine import Method, Settings, solve_path
 from jaxlearn.paths.fits import Fits
 from jaxlearn.paths.grid import Grid
 from jaxlearn.paths.inputs import Data, read_data, read_lams
@@ -79,19 +79,19 @@ def path(
     asked = None if lams is None else read_lams(lams)
     dtype = np.dtype(np.float32 if data.X.dtype == np.float32 else np.float64)
     tol = default_tol(dtype) if tol is None else non_negative(tol, "tol")
-    chosen = choose_solver(objective, solver)
-    max_iter = read_max_iter(max_iter, ProximalNewton() if solver is None else chosen)
+    methods = _methods(objective, data, solver, dtype)
+    max_iter = read_max_iter(max_iter, methods[-1].solver)
 
     count = grid.n_lams if asked is None else len(asked)
     order = np.arange(count) if asked is None else np.argsort(-asked, kind="stable")
     style = {"disable": None, "delay": PROGRESS_DELAY_SECONDS} if progress is None else {"disable": not progress}
     with tqdm(total=count, unit="lam", desc="path", leave=False, **style) as bar:
-        settings = Settings(bool(standardize), chosen, solver is None, tol, max_iter, bar.update)
-        fits = _solve(objective, data, grid if asked is None else asked[order], settings, dtype)[np.argsort(order)]
+        settings = Settings(bool(standardize), tol, max_iter, bar.update)
+        fits = _solve(objective, data, grid if asked is None else asked[order], methods, settings)[np.argsort(order)]
 
     result = Path(
-        coef=fits.x[:, :-1].astype(dtype),
-        intercept=fits.x[:, -1].astype(dtype),
+        coef=fits.x[:, : data.X.shape[1]].astype(dtype, copy=False) + 0.0,  # adding zero turns -0.0 into 0.0
+        intercept=fits.x[:, -1].astype(dtype) if objective.intercept else np.zeros(count, dtype),
         lam=fits.lam.astype(dtype) if asked is None else asked,
         value=fits.value.astype(dtype),
         gap=fits.gap.astype(dtype),
@@ -105,14 +105,25 @@ def path(
     return result
 
 
-def _solve(objective: Objective, data: Data, lams: np.ndarray | Grid, settings: Settings, dtype: np.dtype) -> Fits:
-    """In the data's precision, but in float64 where that is faster or where float32 fell short."""
-    if dtype == np.float64 or compress.is_worthwhile(objective.loss, *data.X.shape):
-        return solve_path(objective, data, lams, settings, np.float64)
-    fits = solve_path(objective, data, lams, settings, np.float32)
-    short = ~fits.converged & (fits.status != Status.INVALID_INPUT)
-    if settings.automatic and short.any():
-        fits[short] = solve_path(objective, data, fits.lam[short].astype(float), settings, np.float64)
+def _methods(objective: Objective, data: Data, solver: Any, dtype: np.dtype) -> list[Method]:
+    """The fastest method first, and after a shortcut the plain one: Newton steps on the data as given, in float64."""
+    chosen = choose_solver(objective, solver)
+    if type(chosen) is ProximalNewton and compress.is_worthwhile(objective.loss, *data.X.shape):
+        return [Method(chosen, np.float64, compressed=True), Method(chosen, np.float64)]
+    if solver is None and not (type(chosen) is ProximalNewton and dtype == np.float64):
+        return [Method(chosen, dtype), Method(ProximalNewton(), np.float64)]
+    return [Method(chosen, dtype)]
+
+
+def _solve(
+    objective: Objective, data: Data, lams: np.ndarray | Grid, methods: list[Method], settings: Settings
+) -> Fits:
+    """Each method takes the lambdas that the ones before it left."""
+    fits = solve_path(objective, data, lams, methods[0], settings)
+    for method in methods[1:]:
+        left = ~fits.converged & (fits.status != Status.INVALID_INPUT)
+        if left.any():
+            fits[left] = solve_path(objective, data, fits.lam[left].astype(float), method, settings)
     return fits
 
 

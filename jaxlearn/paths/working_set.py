@@ -5,15 +5,13 @@ import numpy as np
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.linear import LinearProblem
 
-SMALLEST = 128
+SMALLEST = 192
 NEAR = 0.9  # a column under this much pressure may well enter
 
 
 def sizes(columns: int) -> list[int]:
     """The sizes that a working set may take. Each one compiles, so they are few."""
-    ladder = [SMALLEST, 3 * SMALLEST]
-    while ladder[-1] < columns:
-        ladder.append(2 * ladder[-1])
+    ladder = [SMALLEST << doublings for doublings in range(columns.bit_length())]
     return [size for size in ladder if 2 * size <= columns] + [columns]
 
 

@@ -41,6 +41,15 @@ class Elastic(FlatPenalty):
         longer = jax.tree.map(lambda array, last: xp.append(array, xp.asarray(last, array.dtype)), self, free)
         return dataclasses.replace(longer, max_free=self.max_free + 1)
 
+    def with_scaled_box(self, scale: Array) -> "Elastic":
+        """The same weights on x * scale, and the same constraint on x."""
+        return dataclasses.replace(self, lower=self.lower * scale, upper=self.upper * scale)
+
+    def unscale(self, scaled: Array, scale: Array) -> Array:
+        """x from x * scale. One that was on a bound is exactly on it again."""
+        x = np.where(scaled <= self.lower * scale, self.lower, self.project(scaled / scale))
+        return np.where(scaled >= self.upper * scale, self.upper, x)
+
     def restrict(self, columns: Array) -> "Elastic":
         return jax.tree.map(lambda array: array[columns], self)
 
@@ -59,7 +68,10 @@ class Elastic(FlatPenalty):
 
     def prox(self, x: Array, step: Array, lam: Array) -> Array:
         # In one dimension, the prox over an interval is the clipped prox.
-        return _clip(self._unclipped_prox(x, step, lam)[0], self.lower, self.upper)
+        return self.project(self._unclipped_prox(x, step, lam)[0])
+
+    def project(self, x: Array) -> Array:
+        return _clip(x, self.lower, self.upper)
 
     def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
         image, factor = self._unclipped_prox(x, step, lam)

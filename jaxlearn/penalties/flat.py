@@ -26,6 +26,10 @@ class FlatPenalty(Module):
     def prox(self, x: Array, step: Array, lam: Array) -> Array: ...
 
     @abc.abstractmethod
+    def project(self, x: Array) -> Array:
+        """The nearest point that meets the constraints."""
+
+    @abc.abstractmethod
     def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
         """The derivative of the prox in x: its diagonal if the penalty is separable, and otherwise the matrix."""
 
@@ -63,5 +67,3 @@ class FlatPenalty(Module):
     @abc.abstractmethod
     def conjugate(self, pull: Array, lam: Array) -> Array:
         """The largest pull . x - value(x, lam), at a pull that one of `dual_shrinks` has shrunk."""
-
-

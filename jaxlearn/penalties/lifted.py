@@ -51,6 +51,12 @@ class Lifted(FlatPenalty):
             raise ValueError(f"the penalty's prox gave {w.size} numbers for {self.layout.size} coefficients")
         return jnp.concatenate([w.astype(x.dtype), x[w.size :]])
 
+    def project(self, x: Array) -> Array:
+        # Constraints are all that is left of a prox at lam = 0. There a prox may also divide 0 by 0.
+        xp = namespace(x)
+        projected = self.prox(x, xp.ones_like(x), xp.zeros(x.shape[:-1], x.dtype))
+        return xp.where(xp.isnan(projected), x, projected)
+
     @fetched
     @per_lane
     def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from jaxlearn.linalg import largest, probes
 from jaxlearn.penalties.sums import Split
-from jaxlearn.trees import Array, Module, PyTree, namespace
+from jaxlearn.trees import Array, Module, PyTree
 
 
 class Hessian(NamedTuple):
@@ -23,7 +23,6 @@ class Hessian(NamedTuple):
     @classmethod
     def dense(cls, matrix: Array) -> "Hessian":
         return cls(jnp.abs(jnp.diagonal(matrix)), matrix)
-
 
 
 class Problem(Module):
@@ -99,10 +98,8 @@ class PenalizedProblem(Problem):
         return self.penalty.proximal.prox(x, step, self.lam)
 
     def feasible(self, x: Array) -> Array:
-        """x, projected onto the constraints: they are all that is left of a prox at lam = 0."""
-        xp = namespace(x)
-        projected = self.penalty.proximal.prox(x, xp.ones_like(x), xp.zeros_like(self.lam))
-        return xp.where(xp.isnan(projected), x, projected)
+        """x, projected onto the constraints."""
+        return self.penalty.proximal.project(x)
 
     @abc.abstractmethod
     def scale(self) -> Array:

@@ -29,7 +29,9 @@ def is_least_squares(objective: Objective) -> bool:
     return type(objective.loss) is Squared and is_ridge(objective.penalty)
 
 
-def linear_problem(objective: Objective, design: Design, y: PyTree, weights: Array, offset: Array, lam: Array) -> LinearProblem:
+def linear_problem(
+    objective: Objective, design: Design, y: PyTree, weights: Array, offset: Array, lam: Array
+) -> LinearProblem:
     """The problem on centred columns, with its baseline still to be measured. `weights` sum to 1."""
     dtype, size, xp = weights.dtype, design.scale.size, namespace(weights)
     layout = Layout(np.zeros(size - objective.intercept), objective.intercept)

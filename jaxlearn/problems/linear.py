@@ -73,7 +73,9 @@ class LinearProblem(PenalizedProblem):
 
     def at_lam_of(self, other: "LinearProblem") -> "LinearProblem":
         """A restricted problem at the lam of the whole one, and held to the whole one's standard."""
-        return dataclasses.replace(self, lam=other.lam, start_violation=other.start_violation, gap_closes=other.gap_closes)
+        return dataclasses.replace(
+            self, lam=other.lam, start_violation=other.start_violation, gap_closes=other.gap_closes
+        )
 
     def centre(self, x: Array) -> Array:
         """x in the design's centred coordinates."""

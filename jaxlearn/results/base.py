@@ -44,7 +44,9 @@ class Result(eqx.Module):
             return Status(int(self.status)).message
         codes, counts = np.unique(np.asarray(self.status), return_counts=True)
         total = np.size(self.status)
-        return ". ".join(f"{count} of {total} {Status(code).message}" for code, count in zip(codes, counts, strict=True))
+        return ". ".join(
+            f"{count} of {total} {Status(code).message}" for code, count in zip(codes, counts, strict=True)
+        )
 
     def _summary(self) -> list[str]:
         if np.ndim(self.status):

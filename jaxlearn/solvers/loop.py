@@ -89,7 +89,9 @@ def advance(
 
         x, certificate, status, n_iter = select(run.status == RUNNING, (x, certificate, status, run.count), run[1:5])
         active = status == RUNNING
-        state = if_any(active, lambda: solver._step_lanes(problem, run.state, active, tol / certificate.error), run.state)
+        state = if_any(
+            active, lambda: solver._step_lanes(problem, run.state, active, tol / certificate.error), run.state
+        )
         return Run(state, x, certificate, status, n_iter, run.count + 1, xp.minimum(scores, run.best), idle, trace)
 
     return while_loop(lambda run: (run.status == RUNNING) & (run.count < pause_at), iterate, run)

@@ -53,7 +53,13 @@ class Model(Problem):
 
     @classmethod
     def of(
-        cls, problem: PenalizedProblem, anchor: Array, slope: Array, curvature: Curvature, stretch: Array, damping: Array
+        cls,
+        problem: PenalizedProblem,
+        anchor: Array,
+        slope: Array,
+        curvature: Curvature,
+        stretch: Array,
+        damping: Array,
     ) -> "Model":
         source = problem if curvature.coarse is None else None
         return cls(problem.penalty.proximal, problem.lam, anchor, slope, curvature, stretch, damping, source)

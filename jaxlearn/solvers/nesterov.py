@@ -41,13 +41,17 @@ class Nesterov(Solver):
 
     patience = 1000
 
-    def __init__(self, step: StepArgument = None, *, restart: bool = True, strong_convexity: float | None = None) -> None:
+    def __init__(
+        self, step: StepArgument = None, *, restart: bool = True, strong_convexity: float | None = None
+    ) -> None:
         self.rule = StepRule.of(step)
         self.restart = bool(restart)
         self.strong_convexity = None if strong_convexity is None else positive(strong_convexity, "strong_convexity")
 
     def init(self, problem: Problem, x: Array) -> NesterovState:
-        return NesterovState(x, x, jnp.ones(x.shape[:-1], x.dtype), self.rule.first(problem, x), jnp.zeros((), jnp.int32))
+        return NesterovState(
+            x, x, jnp.ones(x.shape[:-1], x.dtype), self.rule.first(problem, x), jnp.zeros((), jnp.int32)
+        )
 
     def step(self, problem: Problem, state: NesterovState) -> NesterovState:
         # The textbook bound needs steps that never grow.

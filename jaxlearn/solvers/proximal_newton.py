@@ -79,7 +79,9 @@ class ProximalNewton(Solver):
         xp, scale = namespace(state.x), problem.scale()
         state = _update_curvature(problem, state, active)
         model, radius = _damped_model(problem, state)
-        reduction = xp.fmin(xp.fmax(wanted / 3, EXACT_REDUCTION if problem.is_quadratic() else REDUCTION), LEAST_REDUCTION)
+        reduction = xp.fmin(
+            xp.fmax(wanted / 3, EXACT_REDUCTION if problem.is_quadratic() else REDUCTION), LEAST_REDUCTION
+        )
         goal = minimize_model(model, scale, reduction.astype(scale.dtype), active)
         trial = _line_search(problem, state, model, goal, active)
 
@@ -88,12 +90,18 @@ class ProximalNewton(Solver):
         reach = largest((goal - state.x) * scale) * trial.length
         reach = xp.where(reach < np.inf, reach, xp.minimum(radius, 1 + largest(x * scale)) / 10)
         full = trial.accepted & (trial.length == 1)
-        radius = xp.where(full, xp.maximum(radius, 10 * reach), xp.where(state.own_hessian, xp.minimum(radius / 2, 100 * reach), radius))
+        radius = xp.where(
+            full,
+            xp.maximum(radius, 10 * reach),
+            xp.where(state.own_hessian, xp.minimum(radius / 2, 100 * reach), radius),
+        )
         bend = xp.where(xp.isfinite(trial.bend), xp.clip(trial.bend, 0.5, 4), 4)
         stretch = xp.clip(state.stretch * bend, 1e-2, 1e4)
         move = (goal - state.x) * wide(trial.length)
         stale = (violation > SLOW * state.violation) & (not problem.is_quadratic())
-        return state._replace(x=x, value=value, grad=grad, violation=violation, stale=stale, stretch=stretch, radius=radius, move=move)
+        return state._replace(
+            x=x, value=value, grad=grad, violation=violation, stale=stale, stretch=stretch, radius=radius, move=move
+        )
 
 
 @compiled
@@ -129,7 +137,9 @@ def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model,
     radius = xp.where(state.radius > 0, state.radius, xp.where(typical > 0, generous, 1 + largest(state.x * scale)))
     damping = wide(xp.where(radius > 0, state.violation / radius, 0)) * scale**2
     damping = damping + 16 * eps * xp.where(diagonal > 0, diagonal, typical * scale**2)
-    return Model.of(problem, state.x, state.grad, state.curvature, state.stretch, xp.where(damping > 0, damping, 1)), radius
+    return Model.of(
+        problem, state.x, state.grad, state.curvature, state.stretch, xp.where(damping > 0, damping, 1)
+    ), radius
 
 
 def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, goal: Array, active: Array) -> _Trial:

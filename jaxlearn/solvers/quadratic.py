@@ -30,7 +30,9 @@ def minimize_model(model: Model, scale: Array, reduction: Array, active: Array) 
     if model.source is not None or anchor.shape[-1] > MAX_NEWTON_SIZE:
         return x
     left = xp.where(reduction > ROUGH_REDUCTION, left, xp.inf)
-    return newton_steps(model, steps / 2, x, left, target, lambda before, after: step_violation(before, after, 2 * units))
+    return newton_steps(
+        model, steps / 2, x, left, target, lambda before, after: step_violation(before, after, 2 * units)
+    )
 
 
 def step_violation(before: Array, after: Array, units: Array) -> Array:
@@ -51,5 +53,7 @@ def _fista(model: Model, x: Array, steps: Array, units: Array, target: Array) ->
         state, left = carry
         return (left > target) & (left < jnp.inf) & (state.count < budget)
 
-    state, left = while_loop(unfinished, iterate, (nesterov.init(model, x), jnp.full_like(target, jnp.finfo(x.dtype).max)))
+    state, left = while_loop(
+        unfinished, iterate, (nesterov.init(model, x), jnp.full_like(target, jnp.finfo(x.dtype).max))
+    )
     return state.x, left

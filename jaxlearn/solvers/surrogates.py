@@ -65,7 +65,9 @@ class _RowBound(Surrogate):
     def minimize(self, problem: LinearProblem, anchor: Array, prepared: PyTree) -> Array:  # type: ignore[override]
         curvature = prepared or self._curvature(problem, anchor)
         eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
-        model = Model.of(problem, anchor, problem.grad(anchor), curvature, 1.0, jnp.where(diagonal > 0, 16 * eps * diagonal, 1))
+        model = Model.of(
+            problem, anchor, problem.grad(anchor), curvature, 1.0, jnp.where(diagonal > 0, 16 * eps * diagonal, 1)
+        )
         return no_worse(problem, minimize_model(model, problem.scale(), eps**0.6, True), anchor)
 
 

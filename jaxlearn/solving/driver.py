@@ -37,7 +37,9 @@ def read_options(solver: Solver, tol: Any, max_iter: Any, trace: Any) -> Options
     elif trace:
         raise ValueError("with trace=, max_iter sets the length of the trace, so it cannot be a traced value")
     record = as_pytree(trace, "trace") if trace and trace is not True else None
-    return Options(solver, None if tol is None else one_number(tol, "tol"), max_iter, int(max_iter) + 1 if trace else 0, record)
+    return Options(
+        solver, None if tol is None else one_number(tol, "tol"), max_iter, int(max_iter) + 1 if trace else 0, record
+    )
 
 
 def one_number(value: Any, name: str) -> Array:
@@ -47,7 +49,9 @@ def one_number(value: Any, name: str) -> Array:
     return value if isinstance(value, jax.Array) else np.asarray(value, float)
 
 
-def run(problem: PenalizedProblem, x: Array, valid: Array, certify: loop.Certify, options: Options) -> tuple[Array, dict[str, Any]]:
+def run(
+    problem: PenalizedProblem, x: Array, valid: Array, certify: loop.Certify, options: Options
+) -> tuple[Array, dict[str, Any]]:
     """The last iterate, and the fields that every result has. `valid` is what the caller found of its own inputs."""
     solver = cast_floats(options.solver, x.dtype)
     tol = jnp.asarray(default_tol(x.dtype) if options.tol is None else options.tol, x.dtype)
