@@ -84,7 +84,7 @@ def compiled(fn: Function) -> Function:
 
 
 def per_lane(fn: Function) -> Function:
-    """Compile `fn(shared, vector, *more)`, which is written for one lane, and map it over lanes if `vector` has them."""
+    """Compile `fn(shared, vector, *more)`, which is written for one lane, and map it over any lanes of `vector`."""
 
     @compiled
     @functools.wraps(fn)

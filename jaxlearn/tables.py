@@ -24,7 +24,7 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
         single = np.all(values.dtypes == np.float32)
         return values.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
     if np.ma.isMaskedArray(values):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     try:
         array = np.asarray(values)
         if array.dtype.kind in "USMmc":
@@ -76,7 +76,7 @@ def one_per_row(values: Any, n: int, name: str) -> Any:
 
 
 def map_targets(read: Callable[[Any], Any], y: Any) -> Any:
-    """Apply `read` to each array of y. A tuple or dict of arrays is a pytree; a list or a tuple of numbers is an array."""
+    """Apply `read` to each array of y. A tuple or dict of arrays is a pytree; a list is an array."""
 
     def is_array(node: Any) -> bool:
         return isinstance(node, list) or (isinstance(node, tuple) and all(np.isscalar(item) for item in node))

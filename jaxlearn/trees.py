@@ -30,6 +30,11 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def blank(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    """Zeros in the shape of fn's result, without computing it."""
+    return jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), jax.eval_shape(fn, *args))
+
+
 def is_number(leaf: Any) -> bool:
     """Whether the leaf is a number or an array of numbers. Booleans are not."""
     return type(leaf) in (int, float, complex) or (eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.number))

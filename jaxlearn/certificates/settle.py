@@ -11,7 +11,7 @@ from jaxlearn.linalg import contract, epsilon, inner, largest, solve_on
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.trees import Array, namespace
+from jaxlearn.trees import Array, blank, is_traced, namespace
 
 MAX_STEPS = 200
 
@@ -126,7 +126,7 @@ def settle(problem: LinearProblem, x: Array, z: Array = None) -> Settled:
         probe, moving = search.probe, unfinished(search)
         step = xp.where(wide(moving), _newton_step(probe, search.radius), 0)
         trial, rows = evaluate(search.shift + step)
-        # Where rounding hides the change in value, a smaller gradient or a slope that still points onwards shows descent.
+        # Where rounding hides the change in value, a smaller gradient or one that still points onwards shows descent.
         level = abs(trial.risk - probe.risk) <= eps**0.5 * abs(probe.risk)
         flatter = (largest(trial.grad) < largest(probe.grad)) | (inner(trial.grad, step) < 0)
         accept = xp.where(level, flatter, trial.risk < probe.risk) | ~moving
@@ -141,7 +141,11 @@ def settle(problem: LinearProblem, x: Array, z: Array = None) -> Settled:
         )
 
     shift, width = xp.zeros(x.shape[:-1] + units.shape, x.dtype), 1 + largest(x * design.scale)
-    shift, probe, (z, slopes), _, _ = while_loop(unfinished, iterate, _Search(shift, *evaluate(shift), 1e6 * width, 0))
+    # A compiled loop starts from a blank probe and a step of zero, so that it holds the only copy of the loss.
+    traced = is_traced(x)
+    probe, rows = blank(evaluate, shift) if traced else evaluate(shift)
+    first = _Search(shift, probe, rows, 1e6 * width, 0)
+    shift, probe, (z, slopes), _, _ = while_loop(lambda s: unfinished(s) | traced & (s.steps == 0), iterate, first)
     x = x + ((shift * units)[..., None] * (indices[:, None] == np.arange(x.shape[-1]))).sum(axis=-2)
     remainder = -inner(probe.grad, _newton_step(probe, width))
     return Settled(x, z, fetch(design.transposed_times(slopes)), probe, _is_optimal(probe), remainder)

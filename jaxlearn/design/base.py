@@ -1,7 +1,5 @@
 import abc
 
-import equinox as eqx
-
 from jaxlearn.trees import Array, Module
 
 
@@ -13,8 +11,8 @@ class Design(Module):
         scale: each column's weighted root mean square, or 1 for a column of zeros.
     """
 
-    mean: eqx.AbstractVar[Array]
-    scale: eqx.AbstractVar[Array]
+    mean: Array
+    scale: Array
 
     @abc.abstractmethod
     def times(self, x: Array) -> Array:

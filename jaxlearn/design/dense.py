@@ -12,8 +12,6 @@ from jaxlearn.trees import Array
 
 class Dense(Design):
     matrix: Array
-    mean: Array
-    scale: Array
 
     def times(self, x: Array) -> Array:
         return _product(x, self.matrix, 1)
@@ -29,10 +27,10 @@ class Dense(Design):
         return contract(row_weights, self.matrix**2, 0, 0)
 
     def restrict(self, columns: Array) -> "Dense":
-        return Dense(_take(self.matrix, columns), self.mean[columns], self.scale[columns])
+        return Dense(self.mean[columns], self.scale[columns], _take(self.matrix, columns))
 
     def on_device(self) -> "Dense":
-        return Dense(jax.device_put(self.matrix), self.mean, self.scale)
+        return Dense(self.mean, self.scale, jax.device_put(self.matrix))
 
     def to_array(self) -> Array:
         return self.matrix
@@ -59,7 +57,7 @@ def traced_design(X: Array, weights: Array, intercept: bool) -> Dense:
         X, mean = jnp.pad(X - row - rest, ((0, 0), (0, 1)), constant_values=1), jnp.pad(row + rest, (0, 1))
     peak = jnp.max(jnp.abs(X), axis=0)
     scale = peak * jnp.sqrt(contract(weights, (X / peak) ** 2, 0, 0))
-    return Dense(X, mean, jnp.where(peak > 0, scale, 1))
+    return Dense(mean, jnp.where(peak > 0, scale, 1), X)
 
 
 def host_design(X: np.ndarray, weights: np.ndarray, intercept: bool, standardize: bool) -> tuple[Dense, np.ndarray]:
@@ -90,7 +88,7 @@ def host_design(X: np.ndarray, weights: np.ndarray, intercept: bool, standardize
             scale = _column_scales(matrix, weights)
         if standardize:
             matrix /= divisor
-        return Dense(matrix, mean / divisor, scale / divisor), divisor
+        return Dense(mean / divisor, scale / divisor, matrix), divisor
 
 
 def _column_scales(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What solvers and certificates may ask of a loss."""
 
 import abc
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import equinox as eqx
 
@@ -31,19 +31,15 @@ class Loss(eqx.Module):
     convex = False
     margin = False
     real_target = False
-    if TYPE_CHECKING:
-        lower_bound: Any = eqx.field(init=False)
-        curvature: Any = eqx.field(init=False)
-    else:  # not annotated, or they would be fields of every subclass
-        lower_bound = None
-        curvature = None
+    lower_bound = cast(Any, None)  # not annotated, or these would be fields of every subclass
+    curvature = cast(Any, None)
 
     @abc.abstractmethod
     def __call__(self, y: PyTree, z: Array) -> Array:
         """The loss of one sample."""
 
     def fenchel_gap(self, y: PyTree, z: Array, u: Array) -> Array:
-        """loss(y, z) + loss*(u) - u z, where loss* is the conjugate in z. Optional: it makes the duality gap tighter."""
+        """loss(y, z) + loss*(u) - u z, where loss* is the conjugate in z. Optional: it tightens the duality gap."""
         raise NotImplementedError
 
 

@@ -30,7 +30,7 @@ STRICTNESS = np.array([0.5, 0.03, -1])
 
 class BlockSolver(Protocol):
     def __call__(self, block: Fits, grad: np.ndarray | None) -> np.ndarray | None:
-        """Finish the block in place. `grad` is a guess at the risk's gradients; return the true ones if they are known."""
+        """Finish the block in place. `grad` is a guess at the risk's gradients; return the true ones, or None."""
 
 
 def block_solver(solver: Solver, problem: LinearProblem, tol: float, max_iter: int) -> BlockSolver:

@@ -12,9 +12,8 @@ from jaxlearn.paths.inputs import Data
 MAX_COLUMNS = 2048
 MIN_CELLS = 100_000  # a smaller table is fast as it is
 CHUNK_ROWS = 4096
-ENTRY_ERROR = (
-    32 * np.finfo(float).eps
-)  # allowed for in the Gram matrix, scaled to a unit diagonal, and again in its factor
+# Allowed for in each entry of the Gram matrix, scaled to a unit diagonal, and again in its factor.
+ENTRY_ERROR = 32 * np.finfo(float).eps
 
 
 def is_worthwhile(loss: Loss, n: int, p: int) -> bool:
@@ -61,7 +60,7 @@ def compress(data: Data, intercept: bool, standardize: bool) -> Compressed | Non
         matrix[-1] = np.arange(p + 1) == p
         mean, divisor = np.append(mean, 0), np.append(divisor, 1)
     scale, root = np.sqrt(np.einsum("ij,ij->j", matrix, matrix)), np.sqrt(p + 2)
-    design = Dense(root * matrix, mean * intercept, np.where(scale > 0, scale, 1))
+    design = Dense(mean * intercept, np.where(scale > 0, scale, 1), root * matrix)
     return Compressed(design, divisor, root * factor[:, -1], sizes)
 
 

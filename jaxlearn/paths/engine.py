@@ -54,15 +54,14 @@ def solve_path(objective: Objective, data: Data, lams: np.ndarray | Grid, method
         if not penalty.is_feasible():
             raise ValueError("the penalty's boxes have no point in common")
 
-        scaled_box = settings.standardize and isinstance(penalty, Elastic)
-        if scaled_box:
+        if settings.standardize and isinstance(penalty, Elastic):
             problem = eqx.tree_at(lambda problem: problem.penalty.proximal, problem, penalty.with_scaled_box(divisor))
         tall = np.count_nonzero(data.weights) > data.X.shape[1]
         fits = _solve(_on_device(problem), lams, method, settings, tall)
 
         intercept = fits.x[:, -1] - np.einsum("ij,j->i", fits.x, design.mean)
         if settings.standardize:
-            fits.x = penalty.unscale(fits.x, divisor) if scaled_box else fits.x / divisor
+            fits.x = penalty.unscale(fits.x, divisor) if isinstance(penalty, Elastic) else fits.x / divisor
         if objective.intercept:
             fits.x[:, -1] = intercept
         if compressed is not None:

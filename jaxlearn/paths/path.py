@@ -41,8 +41,8 @@ def path(
 ) -> Path:
     """Minimize the objective at every lam of a grid, and certify each fit.
 
-    It runs on the host, so not under `jit`. It returns NumPy arrays, in float32 if X is float32 and otherwise in float64,
-    whatever JAX's setting. Bad input raises a ValueError, and fits that did not converge give one ConvergenceWarning.
+    It runs on the host, so not under `jit`. It returns NumPy arrays, in float32 if X is float32 and otherwise in
+    float64, whatever JAX's setting. Bad input raises a ValueError. Unconverged fits give one ConvergenceWarning.
 
     Args:
         objective: the loss and the penalty.

@@ -34,7 +34,7 @@ class Coordinatewise(Penalty):
         def spread(values: PyTree) -> Array:
             return xp.concatenate([xp.ravel(leaf) for leaf in _broadcast(values, layout, xp)]).astype(dtype)
 
-        return Elastic(*map(spread, (own.l1, own.l2, own.lower, own.upper)), own.max_free)
+        return Elastic(spread(own.l1), spread(own.l2), spread(own.lower), spread(own.upper), own.max_free)
 
     def _flatten(self, w: PyTree) -> tuple[Layout, Array, Elastic]:
         layout = Layout(w)

@@ -13,10 +13,7 @@ from jaxlearn.trees import Array, namespace
 
 
 class Elastic(FlatPenalty):
-    """lam * sum_j (l1_j |x_j| + l2_j x_j^2 / 2), on lower <= x <= upper.
-
-    `max_free` bounds how many coordinates have neither a weight nor a bound. It sizes arrays, so it is static.
-    """
+    """lam * sum_j (l1_j |x_j| + l2_j x_j^2 / 2), on lower <= x <= upper."""
 
     l1: Array
     l2: Array

@@ -2,7 +2,6 @@
 
 import abc
 
-import equinox as eqx
 import numpy as np
 
 from jaxlearn.trees import Array, Module
@@ -11,13 +10,24 @@ from jaxlearn.trees import Array, Module
 class FlatPenalty(Module):
     """The part of an objective that is handled by its prox.
 
-    Its methods take lanes, in NumPy or JAX. `pull` is minus the gradient of the rest. The methods after `violations` serve the duality gap, and exist where
-    `has_dual` is true.
+    Its methods take lanes, in NumPy or JAX. `pull` is minus the gradient of the rest. The methods after `violations`
+    serve the duality gap.
     """
 
-    separable: eqx.AbstractVar[bool]
-    has_dual: eqx.AbstractVar[bool]
-    max_free: eqx.AbstractVar[int]
+    @property
+    @abc.abstractmethod
+    def separable(self) -> bool:
+        """The prox accepts one step per coordinate."""
+
+    @property
+    @abc.abstractmethod
+    def has_dual(self) -> bool:
+        """The methods for the duality gap work."""
+
+    @property
+    @abc.abstractmethod
+    def max_free(self) -> int:
+        """A bound on how many coordinates are free. It sizes arrays, so it is static."""
 
     @abc.abstractmethod
     def value(self, x: Array, lam: Array) -> Array: ...

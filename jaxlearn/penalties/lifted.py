@@ -22,15 +22,15 @@ class Lifted(FlatPenalty):
     layout: Layout
 
     @property
-    def separable(self) -> bool:  # type: ignore[override]
+    def separable(self) -> bool:
         return self.penalty.separable
 
     @property
-    def has_dual(self) -> bool:  # type: ignore[override]
+    def has_dual(self) -> bool:
         return self.penalty._defines("dual_norm")
 
     @property
-    def max_free(self) -> int:  # type: ignore[override]
+    def max_free(self) -> int:
         return int(self.layout.intercept)
 
     @fetched

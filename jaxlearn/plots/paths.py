@@ -32,8 +32,9 @@ def plot_coefficients(
         ax.plot(lams, coef[:, others], color="0.78", linewidth=0.6, marker=marker)
     curves = [ax.plot(lams, coef[:, j], linewidth=1.5, marker=marker, label=names[j])[0] for j in named]
     if not converged.all():
-        style = {"color": "crimson", "transform": ax.get_xaxis_transform(), "label": "not converged"}
-        ax.legend(handles=[ax.scatter(lams[~converged], np.full((~converged).sum(), 0.02), marker="x", **style)])
+        failed = lams[~converged]
+        marks = ax.plot(failed, np.full(len(failed), 0.02), "x", color="crimson", transform=ax.get_xaxis_transform())
+        ax.legend(marks, ["not converged"])
 
     if lams[-1] > 0:
         ax.set_xscale("log")

@@ -86,10 +86,10 @@ class PenalizedProblem(Problem):
         differentiable: g is smooth too, so `value` has a gradient.
     """
 
-    penalty: eqx.AbstractVar[Split]
-    lam: eqx.AbstractVar[Array]
-    description: eqx.AbstractVar[str]
-    differentiable: eqx.AbstractVar[bool]
+    penalty: Split
+    lam: Array
+    description: str = eqx.field(static=True)
+    differentiable: bool = eqx.field(static=True)
 
     def prox_value(self, x: Array) -> Array:
         return self.penalty.proximal.value(x, self.lam)

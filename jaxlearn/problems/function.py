@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 
 from jaxlearn.layout import Layout
-from jaxlearn.penalties.sums import Split
 from jaxlearn.problems.base import Hessian, PenalizedProblem, hessian_product, rough_diagonal
 from jaxlearn.trees import Array, PyTree
 
@@ -24,10 +22,6 @@ class FunctionProblem(PenalizedProblem):
     fn: Callable[..., Array]
     args: tuple[Any, ...]
     layout: Layout
-    penalty: Split
-    lam: Array
-    description: str = eqx.field(static=True)
-    differentiable: bool = eqx.field(static=True)
     start_gradient: Array = 0.0
     start_violation: Array = 0.0
     noise: Array = 0.0

@@ -50,14 +50,10 @@ class LinearProblem(PenalizedProblem):
 
     design: Design
     risk: Risk
-    penalty: Split
-    lam: Array
     baseline: Baseline
     start_violation: Array  # at zero, for this lam
     gap_closes: Array  # the penalty's dual bound is tight at the optimum, for this lam
     intercept: bool = eqx.field(static=True)
-    description: str = eqx.field(static=True)
-    differentiable: bool = eqx.field(static=True)
     ridge: bool = eqx.field(static=True)
     raw: bool = eqx.field(static=True, default=False)
 

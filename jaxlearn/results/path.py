@@ -54,7 +54,9 @@ class Path(LinearResult):
         if np.ndim(part.lam):
             return part
         fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
-        return Fit(**fields | {"status": part.status if is_traced(part) else Status(int(part.status))})
+        if not is_traced(part):
+            fields["status"] = Status(int(part.status))
+        return Fit(**fields)
 
     def to_frame(self) -> "DataFrame":
         """One row per lambda: its certificate, its intercept, and then a column for each feature. Needs pandas."""
@@ -70,8 +72,8 @@ class Path(LinearResult):
 
     def plot(self, ax: "Axes | None" = None, *, max_labels: int = 12) -> "Axes":
         """Draw each coefficient against lambda, and name the `max_labels` largest. Needs matplotlib."""
-        arrays = map(np.asarray, (self.lams, self.coef, self.converged))
-        return plot_coefficients(*arrays, names=self._names(), ax=ax, max_labels=max_labels)
+        lams, coef, converged = map(np.asarray, (self.lams, self.coef, self.converged))
+        return plot_coefficients(lams, coef, converged, self._names(), ax, max_labels)
 
     def _summary(self) -> list[str]:
         lines = [f"Path over {len(self)} lambdas and {self.coef.shape[1]} features: {self.message}"]

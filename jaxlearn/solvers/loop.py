@@ -19,6 +19,8 @@ from jaxlearn.trees import Array, PyTree, namespace
 Certify = Callable[[PenalizedProblem, PyTree], Certificate]  # of a solver's state
 Record = Callable[[PyTree], PyTree]  # of the unpacked iterate
 
+NEVER = np.iinfo(np.int32).max
+
 
 class Run(NamedTuple):
     """A run in progress. `x`, `certificate` and `n_iter` stop changing once `status` is set."""
@@ -60,7 +62,7 @@ def advance(
     certify: Certify,
     tol: Array,
     max_iter: Array,
-    pause_at: Array = np.iinfo(np.int32).max,
+    pause_at: Array = NEVER,
     record: Record | None = None,
 ) -> Run:
     """Iterate until every lane has a status, or until `count` reaches `pause_at`.

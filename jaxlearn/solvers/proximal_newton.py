@@ -1,6 +1,5 @@
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxlearn.lanes import compiled, fetch, if_any, select, while_loop, wide
@@ -9,7 +8,7 @@ from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.model import Curvature, Model
 from jaxlearn.solvers.quadratic import minimize_model
-from jaxlearn.trees import Array, is_traced, namespace
+from jaxlearn.trees import Array, blank, is_traced, namespace
 
 # A subproblem cuts the violation by what convergence needs, but by no more than its model can deliver.
 LEAST_REDUCTION = 0.1
@@ -62,10 +61,8 @@ class ProximalNewton(Solver):
     def init(self, problem: PenalizedProblem, x: Array) -> NewtonState:  # type: ignore[override]
         xp = namespace(x)
         value, grad = problem.smooth_value_and_grad(x)
-        curvature = None
-        if is_traced(x):  # a compiled loop needs the shapes from the start
-            shapes = jax.eval_shape(lambda x: _curvature_at(problem, x, problem.lam, x), x)
-            curvature = jax.tree.map(lambda like: xp.zeros(like.shape, like.dtype), shapes)
+        # A compiled loop needs the shapes from the start.
+        curvature = blank(lambda x: _curvature_at(problem, x, problem.lam, x), x) if is_traced(x) else None
         no, one = xp.zeros(value.shape, bool), xp.ones_like(value)
         return NewtonState(x, value, grad, problem.violation(x, grad), curvature, ~no, no, no, one, 0 * x, 0 * one)
 

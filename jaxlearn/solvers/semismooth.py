@@ -21,7 +21,7 @@ MAX_STEPS = 20
 def newton_steps(
     model: Model, steps: Array, x: Array, left: Array, target: Array, violation: Callable[[Array, Array], Array]
 ) -> Array:
-    """Improve x, whose violation is `left`, until that reaches `target`. `steps` must be below the inverse curvature."""
+    """Improve x, whose violation is `left`, until that reaches `target`. `steps` must be below 1 / curvature."""
     xp = namespace(x)
 
     def iterate(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:

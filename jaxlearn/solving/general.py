@@ -73,7 +73,7 @@ def _minimize(
         raise ValueError(f"x0 must hold real numbers, but its type is {dtype}")
     x = layout.pack(x0).astype(jnp.promote_types(dtype, jnp.float32))
     parts, one = split(penalty, layout, x.dtype), jnp.ones((), x.dtype)
-    problem = FunctionProblem(fn, args, layout, parts, one, f"a function, {describe(penalty)}", is_smooth(penalty))
+    problem = FunctionProblem(parts, one, f"a function, {describe(penalty)}", is_smooth(penalty), fn, args, layout)
     options.solver.check(problem)
     problem = certificates.with_baseline(problem, problem.feasible(x))
     x, fields = driver.run(problem, x, jnp.array(True), _certify_state, options)

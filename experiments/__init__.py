@@ -1,0 +1,1 @@
+"""Scripts that use jaxlearn through its public interface."""

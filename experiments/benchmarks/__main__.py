@@ -1,0 +1,84 @@
+"""Time 100-lambda paths at equal accuracy, and print a Markdown table. Linux only, for the memory figures."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from experiments.benchmarks.problems import SPECS, Problem, generate
+
+HERE = Path(__file__).parent
+ACCURACY = 1e-6  # the worst excess objective on the path, over the objective at the first lambda
+REFERENCE_TOL = 1e-9
+
+# Each contender is timed at the loosest of its tolerances that reaches the accuracy.
+TOLERANCES = {
+    "jaxlearn": np.logspace(-2, -8, 7),
+    "glmnet": np.logspace(-7, -13, 7),
+    "scikit-learn": np.logspace(-2, -8, 7),
+}
+
+
+def attempt(contender: str, folder: Path, problem: Problem, tol: float, repeats: int, patience: float):
+    """The objective at each lambda, and the measurements, from a fresh process."""
+    program = (
+        ["Rscript", HERE / "glmnet.R"] if contender == "glmnet" else [sys.executable, HERE / "worker.py", contender]
+    )
+    subprocess.run([*program, folder, problem.loss, str(tol), str(repeats)], check=True, timeout=patience * repeats)
+    solutions = np.fromfile(folder / "solutions").reshape(len(problem.lams), -1)
+    return problem.objectives(solutions), np.fromfile(folder / "measurements")
+
+
+def measure(contender: str, folder: Path, problem: Problem, best: np.ndarray, options: argparse.Namespace) -> str:
+    if contender == "glmnet" and not shutil.which("Rscript"):
+        return "needs R with glmnet | | | |"
+    for tol in TOLERANCES[contender]:
+        try:
+            values, _ = attempt(contender, folder, problem, tol, 1, options.patience)
+        except subprocess.TimeoutExpired:
+            return f"over {options.patience:.0f} | | | {tol:.0e} |"
+        error = np.max(values - best) / best[0]
+        if error <= ACCURACY:
+            _, (megabytes, first, *later) = attempt(
+                contender, folder, problem, tol, 1 + options.repeats, options.patience
+            )
+            return f"{min(later):.3f} | {first:.3f} | {megabytes:.0f} | {tol:.0e} | {error:.0e}"
+    return f"not accurate enough | | | {tol:.0e} | {error:.0e}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="PROBLEM", help=f"any of {', '.join(SPECS)}; the default is all")
+    parser.add_argument("--contenders", nargs="+", choices=list(TOLERANCES), default=list(TOLERANCES))
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows and the columns")
+    parser.add_argument("--repeats", type=int, default=4, help="timed calls after the first")
+    parser.add_argument("--patience", type=float, default=20, help="seconds allowed to a process with one call")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(SPECS):
+        parser.error(f"unknown problems: {', '.join(sorted(unknown))}")
+
+    print("| problem | contender | seconds | first call | peak MB | tol | error |\n|---|---|--:|--:|--:|--:|--:|")
+    for name in options.names or SPECS:
+        problem = generate(SPECS[name], options.seed, options.scale)
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            for label in "X", "y", "lams":
+                getattr(problem, label).tofile(folder / label)
+            best, _ = attempt("jaxlearn", folder, problem, REFERENCE_TOL, 1, 3600)
+            title = "{} {} x {}".format(name, *problem.X.shape)
+            for contender in options.contenders:
+                # No peer takes a user's loss.
+                if problem.loss != "custom" or contender == "jaxlearn":
+                    print(
+                        f"| {title} | {contender} | {measure(contender, folder, problem, best, options)} |", flush=True
+                    )
+                    title = ""
+
+
+if __name__ == "__main__":
+    main()

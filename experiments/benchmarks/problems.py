@@ -1,0 +1,53 @@
+"""The seeded problems, and the score that every contender is held to."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import signal, special
+from sklearn.datasets import load_diabetes
+
+
+class Spec(NamedTuple):
+    loss: str  # squared, logistic, or custom: the logistic loss as a user's plain function
+    rows: int
+    columns: int
+    correlation: float | None  # of neighbouring columns; None takes the diabetes data
+
+
+SPECS = {
+    "lasso_small": Spec("squared", 442, 10, None),
+    "lasso_tall": Spec("squared", 20_000, 500, 0.8),
+    "lasso_wide": Spec("squared", 500, 10_000, 0.6),
+    "logistic_tall": Spec("logistic", 20_000, 200, 0.8),
+    "logistic_wide": Spec("logistic", 500, 10_000, 0.6),
+    "custom_tall": Spec("custom", 20_000, 200, 0.8),
+}
+
+
+class Problem(NamedTuple):
+    loss: str
+    X: np.ndarray
+    y: np.ndarray
+    lams: np.ndarray
+
+    def objectives(self, solutions: np.ndarray) -> np.ndarray:
+        """The objective at each row of (intercept, coefficients)."""
+        z = solutions[:, :1] + solutions[:, 1:] @ self.X.T
+        losses = (z - self.y) ** 2 / 2 if self.loss == "squared" else -special.log_expit(self.y * z)
+        return losses.mean(axis=1) + self.lams * np.abs(solutions[:, 1:]).sum(axis=1)
+
+
+def generate(spec: Spec, seed: int, scale: float) -> Problem:
+    """Standardized columns, 25 true features, and glmnet's range of lambdas. `scale` multiplies both dimensions."""
+    if spec.correlation is None:
+        X, y = load_diabetes(return_X_y=True)
+    else:
+        rng, (n, p) = np.random.default_rng(seed), (round(size * scale) for size in (spec.rows, spec.columns))
+        X = signal.lfilter([1], [1, -spec.correlation], rng.standard_normal((n, p)), axis=1)
+        true = rng.permutation(p)[:25]
+        z = X[:, true] @ rng.standard_normal(len(true))
+        z /= z.std()
+        y = z + 0.6 * rng.standard_normal(n) if spec.loss == "squared" else np.sign(2 * z + rng.logistic(size=n))
+    X = np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0))
+    top = np.abs(y @ X).max() / len(y) / (1 if spec.loss == "squared" else 2)
+    return Problem(spec.loss, X, y, top * np.geomspace(1, 1e-3 if X.shape[0] > X.shape[1] else 1e-2, 100))

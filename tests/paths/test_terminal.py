@@ -1,0 +1,45 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import jaxlearn as jl
+from tests.oracles import table
+
+LASSO = jl.Objective(jl.losses.Squared(), jl.penalties.L1())
+
+ENDLESS = """
+import numpy as np, jaxlearn as jl
+rng = np.random.default_rng(0)
+X, y = rng.standard_normal((300, 20)), rng.standard_normal(300)
+jl.path(jl.Objective(jl.losses.Huber(), jl.penalties.L1()), X, y, {options})
+"""
+
+
+@pytest.mark.parametrize(("progress", "shown"), [(True, True), (False, False), (None, False)])
+def test_the_bar_is_quiet_away_from_a_terminal(progress, shown, capsys):
+    jl.path(LASSO, *table(), progress=progress)
+    assert ("/100" in capsys.readouterr().err) == shown
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize("options", ["n_lams=10**6", "solver=jl.solvers.Nesterov(), tol=0, max_iter=10**9"])
+def test_a_long_run_shows_a_bar_at_a_terminal_and_answers_ctrl_c(options):
+    import pty
+    import select
+    import termios
+
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    process = subprocess.Popen([sys.executable, "-c", ENDLESS.format(options=options)], stderr=theirs)
+    try:
+        assert select.select([ours], [], [], 120)[0]
+        assert b"path" in os.read(ours, 1000)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == -signal.SIGINT
+    finally:
+        process.kill()
+        os.close(ours)
+        os.close(theirs)
