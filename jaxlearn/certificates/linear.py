@@ -102,7 +102,10 @@ def _assess(
     xp, baseline, eps = namespace(x), problem.baseline, epsilon(x)
     value = smooth_value + problem.prox_value(x)
     gap = xp.maximum(value - bound, 0)
-    floor = 16 * eps * (abs(value) + abs(baseline.null_value)) + rounding
+    # A fit that is exact but for the rounding of its predictions, as to a constant y, has nothing left to prove.
+    floor = 16 * eps * (abs(value) + abs(baseline.null_value)) + xp.where(
+        abs(baseline.null_value) <= rounding, rounding, 0
+    )
 
     noise = 8 * eps * baseline.null_slope_size
     violation = problem.violation(x, grad) - noise

@@ -61,7 +61,7 @@ def _probe(shared: tuple[Risk, Array], z: Array, shift: Array) -> tuple[Probe, t
 
     hessian = along(bend, columns**2)[None] if single else contract(columns * bend[:, None], columns, 0, 0)
     noise = 2 * along(4 * eps * jnp.abs(slopes) + bend * blur, jnp.abs(columns))
-    sizes = jnp.sum(jnp.abs(slopes)), jnp.sum(bend), inner(bend, blur**2)
+    sizes = jnp.sum(jnp.abs(slopes)), jnp.sum(bend), inner(bend, (blur / 4) ** 2)
     probe = Probe(value, along(slopes, columns), hessian, noise, *sizes, _is_honest(risk, z, slopes, curvatures))
     return probe, (z, slopes)
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import time
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -28,24 +29,30 @@ MAX_CHUNK = 1024
 STRICTNESS = np.array([0.5, 0.03, -1])
 
 
+class Limits(NamedTuple):
+    tol: float
+    max_iter: int
+    report: Callable[[int], object]  # is told how many more lambdas are finished, and 0 as a sign of life
+
+
 class BlockSolver(Protocol):
     def __call__(self, block: Fits, grad: np.ndarray | None) -> np.ndarray | None:
         """Finish the block in place. `grad` is a guess at the risk's gradients; return the true ones, or None."""
 
 
-def block_solver(solver: Solver, problem: LinearProblem, tol: float, max_iter: int) -> BlockSolver:
+def block_solver(solver: Solver, problem: LinearProblem, limits: Limits) -> BlockSolver:
     if type(solver) is ProximalNewton:
-        return NewtonBlocks(problem, tol, max_iter)
+        return NewtonBlocks(problem, limits)
     if type(solver) is Direct:
-        return DirectBlocks(problem, tol, max_iter)
-    return SolverBlocks(cast_floats(solver, problem.lam.dtype, np), problem, tol, max_iter)
+        return DirectBlocks(problem, limits)
+    return SolverBlocks(cast_floats(solver, problem.lam.dtype, np), problem, limits)
 
 
 class NewtonBlocks:
     """Alternate proximal Newton on a working set with a certificate on the full problem."""
 
-    def __init__(self, problem: LinearProblem, tol: float, max_iter: int) -> None:
-        self.problem, self.tol, self.max_iter = problem, tol, max_iter
+    def __init__(self, problem: LinearProblem, limits: Limits) -> None:
+        self.problem, (self.tol, self.max_iter, self.report) = problem, limits
         self.working_set = WorkingSet(problem)
         self.solver = ProximalNewton()
         self.columns: np.ndarray | None = None
@@ -85,7 +92,7 @@ class NewtonBlocks:
         if self.curvature is not None:
             state = state._replace(curvature=self.curvature, stale=np.zeros(len(block), bool))
         run = loop.start(restricted, state, block.status)
-        run = loop.advance(self.solver, restricted, run, _forecast, tol, self.max_iter - block.n_iter)
+        run = loop.advance(self.solver, restricted, run, self._forecast, tol, self.max_iter - block.n_iter)
         self.curvature = run.state.curvature
         block.n_iter += run.n_iter
         x = np.zeros_like(block.x)
@@ -106,16 +113,20 @@ class NewtonBlocks:
         block.end(block.n_iter >= self.max_iter, Status.MAX_ITER)
         return settled.grad, violated
 
-
-def _forecast(problem: Any, state: NewtonState) -> Certificate:
-    return certificates.forecast(problem, state.x, state.value, state.grad)
+    def _forecast(self, problem: Any, state: NewtonState) -> Certificate:
+        self.report(0)
+        return certificates.forecast(problem, state.x, state.value, state.grad)
 
 
 class DirectBlocks:
     """Least squares and ridge, with one factorization for all blocks."""
 
-    def __init__(self, problem: LinearProblem, tol: float, max_iter: int) -> None:
-        self.problem, self.tol, self.max_iter = problem, np.float64(tol), min(max_iter, Direct.default_max_iter)
+    def __init__(self, problem: LinearProblem, limits: Limits) -> None:
+        self.problem, self.tol, self.max_iter = (
+            problem,
+            np.float64(limits.tol),
+            min(limits.max_iter, Direct.default_max_iter),
+        )
         self.factors = direct.factorize(problem)
 
     def __call__(self, block: Fits, grad: np.ndarray | None) -> None:
@@ -132,10 +143,10 @@ class DirectBlocks:
 class SolverBlocks:
     """Run any solver on every column under `vmap`, returning to the host often enough for Ctrl-C."""
 
-    def __init__(self, solver: Solver, problem: LinearProblem, tol: float, max_iter: int) -> None:
+    def __init__(self, solver: Solver, problem: LinearProblem, limits: Limits) -> None:
         self.solver, self.problem = solver, dataclasses.replace(problem, raw=not solver.centred)
-        self.tol, self.max_iter = np.asarray(tol, problem.design.scale.dtype), np.int32(max_iter)
-        self.chunk = 4
+        self.tol, self.max_iter = np.asarray(limits.tol, problem.design.scale.dtype), np.int32(limits.max_iter)
+        self.report, self.chunk = limits.report, 4
 
     def __call__(self, block: Fits, grad: np.ndarray | None) -> None:
         run, pause_at = _begin(self.solver, self.problem, block.lam, block.x, block.status), 0
@@ -145,6 +156,7 @@ class SolverBlocks:
             status = np.asarray(run.status)
             if not np.any(status == RUNNING):
                 break
+            self.report(0)
             if time.perf_counter() - began < CHUNK_SECONDS:
                 self.chunk = min(2 * self.chunk, MAX_CHUNK)
         block.n_iter += np.asarray(run.n_iter)

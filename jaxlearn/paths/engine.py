@@ -12,7 +12,7 @@ from jaxlearn.design import Design
 from jaxlearn.design.dense import host_design
 from jaxlearn.objective import Objective
 from jaxlearn.paths import sweep
-from jaxlearn.paths.blocks import NewtonBlocks, block_solver
+from jaxlearn.paths.blocks import Limits, NewtonBlocks, block_solver
 from jaxlearn.paths.compress import compress
 from jaxlearn.paths.fits import Fits
 from jaxlearn.paths.grid import Grid, Null
@@ -33,9 +33,7 @@ class Method(NamedTuple):
 
 class Settings(NamedTuple):
     standardize: bool
-    tol: float
-    max_iter: int
-    report: sweep.Report
+    limits: Limits
 
 
 def solve_path(objective: Objective, data: Data, lams: np.ndarray | Grid, method: Method, settings: Settings) -> Fits:
@@ -50,6 +48,7 @@ def solve_path(objective: Objective, data: Data, lams: np.ndarray | Grid, method
             weights, offset = np.full(len(y), 1 / len(y)), np.zeros(len(y))
         problem = linear_problem(objective, design, y, weights, offset, np.zeros((), method.dtype))
         method.solver.check(problem)
+        problem = dataclasses.replace(problem, description="")  # it is static, so each wording would compile again
         penalty = problem.penalty.proximal
         if not penalty.is_feasible():
             raise ValueError("the penalty's boxes have no point in common")
@@ -67,8 +66,9 @@ def solve_path(objective: Objective, data: Data, lams: np.ndarray | Grid, method
         if compressed is not None:
             rounding = compressed.rounding(fits.x[:, : data.X.shape[1]])
             fits.gap += rounding
-            unsure = (rounding > 0.01 * settings.tol * fits.value) | (fits.gap > settings.tol * fits.value)
-            settings.report(-int(np.sum(unsure & fits.converged)))
+            unsure = (rounding > 0.01 * settings.limits.tol * fits.value) | (
+                fits.gap > settings.limits.tol * fits.value
+            )
             fits.status[unsure & fits.converged] = Status.PRECISION
         return fits
 
@@ -98,11 +98,11 @@ def _solve(problem: LinearProblem, lams: np.ndarray | Grid, method: Method, sett
     lanes = sweep.lanes_for(lams.n_lams if isinstance(lams, Grid) else len(lams), cheap=method.compressed)
     problem, null = _measure(problem, lanes)
     if isinstance(lams, Grid):
-        lams = lams.lams(problem, _fit_bounded(problem, null, lanes, settings.tol), tall)
+        lams = lams.lams(problem, _fit_bounded(problem, null, lanes, settings.limits), tall)
     fits, penalty = Fits.unsolved(lams, null.x), problem.penalty.proximal
     kinked = penalty.l1 > 0 if isinstance(penalty, Elastic) else ~penalty.is_free()
-    solve_block = block_solver(method.solver, problem, settings.tol, settings.max_iter)
-    sweep.sweep(solve_block, fits, lanes, null.grad, kinked, settings.report)
+    solve_block = block_solver(method.solver, problem, settings.limits)
+    sweep.sweep(solve_block, fits, lanes, null.grad, kinked, settings.limits.report)
     return fits
 
 
@@ -120,7 +120,7 @@ def _measure(problem: LinearProblem, lanes: int) -> tuple[LinearProblem, Null]:
     )
 
 
-def _fit_bounded(problem: LinearProblem, null: Null, lanes: int, tol: float) -> Null:
+def _fit_bounded(problem: LinearProblem, null: Null, lanes: int, limits: Limits) -> Null:
     """Complete the null model with the coefficients that have a bound but no penalty."""
     penalty = problem.penalty.proximal
     if not (
@@ -130,5 +130,5 @@ def _fit_bounded(problem: LinearProblem, null: Null, lanes: int, tol: float) -> 
     ):
         return null
     block = Fits.unsolved(np.full(lanes, np.finfo(null.x.dtype).max ** 0.25), null.x)
-    grad = NewtonBlocks(problem, tol**2, ProximalNewton.default_max_iter)(block, None)
+    grad = NewtonBlocks(problem, Limits(limits.tol**2, ProximalNewton.default_max_iter, limits.report))(block, None)
     return Null(block.x[0], grad[0], null.curvature)

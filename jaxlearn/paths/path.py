@@ -8,6 +8,7 @@ from tqdm.auto import tqdm
 from jaxlearn.certificates.certificate import default_tol
 from jaxlearn.objective import Objective
 from jaxlearn.paths import compress
+from jaxlearn.paths.blocks import Limits
 from jaxlearn.paths.engine import Method, Settings, solve_path
 from jaxlearn.paths.fits import Fits
 from jaxlearn.paths.grid import Grid
@@ -85,9 +86,11 @@ def path(
     count = grid.n_lams if asked is None else len(asked)
     order = np.arange(count) if asked is None else np.argsort(-asked, kind="stable")
     style = {"disable": None, "delay": PROGRESS_DELAY_SECONDS} if progress is None else {"disable": not progress}
-    with tqdm(total=count, unit="lam", desc="path", leave=False, **style) as bar:
-        settings = Settings(bool(standardize), tol, max_iter, bar.update)
-        fits = _solve(objective, data, grid if asked is None else asked[order], methods, settings)[np.argsort(order)]
+    with tqdm(total=count, unit="lam", desc="path", leave=False, miniters=0, **style) as bar:
+        settings = Settings(bool(standardize), Limits(tol, max_iter, bar.update))
+        fits = _solve(objective, data, grid if asked is None else asked[order], methods, settings, bar)[
+            np.argsort(order)
+        ]
 
     result = Path(
         coef=fits.x[:, : data.X.shape[1]].astype(dtype, copy=False) + 0.0,  # adding zero turns -0.0 into 0.0
@@ -116,13 +119,14 @@ def _methods(objective: Objective, data: Data, solver: Any, dtype: np.dtype) -> 
 
 
 def _solve(
-    objective: Objective, data: Data, lams: np.ndarray | Grid, methods: list[Method], settings: Settings
+    objective: Objective, data: Data, lams: np.ndarray | Grid, methods: list[Method], settings: Settings, bar: tqdm
 ) -> Fits:
     """Each method takes the lambdas that the ones before it left."""
     fits = solve_path(objective, data, lams, methods[0], settings)
     for method in methods[1:]:
         left = ~fits.converged & (fits.status != Status.INVALID_INPUT)
         if left.any():
+            bar.total += int(left.sum())
             fits[left] = solve_path(objective, data, fits.lam[left].astype(float), method, settings)
     return fits
 

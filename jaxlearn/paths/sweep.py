@@ -12,15 +12,18 @@ LANES = 10
 CHEAP_LANES = 20  # where a lane costs little beside the host's work on a block
 MAX_REACH = 10.0  # how far an extrapolation may go, in lengths of the stretch that it is taken from
 
-Report = Callable[[int], object]  # is told how many more lambdas have converged
-
 
 def lanes_for(n_lams: int, cheap: bool) -> int:
     return min(CHEAP_LANES if cheap else LANES, n_lams)
 
 
 def sweep(
-    solve_block: BlockSolver, fits: Fits, lanes: int, null_grad: np.ndarray, kinked: np.ndarray, report: Report
+    solve_block: BlockSolver,
+    fits: Fits,
+    lanes: int,
+    null_grad: np.ndarray,
+    kinked: np.ndarray,
+    report: Callable[[int], object],
 ) -> None:
     """Solve decreasing lambdas that all start at the null model. `kinked` marks coordinates with a kink at zero."""
     last: tuple[np.ndarray, np.ndarray, np.ndarray | None] | None = None
@@ -38,7 +41,7 @@ def sweep(
 
         grad = solve_block(block, guess)
         fits[first : first + own] = block[:own]
-        report(int(block.converged[:own].sum()))
+        report(own)
         usable = np.flatnonzero(np.isfinite(block.value))[-4:]
         if usable.size:
             last = block.lam[usable], block.x[usable], None if grad is None else grad[usable]

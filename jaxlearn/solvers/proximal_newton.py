@@ -1,7 +1,5 @@
 from typing import NamedTuple
 
-import numpy as np
-
 from jaxlearn.lanes import compiled, fetch, if_any, select, while_loop, wide
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.problems.base import PenalizedProblem
@@ -84,17 +82,10 @@ class ProximalNewton(Solver):
 
         x, value, grad = select(trial.accepted, trial[:3], state[:3])
         violation = problem.violation(x, grad)
-        reach = largest((goal - state.x) * scale) * trial.length
-        reach = xp.where(reach < np.inf, reach, xp.minimum(radius, 1 + largest(x * scale)) / 10)
-        full = trial.accepted & (trial.length == 1)
-        radius = xp.where(
-            full,
-            xp.maximum(radius, 10 * reach),
-            xp.where(state.own_hessian, xp.minimum(radius / 2, 100 * reach), radius),
-        )
+        move = (goal - state.x) * wide(trial.length)
+        radius = _next_radius(radius, largest(move * scale), 1 + largest(x * scale), trial, state.own_hessian)
         bend = xp.where(xp.isfinite(trial.bend), xp.clip(trial.bend, 0.5, 4), 4)
         stretch = xp.clip(state.stretch * bend, 1e-2, 1e4)
-        move = (goal - state.x) * wide(trial.length)
         stale = (violation > SLOW * state.violation) & (not problem.is_quadratic())
         return state._replace(
             x=x, value=value, grad=grad, violation=violation, stale=stale, stretch=stretch, radius=radius, move=move
@@ -137,6 +128,15 @@ def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model,
     return Model.of(
         problem, state.x, state.grad, state.curvature, state.stretch, xp.where(damping > 0, damping, 1)
     ), radius
+
+
+def _next_radius(radius: Array, reach: Array, width: Array, trial: _Trial, own_hessian: Array) -> Array:
+    """Wider after a full step, and narrower after a short one, unless a borrowed Hessian may be to blame."""
+    xp = namespace(radius)
+    # Where f is not convex the model may have no minimum, and its step no meaningful length.
+    narrower = xp.fmin(xp.where(trial.accepted, radius / 2, xp.minimum(radius, width) / 10), 100 * reach)
+    full = trial.accepted & (trial.length == 1)
+    return xp.where(full, xp.maximum(radius, 10 * reach), xp.where(own_hessian, narrower, radius))
 
 
 def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, goal: Array, active: Array) -> _Trial:

@@ -106,5 +106,5 @@ class JaakkolaJordan(_RowBound):
         _require_bound("JaakkolaJordan", problem)
 
     def _row_curvatures(self, problem: LinearProblem, anchor: Array) -> Array:
-        z = jnp.maximum(jnp.abs(problem.predictions(anchor)), 1e-10)
+        z = jnp.maximum(jnp.abs(problem.predictions(anchor) + problem.risk.offset), 1e-10)
         return problem.risk.weights * jnp.tanh(z / 2) / (2 * z)

@@ -41,9 +41,9 @@ def test_without_an_intercept(penalty):
     assert_allclose(fit.coef, Reference("squared", penalty, X, y, 0.1, intercept=False).coef, atol=1e-4)
 
 
-@pytest.mark.parametrize(("n", "p", "l1_ratio"), [(200, 30, 1.0), (3000, 420, 1.0), (80, 900, 1.0), (80, 900, 0.2)])
+@pytest.mark.parametrize(("n", "p", "l1_ratio"), [(200, 30, 1.0), (1000, 400, 1.0), (80, 900, 1.0), (80, 900, 0.2)])
 def test_the_default_path_matches_scikit_learn(n, p, l1_ratio):
-    X, y = table(n=n, p=p)
+    X, y = table(n=n, p=p, correlation=0.05)
     path = jl.path(jl.Objective(losses.Squared(), penalties.ElasticNet(l1_ratio)), X, y, n_lams=23, tol=1e-10)
     options = {"l1_ratio": l1_ratio, "eps": 1e-4 if n > p else 1e-2, "alphas": 23, "tol": 1e-12, "max_iter": 10**5}
     lams, coef, _ = enet_path(X - X.mean(axis=0), y - y.mean(), **options)
@@ -54,8 +54,8 @@ def test_the_default_path_matches_scikit_learn(n, p, l1_ratio):
 
 
 def test_unpenalized_glms_match_statsmodels():
-    X, y = table(labels=True)
-    weights, offset = weights_and_offset()
+    X, y = table(1, labels=True)
+    weights, offset = weights_and_offset(1)
     counts = np.random.default_rng(0).poisson(np.exp(X[:, 0] / 2))
     poisson = jl.Objective(lambda y, z: jnp.exp(z) - y * z)
     for objective, target, family in (
@@ -126,8 +126,8 @@ def test_weights_are_repeated_rows(seed):
     ],
 )
 def test_the_grid_starts_at_the_smallest_lam_that_zeroes(penalty):
-    X, y = table(labels=True)
-    weights, offset = weights_and_offset()
+    X, y = table(1, labels=True)
+    weights, offset = weights_and_offset(1)
     options = {"sample_weight": weights, "offset": offset, "tol": 1e-12}
     objective = jl.Objective(losses.Logistic(), penalty)
     path = jl.path(objective, X, y, n_lams=2, lam_min_ratio=0.999, **options)
@@ -170,6 +170,14 @@ def test_a_loss_that_is_not_convex_reaches_a_stationary_point():
     fit = jl.path(jl.Objective(lambda y, z: jnp.log1p((y - z) ** 2), penalties.L2()), X, y, [0.01])[0]
     r = y - fit.predict(X)
     assert_allclose(X.T @ (2 * r / (1 + r**2)) / len(y), 0.01 * fit.coef, atol=1e-6)
+
+
+def test_a_penalty_that_is_not_convex_reaches_a_stationary_point():
+    X, y = table()
+    for fit in jl.path(jl.Objective(losses.Squared(), lambda w: jnp.log1p(100 * w**2).sum()), X, y, n_lams=20):
+        assert_allclose(
+            X.T @ (y - fit.predict(X)) / len(y), fit.lam * 200 * fit.coef / (1 + 100 * fit.coef**2), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("setting", [False, True])

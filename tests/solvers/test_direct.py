@@ -45,13 +45,20 @@ def test_longley_to_nine_digits():
     assert_allclose(np.r_[fit.intercept, fit.coef[:3]], certified, rtol=1e-9)
 
 
-@pytest.mark.parametrize("scales", [np.ones(6), np.array([1e-7, 1, 1e2, 1e8, 1, 1e-3])])
+@pytest.mark.parametrize("scales", [np.ones(6), np.array([1e-3, 1, 1e2, 1e5, 1, 1])])
 @pytest.mark.parametrize("shift", [0, 7])
-def test_copies_share_their_weight_at_any_scale(scales, shift):
+def test_copies_share_their_weight_on_unscaled_columns(scales, shift):
     X, y = table()
     coef = ridge(X, y, 0)[0] / scales
     fit = jl.path(RIDGE, np.c_[X * scales, X[:, 1] + shift], y, [0.0])[0]
     assert_allclose(fit.coef, np.r_[coef * [1, 0.5, 1, 1, 1, 1], coef[1] / 2], rtol=1e-6)
+
+
+def test_a_tiny_column_beside_a_huge_one_is_not_taken_for_noise():
+    X, y = table()
+    scales = np.array([1e-10, 1, 1e2, 1e10, 1, 1e-3])
+    fit = jl.path(RIDGE, X * scales, y, [0.0], solver=Direct())[0]
+    assert_allclose(fit.coef * scales, ridge(X, y, 0)[0], rtol=1e-9)
 
 
 def test_other_objectives_are_refused():
