@@ -12,6 +12,7 @@ from jaxlearn.certificates import linear as certificates
 from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.certificates.settle import settle
 from jaxlearn.lanes import compiled
+from jaxlearn.paths import rotation
 from jaxlearn.paths.fits import Fits
 from jaxlearn.paths.working_set import WorkingSet
 from jaxlearn.problems.linear import LinearProblem
@@ -42,7 +43,7 @@ class BlockSolver(Protocol):
 
 def block_solver(solver: Solver, problem: LinearProblem, limits: Limits) -> BlockSolver:
     if type(solver) is ProximalNewton:
-        return NewtonBlocks(problem, limits)
+        return (RotatedBlocks if rotation.is_worthwhile(problem) else NewtonBlocks)(problem, limits)
     if type(solver) is Direct:
         return DirectBlocks(problem, limits)
     return SolverBlocks(cast_floats(solver, problem.lam.dtype, np), problem, limits)
@@ -116,6 +117,22 @@ class NewtonBlocks:
     def _forecast(self, problem: Any, state: NewtonState) -> Certificate:
         self.report(0)
         return certificates.forecast(problem, state.x, state.value, state.grad)
+
+
+class RotatedBlocks:
+    """Solve on the principal components, then certify on the columns as given, and go on there if need be."""
+
+    def __init__(self, problem: LinearProblem, limits: Limits) -> None:
+        self.rotation = rotation.Rotation(problem)
+        self.small = NewtonBlocks(self.rotation.problem, limits._replace(tol=limits.tol / 10))
+        self.whole = NewtonBlocks(problem, limits)
+
+    def __call__(self, block: Fits, grad: np.ndarray | None) -> None:
+        rotated = Fits.unsolved(block.lam, self.rotation.forward(block.x))
+        rotated.status[:] = block.status
+        self.small(rotated, None)
+        block.x, block.n_iter = self.rotation.back(rotated.x), rotated.n_iter
+        self.whole(block, None)
 
 
 class DirectBlocks:

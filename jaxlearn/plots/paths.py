@@ -24,7 +24,7 @@ def plot_coefficients(
     lams, coef, converged = lams[order], coef[order], converged[order]
     peaks = np.abs(np.nan_to_num(coef)).max(axis=0)
     active = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
-    named, others = active[:max_labels], active[max_labels:]
+    named, others = np.sort(active[:max_labels]), active[max_labels:]
 
     marker = "o" if len(lams) < 5 else None
     ax.axhline(0, color="0.3", linewidth=0.6)

@@ -70,7 +70,7 @@ class Path(LinearResult):
         names = [f"coef_{name}" if name in about else name for name in self._names()]
         return pd.concat([pd.DataFrame(about), pd.DataFrame(np.asarray(self.coef), columns=names)], axis=1)
 
-    def plot(self, ax: "Axes | None" = None, *, max_labels: int = 12) -> "Axes":
+    def plot(self, ax: "Axes | None" = None, *, max_labels: int = 10) -> "Axes":
         """Draw each coefficient against lambda, and name the `max_labels` largest. Needs matplotlib."""
         lams, coef, converged = map(np.asarray, (self.lams, self.coef, self.converged))
         return plot_coefficients(lams, coef, converged, self._names(), ax, max_labels)

@@ -75,7 +75,7 @@ def test_a_working_set_with_free_and_bounded_features():
 
 
 @pytest.mark.parametrize(
-    "penalty", [penalties.L2(), penalties.L2(np.linspace(1, 2, 1500)), lambda w: jnp.sum(w**2) / 2]
+    "penalty", [penalties.L2(), penalties.L2(np.linspace(0, 2, 1500)), lambda w: jnp.sum(w**2) / 2]
 )
 def test_a_dense_penalty_on_many_columns(penalty):
     X, y = table(n=30, p=1500, labels=True)

@@ -121,7 +121,7 @@ def test_weights_are_repeated_rows(seed):
         penalties.L1(WEIGHTS),
         3 * penalties.ElasticNet(0.4),
         penalties.L1() + penalties.Box(upper=0),
-        penalties.L1(WEIGHTS) + penalties.Box(lower=0),
+        penalties.L1(WEIGHTS) + penalties.Box(upper=0.5),
         GROUPS,
     ],
 )
