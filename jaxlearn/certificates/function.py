@@ -5,26 +5,34 @@ import dataclasses
 import jax.numpy as jnp
 
 from jaxlearn.certificates.certificate import Certificate, relative
+from jaxlearn.lanes import if_any
 from jaxlearn.linalg import epsilon, largest
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.trees import Array
+
+
+def _noise(problem: FunctionProblem, x: Array, grad: Array) -> Array:
+    """What rounding x does to the gradient."""
+    noise = largest(problem.grad(x * (1 + 4 * epsilon(x))) - grad) + 4 * epsilon(x) * largest(grad)
+    return jnp.where(jnp.isfinite(noise), noise, 0)
 
 
 def with_baseline(problem: FunctionProblem, x: Array) -> FunctionProblem:
     """Measure the starting point."""
     grad = problem.grad(x)
     problem = dataclasses.replace(problem, start_gradient=largest(grad))
-    # What rounding x does to the gradient. It lets a start that is optimal already count as converged.
-    noise = largest(problem.grad(x * (1 + 4 * epsilon(x))) - grad) + 4 * epsilon(x) * largest(grad)
-    noise = jnp.where(jnp.isfinite(noise), noise, 0)
+    noise = _noise(problem, x, grad)  # it lets a start that is optimal already count as converged
     start = jnp.maximum(problem.violation(x, grad) - noise, noise)
     return dataclasses.replace(problem, start_violation=start, noise=noise)
 
 
 def certify(problem: FunctionProblem, x: Array) -> Certificate:
     value, grad = problem.smooth_value_and_grad(x)
-    violation = problem.violation(x, grad)
+    value, violation = value + problem.prox_value(x), problem.violation(x, grad)
     residual = relative(violation - problem.noise, problem.start_violation)
-    return Certificate(
-        value + problem.prox_value(x), jnp.full_like(value, jnp.nan), residual, residual, jnp.array(True)
-    )
+    # Beside a huge gradient at the start, any other looks small. So it must also be small beside the value here.
+    size = jnp.maximum(jnp.abs(value), 1)
+    decides = relative(violation, size) ** 2 > residual
+    noise = if_any(decides, lambda: _noise(problem, x, grad), jnp.zeros_like(violation))
+    error = jnp.maximum(residual, relative(violation - noise, size) ** 2)
+    return Certificate(value, jnp.full_like(value, jnp.nan), residual, error, jnp.array(True))

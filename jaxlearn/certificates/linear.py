@@ -21,6 +21,7 @@ def has_gap(problem: LinearProblem) -> bool:
 
 def with_baseline(problem: LinearProblem) -> tuple[LinearProblem, Settled]:
     """Measure the start from zero and the null model, which is returned too."""
+    problem = problem.with_free_basis()
     centred, scale = problem.centred(), problem.design.scale
     x = centred.feasible(namespace(problem.lam).zeros(problem.lam.shape + scale.shape, scale.dtype))
     start_grad = fetch(problem.design.transposed_times(problem.risk.value_and_slopes(centred.predictions(x))[1]))

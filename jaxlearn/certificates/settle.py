@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.lanes import fetch, if_any, per_lane, select, while_loop, wide
-from jaxlearn.linalg import contract, epsilon, inner, largest, solve_on
+from jaxlearn.linalg import contract, epsilon, inner, largest, product, solve_on
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.problems.linear import LinearProblem
@@ -17,7 +17,7 @@ MAX_STEPS = 200
 
 
 class Probe(NamedTuple):
-    """The risk at one point, and its derivatives along the free columns, each scaled to unit size."""
+    """The risk at one point, and its derivatives along the basis of the free columns."""
 
     risk: Array
     grad: Array
@@ -97,22 +97,13 @@ def _is_optimal(probe: Probe) -> Array:
 
 def settle(problem: LinearProblem, x: Array, z: Array = None) -> Settled:
     """Damped Newton steps on the free coordinates of x, which is in the centred coordinates and predicts z."""
-    xp, eps, design = namespace(x), epsilon(x), problem.design
-    indices, real = problem.free_columns()
-    if not indices.size:  # one column that does not count keeps the shapes regular
-        indices, real = np.zeros(1, int), np.zeros(1, bool)
-    units = real / design.scale[indices]
-    shared, z = (problem.risk, design.restrict(indices).to_array()), problem.predictions(x) if z is None else z
+    assert problem.free is not None
+    xp, eps, design, (columns, to_x, resolved) = namespace(x), epsilon(x), problem.design, problem.free
+    z = problem.predictions(x) if z is None else z
 
     def evaluate(shift: Array) -> tuple[Probe, tuple[Array, Array]]:
-        probe, rows = _probe(shared, z, shift * units)
-        probe = fetch(probe)
-        scaled = {
-            "grad": probe.grad * units,
-            "noise": probe.noise * units,
-            "hessian": probe.hessian * units * units[:, None],
-        }
-        return probe._replace(**scaled), rows
+        probe, rows = _probe((problem.risk, columns), z, shift)
+        return fetch(probe), rows
 
     def unfinished(search: _Search) -> Array:
         return (
@@ -140,12 +131,12 @@ def settle(problem: LinearProblem, x: Array, z: Array = None) -> Settled:
             search.steps + 1,
         )
 
-    shift, width = xp.zeros(x.shape[:-1] + units.shape, x.dtype), 1 + largest(x * design.scale)
+    shift, width = xp.zeros((*x.shape[:-1], len(to_x)), x.dtype), 1 + largest(x * design.scale)
     # A compiled loop starts from a blank probe and a step of zero, so that it holds the only copy of the loss.
     traced = is_traced(x)
     probe, rows = blank(evaluate, shift) if traced else evaluate(shift)
     first = _Search(shift, probe, rows, 1e6 * width, 0)
     shift, probe, (z, slopes), _, _ = while_loop(lambda s: unfinished(s) | traced & (s.steps == 0), iterate, first)
-    x = x + ((shift * units)[..., None] * (indices[:, None] == np.arange(x.shape[-1]))).sum(axis=-2)
+    x = x + (shift * to_x[0] if len(to_x) == 1 else product(shift, to_x))
     remainder = -inner(probe.grad, _newton_step(probe, width))
-    return Settled(x, z, fetch(design.transposed_times(slopes)), probe, _is_optimal(probe), remainder)
+    return Settled(x, z, fetch(design.transposed_times(slopes)), probe, _is_optimal(probe) & resolved, remainder)

@@ -19,6 +19,7 @@ class Loss(eqx.Module):
         margin: y is a label in {-1, +1}, so `path` encodes any two labels.
         real_target: y is one real number. Unless this or `margin` is set, y is passed to the loss untouched.
 
+    >>> import jax.numpy as jnp
     >>> class LogCosh(Loss):
     ...     convex, lower_bound, curvature = True, 0.0, 1.0
     ...     def __call__(self, y, z):

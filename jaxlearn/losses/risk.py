@@ -21,7 +21,12 @@ class Risk(Module):
     offset: Array
 
     def _sample(self, y: PyTree, z: Array) -> Array:
-        value = jnp.asarray(self.loss(y, z), z.dtype)
+        try:
+            value = jnp.asarray(self.loss(y, z), z.dtype)
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise TypeError(
+                "a loss must be a JAX function: use jax.numpy for NumPy and math, and jnp.where for if"
+            ) from error
         if value.size != 1:
             raise ValueError(f"loss(y, z) must give one number for one sample, but gave shape {value.shape}")
         return value.reshape(())

@@ -46,7 +46,7 @@ def block_solver(solver: Solver, problem: LinearProblem, limits: Limits) -> Bloc
         return (RotatedBlocks if rotation.is_worthwhile(problem) else NewtonBlocks)(problem, limits)
     if type(solver) is Direct:
         return DirectBlocks(problem, limits)
-    return SolverBlocks(cast_floats(solver, problem.lam.dtype, np), problem, limits)
+    return SolverBlocks(cast_floats(solver, np.float64, np), problem, limits)
 
 
 class NewtonBlocks:
@@ -65,12 +65,12 @@ class NewtonBlocks:
         block.x = problem.feasible(block.x)
         grad = self._certify(problem, block, block.x, None)[0] if grad is None else grad
         disagreements = np.zeros(len(block), int)
+        # With no penalty to hold them, nearly dependent columns hide much of the objective behind a small residual.
+        aim = np.where(problem.penalty.proximal.gap_closes(block.lam), self.tol, self.tol**2)
         while block.running.any():
             running = block.running
             self._restrict(self.working_set.choose(block.x, grad[running], block.lam[running], self.columns))
-            x, z, inner_status = self._descend(
-                problem, block, np.where(self.tol > 0, self.tol * STRICTNESS[disagreements], -1)
-            )
+            x, z, inner_status = self._descend(problem, block, np.where(aim > 0, aim * STRICTNESS[disagreements], -1))
             grad, violated = self._certify(problem, block, x, z)
 
             # These lanes did not fail for want of a column.
@@ -162,7 +162,7 @@ class SolverBlocks:
 
     def __init__(self, solver: Solver, problem: LinearProblem, limits: Limits) -> None:
         self.solver, self.problem = solver, dataclasses.replace(problem, raw=not solver.centred)
-        self.tol, self.max_iter = np.asarray(limits.tol, problem.design.scale.dtype), np.int32(limits.max_iter)
+        self.tol, self.max_iter = np.float64(limits.tol), np.int32(limits.max_iter)
         self.report, self.chunk = limits.report, 4
 
     def __call__(self, block: Fits, grad: np.ndarray | None) -> None:

@@ -1,7 +1,7 @@
-"""From checked data to solved lambdas, by one method in one precision."""
+"""From checked data to solved lambdas, by one method."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -27,7 +27,6 @@ from jaxlearn.tables import check_finite, column_name
 
 class Method(NamedTuple):
     solver: Solver
-    dtype: Any
     compressed: bool = False
 
 
@@ -38,15 +37,15 @@ class Settings(NamedTuple):
 
 def solve_path(objective: Objective, data: Data, lams: np.ndarray | Grid, method: Method, settings: Settings) -> Fits:
     """Solve decreasing lambdas. The result's x holds the coefficients and the intercept in the data's own units."""
-    with jax.enable_x64(method.dtype == np.float64), np.errstate(all="ignore"):
+    with jax.enable_x64(True), np.errstate(all="ignore"):
         compressed = compress(data, objective.intercept, settings.standardize) if method.compressed else None
         if compressed is None:
-            weights, y, offset = data.weights.astype(method.dtype), data.y, data.offset.astype(method.dtype)
-            design, divisor = _checked_design(data, weights, objective.intercept, settings.standardize)
+            weights, y, offset = data.weights, data.y, data.offset.astype(float)
+            design, divisor = _checked_design(data, objective.intercept, settings.standardize)
         else:
             design, divisor, y, _ = compressed
             weights, offset = np.full(len(y), 1 / len(y)), np.zeros(len(y))
-        problem = linear_problem(objective, design, y, weights, offset, np.zeros((), method.dtype))
+        problem = linear_problem(objective, design, y, weights, offset, np.zeros(()))
         method.solver.check(problem)
         problem = dataclasses.replace(problem, description="")  # it is static, so each wording would compile again
         penalty = problem.penalty.proximal
@@ -73,16 +72,14 @@ def solve_path(objective: Objective, data: Data, lams: np.ndarray | Grid, method
         return fits
 
 
-def _checked_design(data: Data, weights: np.ndarray, intercept: bool, standardize: bool) -> tuple[Design, np.ndarray]:
-    design, divisor = host_design(data.X, weights, intercept, standardize)
+def _checked_design(data: Data, intercept: bool, standardize: bool) -> tuple[Design, np.ndarray]:
+    design, divisor = host_design(data.X, data.weights, intercept, standardize)
     in_range = np.isfinite(design.scale)
-    if not (in_range.all() and weights.all()):
+    if not (in_range.all() and data.weights.all()):
         check_finite(data.X, "X", data.feature_names)
     if not in_range.all():
         column = column_name(int(np.argmin(in_range)), data.feature_names)
-        raise ValueError(
-            f"the scale of {column} of X is too large or too small to square in {weights.dtype}; rescale it"
-        )
+        raise ValueError(f"the scale of {column} of X is too large or too small to square; rescale it")
     return design, divisor
 
 
@@ -115,7 +112,7 @@ def _measure(problem: LinearProblem, lanes: int) -> tuple[LinearProblem, Null]:
             "the loss or its derivative is not finite at the start, where every coefficient is zero. "
             "Check the scale of y and of the offset, and that the loss is defined at z = offset."
         )
-    return dataclasses.replace(problem, baseline=baseline), Null(
+    return dataclasses.replace(block, lam=problem.lam, baseline=baseline), Null(
         null.x[0], null.grad[0], float(null.probe.curvature[0])
     )
 

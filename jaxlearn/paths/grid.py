@@ -64,14 +64,14 @@ def _bracket(penalty: FlatPenalty, x: Array, pull: Array) -> tuple[Array, Array]
         low, high = jnp.where(holds, low, lam), jnp.where(holds, lam, high)
         return jnp.sqrt(jnp.maximum(low, size / reach)) * jnp.sqrt(jnp.minimum(high, size * reach)), low, high
 
-    size, reach = jnp.max(jnp.abs(pull)), 1e12 if x.dtype == jnp.float64 else 1e6
+    size, reach = jnp.max(jnp.abs(pull)), 1e12
     return jax.lax.fori_loop(0, 64, bisect, (size, 0 * size, size + jnp.inf))[1:]
 
 
 def _shrinking_lam(problem: LinearProblem, null: Null) -> float:
     """Ten times the trace of the risk's Hessian: ridge then has at most 0.1 degrees of freedom."""
     penalty = problem.penalty.proximal
-    variances = problem.design.scale.astype(float)[: null.x.size - problem.intercept] ** 2
+    variances = problem.design.scale[: null.x.size - problem.intercept] ** 2
     if isinstance(penalty, Elastic) and penalty.l2.any():
         weights = penalty.l2[: variances.size]
         variances = variances[weights > 0] / weights[weights > 0]

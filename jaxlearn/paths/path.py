@@ -42,8 +42,8 @@ def path(
 ) -> Path:
     """Minimize the objective at every lam of a grid, and certify each fit.
 
-    It runs on the host, so not under `jit`. It returns NumPy arrays, in float32 if X is float32 and otherwise in
-    float64, whatever JAX's setting. Bad input raises a ValueError. Unconverged fits give one ConvergenceWarning.
+    It runs on the host, so not under `jit`. It works in float64, whatever the data's type and JAX's setting, and
+    returns NumPy arrays. Bad input raises a ValueError. Unconverged fits give one ConvergenceWarning.
 
     Args:
         objective: the loss and the penalty.
@@ -60,8 +60,7 @@ def path(
         standardize: penalize the coefficients of columns divided by their weighted population standard deviation.
             `coef` and the bounds of a `Box` stay in the original units.
         solver: one of `jaxlearn.solvers`, or your own. None chooses, and is the fast way.
-        tol: converge at gap <= tol * value, or without a gap at residual <= tol. The default is 1e-6 in float64 and
-            1e-4 in float32.
+        tol: converge at gap <= tol * value, or without a gap at residual <= tol. The default is 1e-6.
         max_iter: for each lam. The default depends on the solver.
         progress: whether to show a bar. None shows one on a long run at a terminal.
 
@@ -78,9 +77,8 @@ def path(
     data = read_data(objective, X, y, sample_weight, offset)
     grid = Grid.read(n_lams, lam_min_ratio)
     asked = None if lams is None else read_lams(lams)
-    dtype = np.dtype(np.float32 if data.X.dtype == np.float32 else np.float64)
-    tol = default_tol(dtype) if tol is None else non_negative(tol, "tol")
-    methods = _methods(objective, data, solver, dtype)
+    tol = default_tol(np.dtype(float)) if tol is None else non_negative(tol, "tol")
+    methods = _methods(objective, data, solver)
     max_iter = read_max_iter(max_iter, methods[-1].solver)
 
     count = grid.n_lams if asked is None else len(asked)
@@ -93,12 +91,12 @@ def path(
         ]
 
     result = Path(
-        coef=fits.x[:, : data.X.shape[1]].astype(dtype, copy=False) + 0.0,  # adding zero turns -0.0 into 0.0
-        intercept=fits.x[:, -1].astype(dtype) if objective.intercept else np.zeros(count, dtype),
-        lam=fits.lam.astype(dtype) if asked is None else asked,
-        value=fits.value.astype(dtype),
-        gap=fits.gap.astype(dtype),
-        residual=fits.residual.astype(dtype),
+        coef=fits.x[:, : data.X.shape[1]] + 0.0,  # adding zero turns -0.0 into 0.0
+        intercept=fits.x[:, -1].copy() if objective.intercept else np.zeros(count),
+        lam=fits.lam,
+        value=fits.value,
+        gap=fits.gap,
+        residual=fits.residual,
         status=fits.status,
         n_iter=fits.n_iter,
         labels=data.labels,
@@ -108,14 +106,14 @@ def path(
     return result
 
 
-def _methods(objective: Objective, data: Data, solver: Any, dtype: np.dtype) -> list[Method]:
-    """The fastest method first, and after a shortcut the plain one: Newton steps on the data as given, in float64."""
+def _methods(objective: Objective, data: Data, solver: Any) -> list[Method]:
+    """The fastest method first, and after a shortcut the plain one: Newton steps on the data as given."""
     chosen = choose_solver(objective, solver)
     if type(chosen) is ProximalNewton and compress.is_worthwhile(objective.loss, *data.X.shape):
-        return [Method(chosen, np.float64, compressed=True), Method(chosen, np.float64)]
-    if solver is None and not (type(chosen) is ProximalNewton and dtype == np.float64):
-        return [Method(chosen, dtype), Method(ProximalNewton(), np.float64)]
-    return [Method(chosen, dtype)]
+        return [Method(chosen, compressed=True), Method(chosen)]
+    if solver is None and type(chosen) is not ProximalNewton:
+        return [Method(chosen), Method(ProximalNewton())]
+    return [Method(chosen)]
 
 
 def _solve(
@@ -127,7 +125,7 @@ def _solve(
         left = ~fits.converged & (fits.status != Status.INVALID_INPUT)
         if left.any():
             bar.total += int(left.sum())
-            fits[left] = solve_path(objective, data, fits.lam[left].astype(float), method, settings)
+            fits[left] = solve_path(objective, data, fits.lam[left], method, settings)
     return fits
 
 

@@ -18,7 +18,7 @@ def is_worthwhile(problem: LinearProblem) -> bool:
     if not isinstance(penalty, Elastic) or problem.penalty.smooth:
         return False
     ridge = not penalty.l1.any() and np.isinf(penalty.lower).all() and np.isinf(penalty.upper).all()
-    return ridge and np.count_nonzero(penalty.l2) >= max(2 * problem.risk.weights.size, MIN_COLUMNS)
+    return bool(ridge and np.count_nonzero(penalty.l2) >= max(2 * problem.risk.weights.size, MIN_COLUMNS))
 
 
 class Rotation:
@@ -42,7 +42,7 @@ class Rotation:
             design=Dense(zeros, np.where(scale > 0, scale, 1), matrix).on_device(),
             penalty=Split((), Elastic(zeros, l2, zeros - np.inf, zeros + np.inf, penalty.max_free)),
             baseline=original.baseline._replace(start_grad=self._rotate(original.baseline.start_grad, self.units)),
-        )
+        ).with_free_basis()
 
     def _rotate(self, values: np.ndarray, factors: np.ndarray) -> np.ndarray:
         return np.concatenate([(values * factors) @ self.vt.T, values[..., self.free]], axis=-1)

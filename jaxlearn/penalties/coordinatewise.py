@@ -23,6 +23,14 @@ class Coordinatewise(Penalty):
 
     separable = True
 
+    def __check_init__(self) -> None:
+        if any(
+            getattr(type(self), name) is not getattr(Coordinatewise, name) for name in ("__call__", "value", "prox")
+        ):
+            raise TypeError(
+                f"solvers would ignore what {type(self).__name__} overrides; derive it from penalties.Penalty"
+            )
+
     @abc.abstractmethod
     def _elastic(self) -> Elastic:
         """The penalty's parameters, not yet spread over the coordinates."""
@@ -58,7 +66,13 @@ def _broadcast(values: PyTree, layout: Layout, xp: Any) -> list[Array]:
         leaves = [values] * len(layout.shapes)
     else:
         template = layout.structure.unflatten(range(len(layout.shapes)))
-        leaves = jax.tree.leaves(jax.tree.broadcast(values, template))
+        try:
+            leaves = jax.tree.leaves(jax.tree.broadcast(values, template))
+        except ValueError:
+            raise ValueError(
+                "a penalty's weights or bounds must be a number, one number per feature in column order, "
+                "or in minimize a pytree like x0"
+            ) from None
     for leaf, shape in zip(leaves, layout.shapes, strict=True):
         if np.shape(leaf) not in ((), shape):
             raise ValueError(
@@ -72,6 +86,12 @@ def _per_feature(values: Any, name: str, rule: str, holds: Callable[[Any], Any])
         values = namespace(values).asarray(values)
     values = eqx.filter(values, lambda leaf: not callable(leaf))
     return jax.tree.map(lambda leaf: parameter(leaf, name, rule, holds), values)
+
+
+def _filled(bound: PyTree, infinity: float) -> PyTree:
+    if isinstance(bound, list):
+        return [_filled(value, infinity) for value in bound]
+    return infinity if bound is None else bound
 
 
 class Weighted(Coordinatewise):
@@ -146,10 +166,14 @@ class Box(Coordinatewise):
     upper: PyTree
 
     def __init__(self, lower: PyTree = None, upper: PyTree = None) -> None:
-        self.lower = _per_feature(-np.inf if lower is None else lower, "lower", "below infinity", lambda a: a < np.inf)
-        self.upper = _per_feature(np.inf if upper is None else upper, "upper", "above -infinity", lambda a: a > -np.inf)
+        self.lower = _per_feature(_filled(lower, -np.inf), "lower", "below infinity", lambda a: a < np.inf)
+        self.upper = _per_feature(_filled(upper, np.inf), "upper", "above -infinity", lambda a: a > -np.inf)
         bounds = [self.lower, self.upper]
-        if jax.tree_util.all_leaves(bounds) and not is_traced(bounds) and np.any(self.lower > self.upper):
+        if not jax.tree_util.all_leaves(bounds) or is_traced(bounds):
+            return
+        if len({np.shape(bound) for bound in bounds} - {()}) > 1:
+            raise ValueError(f"lower has shape {np.shape(self.lower)}, but upper has shape {np.shape(self.upper)}")
+        if np.any(self.lower > self.upper):
             raise ValueError(f"the box is empty: lower is {lower} and upper is {upper}")
 
     def _elastic(self) -> Elastic:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlearn.design import Design
 from jaxlearn.lanes import fetch
-from jaxlearn.linalg import inner, squared_norm_bound
+from jaxlearn.linalg import epsilon, inner, product, squared_norm_bound, thin_svd
 from jaxlearn.losses import Squared
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
@@ -41,6 +41,14 @@ class Baseline(NamedTuple):
     null_value: Array
 
 
+class FreeBasis(NamedTuple):
+    """Orthonormal columns, under the sample weights, that span the unpenalized ones."""
+
+    columns: Array
+    to_x: Array  # from a move along each of them to the move of x
+    resolved: Array  # False if the unpenalized columns are too nearly dependent to tell what they span
+
+
 class LinearProblem(PenalizedProblem):
     """risk(A x + offset) + lam * penalty(x).
 
@@ -56,6 +64,7 @@ class LinearProblem(PenalizedProblem):
     intercept: bool = eqx.field(static=True)
     ridge: bool = eqx.field(static=True)
     raw: bool = eqx.field(static=True, default=False)
+    free: FreeBasis | None = None
 
     def at(self, lam: Array) -> "LinearProblem":
         """The problem at another lam, or at one lam per lane."""
@@ -168,6 +177,20 @@ class LinearProblem(PenalizedProblem):
         indices = namespace(free).argsort(free, stable=True)[-penalty.max_free :]  # never without the intercept
         return indices, free[indices]
 
+    def with_free_basis(self) -> "LinearProblem":
+        design, (indices, real) = self.design, self.free_columns()
+        if not indices.size:  # one column that does not count keeps the shapes regular
+            indices, real = np.zeros(1, int), np.zeros(1, bool)
+        columns, weights = fetch((design.restrict(indices).to_array(), self.risk.weights))
+        xp, eps, mix = namespace(columns), epsilon(columns), np.eye(indices.size, dtype=columns.dtype)
+        mix, resolved = mix * (real / design.scale[indices]), np.True_
+        if indices.size > 1:
+            _, s, vt = thin_svd(xp.sqrt(weights)[:, None] * product(columns, mix))
+            clear, dependent = s > eps**0.5 / 8, s < eps**0.875
+            mix, resolved = product(mix, vt.T * xp.where(clear, 1 / s, 0)), (clear | dependent).all()
+        to_x = product(mix.T, (indices[:, None] == np.arange(design.scale.size)).astype(mix.dtype))
+        return dataclasses.replace(self, free=FreeBasis(jax.device_put(product(columns, mix)), to_x, resolved))
+
     def restrict(self, columns: Array) -> "LinearProblem":
         """The problem with every other coefficient held at zero. The intercept's column must stay last."""
         return self._restricted(columns, self.design.restrict(columns))
@@ -178,4 +201,6 @@ class LinearProblem(PenalizedProblem):
 
     def _restricted(self, columns: Array, design: Design) -> "LinearProblem":
         assert isinstance(self.penalty.proximal, Elastic) and not self.penalty.smooth
-        return dataclasses.replace(self, design=design, penalty=Split((), self.penalty.proximal.restrict(columns)))
+        return dataclasses.replace(
+            self, design=design, penalty=Split((), self.penalty.proximal.restrict(columns)), free=None
+        )

@@ -34,8 +34,8 @@ def minimize(
 ) -> Solution:
     """Minimize fn(x, *args) + penalty(x) over a pytree x, from x0. It works under `jit` and `vmap`.
 
-    There is no gap. The residual is the largest violation of the optimality conditions, relative to its size at x0, so
-    for a function that is not convex, convergence means a stationary point.
+    There is no gap. The residual is the largest violation of the optimality conditions, relative to its size at x0.
+    For a function that is not convex, convergence means a stationary point.
 
     Args:
         fn: a smooth function that returns one number.

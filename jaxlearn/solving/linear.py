@@ -56,8 +56,8 @@ def solve(
     >>> X, y = jnp.array([[-1.0], [1.0]]), jnp.array([-2.0, 2.0])
     >>> lasso = jl.Objective(jl.losses.Squared(), jl.penalties.L1())
     >>> fits = jax.vmap(lambda lam: solve(lasso, X, y, lam))(jnp.array([2.0, 1.5, 0.5]))
-    >>> fits.coef.round(3).tolist(), bool(fits.converged.all())
-    ([[0.0], [0.5], [1.5]], True)
+    >>> [round(float(w), 3) for w in fits.coef[:, 0]], bool(fits.converged.all())
+    ([0.0, 0.5, 1.5], True)
     """
     check_objective(objective)
     X, names = (_array(X, "X"), None) if isinstance(X, jax.Array) or is_traced(X) else read_matrix(X)

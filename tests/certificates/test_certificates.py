@@ -134,3 +134,26 @@ def test_a_false_declaration_earns_no_gap(loss):
     fit = jl.solve(objective, *table(), 0.1)
     assert fit.status == Status.INVALID_INPUT
     assert np.isnan(fit.gap)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("distance", [0, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11])
+def test_the_gap_holds_when_unpenalized_columns_nearly_coincide(distance):
+    X, y = table()
+    objective = jl.Objective(losses.Squared(), penalties.L1([0, 0, 1, 1, 1, 1]))
+    minimum = jl.path(objective, X * [1, distance > 0, 1, 1, 1, 1], y, [0.1], tol=1e-12).value[0]  # the same span
+    X[:, 1] = X[:, 0] + distance * X[:, 1]
+    fits = [jl.path(objective, X, y, [0.1])[0], jl.solve(objective, X, y, 0.1)]
+    assert fits[0].converged or 0 < distance <= 1e-7
+    if distance >= 1e-5:
+        fits.append(jl.solve(objective, X.astype(np.float32), y, 0.1))
+    for fit in fits:
+        assert fit.gap >= fit.value - minimum - 1e-4
+
+
+def test_an_unpenalized_path_looks_past_a_small_residual():
+    X, y = table()
+    years = np.arange(1981.0, 2021.0)
+    objective, y = jl.Objective(losses.Huber()), y + ((years - 2000) / 10) ** 3
+    raw, centred = (jl.path(objective, np.c_[t, t**2, t**3, X[:, :3]], y, [0]) for t in (years, years - 2000))
+    np.testing.assert_allclose(raw.value, centred.value, rtol=1e-6)

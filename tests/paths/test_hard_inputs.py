@@ -56,11 +56,10 @@ def test_logistic_on_raw_nearly_separable_data(penalty):
 
 
 @pytest.mark.parametrize("loss", [losses.Huber(), losses.Custom(expectile, convex=True, lower_bound=0)])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_piecewise_quadratic_losses_on_raw_data(loss, dtype):
+def test_piecewise_quadratic_losses_on_raw_data(loss):
     X, y = load_diabetes(return_X_y=True, scaled=False)
-    path = jl.path(jl.Objective(loss, penalties.L1()), X.astype(dtype), y, n_lams=30)
-    assert np.all(path.gap <= 1.1 * (1e-4 if dtype == np.float32 else 1e-6) * path.value)
+    path = jl.path(jl.Objective(loss, penalties.L1()), X, y, n_lams=30)
+    assert np.all(path.gap <= 1.1e-6 * path.value)
 
 
 def test_a_working_set_with_free_and_bounded_features():

@@ -181,13 +181,13 @@ def test_a_penalty_that_is_not_convex_reaches_a_stationary_point():
 
 
 @pytest.mark.parametrize("setting", [False, True])
-def test_the_dtype_follows_the_data_and_no_setting_changes(setting):
+def test_results_are_float64_and_no_setting_changes(setting):
     X, y = table()
     with jax.enable_x64(setting):
-        for dtype, expected in (np.float32, np.float32), (np.float64, np.float64), (np.int8, np.float64):
+        for dtype in np.float32, np.float64, np.int8:
             path = jl.path(LASSO, X.astype(dtype), y, [0.1])
             assert all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(path))
-            assert path.coef.dtype == path.gap.dtype == expected
+            assert path.coef.dtype == path.gap.dtype == np.float64
             assert jax.config.jax_enable_x64 == setting
 
 

@@ -43,6 +43,19 @@ def test_a_box_holds_at_any_factor_and_lam():
     assert (0 * Box(0, 1)).prox(jnp.array([2.0]), 1.0, 0.0) == 1
 
 
+def test_a_list_of_bounds_may_leave_some_out():
+    assert Box([0, None]).prox(-jnp.ones(2), 1.0, 1.0).tolist() == [0, -1]
+
+
+def test_a_built_in_formula_cannot_be_overridden():
+    class Doubled(L1):
+        def __call__(self, w):
+            return 2 * super().__call__(w)
+
+    with pytest.raises(TypeError, match="would ignore"):
+        Doubled()
+
+
 def test_weights_are_copied():
     weights = np.ones(2)
     penalty = L1(weights)
@@ -64,6 +77,8 @@ def test_a_sum_without_an_exact_prox_is_refused(penalty, fit):
         (lambda: L2([np.nan]), "weights must be finite"),
         (lambda: ElasticNet(1.5), "l1_ratio must be between 0 and 1"),
         (lambda: Box(1, 0), "the box is empty"),
+        (lambda: Box([0, 0], [1, 1, 1]), "lower has shape"),
+        (lambda: L1({"a": 0})(jnp.ones(3)), "one number per feature"),
         (lambda: Box(np.nan), "lower must be"),
         (lambda: -1 * L1(), "factor must be finite and not negative"),
         (lambda: L1([1, 2])(jnp.ones(3)), r"have shape \(2,\), but the coefficients have shape \(3,\)"),

@@ -79,3 +79,10 @@ def test_an_unbounded_function_does_not_converge():
 def test_a_function_with_many_values_is_refused():
     with pytest.raises(ValueError, match="fn must give one number"):
         jl.minimize(jnp.square, jnp.ones(2))
+
+
+def test_a_huge_gradient_at_the_start_does_not_excuse_the_rest():
+    solution = jl.minimize(lambda x: jnp.exp(x) - x, 20.0)
+    assert solution.converged
+    assert abs(solution.x) < 0.02
+    assert jl.minimize(rosenbrock, {"u": -5, "v": [5]}).value < 1e-3

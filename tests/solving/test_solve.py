@@ -125,6 +125,7 @@ def test_boxes_with_no_common_point_are_infeasible():
         ({"lam": [0.1, 0.2]}, ValueError, "use path"),
         ({"init": np.ones(2)}, ValueError, "init must have one coefficient"),
         ({"max_iter": -1}, ValueError, "max_iter must be"),
+        ({"objective": jl.Objective(lambda y, z: np.exp(z))}, TypeError, "use jax.numpy"),
         ({"solver": "newton"}, TypeError, "a solver must have init"),
         ({"solver": optax.adam(0.1)}, TypeError, "solvers.Optax"),
         ({"solver": solvers.Optax(optax.adam(0.1))}, ValueError, "needs a smooth objective.*L1"),
