@@ -51,7 +51,7 @@ class WorkingSet:
         if old is not None and np.sum(pressure[old] > NEAR) == np.sum(pressure > NEAR):
             return old  # which keeps its Hessian
         # Most violators at a poor start never enter, so there is room for only some of them.
-        wanted = min(np.sum(pressure > 1), in_use.sum() + max(in_use.sum() // 4, 32))
+        wanted = min(np.sum(pressure > 1), in_use.sum() + max(in_use.sum() // 4, 8 * len(x)))
         self.sizes = [size for size in self.sizes if size >= wanted or size == self.total]
         size = self.sizes[0]
         return None if size == self.total else np.sort(np.argpartition(-pressure, size)[:size]).astype(np.int32)

@@ -75,7 +75,7 @@ class ProximalNewton(Solver):
         state = _update_curvature(problem, state, active)
         model, radius = _damped_model(problem, state)
         reduction = xp.fmin(
-            xp.fmax(wanted / 3, EXACT_REDUCTION if problem.is_quadratic() else REDUCTION), LEAST_REDUCTION
+            xp.fmax(wanted / 2, EXACT_REDUCTION if problem.is_quadratic() else REDUCTION), LEAST_REDUCTION
         )
         goal = minimize_model(model, scale, reduction.astype(scale.dtype), active)
         trial = _line_search(problem, state, model, goal, active)
