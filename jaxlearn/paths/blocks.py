@@ -68,7 +68,7 @@ class NewtonBlocks:
         # With no penalty to hold them, nearly dependent columns hide much of the objective behind a small residual.
         aim = np.where(problem.penalty.proximal.gap_closes(block.lam), self.tol, self.tol**2)
         while block.running.any():
-            running = block.running
+            running, before = block.running, block.n_iter.copy()
             self._restrict(self.working_set.choose(block.x, grad[running], block.lam[running], self.columns))
             x, z, inner_status = self._descend(problem, block, np.where(aim > 0, aim * STRICTNESS[disagreements], -1))
             grad, violated = self._certify(problem, block, x, z)
@@ -78,7 +78,8 @@ class NewtonBlocks:
             stuck = block.running & ~violated.any(axis=1)
             block.end(stuck & (inner_status == Status.PRECISION), Status.PRECISION)
             block.end(inner_status == Status.NOT_FINITE, Status.NOT_FINITE)
-            disagreements += stuck & (inner_status == Status.CONVERGED)
+            # A round without a step counts too, so that no lane can go round for ever.
+            disagreements += (inner_status == Status.CONVERGED) & (stuck | (block.n_iter == before))
         return grad
 
     def _restrict(self, columns: np.ndarray | None) -> None:
@@ -139,11 +140,8 @@ class DirectBlocks:
     """Least squares and ridge, with one factorization for all blocks."""
 
     def __init__(self, problem: LinearProblem, limits: Limits) -> None:
-        self.problem, self.tol, self.max_iter = (
-            problem,
-            np.float64(limits.tol),
-            min(limits.max_iter, Direct.default_max_iter),
-        )
+        self.problem, self.tol = problem, np.float64(limits.tol)
+        self.max_iter = min(limits.max_iter, Direct.default_max_iter)
         self.factors = direct.factorize(problem)
 
     def __call__(self, block: Fits, grad: np.ndarray | None) -> None:

@@ -24,6 +24,8 @@ from jaxlearn.solvers import ProximalNewton, Solver
 from jaxlearn.status import Status
 from jaxlearn.tables import check_finite, column_name
 
+ZEROING_LAM = 1e77  # beyond any pull, and far from overflow
+
 
 class Method(NamedTuple):
     solver: Solver
@@ -65,9 +67,8 @@ def solve_path(objective: Objective, data: Data, lams: np.ndarray | Grid, method
         if compressed is not None:
             rounding = compressed.rounding(fits.x[:, : data.X.shape[1]])
             fits.gap += rounding
-            unsure = (rounding > 0.01 * settings.limits.tol * fits.value) | (
-                fits.gap > settings.limits.tol * fits.value
-            )
+            allowed = settings.limits.tol * fits.value
+            unsure = (rounding > 0.01 * allowed) | (fits.gap > allowed)
             fits.status[unsure & fits.converged] = Status.PRECISION
         return fits
 
@@ -105,27 +106,24 @@ def _solve(problem: LinearProblem, lams: np.ndarray | Grid, method: Method, sett
 
 def _measure(problem: LinearProblem, lanes: int) -> tuple[LinearProblem, Null]:
     """Give the problem its baseline. It takes a full block of equal lanes, so that it compiles nothing of its own."""
-    block, null = with_baseline(dataclasses.replace(problem, lam=np.zeros(lanes, problem.lam.dtype)))
+    block, null = with_baseline(dataclasses.replace(problem, lam=np.zeros(lanes)))
     baseline = jax.tree.map(lambda array: array[0], block.baseline)
     if not all(np.isfinite(array).all() for array in baseline):
         raise ValueError(
             "the loss or its derivative is not finite at the start, where every coefficient is zero. "
             "Check the scale of y and of the offset, and that the loss is defined at z = offset."
         )
-    return dataclasses.replace(block, lam=problem.lam, baseline=baseline), Null(
-        null.x[0], null.grad[0], float(null.probe.curvature[0])
-    )
+    problem = dataclasses.replace(block, lam=problem.lam, baseline=baseline)
+    return problem, Null(null.x[0], null.grad[0], float(null.probe.curvature[0]))
 
 
 def _fit_bounded(problem: LinearProblem, null: Null, lanes: int, limits: Limits) -> Null:
     """Complete the null model with the coefficients that have a bound but no penalty."""
     penalty = problem.penalty.proximal
-    if not (
-        isinstance(penalty, Elastic)
-        and penalty.l1.any()
-        and np.any((penalty.l1 + penalty.l2 == 0) & ~penalty.is_free())
-    ):
+    if not isinstance(penalty, Elastic) or not penalty.l1.any():
         return null
-    block = Fits.unsolved(np.full(lanes, np.finfo(null.x.dtype).max ** 0.25), null.x)
+    if not np.any((penalty.l1 + penalty.l2 == 0) & ~penalty.is_free()):
+        return null
+    block = Fits.unsolved(np.full(lanes, ZEROING_LAM), null.x)
     grad = NewtonBlocks(problem, Limits(limits.tol**2, ProximalNewton.default_max_iter, limits.report))(block, None)
     return Null(block.x[0], grad[0], null.curvature)

@@ -14,6 +14,7 @@ REDUCTION = 0.01
 EXACT_REDUCTION = 1e-4  # where the model is the problem
 SLOW = 0.3  # a step that leaves more than this share of the violation calls for a new Hessian
 MAX_TRIALS = 12
+SMOOTHING = 3  # the Hessian is averaged over this many times the last step
 
 
 class NewtonState(NamedTuple):
@@ -74,9 +75,8 @@ class ProximalNewton(Solver):
         xp, scale = namespace(state.x), problem.scale()
         state = _update_curvature(problem, state, active)
         model, radius = _damped_model(problem, state)
-        reduction = xp.fmin(
-            xp.fmax(wanted / 2, EXACT_REDUCTION if problem.is_quadratic() else REDUCTION), LEAST_REDUCTION
-        )
+        most = EXACT_REDUCTION if problem.is_quadratic() else REDUCTION
+        reduction = xp.fmin(xp.fmax(wanted / 2, most), LEAST_REDUCTION)
         goal = minimize_model(model, scale, reduction.astype(scale.dtype), active)
         trial = _line_search(problem, state, model, goal, active)
 
@@ -99,7 +99,7 @@ def _curvature_at(problem: PenalizedProblem, x: Array, lam: Array, move: Array) 
 
 def _update_curvature(problem: PenalizedProblem, state: NewtonState, active: Array) -> NewtonState:
     xp = namespace(state.x)
-    leader, point = active, (state.x, problem.lam, 3 * state.move)
+    leader, point = active, (state.x, problem.lam, SMOOTHING * state.move)
     if active.ndim:
         # A leader keeps its place until it finishes, so at worst the lanes take their Newton steps in turn.
         middle = active & (xp.cumsum(active) == active.sum() // 2 + 1)
@@ -125,9 +125,8 @@ def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model,
     radius = xp.where(state.radius > 0, state.radius, xp.where(typical > 0, generous, 1 + largest(state.x * scale)))
     damping = wide(xp.where(radius > 0, state.violation / radius, 0)) * scale**2
     damping = damping + 16 * eps * xp.where(diagonal > 0, diagonal, typical * scale**2)
-    return Model.of(
-        problem, state.x, state.grad, state.curvature, state.stretch, xp.where(damping > 0, damping, 1)
-    ), radius
+    damping = xp.where(damping > 0, damping, 1)
+    return Model.of(problem, state.x, state.grad, state.curvature, state.stretch, damping), radius
 
 
 def _next_radius(radius: Array, reach: Array, width: Array, trial: _Trial, own_hessian: Array) -> Array:
