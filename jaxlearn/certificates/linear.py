@@ -24,8 +24,9 @@ def with_baseline(problem: LinearProblem) -> tuple[LinearProblem, Settled]:
     problem = problem.with_free_basis()
     centred, scale = problem.centred(), problem.design.scale
     x = centred.feasible(namespace(problem.lam).zeros(problem.lam.shape + scale.shape, scale.dtype))
-    start_grad = fetch(problem.design.transposed_times(problem.risk.value_and_slopes(centred.predictions(x))[1]))
-    null = settle(centred, x)
+    z = centred.predictions(x)
+    start_grad = fetch(problem.design.transposed_times(problem.risk.value_and_slopes(z)[1]))
+    null = settle(centred, x, z)
     baseline = Baseline(start_grad, largest(null.grad / scale), null.probe.slope_size, null.probe.risk)
     return dataclasses.replace(problem, baseline=baseline), null
 

@@ -60,8 +60,8 @@ class Elastic(FlatPenalty):
 
     def _unclipped_prox(self, x: Array, step: Array, lam: Array) -> tuple[Array, Array]:
         l1, l2 = self._weights(lam)
-        factor = 1 / (1 + step * l2)
-        return _soft(x, step * l1) * factor, factor
+        divisor = 1 + step * l2  # a real division keeps XLA from computing the prox again for each of its uses
+        return _soft(x, step * l1) / divisor, divisor
 
     def prox(self, x: Array, step: Array, lam: Array) -> Array:
         # In one dimension, the prox over an interval is the clipped prox.
@@ -71,8 +71,8 @@ class Elastic(FlatPenalty):
         return _clip(x, self.lower, self.upper)
 
     def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
-        image, factor = self._unclipped_prox(x, step, lam)
-        return factor * (((image != 0) | (wide(lam) * self.l1 == 0)) & (self.lower < image) & (image < self.upper))
+        image, divisor = self._unclipped_prox(x, step, lam)
+        return (((image != 0) | (wide(lam) * self.l1 == 0)) & (self.lower < image) & (image < self.upper)) / divisor
 
     def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
         xp, (l1, l2) = namespace(x, grad), self._weights(lam)
