@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import subprocess
@@ -11,7 +12,8 @@ from tests.oracles import table
 LASSO = jl.Objective(jl.losses.Squared(), jl.penalties.L1())
 
 ENDLESS = """
-import numpy as np, jaxlearn as jl
+import signal, numpy as np, jaxlearn as jl
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits an ignored SIGINT
 rng = np.random.default_rng(0)
 X, y = rng.standard_normal((300, 20)), rng.standard_normal(300)
 jl.path(jl.Objective(jl.losses.Huber(), jl.penalties.L1()), X, y, {options})
@@ -37,8 +39,11 @@ def test_a_long_run_shows_a_bar_at_a_terminal_and_answers_ctrl_c(options):
     try:
         assert select.select([ours], [], [], 120)[0]
         assert b"path" in os.read(ours, 1000)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == -signal.SIGINT
+        for _ in range(3):  # Python drops an interrupt that lands in a garbage collection callback
+            process.send_signal(signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+        assert process.returncode == -signal.SIGINT
     finally:
         process.kill()
         os.close(ours)
