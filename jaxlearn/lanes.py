@@ -60,7 +60,7 @@ def fetch(tree: PyTree) -> PyTree:
 def compiled(fn: Function) -> Function:
     """`jit` over any positional arguments: arrays are traced, and other leaves are static.
 
-    It is `equinox.filter_jit` at a fifth of the cost per call, which matters for pieces this small.
+    Unlike `equinox.filter_jit`, it calls fn directly under a trace, and does not wait for the result.
     """
 
     def program(static: tuple[Any, tuple[Any, ...]], arrays: list[Array]) -> Any:
