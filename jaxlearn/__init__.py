@@ -3,18 +3,23 @@
 from jaxlearn import losses, penalties, solvers
 from jaxlearn.objective import Objective
 from jaxlearn.paths.path import path
-from jaxlearn.results import Fit, Path, Solution, Trace
+from jaxlearn.results import CrossValidation, Fit, Path, Solution, Trace
+from jaxlearn.results.load import load
 from jaxlearn.solving.general import minimize
 from jaxlearn.solving.linear import solve
 from jaxlearn.status import Status
+from jaxlearn.validation.cross_validate import cross_validate
 
 __all__ = [
+    "CrossValidation",
     "Fit",
     "Objective",
     "Path",
     "Solution",
     "Status",
     "Trace",
+    "cross_validate",
+    "load",
     "losses",
     "minimize",
     "path",

@@ -4,16 +4,19 @@ XLA spends about 15 ms compiling each small operation, and an iteration's bookke
 proximal Newton and the certificates are written once for both NumPy and JAX. Under `jit` they become one program. On
 the host they run in NumPy, and call the few functions that are marked `compiled` for the heavy work.
 
-The same code takes one problem, where x has shape (k,), or a block of lanes, where x has shape (lanes, k) and every
-number has shape (lanes,). So it reduces over the last axis, and spreads a number over coordinates with `wide`.
+The same code takes one problem, where x has shape (k,), or a block of lanes, where x has shape (groups, lams, k) and
+every number has shape (groups, lams). So it reduces over the last axis, and spreads a number over coordinates with
+`wide`. A group is one weighting of the rows, such as a fold. An array that differs between groups starts with the axes
+(groups, 1), and so broadcasts over the lanes; one that they share has neither.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
+from scipy import sparse
 
 from jaxlearn.trees import Array, PyTree, is_traced, namespace
 
@@ -24,6 +27,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def wide(number: Array) -> Array:
     """Each lane's number, ready to broadcast over its coordinates."""
     return number[..., None] if np.ndim(number) else number
+
+
+def of_group(array: Array, group: Array, ndim: int = 1) -> Array:
+    """One group's version of an array that has `ndim` axes of its own."""
+    return array[group, 0] if np.ndim(array) > ndim else array
+
+
+def stack_groups(trees: Sequence[PyTree]) -> PyTree:
+    """One pytree per group, as one pytree of NumPy arrays."""
+    if len(trees) == 1:
+        return jax.tree.map(lambda array: np.asarray(array)[None, None], trees[0])
+    return jax.tree.map(lambda *arrays: np.stack(arrays)[:, None], *trees)
 
 
 def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
@@ -52,15 +67,27 @@ def if_any(flags: Array, then: Callable[[], Carry], otherwise: Carry) -> Carry:
     return then() if np.any(flags) else otherwise
 
 
+def tabulate(fn: Callable[[Array], PyTree], count: int, like: PyTree) -> PyTree:
+    """fn(0), fn(1), ... stacked, and computed one at a time. It is traced if `like` is."""
+    if is_traced(like):
+        return jax.lax.map(fn, np.arange(count, dtype=np.int32))
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *map(fn, np.arange(count, dtype=np.int32)))
+
+
 def fetch(tree: PyTree) -> PyTree:
     """On the host, bring results into NumPy. What is not fetched stays on the device for the next compiled piece."""
-    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+    return tree if is_traced(tree) else jax.tree.map(_fetch_leaf, tree)
+
+
+def _fetch_leaf(leaf: Any) -> Any:
+    return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
 
 
 def compiled(fn: Function) -> Function:
     """`jit` over any positional arguments: arrays are traced, and other leaves are static.
 
-    Unlike `equinox.filter_jit`, it calls fn directly under a trace, and does not wait for the result.
+    Unlike `equinox.filter_jit`, it calls fn directly under a trace, and does not wait for the result. It also
+    does so if an argument holds a SciPy sparse matrix, which no program can take; fn must then run in NumPy.
     """
 
     def program(static: tuple[Any, tuple[Any, ...]], arrays: list[Array]) -> Any:
@@ -73,7 +100,7 @@ def compiled(fn: Function) -> Function:
     @functools.wraps(fn)
     def call(*args: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        if any(isinstance(leaf, jax.core.Tracer | sparse.sparray) for leaf in leaves):
             return fn(*args)
         arrays = [leaf if isinstance(leaf, jax.Array | np.ndarray | np.generic) else None for leaf in leaves]
         return jitted(
@@ -89,10 +116,10 @@ def per_lane(fn: Function) -> Function:
     @compiled
     @functools.wraps(fn)
     def mapped(shared: Any, vector: Array, *more: Array) -> Any:
-        if vector.ndim == 1:
-            return fn(shared, vector, *more)
-        axes = [0 if np.ndim(argument) else None for argument in (vector, *more)]
-        return jax.vmap(functools.partial(fn, shared), tuple(axes))(vector, *more)
+        lane: Callable[..., Any] = functools.partial(fn, shared)
+        for _ in range(vector.ndim - 1):
+            lane = jax.vmap(lane, tuple(0 if np.ndim(argument) else None for argument in (vector, *more)))
+        return lane(vector, *more)
 
     return cast(Function, mapped)
 

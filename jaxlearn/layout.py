@@ -16,13 +16,14 @@ class Layout(eqx.Module):
     structure: Any = eqx.field(static=True)
     shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
     constants: PyTree  # the leaves that are not numbers, such as a network's activation
-    intercept: bool = eqx.field(static=True)
+    intercepts: int = eqx.field(static=True)  # how many follow the coefficients
+    outputs: int | None = eqx.field(static=True)  # set if the coefficients are a matrix of features by outputs
 
-    def __init__(self, w: PyTree, intercept: bool = False) -> None:
+    def __init__(self, w: PyTree, intercept: bool = False, outputs: int | None = None) -> None:
         numbers, self.constants = eqx.partition(w, is_number)
         leaves, self.structure = jax.tree.flatten(numbers)
         self.shapes = tuple(np.shape(leaf) for leaf in leaves)
-        self.intercept = intercept
+        self.intercepts, self.outputs = intercept * (outputs or 1), outputs
 
     @property
     def size(self) -> int:

@@ -1,5 +1,6 @@
 """Matrix products and eigenvalue bounds."""
 
+import contextlib
 from collections.abc import Callable
 
 import jax
@@ -9,15 +10,30 @@ from scipy.linalg import get_lapack_funcs
 
 from jaxlearn.trees import Array, namespace
 
+MAX_BATCHED_SIZE = 24  # up to here, solving all lanes in full beats a loop over their supports
+
 
 def contract(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
     """A product over one axis of each, with no transpose (slow on CPU) and no TF32 (too coarse for a certificate)."""
     return jax.lax.dot_general(a, b, (((axis_a,), (axis_b,)), ((), ())), precision=jax.lax.Precision.HIGHEST)
 
 
-def product(a: Array, b: Array) -> Array:
-    """a @ b, in NumPy or at JAX's full precision."""
-    return a @ b if namespace(a, b) is np else contract(a, b, a.ndim - 1, 0)
+def product(lanes: Array, matrix: Array, axis: int = 0) -> Array:
+    """lanes @ matrix, or with axis=1 its transpose, in NumPy or at JAX's full precision. Each group may have its own."""
+    matrix = matrix if matrix.ndim == 2 else matrix[0, 0] if len(matrix) == 1 else matrix[:, 0]
+    if namespace(lanes, matrix) is np:
+        return lanes @ (matrix.mT if axis else matrix)
+    if matrix.ndim == 2:
+        return contract(lanes, matrix, lanes.ndim - 1, axis)
+    axes = ((lanes.ndim - 1,), (axis + 1,)), ((0,), (0,))
+    return jax.lax.dot_general(lanes, matrix, axes, precision=jax.lax.Precision.HIGHEST)
+
+
+def take(array: Array, columns: Array) -> Array:
+    """These entries of the last axis. Each group may have its own."""
+    if columns.ndim == 1 or array.ndim == 1:
+        return array[..., columns]
+    return namespace(array).take_along_axis(array, columns, axis=-1)
 
 
 def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
@@ -51,18 +67,21 @@ def solve_on(support: Array, matrix: Array, diagonal: Array, rhs: Array) -> Arra
 
     A singular system gives values that are not finite.
     """
-    if namespace(rhs) is jnp:
-        system = jnp.where(support[..., None] & support[..., None, :], matrix, 0)
-        system = system + jnp.where(support, diagonal, 1)[..., None] * jnp.eye(rhs.shape[-1], dtype=rhs.dtype)
+    xp, size = namespace(rhs), rhs.shape[-1]
+    if xp is jnp or size <= MAX_BATCHED_SIZE:
+        system = xp.where(support[..., None] & support[..., None, :], matrix, 0)
+        system = system + xp.where(support, diagonal, 1)[..., None] * xp.eye(size, dtype=rhs.dtype)
         units = 1 / largest(system)
-        return jnp.linalg.solve(units[..., None] * system, (units * jnp.where(support, rhs, 0))[..., None])[..., 0]
+        with contextlib.suppress(np.linalg.LinAlgError):  # NumPy refuses all lanes if one is singular
+            return xp.linalg.solve(units[..., None] * system, (units * xp.where(support, rhs, 0))[..., None])[..., 0]
     solution, gesv = np.zeros_like(rhs), get_lapack_funcs("gesv", (rhs,))
-    for lane in np.flatnonzero(support.any(axis=-1)):
+    matrix = np.broadcast_to(matrix, (*rhs.shape, size))
+    for lane in map(tuple, np.argwhere(support.any(axis=-1))):
         kept = np.flatnonzero(support[lane])
-        system = (matrix if matrix.ndim == 2 else matrix[lane])[np.ix_(kept, kept)] + np.diag(diagonal[lane, kept])
+        system = matrix[lane][np.ix_(kept, kept)] + np.diag(diagonal[lane][kept])
         units = 1 / largest(system)
-        *_, found, singular = gesv(units[:, None] * system, units * rhs[lane, kept])
-        solution[lane, kept] = np.nan if singular else found
+        *_, found, singular = gesv(units[:, None] * system, units * rhs[lane][kept])
+        solution[lane][kept] = np.nan if singular else found
     return solution
 
 
@@ -76,10 +95,17 @@ def squared_norm_bound(matrix: Array) -> Array:
 def estimate_top_eigenvalue(times: Callable[[Array], Array], like: Array, iterations: int = 12) -> Array:
     """Power iteration. It approaches from below, so a caller needs a margin and a safeguard."""
 
+    xp = namespace(like)
+
     def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         vector, norm = carry
-        image = times(vector / jnp.where(norm > 0, norm, 1))
-        return image, jnp.sqrt(inner(image, image))
+        image = times(vector / xp.where(norm > 0, norm, 1))
+        return image, xp.sqrt(inner(image, image))
 
     start = np.random.default_rng(0).standard_normal(like.size).astype(like.dtype)
-    return jax.lax.fori_loop(0, iterations, iterate, (start, np.linalg.norm(start)))[1]
+    carry = start, np.linalg.norm(start)
+    if xp is jnp:
+        return jax.lax.fori_loop(0, iterations, iterate, carry)[1]
+    for count in range(iterations):
+        carry = iterate(count, carry)
+    return carry[1]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 Names = tuple[str, ...] | None
+Matrix = Any  # a NumPy array, or a SciPy array in CSC format
 
 
 def is_frame(data: Any) -> bool:
@@ -34,19 +35,31 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
 
 
-def read_matrix(X: Any, expected: Names = None) -> tuple[np.ndarray, Names]:
+def read_matrix(X: Any, expected: Names = None) -> tuple[Matrix, Names]:
     """X and its column names. A DataFrame's columns are put in the `expected` order."""
     if sparse.issparse(X):
-        raise ValueError("X is sparse, which is not supported; pass X.toarray()")
+        return _read_sparse(X), None
     names = tuple(map(str, X.columns)) if is_frame(X) else None
     if names and expected and names != expected:
         if sorted(names) != sorted(expected) or len(set(names)) < len(names):
             missing, unknown = sorted(set(expected) - set(names)), sorted(set(names) - set(expected))
             raise ValueError(f"X does not have the fit's columns: missing {missing}, not in the fit {unknown}")
         X, names = X.iloc[:, [names.index(name) for name in expected]], expected
+    if names and all(hasattr(dtype, "fill_value") and dtype.fill_value == 0 for dtype in X.dtypes):
+        return _read_sparse(X.sparse.to_coo()), names
     matrix = as_numbers(X, "X")
     check_matrix_shape(matrix.shape)
     return matrix, names
+
+
+def _read_sparse(X: Any) -> sparse.csc_array:
+    """A private copy with duplicate entries summed, and the indices sorted."""
+    check_matrix_shape(X.shape)
+    if X.dtype.kind not in "biuf":
+        raise ValueError(f"X must hold real numbers, but its type is {X.dtype}")
+    matrix = sparse.csc_array(X, copy=True)
+    matrix.sum_duplicates()
+    return matrix.astype(float, copy=False)
 
 
 def check_matrix_shape(shape: tuple[int, ...]) -> None:
@@ -59,13 +72,14 @@ def column_name(index: int, names: Names) -> str:
     return f"column {names[index]!r}" if names else f"column {index}"
 
 
-def check_finite(array: np.ndarray, name: str, names: Names = None) -> None:
-    if array.dtype.kind != "f" or np.isfinite(array).all():
+def check_finite(array: Matrix, name: str, names: Names = None) -> None:
+    values = array.data if sparse.issparse(array) else np.atleast_1d(array)
+    if array.dtype.kind != "f" or np.isfinite(values).all():
         return
-    index = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]
-    what = "NaN" if np.isnan(np.atleast_1d(array)[tuple(index)]) else "an infinite value"
-    column = f", {column_name(index[1], names)}" if len(index) > 1 else ""
-    raise ValueError(f"{name} has {what} in row {index[0]}{column}")
+    index = tuple(np.argwhere(~np.isfinite(values))[0])
+    what = "NaN" if np.isnan(values[index]) else "an infinite value"
+    row, *column = [axis[index] for axis in array.tocoo().coords] if sparse.issparse(array) else index
+    raise ValueError(f"{name} has {what} in row {row}" + (f", {column_name(column[0], names)}" if column else ""))
 
 
 def one_per_row(values: Any, n: int, name: str) -> Any:
@@ -73,6 +87,15 @@ def one_per_row(values: Any, n: int, name: str) -> Any:
     if values.shape not in ((n,), (n, 1)):
         raise ValueError(f"{name} must have one value for each of the {n} rows of X, but has shape {values.shape}")
     return values.reshape(n)
+
+
+def read_offset(offset: Any, n: int, outputs: int | None) -> Any:
+    """One number, or one for each prediction."""
+    if not offset.ndim:
+        return offset
+    if outputs and offset.shape != (n, outputs):
+        raise ValueError(f"offset must have shape {(n, outputs)}, one for each row and output, not {offset.shape}")
+    return offset if outputs else one_per_row(offset, n, "offset")
 
 
 def map_targets(read: Callable[[Any], Any], y: Any) -> Any:

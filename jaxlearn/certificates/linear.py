@@ -20,10 +20,9 @@ def has_gap(problem: LinearProblem) -> bool:
 
 
 def with_baseline(problem: LinearProblem) -> tuple[LinearProblem, Settled]:
-    """Measure the start from zero and the null model, which is returned too."""
-    problem = problem.with_free_basis()
+    """Measure the start from zero and the null model, which is returned too. It needs the free basis."""
     centred, scale = problem.centred(), problem.design.scale
-    x = centred.feasible(namespace(problem.lam).zeros(problem.lam.shape + scale.shape, scale.dtype))
+    x = centred.feasible(namespace(problem.lam).zeros((*problem.lam.shape, problem.design.size), scale.dtype))
     z = centred.predictions(x)
     start_grad = fetch(problem.design.transposed_times(problem.risk.value_and_slopes(z)[1]))
     null = settle(centred, x, z)

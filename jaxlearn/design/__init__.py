@@ -2,5 +2,8 @@
 
 from jaxlearn.design.base import Design
 from jaxlearn.design.dense import Dense
+from jaxlearn.design.recentred import Recentred
+from jaxlearn.design.sparse import Sparse
+from jaxlearn.design.stacked import Stacked
 
-__all__ = ["Dense", "Design"]
+__all__ = ["Dense", "Design", "Recentred", "Sparse", "Stacked"]

@@ -4,14 +4,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.design.base import Design
-from jaxlearn.lanes import compiled
-from jaxlearn.linalg import contract
-from jaxlearn.trees import Array
+from jaxlearn.design.base import SMALLEST_SQUARE, Design
+from jaxlearn.lanes import compiled, of_group
+from jaxlearn.linalg import contract, product, take
+from jaxlearn.trees import Array, namespace
 
 
 class Dense(Design):
-    matrix: Array
+    matrix: Array  # common to the groups, or one for each
+
+    is_sparse = False
+
+    @property
+    def largest_useful_gram(self) -> int:
+        return 4 * self.matrix.shape[-2]
 
     def times(self, x: Array) -> Array:
         return _product(x, self.matrix, 1)
@@ -20,14 +26,20 @@ class Dense(Design):
         return _product(r, self.matrix, 0)
 
     def gram(self, row_weights: Array) -> Array:
-        weighted = jnp.sqrt(row_weights)[:, None] * self.matrix
-        return contract(weighted, weighted, 0, 0)
+        return contract(row_weights[:, None] * self.matrix, self.matrix, 0, 0)
 
     def gram_diagonal(self, row_weights: Array) -> Array:
+        if namespace(row_weights, self.matrix) is np:
+            return np.einsum("i,ij,ij->j", row_weights, self.matrix, self.matrix)
         return contract(row_weights, self.matrix**2, 0, 0)
 
     def restrict(self, columns: Array) -> "Dense":
-        return Dense(self.mean[columns], self.scale[columns], _take(self.matrix, columns))
+        on_host = namespace(self.matrix, columns) is np and columns.ndim == 1
+        matrix = self.matrix[..., columns] if on_host else _take(self.matrix, columns)
+        return Dense(take(self.mean, columns), take(self.scale, columns), matrix)
+
+    def group(self, index: Array) -> "Dense":
+        return Dense(of_group(self.mean, index), of_group(self.scale, index), of_group(self.matrix, index, 2))
 
     def on_device(self) -> "Dense":
         return Dense(self.mean, self.scale, jax.device_put(self.matrix))
@@ -36,14 +48,16 @@ class Dense(Design):
         return self.matrix
 
 
-@compiled
-def _product(lanes: Array, matrix: Array, axis: int) -> Array:
-    return contract(lanes, matrix, lanes.ndim - 1, axis)
+_product = compiled(product)
 
 
 @compiled
 def _take(matrix: Array, columns: Array) -> Array:
-    return matrix.at[:, columns].get(mode="promise_in_bounds")
+    if columns.ndim == 1:
+        return matrix.at[..., columns].get(mode="promise_in_bounds")
+    return jax.vmap(_take, (0 if matrix.ndim > 2 else None, 0))(matrix, columns[:, 0]).reshape(
+        len(columns), 1, -1, columns.shape[-1]
+    )
 
 
 def traced_design(X: Array, weights: Array, intercept: bool) -> Dense:
@@ -66,9 +80,9 @@ def host_design(X: np.ndarray, weights: np.ndarray, intercept: bool, standardize
     A column whose squares overflow or underflow gets a scale that is not finite.
     """
     n, p = X.shape
-    matrix = _aligned_empty((n, p + intercept), weights.dtype)
-    row = X[np.argmax(weights)].astype(weights.dtype)
-    mean, divisor = np.zeros(p + intercept, weights.dtype), np.ones(p + intercept, weights.dtype)
+    matrix = _aligned_empty((n, p + intercept))
+    row = X[np.argmax(weights)].astype(float)
+    mean, divisor = np.zeros(p + intercept), np.ones(p + intercept)
     with np.errstate(all="ignore"):
         if intercept or standardize:
             # Subtracting a row first makes a constant column exactly zero.
@@ -96,14 +110,14 @@ def _column_scales(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
         squares = weights[0] * np.einsum("ij,ij->j", matrix, matrix)
     else:
         squares = np.einsum("i,ij,ij->j", weights, matrix, matrix)
-    small = np.flatnonzero(squares < np.finfo(matrix.dtype).tiny / np.finfo(matrix.dtype).eps)
+    small = np.flatnonzero(squares < SMALLEST_SQUARE)
     squares[small] = np.where(matrix[:, small].any(axis=0), np.nan, 1)
     return np.sqrt(squares)
 
 
-def _aligned_empty(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+def _aligned_empty(shape: tuple[int, int]) -> np.ndarray:
     """An array that starts on a 64-byte boundary, which JAX's CPU backend uses without copying it."""
-    size = shape[0] * shape[1] * dtype.itemsize
+    size = shape[0] * shape[1] * 8
     buffer = np.empty(size + 64, np.uint8)
     start = -buffer.ctypes.data % 64
-    return buffer[start : start + size].view(dtype).reshape(shape)
+    return buffer[start : start + size].view(float).reshape(shape)

@@ -4,7 +4,8 @@ from jaxlearn.losses.base import Loss
 from jaxlearn.losses.custom import Custom
 from jaxlearn.losses.huber import Huber
 from jaxlearn.losses.logistic import Logistic
+from jaxlearn.losses.multinomial import Multinomial
 from jaxlearn.losses.squared import Squared
 from jaxlearn.losses.squared_hinge import SquaredHinge
 
-__all__ = ["Custom", "Huber", "Logistic", "Loss", "Squared", "SquaredHinge"]
+__all__ = ["Custom", "Huber", "Logistic", "Loss", "Multinomial", "Squared", "SquaredHinge"]

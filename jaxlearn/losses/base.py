@@ -1,6 +1,7 @@
 """What solvers and certificates may ask of a loss."""
 
 import abc
+import numbers
 from typing import Any, cast
 
 import equinox as eqx
@@ -18,6 +19,7 @@ class Loss(eqx.Module):
         curvature: an upper bound on the second derivative in z, or None.
         margin: y is a label in {-1, +1}, so `path` encodes any two labels.
         real_target: y is one real number. Unless this or `margin` is set, y is passed to the loss untouched.
+        outputs: K if z is a vector of K predictions, and `coef` a matrix of features by outputs. None for a number.
 
     >>> import jax.numpy as jnp
     >>> class LogCosh(Loss):
@@ -34,6 +36,8 @@ class Loss(eqx.Module):
     real_target = False
     lower_bound = cast(Any, None)  # not annotated, or these would be fields of every subclass
     curvature = cast(Any, None)
+    outputs = cast(Any, None)
+    _shift_invariant = False  # adding one number to all the outputs changes nothing
 
     @abc.abstractmethod
     def __call__(self, y: PyTree, z: Array) -> Array:
@@ -42,6 +46,12 @@ class Loss(eqx.Module):
     def fenchel_gap(self, y: PyTree, z: Array, u: Array) -> Array:
         """loss(y, z) + loss*(u) - u z, where loss* is the conjugate in z. Optional: it tightens the duality gap."""
         raise NotImplementedError
+
+
+def read_outputs(count: Any, name: str, least: int) -> int | None:
+    if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= least):
+        raise ValueError(f"{name} must be a whole number of at least {least}, or None, but got {count!r}")
+    return None if count is None else int(count)
 
 
 def has_conjugate(loss: Loss) -> bool:

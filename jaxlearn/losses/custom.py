@@ -4,7 +4,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from jaxlearn.losses.base import Loss
+from jaxlearn.losses.base import Loss, read_outputs
 from jaxlearn.trees import Array, PyTree, as_pytree, positive, scalar
 
 
@@ -19,6 +19,7 @@ class Custom(Loss):
         prox: `prox(y, z, step)`, the minimizer over t of step * fn(y, t) + (t - z)^2 / 2, for a solver that uses it.
         smooth: the derivative in z is continuous. The default is True unless `prox` is given.
         margin: y is a label in {-1, +1}, so `path` encodes any two labels.
+        outputs: K if z is a vector of K predictions. `coef` then has shape (features, K).
 
     >>> import jax.numpy as jnp
     >>> expectile = Custom(lambda y, z: jnp.where(y > z, 0.75, 0.25) * (y - z) ** 2, convex=True, lower_bound=0.0)
@@ -33,6 +34,7 @@ class Custom(Loss):
     convex: bool = eqx.field(static=True, default=False)
     smooth: bool = eqx.field(static=True, default=True)
     margin: bool = eqx.field(static=True, default=False)
+    outputs: int | None = eqx.field(static=True, default=None)
 
     def __init__(
         self,
@@ -44,6 +46,7 @@ class Custom(Loss):
         prox: Callable[[PyTree, Array, Array], Array] | None = None,
         smooth: bool | None = None,
         margin: bool = False,
+        outputs: int | None = None,
     ) -> None:
         self.fn = as_pytree(fn, "the loss")
         self.prox = None if prox is None else as_pytree(prox, "the loss's prox")
@@ -52,6 +55,7 @@ class Custom(Loss):
         self.convex = bool(convex)
         self.smooth = prox is None if smooth is None else bool(smooth)
         self.margin = bool(margin)
+        self.outputs = read_outputs(outputs, "outputs", 1)
 
     def __call__(self, y: PyTree, z: Array) -> Array:
         return self.fn(y, z)

@@ -1,16 +1,19 @@
 """The weighted mean of a loss over the rows, as a function of the predictions."""
 
+import dataclasses
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.lanes import fetched, per_lane
+from jaxlearn.lanes import compiled, fetched, of_group
 from jaxlearn.linalg import epsilon
 from jaxlearn.losses.base import Loss
 from jaxlearn.trees import Array, Module, PyTree
 
 
 class Risk(Module):
-    """sum_i weights_i * loss(y_i, z_i + offset_i), with weights that sum to 1, for one lane.
+    """sum_i weights_i * loss(y_i, z_i + offset_i), with weights that sum to 1, for each lane. z ends with the rows.
 
     Everything else sees a loss through this class, and this class sees it through autodiff.
     """
@@ -19,6 +22,16 @@ class Risk(Module):
     y: PyTree
     weights: Array
     offset: Array
+
+    own_axes = 1  # of z, after the lanes
+
+    def group(self, index: Array) -> "Risk":
+        offset = of_group(self.offset, index, self.own_axes)
+        return dataclasses.replace(self, weights=of_group(self.weights, index), offset=offset)
+
+    def like_z(self, rows: Array) -> Array:
+        """One value per row, ready to broadcast against z."""
+        return rows
 
     def _sample(self, y: PyTree, z: Array) -> Array:
         try:
@@ -31,43 +44,74 @@ class Risk(Module):
             raise ValueError(f"loss(y, z) must give one number for one sample, but gave shape {value.shape}")
         return value.reshape(())
 
-    def _mask(self, values: Array) -> Array:
-        return jnp.where(self.weights > 0, values, 0)
+    def _each_row(self, fn: Callable[..., Array], *arrays: Array) -> Array:
+        """fn(y_i, ...) for every row of every lane, where the arrays are shaped like z."""
+        fn = jax.vmap(fn, (0, *[-1] * len(arrays)), -1)
+        for _ in range(arrays[0].ndim - self.own_axes):
+            fn = jax.vmap(fn, (None, *[0] * len(arrays)))
+        return fn(self.y, *arrays)
 
     def mean(self, values: Array) -> Array:
-        return jnp.sum(self.weights * self._mask(values))
+        return jnp.sum(self.weights * jnp.where(self.weights > 0, values, 0), axis=-1)
 
     def samples(self, z: Array) -> Array:
         # z is masked too, because a zero weight times an overflow is NaN in the derivatives.
-        return jax.vmap(self._sample)(self.y, self._mask(z + self.offset))
+        return self._each_row(self._sample, jnp.where(self.like_z(self.weights) > 0, z + self.offset, 0))
 
     def __call__(self, z: Array) -> Array:
         return self.mean(self.samples(z))
 
-    @per_lane
+    @compiled
     def value_and_slopes(self, z: Array) -> tuple[Array, Array]:
         """The risk and its gradient in z."""
-        return jax.value_and_grad(self)(z)
+        value, pull_back = jax.vjp(self, z)
+        return value, pull_back(jnp.ones_like(value))[0]
 
     def derivatives(self, z: Array) -> tuple[Array, Array, Array]:
         """The risk, its gradient in z, and the diagonal of its Hessian in z (0 where that is undefined)."""
         (value, slopes), (_, curvatures) = jax.jvp(self.value_and_slopes, (z,), (jnp.ones_like(z),))
         return value, slopes, jnp.where(jnp.isfinite(curvatures), curvatures, 0)
 
-    def curvatures_within(self, z: Array, reach: Array) -> Array:
-        """The Hessian's diagonal in z, raised to the mean curvature within `reach`, and never negative.
+    @fetched
+    @compiled
+    def bend(self, z: Array, shift: Array) -> Array:
+        """The Hessian in z, times a shift of z."""
+        image = jax.jvp(lambda z: self.value_and_slopes(z)[1], (jnp.broadcast_to(z, shift.shape),), (shift,))[1]
+        return jnp.where(jnp.isfinite(image), image, 0)
+
+    @fetched
+    @compiled
+    def curvatures_within(self, z_and_shift: Array) -> Array:
+        """One lane's curvatures in z, raised to their mean over a shift of that size, and never negative.
 
         A row just outside the quadratic zone of a loss like Huber's has no curvature, though a step will meet some.
         """
-        _, slopes, curvatures = jax.vmap(self.derivatives)(z + jnp.array([[-1], [0], [1]], z.dtype) * reach)
+        z, reach = z_and_shift[0], jnp.sqrt(self.mean(z_and_shift[1] ** 2))
+        _, slopes, curvatures = self.derivatives(z + jnp.array([[-1], [0], [1]], z.dtype) * reach)
         change = slopes[2] - slopes[0] - 4 * epsilon(z) * jnp.abs(slopes[1])
         secants = change / (2 * reach + 4 * epsilon(z) * jnp.abs(z + self.offset))
         return jnp.maximum(jnp.maximum(curvatures[1], jnp.where(jnp.isfinite(secants), secants, 0)), 0)
 
     @fetched
-    @per_lane
+    @compiled
     def fenchel_gap(self, z: Array, shrink: Array) -> Array:
         """The mean Fenchel-Young gap between z and `shrink` times the loss's slope at z."""
         z = z + self.offset
-        slopes = jax.vmap(jax.grad(self._sample, argnums=1))(self.y, z)
-        return self.mean(jax.vmap(self.loss.fenchel_gap)(self.y, z, shrink * slopes).astype(z.dtype))
+        dual = self._each_row(jax.grad(self._sample, argnums=1), z) * self.like_z(shrink[..., None])
+        return self.mean(self._each_row(self.loss.fenchel_gap, z, dual).astype(z.dtype))
+
+
+class VectorRisk(Risk):
+    """For a loss with several outputs. z ends with the axes (outputs, rows)."""
+
+    own_axes = 2
+
+    def like_z(self, rows: Array) -> Array:
+        return rows[..., None, :]
+
+    @fetched
+    @compiled
+    def couplings(self, z: Array, output: Array) -> Array:
+        """The second derivatives in this output and each other one, for every row."""
+        unit = (jnp.arange(z.shape[-2]) == output).astype(z.dtype)
+        return self.bend(z, jnp.broadcast_to(unit[:, None], z.shape))

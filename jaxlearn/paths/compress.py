@@ -1,94 +1,126 @@
-"""A squared loss on many rows, rewritten on p + 2 rows with the same Gram matrix. X is read once, and not copied."""
+"""A squared loss on many rows, rewritten on p + 2 rows with the same Gram matrix. X is not copied."""
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from jaxlearn.design import Dense
+from jaxlearn.design.sparse import FLAT
+from jaxlearn.lanes import stack_groups
 from jaxlearn.losses import Loss, Squared
 from jaxlearn.paths.inputs import Data
+from jaxlearn.tables import Matrix
 
 MAX_COLUMNS = 2048
 MIN_CELLS = 100_000  # a smaller table is fast as it is
-CHUNK_ROWS = 4096
+CHUNK_ROWS = 2048
 # Allowed for in each entry of the Gram matrix, scaled to a unit diagonal, and again in its factor.
 ENTRY_ERROR = 32 * np.finfo(float).eps
 
 
-def is_worthwhile(loss: Loss, n: int, p: int) -> bool:
-    return type(loss) is Squared and n >= 2 * p and p <= MAX_COLUMNS and n * p >= MIN_CELLS
+def is_worthwhile(loss: Loss, X: Matrix) -> bool:
+    n, p = X.shape
+    return type(loss) is Squared and not sparse.issparse(X) and n >= 2 * p and p <= MAX_COLUMNS and n * p >= MIN_CELLS
 
 
 class Compressed(NamedTuple):
-    """Rows of equal weight whose risk is the original's at every x, up to the rounding in the Gram matrix."""
+    """For each group, rows of equal weight whose risk is the original's at every x, up to the Gram matrix's rounding."""
 
     design: Dense
     divisor: np.ndarray
     y: np.ndarray
     sizes: np.ndarray  # of the columns and of y, as they entered the Gram matrix
+    resolved: np.ndarray  # the rounding leaves the divisors their digits
 
     def rounding(self, coef: np.ndarray) -> np.ndarray:
-        """How far the two risks may differ, at each row of coef and at an optimum of like size, together."""
-        return 2 * ENTRY_ERROR * (np.abs(coef) @ self.sizes[:-1] + self.sizes[-1]) ** 2
+        """How far the two risks may differ, at each lane's coef and at an optimum of like size, together."""
+        return 2 * ENTRY_ERROR * (np.vecdot(np.abs(coef), self.sizes[..., :-1]) + self.sizes[..., -1]) ** 2
 
 
-def compress(data: Data, intercept: bool, standardize: bool) -> Compressed | None:
+def compress(data: Data, counts: np.ndarray, intercept: bool, standardize: bool) -> Compressed | None:
     """None if a square overflows or underflows, which the ordinary design then reports."""
     X, y, p = data.X, data.y - data.offset, data.X.shape[1]
-    moments, shift = _moments(X, y, data.weights)
-    sizes = np.sqrt(np.diag(moments)[:-1])
-    small = np.flatnonzero(sizes[:p] < 1e-140)
-    if not np.isfinite(sizes).all() or np.any(X[:, small] != shift[small]):
-        return None
+    moments, shift = _moments(X, y, data.weights, counts)
+    for own, weights in zip(moments, counts * data.weights, strict=True):
+        small = np.flatnonzero(np.diag(own)[:p] < 1e-280)
+        if not np.isfinite(np.diag(own)).all() or np.any(X[:, small][weights > 0] != shift[small]):
+            return None
+    return stack_groups([_factorize(own, shift, intercept, standardize) for own in moments])
 
+
+def _factorize(moments: np.ndarray, shift: np.ndarray, intercept: bool, standardize: bool) -> Compressed:
+    p, sizes = len(moments) - 2, np.sqrt(np.diag(moments)[:-1])
     # Pivoting copes with dependent columns; what it leaves out is below its tolerance in every entry.
     rest, units = moments[:-1, -1], np.where(sizes > 0, sizes, 1)
-    upper, pivots, rank, _ = lapack.dpstrf(
-        (moments[:-1, :-1] - np.outer(rest, rest)) / np.outer(units, units), tol=ENTRY_ERROR
-    )
+    scaled = np.multiply(moments[:-1, :-1], np.outer(1 / units, 1 / units).T, order="F")
+    scaled = blas.dsyr(-1.0, rest / units, a=scaled, overwrite_a=True)
+    upper, pivots, rank, _ = lapack.dpstrf(scaled, tol=ENTRY_ERROR, overwrite_a=True)
     factor = np.zeros((p + 2, p + 1))
-    factor[:rank] = np.triu(upper[:rank])[:, np.argsort(pivots)] * units
+    np.multiply(np.triu(upper[:rank])[:, np.argsort(pivots)], units, out=factor[:rank])
     spread = np.sqrt(np.einsum("ij,ij->j", factor, factor))[:p]
     divisor = np.where(standardize & (spread > 0), spread, 1)
+    resolved = np.all(spread**2 >= standardize * FLAT * sizes[:p] ** 2)
 
     # The last row carries the means.
     factor[-1] = mean = shift + rest
-    matrix, mean = factor[:, :p] / divisor, mean[:p] / divisor
+    root = np.sqrt(p + 2)
+    y, mean, matrix = root * factor[:, -1], mean[:p] / divisor, factor[:, : p + intercept]
     if intercept:
-        matrix = np.pad(matrix, ((0, 0), (0, 1)))
-        matrix[-1] = np.arange(p + 1) == p
+        matrix[:, -1], matrix[-1] = 0, np.arange(p + 1) == p
         mean, divisor = np.append(mean, 0), np.append(divisor, 1)
-    scale, root = np.sqrt(np.einsum("ij,ij->j", matrix, matrix)), np.sqrt(p + 2)
-    design = Dense(mean * intercept, np.where(scale > 0, scale, 1), root * matrix)
-    return Compressed(design, divisor, root * factor[:, -1], sizes)
+    scale = np.sqrt(np.einsum("ij,ij->j", matrix, matrix)) / divisor
+    design = Dense(mean * intercept, np.where(scale > 0, scale, 1), matrix * (root / divisor))
+    return Compressed(design, divisor, y, sizes, resolved)
 
 
-def _moments(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The upper triangle of the weighted Gram matrix of [[X, y] - shift, 1], and the shift."""
-    (n, p), even = X.shape, np.all(weights == weights[0])
+def _moments(X: np.ndarray, y: np.ndarray, base: np.ndarray, counts: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """For each group the upper triangle of the weighted Gram matrix of [[X, y] - shift, 1]; and the shift."""
+    p, weights = X.shape[1], counts * base
     # A median is near enough to the mean to keep the digits, and makes a constant column exactly zero.
-    rows = np.flatnonzero(weights)
-    rows = rows[:: len(rows) // 32 + 1]
-    sample = np.column_stack([X[rows], y[rows]])
-    shift = np.sort(sample, axis=0)[len(rows) // 2]
-    gram = np.zeros((p + 2, p + 2), order="F")
+    used = np.flatnonzero(weights.any(axis=0))
+    sample = np.column_stack([X[used[:: len(used) // 32 + 1]], y[used[:: len(used) // 32 + 1]]])
+    shift = np.sort(sample, axis=0)[len(sample) // 2]
 
     nearly_centred = np.all((np.abs(shift) < 2 * sample.std(axis=0))[:p])
-    if nearly_centred and even and X.dtype == np.float64 and X.flags.forc:  # then BLAS can read X in place
-        shift[:p], trans = 0, int(X.flags.f_contiguous)
-        columns, others = X if trans else X.T, np.array([y - shift[p], np.ones(n)]).T
-        gram[:p, :p] = blas.dsyrk(weights[0], columns, trans=trans)
-        gram[:p, p:] = np.column_stack([blas.dgemv(weights[0], columns, other, trans=trans) for other in others.T])
-        gram[p:, p:] = blas.dsyrk(weights[0], others, trans=1)
-        return gram, shift
+    if nearly_centred and len(counts) == 1 and np.ptp(weights) == 0 and X.dtype == np.float64 and X.flags.forc:
+        shift[:p] = 0
+        return [_gram_in_place(X, y - shift[p])], shift
 
-    buffer = np.empty((CHUNK_ROWS, p + 2))
-    for first in range(0, n, CHUNK_ROWS):
-        part, chunk = slice(first, first + CHUNK_ROWS), buffer[: n - first]
-        np.subtract(X[part], shift[:p], out=chunk[:, :p])
+    # Rows that every group counts alike form one part, as a fold does. Each group's matrix is then a sum of a few
+    # parts' matrices, and X is read once. Sums keep the digits that the whole less a fold would lose.
+    patterns, part = np.unique(np.ascontiguousarray(counts.T[used]).view(f"V{8 * len(counts)}"), return_inverse=True)
+    if len(patterns) > 2 * len(counts):
+        return [_gram(X, y, shift, np.flatnonzero(own), own) / own.sum() for own in weights], shift
+    moments = [np.zeros((p + 2, p + 2), order="F") for _ in counts]
+    for index in range(len(patterns)):
+        rows = used[part.ravel() == index]
+        gram = _gram(X, y, shift, rows, base)
+        for own, count in zip(moments, counts[:, rows[0]] / weights.sum(axis=1), strict=True):
+            own += count * gram if count else 0
+    return moments, shift
+
+
+def _gram_in_place(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """With even weights and nothing to subtract, BLAS can read X where it lies."""
+    (n, p), trans = X.shape, int(X.flags.f_contiguous)
+    gram, columns, others = np.zeros((p + 2, p + 2), order="F"), X if trans else X.T, np.array([y, np.ones(n)]).T
+    gram[:p, :p] = blas.dsyrk(1 / n, columns, trans=trans)
+    gram[:p, p:] = np.column_stack([blas.dgemv(1 / n, columns, other, trans=trans) for other in others.T])
+    gram[p:, p:] = blas.dsyrk(1 / n, others, trans=1)
+    return gram
+
+
+def _gram(X: np.ndarray, y: np.ndarray, shift: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    p, even = X.shape[1], np.ptp(weights[rows]) == 0
+    gram, buffer = np.zeros((p + 2, p + 2), order="F"), np.empty((CHUNK_ROWS, p + 2))
+    for first in range(0, len(rows), CHUNK_ROWS):
+        part, chunk = rows[first : first + CHUNK_ROWS], buffer[: len(rows) - first]
+        is_run = part[-1] - part[0] == len(part) - 1
+        np.subtract(X[part[0] : part[-1] + 1] if is_run else X[part], shift[:p], out=chunk[:, :p])
         chunk[:, p], chunk[:, -1] = y[part] - shift[p], 1
         if not even:
             chunk *= np.sqrt(weights[part, None])
-        gram = blas.dsyrk(weights[0] if even else 1.0, chunk.T, beta=1.0, c=gram, overwrite_c=True)
-    return gram, shift
+        gram = blas.dsyrk(weights[rows[0]] if even else 1.0, chunk.T, beta=1.0, c=gram, overwrite_c=True)
+    return gram

@@ -6,51 +6,45 @@ from typing import Any
 import numpy as np
 
 from jaxlearn.certificates.certificate import RUNNING, Certificate
-from jaxlearn.status import Status
 
 
 @dataclasses.dataclass
 class Fits:
-    """One row per lambda. x is in the centred coordinates of the problem's design."""
+    """Arrays that start with the axes (groups, lambdas). x is in the centred coordinates of the problem's design."""
 
     lam: np.ndarray
     x: np.ndarray
     value: np.ndarray
     gap: np.ndarray
     residual: np.ndarray
+    error: np.ndarray
     status: np.ndarray
     n_iter: np.ndarray
 
     @classmethod
     def unsolved(cls, lams: np.ndarray, x: np.ndarray) -> "Fits":
-        """Fits that start from x, which is one point or one for each lambda."""
-        value, gap, residual = np.full((3, len(lams)), np.nan, x.dtype)
-        status, n_iter = np.full(len(lams), RUNNING, np.int32), np.zeros(len(lams), np.int32)
-        starts = np.broadcast_to(x, (len(lams), x.shape[-1])).copy()
-        return cls(lams.astype(x.dtype), starts, value, gap, residual, status, n_iter)
+        """Fits that start from x, which is one point for each group or for each lambda."""
+        value, gap, residual, error = np.full((4, *lams.shape), np.nan)
+        status, n_iter = np.full(lams.shape, RUNNING, np.int32), np.zeros(lams.shape, np.int32)
+        starts = np.broadcast_to(x, (*lams.shape, x.shape[-1])).copy()
+        return cls(lams.copy(), starts, value, gap, residual, error, status, n_iter)
 
-    def __len__(self) -> int:
-        return len(self.lam)
+    def __getitem__(self, lanes: Any) -> "Fits":
+        return Fits(**{name: array[lanes] for name, array in vars(self).items()})
 
-    def __getitem__(self, rows: Any) -> "Fits":
-        return Fits(**{name: array[rows] for name, array in vars(self).items()})
-
-    def __setitem__(self, rows: Any, other: "Fits") -> None:
+    def __setitem__(self, lanes: Any, other: "Fits") -> None:
         for name, array in vars(self).items():
-            array[rows] = getattr(other, name)
+            array[lanes] = getattr(other, name)
 
     @property
     def running(self) -> np.ndarray:
         return self.status == RUNNING
 
-    @property
-    def converged(self) -> np.ndarray:
-        return self.status == Status.CONVERGED
+    def record(self, lanes: np.ndarray, x: np.ndarray, certificate: Certificate, status: np.ndarray) -> None:
+        """Take these lanes of the arguments."""
+        self.x[lanes], self.status[lanes] = x[lanes], status[lanes]
+        for own, new in zip((self.value, self.gap, self.residual, self.error), certificate, strict=False):
+            own[lanes] = new[lanes]
 
-    def record(self, rows: np.ndarray, x: np.ndarray, certificate: Certificate, status: np.ndarray) -> None:
-        """Take these rows of the arguments, which have one row per lambda."""
-        self.x[rows], self.status[rows] = x[rows], status[rows]
-        self.value[rows], self.gap[rows], self.residual[rows] = (array[rows] for array in certificate[:3])
-
-    def end(self, rows: np.ndarray, status: int) -> None:
-        self.status[rows & self.running] = status
+    def end(self, lanes: np.ndarray, status: int) -> None:
+        self.status[lanes & self.running] = status

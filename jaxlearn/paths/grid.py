@@ -1,6 +1,7 @@
 """The default grid of lambdas."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -19,7 +20,7 @@ class Null(NamedTuple):
 
     x: np.ndarray
     grad: np.ndarray
-    curvature: float
+    curvature: Array
 
 
 class Grid(NamedTuple):
@@ -34,12 +35,23 @@ class Grid(NamedTuple):
             min_ratio = scalar(min_ratio, "lam_min_ratio", "above 0 and at most 1", lambda a: (a > 0) & (a <= 1))
         return cls(int(n_lams), min_ratio)
 
-    def lams(self, problem: LinearProblem, null: Null, tall: bool) -> np.ndarray:
-        top, ratio = _zeroing_lam(problem, null), 1e-4 if tall else 1e-2
-        if top is None:
-            top, ratio = _shrinking_lam(problem, null), 1e-6
-        top = top if 0 < top < np.inf else 1.0
-        return top * np.geomspace(1, self.min_ratio or ratio, self.n_lams)
+    def lams(self, tops: Sequence["Top"], tall: bool) -> np.ndarray:
+        """One grid for all these weightings of the rows."""
+        top = max(top.lam for top in tops)
+        ratio = self.min_ratio or ((1e-4 if tall else 1e-2) if all(top.zeroes for top in tops) else 1e-6)
+        return (top if 0 < top < np.inf else 1.0) * np.geomspace(1, ratio, self.n_lams)
+
+
+class Top(NamedTuple):
+    """Where one group's grid would start."""
+
+    lam: float
+    zeroes: bool  # the penalized coefficients are zero there
+
+    @classmethod
+    def of(cls, problem: LinearProblem, null: Null) -> "Top":
+        lam = _zeroing_lam(problem, null)
+        return cls(_shrinking_lam(problem, null), False) if lam is None else cls(lam, True)
 
 
 def _zeroing_lam(problem: LinearProblem, null: Null) -> float | None:
@@ -70,9 +82,9 @@ def _bracket(penalty: FlatPenalty, x: Array, pull: Array) -> tuple[Array, Array]
 
 def _shrinking_lam(problem: LinearProblem, null: Null) -> float:
     """Ten times the trace of the risk's Hessian: ridge then has at most 0.1 degrees of freedom."""
-    penalty = problem.penalty.proximal
-    variances = problem.design.scale[: null.x.size - problem.intercept] ** 2
+    penalty, outputs = problem.penalty.proximal, problem.risk.loss.outputs or 1
+    variances = problem.design.gram_diagonal(problem.risk.weights)[: null.x.size - problem.intercept * outputs]
     if isinstance(penalty, Elastic) and penalty.l2.any():
         weights = penalty.l2[: variances.size]
         variances = variances[weights > 0] / weights[weights > 0]
-    return 10 * (null.curvature or 1.0) * float(variances.sum())
+    return float(10 * (null.curvature / outputs or 1.0) * variances.sum())

@@ -1,4 +1,4 @@
-"""Reading and checking what a user gives to `path`."""
+"""Reading and checking what a user gives to `path` and `cross_validate`."""
 
 import dataclasses
 from typing import Any
@@ -6,9 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlearn.losses import Multinomial
 from jaxlearn.objective import Objective
-from jaxlearn.problems.build import shape_targets, takes_numbers
-from jaxlearn.tables import Names, as_numbers, check_finite, map_targets, one_per_row, read_matrix
+from jaxlearn.paths.labels import encode_labels
+from jaxlearn.problems.build import shape_targets, takes_labels, takes_numbers
+from jaxlearn.tables import Matrix, Names, as_numbers, check_finite, map_targets, one_per_row, read_matrix, read_offset
 from jaxlearn.trees import PyTree
 
 
@@ -16,12 +18,15 @@ from jaxlearn.trees import PyTree
 class Data:
     """Checked data. The arrays may be the caller's own, so nothing writes to them."""
 
-    X: np.ndarray
-    y: PyTree
+    X: Matrix
+    y: PyTree  # labels are -1 and +1, or 0 to K - 1
     weights: np.ndarray  # in float64, summing to 1
-    offset: np.ndarray
+    offset: np.ndarray  # shaped like the predictions
     labels: tuple[Any, ...] | None
     feature_names: Names
+
+    def targets(self, rows: Any) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf[rows], self.y)
 
 
 def read_data(objective: Objective, X: Any, y: Any, sample_weight: Any, offset: Any) -> Data:
@@ -30,22 +35,24 @@ def read_data(objective: Objective, X: Any, y: Any, sample_weight: Any, offset: 
     n, p = X.shape
     if n < 2 or p < 1:
         raise ValueError(f"X needs at least two rows and one feature, but has shape {X.shape}")
-    weights = _read_weights(sample_weight, n)
-    offset = as_numbers(0.0 if offset is None else offset, "offset")
-    offset = one_per_row(offset, n, "offset") if offset.ndim else np.full(n, offset)
-    check_finite(offset, "offset")
+    weights = np.full(n, 1 / n)
+    if sample_weight is not None:
+        weights = normalized(one_per_row(as_numbers(sample_weight, "sample_weight"), n, "sample_weight"))
     if y is None:
         raise ValueError("y is None; give one target for each row of X")
 
-    labels = None
-    if objective.loss.margin:
-        y, labels = _encode_labels(y, weights)
+    labels, outputs = None, objective.loss.outputs
+    if takes_labels(objective):
+        y, labels = encode_labels(objective.loss, y, weights)
+        outputs = len(labels) if isinstance(objective.loss, Multinomial) else outputs
     else:
         y = shape_targets(objective, map_targets(_read_targets, y), n)
         for leaf in jax.tree.leaves(y):
             check_finite(leaf, "y")
         y = y.astype(float, copy=False) if takes_numbers(objective) else y
-    return Data(X, y, weights, offset, labels, names)
+    offset = read_offset(as_numbers(0.0 if offset is None else offset, "offset"), n, outputs)
+    check_finite(offset, "offset")
+    return Data(X, y, weights, np.full((n, outputs) if outputs else n, offset, float), labels, names)
 
 
 def _read_targets(values: Any) -> np.ndarray:
@@ -54,35 +61,15 @@ def _read_targets(values: Any) -> np.ndarray:
     return np.asarray(values) if hasattr(values, "iloc") and np.asarray(values).dtype.kind in "biu" else numbers
 
 
-def _read_weights(sample_weight: Any, n: int) -> np.ndarray:
-    if sample_weight is None:
-        return np.full(n, 1 / n)
-    weights = one_per_row(as_numbers(sample_weight, "sample_weight"), n, "sample_weight").astype(float)
-    check_finite(weights, "sample_weight")
+def normalized(weights: np.ndarray, name: str = "sample_weight") -> np.ndarray:
+    """Checked weights, as a new array that sums to 1."""
+    check_finite(weights, name)
     if weights.min() < 0:
-        raise ValueError(f"sample_weight is negative in row {np.argmax(weights < 0)}")
+        raise ValueError(f"{name} is negative in row {np.argmax(weights < 0)}")
     if not weights.any():
-        raise ValueError("sample_weight is zero in every row")
-    weights /= weights.max()
+        raise ValueError(f"{name} is zero in every row")
+    weights = weights.astype(float) / weights.max()
     return weights / weights.sum()
-
-
-def _encode_labels(y: Any, weights: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]]:
-    y = y.to_numpy(dtype=object, na_value=None) if hasattr(y, "iloc") else np.asarray(y)
-    y = one_per_row(y, len(weights), "y")
-    check_finite(y, "y")
-    missing = [label is None or label != label for label in y] if y.dtype == object else []
-    if any(missing):
-        raise ValueError(f"y has a missing label (NaN or None) in row {missing.index(True)}")
-    try:
-        classes = np.unique(y[weights > 0]).tolist()
-    except TypeError as error:
-        raise ValueError(f"the labels in y must be of one kind, so that they can be sorted: {error}") from None
-    if len(classes) != 2:
-        shown = ", ".join(map(repr, classes[:5])) + (", ..." if len(classes) > 5 else "")
-        among = "" if weights.all() else " among the rows with a positive weight"
-        raise ValueError(f"this loss needs exactly two classes, but y has {len(classes)}{among}: {shown}")
-    return np.where(y == classes[1], 1.0, -1.0), tuple(classes)
 
 
 def read_lams(lams: Any) -> np.ndarray:

@@ -2,27 +2,34 @@
 
 import numpy as np
 
+from jaxlearn.linalg import take
+from jaxlearn.paths.fits import Fits
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.linear import LinearProblem
 
 SMALLEST = 192
+FEWEST_FEATURES = 24
 NEAR = 0.9  # a column under this much pressure may well enter
+SPARE_CELLS = 1 << 24  # what the groups' own columns may take, however small X is
 
 
-def sizes(columns: int) -> list[int]:
-    """The sizes that a working set may take. Each one compiles, so they are few."""
-    ladder = [SMALLEST << doublings for doublings in range(columns.bit_length())]
-    return [size for size in ladder if 2 * size <= columns] + [columns]
+def sizes(features: int, outputs: int) -> list[int]:
+    """The numbers of features that a working set may have. Each one compiles, so they are few."""
+    ladder = [max(SMALLEST // outputs, FEWEST_FEATURES) << doublings for doublings in range(features.bit_length())]
+    return [size for size in ladder if 2 * size <= features] + [features]
 
 
 class WorkingSet:
-    """It never shrinks, because a smaller size would be compiled for little gain."""
+    """It holds all the outputs of its features. It never shrinks: a smaller size would be compiled for little gain."""
 
     def __init__(self, problem: LinearProblem) -> None:
-        penalty, self.total = problem.penalty.proximal, problem.design.scale.size
+        penalty, self.outputs = problem.penalty.proximal, problem.risk.loss.outputs or 1
+        self.total = problem.design.size // self.outputs
         self.sizes = [self.total]
+        # Each group gets its own columns while their copies are cheap. Otherwise the groups share one set.
+        self.room = 0 if problem.design.is_sparse else max(self.total, SPARE_CELLS // problem.risk.weights.shape[-1])
         if isinstance(penalty, Elastic) and not problem.penalty.smooth:
-            self.sizes = sizes(self.total)
+            self.sizes = sizes(self.total, self.outputs)
             # A column without an L1 weight is always in the set, and so is one whose box leaves out zero.
             self.always = (penalty.l1 == 0) | (penalty.lower > 0) | (penalty.upper < 0)
             one = np.ones_like(penalty.l1)
@@ -39,19 +46,32 @@ class WorkingSet:
         """For each lane and column, whether zero may not be optimal there."""
         if not self.is_used:
             return np.ones(grad.shape, bool)
-        return ~(self._entry_lams(grad) <= lams[:, None]) | self.always
+        return ~(self._entry_lams(grad) <= lams[..., None]) | self.always
 
-    def choose(self, x: np.ndarray, grad: np.ndarray, lams: np.ndarray, old: np.ndarray | None) -> np.ndarray | None:
+    def choose(self, block: Fits, grad: np.ndarray, old: np.ndarray | None) -> np.ndarray | None:
         """The sorted columns, or None for all: those in use in any lane, then the ones that press hardest to enter."""
         if not self.is_used:
             return None
-        pressure = (self._entry_lams(grad) / np.maximum(lams, np.finfo(lams.dtype).tiny ** 0.5)[:, None]).max(axis=0)
-        in_use = x.any(axis=0) | self.always
-        pressure[in_use] = np.inf
-        if old is not None and np.sum(pressure[old] > NEAR) == np.sum(pressure > NEAR):
+        groups, lanes = block.lam.shape
+        units = block.running / np.maximum(block.lam, np.finfo(float).tiny ** 0.5)
+        pressure = np.fmax.reduce(self._entry_lams(grad) * units[..., None], axis=1, keepdims=True, initial=0)
+        pressure[block.x.any(axis=1, keepdims=True) | self.always] = np.inf
+        if old is not None and np.sum(take(pressure, old) > NEAR) == np.sum(pressure > NEAR):
             return old  # which keeps its Hessian
+
+        pressure = pressure.reshape(groups, 1, self.total, self.outputs).max(axis=-1)
+        if groups == 1 or groups * self._size_for(pressure, lanes) > self.room:
+            pressure = pressure.max(axis=(0, 1))
+        size = self._size_for(pressure, lanes)
+        self.sizes = self.sizes[self.sizes.index(size) :]
+        if size == self.total:
+            return None
+        features = np.sort(np.argpartition(-pressure, size)[..., :size]).astype(np.int32)
+        columns = features[..., None] * self.outputs + np.arange(self.outputs, dtype=np.int32)
+        return columns.reshape(*features.shape[:-1], -1)
+
+    def _size_for(self, pressure: np.ndarray, lanes: int) -> int:
         # Most violators at a poor start never enter, so there is room for only some of them.
-        wanted = min(np.sum(pressure > 1), in_use.sum() + max(in_use.sum() // 4, 8 * len(x)))
-        self.sizes = [size for size in self.sizes if size >= wanted or size == self.total]
-        size = self.sizes[0]
-        return None if size == self.total else np.sort(np.argpartition(-pressure, size)[:size]).astype(np.int32)
+        in_use, violators = np.sum(pressure == np.inf, axis=-1), np.sum(pressure > 1, axis=-1)
+        wanted = np.minimum(violators, in_use + np.maximum(in_use // 4, max(8 * lanes // self.outputs, 8))).max()
+        return next(size for size in self.sizes if size >= wanted or size == self.total)

@@ -42,7 +42,8 @@ class Coordinatewise(Penalty):
         def spread(values: PyTree) -> Array:
             return xp.concatenate([xp.ravel(leaf) for leaf in _broadcast(values, layout, xp)]).astype(dtype)
 
-        return Elastic(spread(own.l1), spread(own.l2), spread(own.lower), spread(own.upper), own.max_free)
+        max_free = own.max_free * (layout.outputs or 1)
+        return Elastic(spread(own.l1), spread(own.l2), spread(own.lower), spread(own.upper), max_free)
 
     def _flatten(self, w: PyTree) -> tuple[Layout, Array, Elastic]:
         layout = Layout(w)
@@ -63,6 +64,8 @@ def _broadcast(values: PyTree, layout: Layout, xp: Any) -> list[Array]:
     if jax.tree_util.all_leaves([values]):
         if np.shape(values) == (layout.size,):
             return [values]
+        if layout.outputs and np.shape(values) == layout.shapes[0][:1]:  # one per feature serves all its outputs
+            return [xp.repeat(values, layout.outputs)]
         leaves = [values] * len(layout.shapes)
     else:
         template = layout.structure.unflatten(range(len(layout.shapes)))

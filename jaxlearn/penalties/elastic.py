@@ -6,8 +6,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxlearn.lanes import wide
-from jaxlearn.linalg import epsilon, inner, largest
+from jaxlearn.lanes import of_group, wide
+from jaxlearn.linalg import epsilon, inner, largest, take
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.trees import Array, namespace
 
@@ -32,14 +32,23 @@ class Elastic(FlatPenalty):
     def times(self, factor: Array) -> "Elastic":
         return dataclasses.replace(self, l1=factor * self.l1, l2=factor * self.l2)
 
-    def with_intercept(self) -> "Elastic":
-        """Append one free coordinate."""
-        xp, free = namespace(self), Elastic(0.0, 0.0, -np.inf, np.inf, self.max_free)
-        longer = jax.tree.map(lambda array, last: xp.append(array, xp.asarray(last, array.dtype)), self, free)
-        return dataclasses.replace(longer, max_free=self.max_free + 1)
+    def with_intercepts(self, count: int) -> "Elastic":
+        """Append free coordinates."""
+        longer = self._extended(count, -np.inf, np.inf)
+        return dataclasses.replace(longer, max_free=self.max_free + count)
+
+    def with_padding(self, count: int) -> "Elastic":
+        """Append coordinates that are held at zero."""
+        return self._extended(count, 0.0, 0.0)
+
+    def _extended(self, count: int, lower: float, upper: float) -> "Elastic":
+        xp, new = namespace(self), Elastic(0.0, 0.0, lower, upper, self.max_free)
+        return jax.tree.map(lambda array, last: xp.append(array, np.full(count, last, array.dtype)), self, new)
 
     def with_scaled_box(self, scale: Array) -> "Elastic":
         """The same weights on x * scale, and the same constraint on x."""
+        if np.all(np.isinf([self.lower, self.upper]) | (np.array([self.lower, self.upper]) == 0)):
+            return self  # which keeps it common to all groups
         return dataclasses.replace(self, lower=self.lower * scale, upper=self.upper * scale)
 
     def unscale(self, scaled: Array, scale: Array) -> Array:
@@ -48,7 +57,10 @@ class Elastic(FlatPenalty):
         return np.where(scaled >= self.upper * scale, self.upper, x)
 
     def restrict(self, columns: Array) -> "Elastic":
-        return jax.tree.map(lambda array: array[columns], self)
+        return jax.tree.map(lambda array: take(array, columns), self)
+
+    def group(self, index: Array) -> "Elastic":
+        return jax.tree.map(lambda array: of_group(array, index), self)
 
     def _weights(self, lam: Array) -> tuple[Array, Array]:
         return wide(lam) * self.l1, wide(lam) * self.l2
@@ -103,7 +115,7 @@ class Elastic(FlatPenalty):
     def gap_closes(self, lam: Array) -> Array:
         xp, free, bounded, weighted = namespace(self.l1, lam), self.is_free(), self._is_bounded(), self.l1 + self.l2 > 0
         closes = xp.where(lam > 0, (weighted | bounded | free).all(), (bounded | free).all())
-        return closes & ~free.all() & (free.sum() <= self.max_free)
+        return closes & ~free.all() & (free.sum(axis=-1) <= self.max_free)
 
     def has_finite_conjugate(self) -> Array:
         return ((self.l2 > 0) | self._is_bounded() | self.is_free()).all()

@@ -1,4 +1,4 @@
-"""Penalties as solvers see them: on one flat vector x that ends with the intercept, if there is one."""
+"""Penalties as solvers see them: on one flat vector x that ends with the intercepts, if there are any."""
 
 import abc
 
@@ -50,6 +50,9 @@ class FlatPenalty(Module):
     @abc.abstractmethod
     def is_free(self) -> Array:
         """Which coordinates the penalty does not touch."""
+
+    def group(self, index: Array) -> "FlatPenalty":
+        return self
 
     def is_valid(self) -> Array:
         """False for parameters that a constructor would have refused, had they not been traced."""

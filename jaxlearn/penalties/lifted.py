@@ -31,7 +31,7 @@ class Lifted(FlatPenalty):
 
     @property
     def max_free(self) -> int:
-        return int(self.layout.intercept)
+        return self.layout.intercepts
 
     @fetched
     @per_lane

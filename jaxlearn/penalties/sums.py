@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.lanes import fetched, per_lane
+from jaxlearn.lanes import compiled, fetched, per_lane
 from jaxlearn.layout import Layout
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
@@ -53,6 +53,16 @@ class Split(Module):
     def smooth_value_and_grad(self, x: Array, lam: Array) -> tuple[Array, Array]:
         return jax.value_and_grad(self.smooth_value)(x, lam)
 
+    @fetched
+    @compiled
+    def smooth_hessian(self, x: Array, lam: Array) -> Array:
+        return jnp.nan_to_num(jax.hessian(self.smooth_value)(x, lam), posinf=0)
+
+    @fetched
+    @per_lane
+    def smooth_hessian_times(self, d: Array, x: Array, lam: Array) -> Array:
+        return jax.jvp(lambda x: jax.grad(self.smooth_value)(x, lam), (x,), (d,))[1]
+
 
 def terms_of(penalty: Penalty | None) -> list[Penalty]:
     return [] if penalty is None else [term for _, term in penalty._terms()]
@@ -66,12 +76,19 @@ def is_smooth(penalty: Penalty | None) -> bool:
     return all(isinstance(term, L2) or not term._defines("prox") for term in terms_of(penalty))
 
 
+def is_built_in(penalty: Penalty | None) -> bool:
+    return all(isinstance(term, Coordinatewise) for term in terms_of(penalty))
+
+
 def is_ridge(penalty: Penalty | None) -> bool:
     return all(isinstance(term, L2) for term in terms_of(penalty))
 
 
-def split(penalty: Penalty | None, layout: Layout, dtype: Any) -> Split:
-    """Merge the built-in terms, whose sum has an exact prox, and refuse a sum that has none."""
+def split(penalty: Penalty | None, layout: Layout, dtype: Any, padding: int = 0) -> Split:
+    """Merge the built-in terms, whose sum has an exact prox, and refuse a sum that has none.
+
+    Built-in terms alone can take `padding`: that many more coordinates before the intercepts, which stay at zero.
+    """
     terms = () if penalty is None else cast_floats(penalty._terms(), dtype, namespace(penalty))
     built_in = [(factor, term) for factor, term in terms if isinstance(term, Coordinatewise)]
     others = [Lifted(factor, term, layout) for factor, term in terms if not isinstance(term, Coordinatewise)]
@@ -80,7 +97,7 @@ def split(penalty: Penalty | None, layout: Layout, dtype: Any) -> Split:
     if not proximal:
         spread = [term._spread(layout, dtype).times(factor) for factor, term in built_in]
         merged = functools.reduce(Elastic.plus, spread, Box()._spread(layout, dtype))
-        return Split(smooth, merged.with_intercept() if layout.intercept else merged)
+        return Split(smooth, merged.with_padding(padding).with_intercepts(layout.intercepts))
     if len(proximal) > 1 or not all(isinstance(term, L2) for _, term in built_in):
         raise ValueError(
             f"{describe(penalty)} has no exact prox: applying one prox after another solves a different problem. "

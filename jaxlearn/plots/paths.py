@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.optimize import isotonic_regression
 
+from jaxlearn.plots.axes import lambda_axes, mark_failures
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -15,12 +17,8 @@ LABEL_POINTS = 9
 def plot_coefficients(
     lams: np.ndarray, coef: np.ndarray, converged: np.ndarray, names: Sequence[str], ax: "Axes | None", max_labels: int
 ) -> "Axes":
-    """Lambda falls from left to right, and each named curve has its name beside its right end."""
-    import matplotlib.pyplot as plt
-
-    if ax is None:
-        _, ax = plt.subplots(figsize=(7.5, 4.5), layout="constrained")
-    order = np.argsort(-lams, kind="stable")
+    """Each named curve has its name beside its right end."""
+    ax, order = lambda_axes(lams, ax), np.argsort(-lams, kind="stable")
     lams, coef, converged = lams[order], coef[order], converged[order]
     peaks = np.abs(np.nan_to_num(coef)).max(axis=0)
     active = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
@@ -31,19 +29,9 @@ def plot_coefficients(
     if len(others):
         ax.plot(lams, coef[:, others], color="0.78", linewidth=0.6, marker=marker)
     curves = [ax.plot(lams, coef[:, j], linewidth=1.5, marker=marker, label=names[j])[0] for j in named]
-    if not converged.all():
-        failed = lams[~converged]
-        marks = ax.plot(failed, np.full(len(failed), 0.02), "x", color="crimson", transform=ax.get_xaxis_transform())
-        ax.legend(marks, ["not converged"])
-
-    if lams[-1] > 0:
-        ax.set_xscale("log")
-    elif lams[0] > 0:
-        ax.set_xscale("symlog", linthresh=lams[lams > 0][-1])
-    if lams[0] > lams[-1]:
-        ax.set_xlim(lams[0], lams[-1])
-    ax.set(xlabel=r"$\lambda$", ylabel="coefficient")
-    ax.spines[["top", "right"]].set_visible(False)
+    if marks := mark_failures(ax, lams[~converged]):
+        ax.legend(handles=marks)
+    ax.set_ylabel("coefficient")
 
     low, high = ax.get_ylim()
     ends = np.nan_to_num(coef[-1, named])

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 
 from jaxlearn.linalg import largest, probes
 from jaxlearn.penalties.sums import Split
@@ -22,7 +21,7 @@ class Hessian(NamedTuple):
 
     @classmethod
     def dense(cls, matrix: Array) -> "Hessian":
-        return cls(jnp.abs(jnp.diagonal(matrix)), matrix)
+        return cls(abs(matrix.diagonal()), matrix)
 
 
 class Problem(Module):
@@ -125,11 +124,6 @@ class PenalizedProblem(Problem):
         raise NotImplementedError
 
 
-def hessian_product(fn: Callable[[Array], Array], x: Array, d: Array) -> Array:
-    """The Hessian of fn at x, times each row of d."""
-    return jnp.vectorize(lambda row: jax.jvp(jax.grad(fn), (x,), (row,))[1], signature="(k)->(k)")(d)
-
-
-def rough_diagonal(fn: Callable[[Array], Array], x: Array) -> Array:
-    """Estimated norms of the rows of fn's Hessian. They stand in for its diagonal, exactly if it is diagonal."""
-    return jnp.sqrt(jnp.mean(hessian_product(fn, x, probes(4, x)) ** 2, axis=0))
+def rough_diagonal(times: Callable[[Array], Array], x: Array) -> Array:
+    """Estimated norms of a Hessian's rows, from its products. They stand in for its diagonal, exactly if that is all."""
+    return (times(probes(4, x)) ** 2).mean(axis=0) ** 0.5

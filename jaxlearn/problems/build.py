@@ -3,13 +3,14 @@
 import jax
 import numpy as np
 
-from jaxlearn.design import Design
+from jaxlearn.design import Design, Stacked
 from jaxlearn.layout import Layout
-from jaxlearn.losses import Squared
-from jaxlearn.losses.risk import Risk
+from jaxlearn.losses import Multinomial, Squared
+from jaxlearn.losses.risk import Risk, VectorRisk
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.sums import is_ridge, is_smooth, split
 from jaxlearn.problems.linear import Baseline, LinearProblem
+from jaxlearn.problems.vector import VectorProblem
 from jaxlearn.tables import one_per_row
 from jaxlearn.trees import Array, PyTree, cast_floats, namespace
 
@@ -30,16 +31,22 @@ def is_least_squares(objective: Objective) -> bool:
 
 
 def linear_problem(
-    objective: Objective, design: Design, y: PyTree, weights: Array, offset: Array, lam: Array
+    objective: Objective, design: Design, y: PyTree, weights: Array, offset: Array, lam: Array, padding: int = 0
 ) -> LinearProblem:
-    """The problem on centred columns, with its baseline still to be measured. `weights` sum to 1."""
-    dtype, size, xp = weights.dtype, design.scale.size, namespace(weights)
-    layout = Layout(np.zeros(size - objective.intercept), objective.intercept)
-    one = xp.ones((), dtype)
-    return LinearProblem(
+    """The problem on centred columns, with its free basis and baseline still to come.
+
+    `weights` sum to 1. The last `padding` features are columns of zeros that the penalty does not know of.
+    """
+    dtype, xp, outputs = weights.dtype, namespace(weights), objective.loss.outputs
+    features = design.size - objective.intercept - padding
+    layout = Layout(np.zeros((features, outputs) if outputs else features), objective.intercept, outputs)
+    if outputs:
+        design, offset = Stacked.of(design, outputs), offset.T
+    one, size = xp.ones((), dtype), design.size
+    return (VectorProblem if outputs else LinearProblem)(
         design=design,
-        risk=Risk(cast_floats(objective.loss, dtype, xp), cast_floats(y, dtype, xp), weights, offset),
-        penalty=split(objective.penalty, layout, dtype),
+        risk=(VectorRisk if outputs else Risk)(*cast_floats((objective.loss, y), dtype, xp), weights, offset),
+        penalty=split(objective.penalty, layout, dtype, padding * (outputs or 1)),
         lam=lam,
         baseline=Baseline(xp.zeros(size, dtype), one, one, one),
         start_violation=one,
@@ -67,4 +74,13 @@ def shape_targets(objective: Objective, y: PyTree, n: int) -> PyTree:
 
 def takes_numbers(objective: Objective) -> bool:
     """Whether y is one real number per row. Otherwise it is passed to the loss untouched."""
-    return objective.loss.margin or objective.loss.real_target
+    return takes_labels(objective) or objective.loss.real_target
+
+
+def takes_labels(objective: Objective) -> bool:
+    return objective.loss.margin or isinstance(objective.loss, Multinomial)
+
+
+def with_classes(objective: Objective, count: int) -> Objective:
+    """A multinomial loss learns its number of classes from the data."""
+    return Objective(Multinomial(count), objective.penalty, intercept=objective.intercept)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.layout import Layout
-from jaxlearn.problems.base import Hessian, PenalizedProblem, hessian_product, rough_diagonal
+from jaxlearn.problems.base import Hessian, PenalizedProblem, rough_diagonal
 from jaxlearn.trees import Array, PyTree
 
 MAX_DENSE_HESSIAN = 512
@@ -38,10 +38,11 @@ class FunctionProblem(PenalizedProblem):
     def hessian(self, x: Array, lam: Array, move: Array) -> Hessian:
         if x.size <= MAX_DENSE_HESSIAN:
             return Hessian.dense(jnp.nan_to_num(jax.hessian(self.smooth_value)(x), posinf=0))
-        return Hessian(rough_diagonal(self.smooth_value, x), recipe=x)
+        return Hessian(rough_diagonal(lambda d: self.hessian_times(x, d), x), recipe=x)
 
     def hessian_times(self, recipe: Array, d: Array) -> Array:
-        return hessian_product(self.smooth_value, recipe, d)
+        grad = jax.grad(self.smooth_value)
+        return jnp.vectorize(lambda row: jax.jvp(grad, (recipe,), (row,))[1], signature="(k)->(k)")(d)
 
     def gradient_size(self) -> Array:
         return self.start_gradient

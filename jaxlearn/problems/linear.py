@@ -4,22 +4,22 @@ import dataclasses
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.design import Design
-from jaxlearn.lanes import fetch
-from jaxlearn.linalg import epsilon, inner, product, squared_norm_bound, thin_svd
+from jaxlearn.lanes import compiled, fetch, of_group
+from jaxlearn.linalg import epsilon, inner, product, take, thin_svd
 from jaxlearn.losses import Squared
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import Split
-from jaxlearn.problems.base import Hessian, PenalizedProblem, hessian_product, rough_diagonal
+from jaxlearn.problems.base import Hessian, PenalizedProblem, rough_diagonal
 from jaxlearn.trees import Array, PyTree, namespace
 
-MAX_DENSE_HESSIAN = 3072
+# A Hessian up to the first size is always formed, and one above the second never.
+SMALL_HESSIAN, MAX_DENSE_HESSIAN = 1024, 3072
 
 
 class Parameters(NamedTuple):
@@ -48,6 +48,9 @@ class FreeBasis(NamedTuple):
     to_x: Array  # from a move along each of them to the move of x
     resolved: Array  # False if the unpenalized columns are too nearly dependent to tell what they span
 
+    def group(self, index: Array) -> "FreeBasis":
+        return FreeBasis(*(of_group(array, index, ndim) for array, ndim in zip(self, (2, 2, 0), strict=True)))
+
 
 class LinearProblem(PenalizedProblem):
     """risk(A x + offset) + lam * penalty(x).
@@ -69,7 +72,7 @@ class LinearProblem(PenalizedProblem):
     def at(self, lam: Array) -> "LinearProblem":
         """The problem at another lam, or at one lam per lane."""
         problem, xp = dataclasses.replace(self, lam=lam), namespace(lam)
-        zero = problem.feasible(xp.zeros(lam.shape + self.design.scale.shape, lam.dtype))
+        zero = problem.feasible(xp.zeros((*lam.shape, self.design.size), lam.dtype))
         _, grad = problem.add_smooth_penalty(zero, lam, self.baseline.start_grad)
         closes = self.penalty.proximal.gap_closes(lam)
         if self.risk.loss.lower_bound is None and not has_conjugate(self.risk.loss):
@@ -80,6 +83,20 @@ class LinearProblem(PenalizedProblem):
         """A restricted problem at the lam of the whole one, and held to the whole one's standard."""
         return dataclasses.replace(
             self, lam=other.lam, start_violation=other.start_violation, gap_closes=other.gap_closes
+        )
+
+    def group(self, index: Array) -> "LinearProblem":
+        """The problem of one weighting of the rows, with no lanes and no lam yet."""
+        baseline = Baseline(
+            of_group(self.baseline.start_grad, index), *(of_group(size, index, 0) for size in self.baseline[1:])
+        )
+        return dataclasses.replace(
+            self,
+            design=self.design.group(index),
+            risk=self.risk.group(index),
+            penalty=Split(self.penalty.smooth, self.penalty.proximal.group(index)),
+            baseline=baseline,
+            free=self.free and self.free.group(index),
         )
 
     def centre(self, x: Array) -> Array:
@@ -103,9 +120,10 @@ class LinearProblem(PenalizedProblem):
     def smooth_value_and_grad(self, x: Array) -> tuple[Array, Array]:
         value, slopes = self.risk.value_and_slopes(self.predictions(x))
         value, grad = fetch((value, self.design.transposed_times(slopes)))
-        if self.raw and self.intercept:
-            grad = grad + grad[-1] * self.design.mean
-        return self.add_smooth_penalty(x, value, grad)
+        return self.add_smooth_penalty(x, value, self._uncentre_grad(grad) if self.raw and self.intercept else grad)
+
+    def _uncentre_grad(self, grad: Array) -> Array:
+        return grad + grad[-1] * self.design.mean
 
     def add_smooth_penalty(self, x: Array, value: Array, grad: Array) -> tuple[Array, Array]:
         if not self.penalty.smooth:
@@ -119,19 +137,22 @@ class LinearProblem(PenalizedProblem):
     def curvature_bound(self) -> Array | None:
         if not self.has_curvature_bound():
             return None
-        matrix = self.design.to_array() + (self.design.mean if self.raw else 0)
-        return self.risk.loss.curvature * squared_norm_bound(jnp.sqrt(self.risk.weights)[:, None] * matrix)
+        return self.risk.loss.curvature * self.design.squared_norm_bound(self.risk.weights, self.raw)
 
     def unpack(self, x: Array) -> Parameters:
         if not self.intercept:
-            return Parameters(x, jnp.zeros((), x.dtype))
-        return Parameters(x[:-1], x[-1] if self.raw else x[-1] - inner(self.design.mean, x))
+            return Parameters(x, namespace(x).zeros(x.shape[:-1], x.dtype))
+        return Parameters(x[..., :-1], x[..., -1] if self.raw else x[..., -1] - inner(self.design.mean, x))
 
     def pack(self, parameters: tuple[Array, Array]) -> Array:
         coef, intercept = parameters
         if not self.intercept:
             return coef
         return jnp.append(coef, intercept if self.raw else intercept + inner(self.design.mean[:-1], coef))
+
+    def canonical(self, x: Array) -> Array:
+        """Of the points that the loss and the penalty cannot tell from x, the one to report."""
+        return x
 
     def scale(self) -> Array:
         return self.design.scale
@@ -142,43 +163,66 @@ class LinearProblem(PenalizedProblem):
     def is_quadratic(self) -> bool:
         return type(self.risk.loss) is Squared and not self.penalty.smooth
 
+    def forms_hessian(self) -> bool:
+        return self.design.size <= min(max(self.design.largest_useful_gram, SMALL_HESSIAN), MAX_DENSE_HESSIAN)
+
     def gram(self, row_weights: Array) -> Hessian:
-        """A' diag(row_weights) A: formed, unless it is too large or far wider than its rank."""
-        if self.design.scale.size <= min(max(4 * row_weights.size, 1024), MAX_DENSE_HESSIAN):
+        """A' diag(row_weights) A: formed, unless it is too large or products with A cost less."""
+        if self.forms_hessian():
             return Hessian.dense(self.design.gram(row_weights))
-        return Hessian(self.design.gram_diagonal(row_weights), recipe=(row_weights, None))
+        return Hessian(self.design.gram_diagonal(row_weights), recipe=row_weights)
+
+    @compiled
+    def risk_hessian(self, z: Array) -> Array:
+        """The exact matrix, at one lane's predictions."""
+        return self.design.gram(self.risk.bend(z, 1 + 0 * z))
+
+    def _risk_model(self, x: Array, move: Array) -> Hessian:
+        if type(self.risk.loss) is Squared:
+            return self.gram(fetch(self.risk.weights))
+        return self.gram(self.risk.curvatures_within(self.predictions(namespace(x).stack([x, move]))))
+
+    def _bend(self, recipe: Array, shift: Array) -> Array:
+        """The change of the slopes in z, for a shift of z."""
+        return recipe * shift
 
     def hessian(self, x: Array, lam: Array, move: Array) -> Hessian:
-        if type(self.risk.loss) is Squared:
-            gram = self.gram(self.risk.weights)
-        else:
-            z, shift = self.predictions(jnp.stack([x, move]))
-            gram = self.gram(self.risk.curvatures_within(z, jnp.sqrt(self.risk.mean(shift**2))))
+        diagonal, matrix, recipe = self._risk_model(x, move)
         if not self.penalty.smooth:
-            return gram
-        if gram.matrix is not None:
-            return Hessian.dense(gram.matrix + jnp.nan_to_num(jax.hessian(self.penalty.smooth_value)(x, lam), posinf=0))
-        diagonal = gram.diagonal + rough_diagonal(lambda x: self.penalty.smooth_value(x, lam), x)
-        return Hessian(diagonal, recipe=(gram.recipe[0], (x, lam)))
+            return Hessian(diagonal, matrix, recipe)
+        if matrix is not None:
+            return Hessian.dense(matrix + self.penalty.smooth_hessian(x, lam))
+        extra = rough_diagonal(lambda d: self._penalty_bend(x, lam, d), x)
+        return Hessian(diagonal + extra, recipe=(recipe, x, lam))
+
+    def _penalty_bend(self, x: Array, lam: Array, d: Array) -> Array:
+        xp = namespace(x, d)
+        return self.penalty.smooth_hessian_times(d, xp.broadcast_to(x, d.shape), xp.broadcast_to(lam, d.shape[:-1]))
 
     def hessian_times(self, recipe: PyTree, d: Array) -> Array:
-        row_weights, point = recipe
-        product = self.design.transposed_times(row_weights * self.design.times(d))
-        if point is None:
-            return product
-        return product + hessian_product(lambda x: self.penalty.smooth_value(x, point[1]), point[0], d)
+        rows, *point = recipe if isinstance(recipe, tuple) else (recipe,)
+        image = self.design.transposed_times(self._bend(rows, self.design.times(d)))
+        return image + self._penalty_bend(point[0], point[1], d) if point else image
+
+    def feature_design(self) -> Design:
+        """The design that has one column for each feature, however many outputs there are."""
+        return self.design
+
+    def _free_features(self) -> tuple[Array, int]:
+        """Which of its columns are free, and a bound on their number."""
+        return self.penalty.proximal.is_free(), self.penalty.proximal.max_free
 
     def free_columns(self) -> tuple[Array, Array]:
-        """The indices of the unpenalized coordinates, padded to a static length, and which of them are real."""
-        penalty, size = self.penalty.proximal, self.design.scale.size
-        if penalty.max_free == self.intercept:
-            return np.full(penalty.max_free, size - 1), np.ones(penalty.max_free, bool)
-        free = penalty.is_free()
-        indices = namespace(free).argsort(free, stable=True)[-penalty.max_free :]  # never without the intercept
+        """The indices of the unpenalized columns, padded to a static length, and which of them are real."""
+        free, most = self._free_features()
+        if most == self.intercept:
+            return np.full(most, free.shape[-1] - 1), np.ones(most, bool)
+        free = of_group(free, 0)
+        indices = namespace(free).argsort(free, stable=True)[-most:]  # never without the intercept
         return indices, free[indices]
 
     def with_free_basis(self) -> "LinearProblem":
-        design, (indices, real) = self.design, self.free_columns()
+        design, (indices, real) = self.feature_design(), self.free_columns()
         if not indices.size:  # one column that does not count keeps the shapes regular
             indices, real = np.zeros(1, int), np.zeros(1, bool)
         columns, weights = fetch((design.restrict(indices).to_array(), self.risk.weights))
@@ -188,8 +232,13 @@ class LinearProblem(PenalizedProblem):
             _, s, vt = thin_svd(xp.sqrt(weights)[:, None] * product(columns, mix))
             clear, dependent = s > eps**0.5 / 8, s < eps**0.875
             mix, resolved = product(mix, vt.T * xp.where(clear, 1 / s, 0)), (clear | dependent).all()
-        to_x = product(mix.T, (indices[:, None] == np.arange(design.scale.size)).astype(mix.dtype))
-        return dataclasses.replace(self, free=FreeBasis(jax.device_put(product(columns, mix)), to_x, resolved))
+        to_x = product(mix.T, (indices[:, None] == np.arange(design.size)).astype(mix.dtype))
+        return dataclasses.replace(self, free=FreeBasis(product(columns, mix), to_x, resolved))
+
+    def free_move(self, shift: Array) -> Array:
+        """The move of x, for a shift along the free basis."""
+        assert self.free is not None
+        return product(shift, self.free.to_x)
 
     def restrict(self, columns: Array) -> "LinearProblem":
         """The problem with every other coefficient held at zero. The intercept's column must stay last."""
@@ -197,7 +246,7 @@ class LinearProblem(PenalizedProblem):
 
     def restrict_penalty(self, columns: Array) -> "LinearProblem":
         """Enough of `restrict` to assess a point whose gradient is known. It copies no data."""
-        return self._restricted(columns, dataclasses.replace(self.design, scale=self.design.scale[columns]))
+        return self._restricted(columns, dataclasses.replace(self.design, scale=take(self.design.scale, columns)))
 
     def _restricted(self, columns: Array, design: Design) -> "LinearProblem":
         assert isinstance(self.penalty.proximal, Elastic) and not self.penalty.smooth

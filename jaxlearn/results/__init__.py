@@ -1,7 +1,8 @@
-"""What `solve`, `minimize` and `path` return. Each result is a pytree."""
+"""What `solve`, `minimize`, `path` and `cross_validate` return. Each result is a pytree."""
 
 from jaxlearn.results.base import Solution, Trace
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.path import Path
+from jaxlearn.results.validation import CrossValidation
 
-__all__ = ["Fit", "Path", "Solution", "Trace"]
+__all__ = ["CrossValidation", "Fit", "Path", "Solution", "Trace"]

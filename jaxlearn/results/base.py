@@ -24,6 +24,11 @@ class Trace(eqx.Module):
     recorded: PyTree = None
 
 
+def describe_statuses(status: Array) -> str:
+    counted = zip(*np.unique(np.asarray(status), return_counts=True), strict=True)
+    return ". ".join(f"{count} of {np.size(status)} {Status(code).message}" for code, count in counted)
+
+
 class Result(eqx.Module):
     """The fields of every result. docs/certificates.md defines them."""
 
@@ -42,11 +47,7 @@ class Result(eqx.Module):
         """The status in words; for many fits, how many have each status."""
         if not np.ndim(self.status):
             return Status(int(self.status)).message
-        codes, counts = np.unique(np.asarray(self.status), return_counts=True)
-        total = np.size(self.status)
-        return ". ".join(
-            f"{count} of {total} {Status(code).message}" for code, count in zip(codes, counts, strict=True)
-        )
+        return describe_statuses(self.status)
 
     def _summary(self) -> list[str]:
         if np.ndim(self.status):

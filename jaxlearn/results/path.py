@@ -21,7 +21,8 @@ SHOWN_LAMBDAS = 10
 class Path(LinearResult):
     """The fits along a grid of lambdas: `Fit`'s arrays with a leading lambda axis, in the order of `lams`.
 
-    `path[i]` is a `Fit`, and a slice, a mask or a list of indices gives a shorter `Path`.
+    `path[i]` is a `Fit`, and a slice, a mask or a list of indices gives a shorter `Path`. For B weightings of the
+    rows the arrays start with the axes (B, lambdas): `path[b]` is then a `Path`, and `path[b, i]` a `Fit`.
 
     >>> import jaxlearn as jl
     >>> lasso = jl.Objective(jl.losses.Squared(), jl.penalties.L1())
@@ -32,7 +33,8 @@ class Path(LinearResult):
 
     @property
     def lams(self) -> Array:
-        return self.lam
+        """The grid, which all weightings share."""
+        return self.lam[0] if np.ndim(self.lam) > 1 else self.lam
 
     def __len__(self) -> int:
         return len(self.lam)
@@ -49,7 +51,7 @@ class Path(LinearResult):
         if is_traced(index):
             part = jax.tree.map(lambda array: jax.numpy.asarray(array)[index], self)
         else:
-            index = index if isinstance(index, slice) or np.ndim(index) else operator.index(index)
+            index = index if isinstance(index, slice | tuple) or np.ndim(index) else operator.index(index)
             part = jax.tree.map(lambda array: array[index], self)
         if np.ndim(part.lam):
             return part
@@ -59,26 +61,32 @@ class Path(LinearResult):
         return Fit(**fields)
 
     def to_frame(self) -> "DataFrame":
-        """One row per lambda: its certificate, its intercept, and then a column for each feature. Needs pandas."""
+        """One row per fit: its certificate, its intercept, and then a column for each coefficient. Needs pandas."""
         import pandas as pd
 
-        about = {name: np.asarray(getattr(self, name)) for name in ("lam", "value", "gap", "residual", "n_iter")}
-        about["status"] = np.array([Status(code).name for code in np.asarray(self.status)])
-        about["converged"] = np.asarray(self.converged)
-        about["n_nonzero"] = np.count_nonzero(self.coef, axis=1)
-        about["intercept"] = np.asarray(self.intercept)
+        about = {name: np.ravel(getattr(self, name)) for name in ("lam", "value", "gap", "residual", "n_iter")}
+        if np.ndim(self.lam) > 1:
+            about = {"weighting": np.arange(len(self)).repeat(len(self.lams))} | about
+        coef, intercept = (np.reshape(array, (np.size(self.lam), -1)) for array in (self.coef, self.intercept))
+        about["status"] = np.array([Status(code).name for code in np.ravel(self.status)])
+        about["converged"] = np.ravel(self.converged)
+        about["n_nonzero"] = np.count_nonzero(coef, axis=1)
+        about |= zip(self._by_output(["intercept"]), intercept.T, strict=True)
         names = [f"coef_{name}" if name in about else name for name in self._names()]
-        return pd.concat([pd.DataFrame(about), pd.DataFrame(np.asarray(self.coef), columns=names)], axis=1)
+        return pd.concat([pd.DataFrame(about), pd.DataFrame(np.asarray(coef), columns=names)], axis=1)
 
     def plot(self, ax: "Axes | None" = None, *, max_labels: int = 10) -> "Axes":
         """Draw each coefficient against lambda, and name the `max_labels` largest. Needs matplotlib."""
+        if np.ndim(self.lam) > 1:
+            raise ValueError(f"this holds the paths of {len(self)} weightings; plot one of them, as in path[0].plot()")
         lams, coef, converged = map(np.asarray, (self.lams, self.coef, self.converged))
-        return plot_coefficients(lams, coef, converged, self._names(), ax, max_labels)
+        return plot_coefficients(lams, coef.reshape(len(lams), -1), converged, self._names(), ax, max_labels)
 
     def _summary(self) -> list[str]:
-        lines = [f"Path over {len(self)} lambdas and {self.coef.shape[1]} features: {self.message}"]
-        if self.labels:
-            lines.append(f"  z > 0 predicts {self.labels[1]!r}, otherwise {self.labels[0]!r}")
+        about = f"{len(self.lams)} lambdas and {self._n_features} features: {self.message}"
+        if np.ndim(self.lam) > 1:
+            return [f"Paths for {len(self)} weightings, over {about}", *self._label_rule()]
+        lines = [f"Path over {about}", *self._label_rule()]
         lines.append(f"  {'':>5} {'lam':>10} {'nonzero':>8} {'value':>12} {'gap':>8} {'residual':>9}  status")
         for i in np.unique(np.linspace(0, len(self) - 1, min(len(self), SHOWN_LAMBDAS)).round().astype(int)):
             fit = self[int(i)]

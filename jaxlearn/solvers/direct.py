@@ -52,6 +52,8 @@ class Direct(Solver):
                 "Direct solves least squares and ridge only (losses.Squared with penalties.L2 or no penalty), "
                 f"not '{getattr(problem, 'description', problem)}'. Use ProximalNewton."
             )
+        if problem.design.is_sparse:
+            raise ValueError("Direct would make a sparse X dense. Use ProximalNewton.")
 
     def init(self, problem: LinearProblem, x: Array) -> DirectState:  # type: ignore[override]
         return first_state(x, factorize(problem))
@@ -102,8 +104,8 @@ def _correct(problem: LinearProblem, factors: Factors, x: Array) -> Array:
         return xp.where(weights > 0, xp.sqrt(weights) * (y - offset - fetch(problem.predictions(x))), 0)
 
     def fit_free(x: Array) -> Array:
-        return x + product(product(residuals(x), free_inverse.T), selector)
+        return x + product(product(residuals(x), free_inverse, 1), selector)
 
     x = fit_free(x)  # first, so that a large mean of y does not leak through the rounding in u
-    pull = s * product(residuals(x), u) - lam * product(x * xp.sqrt(l2), vt.T)
+    pull = s * product(residuals(x), u) - lam * product(x * xp.sqrt(l2), vt, 1)
     return fit_free(x + units * product(xp.where(s > 0, pull / (s * s + lam), 0), vt))

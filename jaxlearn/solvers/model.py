@@ -2,20 +2,19 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from jaxlearn.lanes import compiled, fetch, wide
-from jaxlearn.linalg import contract, estimate_top_eigenvalue, inner
+from jaxlearn.linalg import contract, estimate_top_eigenvalue, inner, product
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.base import Hessian, PenalizedProblem, Problem
-from jaxlearn.trees import Array
+from jaxlearn.trees import Array, namespace
 
 EIGENVALUE_MARGIN = 1.1  # FISTA stays stable up to a step of 4 / (3 L), which leaves more room still
 
 
 class Curvature(NamedTuple):
-    """A Hessian H that all lanes share, with H <= top * diag(H)."""
+    """A Hessian H that the lanes of a group share, with H <= top * diag(H)."""
 
     hessian: Hessian
     top: Array
@@ -23,14 +22,23 @@ class Curvature(NamedTuple):
 
     @classmethod
     def of(cls, problem: PenalizedProblem, hessian: Hessian) -> "Curvature":
-        units = jnp.where(hessian.diagonal > 0, jax.lax.rsqrt(hessian.diagonal), 0)
-        if hessian.matrix is None:
-            coarse = None
-            top = estimate_top_eigenvalue(lambda v: units * problem.hessian_times(hessian.recipe, units * v), units)
-        else:
-            coarse = (hessian.matrix * units * units[:, None]).astype(jnp.float32)
-            top = estimate_top_eigenvalue(lambda v: contract(coarse, v, 1, 0), coarse[0]).astype(units.dtype)
-        return cls(hessian, EIGENVALUE_MARGIN * top, coarse)
+        if hessian.matrix is not None:
+            return _formed(hessian)
+        units = _units(hessian.diagonal)
+        top = estimate_top_eigenvalue(lambda v: units * problem.hessian_times(hessian.recipe, units * v), units)
+        return cls(hessian, EIGENVALUE_MARGIN * top, None)
+
+
+def _units(diagonal: Array) -> Array:
+    return namespace(diagonal).where(diagonal > 0, diagonal**-0.5, 0)
+
+
+@compiled
+def _formed(hessian: Hessian) -> Curvature:
+    units = _units(hessian.diagonal)
+    coarse = (hessian.matrix * units * units[:, None]).astype(jnp.float32)
+    top = estimate_top_eigenvalue(lambda v: contract(coarse, v, 1, 0), coarse[0]).astype(units.dtype)
+    return Curvature(hessian, EIGENVALUE_MARGIN * top, coarse)
 
 
 class Model(Problem):
@@ -67,13 +75,13 @@ class Model(Problem):
     def times(self, d: Array) -> Array:
         hessian = self.curvature.hessian
         if self.size is None or self.source is not None:
-            product = fetch(_product(self.source, hessian._replace(diagonal=None), d))
+            image = fetch(_product(self.source, hessian._replace(diagonal=None), d))
         else:
             # Two to three times faster. d is a correction to x, so its seven digits add to those that x has already.
             roots, size = jnp.sqrt(hessian.diagonal), wide(self.size)
-            rough = contract((d * roots * (1 / size)).astype(jnp.float32), self.curvature.coarse, d.ndim - 1, 0)
-            product = rough.astype(d.dtype) * roots * size
-        return wide(self.stretch) * product + self.damping * d
+            rough = product((d * roots * (1 / size)).astype(jnp.float32), self.curvature.coarse)
+            image = rough.astype(d.dtype) * roots * size
+        return wide(self.stretch) * image + self.damping * d
 
     def smooth_value(self, x: Array) -> Array:
         return inner(self.slope + self.times(x - self.anchor) / 2, x - self.anchor)
@@ -90,4 +98,4 @@ class Model(Problem):
 
 @compiled
 def _product(source: PenalizedProblem | None, hessian: Hessian, d: Array) -> Array:
-    return contract(d, hessian.matrix, d.ndim - 1, 0) if source is None else source.hessian_times(hessian.recipe, d)
+    return product(d, hessian.matrix) if source is None else source.hessian_times(hessian.recipe, d)

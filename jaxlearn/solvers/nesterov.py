@@ -1,14 +1,13 @@
 from typing import NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
 
 from jaxlearn.lanes import wide
 from jaxlearn.linalg import inner
 from jaxlearn.problems.base import Problem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.steps import StepArgument, StepRule
-from jaxlearn.trees import Array, positive
+from jaxlearn.trees import Array, namespace, positive
 
 
 class NesterovState(NamedTuple):
@@ -49,24 +48,24 @@ class Nesterov(Solver):
         self.strong_convexity = None if strong_convexity is None else positive(strong_convexity, "strong_convexity")
 
     def init(self, problem: Problem, x: Array) -> NesterovState:
-        return NesterovState(
-            x, x, jnp.ones(x.shape[:-1], x.dtype), self.rule.first(problem, x), jnp.zeros((), jnp.int32)
-        )
+        xp = namespace(x)
+        return NesterovState(x, x, xp.ones(x.shape[:-1], x.dtype), self.rule.first(problem, x), xp.zeros((), xp.int32))
 
     def step(self, problem: Problem, state: NesterovState) -> NesterovState:
+        xp = namespace(state.x)
         # The textbook bound needs steps that never grow.
         x, step_size = self.rule.descend(problem, state.ahead, state.step_size, state.count, grow=self.restart)
-        reset = jnp.array(False)
+        reset = xp.array(False)
         if self.rule.searches(problem):
             # Momentum can carry `ahead` out of the domain of f, where no step is found.
-            reset = jnp.any(jnp.isnan(x)) & jnp.any(state.ahead != state.x)
-            x = jnp.where(reset, state.x, x)
+            reset = xp.any(xp.isnan(x)) & xp.any(state.ahead != state.x)
+            x = xp.where(reset, state.x, x)
         if self.restart:
             reset = reset | (inner((state.ahead - x) / step_size, x - state.x) > 0)
-        t = (1 + jnp.sqrt(1 + 4 * state.t**2)) / 2
+        t = (1 + xp.sqrt(1 + 4 * state.t**2)) / 2
         beta = (state.t - 1) / t
         if self.strong_convexity is not None:
-            q = jnp.sqrt(jnp.minimum(self.strong_convexity * step_size, 1))
+            q = xp.sqrt(xp.minimum(self.strong_convexity * step_size, 1))
             beta = (1 - q) / (1 + q)
-        ahead = x + wide(jnp.where(reset, 0, beta)) * (x - state.x)
-        return NesterovState(x, ahead, jnp.where(reset, 1, t), step_size, state.count + 1)
+        ahead = x + wide(xp.where(reset, 0, beta)) * (x - state.x)
+        return NesterovState(x, ahead, xp.where(reset, 1, t), step_size, state.count + 1)

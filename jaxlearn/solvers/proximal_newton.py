@@ -1,8 +1,12 @@
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jaxlearn.lanes import compiled, fetch, if_any, select, while_loop, wide
+import jax
+import numpy as np
+
+from jaxlearn.lanes import compiled, fetch, if_any, select, stack_groups, while_loop, wide
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.problems.base import PenalizedProblem
+from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.model import Curvature, Model
 from jaxlearn.solvers.quadratic import minimize_model
@@ -24,7 +28,7 @@ class NewtonState(NamedTuple):
     violation: Array
     curvature: Curvature | None
     stale: Array
-    leader: Array  # lanes share the Hessian of the one lane where this is set
+    leader: Array  # a group's lanes share the Hessian of the one lane where this is set
     own_hessian: Array  # the last step used this lane's Hessian at its own iterate
     stretch: Array  # this lane's curvature over the shared Hessian's
     move: Array  # the last step
@@ -97,34 +101,52 @@ def _curvature_at(problem: PenalizedProblem, x: Array, lam: Array, move: Array) 
     return Curvature.of(problem, problem.hessian(x, lam, move))
 
 
-def _update_curvature(problem: PenalizedProblem, state: NewtonState, active: Array) -> NewtonState:
-    xp = namespace(state.x)
-    leader, point = active, (state.x, problem.lam, SMOOTHING * state.move)
+@compiled
+def _group_curvature(problem: LinearProblem, group: Array, x: Array, lam: Array, move: Array) -> Curvature:
+    return _curvature_at(problem.group(group), x, lam, move)
+
+
+def _update_curvature(problem: Any, state: NewtonState, active: Array) -> NewtonState:
+    xp, point = namespace(state.x), (state.x, problem.lam, SMOOTHING * state.move)
     if active.ndim:
-        # A leader keeps its place until it finishes, so at worst the lanes take their Newton steps in turn.
-        middle = active & (xp.cumsum(active) == active.sum() // 2 + 1)
-        leader = xp.where((state.leader & active).any(), state.leader, middle)
-        point = tuple(array[xp.argmax(leader)] for array in point)
-
-    def refreshed() -> Curvature:
-        new = _curvature_at(problem, *point)
-        return new._replace(top=fetch(new.top), hessian=new.hessian._replace(diagonal=fetch(new.hessian.diagonal)))
-
-    refresh = (state.stale & active).any()
+        # A leader keeps its place until it finishes, so at worst a group's lanes take their Newton steps in turn.
+        middle = active & (active.cumsum(axis=1) == active.sum(axis=1, keepdims=True) // 2 + 1)
+        leader = np.where((state.leader & active).any(axis=1, keepdims=True), state.leader, middle)
+        refresh = (state.stale & active).any(axis=1, keepdims=True)
+        curvature = _refresh_groups(problem, state.curvature, point, leader.argmax(axis=1), refresh[:, 0])
+    else:
+        leader, refresh = active, state.stale & active
+        curvature = if_any(refresh, lambda: _curvature_at(problem, *point), state.curvature)
     own = (refresh & leader) | problem.is_quadratic()
-    curvature = if_any(refresh, refreshed, state.curvature)
     return state._replace(curvature=curvature, leader=leader, own_hessian=own, stretch=xp.where(own, 1, state.stretch))
+
+
+def _refresh_groups(
+    problem: LinearProblem, old: Curvature | None, point: tuple[Array, ...], leaders: Array, refresh: Array
+) -> Curvature:
+    if old is not None and not refresh.any():
+        return old
+    old = fetch(old)
+
+    def one(group: int) -> Curvature:
+        if old is None or refresh[group]:
+            return _group_curvature(problem, np.int32(group), *(array[group, leaders[group]] for array in point))
+        return jax.tree.map(lambda array: array[group, 0], old)
+
+    new = stack_groups([one(group) for group in range(len(refresh))])
+    matrix, coarse = jax.device_put((new.hessian.matrix, new.coarse))
+    return new._replace(hessian=new.hessian._replace(matrix=matrix), coarse=coarse)
 
 
 def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model, Array]:
     """Damping by violation / radius keeps a step near the radius where H is flat, and vanishes at the optimum."""
     assert state.curvature is not None
     xp, eps, scale, diagonal = namespace(state.x), epsilon(state.x), problem.scale(), state.curvature.hessian.diagonal
-    typical = xp.mean(diagonal / scale**2)
+    typical = xp.mean(diagonal / scale**2, axis=-1)
     generous = state.violation / (typical * (eps if problem.is_quadratic() else 1e-4))
     radius = xp.where(state.radius > 0, state.radius, xp.where(typical > 0, generous, 1 + largest(state.x * scale)))
     damping = wide(xp.where(radius > 0, state.violation / radius, 0)) * scale**2
-    damping = damping + 16 * eps * xp.where(diagonal > 0, diagonal, typical * scale**2)
+    damping = damping + 16 * eps * xp.where(diagonal > 0, diagonal, wide(typical) * scale**2)
     damping = xp.where(damping > 0, damping, 1)
     return Model.of(problem, state.x, state.grad, state.curvature, state.stretch, damping), radius
 

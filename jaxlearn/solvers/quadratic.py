@@ -3,7 +3,7 @@
 import dataclasses
 
 import equinox as eqx
-import jax.numpy as jnp
+import numpy as np
 
 from jaxlearn.lanes import compiled, fetch, while_loop, wide
 from jaxlearn.linalg import epsilon, largest
@@ -51,9 +51,9 @@ def _fista(model: Model, x: Array, steps: Array, units: Array, target: Array) ->
 
     def unfinished(carry: tuple[NesterovState, Array]) -> Array:
         state, left = carry
-        return (left > target) & (left < jnp.inf) & (state.count < budget)
+        return (left > target) & (left < np.inf) & (state.count < budget)
 
     state, left = while_loop(
-        unfinished, iterate, (nesterov.init(model, x), jnp.full_like(target, jnp.finfo(x.dtype).max))
+        unfinished, iterate, (nesterov.init(model, x), namespace(x).full_like(target, np.finfo(x.dtype).max))
     )
     return state.x, left

@@ -52,7 +52,7 @@ def _direction(model: Model, steps: Array, point: Array, forward: Array, wanted:
         held, units = xp.where(support, 0, move), 1 / xp.where(support, passes * steps, 1)
         diagonal = (model.damping + (1 - passes) * units) / stretch
         return held + solve_on(support, matrix, diagonal, (move * units - model.times(held)) / stretch)
-    identity = np.eye(len(matrix), dtype=point.dtype)
+    identity = np.eye(matrix.shape[-1], dtype=point.dtype)
     hessian = steps[..., None] * (wide(stretch) * matrix + model.damping[..., None] * identity)
     return solve_on(wide(wanted) & (steps > 0), (identity - passes) + passes @ hessian, 0 * move, move)
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.problems.base import Problem
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.trees import Array, as_pytree, positive
+from jaxlearn.trees import Array, as_pytree, namespace, positive
 
 StepArgument = float | Callable[[Array], Array] | Literal["backtracking"] | None
 
@@ -48,7 +48,7 @@ class StepRule(eqx.Module):
         if self.schedule is not None:
             return jnp.asarray(self.schedule(jnp.zeros((), jnp.int32)), x.dtype)
         if self.fixed is not None:
-            return jnp.asarray(self.fixed, x.dtype)
+            return namespace(x).asarray(self.fixed, x.dtype)
         bound: Array = problem.curvature_bound()
         return 1 / jnp.where(bound > 0, bound, 1)
 

@@ -57,7 +57,7 @@ class _RowBound(Surrogate):
     def value(self, problem: LinearProblem, x: Array, anchor: Array) -> Array:  # type: ignore[override]
         value, grad = problem.smooth_value_and_grad(anchor)
         move = problem.predictions(x) - problem.predictions(anchor)
-        return value + inner(grad, x - anchor) + inner(self._row_curvatures(problem, anchor), move**2) / 2
+        return value + inner(grad, x - anchor) + jnp.sum(self._row_curvatures(problem, anchor) * move**2) / 2
 
     def _curvature(self, problem: LinearProblem, anchor: Array) -> Curvature:
         return Curvature.of(problem, problem.gram(self._row_curvatures(problem, anchor)))

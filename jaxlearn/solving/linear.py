@@ -5,16 +5,25 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
 from jaxlearn.certificates import linear as certificates
 from jaxlearn.design.dense import traced_design
+from jaxlearn.losses import Multinomial
 from jaxlearn.objective import Objective
-from jaxlearn.problems.build import check_objective, is_least_squares, linear_problem, shape_targets, takes_numbers
+from jaxlearn.problems.build import (
+    check_objective,
+    is_least_squares,
+    linear_problem,
+    shape_targets,
+    takes_numbers,
+    with_classes,
+)
 from jaxlearn.results import Fit
 from jaxlearn.solvers import Direct, ProximalNewton, Solver
 from jaxlearn.solvers.base import as_solver, iterate_of
 from jaxlearn.solving import driver
-from jaxlearn.tables import as_numbers, check_matrix_shape, map_targets, one_per_row, read_matrix
+from jaxlearn.tables import as_numbers, check_matrix_shape, map_targets, one_per_row, read_matrix, read_offset
 from jaxlearn.trees import Array, PyTree, floats_as_arrays, is_traced
 
 
@@ -40,7 +49,7 @@ def solve(
     Args:
         objective: the loss and the penalty.
         X: shape (n, p).
-        y: one target per row. A margin loss takes labels -1 and +1.
+        y: one target per row. A margin loss takes labels -1 and +1, and `Multinomial` takes 0 to K - 1.
         lam: the weight of the penalty; None means 0.
         sample_weight: v, not negative.
         offset: added to each prediction.
@@ -61,6 +70,8 @@ def solve(
     """
     check_objective(objective)
     X, names = (_array(X, "X"), None) if isinstance(X, jax.Array) or is_traced(X) else read_matrix(X)
+    if sparse.issparse(X):
+        raise ValueError("solve takes a dense X; for a sparse one use path(objective, X, y, [lam])")
     check_matrix_shape(X.shape)
     n, p = X.shape
     if not n or not p:
@@ -68,11 +79,13 @@ def solve(
     y = shape_targets(objective, map_targets(lambda leaf: _array(leaf, "y"), y), n)
     if sample_weight is not None:
         sample_weight = one_per_row(_array(sample_weight, "sample_weight"), n, "sample_weight")
-    offset = _array(0 if offset is None else offset, "offset")
-    offset = one_per_row(offset, n, "offset") if offset.ndim else offset
+    if isinstance(objective.loss, Multinomial) and not objective.loss.outputs:
+        objective = with_classes(objective, _count_classes(y))
+    offset = read_offset(_array(0 if offset is None else offset, "offset"), n, objective.loss.outputs)
     lam = driver.one_number(0.0 if lam is None else lam, "lam")
     options = driver.read_options(choose_solver(objective, solver), tol, max_iter, trace)
-    fit = _solve(*floats_as_arrays((objective, X, y, lam, sample_weight, offset, _read_init(init, p), options)))
+    init = _read_init(init, p, objective.loss.outputs)
+    fit = _solve(*floats_as_arrays((objective, X, y, lam, sample_weight, offset, init, options)))
     return dataclasses.replace(fit, feature_names=names)
 
 
@@ -91,13 +104,23 @@ def _array(values: Any, name: str) -> Array:
     return values
 
 
-def _read_init(init: Any, p: int) -> tuple[Array, Array] | None:
+def _count_classes(y: Array) -> int:
+    if is_traced(y):
+        raise ValueError("the number of classes cannot be read from a traced y; pass losses.Multinomial(n_classes)")
+    return max(int(np.nan_to_num(y, posinf=0).max()) + 1, 2)
+
+
+def _read_init(init: Any, p: int, outputs: int | None) -> tuple[Array, Array] | None:
     if init is None:
         return None
     if isinstance(init, Fit):
         init = init.coef, init.intercept
     coef, intercept = init if isinstance(init, tuple) and len(init) == 2 and np.ndim(init[0]) else (init, 0.0)
     coef = _array(coef, "init")
+    if outputs:
+        if coef.shape != (p, outputs) or np.shape(intercept) not in ((), (outputs,)):
+            raise ValueError(f"init must have coefficients of shape {(p, outputs)} and {outputs} intercepts")
+        return coef, _array(intercept, "init's intercept")
     if coef.shape != (p,):
         raise ValueError(f"init must have one coefficient for each of the {p} features, but has shape {coef.shape}")
     return coef, driver.one_number(intercept, "init's intercept")
@@ -125,16 +148,19 @@ def _solve(
         valid &= jnp.all(jnp.isfinite(array))
     if objective.loss.margin:
         valid &= jnp.all((jnp.abs(y) == 1) | (weights == 0))
+    if isinstance(objective.loss, Multinomial):  # a class with no row has no finite intercept
+        members = (y[:, None] == jnp.arange(objective.loss.outputs)) & (weights[:, None] > 0)
+        valid &= jnp.all(members.any(axis=1) | (weights == 0)) & (members.any(axis=0).all() | (not objective.intercept))
 
     weights = weights / jnp.max(weights)
     weights = weights / jnp.sum(weights)
     problem = linear_problem(objective, traced_design(X, weights, objective.intercept), y, weights, offset, lam)
     problem = dataclasses.replace(problem, raw=not options.solver.centred)
     options.solver.check(problem)
-    problem = certificates.with_baseline(problem)[0].at(lam)
+    problem = certificates.with_baseline(problem.with_free_basis())[0].at(lam)
     x = jnp.zeros_like(problem.design.scale) if init is None else problem.pack(init).astype(dtype)
     x, fields = driver.run(problem, x, valid, certify_state, options)
-    coef, intercept = problem.unpack(x)
+    coef, intercept = problem.unpack(problem.canonical(x))
     return Fit(coef=coef, intercept=intercept, lam=lam, **fields)
 
 

@@ -1,0 +1,53 @@
+"""Class labels of any kind, as the numbers that losses take."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlearn.losses import Loss
+from jaxlearn.tables import check_finite, one_per_row
+
+Labels = tuple[Any, ...]
+
+
+def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
+    """-1 and +1 for a margin loss, and otherwise 0 to K - 1. The classes are those of the rows that have a weight."""
+    y = y.to_numpy(dtype=object, na_value=None) if hasattr(y, "iloc") else np.asarray(y)
+    y = one_per_row(y, len(weights), "y")
+    check_finite(y, "y")
+    missing = [label is None or label != label for label in y] if y.dtype == object else []
+    if any(missing):
+        raise ValueError(f"y has a missing label (NaN or None) in row {missing.index(True)}")
+    codes = np.zeros(len(y))
+    try:
+        classes, codes[weights > 0] = np.unique(y[weights > 0], return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"the labels in y must be of one kind, so that they can be sorted: {error}") from None
+    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in classes.tolist())
+
+    needed = 2 if loss.margin else loss.outputs
+    if len(labels) < 2 or len(labels) != (needed or len(labels)):
+        shown = ", ".join(map(repr, labels[:5])) + (", ..." if len(labels) > 5 else "")
+        among = "" if weights.all() else " among the rows with a positive weight"
+        count = "exactly two" if loss.margin else f"exactly {needed}" if needed else "at least two"
+        hint = "; losses.Multinomial takes more" if loss.margin and len(labels) > 2 else ""
+        raise ValueError(f"this loss needs {count} classes, but y has {len(labels)}{among}: {shown}{hint}")
+    if not loss.margin and any(isinstance(label, float) and not label.is_integer() for label in labels[2:]):
+        raise ValueError(f"y has {len(labels)} distinct values, some fractional; it must hold class labels")
+    return 2 * codes - 1 if loss.margin else codes, labels
+
+
+def class_counts(y: np.ndarray, labels: Labels, used: np.ndarray) -> np.ndarray:
+    """How many of the used rows each class has, from the encoded y."""
+    return np.bincount(np.maximum(y[used], 0).astype(int), minlength=len(labels))
+
+
+def require_every_class(y: np.ndarray, labels: Labels | None, weights: np.ndarray, what: str) -> None:
+    """Without a row of a class, its intercept has no finite optimum."""
+    if labels and not (counts := class_counts(y, labels, weights > 0)).all():
+        rare = int(counts.argmin())
+        total = class_counts(y, labels, np.ones(len(y), bool))[rare]
+        raise ValueError(
+            f"{what} has no row of class {labels[rare]!r}, which has {total} in all. "
+            "Every fit needs every class: drop or merge that one, or split the rows in another way."
+        )

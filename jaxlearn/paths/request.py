@@ -1,0 +1,73 @@
+"""The arguments that `path` and `cross_validate` share, checked."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxlearn.certificates.certificate import default_tol
+from jaxlearn.losses import Multinomial
+from jaxlearn.objective import Objective
+from jaxlearn.paths.grid import Grid
+from jaxlearn.paths.inputs import Data, read_data, read_lams
+from jaxlearn.problems.build import check_objective, with_classes
+from jaxlearn.solvers import Solver
+from jaxlearn.solvers.base import as_solver
+from jaxlearn.trees import is_traced, non_negative
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What to fit.
+
+    Attributes:
+        aim: the tolerance to iterate to, where there is a gap. It is at most `tol`, which decides the status.
+        summed: each weighting keeps lam times its total weight, as if the loss were summed and not averaged.
+    """
+
+    objective: Objective
+    data: Data
+    lams: np.ndarray | Grid
+    standardize: bool
+    solver: Solver | None
+    tol: float
+    aim: float
+    max_iter: Any
+    progress: bool | None
+    summed: bool = False
+
+    @property
+    def n_lams(self) -> int:
+        return self.lams.n_lams if isinstance(self.lams, Grid) else len(self.lams)
+
+
+def read_request(
+    objective: Objective,
+    X: Any,
+    y: Any,
+    lams: Any = None,
+    n_lams: int = 100,
+    lam_min_ratio: float | None = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    standardize: bool = False,
+    solver: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> Request:
+    check_objective(objective)
+    require_concrete(objective, X, y, lams, sample_weight, offset)
+    data = read_data(objective, X, y, sample_weight, offset)
+    if isinstance(objective.loss, Multinomial) and data.labels:
+        objective = with_classes(objective, len(data.labels))
+    grid = Grid.read(n_lams, lam_min_ratio)
+    lams = grid if lams is None else read_lams(lams)
+    tol = default_tol(np.dtype(float)) if tol is None else non_negative(tol, "tol")
+    solver = None if solver is None else as_solver(solver)
+    return Request(objective, data, lams, bool(standardize), solver, tol, tol, max_iter, progress)
+
+
+def require_concrete(*arguments: Any) -> None:
+    if is_traced(arguments):
+        raise ValueError("path and cross_validate run on the host and cannot be traced; under jit or vmap, use solve")

@@ -1,0 +1,33 @@
+"""What every plot against lambda shares."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+
+
+def lambda_axes(lams: np.ndarray, ax: "Axes | None") -> "Axes":
+    """Lambda falls from left to right, on a log scale that has room for zero."""
+    import matplotlib.pyplot as plt
+
+    if ax is None:
+        _, ax = plt.subplots(figsize=(7.5, 4.5), layout="constrained")
+    if lams.min() > 0:
+        ax.set_xscale("log")
+    elif lams.max() > 0:
+        ax.set_xscale("symlog", linthresh=lams[lams > 0].min())
+    if lams.max() > lams.min():
+        ax.set_xlim(lams.max(), lams.min())
+    ax.set_xlabel(r"$\lambda$")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def mark_failures(ax: "Axes", lams: np.ndarray) -> "list[Line2D]":
+    if not len(lams):
+        return []
+    heights = np.full(len(lams), 0.02)
+    return ax.plot(lams, heights, "x", color="crimson", transform=ax.get_xaxis_transform(), label="not converged")

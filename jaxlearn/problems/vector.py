@@ -1,0 +1,103 @@
+"""A linear problem with several outputs."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.design import Design, Stacked
+from jaxlearn.lanes import compiled, tabulate, wide
+from jaxlearn.linalg import product
+from jaxlearn.losses.risk import VectorRisk
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.problems.base import Hessian
+from jaxlearn.problems.linear import LinearProblem, Parameters
+from jaxlearn.trees import Array, namespace
+
+
+class VectorProblem(LinearProblem):
+    """x is a matrix of features by outputs, flattened. Its last row holds the intercepts."""
+
+    design: Stacked
+    risk: VectorRisk
+
+    def _matrix(self, x: Array) -> Array:
+        return x.reshape(*x.shape[:-1], -1, self.design.outputs)
+
+    def _at_mean_row(self, x: Array) -> Array:
+        return self._matrix(self.design.mean * x).sum(axis=-2)
+
+    def at(self, lam: Array) -> LinearProblem:
+        # The free basis covers only the features that are free in all their outputs.
+        problem, free = super().at(lam), self._matrix(self.penalty.proximal.is_free())
+        return dataclasses.replace(problem, gap_closes=problem.gap_closes & (free.any(-1) == free.all(-1)).all())
+
+    def centre(self, x: Array) -> Array:
+        return x.at[-self.design.outputs :].add(self._at_mean_row(x)) if self.raw and self.intercept else x
+
+    def uncentre(self, x: Array) -> Array:
+        return x.at[-self.design.outputs :].add(-self._at_mean_row(x)) if self.raw and self.intercept else x
+
+    def _uncentre_grad(self, grad: Array) -> Array:
+        return grad + (self._matrix(grad)[-1] * self._matrix(self.design.mean)).ravel()
+
+    def unpack(self, x: Array) -> Parameters:
+        matrix = self._matrix(x)
+        if not self.intercept:
+            return Parameters(matrix, namespace(x).zeros_like(matrix[..., 0, :]))
+        return Parameters(matrix[..., :-1, :], matrix[..., -1, :] - (0 if self.raw else self._at_mean_row(x)))
+
+    def pack(self, parameters: tuple[Array, Array]) -> Array:
+        coef, intercept = parameters
+        if not self.intercept:
+            return coef.ravel()
+        x = jnp.append(coef, jnp.broadcast_to(intercept, coef.shape[1:]))
+        return x if self.raw else dataclasses.replace(self, raw=True).centre(x)
+
+    def canonical(self, x: Array) -> Array:
+        if not self.risk.loss._shift_invariant:
+            return x
+        penalty = self.penalty.proximal
+        free = penalty.is_free()
+        if isinstance(penalty, Elastic):
+            free = free | ((wide(self.lam) == 0) & (penalty.lower == -np.inf) & (penalty.upper == np.inf))
+        if self.penalty.smooth:  # which may hold any coefficient
+            free = np.arange(x.shape[-1]) >= x.shape[-1] - self.intercept * self.design.outputs
+        matrix = self._matrix(x)
+        return (matrix - self._matrix(free).all(axis=-1, keepdims=True) * matrix.mean(-1)[..., None]).reshape(x.shape)
+
+    @compiled
+    def risk_hessian(self, z: Array) -> Array:
+        outputs, (first, second) = self.design.outputs, np.triu_indices(self.design.outputs)
+        xp = namespace(z)
+
+        def block(pair: Array) -> Array:
+            return self.design.inner.gram(self.risk.couplings(z, xp.asarray(first)[pair])[xp.asarray(second)[pair]])
+
+        places = np.zeros((outputs, outputs), int)
+        places[first, second] = places[second, first] = np.arange(len(first))
+        return tabulate(block, len(first), z)[places].transpose(2, 0, 3, 1).reshape(self.design.size, -1)
+
+    def _risk_model(self, x: Array, move: Array) -> Hessian:
+        z = self.predictions(x)
+        if self.forms_hessian():
+            return Hessian.dense(self.risk_hessian(z))
+        # A row's Hessian has outputs squared entries, so it is recomputed from z for each product.
+        diagonals = tabulate(lambda c: self.design.inner.gram_diagonal(self.risk.couplings(z, c)[c]), len(z), z)
+        return Hessian(abs(diagonals.T.ravel()), recipe={"z": z})
+
+    def _bend(self, recipe: Array, shift: Array) -> Array:
+        return self.risk.bend(recipe["z"], shift) if isinstance(recipe, dict) else self.risk.like_z(recipe) * shift
+
+    def feature_design(self) -> Design:
+        return self.design.inner
+
+    def _free_features(self) -> tuple[Array, int]:
+        penalty = self.penalty.proximal
+        return self._matrix(penalty.is_free()).all(axis=-1), penalty.max_free // self.design.outputs
+
+    def free_move(self, shift: Array) -> Array:
+        assert self.free is not None
+        lanes, outputs = shift.shape[:-1], self.design.outputs
+        rows = shift.reshape(*lanes[:-1], -1, shift.shape[-1] // outputs)
+        return product(rows, self.free.to_x).reshape(*lanes, outputs, -1).mT.reshape(*lanes, -1)

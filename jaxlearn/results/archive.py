@@ -1,0 +1,113 @@
+"""The file format of saved fits and paths. docs/saving.md describes it."""
+
+import json
+import os
+import pathlib
+import tempfile
+import zipfile
+import zlib
+from typing import Any
+
+import numpy as np
+
+from jaxlearn.results.base import Trace
+from jaxlearn.status import Status
+from jaxlearn.trees import PyTree
+
+FORMAT, VERSION = "jaxlearn", 1
+ARRAYS = ("coef", "intercept", "lam", "value", "gap", "residual", "status", "n_iter")
+
+
+def write_result(result: Any, file: str | os.PathLike[str]) -> None:
+    arrays = {name: np.asarray(getattr(result, name)) for name in ARRAYS}
+    arrays["status"] = arrays["status"].astype(np.int32)
+    for label in result.labels or ():
+        if not isinstance(label, str | int | float):
+            raise ValueError(f"only text, numbers and booleans can be saved as labels, not {label!r}")
+    trace = getattr(result, "trace", None)
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kind": type(result).__name__,
+        "classes": result.labels,
+        "feature_names": result.feature_names,
+        "trace": trace and _outline(vars(trace), arrays),
+    }
+    # The new file takes the old one's place only once it is whole and on the disk.
+    target = pathlib.Path(file).resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".jaxlearn-") as folder:
+        draft = pathlib.Path(folder, "draft")
+        with draft.open("wb") as stream:
+            np.savez_compressed(stream, header=json.dumps(header), allow_pickle=False, **arrays)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+
+
+def _outline(tree: PyTree, arrays: dict[str, np.ndarray]) -> Any:
+    """The tree in JSON, with names in place of its arrays, which are added to `arrays`."""
+    if tree is None:
+        return None
+    tree = tree._asdict() if hasattr(tree, "_asdict") else tree
+    if isinstance(tree, dict) and all(isinstance(key, str) for key in tree):
+        return {"dict": {key: _outline(value, arrays) for key, value in tree.items()}}
+    if type(tree) in (list, tuple):
+        return {type(tree).__name__: [_outline(value, arrays) for value in tree]}
+    if not hasattr(tree, "shape"):
+        raise ValueError(
+            f"a trace can be saved as arrays in tuples, lists and dicts with text keys, not as {type(tree)}"
+        )
+    name = f"trace_{len(arrays) - len(ARRAYS)}"
+    arrays[name] = np.asarray(tree)
+    return name
+
+
+def _filled(outline: Any, arrays: Any) -> PyTree:
+    if outline is None or isinstance(outline, str):
+        return outline and arrays[outline]
+    ((kind, items),) = outline.items()
+    if kind == "dict":
+        return {key: _filled(value, arrays) for key, value in items.items()}
+    return {"list": list, "tuple": tuple}[kind](_filled(value, arrays) for value in items)
+
+
+def read_result(file: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
+    """The name of the result's class, and its fields."""
+    with open(file, "rb") as stream:
+        try:
+            with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+                header = json.loads(archive["header"].item())
+                if header["format"] != FORMAT or header["version"] < 1:
+                    raise ValueError(f"its header says {header['format']!r}, version {header['version']}")
+                if header["version"] <= VERSION:
+                    return header["kind"], _fields(header, archive)
+        except (
+            *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # bytes that changed
+            *(ValueError, LookupError, TypeError, AttributeError),  # contents that are not ours
+        ) as error:
+            raise ValueError(f"{file} is damaged, or is not a saved jaxlearn fit or path: {error}") from error
+    raise ValueError(
+        f"{file} has format version {header['version']}, which is newer than the {VERSION} that this jaxlearn reads; "
+        "upgrade jaxlearn"
+    )
+
+
+def _fields(header: dict[str, Any], archive: Any) -> dict[str, Any]:
+    if broken := archive.zip.testzip():  # NumPy stops reading an entry before its checksum
+        raise ValueError(f"{broken} fails its checksum")
+    fields = {name: archive[name] for name in ARRAYS}
+    labels, names = (None if header[key] is None else tuple(header[key]) for key in ("classes", "feature_names"))
+    fits, coef = fields["lam"].shape, fields["coef"].shape
+    features, outputs = coef[len(fits)], coef[len(fits) + 1 :]
+    shapes = dict.fromkeys(ARRAYS, fits) | {"coef": (*fits, features, *outputs[:1]), "intercept": fits + outputs}
+    for name, array in fields.items():
+        if array.shape != shapes[name] or array.dtype.kind not in ("i" if name in ("status", "n_iter") else "f"):
+            raise ValueError(f"{name} has shape {array.shape} and type {array.dtype}")
+    if (names is not None and len(names) != features) or (labels is not None and len(labels) not in (2, *outputs)):
+        raise ValueError("its names or classes do not match its coefficients")
+    if header["kind"] != "Fit" and not (header["kind"] == "Path" and fits):
+        raise ValueError(f"it holds a {header['kind']} of shape {fits}")
+    for code in np.unique(fields["status"]):
+        Status(code)
+    trace = {} if header["trace"] is None else {"trace": Trace(**_filled(header["trace"], archive))}
+    return fields | trace | {"labels": labels, "feature_names": names}

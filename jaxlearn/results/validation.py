@@ -1,0 +1,151 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import numpy as np
+
+from jaxlearn.plots.validation import plot_curve
+from jaxlearn.results.base import describe_statuses
+from jaxlearn.results.fit import Fit
+from jaxlearn.results.path import Path
+from jaxlearn.status import Status
+from jaxlearn.trees import Array, is_traced
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
+Fold = tuple[np.ndarray, np.ndarray]  # the training rows and the held-out rows
+
+
+class SingleRows(eqx.Module, Sequence[Fold]):
+    """Folds that each hold one of `rows` out. Their pairs are made on demand, since together they are n^2 numbers."""
+
+    rows: Array
+    held: Array
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return SingleRows(self.rows, self.held[index])
+        return self.rows[self.rows != self.held[index]], self.held[[index]]
+
+
+class CrossValidation(eqx.Module):
+    """The result of `cross_validate`. Arrays over lambdas are in the order of `lams`.
+
+    Attributes:
+        folds: the pairs of (train, test) rows, which `cv=` takes again.
+        scores: of shape (folds, lambdas). Lower is better.
+        mean, se: over the folds, each weighted by its held-out weight. With one fold, `se` is NaN.
+        lam_min: the largest lam with the lowest mean. A mean that is NaN never wins.
+        lam_1se: the largest lam whose mean is within one standard error of that lowest.
+        path: on all rows. `best` is its fit at `lam_min`, and `best_1se` its fit at `lam_1se`.
+        predictions: each row's z from the fit that held it out, shaped as `path.predict` gives them. It is the mean for
+            a row that several folds held out, and NaN for one that none did.
+        status: of each fold's fit, of shape (folds, lambdas).
+        converged: for each lambda, whether the fit on all rows and every fold's fit converged.
+        metric: the name of the score.
+        approximate: the held-out predictions are estimates of what refits would give.
+
+    >>> import jaxlearn as jl
+    >>> ridge = jl.Objective(jl.losses.Squared(), jl.penalties.L2())
+    >>> cv = jl.cross_validate(ridge, [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0], [10.0, 0.0], cv="loo")
+    >>> float(cv.lam_min), cv.predictions[1].round(6).tolist(), cv.approximate
+    (0.0, [1.0, 3.0, 5.0, 7.0], False)
+    """
+
+    path: Path
+    folds: Sequence[Fold]
+    scores: Array
+    mean: Array
+    se: Array
+    best: Fit
+    best_1se: Fit
+    predictions: Array
+    status: Array
+    metric: str = eqx.field(static=True)
+    approximate: bool = eqx.field(static=True)
+
+    @classmethod
+    def of(
+        cls,
+        path: Path,
+        folds: Sequence[Fold],
+        scores: np.ndarray,
+        weights: np.ndarray,
+        status: np.ndarray,
+        predictions: np.ndarray,
+        metric: str,
+        approximate: bool,
+    ) -> "CrossValidation":
+        """Summarize the scores. A fold that has none at all is left out."""
+        scored = ~np.isnan(scores).all(axis=1)
+        with np.errstate(all="ignore"):
+            shares = weights[scored] / weights[scored].sum()
+            mean = (shares[:, None] * scores[scored]).sum(axis=0)  # a sum that keeps equal scores equal
+            unit = np.abs(scores[scored]).max(axis=0, initial=np.finfo(float).tiny)
+            se = unit * np.sqrt(shares @ ((scores[scored] - mean) / unit) ** 2 / np.float64(scored.sum() - 1))
+        if not scored.any() or not np.any(mean < np.inf):
+            raise ValueError(f"no lambda has a finite held-out {metric} in every fold. {path.message}.")
+
+        def largest_within(limit: float) -> int:
+            return int(np.argmax(np.where(mean <= limit, path.lams, -1)))
+
+        best = largest_within(np.nanmin(mean))
+        sparing = largest_within(mean[best] + np.nan_to_num(se[best]))
+        return cls(path, folds, scores, mean, se, path[best], path[sparing], predictions, status, metric, approximate)
+
+    @property
+    def lams(self) -> Array:
+        return self.path.lams
+
+    @property
+    def lam_min(self) -> Array:
+        return self.best.lam
+
+    @property
+    def lam_1se(self) -> Array:
+        return self.best_1se.lam
+
+    @property
+    def converged(self) -> Array:
+        return self.path.converged & (self.status == Status.CONVERGED.value).all(axis=0)
+
+    def _n_nonzero(self) -> np.ndarray:
+        return np.count_nonzero(self.path.coef.reshape(len(self.lams), -1), axis=1)
+
+    def _score_name(self) -> str:
+        return f"{'approximate ' * self.approximate}held-out {self.metric}"
+
+    def to_frame(self) -> "DataFrame":
+        """One row per lambda: its mean score, standard error, size and convergence. Needs pandas."""
+        import pandas as pd
+
+        columns = {"lam": self.lams, "mean": self.mean, "se": self.se, "n_nonzero": self._n_nonzero()}
+        marks = {"is_min": self.lams == self.lam_min, "is_1se": self.lams == self.lam_1se}
+        return pd.DataFrame(columns | {"converged": self.converged} | marks)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the mean score and its standard error against lambda, and mark both choices. Needs matplotlib."""
+        chosen = {
+            name: (float(fit.lam), int(np.count_nonzero(fit.coef)))
+            for name, fit in {"min": self.best, "1se": self.best_1se}.items()
+        }
+        return plot_curve(self.lams, self.mean, self.se, self.converged, chosen, self._score_name(), ax)
+
+    def __repr__(self) -> str:
+        if not eqx.is_array(self.scores) or is_traced(self):
+            return eqx.tree_pformat(self)
+        statuses = describe_statuses(np.vstack([self.path.status, self.status[: 0 if self._has_shortcut() else None]]))
+        lines = [f"CrossValidation over {len(self.folds)} folds and {len(self.lams)} lambdas: {statuses}"]
+        lines.append(f"  {'':8} {'lam':>10} {'nonzero':>8}  {self._score_name()}")
+        for name, lam in {"lam_min": self.lam_min, "lam_1se": self.lam_1se}.items():
+            i = int(np.argmax(self.lams == lam))
+            lines.append(f"  {name:8} {lam:>10.4g} {self._n_nonzero()[i]:>8}  {self.mean[i]:.5g} +- {self.se[i]:.2g}")
+        return "\n".join(lines)
+
+    def _has_shortcut(self) -> bool:
+        return isinstance(self.folds, SingleRows)

@@ -1,0 +1,1 @@
+"""Cross-validation: folds, metrics, and the shortcuts for leaving one row out."""

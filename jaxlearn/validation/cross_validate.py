@@ -1,0 +1,134 @@
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxlearn.objective import Objective
+from jaxlearn.paths.batches import fit_paths, in_float64
+from jaxlearn.paths.reporting import Report
+from jaxlearn.paths.request import Request, read_request
+from jaxlearn.results import CrossValidation
+from jaxlearn.results.validation import Fold, SingleRows
+from jaxlearn.tables import as_numbers
+from jaxlearn.validation.folds import Weightings, read_folds
+from jaxlearn.validation.leave_one_out import leave_one_out
+from jaxlearn.validation.metrics import Metric, read_metric
+
+
+def cross_validate(
+    objective: Objective,
+    X: Any,
+    y: Any,
+    lams: Any = None,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    metric: Any = None,
+    random_state: Any = 0,
+    n_lams: int = 100,
+    lam_min_ratio: float | None = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    standardize: bool = False,
+    solver: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> CrossValidation:
+    """Fit the path on all rows and on each training fold, all at once, and score each lam on the held-out rows.
+
+    With fold scores s_k and held-out weights V_k, mean = sum V_k s_k / sum V_k, and se^2 is the weighted mean of
+    (s_k - mean)^2 over K - 1. The folds share the grid of the path on all rows. `standardize` uses each fold's own rows.
+
+    Args:
+        cv: a count of shuffled folds, which are stratified for labels; a scikit-learn splitter; pairs of (train, test)
+            rows; or "loo". That leaves out each row without refitting: exactly for ridge, and otherwise by one Newton
+            step, which the result marks as `approximate`.
+        groups: one label per row. A count keeps each group in one fold, and a splitter is passed them.
+        metric: "loss" (the default), "squared_error", "absolute_error", "zero_one", "auc" (which scores 1 - AUC), or
+            a function `metric(y, z, sample_weight)` of one fold's rows at one lam, where lower is better. It gets
+            labels as the loss does: -1 and +1, or 0 to K - 1.
+        random_state: shuffles a count of folds.
+
+    The other arguments are those of `path`, with one weight for each row.
+
+    >>> import jaxlearn as jl
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> cv = cross_validate(jl.Objective(jl.losses.Squared(), jl.penalties.L1()), X, y)
+    >>> cv.scores.shape, bool(cv.lam_1se > cv.lam_min), cv.best.predict(X).shape
+    ((5, 100), True, (442,))
+    """
+    request = read_request(
+        objective,
+        X,
+        y,
+        lams,
+        n_lams,
+        lam_min_ratio,
+        sample_weight,
+        offset,
+        standardize,
+        solver,
+        tol,
+        max_iter,
+        progress,
+    )
+    scorer, report = read_metric(metric, request.objective.loss, request.data), Report()
+    weights = np.ones(len(request.data.weights))  # in the user's units, for a user's metric
+    if sample_weight is not None:
+        weights *= as_numbers(sample_weight, "sample_weight").ravel()
+    if isinstance(cv, str) and cv == "loo":
+        if groups is not None:
+            raise ValueError("cv='loo' leaves out rows, not groups; use sklearn.model_selection.LeaveOneGroupOut()")
+        if isinstance(metric, str) and metric == "auc":
+            raise ValueError("one held-out row has no AUC; use a count of folds")
+        result = _each_row(request, scorer, weights, report)
+    else:
+        result = _each_fold(request, read_folds(cv, request.data, X, y, groups, random_state), scorer, weights, report)
+    report.warn()
+    if unscored := np.flatnonzero(np.isnan(result.scores).all(axis=1)).tolist():
+        warnings.warn(
+            f"the mean leaves out {len(unscored)} of {len(result.folds)} folds, the first being fold {unscored[0]}: "
+            f"their held-out rows give no {scorer.name}",
+            stacklevel=2,
+        )
+    return result
+
+
+def _each_fold(
+    request: Request, folds: Sequence[Fold], metric: Metric, weights: np.ndarray, report: Report
+) -> CrossValidation:
+    data, weightings = request.data, Weightings(folds, len(weights))
+    paths = fit_paths(request, weightings)
+    whole = report.add(next(paths), data)
+    scores, status = np.full((len(folds), len(whole)), np.nan), np.zeros((len(folds), len(whole)), np.int32)
+    predictions, times_held = np.zeros((len(weights), len(whole), *data.offset.shape[1:])), np.zeros(len(weights))
+    for index, ((_, test), path) in enumerate(zip(folds, paths, strict=True)):
+        status[index] = report.add(path, data, weightings[index + 1]).status
+        with in_float64():
+            z, counted = path._predictions(data.X[test], data.offset[test]), weights[test] > 0
+            if counted.any():
+                rows = test[counted]
+                scores[index] = metric(data.targets(rows), z if counted.all() else z[:, counted], weights[rows])
+            predictions[test] += z.swapaxes(0, 1)
+        times_held[test] += 1
+    predictions /= np.where(times_held > 0, times_held, np.nan).reshape(-1, *[1] * (predictions.ndim - 1))
+    held = np.array([data.weights[test].sum() for _, test in folds])
+    return CrossValidation.of(whole, folds, scores, held, status, predictions.swapaxes(0, 1), metric.name, False)
+
+
+def _each_row(request: Request, metric: Metric, weights: np.ndarray, report: Report) -> CrossValidation:
+    data, rows = request.data, np.flatnonzero(request.data.weights)
+    path, z, exact = leave_one_out(request, report)
+    with in_float64():
+        if metric.of_rows is None:
+            scores = np.array([metric(data.targets([row]), z[:, [row]], weights[[row]]) for row in rows])
+        else:
+            finite = np.isfinite(z[:, rows]).reshape(len(z), len(rows), -1).all(axis=-1)
+            scores = np.where(finite, metric.of_rows(data.targets(rows), z[:, rows]), np.nan).T
+    status = np.broadcast_to(path.status, scores.shape)
+    return CrossValidation.of(
+        path, SingleRows(rows, rows), scores, data.weights[rows], status, z, metric.name, not exact
+    )

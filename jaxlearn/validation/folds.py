@@ -1,0 +1,101 @@
+"""From the argument `cv` to pairs of training and held-out rows."""
+
+import numbers
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn import model_selection
+
+from jaxlearn.paths.inputs import Data
+from jaxlearn.paths.labels import class_counts, require_every_class
+from jaxlearn.results.validation import Fold
+from jaxlearn.tables import one_per_row
+
+
+class Weightings(Sequence[np.ndarray]):
+    """How often each fit counts each row: first the fit on all rows, then one for each fold. Made on demand."""
+
+    def __init__(self, folds: Sequence[Fold], n: int) -> None:
+        self.folds, self.n = folds, n
+
+    def __len__(self) -> int:
+        return len(self.folds) + 1
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.bincount(self.folds[index - 1][0], minlength=self.n) if index else np.ones(self.n)
+
+
+def read_folds(cv: Any, data: Data, X: Any, y: Any, groups: Any, random_state: Any) -> tuple[Fold, ...]:
+    """A splitter sees X and y as the user gave them."""
+    n = len(data.weights)
+    groups = None if groups is None else one_per_row(np.asarray(groups), n, "groups")
+    if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
+        pairs = _shuffled(int(cv), data, groups, random_state)
+    elif isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise ValueError(f"cv must be a count, a splitter, pairs of (train, test) rows or 'loo', but got {cv!r}")
+    elif hasattr(cv, "split"):
+        pairs = cv.split(data.X if not hasattr(X, "iloc") else X, y if isinstance(data.y, np.ndarray) else None, groups)
+    elif groups is not None:
+        raise ValueError("groups cannot be respected when cv gives the rows of each fold itself")
+    else:
+        pairs = cv
+    folds = tuple(_read_fold(pair, index, data) for index, pair in enumerate(pairs))
+    if not any(data.weights[test].any() for _, test in folds):
+        raise ValueError("cv holds out no row that has a weight" if folds else "cv gave no folds")
+    return folds
+
+
+def _shuffled(count: int, data: Data, groups: np.ndarray | None, random_state: Any) -> list[Fold]:
+    """Rows without a weight are in no fold, as if they had been dropped."""
+    used = np.flatnonzero(data.weights)
+    groups = None if groups is None else groups[used]
+    most, unit = (len(used), "rows") if groups is None else (len(np.unique(groups)), "groups")
+    if not 2 <= count <= most:
+        raise ValueError(f"cv must be between 2 and the number of {unit}, which is {most}, but got {count}")
+    stratify = False
+    if data.labels:
+        sizes = class_counts(data.y, data.labels, used)
+        stratify, rare = sizes.max() >= count, int(sizes.argmin())
+        if 1 < sizes[rare] < count:  # with one row, a training fold lacks the class, which is an error
+            message = (
+                f"class {data.labels[rare]!r} has only {sizes[rare]} rows, so some of the {count} folds hold out none"
+            )
+            warnings.warn(message, stacklevel=4)
+    if groups is None:
+        splitter = model_selection.StratifiedKFold if stratify else model_selection.KFold
+    else:
+        splitter = model_selection.StratifiedGroupKFold if stratify else model_selection.GroupKFold
+    if isinstance(random_state, np.random.Generator):
+        random_state = np.random.RandomState(random_state.bit_generator)
+    pairs = splitter(count, shuffle=True, random_state=random_state).split(
+        used, data.y[used] if stratify else None, groups
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        return [(used[train], used[test]) for train, test in pairs]
+
+
+def _read_fold(pair: Any, index: int, data: Data) -> Fold:
+    n = len(data.weights)
+    if not hasattr(pair, "__len__") or len(pair) != 2:
+        hint = "; for an array of fold numbers, use sklearn.model_selection.PredefinedSplit" * np.isscalar(pair)
+        raise ValueError(f"each fold in cv must be a pair of (train, test) rows{hint}")
+
+    def rows(given: Any) -> np.ndarray:
+        given = np.array(given)
+        if given.dtype == bool and given.shape == (n,):
+            return np.flatnonzero(given)
+        if given.ndim != 1 or (given.size and (given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= n)):
+            raise ValueError(
+                f"fold {index} must list rows by whole numbers from 0 to {n - 1}, or by masks of length {n}"
+            )
+        return given.astype(int)
+
+    train, test = map(rows, pair)
+    if not data.weights[train].any():
+        raise ValueError(f"fold {index} has no training row with a positive weight")
+    weights = np.bincount(train, minlength=n) * data.weights
+    require_every_class(data.y, data.labels, weights, f"the training part of fold {index}")
+    return train, test

@@ -1,0 +1,51 @@
+"""cv="loo": every row's held-out prediction, without a fit for each."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlearn.paths.batches import fit_paths, in_float64
+from jaxlearn.paths.labels import class_counts
+from jaxlearn.paths.prepare import prepare
+from jaxlearn.paths.reporting import Report
+from jaxlearn.paths.request import Request
+from jaxlearn.problems.build import is_least_squares
+from jaxlearn.results import Path
+from jaxlearn.results.validation import SingleRows
+from jaxlearn.validation.folds import Weightings
+from jaxlearn.validation.one_step import OneStepShortcut
+from jaxlearn.validation.ridge import RidgeShortcut
+
+
+class LeftOut(NamedTuple):
+    path: Path  # on all rows
+    predictions: np.ndarray  # NaN for a row without a weight
+    exact: bool
+
+
+def leave_one_out(request: Request, report: Report) -> LeftOut:
+    data, everything = request.data, np.ones((1, len(request.data.weights)))
+    used = np.flatnonzero(data.weights)
+    if len(used) < 2:
+        raise ValueError("cv='loo' needs at least two rows with a positive weight")
+    if data.labels and (sizes := class_counts(data.y, data.labels, used)).min() < 2:
+        raise ValueError(f"class {data.labels[sizes.argmin()]!r} has one row, which cv='loo' cannot leave out")
+    with in_float64():  # before the path, so that a problem that is too large is refused at once
+        prepared = prepare(request, everything)
+        is_ridge = is_least_squares(request.objective)
+        shortcut = RidgeShortcut(prepared.problem, request.summed) if is_ridge else OneStepShortcut(prepared)
+    (path,) = fit_paths(request, list(everything))
+    report.add(path, data)
+    with in_float64():
+        predictions, unsure, exact = shortcut(path) if is_ridge else (shortcut(path), used[:0], False)
+
+    if len(unsure):
+        refits = fit_paths(
+            dataclasses.replace(request, lams=path.lams), Weightings(SingleRows(used, unsure), len(data.y))
+        )
+        for row, refit in zip([None, *unsure], refits, strict=True):
+            if row is not None:
+                predictions[:, row] = report.add(refit, data)._predictions(data.X[[row]], data.offset[[row]])[:, 0]
+    predictions[:, data.weights == 0] = np.nan
+    return LeftOut(path, predictions, exact and not request.standardize)
