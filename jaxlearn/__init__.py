@@ -1,6 +1,6 @@
 """Penalized risk minimization in JAX: certified lambda paths for any loss."""
 
-from jaxlearn import losses, penalties, solvers
+from jaxlearn import estimators, losses, penalties, solvers
 from jaxlearn.objective import Objective
 from jaxlearn.paths.path import path
 from jaxlearn.results import CrossValidation, Fit, Path, Solution, Trace
@@ -19,6 +19,7 @@ __all__ = [
     "Status",
     "Trace",
     "cross_validate",
+    "estimators",
     "load",
     "losses",
     "minimize",

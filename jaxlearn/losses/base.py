@@ -17,7 +17,7 @@ class Loss(eqx.Module):
         convex: the loss is convex in z. A duality gap needs this.
         lower_bound: a number that the loss never goes below, or None.
         curvature: an upper bound on the second derivative in z, or None.
-        margin: y is a label in {-1, +1}, so `path` encodes any two labels.
+        margin: y is a label, which `path` encodes: as -1 and +1, or with K outputs as 0 to K - 1.
         real_target: y is one real number. Unless this or `margin` is set, y is passed to the loss untouched.
         outputs: K if z is a vector of K predictions, and `coef` a matrix of features by outputs. None for a number.
 
@@ -46,6 +46,10 @@ class Loss(eqx.Module):
     def fenchel_gap(self, y: PyTree, z: Array, u: Array) -> Array:
         """loss(y, z) + loss*(u) - u z, where loss* is the conjugate in z. Optional: it tightens the duality gap."""
         raise NotImplementedError
+
+
+def is_binary(loss: Loss) -> bool:
+    return loss.margin and not loss.outputs
 
 
 def read_outputs(count: Any, name: str, least: int) -> int | None:

@@ -18,7 +18,7 @@ class Custom(Loss):
         curvature: an upper bound on the second derivative in z, which gives the step 1/L and MM's bounds.
         prox: `prox(y, z, step)`, the minimizer over t of step * fn(y, t) + (t - z)^2 / 2, for a solver that uses it.
         smooth: the derivative in z is continuous. The default is True unless `prox` is given.
-        margin: y is a label in {-1, +1}, so `path` encodes any two labels.
+        margin: y is a label, which `path` encodes: as -1 and +1, or with K outputs as 0 to K - 1.
         outputs: K if z is a vector of K predictions. `coef` then has shape (features, K).
 
     >>> import jax.numpy as jnp

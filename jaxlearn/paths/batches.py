@@ -56,7 +56,7 @@ def fit_paths(request: Request, weightings: Weightings, grid_from: int = 1) -> I
 class _Work:
     def __init__(self, request: Request, weightings: Weightings, bar: tqdm) -> None:
         self.request, self.weightings, self.bar = request, weightings, bar
-        self.methods = _methods(request, len(weightings))
+        self.methods = _methods(request)
         max_iter = read_max_iter(request.max_iter, self.methods[-1].solver)
         self.limits = Limits(request.tol, request.aim, max_iter, bar.update)
         self.batches = _batches(len(weightings), _most_groups(request, self.methods[0]))
@@ -97,16 +97,16 @@ class _Work:
         return paths
 
 
-def _methods(request: Request, weightings: int) -> list[Method]:
+def _methods(request: Request) -> list[Method]:
     """The fastest method first, and after a shortcut the plain one: Newton steps on the data as given."""
     objective, X = request.objective, request.data.X
     chosen = request.solver or (ProximalNewton() if sparse.issparse(X) else choose_solver(objective, None))
     methods = [Method(chosen)]
     if request.solver is None and type(chosen) is not ProximalNewton:
         methods.append(Method(ProximalNewton()))
-    # An SVD of X has more digits than one of its Gram matrix. That matters at lam = 0, and costs too much for each fold.
+    # An SVD of X has more digits than one of its Gram matrix. That matters at lam = 0.
     positive = isinstance(request.lams, Grid) or request.lams.all()
-    suits = type(chosen) is ProximalNewton or (request.solver is None and weightings > 1 and positive)
+    suits = type(chosen) is ProximalNewton or (request.solver is None and positive)
     if suits and compress.is_worthwhile(objective.loss, X):
         methods.insert(0, Method(chosen, compressed=True))
     return methods

@@ -5,36 +5,38 @@ from typing import Any
 import numpy as np
 
 from jaxlearn.losses import Loss
+from jaxlearn.losses.base import is_binary
 from jaxlearn.tables import check_finite, one_per_row
 
 Labels = tuple[Any, ...]
 
 
 def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
-    """-1 and +1 for a margin loss, and otherwise 0 to K - 1. The classes are those of the rows that have a weight."""
+    """-1 and +1 for a loss with one output, and otherwise 0 to K - 1. The classes are those of the rows that have a weight."""
     y = y.to_numpy(dtype=object, na_value=None) if hasattr(y, "iloc") else np.asarray(y)
     y = one_per_row(y, len(weights), "y")
     check_finite(y, "y")
     missing = [label is None or label != label for label in y] if y.dtype == object else []
     if any(missing):
         raise ValueError(f"y has a missing label (NaN or None) in row {missing.index(True)}")
-    codes = np.zeros(len(y))
+    codes = np.zeros(len(y), int)
     try:
         classes, codes[weights > 0] = np.unique(y[weights > 0], return_inverse=True)
     except TypeError as error:
         raise ValueError(f"the labels in y must be of one kind, so that they can be sorted: {error}") from None
     labels = tuple(label.item() if isinstance(label, np.generic) else label for label in classes.tolist())
 
-    needed = 2 if loss.margin else loss.outputs
+    binary = is_binary(loss)
+    needed = 2 if binary else loss.outputs
     if len(labels) < 2 or len(labels) != (needed or len(labels)):
         shown = ", ".join(map(repr, labels[:5])) + (", ..." if len(labels) > 5 else "")
         among = "" if weights.all() else " among the rows with a positive weight"
-        count = "exactly two" if loss.margin else f"exactly {needed}" if needed else "at least two"
-        hint = "; losses.Multinomial takes more" if loss.margin and len(labels) > 2 else ""
+        count = "exactly two" if binary else f"exactly {needed}" if needed else "at least two"
+        hint = "; losses.Multinomial takes more" if binary and len(labels) > 2 else ""
         raise ValueError(f"this loss needs {count} classes, but y has {len(labels)}{among}: {shown}{hint}")
-    if not loss.margin and any(isinstance(label, float) and not label.is_integer() for label in labels[2:]):
+    if not binary and any(isinstance(label, float) and not label.is_integer() for label in labels[2:]):
         raise ValueError(f"y has {len(labels)} distinct values, some fractional; it must hold class labels")
-    return 2 * codes - 1 if loss.margin else codes, labels
+    return 2.0 * codes - 1 if binary else codes, labels
 
 
 def class_counts(y: np.ndarray, labels: Labels, used: np.ndarray) -> np.ndarray:

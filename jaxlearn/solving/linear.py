@@ -10,12 +10,14 @@ from scipy import sparse
 from jaxlearn.certificates import linear as certificates
 from jaxlearn.design.dense import traced_design
 from jaxlearn.losses import Multinomial
+from jaxlearn.losses.base import is_binary
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import (
     check_objective,
     is_least_squares,
     linear_problem,
     shape_targets,
+    takes_labels,
     takes_numbers,
     with_classes,
 )
@@ -140,15 +142,15 @@ def _solve(
     is_wide = X.dtype == jnp.float64 or not jnp.issubdtype(X.dtype, jnp.floating)
     dtype = jnp.result_type(float) if is_wide else jnp.dtype(jnp.float32)
     X, lam, offset = (jnp.asarray(array, dtype) for array in (X, lam, offset))
-    y = y.astype(dtype) if takes_numbers(objective) else y
+    y = y.astype(dtype) if takes_numbers(objective) and not objective.loss.outputs else y
     weights = jnp.ones(len(X), dtype) if sample_weight is None else sample_weight.astype(dtype)
 
     valid = (lam >= 0) & jnp.all(weights >= 0) & jnp.any(weights > 0)
     for array in jax.tree.leaves((X, y, lam, weights, offset)):
         valid &= jnp.all(jnp.isfinite(array))
-    if objective.loss.margin:
+    if is_binary(objective.loss):
         valid &= jnp.all((jnp.abs(y) == 1) | (weights == 0))
-    if isinstance(objective.loss, Multinomial):  # a class with no row has no finite intercept
+    elif takes_labels(objective):  # a class with no row has no finite intercept
         members = (y[:, None] == jnp.arange(objective.loss.outputs)) & (weights[:, None] > 0)
         valid &= jnp.all(members.any(axis=1) | (weights == 0)) & (members.any(axis=0).all() | (not objective.intercept))
 

@@ -1,0 +1,137 @@
+"""What the estimators share: scikit-learn's conventions for input, and predictions from `coef_` and `intercept_`."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxlearn.paths.inputs import normalized
+from jaxlearn.results import Fit
+from jaxlearn.tables import Matrix, as_numbers, check_finite, is_frame, one_per_row, read_matrix
+
+MATRIX = {"accept_sparse": ["csc", "csr", "coo"], "ensure_all_finite": False}  # our own check names the column
+
+
+def rows_of(fit: Fit) -> np.ndarray:
+    """For each output, its coefficients and then its intercept."""
+    return np.column_stack([np.atleast_2d(fit.coef.T), np.atleast_1d(fit.intercept)])
+
+
+class LinearEstimator(BaseEstimator):
+    coef_: np.ndarray
+    intercept_: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, **rules: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
+        """X, y, and weights in the user's units."""
+        names = read_matrix(X[:1])[1] if is_frame(X) else None  # which names a column that is not numeric
+        X, y = validate_data(self, X, y, ensure_min_samples=2, **MATRIX, **rules)
+        check_finite(X, "X", names)
+        weights = as_numbers(1.0 if sample_weight is None else sample_weight, "sample_weight")
+        weights = one_per_row(weights, len(y), "sample_weight") if weights.ndim else np.full(len(y), weights)
+        normalized(weights)
+        return X, y, weights.astype(float)
+
+    def _decide(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "coef_")
+        names = read_matrix(X[:1])[1] if is_frame(X) else None
+        try:
+            X = validate_data(self, X, reset=False, **MATRIX)
+        except ValueError as error:
+            moved = [
+                (a, b) for a, b in zip(names or (), getattr(self, "feature_names_in_", ()), strict=False) if a != b
+            ]
+            if moved:
+                raise ValueError("{}X has the column {!r} where fit had {!r}".format(error, *moved[0])) from None
+            raise
+        check_finite(X, "X", names)
+        return X @ self.coef_.T + self.intercept_
+
+
+class Regressor(RegressorMixin, LinearEstimator):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self._takes_many_targets()
+        return tags
+
+    def _takes_many_targets(self) -> bool:
+        return False
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, **rules: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
+        return super()._read(X, y, sample_weight, y_numeric=True, multi_output=self._takes_many_targets())
+
+    def predict(self, X: Any) -> np.ndarray:
+        """X coef_' + intercept_."""
+        return self._decide(X)
+
+
+class Classifier(ClassifierMixin, LinearEstimator):
+    """`coef_` has one row for two classes, and otherwise one for each class."""
+
+    class_weight: Any
+    classes_: np.ndarray
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, **rules: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
+        X, y, weights = super()._read(X, y, sample_weight)
+        check_classification_targets(y)
+        return X, y, weights
+
+    def _weigh_classes(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The weights to fit with. It sets `classes_` to the classes that keep any."""
+        used = weights > 0
+        classes, codes = np.unique(y[used], return_inverse=True)
+        if isinstance(self.class_weight, dict) and (unknown := set(self.class_weight) - set(y.tolist())):
+            raise ValueError(f"class_weight has the classes {unknown}, which are not in y")
+        weights = weights.copy()
+        factors = compute_class_weight(self.class_weight, classes=classes, y=y[used], sample_weight=weights[used])
+        weights[used] *= factors[codes]
+        normalized(weights, "sample_weight times class_weight")
+        self.classes_ = classes[factors > 0]
+        if len(self.classes_) < 2:
+            raise ValueError(f"a classifier needs two classes that have a weight, but y has one class: {self.classes_}")
+        return weights
+
+    def _keep(self, rows: np.ndarray) -> Self:
+        self.coef_, self.intercept_ = rows[:, :-1].copy(), rows[:, -1].copy()
+        return self
+
+    def _has_probabilities(self) -> bool:
+        return True
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """z, of shape (rows,) for two classes, where z > 0 predicts the second; otherwise (rows, classes)."""
+        z = self._decide(X)
+        return z[:, 0] if z.shape[1] == 1 else z
+
+    def _scores(self, X: Any) -> np.ndarray:
+        z = self._decide(X)
+        return np.pad(z, ((0, 0), (1, 0))) if z.shape[1] == 1 else z
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most likely class of each row."""
+        best = self._scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+    @available_if(lambda self: self._has_probabilities())
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    @available_if(lambda self: self._has_probabilities())
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Their logarithms."""
+        z = self._scores(X)
+        return special.log_softmax(self._log_odds(z), axis=1)
+
+    def _log_odds(self, z: np.ndarray) -> np.ndarray:
+        return z

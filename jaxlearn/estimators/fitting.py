@@ -1,0 +1,79 @@
+"""From scikit-learn's `tol`, `max_iter`, `cv` and `scoring` to paths and their scores."""
+
+import dataclasses
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
+
+from jaxlearn.estimators.parameters import flag, number
+from jaxlearn.losses import Loss
+from jaxlearn.objective import Objective
+from jaxlearn.paths.batches import fit_paths
+from jaxlearn.paths.reporting import Report
+from jaxlearn.paths.request import Request, read_request
+from jaxlearn.penalties import Penalty
+from jaxlearn.results import Fit, Path
+from jaxlearn.results.validation import Fold
+from jaxlearn.tables import Matrix
+from jaxlearn.validation.folds import Weightings, read_folds
+
+FINEST_AIM = 1e-13
+
+
+class Fitter:
+    """The fits of one call of `fit`, which share their data and give one warning."""
+
+    def __init__(self, estimator: Any, X: Matrix, weights: np.ndarray) -> None:
+        self.estimator, self.X, self.weights, self.report = estimator, X, weights, Report()
+        self.tol = number(getattr(estimator, "tol", 1e-6), "tol", "finite and not negative")
+
+    def request(
+        self, loss: Loss, penalty: Penalty, y: np.ndarray, lams: Any, summed: bool = False, **grid: Any
+    ) -> Request:
+        """With `summed`, lams weigh the penalty against the sum of the losses, in every fold."""
+        objective = Objective(loss, penalty, intercept=flag(self.estimator.fit_intercept, "fit_intercept"))
+        lams = np.divide(lams, self.weights.sum()) if summed else lams
+        options = {"tol": self.tol, "max_iter": getattr(self.estimator, "max_iter", None), "progress": False}
+        request = read_request(objective, self.X, y, lams, sample_weight=self.weights, **options, **grid)
+        # A gap of tol squared leaves the coefficients within about tol, as scikit-learn's rules of stopping do.
+        return dataclasses.replace(request, aim=min(self.tol, max(self.tol**2, FINEST_AIM)), summed=summed)
+
+    def fit(self, request: Request) -> Fit:
+        (path,) = fit_paths(request, [np.ones(len(self.weights))])
+        return self.report.add(path, request.data)[0]
+
+    def folds(self, request: Request, y: np.ndarray, groups: Any) -> tuple[Fold, ...]:
+        """A count gives scikit-learn's folds, which are not shuffled."""
+        splitter = check_cv(self.estimator.cv, y, classifier=is_classifier(self.estimator))
+        folds = read_folds(splitter, request.data, self.X, y, groups, None)
+        return tuple(fold for fold in folds if self.weights[fold[1]].any())
+
+    def paths(self, request: Request, folds: Sequence[Fold]) -> Iterator[Path]:
+        """On all rows, and then on each training fold."""
+        weightings = Weightings(folds, len(self.weights))
+        for index, path in enumerate(fit_paths(request, weightings)):
+            yield self.report.add(path, request.data, weightings[index])
+
+    def score(self, model: Any, X: Any, y: np.ndarray, rows: Any) -> float:
+        """Higher is better. The scorer gets these rows' weights if they differ."""
+        scorer, weights = check_scoring(model, self.estimator.scoring), self.weights[rows]
+        if np.ptp(weights) == 0:
+            return scorer(model, X, y)
+        if not {"sample_weight", "kwargs"} & set(inspect.signature(scorer).parameters):
+            raise ValueError("scoring takes no sample_weight, so the weights of the held-out rows would be ignored")
+        return scorer(model, X, y, sample_weight=weights)
+
+    def finish(self) -> None:
+        self.report.warn(stacklevel=4)
+
+
+def best_of(scores: np.ndarray) -> tuple[np.intp, ...]:
+    """The index of the first of the highest scores."""
+    if np.isnan(scores).all():
+        raise ValueError("every cross-validated score is NaN; the folds may be too small for this scoring")
+    return np.unravel_index(np.nanargmax(scores), scores.shape)

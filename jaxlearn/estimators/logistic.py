@@ -1,0 +1,169 @@
+from typing import Any, Self
+
+import numpy as np
+
+from jaxlearn.estimators.base import Classifier, rows_of
+from jaxlearn.estimators.fitting import Fitter, best_of
+from jaxlearn.estimators.parameters import flag, grid_size, number, numbers_in
+from jaxlearn.losses import Logistic, Multinomial
+from jaxlearn.paths.request import Request
+from jaxlearn.penalties import ElasticNet
+
+
+class _LogisticModel(Classifier):
+    penalty: str | None
+
+    def _l1_ratios(self, given: np.ndarray | None) -> np.ndarray:
+        """`penalty` is scikit-learn's older way to say it."""
+        if self.penalty not in ("auto", "l1", "l2", "elasticnet", None):
+            raise ValueError(f"penalty must be 'auto', 'l1', 'l2', 'elasticnet' or None, but got {self.penalty!r}")
+        if self.penalty == "elasticnet" and given is None:
+            raise ValueError("penalty='elasticnet' needs an l1_ratio")
+        if self.penalty in ("auto", "elasticnet"):
+            return np.zeros(1) if given is None else given
+        implied = float(self.penalty == "l1")
+        if given is not None and given.any() and np.any(given != implied):
+            raise ValueError(f"penalty={self.penalty!r} contradicts the l1_ratio {given.tolist()}")
+        return np.array([implied])
+
+    def _request(self, fitter: Fitter, y: np.ndarray, l1_ratio: float, Cs: Any) -> Request:
+        loss = Logistic() if len(self.classes_) == 2 else Multinomial()
+        return fitter.request(loss, ElasticNet(l1_ratio), y, np.divide(1.0, Cs), summed=True)
+
+
+class LogisticRegression(_LogisticModel):
+    """Minimize C sum_i v_i loss_i + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2, so lam = 1 / (C sum_i v_i).
+
+    The loss is logistic for two classes and multinomial for more. v is the sample weight times the class weight.
+    `C=numpy.inf` or `penalty=None` fits without a penalty; "l1" and "l2" stand for an `l1_ratio` of 1 and 0.
+
+    >>> model = LogisticRegression().fit([[0.0], [1.0], [2.0], [3.0], [4.0], [5.0]], list("aabbcc"))
+    >>> model.predict([[-1.0], [2.5], [9.0]]).tolist(), model.coef_.shape
+    (['a', 'b', 'c'], (3, 1))
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "auto",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        random_state: Any = None,
+        max_iter: int = 100,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.max_iter = max_iter
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._read(X, y, sample_weight)
+        given = None if self.l1_ratio is None else np.array([number(self.l1_ratio, "l1_ratio", "between 0 and 1")])
+        C, (ratio,) = number(self.C, "C", "positive"), self._l1_ratios(given)
+        if self.penalty is None and C not in (1, np.inf):
+            raise ValueError(f"C={C} would have no effect with penalty=None")
+        fitter = Fitter(self, X, self._weigh_classes(y, weights))
+        fit = fitter.fit(self._request(fitter, y, ratio, np.inf if self.penalty is None else C))
+        fitter.finish()
+        self.n_iter_ = np.array([max(fit.n_iter, 1)])
+        return self._keep(rows_of(fit))
+
+
+class LogisticRegressionCV(_LogisticModel):
+    """`LogisticRegression`, with the `C_` and `l1_ratio_` that score best. Every fold is fitted at the same C.
+
+    `Cs` is a list, or the length of a geometric grid from 1e-4 to 1e4. `scoring=None` is the accuracy. With
+    `refit=False` the result is the mean of each fold's best fit.
+
+    With `use_legacy_attributes`, `C_` and `l1_ratio_` have an entry for each row of `coef_`, and `scores_` and
+    `coefs_paths_` are dicts by class. Without it they are numbers, and arrays that start with (folds, l1_ratios, Cs).
+
+    >>> from sklearn.datasets import load_iris
+    >>> LogisticRegressionCV(Cs=[1e-4, 10.0], scoring="neg_log_loss").fit(*load_iris(return_X_y=True)).C_
+    array([10., 10., 10.])
+    """
+
+    C_: Any
+    l1_ratio_: Any
+    scores_: Any
+    coefs_paths_: Any
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = 10,
+        l1_ratios: Any = None,
+        fit_intercept: bool = True,
+        cv: Any = None,
+        penalty: str = "auto",
+        scoring: Any = None,
+        tol: float = 1e-4,
+        max_iter: int = 100,
+        class_weight: Any = None,
+        refit: bool = True,
+        random_state: Any = None,
+        use_legacy_attributes: bool = True,
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratios = l1_ratios
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.penalty = penalty
+        self.scoring = scoring
+        self.tol = tol
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.refit = refit
+        self.random_state = random_state
+        self.use_legacy_attributes = use_legacy_attributes
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        X, y, weights = self._read(X, y, sample_weight)
+        if self.penalty is None:
+            raise ValueError("penalty=None leaves nothing to choose; use LogisticRegression")
+        given = None if self.l1_ratios is None else numbers_in(self.l1_ratios, "l1_ratios", "between 0 and 1")
+        size, self.l1_ratios_ = grid_size(self.Cs, "Cs"), self._l1_ratios(given)
+        self.Cs_ = np.logspace(-4, 4, size) if size else numbers_in(self.Cs, "Cs", "positive")
+        fitter, judge = Fitter(self, X, self._weigh_classes(y, weights)), Fitter(self, X, weights)
+        requests = [self._request(fitter, y, ratio, self.Cs_) for ratio in self.l1_ratios_]
+        folds = fitter.folds(requests[0], y, groups)
+        paths = [list(fitter.paths(request, folds)) for request in requests]
+        fitter.finish()
+
+        # From here the axes are (all rows and then the folds, Cs, l1_ratios).
+        rows = np.moveaxis([[[rows_of(fit) for fit in path] for path in own] for own in paths], 0, 2)
+        n_iter = np.moveaxis([[path.n_iter for path in own[1:]] for own in paths], 0, 2)
+        scores, model = np.zeros(n_iter.shape), LogisticRegression()
+        model.classes_ = self.classes_
+        for fold, (_, test) in enumerate(folds):
+            held_out = requests[0].data.X[test]
+            for index in np.ndindex(scores.shape[1:]):
+                scores[fold][index] = judge.score(model._keep(rows[fold + 1][index]), held_out, y[test], test)
+
+        if flag(self.refit, "refit"):
+            choices = [(0, *best_of(scores.sum(axis=0)))]
+        else:
+            choices = [(fold + 1, *best_of(own)) for fold, own in enumerate(scores)]
+        _, C, ratio = chosen = tuple(np.transpose(choices))
+        self._describe(self.Cs_[C].mean(), self.l1_ratios_[ratio].mean(), scores, rows[1:], n_iter)
+        return self._keep(rows[chosen].mean(axis=0))
+
+    def _describe(self, C: float, l1_ratio: float, scores: np.ndarray, rows: np.ndarray, n_iter: np.ndarray) -> None:
+        rows = rows if self.fit_intercept else rows[..., :-1]
+        if not flag(self.use_legacy_attributes, "use_legacy_attributes"):
+            self.C_, self.l1_ratio_ = float(C), float(l1_ratio)
+            self.scores_, self.coefs_paths_, self.n_iter_ = (a.swapaxes(1, 2) for a in (scores, rows, n_iter))
+            return
+        if self.l1_ratios is None:
+            scores, rows, n_iter = scores[:, :, 0], rows[:, :, 0], n_iter[:, :, 0]
+        classes = self.classes_[-rows.shape[-2] :]
+        self.C_, self.l1_ratio_, self.n_iter_ = np.full(len(classes), C), np.full(len(classes), l1_ratio), n_iter[None]
+        self.scores_ = dict.fromkeys(classes, scores)
+        self.coefs_paths_ = dict(zip(classes, np.moveaxis(rows, -2, 0), strict=True))

@@ -1,0 +1,47 @@
+"""Checking an estimator's parameters, which scikit-learn leaves until `fit`."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from jaxlearn import penalties
+from jaxlearn.tables import as_numbers
+
+RULES = {
+    "finite and not negative": lambda a: np.isfinite(a) & (a >= 0),
+    "positive and finite": lambda a: np.isfinite(a) & (a > 0),
+    "positive": lambda a: a > 0,
+    "between 0 and 1": lambda a: (a >= 0) & (a <= 1),
+}
+
+
+def numbers_in(value: Any, name: str, rule: str) -> np.ndarray:
+    """One number or a list of them, as a vector."""
+    values = np.atleast_1d(as_numbers(value, name)).astype(float)
+    if values.ndim > 1 or not values.size or not RULES[rule](values).all():
+        raise ValueError(f"{name} must be {rule}, but got {value!r}")
+    return values
+
+
+def number(value: Any, name: str, rule: str) -> float:
+    if not isinstance(value, numbers.Real):
+        raise ValueError(f"{name} must be one number, but got {value!r}")
+    return numbers_in(value, name, rule).item()
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, but got {value!r}")
+    return bool(value)
+
+
+def grid_size(value: Any, name: str) -> int | None:
+    """A whole number asks for a grid of that length. Anything else is the grid itself."""
+    if isinstance(value, numbers.Integral) and int(value) < 1:
+        raise ValueError(f"{name} must be at least 1, or a list of values, but got {value}")
+    return int(value) if isinstance(value, numbers.Integral) else None
+
+
+def signed(penalty: penalties.Penalty, positive: Any) -> penalties.Penalty:
+    return penalty + penalties.Box(lower=0.0) if flag(positive, "positive") else penalty

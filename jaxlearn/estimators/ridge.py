@@ -1,0 +1,152 @@
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+
+from jaxlearn.estimators.base import Regressor
+from jaxlearn.estimators.fitting import Fitter, best_of
+from jaxlearn.estimators.parameters import flag, numbers_in, signed
+from jaxlearn.losses import Squared
+from jaxlearn.paths.request import Request
+from jaxlearn.penalties import L2
+from jaxlearn.validation.leave_one_out import leave_one_out
+
+
+class _RidgeModel(Regressor):
+    def _takes_many_targets(self) -> bool:
+        return True
+
+    def _keep(self, coef: Any, intercept: Any, y: np.ndarray) -> Self:
+        """From one row for each target, in scikit-learn's shapes."""
+        self.coef_ = np.array(coef[0] if len(coef) == 1 else coef)
+        self.intercept_ = float(intercept[0]) if y.ndim == 1 else np.array(intercept)
+        return self
+
+
+class Ridge(_RidgeModel):
+    """Minimize sum_i v_i (y_i - x_i . w - b)^2 + alpha |w|^2, so lam = alpha / sum_i v_i.
+
+    Each column of a two-dimensional y is fitted by itself, and may have its own `alpha`. A dense X is solved exactly,
+    and `tol` and `max_iter` matter for a sparse one and with `positive`.
+
+    >>> Ridge(alpha=2.0).fit([[-1.0], [1.0]], [-2.0, 2.0]).coef_.round(6)
+    array([1.])
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        positive: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.positive = positive
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._read(X, y, sample_weight)
+        targets, alphas = y.reshape(len(y), -1).T, numbers_in(self.alpha, "alpha", "finite and not negative")
+        if len(alphas) not in (1, len(targets)):
+            raise ValueError(f"alpha has {len(alphas)} values, but y has {len(targets)} targets")
+        fitter, penalty = Fitter(self, X, weights), signed(L2(), self.positive)
+        fits = [
+            fitter.fit(fitter.request(Squared(), penalty, target, alpha, summed=True))
+            for target, alpha in zip(targets, np.resize(alphas, len(targets)), strict=True)
+        ]
+        fitter.finish()
+        self.n_iter_ = np.array([max(fit.n_iter, 1) for fit in fits])
+        return self._keep([fit.coef for fit in fits], [fit.intercept for fit in fits], y)
+
+
+class _Echo(RegressorMixin, BaseEstimator):
+    """Shows a scorer predictions that exist already."""
+
+    def predict(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+
+class RidgeCV(_RidgeModel):
+    """`Ridge`, with the one of `alphas` that scores best. Every fold is fitted at the same alpha.
+
+    `cv=None` leaves out each row in turn, exactly and from one factorization, and by default scores minus the mean
+    squared error. Other values of `cv` score R^2 by default.
+
+    >>> RidgeCV(alphas=[0.01, 100.0]).fit([[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]).alpha_
+    0.01
+    """
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.store_cv_results = store_cv_results
+        self.alpha_per_target = alpha_per_target
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        X, y, weights = self._read(X, y, sample_weight)
+        alphas, fitter = numbers_in(self.alphas, "alphas", "finite and not negative"), Fitter(self, X, weights)
+        apart, stores = flag(self.alpha_per_target, "alpha_per_target"), flag(self.store_cv_results, "store_cv_results")
+        if self.cv is not None and (apart or stores):
+            raise ValueError("alpha_per_target and store_cv_results need cv=None")
+        if self.cv is None and groups is not None:
+            raise ValueError("cv=None leaves out rows, not groups; pass a splitter that takes groups")
+        requests = [fitter.request(Squared(), L2(), target, alphas, summed=True) for target in y.reshape(len(y), -1).T]
+        if self.cv is None:
+            paths, scores = self._each_row(fitter, requests, y)
+        else:
+            paths, scores = self._each_fold(fitter, requests, y, groups)
+        fitter.finish()
+
+        best = [best_of(own)[0] for own in scores]
+        alpha, score = alphas[best], scores[range(len(best)), best]
+        self.alpha_, self.best_score_ = (alpha, score) if len(best) > 1 else (alpha.item(), score.item())
+        fits = [path[int(index)] for path, index in zip(paths, np.resize(best, len(paths)), strict=True)]
+        return self._keep([fit.coef for fit in fits], [fit.intercept for fit in fits], y)
+
+    def _each_row(self, fitter: Fitter, requests: list[Request], y: np.ndarray) -> tuple[list[Any], np.ndarray]:
+        """Each target's path, and a row of scores for each choice of alpha that is to be made."""
+        left_out, used = [leave_one_out(request, fitter.report) for request in requests], fitter.weights > 0
+        predictions, targets = np.stack([own.predictions for own in left_out], axis=-1), y.reshape(len(y), -1)
+        errors = np.where(used[:, None], fitter.weights[:, None] * (predictions - targets) ** 2, 0)
+        if self.store_cv_results:
+            results = errors if self.scoring is None else predictions
+            self.cv_results_ = np.moveaxis(results, 0, -1).reshape(*y.shape, -1)
+
+        def score(index: int, columns: Any) -> float:
+            if self.scoring is None:
+                return -errors[index][:, columns].mean()
+            return fitter.score(_Echo(), predictions[index][used][:, columns], targets[used][:, columns], used)
+
+        choices = range(len(requests)) if self.alpha_per_target or y.ndim == 1 else [slice(None)]
+        scores = [[score(index, columns) for index in range(len(predictions))] for columns in choices]
+        return [own.path for own in left_out], np.array(scores)
+
+    def _each_fold(self, fitter: Fitter, requests: list[Request], y: np.ndarray, groups: Any) -> tuple[Any, np.ndarray]:
+        folds = fitter.folds(requests[0], y, groups)
+        whole, *parts = zip(*[list(fitter.paths(request, folds)) for request in requests], strict=True)
+        scores = np.zeros((len(folds), requests[0].n_lams))
+        for fold, ((_, test), paths) in enumerate(zip(folds, parts, strict=True)):
+            X = requests[0].data.X[test]
+            for index in range(scores.shape[1]):
+                model = Ridge()._keep([p.coef[index] for p in paths], [p.intercept[index] for p in paths], y)
+                scores[fold, index] = fitter.score(model, X, y[test], test)
+        return whole, scores.mean(axis=0, keepdims=True)
