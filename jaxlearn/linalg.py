@@ -19,14 +19,19 @@ def contract(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
 
 
 def product(lanes: Array, matrix: Array, axis: int = 0) -> Array:
-    """lanes @ matrix, or with axis=1 its transpose, in NumPy or at JAX's full precision. Each group may have its own."""
+    """lanes @ matrix, or with axis=1 matrix.T, in NumPy or at JAX's full precision. Groups may have their own."""
     matrix = matrix if matrix.ndim == 2 else matrix[0, 0] if len(matrix) == 1 else matrix[:, 0]
     if namespace(lanes, matrix) is np:
         return lanes @ (matrix.mT if axis else matrix)
     if matrix.ndim == 2:
         return contract(lanes, matrix, lanes.ndim - 1, axis)
-    axes = ((lanes.ndim - 1,), (axis + 1,)), ((0,), (0,))
-    return jax.lax.dot_general(lanes, matrix, axes, precision=jax.lax.Precision.HIGHEST)
+    if axis:  # twice as fast on CPU with the matrices on the left
+        return jnp.moveaxis(jax.lax.optimization_barrier(_batched(matrix, lanes, 2, lanes.ndim - 1)), 1, -1)
+    return _batched(lanes, matrix, lanes.ndim - 1, 1)
+
+
+def _batched(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
+    return jax.lax.dot_general(a, b, (((axis_a,), (axis_b,)), ((0,), (0,))), precision=jax.lax.Precision.HIGHEST)
 
 
 def take(array: Array, columns: Array) -> Array:

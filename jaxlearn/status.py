@@ -35,6 +35,7 @@ _MESSAGES = {
     Status.INFEASIBLE: "the constraints leave no feasible point",
     Status.INVALID_INPUT: (
         "invalid input: NaN or infinite data, a negative lam, tol or weight, labels other than -1 and +1 "
-        "for a margin loss or 0 to K - 1 for a multinomial one, or a loss that breaks its declared convexity or lower bound"
+        "for a margin loss or 0 to K - 1 for a multinomial one, "
+        "or a loss that breaks its declared convexity or lower bound"
     ),
 }

@@ -1,7 +1,7 @@
 """Users' tables and columns as NumPy arrays, with errors that name the column or the row at fault."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,6 +9,13 @@ from scipy import sparse
 
 Names = tuple[str, ...] | None
 Matrix = Any  # a NumPy array, or a SciPy array in CSC format
+
+
+class Named(NamedTuple):
+    """A matrix whose DataFrame is gone, and the names that its columns had."""
+
+    matrix: Matrix
+    names: Names
 
 
 def is_frame(data: Any) -> bool:
@@ -37,6 +44,8 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
 
 def read_matrix(X: Any, expected: Names = None) -> tuple[Matrix, Names]:
     """X and its column names. A DataFrame's columns are put in the `expected` order."""
+    if isinstance(X, Named):
+        return read_matrix(X.matrix)[0], X.names
     if sparse.issparse(X):
         return _read_sparse(X), None
     names = tuple(map(str, X.columns)) if is_frame(X) else None

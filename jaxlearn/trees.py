@@ -13,7 +13,7 @@ Array = Any  # a NumPy array on the host, a JAX array or a tracer in compiled co
 
 
 class Module(eqx.Module):
-    """For classes on the host's hot path: equinox makes a pytree of each bound method, at 100 microseconds a call."""
+    """Its methods are plain. equinox makes a pytree of each, which takes 100 microseconds and `jax.jit` cannot hash."""
 
     __getattribute__ = object.__getattribute__
 

@@ -18,6 +18,12 @@ def table(seed=0, n=N, p=P, labels=False, correlation=0.5):
     return X + rng.standard_normal(p), np.where(signal > 0, 1.0, -1.0) if labels else signal
 
 
+def classes(seed=0, n=N, p=P):
+    """Three classes of equal size that overlap."""
+    X, signal = table(seed, n, p)
+    return X, np.argsort(np.argsort(signal + np.random.default_rng(seed).standard_normal(n))) * 3 // n
+
+
 def weights_and_offset(seed=0, n=N):
     rng = np.random.default_rng(seed + 1000)
     return rng.integers(0, 4, n) * 0.5, 0.5 * rng.standard_normal(n)

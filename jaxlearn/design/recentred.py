@@ -7,7 +7,7 @@ import numpy as np
 from jaxlearn.design.base import Design
 from jaxlearn.design.dense import Dense, host_design
 from jaxlearn.design.sparse import FLAT, Sparse
-from jaxlearn.lanes import compiled, of_group, wide
+from jaxlearn.lanes import compiled, fetch, of_group, wide
 from jaxlearn.linalg import inner, take
 from jaxlearn.trees import Array, namespace
 
@@ -46,7 +46,7 @@ class Recentred(Design):
         return (gram - gram[-1] * self.shift[:, None]) * self.gain[:, None]
 
     def gram_diagonal(self, row_weights: Array) -> Array:
-        sums = self.inner.transposed_times(row_weights)
+        sums = fetch(self.inner.transposed_times(row_weights))
         return (
             abs(self.inner.gram_diagonal(row_weights) - self.shift * (2 * sums - self.shift * sums[-1])) * self.gain**2
         )
@@ -94,7 +94,7 @@ def recentre(
     return Recentred(mean[:, None], scale[:, None], shared, shift[:, None], gain[:, None]), divisor[:, None], resolved
 
 
-def _moments(design: Dense | Sparse, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _moments(design: Dense | Sparse, weights: np.ndarray) -> tuple[Array, Array]:
     """The weighted means of the columns and of their squares."""
     if isinstance(design, Sparse):
         return design.transposed_times(weights), design.gram_diagonal(weights)

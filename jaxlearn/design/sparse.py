@@ -43,7 +43,8 @@ class Sparse(Design):
 
     def traceable(self) -> "Entries":
         entries = self.matrix.tocoo()
-        return Entries(self.mean, self.scale, *jax.device_put((entries.data, *entries.coords)), entries.shape[0])
+        values, rows, columns = jax.device_put((entries.data, *entries.coords))
+        return Entries(self.mean, self.scale, values, rows, columns, entries.shape[0])
 
     def to_array(self) -> Array:
         return self.matrix.toarray()

@@ -1,5 +1,6 @@
 """What the estimators share: scikit-learn's conventions for input, and predictions from `coef_` and `intercept_`."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -69,6 +70,15 @@ class Regressor(RegressorMixin, LinearEstimator):
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **rules: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
         return super()._read(X, y, sample_weight, y_numeric=True, multi_output=self._takes_many_targets())
+
+    def _keep(self, fits: Sequence[Fit], y: np.ndarray) -> Self:
+        """From one fit for each target, in scikit-learn's shapes."""
+        rows = np.vstack([rows_of(fit) for fit in fits])
+        self.coef_ = rows[0 if len(fits) == 1 else slice(None), :-1].copy()
+        self.intercept_ = (
+            rows[:, -1].copy() if y.ndim > 1 and self.get_params()["fit_intercept"] else rows[0, -1].item()
+        )
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """X coef_' + intercept_."""

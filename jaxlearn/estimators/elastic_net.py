@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +12,13 @@ from jaxlearn.results import Fit
 
 
 class _NetModel(Regressor):
-    def _keep(self, fits: list[Fit], y: np.ndarray) -> Self:
-        """From one fit for each target, in scikit-learn's shapes."""
-        coef, gaps, counts = zip(*[(fit.coef, float(fit.gap), max(int(fit.n_iter), 1)) for fit in fits], strict=True)
-        several = len(fits) > 1
-        self.coef_ = np.array(coef if several else coef[0])
-        self.dual_gap_, self.n_iter_ = (np.array(gaps), list(counts)) if several else (gaps[0], counts[0])
-        self.intercept_ = float(fits[0].intercept) if y.ndim == 1 else np.array([fit.intercept for fit in fits])
-        return self
+    dual_gap_: Any
+    n_iter_: Any
+
+    def _keep(self, fits: Sequence[Fit], y: np.ndarray) -> Self:
+        gaps, counts = [float(fit.gap) for fit in fits], [max(int(fit.n_iter), 1) for fit in fits]
+        self.dual_gap_, self.n_iter_ = (np.array(gaps), counts) if len(fits) > 1 else (gaps[0], counts[0])
+        return super()._keep(fits, y)
 
 
 class ElasticNet(_NetModel):

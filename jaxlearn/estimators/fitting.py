@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.metrics import check_scoring
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
 from jaxlearn.estimators.parameters import flag, number
@@ -38,7 +38,11 @@ class Fitter:
         """With `summed`, lams weigh the penalty against the sum of the losses, in every fold."""
         objective = Objective(loss, penalty, intercept=flag(self.estimator.fit_intercept, "fit_intercept"))
         lams = np.divide(lams, self.weights.sum()) if summed else lams
-        options = {"tol": self.tol, "max_iter": getattr(self.estimator, "max_iter", None), "progress": False}
+        options: dict[str, Any] = {
+            "tol": self.tol,
+            "max_iter": getattr(self.estimator, "max_iter", None),
+            "progress": False,
+        }
         request = read_request(objective, self.X, y, lams, sample_weight=self.weights, **options, **grid)
         # A gap of tol squared leaves the coefficients within about tol, as scikit-learn's rules of stopping do.
         return dataclasses.replace(request, aim=min(self.tol, max(self.tol**2, FINEST_AIM)), summed=summed)
@@ -61,7 +65,7 @@ class Fitter:
 
     def score(self, model: Any, X: Any, y: np.ndarray, rows: Any) -> float:
         """Higher is better. The scorer gets these rows' weights if they differ."""
-        scorer, weights = check_scoring(model, self.estimator.scoring), self.weights[rows]
+        scorer, weights = get_scorer(self.estimator.scoring) or type(model).score, self.weights[rows]
         if np.ptp(weights) == 0:
             return scorer(model, X, y)
         if not {"sample_weight", "kwargs"} & set(inspect.signature(scorer).parameters):
@@ -72,7 +76,7 @@ class Fitter:
         self.report.warn(stacklevel=4)
 
 
-def best_of(scores: np.ndarray) -> tuple[np.intp, ...]:
+def best_of(scores: Any) -> tuple[np.intp, ...]:
     """The index of the first of the highest scores."""
     if np.isnan(scores).all():
         raise ValueError("every cross-validated score is NaN; the folds may be too small for this scoring")

@@ -138,8 +138,8 @@ class LogisticRegressionCV(_LogisticModel):
         fitter.finish()
 
         # From here the axes are (all rows and then the folds, Cs, l1_ratios).
-        rows = np.moveaxis([[[rows_of(fit) for fit in path] for path in own] for own in paths], 0, 2)
-        n_iter = np.moveaxis([[path.n_iter for path in own[1:]] for own in paths], 0, 2)
+        rows = np.stack([[[rows_of(fit) for fit in path] for path in own] for own in paths], axis=2)
+        n_iter = np.stack([[path.n_iter for path in own[1:]] for own in paths], axis=2)
         scores, model = np.zeros(n_iter.shape), LogisticRegression()
         model.classes_ = self.classes_
         for fold, (_, test) in enumerate(folds):
@@ -151,7 +151,7 @@ class LogisticRegressionCV(_LogisticModel):
             choices = [(0, *best_of(scores.sum(axis=0)))]
         else:
             choices = [(fold + 1, *best_of(own)) for fold, own in enumerate(scores)]
-        _, C, ratio = chosen = tuple(np.transpose(choices))
+        _, C, ratio = chosen = tuple(np.array(choices).T)
         self._describe(self.Cs_[C].mean(), self.l1_ratios_[ratio].mean(), scores, rows[1:], n_iter)
         return self._keep(rows[chosen].mean(axis=0))
 

@@ -13,7 +13,7 @@ from jaxlearn.objective import Objective
 from jaxlearn.paths.path import path
 from jaxlearn.problems.build import check_objective, takes_labels
 from jaxlearn.results import CrossValidation, Fit
-from jaxlearn.tables import Matrix
+from jaxlearn.tables import Matrix, Named
 from jaxlearn.validation.cross_validate import cross_validate
 
 
@@ -52,7 +52,11 @@ class _Penalized(LinearEstimator):
     ) -> tuple[Fit, CrossValidation | None]:
         options: dict[str, Any] = {"sample_weight": weights, "progress": False}
         options |= {name: getattr(self, name) for name in ("standardize", "solver", "tol", "max_iter")}
+        if hasattr(self, "feature_names_in_"):
+            X = Named(X, tuple(self.feature_names_in_))
         if not isinstance(self.lam, str):
+            if self.lams is not None or self.metric is not None or groups is not None:
+                raise ValueError("lams, metric and groups are for choosing a lambda, so lam must be 'min' or '1se'")
             return path(objective, X, y, [number(self.lam, "lam", "finite and not negative")], **options)[0], None
         if self.lam not in ("min", "1se"):
             raise ValueError(f"lam must be a number, 'min' or '1se', but got {self.lam!r}")
@@ -91,8 +95,8 @@ class PenalizedClassifier(Classifier, _Penalized):
     """Minimize any `Objective` on class labels. The default is the logistic or multinomial loss with `L2`.
 
     A loss with one output gets the labels -1 and +1, and on more than two classes fits each against the rest: `lam_`,
-    `fit_` and `cv_` are then lists. One with K outputs gets 0 to K - 1. `Logistic` and `Multinomial` give probabilities.
-    The parameters are those of `PenalizedRegressor`, and `class_weight`.
+    `fit_` and `cv_` are then lists. One with K outputs gets 0 to K - 1. `Logistic` and `Multinomial` give
+    probabilities. The parameters are those of `PenalizedRegressor`, and `class_weight`.
 
     >>> import jaxlearn as jl
     >>> svm = jl.Objective(jl.losses.SquaredHinge(), jl.penalties.L2())

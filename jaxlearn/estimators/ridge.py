@@ -12,18 +12,7 @@ from jaxlearn.penalties import L2
 from jaxlearn.validation.leave_one_out import leave_one_out
 
 
-class _RidgeModel(Regressor):
-    def _takes_many_targets(self) -> bool:
-        return True
-
-    def _keep(self, coef: Any, intercept: Any, y: np.ndarray) -> Self:
-        """From one row for each target, in scikit-learn's shapes."""
-        self.coef_ = np.array(coef[0] if len(coef) == 1 else coef)
-        self.intercept_ = float(intercept[0]) if y.ndim == 1 else np.array(intercept)
-        return self
-
-
-class Ridge(_RidgeModel):
+class Ridge(Regressor):
     """Minimize sum_i v_i (y_i - x_i . w - b)^2 + alpha |w|^2, so lam = alpha / sum_i v_i.
 
     Each column of a two-dimensional y is fitted by itself, and may have its own `alpha`. A dense X is solved exactly,
@@ -52,6 +41,9 @@ class Ridge(_RidgeModel):
         self.positive = positive
         self.random_state = random_state
 
+    def _takes_many_targets(self) -> bool:
+        return True
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
         targets, alphas = y.reshape(len(y), -1).T, numbers_in(self.alpha, "alpha", "finite and not negative")
@@ -64,7 +56,7 @@ class Ridge(_RidgeModel):
         ]
         fitter.finish()
         self.n_iter_ = np.array([max(fit.n_iter, 1) for fit in fits])
-        return self._keep([fit.coef for fit in fits], [fit.intercept for fit in fits], y)
+        return self._keep(fits, y)
 
 
 class _Echo(RegressorMixin, BaseEstimator):
@@ -74,7 +66,7 @@ class _Echo(RegressorMixin, BaseEstimator):
         return predictions
 
 
-class RidgeCV(_RidgeModel):
+class RidgeCV(Regressor):
     """`Ridge`, with the one of `alphas` that scores best. Every fold is fitted at the same alpha.
 
     `cv=None` leaves out each row in turn, exactly and from one factorization, and by default scores minus the mean
@@ -83,6 +75,9 @@ class RidgeCV(_RidgeModel):
     >>> RidgeCV(alphas=[0.01, 100.0]).fit([[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]).alpha_
     0.01
     """
+
+    alpha_: Any
+    best_score_: Any
 
     def __init__(
         self,
@@ -100,6 +95,9 @@ class RidgeCV(_RidgeModel):
         self.cv = cv
         self.store_cv_results = store_cv_results
         self.alpha_per_target = alpha_per_target
+
+    def _takes_many_targets(self) -> bool:
+        return True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
@@ -120,7 +118,7 @@ class RidgeCV(_RidgeModel):
         alpha, score = alphas[best], scores[range(len(best)), best]
         self.alpha_, self.best_score_ = (alpha, score) if len(best) > 1 else (alpha.item(), score.item())
         fits = [path[int(index)] for path, index in zip(paths, np.resize(best, len(paths)), strict=True)]
-        return self._keep([fit.coef for fit in fits], [fit.intercept for fit in fits], y)
+        return self._keep(fits, y)
 
     def _each_row(self, fitter: Fitter, requests: list[Request], y: np.ndarray) -> tuple[list[Any], np.ndarray]:
         """Each target's path, and a row of scores for each choice of alpha that is to be made."""
@@ -147,6 +145,6 @@ class RidgeCV(_RidgeModel):
         for fold, ((_, test), paths) in enumerate(zip(folds, parts, strict=True)):
             X = requests[0].data.X[test]
             for index in range(scores.shape[1]):
-                model = Ridge()._keep([p.coef[index] for p in paths], [p.intercept[index] for p in paths], y)
+                model = Ridge()._keep([path[index] for path in paths], y)
                 scores[fold, index] = fitter.score(model, X, y[test], test)
         return whole, scores.mean(axis=0, keepdims=True)

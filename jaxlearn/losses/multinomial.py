@@ -30,9 +30,10 @@ class Multinomial(Loss):
         self.outputs = read_outputs(n_classes, "n_classes", 2)
 
     def __call__(self, y: Array, z: Array) -> Array:
-        # As a logistic loss against the other classes together, its derivatives keep their digits on a sure row.
+        # With the true class's term kept apart, the loss and its derivatives keep their digits on a sure row.
         true, leads = _leads(y, z)
-        return jnp.logaddexp(0, jax.nn.logsumexp(jnp.where(true, -jnp.inf, leads), axis=-1))
+        top = jax.lax.stop_gradient(leads).max(axis=-1)
+        return top + jnp.log1p(jnp.sum(jnp.exp(leads - top[..., None]) * ~true, axis=-1) + jnp.expm1(-top))
 
     def fenchel_gap(self, y: Array, z: Array, u: Array) -> Array:
         true, leads = _leads(y, z)

@@ -68,7 +68,7 @@ class NewtonBlocks:
             block.end(stuck & (inner_status == Status.PRECISION), Status.PRECISION)
             block.end(inner_status == Status.NOT_FINITE, Status.NOT_FINITE)
             # A round without a step counts too, so that no lane can go round for ever.
-            disagreements += (inner_status == Status.CONVERGED) & (stuck | (block.n_iter == before))
+            disagreements += block.running & (inner_status == Status.CONVERGED) & (stuck | (block.n_iter == before))
         short = (block.status == Status.MAX_ITER) | (block.status == Status.PRECISION)
         block.status[short & (block.error <= self.tol)] = Status.CONVERGED
         return grad

@@ -12,6 +12,7 @@ from jaxlearn.lanes import stack_groups
 from jaxlearn.losses import Loss, Squared
 from jaxlearn.paths.inputs import Data
 from jaxlearn.tables import Matrix
+from jaxlearn.trees import Array
 
 MAX_COLUMNS = 2048
 MIN_CELLS = 100_000  # a smaller table is fast as it is
@@ -26,13 +27,13 @@ def is_worthwhile(loss: Loss, X: Matrix) -> bool:
 
 
 class Compressed(NamedTuple):
-    """For each group, rows of equal weight whose risk is the original's at every x, up to the Gram matrix's rounding."""
+    """For each group, rows of equal weight whose risk is the original's at every x, up to the Gram's rounding."""
 
     design: Dense
     divisor: np.ndarray
     y: np.ndarray
     sizes: np.ndarray  # of the columns and of y, as they entered the Gram matrix
-    resolved: np.ndarray  # the rounding leaves the divisors their digits
+    resolved: Array  # the rounding leaves the divisors their digits
 
     def rounding(self, coef: np.ndarray) -> np.ndarray:
         """How far the two risks may differ, at each lane's coef and at an optimum of like size, together."""

@@ -12,7 +12,7 @@ Labels = tuple[Any, ...]
 
 
 def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
-    """-1 and +1 for a loss with one output, and otherwise 0 to K - 1. The classes are those of the rows that have a weight."""
+    """-1 and +1 for a loss with one output, and otherwise 0 to K - 1. Only rows with a weight make a class."""
     y = y.to_numpy(dtype=object, na_value=None) if hasattr(y, "iloc") else np.asarray(y)
     y = one_per_row(y, len(weights), "y")
     check_finite(y, "y")

@@ -47,8 +47,7 @@ class Prepared(NamedTuple):
     def restore(self, fits: Fits) -> Path:
         """The fits in the data's own units."""
         data, problem = self.request.data, dataclasses.replace(self.problem, lam=fits.lam)
-        x = problem.canonical(fits.x)
-        intercept = problem.unpack(x).intercept
+        x, intercept = problem.canonical(fits.x), problem.reported(fits.x).intercept
         if self.request.standardize:
             x = self.penalty.unscale(x, self.divisor) if isinstance(self.penalty, Elastic) else x / self.divisor
         coef = dataclasses.replace(problem, raw=True).unpack(x).coef[:, :, : data.X.shape[1]]
@@ -124,10 +123,13 @@ def _in_range(design: Any, data: Data) -> Any:
 def ready(problem: LinearProblem) -> LinearProblem:
     """Add the free basis, and move the large arrays once. The small ones stay in NumPy for the bookkeeping."""
     alike = problem.free_columns()[0].size == problem.intercept  # at most the intercept, whose column all groups share
-    bases = [problem.group(g).with_free_basis().free for g in range(1 if alike else len(problem.risk.weights))]
+    bases: list[Any] = [
+        problem.group(g).with_free_basis().free for g in range(1 if alike else len(problem.risk.weights))
+    ]
     risk, free = problem.risk, bases[0] if len(bases) == 1 else stack_groups(bases)
     if not problem.design.is_sparse:
         y, weights, offset, columns = jax.device_put((risk.y, risk.weights, risk.offset, free.columns))
         risk, free = dataclasses.replace(risk, y=y, weights=weights, offset=offset), free._replace(columns=columns)
-    # The description is static, so each wording would compile again.
-    return dataclasses.replace(problem, design=problem.design.on_device(), risk=risk, free=free, description="")
+    # These are static, so each value would compile again. Only a solver's `check` reads them.
+    problem = dataclasses.replace(problem, description="", differentiable=False, ridge=False)
+    return dataclasses.replace(problem, design=problem.design.on_device(), risk=risk, free=free)

@@ -64,8 +64,10 @@ def _broadcast(values: PyTree, layout: Layout, xp: Any) -> list[Array]:
     if jax.tree_util.all_leaves([values]):
         if np.shape(values) == (layout.size,):
             return [values]
-        if layout.outputs and np.shape(values) == layout.shapes[0][:1]:  # one per feature serves all its outputs
-            return [xp.repeat(values, layout.outputs)]
+        if [(*np.shape(values), *shape[1:]) for shape in layout.shapes] == [*layout.shapes[:1]] and np.ndim(
+            values
+        ) == 1:
+            return [xp.repeat(values, layout.size // len(values))]  # one per feature serves all its outputs
         leaves = [values] * len(layout.shapes)
     else:
         template = layout.structure.unflatten(range(len(layout.shapes)))
@@ -123,6 +125,9 @@ class L1(Weighted):
     5.0
     """
 
+    def __init__(self, weights: PyTree = None) -> None:  # or type checkers would ask for every field
+        super().__init__(weights)
+
     def _elastic(self) -> Elastic:
         return self._mix(1.0)
 
@@ -133,6 +138,9 @@ class L2(Weighted):
     >>> float(L2()(jnp.array([3.0, 4.0])))
     12.5
     """
+
+    def __init__(self, weights: PyTree = None) -> None:  # or type checkers would ask for every field
+        super().__init__(weights)
 
     def _elastic(self) -> Elastic:
         return self._mix(0.0)

@@ -125,5 +125,5 @@ class PenalizedProblem(Problem):
 
 
 def rough_diagonal(times: Callable[[Array], Array], x: Array) -> Array:
-    """Estimated norms of a Hessian's rows, from its products. They stand in for its diagonal, exactly if that is all."""
+    """Estimated norms of a Hessian's rows, from its products. For a diagonal Hessian they are its diagonal."""
     return (times(probes(4, x)) ** 2).mean(axis=0) ** 0.5

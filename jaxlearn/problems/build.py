@@ -1,5 +1,7 @@
 """From an objective and checked arrays to a problem."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -43,9 +45,11 @@ def linear_problem(
     if outputs:
         design, offset = Stacked.of(design, outputs), offset.T
     one, size = xp.ones((), dtype), design.size
-    return (VectorProblem if outputs else LinearProblem)(
+    kind: Any = VectorProblem if outputs else LinearProblem
+    loss, y = cast_floats((objective.loss, y), dtype, xp)
+    return kind(
         design=design,
-        risk=(VectorRisk if outputs else Risk)(*cast_floats((objective.loss, y), dtype, xp), weights, offset),
+        risk=(VectorRisk if outputs else Risk)(loss, y, weights, offset),
         penalty=split(objective.penalty, layout, dtype, padding * (outputs or 1)),
         lam=lam,
         baseline=Baseline(xp.zeros(size, dtype), one, one, one),

@@ -151,8 +151,11 @@ class LinearProblem(PenalizedProblem):
         return jnp.append(coef, intercept if self.raw else intercept + inner(self.design.mean[:-1], coef))
 
     def canonical(self, x: Array) -> Array:
-        """Of the points that the loss and the penalty cannot tell from x, the one to report."""
+        """Of the points that the loss and the penalty cannot tell from x, the one to keep."""
         return x
+
+    def reported(self, x: Array) -> Parameters:
+        return self.unpack(self.canonical(x))
 
     def scale(self) -> Array:
         return self.design.scale

@@ -66,6 +66,10 @@ class VectorProblem(LinearProblem):
         matrix = self._matrix(x)
         return (matrix - self._matrix(free).all(axis=-1, keepdims=True) * matrix.mean(-1)[..., None]).reshape(x.shape)
 
+    def reported(self, x: Array) -> Parameters:
+        coef, intercept = super().reported(x)
+        return Parameters(coef, intercept - self.risk.loss._shift_invariant * intercept.mean(-1, keepdims=True))
+
     @compiled
     def risk_hessian(self, z: Array) -> Array:
         outputs, (first, second) = self.design.outputs, np.triu_indices(self.design.outputs)

@@ -107,7 +107,7 @@ def _fields(header: dict[str, Any], archive: Any) -> dict[str, Any]:
         raise ValueError("its names or classes do not match its coefficients")
     if header["kind"] != "Fit" and not (header["kind"] == "Path" and fits):
         raise ValueError(f"it holds a {header['kind']} of shape {fits}")
-    for code in np.unique(fields["status"]):
+    for code in np.unique(fields["status"]).tolist():
         Status(code)
     trace = {} if header["trace"] is None else {"trace": Trace(**_filled(header["trace"], archive))}
     return fields | trace | {"labels": labels, "feature_names": names}

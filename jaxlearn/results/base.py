@@ -2,7 +2,7 @@ import equinox as eqx
 import numpy as np
 
 from jaxlearn.status import Status
-from jaxlearn.trees import Array, PyTree, is_traced
+from jaxlearn.trees import Array, Module, PyTree, is_traced
 
 
 class Trace(eqx.Module):
@@ -29,7 +29,7 @@ def describe_statuses(status: Array) -> str:
     return ". ".join(f"{count} of {np.size(status)} {Status(code).message}" for code, count in counted)
 
 
-class Result(eqx.Module):
+class Result(Module):
     """The fields of every result. docs/certificates.md defines them."""
 
     value: Array

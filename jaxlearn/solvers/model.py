@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from jaxlearn.lanes import compiled, fetch, wide
@@ -71,6 +72,14 @@ class Model(Problem):
     ) -> "Model":
         source = problem if curvature.coarse is None else None
         return cls(problem.penalty.proximal, problem.lam, anchor, slope, curvature, stretch, damping, source)
+
+    def group(self, index: Array) -> "Model":
+        """One group's lanes. H must be formed."""
+        curvature = jax.tree.map(lambda array: array[index, 0], self.curvature)
+        lam, anchor, slope, stretch, damping, size = (
+            array[index] for array in (self.lam, self.anchor, self.slope, self.stretch, self.damping, self.size)
+        )
+        return Model(self.penalty.group(index), lam, anchor, slope, curvature, stretch, damping, None, size)
 
     def times(self, d: Array) -> Array:
         hessian = self.curvature.hessian

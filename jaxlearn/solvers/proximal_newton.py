@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -116,7 +116,7 @@ def _update_curvature(problem: Any, state: NewtonState, active: Array) -> Newton
         curvature = _refresh_groups(problem, state.curvature, point, leader.argmax(axis=1), refresh[:, 0])
     else:
         leader, refresh = active, state.stale & active
-        curvature = if_any(refresh, lambda: _curvature_at(problem, *point), state.curvature)
+        curvature = if_any(refresh, lambda: _curvature_at(problem, *point), cast(Curvature, state.curvature))
     own = (refresh & leader) | problem.is_quadratic()
     return state._replace(curvature=curvature, leader=leader, own_hessian=own, stretch=xp.where(own, 1, state.stretch))
 

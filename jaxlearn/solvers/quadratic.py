@@ -3,9 +3,10 @@
 import dataclasses
 
 import equinox as eqx
+import jax
 import numpy as np
 
-from jaxlearn.lanes import compiled, fetch, while_loop, wide
+from jaxlearn.lanes import compiled, fetch, tabulate, while_loop, wide
 from jaxlearn.linalg import epsilon, largest
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.nesterov import Nesterov, NesterovState
@@ -14,6 +15,7 @@ from jaxlearn.solvers.steps import StepRule
 from jaxlearn.trees import Array, namespace
 
 MAX_NEWTON_SIZE = 1024
+LARGE_HESSIAN = 128
 ROUGH_REDUCTION = 1e-6  # past this, the rough products' own error would pass for convergence
 
 
@@ -42,6 +44,9 @@ def step_violation(before: Array, after: Array, units: Array) -> Array:
 
 @compiled
 def _fista(model: Model, x: Array, steps: Array, units: Array, target: Array) -> tuple[Array, Array]:
+    if x.ndim > 2 and model.source is None and x.shape[-1] >= LARGE_HESSIAN and jax.default_backend() == "cpu":
+        # A group's Hessian then stays in the cache for all its iterations, which halves their time.
+        return tabulate(lambda g: _fista(model.group(g), x[g], steps[g], units[g], target[g]), len(x), x)
     nesterov = eqx.tree_at(lambda solver: solver.rule, Nesterov(), StepRule(fixed=steps))
     budget = 300 if model.source is not None else 100 + 2 * x.shape[-1]  # about the price of a few Newton steps
 

@@ -162,7 +162,7 @@ def _solve(
     problem = certificates.with_baseline(problem.with_free_basis())[0].at(lam)
     x = jnp.zeros_like(problem.design.scale) if init is None else problem.pack(init).astype(dtype)
     x, fields = driver.run(problem, x, valid, certify_state, options)
-    coef, intercept = problem.unpack(problem.canonical(x))
+    coef, intercept = problem.reported(x)
     return Fit(coef=coef, intercept=intercept, lam=lam, **fields)
 
 

@@ -39,7 +39,7 @@ def cross_validate(
     """Fit the path on all rows and on each training fold, all at once, and score each lam on the held-out rows.
 
     With fold scores s_k and held-out weights V_k, mean = sum V_k s_k / sum V_k, and se^2 is the weighted mean of
-    (s_k - mean)^2 over K - 1. The folds share the grid of the path on all rows. `standardize` uses each fold's own rows.
+    (s_k - mean)^2 over K - 1. All folds share the grid of the whole path. `standardize` sees only training rows.
 
     Args:
         cv: a count of shuffled folds, which are stratified for labels; a scikit-learn splitter; pairs of (train, test)

@@ -38,7 +38,7 @@ def leave_one_out(request: Request, report: Report) -> LeftOut:
     (path,) = fit_paths(request, list(everything))
     report.add(path, data)
     with in_float64():
-        predictions, unsure, exact = shortcut(path) if is_ridge else (shortcut(path), used[:0], False)
+        predictions, unsure, exact = shortcut(path)
 
     if len(unsure):
         refits = fit_paths(

@@ -64,13 +64,14 @@ def _ask(metric: Callable[..., Any], y: PyTree, z: np.ndarray, weights: np.ndarr
 
 def _losses(loss: Loss, y: PyTree, z: np.ndarray) -> np.ndarray:
     # Chunks are padded to a few sizes, so that folds of unequal size share one program.
-    n, loss, y = z.shape[1], *cast_floats((loss, y), float, np)
+    n, (loss, y) = z.shape[1], cast_floats((loss, y), float, np)
     size = min(max(1 << (n - 1).bit_length(), 256), CHUNK_ROWS)
-    parts = []
-    for first in range(0, n, size):
+
+    def chunk(first: int) -> np.ndarray:
         rows = np.minimum(first + np.arange(size), n - 1)
-        parts.append(_chunk_losses(loss, jax.tree.map(lambda leaf: leaf[rows], y), z.take(rows, 1))[:, : n - first])  # noqa: B023
-    return np.concatenate(parts, axis=1)
+        return _chunk_losses(loss, jax.tree.map(lambda leaf: leaf[rows], y), z.take(rows, 1))[:, : n - first]
+
+    return np.concatenate([chunk(first) for first in range(0, n, size)], axis=1)
 
 
 @fetched
@@ -104,7 +105,7 @@ def _auc_shortfall(y: np.ndarray, z: np.ndarray, weights: np.ndarray) -> np.ndar
         return np.mean([_auc_shortfall(y == k, odds[..., k], weights) for k in range(z.shape[-1])], axis=0)
     positive, negative = weights * (y > 0), weights * (y <= 0)
 
-    def misordered(ranks: np.ndarray) -> float:
+    def misordered(ranks: np.ndarray) -> Array:
         ups, downs = np.bincount(ranks, positive), np.bincount(ranks, negative)
         return downs @ (np.cumsum(ups) - ups / 2)  # a tie counts half
 

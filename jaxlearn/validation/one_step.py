@@ -17,6 +17,7 @@ from jaxlearn.paths.prepare import Prepared, ready
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.results import Path
+from jaxlearn.trees import Array
 from jaxlearn.validation.limits import COMPONENT_CHUNK, require_room
 
 SATURATED = 1e-8  # with less of 1 - v Q W left, a row determines its own prediction, and the step means nothing
@@ -36,8 +37,8 @@ class OneStepShortcut:
         self.selects = isinstance(penalty, Elastic) and not problem.penalty.smooth and not self.rotated
         require_room(np.sum(penalty.l1 == 0) if isinstance(penalty, Elastic) and self.selects else problem.design.size)
 
-    def __call__(self, path: Path) -> np.ndarray:
-        """Of shape (lambdas, rows) or (lambdas, rows, outputs)."""
+    def __call__(self, path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
+        """The predictions, shaped as `path.predict` gives them; no rows to refit; and that they are not exact."""
         data, problem = self.prepared.request.data, self.problem
         x = np.zeros((len(path), problem.design.size))
         if not self.rotated:  # a ridge penalty's Hessian is the same everywhere
@@ -48,7 +49,7 @@ class OneStepShortcut:
         elif not self.rotated:
             x = x * self.prepared.divisor.ravel()
         if self.selects:
-            ever = moves.reshape(len(path), -1, self.outputs).any(axis=(0, 2))
+            ever: Array = moves.reshape(len(path), -1, self.outputs).any(axis=(0, 2))
             ever[-1] = True
             columns = np.flatnonzero(ever.repeat(self.outputs))
             require_room(len(columns))
@@ -63,7 +64,7 @@ class OneStepShortcut:
             usable = np.isfinite(hessian).all() and np.isfinite(x[index]).all()
             change = self._change(problem, path.lam[index], x[index], moves[index], z, hessian) if usable else np.nan
             predictions[index] += change + data.offset
-        return predictions
+        return predictions, np.zeros(0, int), False
 
     def _change(
         self,

@@ -1,0 +1,53 @@
+"""Writes glmnet.json, the answers that tests/validation/test_glmnet.py compares with. Needs R and glmnet.
+
+python -m tests.data.make_glmnet
+"""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from sklearn import datasets
+
+SCRIPT = """
+suppressMessages(library(glmnet)); glmnet.control(fdev = 0, devmax = 1)
+a <- commandArgs(TRUE); d <- as.matrix(read.table(a[1]))
+fit <- function(f, ...) f(d[, -(1:3)], d[, 1], weights = d[, 2], family = a[2], thresh = 1e-14, maxit = 1e8, ...)
+lams <- fit(glmnet, nlambda = 10, lambda.min.ratio = 0.01)$lambda
+cv <- fit(cv.glmnet, lambda = lams, foldid = d[, 3], type.measure = a[3])
+cat(format(c(lams, cv$cvm, cv$cvsd, cv$lambda.min, cv$lambda.1se), digits = 10))
+"""
+DATA = {"gaussian": datasets.load_diabetes, "binomial": datasets.load_breast_cancer, "multinomial": datasets.load_wine}
+MEASURES = {
+    "gaussian": ["mse", "mae"],
+    "binomial": ["deviance", "mse", "mae", "class", "auc"],
+    "multinomial": ["deviance", "mse", "class"],
+}
+
+
+def case(family):
+    """X, y, weights, and folds of unequal size."""
+    X, y = DATA[family](return_X_y=True)
+    rows = np.arange(len(y))
+    return X, y, 1.0 + rows % 3, np.minimum(rows % 7, 4)
+
+
+def main():
+    answers = {}
+    for family, measures in MEASURES.items():
+        X, y, weights, folds = case(family)
+        with tempfile.NamedTemporaryFile() as file:
+            np.savetxt(file.name, np.column_stack([y, weights, folds + 1, X]))
+            for measure in measures:
+                printed = subprocess.check_output(
+                    ["Rscript", "-e", SCRIPT.strip().replace("\n", ";"), file.name, family, measure]
+                )
+                answers[f"{family} {measure}"] = [float(number) for number in printed.split()]
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(numbers)}" for name, numbers in answers.items())
+    Path(__file__).with_name("glmnet.json").write_text(f"{{\n{lines}\n}}\n")
+
+
+if __name__ == "__main__":
+    main()

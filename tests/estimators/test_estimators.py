@@ -1,0 +1,184 @@
+import inspect
+import pickle
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
+
+import jaxlearn as jl
+from jaxlearn import estimators, losses, penalties
+from tests.oracles import classes, table
+
+X, y = table(n=60)
+Y = np.c_[y, X[:, 2] - y / 3]
+THREE = np.array(["a", "b", "c"])[classes(n=60)[1]]
+TWO = y > 0
+WEIGHTS = 1.0 + np.arange(60) % 4
+SMALL = {"alphas": [1.0, 0.1], "Cs": [0.1, 10.0], "n_lams": 2, "lam_min_ratio": 0.05}
+
+
+def small(name):
+    model = getattr(estimators, name)()
+    return model.set_params(**{key: value for key, value in SMALL.items() if key in model.get_params()})
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("name", estimators.__all__)
+def test_scikit_learns_checks_pass_with_no_exception(name):
+    estimator_checks.check_estimator(small(name))
+    estimator_checks.check_dataframe_column_names_consistency(name, small(name))
+
+
+@pytest.mark.parametrize("name", estimators.__all__[:6] + estimators.__all__[8:])
+def test_shared_parameters_have_scikit_learns_defaults(name):
+    ours, theirs = (inspect.signature(getattr(module, name)).parameters for module in (estimators, linear_model))
+    for key in ours.keys() & theirs.keys() - {"penalty"}:
+        assert ours[key].default == theirs[key].default or theirs[key].default == "warn", key
+
+
+NET = {"solver": "saga", "random_state": 0}
+CASES = [
+    ("Ridge", {"alpha": 7.0}, y, {}),
+    ("Ridge", {"alpha": np.array([7.0, 0.1]), "fit_intercept": False}, Y, {}),
+    ("Ridge", {"positive": True}, y[:, None], {}),
+    ("RidgeCV", {"alphas": [30.0, 1.0, 300.0], "store_cv_results": True}, y, {}),
+    ("RidgeCV", {"alphas": [30.0, 1.0, 300.0], "alpha_per_target": True, "store_cv_results": True}, Y, {}),
+    ("RidgeCV", {"scoring": "neg_mean_absolute_error", "store_cv_results": True}, Y, {}),
+    ("RidgeCV", {"cv": 5}, Y, {}),
+    ("Lasso", {"alpha": 0.1}, y, {}),
+    ("Lasso", {"alpha": 0.1, "positive": True}, Y, {}),
+    ("ElasticNet", {"alpha": 0.1, "l1_ratio": 0.3, "fit_intercept": False}, y[:, None], {}),
+    ("LassoCV", {"alphas": 15}, y, {}),
+    ("ElasticNetCV", {"alphas": 8, "l1_ratio": [0.2, 0.9], "positive": True, "eps": 0.01}, y, {}),
+    ("ElasticNetCV", {"alphas": [0.01, 1.0, 0.1], "l1_ratio": [0.2, 0.9]}, y, {}),
+    ("LogisticRegression", {"C": 0.3, "class_weight": "balanced"}, TWO, {}),
+    ("LogisticRegression", {"C": np.inf}, TWO, {}),
+    ("LogisticRegression", {"class_weight": {"a": 3.0}}, THREE, {}),
+    ("LogisticRegression", {"C": 0.3, "l1_ratio": 0.5}, THREE, NET),
+    ("LogisticRegression", {"C": 0.3, "l1_ratio": 1.0, "fit_intercept": False}, TWO, NET),
+    ("LogisticRegressionCV", {"Cs": 4, "class_weight": "balanced"}, TWO, {}),
+    ("LogisticRegressionCV", {"Cs": [0.1, 1.0], "scoring": "neg_log_loss", "refit": False}, THREE, {}),
+    ("LogisticRegressionCV", {"Cs": [0.1, 1.0], "l1_ratios": [0.2, 0.8], "scoring": "roc_auc"}, TWO, NET),
+    ("LogisticRegressionCV", {"Cs": [0.1, 1.0], "l1_ratios": [0.0], "use_legacy_attributes": False}, THREE, {}),
+]
+ATTRIBUTES = "coef_ intercept_ alpha_ alphas_ mse_path_ best_score_ cv_results_ C_ Cs_ scores_ coefs_paths_"
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["even", "weighted"])
+@pytest.mark.parametrize(("name", "options", "target", "theirs_only"), CASES)
+def test_changing_the_import_changes_no_model(name, options, target, theirs_only, weights):
+    theirs = getattr(linear_model, name)(**options, **theirs_only)
+    if "tol" in theirs.get_params():
+        theirs.set_params(tol=1e-9, max_iter=100_000)
+    theirs.fit(X, target, sample_weight=weights)
+    for given in X, sparse.csr_array(X):
+        ours = getattr(estimators, name)(**options).fit(given, target, sample_weight=weights)
+        for attribute in filter(lambda attribute: hasattr(theirs, attribute), ATTRIBUTES.split()):
+            found, wanted = getattr(ours, attribute), getattr(theirs, attribute)
+            if isinstance(wanted, dict):
+                found, wanted = [found[label] for label in wanted], list(wanted.values())
+            assert np.shape(found) == np.shape(wanted), attribute
+            assert_allclose(found, wanted, atol=1e-3, rtol=1e-3, err_msg=attribute)
+        method = "predict_proba" if "Logistic" in name else "predict"
+        assert_allclose(getattr(ours, method)(given), getattr(theirs, method)(X), atol=1e-3)
+
+
+def test_the_older_penalty_parameter():
+    for penalty, modern in ("l1", {"l1_ratio": 1}), ("l2", {}), (None, {"C": np.inf}):
+        old, new = estimators.LogisticRegression(penalty), estimators.LogisticRegression(**modern)
+        assert_array_equal(old.fit(X, TWO).coef_, new.fit(X, TWO).coef_)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("Lasso", {"selection": "random"}, "selection"),
+        ("Lasso", {"warm_start": True}, "warm_start"),
+        ("Ridge", {"solver": "sag"}, "solver"),
+        ("LogisticRegression", {"dual": True}, "dual"),
+        ("LassoCV", {"n_jobs": 4}, "n_jobs"),
+        ("Lasso", {"alpha": -1}, "alpha must be finite and not negative"),
+        ("Lasso", {"alpha": [1, 2]}, "alpha must be one number"),
+        ("Lasso", {"fit_intercept": "no"}, "fit_intercept must be True or False"),
+        ("Ridge", {"alpha": [1, 2]}, "y has 1 targets"),
+        ("RidgeCV", {"cv": 3, "alpha_per_target": True}, "need cv=None"),
+        ("ElasticNetCV", {"l1_ratio": [0.5, 2]}, "l1_ratio must be between"),
+        ("ElasticNetCV", {"alphas": 0}, "alphas must be at least 1"),
+        ("LogisticRegression", {"C": 0}, "C must be positive"),
+        ("LogisticRegression", {"penalty": "l2", "l1_ratio": 0.5}, "contradicts"),
+        ("LogisticRegression", {"penalty": None, "C": 3}, "no effect"),
+        ("LogisticRegression", {"class_weight": {"typo": 2}}, "typo"),
+        ("PenalizedRegressor", {"lam": "best"}, "lam must be a number"),
+        ("PenalizedRegressor", {"objective": jl.Objective(losses.Logistic())}, "use PenalizedClassifier"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(name, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        getattr(estimators, name)(**options).fit(X, TWO)
+
+
+def test_a_pipeline_a_search_and_pickle_keep_the_feature_names():
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    objectives = [jl.Objective(losses.Squared(), penalties.L1()), jl.Objective(losses.Squared(), penalties.L2())]
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), estimators.PenalizedRegressor())
+    grid = {"penalizedregressor__objective": objectives, "penalizedregressor__lam": [0.01, 10.0]}
+    search = pickle.loads(pickle.dumps(GridSearchCV(clone(pipeline), grid).fit(frame, y)))
+    assert search.best_estimator_[-1].lam_ == 0.01 and search.score(frame, y) > 0.6
+    assert search.best_estimator_[-1].feature_names_in_.tolist() == list(search.best_estimator_[-1].fit_.feature_names)
+
+
+@pytest.mark.parametrize("name", ["Lasso", "LogisticRegression"])
+def test_errors_name_the_column(name):
+    frame = pd.DataFrame(X, columns=list("abcdef")).assign(a=X[:, 0] > 0, b=pd.array(np.arange(60), "Int64"))
+    model = getattr(estimators, name)().fit(frame, TWO)
+    for spoiled in (
+        frame.assign(c=np.nan),
+        frame.assign(c=np.inf),
+        frame.assign(c="x"),
+        frame.assign(c=pd.Categorical(TWO)),
+    ):
+        for call in model.predict, lambda given: clone(model).fit(given, TWO):
+            with pytest.raises(ValueError, match="column 'c'"):
+                call(spoiled)
+    with pytest.raises(ValueError, match="column 'c' where fit had 'b'"):
+        model.predict(frame[list("acbdef")])
+
+
+def test_the_penalized_estimators_are_the_functions():
+    objective, groups = jl.Objective(losses.Squared(), penalties.L1()), np.arange(60) // 6
+    options = {"n_lams": 10, "cv": GroupKFold(5), "metric": "absolute_error", "standardize": True}
+    model = estimators.PenalizedRegressor(objective, "1se", **options).fit(X, y, groups=groups)
+    cv = jl.cross_validate(objective, X, y, groups=groups, **options)
+    assert model.lam_ == cv.lam_1se
+    assert_allclose(model.predict(X), cv.best_1se.predict(X))
+
+
+def test_a_plain_function_classifies_each_class_against_the_rest():
+    own = estimators.PenalizedClassifier(jl.Objective(lambda y, z: jnp.logaddexp(0, -y * z), penalties.L2()), 0.1)
+    built_in = estimators.PenalizedClassifier(jl.Objective(losses.Logistic(), penalties.L2()), 0.1).fit(X, THREE)
+    second = linear_model.LogisticRegression(C=1 / 6, tol=1e-9).fit(X, THREE == "b")
+    assert_allclose(own.fit(X, THREE).coef_[1], second.coef_[0], atol=1e-4)
+    assert_array_equal(own.predict(X), built_in.classes_[built_in.predict_proba(X).argmax(axis=1)])
+    assert not hasattr(own, "predict_proba")
+
+
+def test_a_multinomial_loss_on_two_classes_gives_one_row():
+    model = estimators.PenalizedClassifier(jl.Objective(losses.Multinomial(), penalties.L2()), 2 / 60, tol=1e-10)
+    assert_allclose(model.fit(X, TWO).coef_, estimators.LogisticRegression().fit(X, TWO).coef_, atol=1e-3)
+
+
+def test_running_out_of_iterations_warns_once():
+    with pytest.warns(ConvergenceWarning) as warnings:
+        estimators.LogisticRegressionCV(max_iter=1, l1_ratios=[0.0, 1.0]).fit(X, TWO)
+    assert [warning.filename for warning in warnings] == [__file__]

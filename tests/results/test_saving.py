@@ -1,0 +1,128 @@
+import dataclasses
+import datetime
+import json
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxlearn as jl
+from jaxlearn import losses, penalties
+from tests.oracles import classes, table
+
+DATA = Path(__file__).parents[1] / "data"
+X, y = table()
+LOGISTIC = jl.Objective(losses.Logistic(), penalties.L1())
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return jl.path(LOGISTIC, pd.DataFrame(X, columns=list("abcdeü")), np.where(y > 0, "yes", "no"), [0.05])[0]
+
+
+def assert_round_trip(result, file):
+    result.save(file)
+    loaded = jl.load(file)
+    assert jax.tree.structure(loaded) == jax.tree.structure(result) and repr(loaded) == repr(result)
+    for ours, theirs in zip(jax.tree.leaves(loaded), jax.tree.leaves(result), strict=True):
+        assert_array_equal(ours, theirs)
+    return loaded
+
+
+def test_a_loaded_fit_predicts_under_jit(fit, tmp_path):
+    loaded = assert_round_trip(fit, tmp_path / "model")
+    assert [file.name for file in tmp_path.iterdir()] == ["model"]
+    assert loaded.status is jl.Status.CONVERGED and eqx.tree_equal(loaded, fit)
+    assert_allclose(jax.jit(loaded.predict)(X), fit.predict(X), atol=1e-5)
+    assert_allclose(jax.jit(lambda fit, X: fit.predict(X))(loaded, X), fit.predict(X), atol=1e-5)
+    assert json.loads(np.load(tmp_path / "model", allow_pickle=False)["header"].item())["version"] == 1
+
+
+@pytest.mark.parametrize("labels", [(False, True), (-1.0, 1.0), (3, 2**70)])
+def test_labels_keep_their_type(labels, tmp_path):
+    path = jl.path(LOGISTIC, X, [labels[int(high)] for high in y > 0], n_lams=2)
+    assert list(map(repr, assert_round_trip(path, tmp_path / "path.npz").labels)) == list(map(repr, labels))
+
+
+def test_paths_of_several_weightings_and_outputs(tmp_path):
+    paths = jl.path(
+        jl.Objective(losses.Multinomial(), penalties.L1()), *classes(), n_lams=2, sample_weight=np.ones((6, 40))
+    )
+    assert_round_trip(paths, tmp_path / "paths.npz")
+
+
+def test_a_traced_fit_of_a_lambda_loss(tmp_path):
+    objective, solver = jl.Objective(lambda y, z: (y - z) ** 2), jl.solvers.GradientDescent(0.1)
+    traced = jl.solve(objective, X, y, solver=solver, max_iter=3, trace=lambda p: {"w": (p.coef, [p.intercept])})
+    assert assert_round_trip(traced, tmp_path / "fit.npz").trace.recorded["w"][0].shape == (4, 6)
+
+
+def test_files_of_version_1_still_open():
+    path, fit = jl.load(DATA / "path_version_1.npz"), jl.load(DATA / "fit_version_1.npz")
+    assert path.classes.tolist() == ["a", "b", "c"] and path.feature_names == ("u", "v")
+    assert path.lams.tolist() == [0.5, 0.25] and path.converged.tolist() == [True, False]
+    assert path.predict(pd.DataFrame({"v": [10.0], "u": [1.0]}))[1].tolist() == [[21.5, -21.0, -0.5]]
+    assert fit.predict([[1.0, 10.0]]).tolist() == [21.5] and fit.classes.tolist() == [False, True]
+    assert np.isnan(fit.gap) and fit.trace.value.tolist() == [2.0, 1.0] and fit.trace.recorded["w"].shape == (2, 2)
+
+
+@pytest.mark.parametrize("failure", [OSError("disk full"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_file_whole(fit, failure, tmp_path, monkeypatch):
+    file = tmp_path / "fit.npz"
+    fit.save(file)
+    before = file.read_bytes()
+
+    def fail(stream, **arrays):
+        stream.write(b"PK half")
+        raise failure
+
+    monkeypatch.setattr(np, "savez_compressed", fail)
+    with pytest.raises(type(failure)):
+        fit.save(file)
+    assert file.read_bytes() == before and list(tmp_path.iterdir()) == [file]
+
+
+def test_labels_that_need_pickle_are_refused(fit, tmp_path):
+    dated = dataclasses.replace(fit, labels=(datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)))
+    with pytest.raises(ValueError, match="only text, numbers and booleans"):
+        dated.save(tmp_path / "fit.npz")
+
+
+def test_any_changed_or_missing_byte_is_noticed_or_harmless(fit, tmp_path):
+    file = tmp_path / "fit.npz"
+    fit.save(file)
+    whole = file.read_bytes()
+    for place in range(0, len(whole), 3):
+        for damaged in whole[:place], whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :]:
+            file.write_bytes(damaged)
+            try:
+                assert eqx.tree_equal(jl.load(file), fit)
+            except ValueError as error:
+                assert "is damaged" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("header", "arrays", "message"),
+    [
+        ({"version": 2, "kind": "Later"}, {"coef": None}, "version 2, which is newer .* upgrade"),
+        ({"format": "other"}, {}, "not a saved jaxlearn"),
+        ({"feature_names": ["a"]}, {}, "do not match"),
+        ({}, {"header": None}, "not a saved jaxlearn"),
+        ({}, {"gap": None}, "damaged.*gap"),
+        ({}, {"intercept": np.zeros(2)}, "intercept has shape"),
+        ({}, {"status": 99}, "99 is not a valid Status"),
+        ({}, {"coef": np.array([print])}, "damaged.*allow_pickle"),
+    ],
+)
+def test_other_files_get_a_clear_error(fit, header, arrays, message, tmp_path):
+    file = tmp_path / "fit.npz"
+    fit.save(file)
+    entries = dict(np.load(file))
+    entries |= {"header": json.dumps(json.loads(entries["header"].item()) | header)} | arrays
+    np.savez(file, **{name: array for name, array in entries.items() if array is not None})
+    with pytest.raises(ValueError, match=message):
+        jl.load(file)
