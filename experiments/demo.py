@@ -1,4 +1,4 @@
-"""A lasso path and a path for a loss of our own, on the diabetes data that scikit-learn ships.
+"""Cross-validated paths for the lasso and for a loss of our own, on the diabetes data that scikit-learn ships.
 
 python -m experiments.demo [FOLDER]
 """
@@ -33,14 +33,18 @@ def main(folder: Path) -> None:
     X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     X = (X - X.mean()) / X.std()  # so that the curves share their units
     print(f"Diabetes progression (Efron, Hastie, Johnstone and Tibshirani): {len(X)} patients, {X.shape[1]} features")
-    figure, axes = plt.subplots(1, 2, figsize=(11, 4.4), layout="constrained")
-    for (title, objective), ax in zip(OBJECTIVES.items(), axes, strict=True):
+    figure, axes = plt.subplots(2, 2, figsize=(11, 7), sharex="col", layout="constrained")
+    for (title, objective), (above, below) in zip(OBJECTIVES.items(), axes.T, strict=True):
         began = time.perf_counter()
-        path = jl.path(objective, X, y)
-        print(f"\n{title} ({time.perf_counter() - began:.1f} s, compilation included)\n{path}")
-        print(f"  Every fit is proven to be within {np.max(path.gap / path.value):.1e} of the optimum, relatively.")
-        print(f"  {np.mean(y < path[-1].predict(X)):.0%} of the patients lie below the last fit's prediction.")
-        path.plot(ax).set(title=title, ylabel="coefficient, per standard deviation")
+        cv = jl.cross_validate(objective, X, y, lam_min_ratio=1e-3)
+        print(f"\n{title} ({time.perf_counter() - began:.1f} s, compilation included)\n{cv}\n{cv.best}")
+        print(
+            f"  The whole path is proven to be within {np.max(cv.path.gap / cv.path.value):.1e} of optimal, relatively."
+        )
+        print(f"  {np.mean(y < cv.best.predict(X)):.0%} of the patients lie below the chosen fit's prediction.")
+        cv.path.plot(above).set(title=title, xlabel=None, ylabel="coefficient, per standard deviation")
+        above.axvline(cv.lam_min, color="0.25", linestyle="--", linewidth=1.1)
+        cv.plot(below)
     folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(folder / "demo.png", dpi=120)
     print(f"\nSaved {folder / 'demo.png'}")

@@ -1,8 +1,18 @@
+import os
+
 import jax
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
+
+# The tests' problems are tiny, so compiling is nearly all of their time, and these flags cut it to a fifth. Tests that
+# start a process run with XLA's defaults, and so do all of them under `XLA_FLAGS= make test`.
+if "XLA_FLAGS" not in os.environ:
+    older_emitters = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + older_emitters
+    jax.devices()
+    del os.environ["XLA_FLAGS"]
 
 matplotlib.use("Agg")
 settings.register_profile(

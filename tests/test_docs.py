@@ -47,16 +47,17 @@ def test_links_lead_somewhere():
                 assert f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower(), (page, anchor)
 
 
-@pytest.mark.parametrize("module", [jl, jl.losses, jl.penalties, jl.solvers])
+@pytest.mark.parametrize("module", [jl, jl.losses, jl.penalties, jl.solvers, jl.estimators])
 def test_public_names_are_in_the_reference_and_have_an_example(module):
     reference = (ROOT / "docs" / "reference.md").read_text()
     for name in module.__all__:
         assert f"`{name}" in reference
-        assert ">>>" in getattr(module, name).__doc__ or name in ("losses", "penalties", "solvers")
+        assert ">>>" in getattr(module, name).__doc__ or name in ("losses", "penalties", "solvers", "estimators")
 
 
 def test_the_demo(tmp_path):
-    assert python("-m", "experiments.demo", tmp_path, cwd=ROOT).count("100 of 100 converged") == 2
+    output = python("-m", "experiments.demo", tmp_path, cwd=ROOT)
+    assert output.count("600 of 600 converged") == output.count("lam_1se") == 2
     assert (tmp_path / "demo.png").stat().st_size > 10_000
 
 

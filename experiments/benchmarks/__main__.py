@@ -8,11 +8,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 from experiments.benchmarks.problems import SPECS, Problem, generate
 
 HERE = Path(__file__).parent
-ACCURACY = 1e-6  # the worst excess objective on the path, over the objective at the first lambda
 REFERENCE_TOL = 1e-9
 
 # Each contender is timed at the loosest of its tolerances that reaches the accuracy.
@@ -24,13 +24,13 @@ TOLERANCES = {
 
 
 def attempt(contender: str, folder: Path, problem: Problem, tol: float, repeats: int, patience: float):
-    """The objective at each lambda, and the measurements, from a fresh process."""
+    """A row of answers for each lambda, and the measurements, from a fresh process."""
     program = (
         ["Rscript", HERE / "glmnet.R"] if contender == "glmnet" else [sys.executable, HERE / "worker.py", contender]
     )
-    subprocess.run([*program, folder, problem.loss, str(tol), str(repeats)], check=True, timeout=patience * repeats)
-    solutions = np.fromfile(folder / "solutions").reshape(len(problem.lams), -1)
-    return problem.objectives(solutions), np.fromfile(folder / "measurements")
+    arguments = map(str, (folder, problem.loss, tol, repeats, problem.folds))
+    subprocess.run([*program, *arguments], check=True, timeout=patience * repeats)
+    return np.fromfile(folder / "solutions").reshape(len(problem.lams), -1), np.fromfile(folder / "measurements")
 
 
 def measure(contender: str, folder: Path, problem: Problem, best: np.ndarray, options: argparse.Namespace) -> str:
@@ -41,8 +41,8 @@ def measure(contender: str, folder: Path, problem: Problem, best: np.ndarray, op
             values, _ = attempt(contender, folder, problem, tol, 1, options.patience)
         except subprocess.TimeoutExpired:
             return f"over {options.patience:.0f} | | | {tol:.0e} |"
-        error = np.max(values - best) / best[0]
-        if error <= ACCURACY:
+        error = problem.error(values, best)
+        if error <= problem.accuracy:
             _, (megabytes, first, *later) = attempt(
                 contender, folder, problem, tol, 1 + options.repeats, options.patience
             )
@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows and the columns")
     parser.add_argument("--repeats", type=int, default=4, help="timed calls after the first")
-    parser.add_argument("--patience", type=float, default=20, help="seconds allowed to a process with one call")
+    parser.add_argument("--patience", type=float, default=30, help="seconds allowed to a process with one call")
     options = parser.parse_args()
     if unknown := set(options.names) - set(SPECS):
         parser.error(f"unknown problems: {', '.join(sorted(unknown))}")
@@ -67,8 +67,10 @@ def main() -> None:
         problem = generate(SPECS[name], options.seed, options.scale)
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            for label in "X", "y", "lams":
-                getattr(problem, label).tofile(folder / label)
+            X, arrays = problem.X, {"y": problem.y, "lams": problem.lams}
+            arrays |= {"entries": X.data, "rows": X.indices, "starts": X.indptr} if sparse.issparse(X) else {"X": X}
+            for label, array in arrays.items():
+                array.astype(float).tofile(folder / label)
             best, _ = attempt("jaxlearn", folder, problem, REFERENCE_TOL, 1, 3600)
             title = "{} {} x {}".format(name, *problem.X.shape)
             for contender in options.contenders:

@@ -1,4 +1,4 @@
-# One timed glmnet run, with the interface of worker.py. Arguments: folder, loss, tolerance, repeats.
+# One timed glmnet run, with the interface of worker.py. Arguments: folder, loss, tolerance, repeats, folds.
 suppressPackageStartupMessages(library(glmnet))
 arguments <- commandArgs(trailingOnly = TRUE)
 setwd(arguments[1])
@@ -10,7 +10,12 @@ megabytes <- function(field) {
 
 y <- numbers("y")
 lams <- numbers("lams")
-X <- t(matrix(numbers("X"), ncol = length(y)))
+folds <- as.integer(arguments[5])
+X <- if (file.exists("X")) t(matrix(numbers("X"), ncol = length(y))) else sparseMatrix(
+  i = numbers("rows"), p = numbers("starts"), x = numbers("entries"), index1 = FALSE,
+  dims = c(length(y), length(numbers("starts")) - 1)
+)
+run <- if (folds > 0) function(...) cv.glmnet(..., foldid = (seq_along(y) - 1) %% folds + 1) else glmnet
 glmnet.control(fdev = 0, devmax = 1) # or it stops before the last lambda
 invisible(gc())
 cat("5", file = "/proc/self/clear_refs")
@@ -19,7 +24,7 @@ before <- megabytes("VmRSS")
 seconds <- c()
 for (attempt in seq_len(as.integer(arguments[4]))) {
   began <- Sys.time()
-  fit <- glmnet(
+  fit <- run(
     X, y, family = if (arguments[2] == "squared") "gaussian" else "binomial", lambda = lams, standardize = FALSE,
     thresh = as.numeric(arguments[3]), maxit = 1e7, type.gaussian = if (nrow(X) > ncol(X)) "covariance" else "naive"
   )
@@ -27,4 +32,4 @@ for (attempt in seq_len(as.integer(arguments[4]))) {
   if (attempt == 1) added <- megabytes("VmHWM") - before
 }
 writeBin(c(added, seconds), "measurements")
-writeBin(as.numeric(as.matrix(coef(fit))), "solutions")
+writeBin(if (folds > 0) fit$cvm / 2 else as.numeric(as.matrix(coef(fit))), "solutions")

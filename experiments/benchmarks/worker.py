@@ -1,7 +1,8 @@
-"""One Python contender in a process of its own. Arguments: contender, folder, loss, tolerance, repeats.
+"""One Python contender in a process of its own. Arguments: contender, folder, loss, tolerance, repeats, folds.
 
-It reads X, y and lams from the folder, as raw float64. It writes `solutions`, a row of (intercept, coefficients) for
-each lambda, and `measurements`: the megabytes that the first run added at its peak, then each run's seconds.
+It reads X or its CSC arrays, y and lams from the folder, as raw float64. It writes `solutions`: for each lambda a row
+of (intercept, coefficients), or with folds the mean held-out loss. And it writes `measurements`: the megabytes that the
+first run added at its peak, then each run's seconds.
 """
 
 import re
@@ -10,9 +11,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
+from sklearn.model_selection import PredefinedSplit
 
 
-def jaxlearn(loss, X, y, lams):
+def jaxlearn(loss, X, y, lams, cv):
     import jax.numpy as jnp
 
     import jaxlearn as jl
@@ -25,37 +28,56 @@ def jaxlearn(loss, X, y, lams):
     objective = jl.Objective(losses[loss], jl.penalties.L1())
 
     def run(tol):
+        if cv:
+            return jl.cross_validate(objective, X, y, lams, cv=cv, tol=tol).mean
         path = jl.path(objective, X, y, lams, tol=tol)
         return np.c_[path.intercept, path.coef]
 
     return run
 
 
-def sklearn(loss, X, y, lams):
-    from sklearn.linear_model import LogisticRegression, lasso_path
+def sklearn(loss, X, y, lams, cv):
+    from sklearn.linear_model import LassoCV, LogisticRegression, lasso_path
 
-    X = np.asfortranarray(X)  # its favourite layout, not timed
+    X = X.tocsr() if sparse.issparse(X) else np.asfortranarray(X)  # its favourite layout, not timed
 
     def lasso(tol):
+        if cv:
+            return LassoCV(alphas=lams, cv=cv, tol=tol, max_iter=100_000).fit(X, y).mse_path_.mean(axis=1) / 2
         coef = lasso_path(X, y - y.mean(), alphas=lams, tol=tol, max_iter=100_000)[1].T
         return np.c_[np.full(len(lams), y.mean()), coef]  # the columns are centred
 
-    def logistic(tol):
+    def logistic(tol, rows=slice(None)):
         # LIBLINEAR penalizes the intercept; on a large constant column that penalty is negligible.
         options = {"l1_ratio": 1, "solver": "liblinear", "intercept_scaling": 1000, "tol": tol, "random_state": 0}
-        fits = [LogisticRegression(C=1 / (len(y) * lam), **options).fit(X, y) for lam in lams]
+        train, labels = X[rows], y[rows]
+        fits = [LogisticRegression(C=1 / (len(labels) * lam), **options).fit(train, labels) for lam in lams]
         return np.array([np.r_[fit.intercept_, fit.coef_[0]] for fit in fits])
 
-    return lasso if loss == "squared" else logistic
+    def logistic_cv(tol):
+        scores = []
+        for train, test in cv.split():
+            solutions = logistic(tol, train)
+            scores.append(np.logaddexp(0, -y[test] * (solutions[:, :1] + solutions[:, 1:] @ X[test].T)).mean(axis=1))
+        return np.mean(scores, axis=0)
+
+    return lasso if loss == "squared" else logistic_cv if cv else logistic
 
 
 def megabytes(field):
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def main(contender, folder, loss, tol, repeats):
-    X, y, lams = (np.fromfile(Path(folder, name)) for name in ("X", "y", "lams"))
-    run = {"jaxlearn": jaxlearn, "scikit-learn": sklearn}[contender](loss, X.reshape(len(y), -1), y, lams)
+def main(contender, folder, loss, tol, repeats, folds):
+    arrays = {file.name: np.fromfile(file) for file in Path(folder).iterdir() if file.name != "solutions"}
+    y, lams = arrays["y"], arrays["lams"]
+    if "X" in arrays:
+        X = arrays["X"].reshape(len(y), -1)
+    else:
+        rows, starts = (arrays[name].astype(np.int32) for name in ("rows", "starts"))
+        X = sparse.csc_array((arrays["entries"], rows, starts), (len(y), len(starts) - 1))
+    cv = PredefinedSplit(np.arange(len(y)) % int(folds)) if int(folds) else None
+    run = {"jaxlearn": jaxlearn, "scikit-learn": sklearn}[contender](loss, X, y, lams, cv)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, measurements = megabytes("VmRSS"), []
     for _ in range(int(repeats)):
