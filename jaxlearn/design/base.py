@@ -88,3 +88,26 @@ class Design(Module):
     @abc.abstractmethod
     def to_array(self) -> Array:
         """A as a dense array."""
+
+
+class View(Design):
+    """A design that is computed from another one's products."""
+
+    inner: Design
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.inner.is_sparse
+
+    @property
+    def largest_useful_gram(self) -> int:
+        return self.inner.largest_useful_gram
+
+    def group(self, index: Array) -> Self:
+        return dataclasses.replace(super().group(index), inner=self.inner.group(index))
+
+    def on_device(self) -> Self:
+        return dataclasses.replace(self, inner=self.inner.on_device())
+
+    def traceable(self) -> Self:
+        return dataclasses.replace(self, inner=self.inner.traceable())

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxlearn.design.base import Design
+from jaxlearn.design.base import View
 from jaxlearn.design.dense import Dense, host_design
 from jaxlearn.design.sparse import FLAT, Sparse
 from jaxlearn.lanes import compiled, fetch, of_group, wide
@@ -14,20 +14,11 @@ from jaxlearn.trees import Array, namespace
 CHUNK_CELLS = 1 << 18
 
 
-class Recentred(Design):
+class Recentred(View):
     """(inner - shift) * gain, column by column. A shift needs the inner design to end with a column of ones."""
 
-    inner: Design
     shift: Array
     gain: Array  # 0 for a column that is constant in the group's rows
-
-    @property
-    def is_sparse(self) -> bool:
-        return self.inner.is_sparse
-
-    @property
-    def largest_useful_gram(self) -> int:
-        return self.inner.largest_useful_gram
 
     @compiled
     def times(self, x: Array) -> Array:
@@ -56,14 +47,8 @@ class Recentred(Design):
         return Recentred(mean, scale, self.inner.restrict(columns), shift, gain)
 
     def group(self, index: Array) -> "Recentred":
-        mean, scale, shift, gain = (of_group(array, index) for array in (self.mean, self.scale, self.shift, self.gain))
-        return Recentred(mean, scale, self.inner.group(index), shift, gain)
-
-    def on_device(self) -> "Recentred":
-        return dataclasses.replace(self, inner=self.inner.on_device())
-
-    def traceable(self) -> "Recentred":
-        return dataclasses.replace(self, inner=self.inner.traceable())
+        shift, gain = of_group(self.shift, index), of_group(self.gain, index)
+        return dataclasses.replace(super().group(index), shift=shift, gain=gain)
 
     def to_array(self) -> Array:
         return (self.inner.to_array() - self.shift) * self.gain

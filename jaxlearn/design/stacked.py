@@ -1,32 +1,21 @@
 """The same design for each of several outputs."""
 
-import dataclasses
-
 import equinox as eqx
 import numpy as np
 
-from jaxlearn.design.base import Design
+from jaxlearn.design.base import Design, View
 from jaxlearn.lanes import compiled, fetch
 from jaxlearn.trees import Array, namespace
 
 
-class Stacked(Design):
+class Stacked(View):
     """x is a flattened matrix of features by outputs, and z ends with the axes (outputs, rows)."""
 
-    inner: Design
     outputs: int = eqx.field(static=True)
 
     @classmethod
     def of(cls, inner: Design, outputs: int) -> "Stacked":
         return cls(inner.mean.repeat(outputs, axis=-1), inner.scale.repeat(outputs, axis=-1), inner, outputs)
-
-    @property
-    def is_sparse(self) -> bool:
-        return self.inner.is_sparse
-
-    @property
-    def largest_useful_gram(self) -> int:
-        return self.inner.largest_useful_gram
 
     @compiled
     def times(self, x: Array) -> Array:
@@ -52,15 +41,6 @@ class Stacked(Design):
     def restrict(self, columns: Array) -> "Stacked":
         """`columns` holds all the outputs of each of its features."""
         return Stacked.of(self.inner.restrict(columns[..., :: self.outputs] // self.outputs), self.outputs)
-
-    def group(self, index: Array) -> "Stacked":
-        return dataclasses.replace(super().group(index), inner=self.inner.group(index))
-
-    def on_device(self) -> "Stacked":
-        return dataclasses.replace(self, inner=self.inner.on_device())
-
-    def traceable(self) -> "Stacked":
-        return dataclasses.replace(self, inner=self.inner.traceable())
 
     def to_array(self) -> Array:
         raise NotImplementedError("it would hold a copy of X for each output")

@@ -5,7 +5,7 @@ import numpy as np
 from jaxlearn.linalg import take
 from jaxlearn.paths.fits import Fits
 from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.problems.linear import MAX_DENSE_HESSIAN, LinearProblem
 
 SMALLEST = 192
 FEWEST_FEATURES = 24
@@ -13,10 +13,16 @@ NEAR = 0.9  # a column under this much pressure may well enter
 SPARE_CELLS = 1 << 24  # what the groups' own columns may take, however small X is
 
 
-def sizes(features: int, outputs: int) -> list[int]:
-    """The numbers of features that a working set may have. Each one compiles, so they are few."""
+def sizes(features: int, outputs: int, is_sparse: bool) -> list[int]:
+    """The numbers of features that a working set may have. They are few where each one compiles."""
     ladder = [max(SMALLEST // outputs, FEWEST_FEATURES) << doublings for doublings in range(features.bit_length())]
-    return [size for size in ladder if 2 * size <= features] + [features]
+    ladder = [size for size in ladder if 2 * size <= features]
+    if is_sparse and features * outputs > MAX_DENSE_HESSIAN:  # past a formed Hessian, all is NumPy and SciPy
+        fine = np.geomspace(
+            MAX_DENSE_HESSIAN / outputs, features, 4 * (features * outputs // MAX_DENSE_HESSIAN).bit_length()
+        )
+        ladder = sorted({size for size in ladder if size <= fine[0]} | set(fine[1:-1].astype(int).tolist()))
+    return [*ladder, features]
 
 
 class WorkingSet:
@@ -29,7 +35,7 @@ class WorkingSet:
         # Each group gets its own columns while their copies are cheap. Otherwise the groups share one set.
         self.room = 0 if problem.design.is_sparse else max(self.total, SPARE_CELLS // problem.risk.weights.shape[-1])
         if isinstance(penalty, Elastic) and not problem.penalty.smooth:
-            self.sizes = sizes(self.total, self.outputs)
+            self.sizes = sizes(self.total, self.outputs, problem.design.is_sparse)
             # A column without an L1 weight is always in the set, and so is one whose box leaves out zero.
             self.always = (penalty.l1 == 0) | (penalty.lower > 0) | (penalty.upper < 0)
             one = np.ones_like(penalty.l1)

@@ -64,10 +64,8 @@ def _broadcast(values: PyTree, layout: Layout, xp: Any) -> list[Array]:
     if jax.tree_util.all_leaves([values]):
         if np.shape(values) == (layout.size,):
             return [values]
-        if [(*np.shape(values), *shape[1:]) for shape in layout.shapes] == [*layout.shapes[:1]] and np.ndim(
-            values
-        ) == 1:
-            return [xp.repeat(values, layout.size // len(values))]  # one per feature serves all its outputs
+        if [len(shape) for shape in layout.shapes] == [2] and np.shape(values) == layout.shapes[0][:1]:
+            return [xp.repeat(values, layout.shapes[0][1])]  # one per feature serves all its outputs
         leaves = [values] * len(layout.shapes)
     else:
         template = layout.structure.unflatten(range(len(layout.shapes)))
