@@ -54,7 +54,7 @@ def read_matrix(X: Any, expected: Names = None) -> tuple[Matrix, Names]:
             missing, unknown = sorted(set(expected) - set(names)), sorted(set(names) - set(expected))
             raise ValueError(f"X does not have the fit's columns: missing {missing}, not in the fit {unknown}")
         X, names = X.iloc[:, [names.index(name) for name in expected]], expected
-    if names and all(hasattr(dtype, "fill_value") and dtype.fill_value == 0 for dtype in X.dtypes):
+    if names and all(str(getattr(dtype, "fill_value", None)) in ("0", "0.0", "False") for dtype in X.dtypes):
         return _read_sparse(X.sparse.to_coo()), names
     matrix = as_numbers(X, "X")
     check_matrix_shape(matrix.shape)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags
+from scipy import sparse, special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_regressor
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
@@ -33,10 +33,13 @@ class LinearEstimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, **rules: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
         """X, y, and weights in the user's units."""
         names = read_matrix(X[:1])[1] if is_frame(X) else None  # which names a column that is not numeric
+        rules = {"y_numeric": is_regressor(self), "multi_output": get_tags(self).target_tags.multi_output}
         X, y = validate_data(self, X, y, ensure_min_samples=2, **MATRIX, **rules)
+        if sparse.issparse(y):
+            raise ValueError("y must be dense; pass y.toarray()")
         check_finite(X, "X", names)
         weights = as_numbers(1.0 if sample_weight is None else sample_weight, "sample_weight")
         weights = one_per_row(weights, len(y), "sample_weight") if weights.ndim else np.full(len(y), weights)
@@ -68,9 +71,6 @@ class Regressor(RegressorMixin, LinearEstimator):
     def _takes_many_targets(self) -> bool:
         return False
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, **rules: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
-        return super()._read(X, y, sample_weight, y_numeric=True, multi_output=self._takes_many_targets())
-
     def _keep(self, fits: Sequence[Fit], y: np.ndarray) -> Self:
         """From one fit for each target, in scikit-learn's shapes."""
         rows = np.vstack([rows_of(fit) for fit in fits])
@@ -91,19 +91,17 @@ class Classifier(ClassifierMixin, LinearEstimator):
     class_weight: Any
     classes_: np.ndarray
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, **rules: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
-        X, y, weights = super()._read(X, y, sample_weight)
-        check_classification_targets(y)
-        return X, y, weights
-
     def _weigh_classes(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The weights to fit with. It sets `classes_` to the classes that keep any."""
+        check_classification_targets(y)
         used = weights > 0
         classes, codes = np.unique(y[used], return_inverse=True)
-        if isinstance(self.class_weight, dict) and (unknown := set(self.class_weight) - set(y.tolist())):
-            raise ValueError(f"class_weight has the classes {unknown}, which are not in y")
+        given = self.class_weight
+        if isinstance(given, dict):
+            dropped = set(y.tolist()) - set(classes.tolist())
+            given = {label: factor for label, factor in given.items() if label not in dropped}
         weights = weights.copy()
-        factors = compute_class_weight(self.class_weight, classes=classes, y=y[used], sample_weight=weights[used])
+        factors = compute_class_weight(given, classes=classes, y=y[used], sample_weight=weights[used])
         weights[used] *= factors[codes]
         normalized(weights, "sample_weight times class_weight")
         self.classes_ = classes[factors > 0]

@@ -49,7 +49,7 @@ class Fitter:
 
     def fit(self, request: Request) -> Fit:
         (path,) = fit_paths(request, [np.ones(len(self.weights))])
-        return self.report.add(path, request.data)[0]
+        return self.report.add(path, request)[0]
 
     def folds(self, request: Request, y: np.ndarray, groups: Any) -> tuple[Fold, ...]:
         """A count gives scikit-learn's folds, which are not shuffled."""
@@ -61,19 +61,20 @@ class Fitter:
         """On all rows, and then on each training fold."""
         weightings = Weightings(folds, len(self.weights))
         for index, path in enumerate(fit_paths(request, weightings)):
-            yield self.report.add(path, request.data, weightings[index])
-
-    def score(self, model: Any, X: Any, y: np.ndarray, rows: Any) -> float:
-        """Higher is better. The scorer gets these rows' weights if they differ."""
-        scorer, weights = get_scorer(self.estimator.scoring) or type(model).score, self.weights[rows]
-        if np.ptp(weights) == 0:
-            return scorer(model, X, y)
-        if not {"sample_weight", "kwargs"} & set(inspect.signature(scorer).parameters):
-            raise ValueError("scoring takes no sample_weight, so the weights of the held-out rows would be ignored")
-        return scorer(model, X, y, sample_weight=weights)
+            yield self.report.add(path, request, weightings[index])
 
     def finish(self) -> None:
         self.report.warn(stacklevel=4)
+
+
+def score(scoring: Any, model: Any, X: Any, y: np.ndarray, weights: np.ndarray) -> float:
+    """Higher is better. The scorer gets the weights if they differ."""
+    scorer = get_scorer(scoring) or type(model).score
+    if np.ptp(weights) == 0:
+        return scorer(model, X, y)
+    if not {"sample_weight", "kwargs"} & set(inspect.signature(scorer).parameters):
+        raise ValueError("scoring takes no sample_weight, so the weights of the held-out rows would be ignored")
+    return scorer(model, X, y, sample_weight=weights)
 
 
 def best_of(scores: Any) -> tuple[np.intp, ...]:

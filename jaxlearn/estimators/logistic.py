@@ -3,7 +3,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlearn.estimators.base import Classifier, rows_of
-from jaxlearn.estimators.fitting import Fitter, best_of
+from jaxlearn.estimators.fitting import Fitter, best_of, score
 from jaxlearn.estimators.parameters import flag, grid_size, number, numbers_in
 from jaxlearn.losses import Logistic, Multinomial
 from jaxlearn.paths.request import Request
@@ -131,7 +131,7 @@ class LogisticRegressionCV(_LogisticModel):
         given = None if self.l1_ratios is None else numbers_in(self.l1_ratios, "l1_ratios", "between 0 and 1")
         size, self.l1_ratios_ = grid_size(self.Cs, "Cs"), self._l1_ratios(given)
         self.Cs_ = np.logspace(-4, 4, size) if size else numbers_in(self.Cs, "Cs", "positive")
-        fitter, judge = Fitter(self, X, self._weigh_classes(y, weights)), Fitter(self, X, weights)
+        fitter = Fitter(self, X, self._weigh_classes(y, weights))
         requests = [self._request(fitter, y, ratio, self.Cs_) for ratio in self.l1_ratios_]
         folds = fitter.folds(requests[0], y, groups)
         paths = [list(fitter.paths(request, folds)) for request in requests]
@@ -143,9 +143,12 @@ class LogisticRegressionCV(_LogisticModel):
         scores, model = np.zeros(n_iter.shape), LogisticRegression()
         model.classes_ = self.classes_
         for fold, (_, test) in enumerate(folds):
-            held_out = requests[0].data.X[test]
+            # scikit-learn's scorers take the classes from y, so one that is not held out joins with no weight.
+            absent: Any = np.setdiff1d(self.classes_, y[test]) if isinstance(self.scoring, str) else []
+            shown = np.array([*test, *(np.argmax(y == label) for label in absent)])
+            held_out = requests[0].data.X[shown], y[shown], np.pad(weights[test], (0, len(absent)))
             for index in np.ndindex(scores.shape[1:]):
-                scores[fold][index] = judge.score(model._keep(rows[fold + 1][index]), held_out, y[test], test)
+                scores[fold][index] = score(self.scoring, model._keep(rows[fold + 1][index]), *held_out)
 
         if flag(self.refit, "refit"):
             choices = [(0, *best_of(scores.sum(axis=0)))]
@@ -154,6 +157,12 @@ class LogisticRegressionCV(_LogisticModel):
         _, C, ratio = chosen = tuple(np.array(choices).T)
         self._describe(self.Cs_[C].mean(), self.l1_ratios_[ratio].mean(), scores, rows[1:], n_iter)
         return self._keep(rows[chosen].mean(axis=0))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """By `scoring`."""
+        if self.scoring is None:
+            return super().score(X, y, sample_weight)
+        return score(self.scoring, self, X, y, np.ones(1) if sample_weight is None else np.asarray(sample_weight))
 
     def _describe(self, C: float, l1_ratio: float, scores: np.ndarray, rows: np.ndarray, n_iter: np.ndarray) -> None:
         rows = rows if self.fit_intercept else rows[..., :-1]

@@ -10,7 +10,6 @@ from jaxlearn.tables import as_numbers
 
 RULES = {
     "finite and not negative": lambda a: np.isfinite(a) & (a >= 0),
-    "positive and finite": lambda a: np.isfinite(a) & (a > 0),
     "positive": lambda a: a > 0,
     "between 0 and 1": lambda a: (a >= 0) & (a <= 1),
 }

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from jaxlearn.estimators.base import Regressor
-from jaxlearn.estimators.fitting import Fitter, best_of
+from jaxlearn.estimators.fitting import Fitter, best_of, score
 from jaxlearn.estimators.parameters import flag, numbers_in, signed
 from jaxlearn.losses import Squared
 from jaxlearn.paths.request import Request
@@ -115,8 +115,8 @@ class RidgeCV(Regressor):
         fitter.finish()
 
         best = [best_of(own)[0] for own in scores]
-        alpha, score = alphas[best], scores[range(len(best)), best]
-        self.alpha_, self.best_score_ = (alpha, score) if len(best) > 1 else (alpha.item(), score.item())
+        alpha, top = alphas[best], scores[range(len(best)), best]
+        self.alpha_, self.best_score_ = (alpha, top) if len(best) > 1 else (alpha.item(), top.item())
         fits = [path[int(index)] for path, index in zip(paths, np.resize(best, len(paths)), strict=True)]
         return self._keep(fits, y)
 
@@ -129,13 +129,19 @@ class RidgeCV(Regressor):
             results = errors if self.scoring is None else predictions
             self.cv_results_ = np.moveaxis(results, 0, -1).reshape(*y.shape, -1)
 
-        def score(index: int, columns: Any) -> float:
+        def rate(index: int, columns: Any) -> float:
             if self.scoring is None:
                 return -errors[index][:, columns].mean()
-            return fitter.score(_Echo(), predictions[index][used][:, columns], targets[used][:, columns], used)
+            return score(
+                self.scoring,
+                _Echo(),
+                predictions[index][used][:, columns],
+                targets[used][:, columns],
+                fitter.weights[used],
+            )
 
         choices = range(len(requests)) if self.alpha_per_target or y.ndim == 1 else [slice(None)]
-        scores = [[score(index, columns) for index in range(len(predictions))] for columns in choices]
+        scores = [[rate(index, columns) for index in range(len(predictions))] for columns in choices]
         return [own.path for own in left_out], np.array(scores)
 
     def _each_fold(self, fitter: Fitter, requests: list[Request], y: np.ndarray, groups: Any) -> tuple[Any, np.ndarray]:
@@ -146,5 +152,5 @@ class RidgeCV(Regressor):
             X = requests[0].data.X[test]
             for index in range(scores.shape[1]):
                 model = Ridge()._keep([path[index] for path in paths], y)
-                scores[fold, index] = fitter.score(model, X, y[test], test)
+                scores[fold, index] = score(self.scoring, model, X, y[test], fitter.weights[test])
         return whole, scores.mean(axis=0, keepdims=True)

@@ -13,6 +13,8 @@ Labels = tuple[Any, ...]
 
 def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
     """-1 and +1 for a loss with one output, and otherwise 0 to K - 1. Only rows with a weight make a class."""
+    if isinstance(y, list | tuple) and np.asarray(y).dtype.kind == "U":
+        y = np.array(y, object)  # or a NaN would become the text "nan"
     y = y.to_numpy(dtype=object, na_value=None) if hasattr(y, "iloc") else np.asarray(y)
     y = one_per_row(y, len(weights), "y")
     check_finite(y, "y")
@@ -24,7 +26,7 @@ def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, 
         classes, codes[weights > 0] = np.unique(y[weights > 0], return_inverse=True)
     except TypeError as error:
         raise ValueError(f"the labels in y must be of one kind, so that they can be sorted: {error}") from None
-    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in classes.tolist())
+    labels = tuple(label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label for label in classes)
 
     binary = is_binary(loss)
     needed = 2 if binary else loss.outputs

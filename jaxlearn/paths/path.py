@@ -62,27 +62,42 @@ def path(
     ((100, 10), True, 3)
     """
     require_concrete(sample_weight)
-    weightings = _read_weightings(sample_weight)
+    weightings = _read_weightings(sample_weight, X)
     weights = sample_weight if weightings is None else weightings.any(axis=0)
     request = read_request(
-        objective, X, y, lams, n_lams, lam_min_ratio, weights, offset, standardize, solver, tol, max_iter, progress
+        objective,
+        X,
+        y,
+        lams,
+        n_lams=n_lams,
+        lam_min_ratio=lam_min_ratio,
+        sample_weight=weights,
+        offset=offset,
+        standardize=standardize,
+        solver=solver,
+        tol=tol,
+        max_iter=max_iter,
+        progress=progress,
     )
     data, report = request.data, Report()
     counts = [np.ones(len(data.weights))] if weightings is None else list(weightings)
     for index, own in enumerate(counts):
         require_every_class(data.y, data.labels, own * data.weights, f"sample_weight[{index}]")
     paths = [
-        report.add(one, data, own) for one, own in zip(fit_paths(request, counts, len(counts)), counts, strict=True)
+        report.add(one, request, own) for one, own in zip(fit_paths(request, counts, len(counts)), counts, strict=True)
     ]
     report.warn()
     return paths[0] if weightings is None else jax.tree.map(lambda *arrays: np.stack(arrays), *paths)
 
 
-def _read_weightings(sample_weight: Any) -> np.ndarray | None:
+def _read_weightings(sample_weight: Any, X: Any) -> np.ndarray | None:
     """None for the usual single weighting, which may be a column."""
     weights = as_numbers(0 if sample_weight is None else sample_weight, "sample_weight")
     if weights.ndim != 2 or weights.shape[1] == 1:
         return None
-    if not weights.size:
-        raise ValueError(f"sample_weight is empty: it has shape {weights.shape}")
+    rows = getattr(X, "shape", weights.shape[1:])[:1]
+    if not weights.size or weights.shape[1:] != rows:
+        raise ValueError(
+            f"sample_weight must have shape (rows,) or (B, rows), with rows = {rows[0]}, not {weights.shape}"
+        )
     return np.array([normalized(own, f"sample_weight[{index}]") for index, own in enumerate(weights)])

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxlearn.paths.inputs import Data
+from jaxlearn.paths.request import Request
 from jaxlearn.results import Path
 from jaxlearn.results.base import describe_statuses
 from jaxlearn.status import Status
@@ -19,7 +19,7 @@ class Report:
         self.failures: list[np.ndarray] = []
         self.separated = False
 
-    def add(self, path: Path, data: Data, counts: np.ndarray | float = 1.0) -> Path:
+    def add(self, path: Path, request: Request, counts: np.ndarray | float = 1.0) -> Path:
         if np.any(path.status == Status.INVALID_INPUT):
             raise ValueError(
                 "the loss contradicts its declaration: it has negative curvature though convex=True, "
@@ -27,7 +27,8 @@ class Report:
             )
         self.paths, self.fits = self.paths + 1, self.fits + len(path)
         self.failures.append(np.array([path.lam, path.gap, path.residual, path.status])[:, ~path.converged])
-        if data.labels and not path.lam.all():
+        data = request.data
+        if data.labels and (request.objective.penalty is None or not path.lam.all()):
             z = path[int(path.lam.argmin())].predict(data.X, data.offset)
             right = data.y * z > 0 if z.ndim == 1 else z.argmax(axis=1) == data.y
             self.separated |= bool(right[counts * data.weights > 0].all())
@@ -47,7 +48,7 @@ class Report:
         if self.separated:
             messages.append(
                 "The classes are perfectly separated, so without a penalty the data do not determine the "
-                "coefficients. Use a positive lam."
+                "coefficients. Use a penalty with a positive lam."
             )
         if messages:
             warnings.warn(" ".join(messages), ConvergenceWarning, stacklevel=stacklevel)

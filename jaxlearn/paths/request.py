@@ -46,6 +46,7 @@ def read_request(
     X: Any,
     y: Any,
     lams: Any = None,
+    *,
     n_lams: int = 100,
     lam_min_ratio: float | None = None,
     sample_weight: Any = None,

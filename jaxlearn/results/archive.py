@@ -3,6 +3,7 @@
 import json
 import os
 import pathlib
+import shutil
 import tempfile
 import zipfile
 import zlib
@@ -35,12 +36,15 @@ def write_result(result: Any, file: str | os.PathLike[str]) -> None:
     }
     # The new file takes the old one's place only once it is whole and on the disk.
     target = pathlib.Path(file).resolve()
+    target.parent.stat()  # so that an error names the user's folder
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".jaxlearn-") as folder:
         draft = pathlib.Path(folder, "draft")
         with draft.open("wb") as stream:
             np.savez_compressed(stream, header=json.dumps(header), allow_pickle=False, **arrays)
             stream.flush()
             os.fsync(stream.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
         draft.replace(target)
 
 

@@ -65,15 +65,15 @@ def cross_validate(
         X,
         y,
         lams,
-        n_lams,
-        lam_min_ratio,
-        sample_weight,
-        offset,
-        standardize,
-        solver,
-        tol,
-        max_iter,
-        progress,
+        n_lams=n_lams,
+        lam_min_ratio=lam_min_ratio,
+        sample_weight=sample_weight,
+        offset=offset,
+        standardize=standardize,
+        solver=solver,
+        tol=tol,
+        max_iter=max_iter,
+        progress=progress,
     )
     scorer, report = read_metric(metric, request.objective.loss, request.data), Report()
     weights = np.ones(len(request.data.weights))  # in the user's units, for a user's metric
@@ -94,6 +94,13 @@ def cross_validate(
             f"their held-out rows give no {scorer.name}",
             stacklevel=2,
         )
+    if (unscored_lams := result.lams[np.isnan(result.mean)]).size:
+        why = " With cv='loo' that means too many rows determine their own prediction." * result.approximate
+        warnings.warn(
+            f"{unscored_lams.size} of {len(result.lams)} lambdas have a NaN score and cannot be chosen, the largest "
+            f"being {unscored_lams.max():.4g}.{why}",
+            stacklevel=2,
+        )
     return result
 
 
@@ -102,11 +109,11 @@ def _each_fold(
 ) -> CrossValidation:
     data, weightings = request.data, Weightings(folds, len(weights))
     paths = fit_paths(request, weightings)
-    whole = report.add(next(paths), data)
+    whole = report.add(next(paths), request)
     scores, status = np.full((len(folds), len(whole)), np.nan), np.zeros((len(folds), len(whole)), np.int32)
     predictions, times_held = np.zeros((len(weights), len(whole), *data.offset.shape[1:])), np.zeros(len(weights))
     for index, ((_, test), path) in enumerate(zip(folds, paths, strict=True)):
-        status[index] = report.add(path, data, weightings[index + 1]).status
+        status[index] = report.add(path, request, weightings[index + 1]).status
         with in_float64():
             z, counted = path._predictions(data.X[test], data.offset[test]), weights[test] > 0
             if counted.any():

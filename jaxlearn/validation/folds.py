@@ -31,6 +31,8 @@ def read_folds(cv: Any, data: Data, X: Any, y: Any, groups: Any, random_state: A
     """A splitter sees X and y as the user gave them."""
     n = len(data.weights)
     groups = None if groups is None else one_per_row(np.asarray(groups), n, "groups")
+    if groups is not None and any(missing := [group is None or group != group for group in groups]):
+        raise ValueError(f"groups has a missing value in row {missing.index(True)}")
     if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
         pairs = _shuffled(int(cv), data, groups, random_state)
     elif isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):

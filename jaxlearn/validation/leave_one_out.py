@@ -12,8 +12,6 @@ from jaxlearn.paths.reporting import Report
 from jaxlearn.paths.request import Request
 from jaxlearn.problems.build import is_least_squares
 from jaxlearn.results import Path
-from jaxlearn.results.validation import SingleRows
-from jaxlearn.validation.folds import Weightings
 from jaxlearn.validation.one_step import OneStepShortcut
 from jaxlearn.validation.ridge import RidgeShortcut
 
@@ -36,16 +34,16 @@ def leave_one_out(request: Request, report: Report) -> LeftOut:
         is_ridge = is_least_squares(request.objective)
         shortcut = RidgeShortcut(prepared.problem, request.summed) if is_ridge else OneStepShortcut(prepared)
     (path,) = fit_paths(request, list(everything))
-    report.add(path, data)
+    report.add(path, request)
     with in_float64():
         predictions, unsure, exact = shortcut(path)
 
-    if len(unsure):
-        refits = fit_paths(
-            dataclasses.replace(request, lams=path.lams), Weightings(SingleRows(used, unsure), len(data.y))
-        )
-        for row, refit in zip([None, *unsure], refits, strict=True):
-            if row is not None:
-                predictions[:, row] = report.add(refit, data)._predictions(data.X[[row]], data.offset[[row]])[:, 0]
+    rows, lams = np.flatnonzero(unsure.any(axis=0)), unsure.any(axis=1)
+    if len(rows):
+        weightings = [np.arange(len(data.weights)) != row for row in rows]
+        refits = fit_paths(dataclasses.replace(request, lams=path.lams[lams]), weightings)
+        for row, counts, refit in zip(rows, weightings, refits, strict=True):
+            report.add(refit, request, counts)
+            predictions[lams, row] = refit._predictions(data.X[[row]], data.offset[[row]])[:, 0]
     predictions[:, data.weights == 0] = np.nan
     return LeftOut(path, predictions, exact and not request.standardize)

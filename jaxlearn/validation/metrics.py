@@ -1,5 +1,6 @@
 """Scores of held-out predictions. Lower is better."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -53,8 +54,10 @@ def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
 
 
 def _ask(metric: Callable[..., Any], y: PyTree, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    by_name = "sample_weight" in inspect.signature(metric).parameters  # as scikit-learn's metrics want it
+
     def score(own: np.ndarray) -> float:
-        value = np.asarray(metric(y, own, weights), float)
+        value = np.asarray(metric(y, own, sample_weight=weights) if by_name else metric(y, own, weights), float)
         if value.size != 1:
             raise ValueError(f"metric(y, z, sample_weight) must give one number, but gave shape {value.shape}")
         return value.item()
@@ -91,11 +94,8 @@ def _errors(loss: Loss, y: np.ndarray, z: np.ndarray) -> np.ndarray:
 
 
 def _mistakes(y: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """A tie is a mistake."""
-    if z.ndim == 2:
-        return (y * z <= 0).astype(float)
-    true = y[:, None] == np.arange(z.shape[-1])
-    return (z[:, true] <= np.where(true, -np.inf, z).max(axis=-1)).astype(float)
+    """A tie goes to the first class, as in a classifier's `predict`."""
+    return ((z > 0) != (y > 0) if z.ndim == 2 else z.argmax(axis=-1) != y).astype(float)
 
 
 def _auc_shortfall(y: np.ndarray, z: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -20,7 +20,8 @@ from jaxlearn.results import Path
 from jaxlearn.trees import Array
 from jaxlearn.validation.limits import COMPONENT_CHUNK, require_room
 
-SATURATED = 1e-8  # with less of 1 - v Q W left, a row determines its own prediction, and the step means nothing
+SATURATED = 0.02  # with less of 1 - v Q W left, a row all but determines its own prediction, and the step means little
+MAX_REFITS = 256
 
 
 class OneStepShortcut:
@@ -38,7 +39,10 @@ class OneStepShortcut:
         require_room(np.sum(penalty.l1 == 0) if isinstance(penalty, Elastic) and self.selects else problem.design.size)
 
     def __call__(self, path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
-        """The predictions, shaped as `path.predict` gives them; no rows to refit; and that they are not exact."""
+        """The predictions, shaped as `path.predict` gives them; which to refit; and that they are not exact.
+
+        A saturated row's prediction is NaN. It is refitted unless its lambda has too many of those.
+        """
         data, problem = self.prepared.request.data, self.problem
         x = np.zeros((len(path), problem.design.size))
         if not self.rotated:  # a ridge penalty's Hessian is the same everywhere
@@ -64,7 +68,10 @@ class OneStepShortcut:
             usable = np.isfinite(hessian).all() and np.isfinite(x[index]).all()
             change = self._change(problem, path.lam[index], x[index], moves[index], z, hessian) if usable else np.nan
             predictions[index] += change + data.offset
-        return predictions, np.zeros(0, int), False
+        unsure = np.isnan(predictions).reshape(*predictions.shape[:2], -1).any(axis=-1) & (data.weights > 0)
+        falling = np.argsort(-path.lams)
+        unsure[falling] &= np.logical_or.accumulate(unsure[falling]).sum(axis=1, keepdims=True) <= MAX_REFITS
+        return predictions, unsure, False
 
     def _change(
         self,

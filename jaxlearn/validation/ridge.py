@@ -37,7 +37,7 @@ class RidgeShortcut:
             require_room(min(len(self.roots), l2.size))
 
     def __call__(self, path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
-        """The predictions of shape (lambdas, rows); the rows that need a real refit; and whether the rest are exact."""
+        """The predictions of shape (lambdas, rows); those that need a real refit; and whether the rest are exact."""
         risk, lams = self.problem.risk, path.lams[:, None] * self.penalized
         used, weights = risk.weights > 0, risk.weights
         even = self.summed or np.ptp(weights[used]) == 0
@@ -64,10 +64,12 @@ class RidgeShortcut:
             errors, unsure, residual = shrunk / slack, reach < UNSURE, 0 * residual
         else:
             divisors = room - reach + a * slack
-            errors, unsure = (residual + a * shrunk) / divisors, divisors.min(axis=0) < UNSURE
+            errors, unsure = (residual + a * shrunk) / divisors, divisors < UNSURE
         # A sparse X is decomposed through a Gram matrix, which can lose components. The certified values show that.
         exact = np.allclose(value + residual @ residual / 2, path.value, rtol=1e-4, atol=1e-9 * targets @ targets)
-        return risk.y - errors / self.roots, np.flatnonzero(unsure & used), exact or not self.problem.design.is_sparse
+        # Its refits are iterative, which leaves the part of w that the rows hardly see undetermined.
+        unsure = np.broadcast_to(unsure & used, errors.shape)
+        return risk.y - errors / self.roots, unsure, (exact and not unsure.any()) or not self.problem.design.is_sparse
 
     def _project(self, rows: np.ndarray) -> np.ndarray:
         return rows - rows @ self.free @ self.free.T

@@ -62,6 +62,7 @@ CASES = [
     ("ElasticNetCV", {"alphas": 8, "l1_ratio": [0.2, 0.9], "positive": True, "eps": 0.01}, y, {}),
     ("ElasticNetCV", {"alphas": [0.01, 1.0, 0.1], "l1_ratio": [0.2, 0.9]}, y, {}),
     ("LogisticRegression", {"C": 0.3, "class_weight": "balanced"}, TWO, {}),
+    ("LogisticRegression", {"class_weight": {0: 1, 1: 2, 2: 3}}, 1 * TWO, {}),
     ("LogisticRegression", {"C": np.inf}, TWO, {}),
     ("LogisticRegression", {"class_weight": {"a": 3.0}}, THREE, {}),
     ("LogisticRegression", {"C": 0.3, "l1_ratio": 0.5}, THREE, NET),
@@ -92,6 +93,14 @@ def test_changing_the_import_changes_no_model(name, options, target, theirs_only
             assert_allclose(found, wanted, atol=1e-3, rtol=1e-3, err_msg=attribute)
         method = "predict_proba" if "Logistic" in name else "predict"
         assert_allclose(getattr(ours, method)(given), getattr(theirs, method)(X), atol=1e-3)
+        assert_allclose(ours.score(given, target), theirs.score(X, target), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:The least populated class")
+def test_the_log_loss_of_folds_that_hold_out_no_row_of_a_class():
+    labels, options = np.repeat([0, 1, 2], [30, 27, 3]), {"Cs": [0.1, 1.0], "scoring": "neg_log_loss", "tol": 1e-7}
+    ours, theirs = (module.LogisticRegressionCV(**options).fit(X, labels) for module in (estimators, linear_model))
+    assert_allclose(ours.scores_[0], theirs.scores_[0], atol=1e-4)
 
 
 def test_the_older_penalty_parameter():
@@ -118,7 +127,7 @@ def test_the_older_penalty_parameter():
         ("LogisticRegression", {"C": 0}, "C must be positive"),
         ("LogisticRegression", {"penalty": "l2", "l1_ratio": 0.5}, "contradicts"),
         ("LogisticRegression", {"penalty": None, "C": 3}, "no effect"),
-        ("LogisticRegression", {"class_weight": {"typo": 2}}, "typo"),
+        ("LogisticRegression", {"class_weight": {"typo": 2}}, "not in class_weight"),
         ("PenalizedRegressor", {"lam": "best"}, "lam must be a number"),
         ("PenalizedRegressor", {"objective": jl.Objective(losses.Logistic())}, "use PenalizedClassifier"),
     ],

@@ -135,6 +135,12 @@ def test_separable_classes():
     assert np.isfinite(path.coef).all()
 
 
+def test_separable_classes_with_no_penalty_at_all():
+    X, _ = table()
+    with pytest.warns(ConvergenceWarning, match="perfectly separated"):
+        jl.path(jl.Objective(losses.Logistic()), X, X[:, 0] > X[:, 0].mean(), [1.0])
+
+
 def test_one_huge_cell():
     X, y = table()
     X[3, 2] = 1e120

@@ -70,7 +70,7 @@ def test_inputs_are_not_changed_and_results_repeat(n):
         ({"X": sparse.csr_array(X * 1j)}, "real numbers"),
         ({"X": sparse.coo_array(y)}, "must have shape"),
         ({"sample_weight": [y**2, spoiled(y**2, -1)]}, r"sample_weight\[1\] is negative in row 5"),
-        ({"sample_weight": np.ones((40, 3))}, "each of the 40 rows"),
+        ({"sample_weight": np.ones((40, 3))}, r"rows = 40, not \(40, 3\)"),
         ({"X": X[:, 0]}, r"X.reshape\(-1, 1\)"),
         ({"X": X[:1], "y": y[:1]}, "at least two rows"),
         ({"y": y[:-1]}, "y must have one value for each of the 40 rows"),
@@ -91,6 +91,7 @@ def test_inputs_are_not_changed_and_results_repeat(n):
         ({"objective": LOGISTIC, "y": np.arange(40) % 3}, "exactly two classes, but y has 3"),
         ({"objective": LOGISTIC, "y": y > 0, "sample_weight": y > 0}, "among the rows with a positive weight"),
         ({"objective": LOGISTIC, "y": pd.Series(["a", None] * 20)}, "missing label .* row 1"),
+        ({"objective": LOGISTIC, "y": ["a", np.nan] * 20}, "missing label .* row 1"),
         ({"objective": jl.Objective(losses.Squared(), penalties.L1([1, 2]))}, r"shape \(2,\)"),
         (
             {"objective": jl.Objective(losses.Squared(), penalties.Box(1) + penalties.Box(None, 0))},

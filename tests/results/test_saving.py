@@ -86,6 +86,12 @@ def test_a_failed_save_leaves_the_old_file_whole(fit, failure, tmp_path, monkeyp
     assert file.read_bytes() == before and list(tmp_path.iterdir()) == [file]
 
 
+def test_saving_again_keeps_a_private_file_private(fit, tmp_path):
+    (tmp_path / "fit.npz").touch(0o600)
+    fit.save(tmp_path / "fit.npz")
+    assert (tmp_path / "fit.npz").stat().st_mode & 0o777 == 0o600
+
+
 def test_labels_that_need_pickle_are_refused(fit, tmp_path):
     dated = dataclasses.replace(fit, labels=(datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)))
     with pytest.raises(ValueError, match="only text, numbers and booleans"):

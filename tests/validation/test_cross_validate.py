@@ -217,6 +217,18 @@ def test_a_users_metric_gets_encoded_labels_and_the_weights_as_given():
     assert own.metric == "misordered"
 
 
+def test_a_scikit_learn_metric_works_as_it_is():
+    own, named = (
+        jl.cross_validate(LASSO, X, y, [0.1], metric=m) for m in (metrics.mean_squared_error, "squared_error")
+    )
+    assert_allclose(own.scores, named.scores)
+
+
+def test_a_model_that_predicts_zero_is_right_on_the_first_class():
+    objective = jl.Objective(losses.Logistic(), penalties.L1(), intercept=False)
+    assert_allclose(jl.cross_validate(objective, X, np.arange(40) < 10, [99], metric="zero_one").mean, 0.25)
+
+
 def test_the_auc_of_three_classes():
     X, y = classes()
     cv = jl.cross_validate(MULTINOMIAL, X, y, [0.05], metric="auc")
@@ -228,7 +240,8 @@ def test_the_auc_of_three_classes():
 
 
 def test_a_nan_score_never_wins_and_ties_go_to_the_largest_lam():
-    cv = jl.cross_validate(LASSO, X, y, [0.1, 99, 0.3], metric=lambda y, z, w: np.nan if np.ptp(z) == 0 else 1.0)
+    with pytest.warns(UserWarning, match="1 of 3 lambdas have a NaN score"):
+        cv = jl.cross_validate(LASSO, X, y, [0.1, 99, 0.3], metric=lambda y, z, w: np.nan if np.ptp(z) == 0 else 1.0)
     assert cv.lam_min == cv.lam_1se == cv.best.lam == 0.3
     with pytest.raises(ValueError, match="no lambda has a finite"):
         jl.cross_validate(LASSO, X, y, [0.1], metric=lambda y, z, w: np.nan)
@@ -267,6 +280,7 @@ def test_unconverged_folds_are_flagged_in_the_order_asked_with_one_warning():
         ({"cv": 41}, "which is 40"),
         ({"groups": np.arange(40) % 3}, "number of groups, which is 3"),
         ({"groups": [1, 2]}, "groups must have one value"),
+        ({"groups": [None, *range(39)]}, "missing value in row 0"),
         ({"cv": "kfold"}, "cv must be a count"),
         ({"cv": 2.5}, "cv must be a count"),
         ({"cv": []}, "no folds"),

@@ -7,6 +7,7 @@ from scipy import sparse
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties
+from jaxlearn.validation import one_step
 from tests.oracles import GROUPS, classes, ridge, roughness, table
 
 RIDGE = jl.Objective(losses.Squared(), penalties.L2())
@@ -105,6 +106,23 @@ def test_one_newton_step_is_near_real_refits(loss, penalty, data, lam):
     in_sample = step.best.predict(X[:12])
     assert np.median(np.abs(step.predictions[0, :12] - real)) < 0.03 * np.median(np.abs(in_sample - real))
     assert step.approximate and "approximate" in repr(step) and "approximate" in step.plot().get_ylabel()
+
+
+def test_a_row_that_alone_holds_a_feature_is_refitted_or_reported(monkeypatch):
+    (X, y), lasso = with_lonely_row(), jl.Objective(losses.Squared(), penalties.L1())
+    step = jl.cross_validate(lasso, X, y, [0.001, 5.0], cv="loo", tol=1e-10)
+    real = jl.cross_validate(lasso, X, y, [0.001, 5.0], cv=step.folds, tol=1e-10)
+    assert_allclose(step.predictions[:, 4], real.predictions[:, 4], atol=1e-5)
+    assert_allclose(step.mean, real.mean, rtol=0.02)
+    monkeypatch.setattr(one_step, "MAX_REFITS", 0)
+    with pytest.warns(UserWarning, match="1 of 2 lambdas have a NaN score.*determine their own prediction"):
+        jl.cross_validate(lasso, X, y, [0.001, 5.0], cv="loo")
+
+
+def test_sparse_ridge_is_approximate_where_it_must_refit():
+    X, y = with_a_repeated_row()
+    assert jl.cross_validate(RIDGE, sparse.csr_array(X), y, [0.0], cv="loo").approximate
+    assert not jl.cross_validate(RIDGE, sparse.csr_array(X), y, [0.1], cv="loo").approximate
 
 
 def test_a_matrix_too_large_is_refused_at_once():
