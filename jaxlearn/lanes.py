@@ -11,7 +11,9 @@ every number has shape (groups, lams). So it reduces over the last axis, and spr
 """
 
 import functools
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import jax
@@ -19,6 +21,8 @@ import numpy as np
 from scipy import sparse
 
 from jaxlearn.trees import Array, PyTree, is_traced, namespace
+
+MAX_THREADS = 4  # each may hold a weighted copy of a working set
 
 Carry = TypeVar("Carry")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -72,6 +76,19 @@ def tabulate(fn: Callable[[Array], PyTree], count: int, like: PyTree) -> PyTree:
     if is_traced(like):
         return jax.lax.map(fn, np.arange(count, dtype=np.int32))
     return jax.tree.map(lambda *arrays: np.stack(arrays), *map(fn, np.arange(count, dtype=np.int32)))
+
+
+def side_by_side(fn: Callable[[int], PyTree], count: int) -> list[PyTree]:
+    """fn(0), fn(1), ... on the host, in threads. One small program does not keep several cores busy."""
+    if count == 1:
+        return [fetch(fn(0))]
+
+    def in_thread(index: int) -> PyTree:
+        with jax.enable_x64(True), np.errstate(all="ignore"):  # each thread has its own of these settings
+            return fetch(fn(index))
+
+    with ThreadPoolExecutor(min(count, os.cpu_count() or 1, MAX_THREADS)) as pool:
+        return list(pool.map(in_thread, range(count)))
 
 
 def fetch(tree: PyTree) -> PyTree:

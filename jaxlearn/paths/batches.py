@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from tqdm.auto import tqdm
 
+from jaxlearn.linalg import inner
 from jaxlearn.paths import compress
 from jaxlearn.paths.blocks import Limits
 from jaxlearn.paths.engine import LANES, Engine, Method
@@ -80,8 +81,9 @@ class _Work:
 
     def solve(self, batch: tuple[int, ...], lams: np.ndarray) -> Path:
         """What the first method leaves of a group, the others take in turn, with that group alone."""
-        shares = [self.weightings[index] @ self.request.data.weights for index in batch]
-        lams = lams / (np.array(shares)[:, None] if self.request.summed else np.ones((len(batch), 1)))
+        lams = np.tile(lams, (len(batch), 1))
+        if self.request.summed:
+            lams /= [[inner(self.weightings[index], self.request.data.weights)] for index in batch]
         engine = self.kept.pop(batch, None) or self._engine(batch, lams.shape[1], self.methods[0])
         self.bar.total += lams.shape[1] * (len(batch) - len(set(batch)))
         paths, resolved = engine.solve(lams), engine.prepared.resolved

@@ -1,4 +1,7 @@
-"""A squared loss on many rows, rewritten on p + 2 rows with the same Gram matrix. X is not copied."""
+"""A squared loss on many rows, rewritten on p + 2 rows with the same Gram matrix. X is not copied.
+
+NumPy and SciPy each bring a BLAS, whose idle threads spin for a while. So nothing here, or just before, calls NumPy's.
+"""
 
 from typing import NamedTuple
 

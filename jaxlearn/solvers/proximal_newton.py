@@ -3,7 +3,7 @@ from typing import Any, NamedTuple, cast
 import jax
 import numpy as np
 
-from jaxlearn.lanes import compiled, fetch, if_any, select, stack_groups, while_loop, wide
+from jaxlearn.lanes import compiled, fetch, if_any, select, side_by_side, stack_groups, while_loop, wide
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.problems.linear import LinearProblem
@@ -133,7 +133,7 @@ def _refresh_groups(
             return _group_curvature(problem, np.int32(group), *(array[group, leaders[group]] for array in point))
         return jax.tree.map(lambda array: array[group, 0], old)
 
-    new = stack_groups([one(group) for group in range(len(refresh))])
+    new = stack_groups(side_by_side(one, len(refresh)))
     matrix, coarse = jax.device_put((new.hessian.matrix, new.coarse))
     return new._replace(hessian=new.hessian._replace(matrix=matrix), coarse=coarse)
 

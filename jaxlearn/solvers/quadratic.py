@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxlearn.lanes import compiled, fetch, tabulate, while_loop, wide
+from jaxlearn.lanes import compiled, fetch, side_by_side, while_loop, wide
 from jaxlearn.linalg import epsilon, largest
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.nesterov import Nesterov, NesterovState
@@ -28,7 +28,7 @@ def minimize_model(model: Model, scale: Array, reduction: Array, active: Array) 
     target = xp.where(active, reduction * step_violation(anchor, first, units), xp.inf)
     size = largest((first - anchor) * xp.sqrt(diagonal))
 
-    x, left = fetch(_fista(dataclasses.replace(model, size=xp.where(size > 0, size, 1)), first, steps, units, target))
+    x, left = _first_order(dataclasses.replace(model, size=xp.where(size > 0, size, 1)), first, steps, units, target)
     if model.source is not None or anchor.shape[-1] > MAX_NEWTON_SIZE:
         return x
     left = xp.where(reduction > ROUGH_REDUCTION, left, xp.inf)
@@ -42,11 +42,17 @@ def step_violation(before: Array, after: Array, units: Array) -> Array:
     return largest(namespace(after).maximum(abs(after - before) - 2 * epsilon(after) * abs(after), 0) * units)
 
 
+def _first_order(model: Model, x: Array, *arrays: Array) -> tuple[Array, Array]:
+    if x.ndim < 3 or model.source is not None or x.shape[-1] < LARGE_HESSIAN or jax.default_backend() != "cpu":
+        return fetch(_fista(model, x, *arrays))
+    # Alone, a group keeps its Hessian in a core's cache for all its iterations, which halves their time.
+    model = fetch(model)
+    groups = side_by_side(lambda g: _fista(model.group(g), x[g], *(array[g] for array in arrays)), len(x))
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *groups)
+
+
 @compiled
 def _fista(model: Model, x: Array, steps: Array, units: Array, target: Array) -> tuple[Array, Array]:
-    if x.ndim > 2 and model.source is None and x.shape[-1] >= LARGE_HESSIAN and jax.default_backend() == "cpu":
-        # A group's Hessian then stays in the cache for all its iterations, which halves their time.
-        return tabulate(lambda g: _fista(model.group(g), x[g], steps[g], units[g], target[g]), len(x), x)
     nesterov = eqx.tree_at(lambda solver: solver.rule, Nesterov(), StepRule(fixed=steps))
     budget = 300 if model.source is not None else 100 + 2 * x.shape[-1]  # about the price of a few Newton steps
 
