@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--contenders", nargs="+", choices=list(TOLERANCES), default=list(TOLERANCES))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows and the columns")
-    parser.add_argument("--repeats", type=int, default=4, help="timed calls after the first")
+    parser.add_argument("--repeats", type=int, default=2, help="timed calls after the first")
     parser.add_argument("--patience", type=float, default=30, help="seconds allowed to a process with one call")
     options = parser.parse_args()
     if unknown := set(options.names) - set(SPECS):

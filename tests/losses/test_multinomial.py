@@ -120,6 +120,13 @@ def test_solve_under_vmap_in_float32():
     assert np.all(run(lams, y + 1).status == Status.INVALID_INPUT)
 
 
+def test_solve_on_large_columns_in_float32_calls_no_stall_converged():
+    lams = np.array([1.0, 1e-2, 0.0])
+    fits = jax.jit(jax.vmap(lambda lam: jl.solve(LASSO, 300 * X, y, lam)))(lams)
+    assert np.isfinite(fits.coef).all() and fits.converged[0]
+    assert_allclose(fits.value[fits.converged], jl.path(LASSO, 300 * X, y, lams).value[fits.converged], rtol=1e-4)
+
+
 def test_a_users_loss_with_several_outputs():
     loss = losses.Custom(lambda y, z: -jax.nn.log_softmax(z)[y], convex=True, lower_bound=0, outputs=3, margin=True)
     fit = jl.path(jl.Objective(loss, penalties.L1()), X, np.array(list("abc"))[y], [0.03])[0]
