@@ -10,9 +10,10 @@ every number has shape (groups, lams). So it reduces over the last axis, and spr
 (groups, 1), and so broadcasts over the lanes; one that they share has neither.
 """
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
@@ -78,13 +79,20 @@ def tabulate(fn: Callable[[Array], PyTree], count: int, like: PyTree) -> PyTree:
     return jax.tree.map(lambda *arrays: np.stack(arrays), *map(fn, np.arange(count, dtype=np.int32)))
 
 
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """Overflow and 0 / 0 are part of the method: masks and statuses deal with them."""
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        yield
+
+
 def side_by_side(fn: Callable[[int], PyTree], count: int) -> list[PyTree]:
     """fn(0), fn(1), ... on the host, in threads. One small program does not keep several cores busy."""
     if count == 1:
         return [fetch(fn(0))]
 
     def in_thread(index: int) -> PyTree:
-        with jax.enable_x64(True), np.errstate(all="ignore"):  # each thread has its own of these settings
+        with in_float64():  # each thread has its own of these settings
             return fetch(fn(index))
 
     with ThreadPoolExecutor(min(count, os.cpu_count() or 1, MAX_THREADS)) as pool:

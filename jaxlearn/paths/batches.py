@@ -1,6 +1,5 @@
 """The paths of any number of weightings of the rows, in batches that fit in memory."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -8,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from tqdm.auto import tqdm
 
+from jaxlearn.lanes import in_float64
 from jaxlearn.linalg import inner
 from jaxlearn.paths import compress
 from jaxlearn.paths.blocks import Limits
@@ -28,13 +28,6 @@ LANE_CELLS = 1 << 23  # in each of the dozen arrays that hold a number for every
 GROUP_CELLS = 1 << 25  # in each of the few that hold a Hessian, a factorization or a whole path for every group
 
 Weightings = Sequence[np.ndarray]  # each multiplies the data's weights
-
-
-@contextlib.contextmanager
-def in_float64() -> Iterator[None]:
-    """Overflow and 0 / 0 are part of the method: masks and statuses deal with them."""
-    with jax.enable_x64(True), np.errstate(all="ignore"):
-        yield
 
 
 def fit_paths(request: Request, weightings: Weightings, grid_from: int = 1) -> Iterator[Path]:

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxlearn.lanes import in_float64
 from jaxlearn.objective import Objective
-from jaxlearn.paths.batches import fit_paths, in_float64
+from jaxlearn.paths.batches import fit_paths
 from jaxlearn.paths.reporting import Report
 from jaxlearn.paths.request import Request, read_request
 from jaxlearn.results import CrossValidation

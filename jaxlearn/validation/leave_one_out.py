@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlearn.paths.batches import fit_paths, in_float64
+from jaxlearn.lanes import in_float64
+from jaxlearn.paths.batches import fit_paths
 from jaxlearn.paths.labels import class_counts
 from jaxlearn.paths.prepare import prepare
 from jaxlearn.paths.reporting import Report

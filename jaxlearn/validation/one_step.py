@@ -45,13 +45,12 @@ class OneStepShortcut:
         """
         data, problem = self.prepared.request.data, self.problem
         x = np.zeros((len(path), problem.design.size))
+        moves = np.ones(x.shape, bool)
         if not self.rotated:  # a ridge penalty's Hessian is the same everywhere
             x[:, : path.coef[0].size] = path.coef.reshape(len(path), -1)
-        moves = np.ones(x.shape, bool)
-        if isinstance(self.prepared.penalty, Elastic) and not self.rotated:
-            moves, x = self.prepared.penalty.prox_jacobian(x, 0, path.lams) > 0, x * self.prepared.divisor.ravel()
-        elif not self.rotated:
-            x = x * self.prepared.divisor.ravel()
+            if isinstance(self.prepared.penalty, Elastic):
+                moves = self.prepared.penalty.prox_jacobian(x, 0, path.lams) > 0
+            x *= self.prepared.divisor.ravel()
         if self.selects:
             ever: Array = moves.reshape(len(path), -1, self.outputs).any(axis=(0, 2))
             ever[-1] = True
