@@ -7,7 +7,8 @@ the host they run in NumPy, and call the few functions that are marked `compiled
 The same code takes one problem, where x has shape (k,), or a block of lanes, where x has shape (groups, lams, k) and
 every number has shape (groups, lams). So it reduces over the last axis, and spreads a number over coordinates with
 `wide`. A group is one weighting of the rows, such as a fold. An array that differs between groups starts with the axes
-(groups, 1), and so broadcasts over the lanes; one that they share has neither.
+(groups, 1), and so broadcasts over the lanes; one that they share has neither. The dual solvers' lanes have one axis,
+so that finished ones can be dropped.
 """
 
 import contextlib
@@ -72,6 +73,31 @@ def if_any(flags: Array, then: Callable[[], Carry], otherwise: Carry) -> Carry:
     return then() if np.any(flags) else otherwise
 
 
+def take_lanes(tree: PyTree, lanes: Any) -> PyTree:
+    """On the host, these entries of the first axis of every leaf."""
+    return jax.tree.map(lambda array: array[lanes], tree)
+
+
+def join_lanes(trees: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
+
+
+def with_lanes(tree: PyTree, lanes: Any, part: PyTree) -> PyTree:
+    """A copy with those entries replaced."""
+
+    def replaced(array: np.ndarray, new: np.ndarray) -> np.ndarray:
+        array = array.copy()
+        array[lanes] = new
+        return array
+
+    return jax.tree.map(replaced, tree, part)
+
+
+def each_lane(fn: Callable[..., Array], *vectors: Array) -> Array:
+    """fn of one lane's vectors, for a traced problem or for each row of a host's arrays."""
+    return fn(*vectors) if vectors[0].ndim == 1 else np.stack([fn(*own) for own in zip(*vectors, strict=True)])
+
+
 def tabulate(fn: Callable[[Array], PyTree], count: int, like: PyTree) -> PyTree:
     """fn(0), fn(1), ... stacked, and computed one at a time. It is traced if `like` is."""
     if is_traced(like):
@@ -88,8 +114,8 @@ def in_float64() -> Iterator[None]:
 
 def side_by_side(fn: Callable[[int], PyTree], count: int) -> list[PyTree]:
     """fn(0), fn(1), ... on the host, in threads. One small program does not keep several cores busy."""
-    if count == 1:
-        return [fetch(fn(0))]
+    if count <= 1:
+        return [fetch(fn(index)) for index in range(count)]
 
     def in_thread(index: int) -> PyTree:
         with in_float64():  # each thread has its own of these settings

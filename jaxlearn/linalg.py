@@ -62,6 +62,11 @@ def epsilon(a: Array) -> float:
     return float(np.finfo(a.dtype).eps)
 
 
+def precision_of(data: Array) -> float:
+    """The epsilon of the type that data came in, before any conversion."""
+    return float(np.finfo(np.float32 if data.dtype.kind == "f" and data.dtype.itemsize < 8 else float).eps)
+
+
 def probes(count: int, like: Array) -> Array:
     """Fixed vectors of random signs."""
     return np.random.default_rng(0).choice([-1, 1], (count, like.size)).astype(like.dtype)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import equinox as eqx
 
 from jaxlearn import losses
+from jaxlearn.kernels.base import Kernel, as_kernel
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.penalties.sums import describe
 from jaxlearn.trees import Array, PyTree
@@ -18,6 +19,8 @@ class Objective(eqx.Module):
     Args:
         loss: a loss from `jaxlearn.losses`, or any smooth function `loss(y, z)` of one sample.
         penalty: a penalty from `jaxlearn.penalties`, any smooth function `penalty(w)`, or None.
+        kernel: one from `jaxlearn.kernels`, or any function `k(x, z)` of two rows. w then lives in its Hilbert space,
+            and the penalty must be `L2()`.
         intercept: whether to fit b, which is never penalized.
 
     >>> from jaxlearn import penalties
@@ -27,6 +30,7 @@ class Objective(eqx.Module):
 
     loss: losses.Loss
     penalty: Penalty | None
+    kernel: Kernel | None
     intercept: bool = eqx.field(static=True)
 
     def __init__(
@@ -34,13 +38,17 @@ class Objective(eqx.Module):
         loss: losses.Loss | Callable[[PyTree, Array], Array],
         penalty: Penalty | Callable[[Array], Array] | None = None,
         *,
+        kernel: Kernel | Callable[[Array, Array], Array] | None = None,
         intercept: bool = True,
     ) -> None:
         if isinstance(loss, Penalty) or isinstance(penalty, losses.Loss):
             raise TypeError("Objective takes the loss first and the penalty second")
         self.loss = loss if isinstance(loss, losses.Loss) else losses.Custom(loss)
         self.penalty = None if penalty is None else as_penalty(penalty)
+        self.kernel = None if kernel is None else as_kernel(kernel)
         self.intercept = bool(intercept)
 
     def __str__(self) -> str:
-        return f"{type(self.loss).__name__} loss, {describe(self.penalty)}"
+        return f"{type(self.loss).__name__} loss, {describe(self.penalty)}" + (
+            f", {self.kernel} kernel" if self.kernel else ""
+        )

@@ -16,6 +16,7 @@ class Status(enum.IntEnum):
     NOT_FINITE = 3
     INFEASIBLE = 4
     INVALID_INPUT = 5
+    INDEFINITE = 6
 
     @property
     def message(self) -> str:
@@ -32,10 +33,15 @@ _MESSAGES = {
     Status.NOT_FINITE: (
         "met a value that is not finite; the step may be too long, or the objective or its gradient undefined there"
     ),
-    Status.INFEASIBLE: "the constraints leave no feasible point",
+    Status.INFEASIBLE: "infeasible: the constraints leave no feasible point, as when classes overlap in a hard margin",
     Status.INVALID_INPUT: (
         "invalid input: NaN or infinite data, a negative lam, tol or weight, labels other than -1 and +1 "
         "for a margin loss or 0 to K - 1 for a multinomial one, "
-        "or a loss that breaks its declared convexity or lower bound"
+        "a loss that breaks its declared convexity or lower bound, a kernel that is not symmetric, "
+        "or lam = 0 in a dual problem"
+    ),
+    Status.INDEFINITE: (
+        "the kernel shows negative curvature: its matrix is not positive semi-definite, so the fit is at best a "
+        "stationary point, and has no gap"
     ),
 }

@@ -71,6 +71,10 @@ def _read_sparse(X: Any) -> sparse.csc_array:
     return matrix.astype(float, copy=False)
 
 
+def to_dense(matrix: Matrix) -> Any:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
 def check_matrix_shape(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         hint = "; for one feature use X.reshape(-1, 1), and for one row X.reshape(1, -1)" if len(shape) == 1 else ""

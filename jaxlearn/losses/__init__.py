@@ -2,10 +2,25 @@
 
 from jaxlearn.losses.base import Loss
 from jaxlearn.losses.custom import Custom
+from jaxlearn.losses.hinge import HardMargin, Hinge
 from jaxlearn.losses.huber import Huber
 from jaxlearn.losses.logistic import Logistic
 from jaxlearn.losses.multinomial import Multinomial
+from jaxlearn.losses.piecewise import Absolute, EpsilonInsensitive, Pinball
 from jaxlearn.losses.squared import Squared
 from jaxlearn.losses.squared_hinge import SquaredHinge
 
-__all__ = ["Custom", "Huber", "Logistic", "Loss", "Multinomial", "Squared", "SquaredHinge"]
+__all__ = [
+    "Absolute",
+    "Custom",
+    "EpsilonInsensitive",
+    "HardMargin",
+    "Hinge",
+    "Huber",
+    "Logistic",
+    "Loss",
+    "Multinomial",
+    "Pinball",
+    "Squared",
+    "SquaredHinge",
+]

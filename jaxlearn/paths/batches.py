@@ -1,5 +1,6 @@
 """The paths of any number of weightings of the rows, in batches that fit in memory."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -7,19 +8,21 @@ import numpy as np
 from scipy import sparse
 from tqdm.auto import tqdm
 
+from jaxlearn.kernels import Linear
 from jaxlearn.lanes import in_float64
-from jaxlearn.linalg import inner
 from jaxlearn.paths import compress
 from jaxlearn.paths.blocks import Limits
+from jaxlearn.paths.dual import DualWork
 from jaxlearn.paths.engine import LANES, Engine, Method
 from jaxlearn.paths.grid import Grid, Top
+from jaxlearn.paths.kernels import Explicit, with_standardized_kernel
 from jaxlearn.paths.request import Request
 from jaxlearn.penalties.sums import is_ridge
 from jaxlearn.problems.linear import MAX_DENSE_HESSIAN, SMALL_HESSIAN
 from jaxlearn.results import Path
 from jaxlearn.solvers import ProximalNewton
 from jaxlearn.solving.driver import read_max_iter
-from jaxlearn.solving.linear import choose_solver
+from jaxlearn.solving.routes import Route, choose_solver
 from jaxlearn.status import Status
 
 PROGRESS_DELAY_SECONDS = 2.0
@@ -27,15 +30,34 @@ MAX_GROUPS = 64
 LANE_CELLS = 1 << 23  # in each of the dozen arrays that hold a number for every lane, and every row or column
 GROUP_CELLS = 1 << 25  # in each of the few that hold a Hessian, a factorization or a whole path for every group
 
-Weightings = Sequence[np.ndarray]  # each multiplies the data's weights
+
+def fit_paths(request: Request, weightings: Sequence[np.ndarray], grid_from: int = 1) -> Iterator[Path]:
+    """One path for each weighting, in turn. A default grid starts where it suits the first `grid_from` of them.
+
+    A weighting multiplies the data's weights.
+    """
+    if (
+        request.objective.kernel is not None
+        and request.standardize
+        and not isinstance(request.objective.kernel, Linear)
+    ):
+        for counts in weightings:  # each has a kernel of its own
+            (path,) = fit_paths(with_standardized_kernel(request, counts), [counts])
+            request = dataclasses.replace(request, lams=path.lams) if isinstance(request.lams, Grid) else request
+            yield path
+    elif request.route is Route.FEATURES:
+        explicit = Explicit(request)
+        for index, path in enumerate(fit_paths(explicit.request, weightings, grid_from)):
+            yield explicit.lift(path, weightings[index])
+    else:
+        yield from _fit_batches(request, weightings, grid_from)
 
 
-def fit_paths(request: Request, weightings: Weightings, grid_from: int = 1) -> Iterator[Path]:
-    """One path for each weighting, in turn. A default grid starts where it suits the first `grid_from` of them."""
+def _fit_batches(request: Request, weightings: Sequence[np.ndarray], grid_from: int) -> Iterator[Path]:
     progress, total = request.progress, request.n_lams * len(weightings)
     style = {"disable": None, "delay": PROGRESS_DELAY_SECONDS} if progress is None else {"disable": not progress}
     with tqdm(total=total, unit="fit", desc="path", leave=False, miniters=0, **style) as bar:
-        work, lams = _Work(request, weightings, bar), request.lams
+        work, lams = (DualWork if request.route is Route.DUAL else _Work)(request, weightings, bar), request.lams
         if isinstance(lams, Grid):
             with in_float64():
                 lams = work.default_lams(lams, grid_from)
@@ -48,7 +70,7 @@ def fit_paths(request: Request, weightings: Weightings, grid_from: int = 1) -> I
 
 
 class _Work:
-    def __init__(self, request: Request, weightings: Weightings, bar: tqdm) -> None:
+    def __init__(self, request: Request, weightings: Sequence[np.ndarray], bar: tqdm) -> None:
         self.request, self.weightings, self.bar = request, weightings, bar
         self.methods = _methods(request)
         max_iter = read_max_iter(request.max_iter, self.methods[-1].solver)
@@ -74,9 +96,7 @@ class _Work:
 
     def solve(self, batch: tuple[int, ...], lams: np.ndarray) -> Path:
         """What the first method leaves of a group, the others take in turn, with that group alone."""
-        lams = np.tile(lams, (len(batch), 1))
-        if self.request.summed:
-            lams /= [[inner(self.weightings[index], self.request.data.weights)] for index in batch]
+        lams = self.request.lams_of([self.weightings[index] for index in batch], lams)
         engine = self.kept.pop(batch, None) or self._engine(batch, lams.shape[1], self.methods[0])
         self.bar.total += lams.shape[1] * (len(batch) - len(set(batch)))
         paths, resolved = engine.solve(lams), engine.prepared.resolved

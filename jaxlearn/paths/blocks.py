@@ -16,7 +16,7 @@ from jaxlearn.paths.working_set import WorkingSet
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers import Direct, ProximalNewton, direct, loop
 from jaxlearn.solvers.proximal_newton import NewtonState
-from jaxlearn.solving.linear import certify_state
+from jaxlearn.solving.primal import certify_state
 from jaxlearn.status import Status
 from jaxlearn.trees import Array
 

@@ -1,6 +1,5 @@
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlearn.objective import Objective
@@ -40,7 +39,7 @@ def path(
         y: one target per row. A margin loss takes any two labels, and `Multinomial` any two or more.
         lams: kept in their order. None gives `n_lams` values that fall geometrically from the smallest lam that zeroes
             the penalized coefficients. A penalty with no such lam, as `L2`, starts at ten times the trace of the
-            risk's Hessian at the null model.
+            risk's Hessian at the null model. `HardMargin` has one fit for every lam, and gets the grid [1].
         n_lams: the length of the default grid.
         lam_min_ratio: its last lam over its first. The default is 1e-4 if n > p and 1e-2 otherwise, and 1e-6 for a
             penalty that zeroes nothing.
@@ -79,6 +78,8 @@ def path(
         max_iter=max_iter,
         progress=progress,
     )
+    if weightings is not None and standardize and objective.kernel is not None:
+        raise ValueError("standardize would give each weighting its own kernel; standardize X first")
     data, report = request.data, Report()
     counts = [np.ones(len(data.weights))] if weightings is None else list(weightings)
     for index, own in enumerate(counts):
@@ -87,7 +88,7 @@ def path(
         report.add(one, request, own) for one, own in zip(fit_paths(request, counts, len(counts)), counts, strict=True)
     ]
     report.warn()
-    return paths[0] if weightings is None else jax.tree.map(lambda *arrays: np.stack(arrays), *paths)
+    return paths[0] if weightings is None else paths[0]._map_fits(lambda *arrays: np.stack(arrays), *paths[1:])
 
 
 def _read_weightings(sample_weight: Any, X: Any) -> np.ndarray | None:

@@ -81,7 +81,7 @@ def prepare(request: Request, counts: np.ndarray, compressed: bool = False, padd
             data, counts = padding.pad(data, counts, objective.intercept, is_built_in(objective.penalty))
         weights = counts * data.weights
         weights /= weights.sum(axis=1, keepdims=True)
-        design, divisor, resolved = _design(data, weights, objective.intercept, request.standardize)
+        design, divisor, resolved = build_design(data, weights, objective.intercept, request.standardize)
         y, weights, offset = data.y, weights[:, None], data.offset
     else:
         design, divisor, resolved = small.design, small.divisor, small.resolved[:, 0]
@@ -97,7 +97,7 @@ def prepare(request: Request, counts: np.ndarray, compressed: bool = False, padd
     return Prepared(request, problem, divisor, penalty, resolved, small)
 
 
-def _design(
+def build_design(
     data: Data, weights: np.ndarray, intercept: bool, standardize: bool
 ) -> tuple[Design, np.ndarray, np.ndarray]:
     """One copy of X serves all the groups."""

@@ -28,7 +28,7 @@ class Report:
         self.paths, self.fits = self.paths + 1, self.fits + len(path)
         self.failures.append(np.array([path.lam, path.gap, path.residual, path.status])[:, ~path.converged])
         data = request.data
-        if data.labels and (request.objective.penalty is None or not path.lam.all()):
+        if data.labels and request.objective.loss.smooth and (request.objective.penalty is None or not path.lam.all()):
             z = path[int(path.lam.argmin())].predict(data.X, data.offset)
             right = data.y * z > 0 if z.ndim == 1 else z.argmax(axis=1) == data.y
             self.separated |= bool(right[counts * data.weights > 0].all())
@@ -38,7 +38,7 @@ class Report:
         lams, gaps, residuals, statuses = np.concatenate(self.failures, axis=1)
         messages = []
         if lams.size:
-            gaps = gaps[np.isfinite(gaps)]
+            gaps = gaps[~np.isnan(gaps)]
             left = f"gap is {gaps.max():.1e}" if gaps.size else f"residual is {residuals.max():.1e}"
             what = "lambdas" if self.paths == 1 else f"fits in {self.paths} paths"
             messages.append(

@@ -1,11 +1,14 @@
 """The arguments that `path` and `cross_validate` share, checked."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxlearn.certificates.certificate import default_tol
+from jaxlearn.kernels import Precomputed
+from jaxlearn.linalg import inner
 from jaxlearn.losses import Multinomial
 from jaxlearn.objective import Objective
 from jaxlearn.paths.grid import Grid
@@ -13,6 +16,7 @@ from jaxlearn.paths.inputs import Data, read_data, read_lams
 from jaxlearn.problems.build import check_objective, with_classes
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import as_solver
+from jaxlearn.solving.routes import Route, check_shape, choose_route
 from jaxlearn.trees import is_traced, non_negative
 
 
@@ -40,6 +44,14 @@ class Request:
     def n_lams(self) -> int:
         return self.lams.n_lams if isinstance(self.lams, Grid) else len(self.lams)
 
+    @property
+    def route(self) -> Route:
+        return choose_route(self.objective, self.solver, None if isinstance(self.lams, Grid) else self.lams)
+
+    def lams_of(self, weightings: Sequence[np.ndarray], lams: np.ndarray) -> np.ndarray:
+        """A row of lambdas for each weighting."""
+        return lams / np.array([[inner(counts, self.data.weights) if self.summed else 1.0] for counts in weightings])
+
 
 def read_request(
     objective: Objective,
@@ -62,6 +74,9 @@ def read_request(
     data = read_data(objective, X, y, sample_weight, offset)
     if isinstance(objective.loss, Multinomial) and data.labels:
         objective = with_classes(objective, len(data.labels))
+    check_shape(objective, data.X.shape)
+    if standardize and isinstance(objective.kernel, Precomputed):
+        raise ValueError("a precomputed kernel has no columns to standardize")
     grid = Grid.read(n_lams, lam_min_ratio)
     lams = grid if lams is None else read_lams(lams)
     tol = default_tol(np.dtype(float)) if tol is None else non_negative(tol, "tol")

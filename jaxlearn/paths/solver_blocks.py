@@ -15,7 +15,7 @@ from jaxlearn.paths.blocks import Limits
 from jaxlearn.paths.fits import Fits
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers import Solver, loop
-from jaxlearn.solving.linear import certify_state
+from jaxlearn.solving.primal import certify_state
 from jaxlearn.trees import Array, PyTree, cast_floats
 
 CHUNK_SECONDS = 0.2

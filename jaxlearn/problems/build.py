@@ -8,6 +8,7 @@ import numpy as np
 from jaxlearn.design import Design, Stacked
 from jaxlearn.layout import Layout
 from jaxlearn.losses import Multinomial, Squared
+from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.risk import Risk, VectorRisk
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.sums import is_ridge, is_smooth, split
@@ -20,16 +21,21 @@ from jaxlearn.trees import Array, PyTree, cast_floats, namespace
 def check_objective(objective: Objective) -> None:
     if not isinstance(objective, Objective):
         raise TypeError(f"the first argument must be an Objective(loss, penalty), not {type(objective).__name__}")
-    if not objective.loss.smooth:
+    if not (objective.loss.smooth or isinstance(objective.loss, Piecewise)):
         raise ValueError(
-            f"every solver needs a smooth loss, and the one in '{objective}' is declared to have a kink. Smooth it, as "
-            "losses.Huber does; or if it has a continuous derivative already, pass losses.Custom(..., smooth=True)."
+            f"every solver needs a smooth loss or a built-in one, and the one in '{objective}' is declared to have a "
+            "kink. Smooth it, as losses.Huber does; or if its derivative is continuous, pass Custom(..., smooth=True)."
         )
 
 
 def is_least_squares(objective: Objective) -> bool:
     """With or without a ridge penalty."""
     return type(objective.loss) is Squared and is_ridge(objective.penalty)
+
+
+def risk_of(objective: Objective, y: PyTree, weights: Array, offset: Array) -> Risk:
+    loss, y = cast_floats((objective.loss, y), weights.dtype, namespace(weights))
+    return VectorRisk(loss, y, weights, offset.T) if loss.outputs else Risk(loss, y, weights, offset)
 
 
 def linear_problem(
@@ -43,13 +49,12 @@ def linear_problem(
     features = design.size - objective.intercept - padding
     layout = Layout(np.zeros((features, outputs) if outputs else features), objective.intercept, outputs)
     if outputs:
-        design, offset = Stacked.of(design, outputs), offset.T
+        design = Stacked.of(design, outputs)
     one, size = xp.ones((), dtype), design.size
     kind: Any = VectorProblem if outputs else LinearProblem
-    loss, y = cast_floats((objective.loss, y), dtype, xp)
     return kind(
         design=design,
-        risk=(VectorRisk if outputs else Risk)(loss, y, weights, offset),
+        risk=risk_of(objective, y, weights, offset),
         penalty=split(objective.penalty, layout, dtype, padding * (outputs or 1)),
         lam=lam,
         baseline=Baseline(xp.zeros(size, dtype), one, one, one),
@@ -87,4 +92,4 @@ def takes_labels(objective: Objective) -> bool:
 
 def with_classes(objective: Objective, count: int) -> Objective:
     """A multinomial loss learns its number of classes from the data."""
-    return Objective(Multinomial(count), objective.penalty, intercept=objective.intercept)
+    return Objective(Multinomial(count), objective.penalty, kernel=objective.kernel, intercept=objective.intercept)

@@ -10,21 +10,28 @@ import zlib
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from jaxlearn.kernels.records import MissingKernelError, from_record, to_record
 from jaxlearn.results.base import Trace
+from jaxlearn.results.basis import Basis
 from jaxlearn.status import Status
 from jaxlearn.trees import PyTree
 
 FORMAT, VERSION = "jaxlearn", 1
-ARRAYS = ("coef", "intercept", "lam", "value", "gap", "residual", "status", "n_iter")
+REQUIRED = ("intercept", "lam", "value", "gap", "residual", "status", "n_iter")
+ARRAYS = (*REQUIRED, "coef", "dual_coef", "bounded_support", "margin", "row_coef")
+SPARSE_ROWS = ("rows_data", "rows_indices", "rows_indptr", "rows_shape")
 
 
 def write_result(result: Any, file: str | os.PathLike[str]) -> None:
-    arrays = {name: np.asarray(getattr(result, name)) for name in ARRAYS}
+    arrays = {name: np.asarray(getattr(result, name)) for name in ARRAYS if getattr(result, name) is not None}
     arrays["status"] = arrays["status"].astype(np.int32)
     for label in result.labels or ():
         if not isinstance(label, str | int | float):
             raise ValueError(f"only text, numbers and booleans can be saved as labels, not {label!r}")
+    if type(result).__name__ == "Fit" and np.ndim(result.lam):
+        raise ValueError("these fits came from vmap; save one at a time")
     trace = getattr(result, "trace", None)
     header = {
         "format": FORMAT,
@@ -34,6 +41,9 @@ def write_result(result: Any, file: str | os.PathLike[str]) -> None:
         "feature_names": result.feature_names,
         "trace": trace and _outline(vars(trace), arrays),
     }
+    if result.basis is not None:
+        header["kernel"], rows = to_record(result.basis.kernel), result.basis.rows
+        arrays |= {} if rows is None else _row_arrays(rows)
     # The new file takes the old one's place only once it is whole and on the disk.
     target = pathlib.Path(file).resolve()
     target.parent.stat()  # so that an error names the user's folder
@@ -46,6 +56,22 @@ def write_result(result: Any, file: str | os.PathLike[str]) -> None:
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+
+
+def _row_arrays(rows: Any) -> dict[str, np.ndarray]:
+    if not sparse.issparse(rows):
+        return {"rows": np.asarray(rows)}
+    rows = rows.tocsr()
+    return dict(zip(SPARSE_ROWS, (rows.data, rows.indices, rows.indptr, np.array(rows.shape)), strict=True))
+
+
+def _read_rows(archive: Any) -> Any:
+    if SPARSE_ROWS[0] not in archive:
+        return archive.get("rows")
+    *parts, shape = (archive[name] for name in SPARSE_ROWS)
+    rows = sparse.csr_array(tuple(parts), tuple(shape))
+    rows.check_format()
+    return rows
 
 
 def _outline(tree: PyTree, arrays: dict[str, np.ndarray]) -> Any:
@@ -61,7 +87,7 @@ def _outline(tree: PyTree, arrays: dict[str, np.ndarray]) -> Any:
         raise ValueError(
             f"a trace can be saved as arrays in tuples, lists and dicts with text keys, not as {type(tree)}"
         )
-    name = f"trace_{len(arrays) - len(ARRAYS)}"
+    name = f"trace_{len(arrays.keys() - set(ARRAYS))}"
     arrays[name] = np.asarray(tree)
     return name
 
@@ -75,7 +101,7 @@ def _filled(outline: Any, arrays: Any) -> PyTree:
     return {"list": list, "tuple": tuple}[kind](_filled(value, arrays) for value in items)
 
 
-def read_result(file: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
+def read_result(file: str | os.PathLike[str], kernel: Any) -> tuple[str, dict[str, Any]]:
     """The name of the result's class, and its fields."""
     with open(file, "rb") as stream:
         try:
@@ -84,7 +110,11 @@ def read_result(file: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
                 if header["format"] != FORMAT or header["version"] < 1:
                     raise ValueError(f"its header says {header['format']!r}, version {header['version']}")
                 if header["version"] <= VERSION:
-                    return header["kind"], _fields(header, archive)
+                    return header["kind"], _fields(header, archive, kernel)
+        except MissingKernelError:
+            raise ValueError(
+                f"{file} was fitted with a kernel of your own; pass it as load(file, kernel=...)"
+            ) from None
         except (
             *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # bytes that changed
             *(ValueError, LookupError, TypeError, AttributeError),  # contents that are not ours
@@ -96,16 +126,22 @@ def read_result(file: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
     )
 
 
-def _fields(header: dict[str, Any], archive: Any) -> dict[str, Any]:
+def _fields(header: dict[str, Any], archive: Any, kernel: Any) -> dict[str, Any]:
     if broken := archive.zip.testzip():  # NumPy stops reading an entry before its checksum
         raise ValueError(f"{broken} fails its checksum")
-    fields = {name: archive[name] for name in ARRAYS}
+    fields = {name: archive[name] for name in ARRAYS if name in REQUIRED or name in archive}
     labels, names = (None if header[key] is None else tuple(header[key]) for key in ("classes", "feature_names"))
-    fits, coef = fields["lam"].shape, fields["coef"].shape
-    features, outputs = coef[len(fits)], coef[len(fits) + 1 :]
-    shapes = dict.fromkeys(ARRAYS, fits) | {"coef": (*fits, features, *outputs[:1]), "intercept": fits + outputs}
+    basis = Basis(from_record(header["kernel"], kernel), _read_rows(archive)) if "kernel" in header else None
+    weights = fields["coef"] if basis is None else fields.get("row_coef", fields["dual_coef"])
+    fits, rows = fields["lam"].shape, basis and basis.rows
+    size, outputs = weights.shape[len(fits)], weights.shape[len(fits) + 1 :]
+    count, features = (size, size) if rows is None else rows.shape
+    n = fields.get("dual_coef", weights).shape[len(fits)]
+    shapes = dict.fromkeys(ARRAYS, fits) | dict.fromkeys(("coef", "row_coef"), (*fits, size, *outputs[:1]))
+    shapes |= {"intercept": fits + outputs, "dual_coef": (*fits, n, *outputs), "bounded_support": (*fits, n)}
+    kinds = {"status": "i", "n_iter": "i", "bounded_support": "b"}
     for name, array in fields.items():
-        if array.shape != shapes[name] or array.dtype.kind not in ("i" if name in ("status", "n_iter") else "f"):
+        if array.shape != shapes[name] or array.dtype.kind != kinds.get(name, "f") or count != size:
             raise ValueError(f"{name} has shape {array.shape} and type {array.dtype}")
     if (names is not None and len(names) != features) or (labels is not None and len(labels) not in (2, *outputs)):
         raise ValueError("its names or classes do not match its coefficients")
@@ -114,4 +150,4 @@ def _fields(header: dict[str, Any], archive: Any) -> dict[str, Any]:
     for code in np.unique(fields["status"]).tolist():
         Status(code)
     trace = {} if header["trace"] is None else {"trace": Trace(**_filled(header["trace"], archive))}
-    return fields | trace | {"labels": labels, "feature_names": names}
+    return {"coef": None} | fields | trace | {"basis": basis, "labels": labels, "feature_names": names}

@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import equinox as eqx
 import numpy as np
 
@@ -64,12 +66,27 @@ class Result(Module):
         return "\n".join(self._summary()) if concrete else eqx.tree_pformat(self)
 
 
+class Multipliers(NamedTuple):
+    """The Lagrange multipliers of eq(x) = 0 and ineq(x) <= 0, shaped like those values. None where there are none.
+
+    At a solution, the gradient of f + eq . eq(x) + ineq . ineq(x) is zero, and `ineq` is not negative.
+
+    >>> import jaxlearn as jl
+    >>> round(float(jl.minimize(lambda x: x**2, 0.0, eq=lambda x: x - 3).multipliers.eq), 2)
+    -6.0
+    """
+
+    eq: PyTree = None
+    ineq: PyTree = None
+
+
 class Solution(Result):
     """The result of `minimize`.
 
     Attributes:
         x: the last iterate, with the structure of `x0`.
         value, gap, residual, status, converged, n_iter, message: as in `Fit`. `gap` is NaN.
+        multipliers: those of the constraints, as `multipliers.eq` and `multipliers.ineq`.
         trace: a `Trace`, or None.
 
     >>> import jaxlearn as jl
@@ -79,6 +96,12 @@ class Solution(Result):
 
     x: PyTree
     trace: Trace | None = None
+    multipliers: Multipliers = Multipliers()
 
     def _summary(self) -> list[str]:
-        return [*super()._summary(), "  x " + eqx.tree_pformat(self.x, short_arrays=False).replace("\n", "\n    ")]
+        shown = {"x": self.x} | {f"multipliers.{name}": own for name, own in self.multipliers._asdict().items()}
+        return super()._summary() + [
+            f"  {name} " + eqx.tree_pformat(own, short_arrays=False).replace("\n", "\n    ")
+            for name, own in shown.items()
+            if own is not None
+        ]

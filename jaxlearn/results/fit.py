@@ -1,6 +1,7 @@
+import dataclasses
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 import jax
@@ -8,11 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from jaxlearn.kernels import Kernel, Precomputed
 from jaxlearn.linalg import product
+from jaxlearn.plots.boundary import plot_boundary
 from jaxlearn.results.archive import write_result
 from jaxlearn.results.base import Result, Trace
-from jaxlearn.tables import Names, as_numbers, check_finite, check_matrix_shape, read_matrix, read_offset
+from jaxlearn.results.basis import Basis
+from jaxlearn.tables import Names, as_numbers, check_finite, check_matrix_shape, read_matrix, read_offset, to_dense
 from jaxlearn.trees import Array, is_traced
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 SHOWN_COEFFICIENTS = 12
 
@@ -24,6 +31,10 @@ class LinearResult(Result):
     intercept: Array
     lam: Array
     dual_coef: Array = None
+    bounded_support: Array = None
+    margin: Array = None
+    basis: Basis | None = None
+    row_coef: Array = None  # of the basis, where that is not `dual_coef`
     # Static, because text cannot pass through jit.
     labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
     feature_names: Names = eqx.field(static=True, default=None)
@@ -34,12 +45,43 @@ class LinearResult(Result):
         return None if self.labels is None else np.array(self.labels)
 
     @property
+    def support(self) -> Array:
+        """Which rows have a `dual_coef` that is not zero, or None if the loss is smooth."""
+        return None if self.bounded_support is None else abs(self.dual_coef) > 0
+
+    @property
+    def free_support(self) -> Array:
+        """Which of those are strictly inside their box, and so lie on the margin."""
+        return None if self.bounded_support is None else self.support & ~self.bounded_support
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """The kernel that `predict` uses."""
+        return None if self.basis is None else self.basis.kernel
+
+    @property
+    def _weights(self) -> Array:
+        """What `predict` multiplies by."""
+        return next(array for array in (self.coef, self.row_coef, self.dual_coef) if array is not None)
+
+    @property
     def _outputs(self) -> int | None:
-        return self.coef.shape[-1] if self.coef.ndim > np.ndim(self.lam) + 1 else None
+        return self.intercept.shape[-1] if np.ndim(self.intercept) > np.ndim(self.lam) else None
 
     @property
     def _n_features(self) -> int:
-        return self.coef.shape[np.ndim(self.lam)]
+        rows = self.basis and self.basis.rows
+        return self._weights.shape[np.ndim(self.lam)] if rows is None else rows.shape[-1]
+
+    def _n_nonzero(self) -> np.ndarray:
+        """Of each fit's coefficients, or with a kernel of its dual ones."""
+        coef = self.dual_coef if self.coef is None else self.coef
+        return np.count_nonzero(np.reshape(coef, (*np.shape(self.lam), -1)), axis=-1)
+
+    def _map_fits(self, fn: Callable[..., Array], *others: Self) -> Self:
+        """Apply fn to every array that has an entry for each fit."""
+        results = [dataclasses.replace(result, basis=None) for result in (self, *others)]
+        return dataclasses.replace(jax.tree.map(fn, *results), basis=self.basis)
 
     def _by_output(self, names: Sequence[str]) -> list[str]:
         if not self._outputs:
@@ -60,7 +102,8 @@ class LinearResult(Result):
     def predict(self, X: Any, offset: Any = None) -> Array:
         """z = X w + b + offset, of shape (rows,) or with K outputs (rows, K). A `Path` puts its own axes first.
 
-        A DataFrame's columns are matched by name. A result from `path` computes in NumPy, except under `jit`.
+        With a kernel, X w is the sum of dual_coef_i * k(x_i, x). A DataFrame's columns are matched by name.
+        A result from `path` computes in NumPy, except under `jit`.
         """
         if is_traced(X):
             check_matrix_shape(X.shape)
@@ -68,17 +111,20 @@ class LinearResult(Result):
             X, names = read_matrix(X, self.feature_names)
             check_finite(X, "X", names)
         if X.shape[1] != self._n_features:
-            raise ValueError(f"X has {X.shape[1]} features, but the fit has {self._n_features}")
+            hint = "; it must hold the kernel with every training row" * isinstance(self.kernel, Precomputed)
+            raise ValueError(f"X has {X.shape[1]} features, but the fit has {self._n_features}{hint}")
         if not is_traced(offset):
             offset = as_numbers(0.0 if offset is None else offset, "offset")
             check_finite(offset, "offset")
         return self._predictions(X, read_offset(offset, X.shape[0], self._outputs))
 
     def _predictions(self, X: Any, offset: Any) -> Array:
-        coef, intercept = self.coef.mT if self._outputs else self.coef, self.intercept
+        coef, intercept = self._weights.mT if self._outputs else self._weights, self.intercept
         if sparse.issparse(X) and is_traced((coef, offset)):
             raise ValueError("a sparse X cannot be multiplied under jit; predict outside it, or pass X.toarray()")
-        if sparse.issparse(X) or not (isinstance(coef, jax.Array) or is_traced((X, offset))):
+        if self.basis is not None and self.basis.rows is not None:
+            z = self.basis.times(coef, X) + intercept[..., None]
+        elif sparse.issparse(X) or not (isinstance(coef, jax.Array) or is_traced((X, offset))):
             z = (np.asarray(coef).reshape(-1, X.shape[1]) @ X.T).reshape(*coef.shape[:-1], X.shape[0])
             z = z + np.asarray(intercept)[..., None]
         else:
@@ -93,17 +139,22 @@ class LinearResult(Result):
 
 
 class Fit(LinearResult):
-    """One fitted linear model, from `solve` or `path[i]`.
+    """One fitted model, from `solve` or `path[i]`.
 
     Attributes:
         coef, intercept, lam: w, b and lambda. Inactive coefficients are exactly 0. With K outputs, w is (p, K).
+            With a kernel, `coef` is None.
         value: the objective P at the fit.
         gap: a proven upper bound on P - min P, or NaN where none is known that closes at the optimum.
         residual: the largest violation of the optimality conditions, relative to its size at zero.
         status, converged, message: how the run ended, as a `Status` code, a flag and words.
         n_iter: the iterations taken.
         classes, feature_names: the labels and the column names that `path` found, or None.
-        dual_coef: None, since these solvers work on the primal.
+        dual_coef: with a kernel or a kink in the loss, one number for each row, with w = sum_i dual_coef_i phi(x_i).
+            For `Hinge` it is alpha * y, with alpha in [0, C].
+        support, free_support, bounded_support: with a kink in the loss, masks of the rows: the support vectors, those
+            strictly inside their box, and those at its end.
+        margin: for `Hinge` and `HardMargin`, the width 2 / |w|.
         trace: a `Trace`, or None.
 
     >>> import jaxlearn as jl
@@ -114,10 +165,41 @@ class Fit(LinearResult):
 
     trace: Trace | None = None
 
+    def plot_boundary(self, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
+        """Draw two classes on two features, with the boundary z = 0. Needs matplotlib.
+
+        For a support vector machine, X and y must be the training data. The margins z = -1 and z = +1 are drawn too,
+        and the free and the bounded support vectors are marked.
+        """
+        (X, names), y, classes = read_matrix(X, self.feature_names), np.ravel(y), self.labels or (-1, 1)
+        if X.shape[1] != 2 or self._n_features != 2 or self._outputs or np.ndim(self.lam):
+            raise ValueError("plot_boundary needs one fit, with two features and one output")
+        if len(y) != X.shape[0] or not np.isin(y, classes).all():
+            raise ValueError(f"y must have one of the labels {classes} for each of the {X.shape[0]} rows of X")
+        if not np.isfinite(self.intercept):
+            raise ValueError(f"this fit has no boundary: {self.message}")
+        support = None if self.margin is None else (np.asarray(self.free_support), np.asarray(self.bounded_support))
+        if support and len(support[0]) != len(y):
+            raise ValueError(f"to mark the support vectors, X must be the {len(support[0])} training rows")
+        return plot_boundary(self.predict, to_dense(X), y == classes[1], classes, names or self._names(), support, ax)
+
     def _summary(self) -> list[str]:
         lines = super()._summary()
         if np.ndim(self.status):
             return lines
+        if self.support is not None:
+            width = "" if self.margin is None else f", margin {float(self.margin):.4g}"
+            lines.append(
+                f"  {self.support.sum()} of {self.support.size} rows are support vectors: "
+                f"{self.free_support.sum()} free, {self.bounded_support.sum()} bounded{width}"
+            )
+        if self.coef is None:
+            intercept = ", ".join(f"{value:.5g}" for value in np.ravel(self.intercept))
+            return [
+                *lines,
+                f"  lam {float(self.lam):.4g}, {self.kernel} kernel, intercept {intercept}",
+                *self._label_rule(),
+            ]
         coef, names = np.ravel(self.coef), self._names()
         active = np.flatnonzero(coef)
         shown = np.sort(active[np.argsort(-np.abs(coef[active]))[:SHOWN_COEFFICIENTS]])

@@ -49,10 +49,10 @@ class Path(LinearResult):
 
     def __getitem__(self, index: Any) -> "Fit | Path":
         if is_traced(index):
-            part = jax.tree.map(lambda array: jax.numpy.asarray(array)[index], self)
+            part = self._map_fits(lambda array: jax.numpy.asarray(array)[index])
         else:
             index = index if isinstance(index, slice | tuple) or np.ndim(index) else operator.index(index)
-            part = jax.tree.map(lambda array: array[index], self)
+            part = self._map_fits(lambda array: array[index])
         if np.ndim(part.lam):
             return part
         fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
@@ -67,20 +67,39 @@ class Path(LinearResult):
         about = {name: np.ravel(getattr(self, name)) for name in ("lam", "value", "gap", "residual", "n_iter")}
         if np.ndim(self.lam) > 1:
             about = {"weighting": np.arange(len(self)).repeat(len(self.lams))} | about
-        coef, intercept = (np.reshape(array, (np.size(self.lam), -1)) for array in (self.coef, self.intercept))
         about["status"] = np.array([Status(code).name for code in np.ravel(self.status)])
         about["converged"] = np.ravel(self.converged)
-        about["n_nonzero"] = np.count_nonzero(coef, axis=1)
-        about |= zip(self._by_output(["intercept"]), intercept.T, strict=True)
+        about["n_nonzero"] = np.ravel(self._n_nonzero())
+        if self.support is not None:
+            about |= {
+                f"n_{kind}": np.ravel(getattr(self, kind).sum(axis=-1)) for kind in ("free_support", "bounded_support")
+            }
+        if self.margin is not None:
+            about["margin"] = np.ravel(self.margin)
+        about |= zip(self._by_output(["intercept"]), np.reshape(self.intercept, (np.size(self.lam), -1)).T, strict=True)
+        if self.coef is None:
+            return pd.DataFrame(about)
         names = [f"coef_{name}" if name in about else name for name in self._names()]
-        return pd.concat([pd.DataFrame(about), pd.DataFrame(np.asarray(coef), columns=names)], axis=1)
+        return pd.concat(
+            [pd.DataFrame(about), pd.DataFrame(np.reshape(self.coef, (np.size(self.lam), -1)), columns=names)], axis=1
+        )
 
     def plot(self, ax: "Axes | None" = None, *, max_labels: int = 10) -> "Axes":
-        """Draw each coefficient against lambda, and name the `max_labels` largest. Needs matplotlib."""
+        """Draw each coefficient against lambda, and name the `max_labels` largest. Needs matplotlib.
+
+        With a kernel they are the dual coefficients, times lambda.
+        """
         if np.ndim(self.lam) > 1:
             raise ValueError(f"this holds the paths of {len(self)} weightings; plot one of them, as in path[0].plot()")
-        lams, coef, converged = map(np.asarray, (self.lams, self.coef, self.converged))
-        return plot_coefficients(lams, coef.reshape(len(lams), -1), converged, self._names(), ax, max_labels)
+        lams, converged = np.asarray(self.lams), np.asarray(self.converged)
+        if self.coef is not None:
+            coef = np.reshape(self.coef, (len(lams), -1))
+            return plot_coefficients(lams, coef, converged, self._names(), ax, max_labels)
+        names = self._by_output([f"row {i}" for i in range(self.dual_coef.shape[1])])
+        coef = np.reshape(self.dual_coef, (len(lams), -1)) * lams[:, None]
+        ax = plot_coefficients(lams, coef, converged, names, ax, max_labels)
+        ax.set_ylabel(r"$\lambda$ times the dual coefficient")
+        return ax
 
     def _summary(self) -> list[str]:
         about = f"{len(self.lams)} lambdas and {self._n_features} features: {self.message}"
@@ -92,7 +111,7 @@ class Path(LinearResult):
             fit = self[int(i)]
             gap = "none" if np.isnan(fit.gap) else f"{fit.gap:.1e}"
             lines.append(
-                f"  {i:>5} {fit.lam:>10.4g} {np.count_nonzero(fit.coef):>8} {fit.value:>12.6g} {gap:>8} "
+                f"  {i:>5} {fit.lam:>10.4g} {fit._n_nonzero():>8} {fit.value:>12.6g} {gap:>8} "
                 f"{fit.residual:>9.1e}  {fit.status.name.lower()}"
             )
         return lines

@@ -114,9 +114,6 @@ class CrossValidation(eqx.Module):
     def converged(self) -> Array:
         return self.path.converged & (self.status == Status.CONVERGED.value).all(axis=0)
 
-    def _n_nonzero(self) -> np.ndarray:
-        return np.count_nonzero(self.path.coef.reshape(len(self.lams), -1), axis=1)
-
     def _score_name(self) -> str:
         return f"{'approximate ' * self.approximate}held-out {self.metric}"
 
@@ -124,14 +121,14 @@ class CrossValidation(eqx.Module):
         """One row per lambda: its mean score, standard error, size and convergence. Needs pandas."""
         import pandas as pd
 
-        columns = {"lam": self.lams, "mean": self.mean, "se": self.se, "n_nonzero": self._n_nonzero()}
+        columns = {"lam": self.lams, "mean": self.mean, "se": self.se, "n_nonzero": self.path._n_nonzero()}
         marks = {"is_min": self.lams == self.lam_min, "is_1se": self.lams == self.lam_1se}
         return pd.DataFrame(columns | {"converged": self.converged} | marks)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the mean score and its standard error against lambda, and mark both choices. Needs matplotlib."""
         chosen = {
-            name: (float(fit.lam), int(np.count_nonzero(fit.coef)))
+            name: (float(fit.lam), int(fit._n_nonzero()))
             for name, fit in {"min": self.best, "1se": self.best_1se}.items()
         }
         return plot_curve(self.lams, self.mean, self.se, self.converged, chosen, self._score_name(), ax)
@@ -144,7 +141,9 @@ class CrossValidation(eqx.Module):
         lines.append(f"  {'':8} {'lam':>10} {'nonzero':>8}  {self._score_name()}")
         for name, lam in {"lam_min": self.lam_min, "lam_1se": self.lam_1se}.items():
             i = int(np.argmax(self.lams == lam))
-            lines.append(f"  {name:8} {lam:>10.4g} {self._n_nonzero()[i]:>8}  {self.mean[i]:.5g} +- {self.se[i]:.2g}")
+            lines.append(
+                f"  {name:8} {lam:>10.4g} {self.path._n_nonzero()[i]:>8}  {self.mean[i]:.5g} +- {self.se[i]:.2g}"
+            )
         return "\n".join(lines)
 
     def _has_shortcut(self) -> bool:

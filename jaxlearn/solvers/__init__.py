@@ -3,6 +3,7 @@
 from jaxlearn.problems.base import Problem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.direct import Direct
+from jaxlearn.solvers.dual_ascent import ProjectedDualAscent
 from jaxlearn.solvers.gradient_descent import GradientDescent
 from jaxlearn.solvers.mm import MM, Surrogate
 from jaxlearn.solvers.nesterov import Nesterov
@@ -20,6 +21,7 @@ __all__ = [
     "Nesterov",
     "Optax",
     "Problem",
+    "ProjectedDualAscent",
     "ProximalNewton",
     "Solver",
     "Surrogate",

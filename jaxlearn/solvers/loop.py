@@ -1,7 +1,7 @@
 """The one loop that runs every solver. It owns stopping, status and traces."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,12 @@ import numpy as np
 from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.lanes import if_any, select, while_loop
 from jaxlearn.linalg import epsilon, largest
-from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.results import Trace
 from jaxlearn.solvers.base import Solver, iterate_of
 from jaxlearn.status import Status
 from jaxlearn.trees import Array, PyTree, namespace
 
-Certify = Callable[[PenalizedProblem, PyTree], Certificate]  # of a solver's state
+Certify = Callable[[Any, PyTree], Certificate]  # of a solver's state
 Record = Callable[[PyTree], PyTree]  # of the unpacked iterate
 
 NEVER = np.iinfo(np.int32).max
@@ -36,9 +35,7 @@ class Run(NamedTuple):
     trace: Trace | None
 
 
-def start(
-    problem: PenalizedProblem, state: PyTree, status: Array, trace_length: int = 0, record: Record | None = None
-) -> Run:
+def start(problem: Any, state: PyTree, status: Array, trace_length: int = 0, record: Record | None = None) -> Run:
     """A run from a solver's first state. Lanes whose status is not RUNNING are left alone."""
     x = iterate_of(state)
     xp, lanes = namespace(x), x.shape[:-1]
@@ -57,7 +54,7 @@ def start(
 
 def advance(
     solver: Solver,
-    problem: PenalizedProblem,
+    problem: Any,
     run: Run,
     certify: Certify,
     tol: Array,

@@ -18,6 +18,12 @@ class NesterovState(NamedTuple):
     count: Array  # type: ignore[assignment]
 
 
+def momentum(t: Array) -> tuple[Array, Array]:
+    """The next t, and the share of the last move that is added."""
+    after = (1 + (1 + 4 * t**2) ** 0.5) / 2
+    return after, (t - 1) / after
+
+
 class Nesterov(Solver):
     """Accelerated proximal gradient (FISTA): x' = prox(y - step * grad f(y), step), then y = x' + beta * (x' - x).
 
@@ -62,8 +68,7 @@ class Nesterov(Solver):
             x = xp.where(reset, state.x, x)
         if self.restart:
             reset = reset | (inner((state.ahead - x) / step_size, x - state.x) > 0)
-        t = (1 + xp.sqrt(1 + 4 * state.t**2)) / 2
-        beta = (state.t - 1) / t
+        t, beta = momentum(state.t)
         if self.strong_convexity is not None:
             q = xp.sqrt(xp.minimum(self.strong_convexity * step_size, 1))
             beta = (1 - q) / (1 + q)

@@ -10,8 +10,9 @@ import numpy as np
 from jaxlearn.certificates.certificate import RUNNING, default_tol
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers import Solver, loop
+from jaxlearn.solvers.base import iterate_of
 from jaxlearn.status import Status
-from jaxlearn.trees import Array, as_pytree, cast_floats, is_traced
+from jaxlearn.trees import Array, PyTree, as_pytree, cast_floats, is_traced
 
 
 class Options(NamedTuple):
@@ -49,30 +50,44 @@ def one_number(value: Any, name: str) -> Array:
     return value if isinstance(value, jax.Array) else np.asarray(value, float)
 
 
+def tolerance(options: Options, dtype: Any) -> Array:
+    return jnp.asarray(default_tol(dtype) if options.tol is None else options.tol, dtype)
+
+
+def iterate(
+    problem: Any, state: PyTree, valid: Array, certify: loop.Certify, options: Options, feasible: Array = True
+) -> loop.Run:
+    """Run from the solver's first state. `valid` is what the caller found of its own inputs."""
+    dtype = iterate_of(state).dtype
+    solver, tol = cast_floats(options.solver, dtype), tolerance(options, dtype)
+    status = jnp.where(feasible, RUNNING, Status.INFEASIBLE.value)
+    status = jnp.where(valid & (tol >= 0), status, Status.INVALID_INPUT.value)
+    begun = loop.start(problem, state, status, options.trace_length, options.record)
+    ended = loop.advance(solver, problem, begun, certify, tol, options.max_iter, record=options.record)
+    return ended._replace(x=jnp.where(status == RUNNING, ended.x, jnp.nan))
+
+
 def run(
     problem: PenalizedProblem, x: Array, valid: Array, certify: loop.Certify, options: Options
 ) -> tuple[Array, dict[str, Any]]:
-    """The last iterate, and the fields that every result has. `valid` is what the caller found of its own inputs."""
-    solver = cast_floats(options.solver, x.dtype)
-    tol = jnp.asarray(default_tol(x.dtype) if options.tol is None else options.tol, x.dtype)
-    penalty = problem.penalty.proximal
-    valid &= (tol >= 0) & jnp.all(jnp.isfinite(x)) & penalty.is_valid()
-    status = jnp.where(valid, RUNNING, Status.INVALID_INPUT.value)
-    status = jnp.where(valid & ~penalty.is_feasible(), Status.INFEASIBLE.value, status)
+    """The last iterate, and the fields that every result has."""
+    penalty, state = problem.penalty.proximal, cast_floats(options.solver, x.dtype).init(problem, problem.feasible(x))
+    valid &= jnp.all(jnp.isfinite(x)) & penalty.is_valid()
+    ended = iterate(problem, state, valid, certify, options, penalty.is_feasible())
+    return refuse_derivatives(ended.x), result_fields(ended)
 
-    begun = loop.start(problem, solver.init(problem, problem.feasible(x)), status, options.trace_length, options.record)
-    ended = loop.advance(solver, problem, begun, certify, tol, options.max_iter, record=options.record)
-    x = jnp.where(status == RUNNING, ended.x, jnp.nan)
-    x, (value, gap, residual), trace = _refuse_derivatives((x, ended.certificate[:3], ended.trace))
-    return x, dict(value=value, gap=gap, residual=residual, status=ended.status, n_iter=ended.n_iter, trace=trace)
+
+def result_fields(ended: loop.Run) -> dict[str, Any]:
+    (value, gap, residual), trace = refuse_derivatives((ended.certificate[:3], ended.trace))
+    return dict(value=value, gap=gap, residual=residual, status=ended.status, n_iter=ended.n_iter, trace=trace)
 
 
 @jax.custom_jvp
-def _refuse_derivatives(tree: Any) -> Any:
+def refuse_derivatives(tree: Any) -> Any:
     return tree
 
 
-@_refuse_derivatives.defjvp
+@refuse_derivatives.defjvp
 def _(primals: Any, tangents: Any) -> Any:
     # Forward mode would otherwise differentiate the iterations and return something plausible but wrong.
     raise NotImplementedError("solve and minimize cannot be differentiated; wrap their inputs in jax.lax.stop_gradient")

@@ -1,12 +1,14 @@
 """cv="loo": every row's held-out prediction, without a fit for each."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxlearn.lanes import in_float64
 from jaxlearn.paths.batches import fit_paths
+from jaxlearn.paths.kernels import Explicit, with_standardized_kernel
 from jaxlearn.paths.labels import class_counts
 from jaxlearn.paths.prepare import prepare
 from jaxlearn.paths.reporting import Report
@@ -15,6 +17,8 @@ from jaxlearn.problems.build import is_least_squares
 from jaxlearn.results import Path
 from jaxlearn.validation.one_step import OneStepShortcut
 from jaxlearn.validation.ridge import RidgeShortcut
+
+MAX_REFITS = 2000  # of a loss that has no shortcut
 
 
 class LeftOut(NamedTuple):
@@ -30,10 +34,13 @@ def leave_one_out(request: Request, report: Report) -> LeftOut:
         raise ValueError("cv='loo' needs at least two rows with a positive weight")
     if data.labels and (sizes := class_counts(data.y, data.labels, used)).min() < 2:
         raise ValueError(f"class {data.labels[sizes.argmin()]!r} has one row, which cv='loo' cannot leave out")
+    if request.objective.kernel is not None and request.objective.loss.smooth:
+        explicit = Explicit(with_standardized_kernel(request, everything[0]))
+        path, predictions, exact = leave_one_out(explicit.request, Report())
+        path = report.add(explicit.lift(path, everything[0]), request)
+        return LeftOut(path, predictions, exact and not request.standardize)
     with in_float64():  # before the path, so that a problem that is too large is refused at once
-        prepared = prepare(request, everything)
-        is_ridge = is_least_squares(request.objective)
-        shortcut = RidgeShortcut(prepared.problem, request.summed) if is_ridge else OneStepShortcut(prepared)
+        shortcut = _choose_shortcut(request)
     (path,) = fit_paths(request, list(everything))
     report.add(path, request)
     with in_float64():
@@ -47,4 +54,19 @@ def leave_one_out(request: Request, report: Report) -> LeftOut:
             report.add(refit, request, counts)
             predictions[lams, row] = refit._predictions(data.X[[row]], data.offset[[row]])[:, 0]
     predictions[:, data.weights == 0] = np.nan
-    return LeftOut(path, predictions, exact and not request.standardize)
+    return LeftOut(path, predictions, exact and not (request.standardize and request.objective.loss.smooth))
+
+
+def _choose_shortcut(request: Request) -> Callable[[Path], tuple[np.ndarray, np.ndarray, bool]]:
+    """It gives the predictions, those that need a real refit, and whether the rest are exact."""
+    used = request.data.weights > 0
+    if request.objective.loss.smooth:
+        prepared = prepare(request, np.ones((1, len(used))))
+        is_ridge = is_least_squares(request.objective)
+        return RidgeShortcut(prepared.problem, request.summed) if is_ridge else OneStepShortcut(prepared)
+    if used.sum() > MAX_REFITS:
+        raise ValueError(
+            f"a loss with a kink has no shortcut, so cv='loo' would take {used.sum()} refits, and the limit is "
+            f"{MAX_REFITS}. Use a count of folds."
+        )
+    return lambda path: (np.zeros((len(path), len(used))), np.tile(used, (len(path), 1)), True)

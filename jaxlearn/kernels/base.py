@@ -1,0 +1,175 @@
+"""What a kernel is, and the algebra of kernels."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.kernels import tiles
+from jaxlearn.lanes import compiled, fetch, in_float64
+from jaxlearn.tables import read_matrix, to_dense
+from jaxlearn.trees import Array, Module, as_pytree, cast_floats, namespace, non_negative
+
+ROWS_AT_ONCE = 64  # bounds the memory of a function whose work XLA cannot fuse
+
+
+class Kernel(Module):
+    """Base class of kernels. A subclass defines `__call__(x, z)` for two rows.
+
+    Attributes:
+        definite: every matrix of the kernel is known to be positive semi-definite. Otherwise each fit checks its own.
+
+    >>> class Cauchy(Kernel):
+    ...     def __call__(self, x, z):
+    ...         return 1 / (1 + jnp.sum((x - z) ** 2))
+    >>> (2 * Cauchy() + 1).matrix([[0.0], [1.0]]).tolist()
+    [[3.0, 2.0], [2.0, 3.0]]
+    """
+
+    definite = False
+    __array_ufunc__ = None  # so that a NumPy number times a kernel reaches __rmul__
+
+    @abc.abstractmethod
+    def __call__(self, x: Array, z: Array) -> Array:
+        """The inner product of the features of two rows."""
+
+    def matrix(self, X: Any, Z: Any = None) -> Array:
+        """k(x, z) for each row x of X and each row z of Z, which is X by default. NumPy data is computed in float64."""
+        Z = X if Z is None else Z
+        xp = namespace(self, X, Z)
+        X, Z = (read_matrix(rows)[0].astype(float) if xp is np else jnp.asarray(rows) * 1.0 for rows in (X, Z))
+        if X.shape[1:] != Z.shape[1:]:
+            raise ValueError(f"X and Z must have the same columns, but have the shapes {X.shape} and {Z.shape}")
+        if xp is jnp:
+            return tiles.matrix(cast_floats(self, X.dtype), X, Z.astype(X.dtype))
+        with in_float64():
+            return tiles.matrix(cast_floats(self, float, np), X, Z)
+
+    def _block(self, X: Array, Z: Array) -> Array:
+        """The matrix of one tile: in NumPy, unless the rows are JAX arrays. On the host they may be sparse."""
+        if namespace(X, Z) is jnp:
+            return _pairs(self, X, Z)
+        return fetch(_pairs(self, *(tiles.padded(to_dense(rows)) for rows in (X, Z))))[: X.shape[0], : Z.shape[0]]
+
+    def __add__(self, other: Any) -> "Kernel":
+        return Sum(_term(self), _term(other))
+
+    def __mul__(self, other: Any) -> "Kernel":
+        return Product(_term(self), _term(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+@compiled
+def _pairs(kernel: Kernel, X: Array, Z: Array) -> Array:
+    def pair(x: Array, z: Array) -> Array:
+        try:
+            value = jnp.asarray(kernel(x, z), X.dtype)
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise TypeError("a kernel must be a JAX function of two rows: use jax.numpy for NumPy and math") from error
+        if value.size != 1:
+            raise ValueError(f"kernel(x, z) must give one number for two rows, but gave shape {value.shape}")
+        return value.reshape(())
+
+    with jax.default_matmul_precision("highest"):
+        return jax.lax.map(lambda x: jax.vmap(pair, (None, 0))(x, Z), X, batch_size=ROWS_AT_ONCE)
+
+
+class Custom(Kernel):
+    """A user's function `fn(x, z)` of two rows. A bare function that is given as a kernel becomes one of these.
+
+    Args:
+        fn: a pure, symmetric JAX function, or a callable pytree whose leaves are its parameters.
+        definite: its matrices are known to be positive semi-definite, which saves checking them.
+
+    >>> float(Custom(lambda x, z: jnp.minimum(x, z).sum())(jnp.array([1.0, 5.0]), jnp.array([2.0, 3.0])))
+    4.0
+    """
+
+    fn: Callable[[Array, Array], Array]
+    definite: bool = eqx.field(static=True, default=False)
+
+    def __init__(self, fn: Callable[[Array, Array], Array], *, definite: bool = False) -> None:
+        self.fn, self.definite = as_pytree(fn, "the kernel"), bool(definite)
+
+    def __call__(self, x: Array, z: Array) -> Array:
+        return self.fn(x, z)
+
+
+class BuiltIn(Kernel):
+    """A kernel that is written for whole tiles."""
+
+    def __call__(self, x: Array, z: Array) -> Array:
+        return self._block(*(jnp.atleast_1d(jnp.asarray(row) * 1.0)[None] for row in (x, z)))[0, 0]
+
+    @abc.abstractmethod
+    def _block(self, X: Array, Z: Array) -> Array: ...
+
+
+class Whole(Kernel):
+    """A kernel that is no function of two rows alone, so it cannot be part of another."""
+
+    def __call__(self, x: Array, z: Array) -> Array:
+        raise TypeError(f"{type(self).__name__} is not a function of two rows; pass it to an Objective by itself")
+
+
+class Constant(BuiltIn):
+    value: Array
+
+    definite = True
+
+    def _block(self, X: Array, Z: Array) -> Array:
+        return self.value * namespace(X, Z).ones((X.shape[0], Z.shape[0]), X.dtype)
+
+
+class _Pair(BuiltIn):
+    left: Kernel
+    right: Kernel
+
+    @property
+    def definite(self) -> bool:  # type: ignore[override]
+        return self.left.definite and self.right.definite
+
+
+class Sum(_Pair):
+    def _block(self, X: Array, Z: Array) -> Array:
+        return self.left._block(X, Z) + self.right._block(X, Z)
+
+
+class Product(_Pair):
+    def _block(self, X: Array, Z: Array) -> Array:
+        return self.left._block(X, Z) * self.right._block(X, Z)
+
+
+class Standardized(BuiltIn):
+    """A kernel of the columns (x - mean) / scale, as `standardize=True` fits it."""
+
+    kernel: Kernel
+    mean: Array
+    scale: Array
+
+    @property
+    def definite(self) -> bool:  # type: ignore[override]
+        return self.kernel.definite
+
+    def _block(self, X: Array, Z: Array) -> Array:
+        return self.kernel._block(*((to_dense(rows) - self.mean) / self.scale for rows in (X, Z)))
+
+
+def as_kernel(kernel: Kernel | Callable[[Array, Array], Array]) -> Kernel:
+    if isinstance(kernel, str):
+        raise TypeError(f"the kernel must be an object such as kernels.RBF(gamma), or a function, not {kernel!r}")
+    return kernel if isinstance(kernel, Kernel) else Custom(kernel)
+
+
+def _term(term: Any) -> Kernel:
+    if isinstance(term, Whole):
+        raise TypeError(f"{term} cannot be part of a sum or a product; combine the kernels or their matrices first")
+    return as_kernel(term) if callable(term) else Constant(non_negative(term, "a number in a kernel"))

@@ -1,0 +1,127 @@
+"""The built-in kernels."""
+
+import numbers
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from jaxlearn.kernels.base import BuiltIn, Whole
+from jaxlearn.linalg import epsilon, product
+from jaxlearn.tables import to_dense
+from jaxlearn.trees import Array, namespace, non_negative, positive, scalar
+
+FEW_COLUMNS = 16
+
+
+class Linear(BuiltIn):
+    """x . z. It is fitted on X itself, as with no kernel, and never builds its matrix.
+
+    >>> Linear().matrix([[1.0, 2.0]], [[3.0, 4.0]]).tolist()
+    [[11.0]]
+    """
+
+    definite = True
+
+    def _block(self, X: Array, Z: Array) -> Array:
+        return _inner_products(X, Z)
+
+
+class Polynomial(BuiltIn):
+    """(gamma * x . z + coef0)^degree.
+
+    >>> Polynomial(degree=2).matrix([[1.0, 2.0]], [[3.0, 4.0]]).tolist()
+    [[144.0]]
+    """
+
+    degree: int = eqx.field(static=True)
+    gamma: Array
+    coef0: Array
+    definite: bool = eqx.field(static=True, default=False, repr=False)
+
+    def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 1.0) -> None:
+        if not (isinstance(degree, numbers.Real) and degree >= 0 and float(degree).is_integer()):
+            raise ValueError(f"degree must be a whole number that is not negative, but got {degree!r}")
+        self.degree, self.gamma = int(degree), non_negative(gamma, "gamma")
+        self.coef0 = scalar(coef0, "coef0", "finite", np.isfinite)
+        self.definite = isinstance(self.coef0, float) and self.coef0 >= 0
+
+    def _block(self, X: Array, Z: Array) -> Array:
+        return (self.gamma * _inner_products(X, Z) + self.coef0) ** self.degree
+
+
+class RBF(BuiltIn):
+    """The Gaussian kernel exp(-gamma * |x - z|^2). For a width sigma, gamma is 1 / (2 sigma^2).
+
+    >>> RBF(gamma=0.5).matrix([[0.0]], [[0.0], [2.0]]).round(4).tolist()
+    [[1.0, 0.1353]]
+    """
+
+    gamma: Array
+
+    definite = True
+
+    def __init__(self, gamma: float = 1.0) -> None:
+        self.gamma = positive(gamma, "gamma")
+
+    def _block(self, X: Array, Z: Array) -> Array:
+        return namespace(X, Z).exp(-self.gamma * _squared_distances(X, Z))
+
+
+class Laplacian(BuiltIn):
+    """exp(-gamma * |x - z|_1), with the sum of absolute differences, as in scikit-learn.
+
+    >>> Laplacian(gamma=0.5).matrix([[0.0, 0.0]], [[1.0, -1.0]]).round(4).tolist()
+    [[0.3679]]
+    """
+
+    gamma: Array
+
+    definite = True
+
+    def __init__(self, gamma: float = 1.0) -> None:
+        self.gamma = positive(gamma, "gamma")
+
+    def _block(self, X: Array, Z: Array) -> Array:
+        if namespace(X, Z) is jnp:
+            return jnp.exp(-self.gamma * _summed(jnp.abs, X, Z))
+        if sparse.issparse(X) and sparse.issparse(Z):
+            used = np.union1d(X.nonzero()[1], Z.nonzero()[1])
+            X, Z = X[:, used], Z[:, used]
+        return np.exp(-self.gamma * cdist(to_dense(X), to_dense(Z), "cityblock"))
+
+
+class Precomputed(Whole):
+    """X is the kernel's n x n matrix. To predict, give the kernel between the new rows and all n training rows.
+
+    >>> import jaxlearn as jl
+    >>> K = RBF().matrix([[0.0], [1.0], [2.0]])
+    >>> ridge = jl.Objective(jl.losses.Squared(), jl.penalties.L2(), kernel=Precomputed())
+    >>> jl.path(ridge, K, [1.0, 5.0, 2.0], [1e-5])[0].predict(K[:2]).round(2).tolist()
+    [1.0, 5.0]
+    """
+
+
+def _inner_products(X: Array, Z: Array) -> Array:
+    return to_dense(X @ Z.T) if sparse.issparse(X) or sparse.issparse(Z) else product(X, Z, 1)
+
+
+def _summed(fn: Array, X: Array, Z: Array) -> Array:
+    """The sum over the columns of fn(x - z). Written out for a few columns, it vectorizes."""
+    if X.shape[1] > FEW_COLUMNS:
+        return fn(X[:, None] - Z).sum(axis=-1)
+    return sum(fn(x[:, None] - z) for x, z in zip(X.T, Z.T, strict=True))
+
+
+def _squared_distances(X: Array, Z: Array) -> Array:
+    xp = namespace(X, Z)
+    # Expanding the square is fast, but loses the digits of near neighbours in a wide cloud. Those are what count.
+    if X.shape[1] <= FEW_COLUMNS or X.dtype == np.float32:
+        return _summed(jnp.square, X, Z) if xp is jnp else cdist(to_dense(X), to_dense(Z), "sqeuclidean")
+    if not (sparse.issparse(X) or sparse.issparse(Z)):
+        X, Z = X - Z[0], Z - Z[0]
+    sizes = (X * X).sum(axis=1)[:, None] + (Z * Z).sum(axis=1)
+    squares = sizes - 2 * _inner_products(X, Z)
+    return xp.where(squares < 8 * epsilon(sizes) * sizes, 0, squares)

@@ -1,0 +1,111 @@
+"""The constraint penalty(w) <= radius, for an `L1` or an `L2` penalty."""
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from jaxlearn.iterative import find_root
+from jaxlearn.linalg import epsilon, inner, largest
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.trees import Array
+
+
+class Ball(FlatPenalty):
+    """0 inside and infinite outside, whatever lam is. It is for one traced problem.
+
+    Attributes:
+        norm: has only L1 weights, or only L2 weights if the ball is `round`.
+    """
+
+    norm: Elastic
+    radius: Array
+    round: bool = eqx.field(static=True)
+
+    separable = False  # though its prox takes a step for each coordinate
+    has_dual = True
+
+    @property
+    def max_free(self) -> int:
+        return self.norm.max_free
+
+    def size(self, x: Array) -> Array:
+        return self.norm.value(x, jnp.ones((), x.dtype))
+
+    def touches(self, x: Array) -> Array:
+        return self.size(x) >= self.radius * (1 - epsilon(x) ** 0.75)
+
+    def value(self, x: Array, lam: Array) -> Array:
+        return jnp.where(self.size(x) <= self.radius * (1 + epsilon(x) ** 0.75), 0, jnp.inf).astype(x.dtype)
+
+    def _normal(self, x: Array) -> Array:
+        return self.norm.l1 * jnp.sign(x) + self.norm.l2 * x
+
+    def _pressure(self, x: Array, step: Array) -> Array:
+        """The lam whose prox lands on the ball's surface, or 0 from inside."""
+
+        def excess(lam: Array) -> tuple[Array, Array, Array]:
+            shrunk = self.norm.prox(x, step, lam)
+            size, normal = self.size(shrunk), self._normal(shrunk)
+            fall = inner(normal, normal * step * self.norm.prox_jacobian(x, step, lam))
+            # In these terms each equation is concave, and nearly linear.
+            value, slope = (self.radius / size) ** 0.5 - 1, fall * self.radius**0.5 / (2 * size**1.5)
+            if not self.round:
+                value, slope = 1 - size / self.radius, fall / self.radius
+            return jnp.where((lam == 0) & (size <= self.radius), 0, value), slope, 4 * epsilon(x)
+
+        return find_root(excess, jnp.zeros((), x.dtype), jnp.finfo(x.dtype).max ** 0.5)
+
+    def prox(self, x: Array, step: Array, lam: Array) -> Array:
+        pressure = self._pressure(x, step)
+        x = self.norm.prox(x, step, pressure)
+        # Far outside, rounding leaves the prox off the surface.
+        size = self.size(x)
+        factor = jnp.where((pressure > 0) & (size > 0), (self.radius / size) ** (0.5 if self.round else 1), 1)
+        return jnp.where(self.is_free(), x, x * jnp.where(self.radius > 0, factor, 0))
+
+    def project(self, x: Array) -> Array:
+        return self.prox(x, jnp.ones_like(x), self.radius)
+
+    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
+        pressure = self._pressure(x, step)
+        passes, normal = self.norm.prox_jacobian(x, step, pressure), self._normal(self.norm.prox(x, step, pressure))
+        along = passes * normal
+        total = inner(step * along, normal)
+        matrix = jnp.diag(passes) - jnp.outer(step * along, along) * jnp.where(
+            (pressure > 0) & (total > 0), 1 / total, 0
+        )
+        return matrix * ((self.radius > 0) | self.is_free())
+
+    def multiplier(self, x: Array, grad: Array) -> Array:
+        """The lam at which the penalized problem has the same solution, if x solves the constrained one."""
+        pull = jnp.where(self.is_free(), 0, -grad)
+        zeroing = jnp.where(pull.any(), jnp.inf, 0) if self.round else self._dual_norm(pull)
+        lam = jnp.where(self.radius > 0, jnp.maximum(inner(pull, x) / inner(self._normal(x), x), 0), zeroing)
+        return jnp.where(self.touches(x), lam, 0)
+
+    def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
+        found = self.norm.violations(x, grad, jnp.where(self.radius > 0, self.multiplier(x, grad), 0), scale, grad_size)
+        return found * ((self.radius > 0) | self.is_free())
+
+    def is_free(self) -> Array:
+        return self.norm.is_free()
+
+    def is_valid(self) -> Array:
+        return self.norm.is_valid() & (self.radius >= 0)
+
+    def gap_closes(self, lam: Array) -> Array:
+        return self.norm.gap_closes(jnp.ones_like(lam))
+
+    def has_finite_conjugate(self) -> Array:
+        return jnp.array(True)
+
+    def dual_shrinks(self, pull: Array, lam: Array) -> tuple[Array, ...]:
+        return (jnp.ones_like(lam),)
+
+    def _dual_norm(self, pull: Array) -> Array:
+        weights = self.norm.l2**0.5 if self.round else self.norm.l1
+        pull = jnp.where(weights > 0, pull / weights, 0)
+        return jnp.linalg.norm(pull) if self.round else largest(pull)
+
+    def conjugate(self, pull: Array, lam: Array) -> Array:
+        return self._dual_norm(pull) * ((2 * self.radius) ** 0.5 if self.round else self.radius)

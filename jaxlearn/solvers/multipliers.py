@@ -1,0 +1,110 @@
+"""The method of multipliers, for `minimize` with constraints."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxlearn.certificates.certificate import RUNNING, Certificate, relative
+from jaxlearn.certificates.constrained import certificate_of, kkt_errors, rough_gradient
+from jaxlearn.lanes import select
+from jaxlearn.linalg import epsilon, inner, largest, probes
+from jaxlearn.problems.constrained import Augmented, Constrained
+from jaxlearn.problems.function import FunctionProblem
+from jaxlearn.solvers import loop
+from jaxlearn.solvers.base import Solver, iterate_of
+from jaxlearn.trees import Array, PyTree
+
+GROWTH = 10.0
+ENOUGH_PROGRESS = 0.1  # a step that leaves more of the violation than this calls for stiffer constraints
+RUNAWAY = 1e12  # times x's size: the augmented function has no minimum
+STALLS = 6  # stiffer steps that get no closer, before the constraints may be called infeasible
+
+
+class State(NamedTuple):
+    x: Array
+    multipliers: Array
+    stiffness: Array
+    units: Array  # of the constraints: their gradients' norms at the start
+    certificate: Certificate
+    distance: Array  # from feasibility and complementarity, in those units
+    extent: Array  # the largest size of x so far, up to 1
+    force: Array
+    start_gradient: Array
+    stalls: Array
+    infeasible: Array
+
+
+class MethodOfMultipliers(Solver):
+    """Minimize f + multipliers . c + stiffness |c|^2 / 2 by `inner`, then add stiffness * c to the multipliers."""
+
+    inner: Solver
+    tol: Array
+
+    default_max_iter = 100
+    patience = 8
+
+    def init(self, problem: Constrained, x: Array) -> State:  # type: ignore[override]
+        objective, values, zero = problem.objective, problem.values(x), jnp.zeros((), x.dtype)
+        grad, length = objective.grad(x), jnp.maximum(largest(x), 1)
+        units = problem.gradient_norms(x)
+        units = jnp.where(units > 0, units, jnp.where(values != 0, jnp.abs(values) / length, 1))
+        stiffness = GROWTH * jnp.maximum(largest(grad), rough_gradient(problem, x)) / length
+        stiffness, extent = jnp.where(stiffness > 0, stiffness, 1), jnp.minimum(largest(x), 1)
+        errors = kkt_errors(problem, x, 0 * values, largest(x), largest(grad))
+        found = certificate_of(problem, x, errors), zero + jnp.inf, extent, errors.force, largest(grad)
+        return State(x, jnp.zeros_like(values), stiffness, units, *found, zero, zero > 0)
+
+    def step(self, problem: Constrained, state: State) -> State:  # type: ignore[override]
+        augmented = Augmented(problem, state.multipliers, state.stiffness / state.units**2)
+        x = self._descend(dataclasses.replace(problem.objective, fn=augmented), state)
+        multipliers, extent = augmented.next_multipliers(x), jnp.maximum(state.extent, jnp.minimum(largest(x), 1))
+        errors = kkt_errors(problem, x, multipliers, jnp.maximum(largest(x), extent), state.start_gradient)
+        certificate = certificate_of(problem, x, errors)
+
+        distance = largest((multipliers - state.multipliers) * state.units) / state.stiffness
+        is_off = jnp.maximum(errors.feasibility, errors.complementarity) > self.tol
+        stiffness = state.stiffness * jnp.where(is_off & (distance > ENOUGH_PROGRESS * state.distance), GROWTH, 1)
+        # The multipliers carry the constraints' rounding times the stiffness.
+        stiffness = stiffness / jnp.where(~is_off & (errors.stationarity > self.tol), GROWTH**0.5, 1)
+        stalls = jnp.where((errors.feasibility > self.tol) & (distance > 0.9 * state.distance), state.stalls + 1, 0)
+        infeasible = (stalls >= STALLS) & _cannot_improve(problem, x, state.units)
+        certificate = certificate._replace(error=jnp.where(infeasible, 0, certificate.error))  # which ends the run
+        new = state._replace(
+            x=x, multipliers=multipliers, stiffness=stiffness, certificate=certificate, distance=distance
+        )
+        new = new._replace(extent=extent, force=errors.force, stalls=stalls, infeasible=infeasible)
+        # Too soft a constraint can leave f room to fall without end.
+        is_sane = jnp.isfinite(certificate.value + distance) & (largest(x) < _far(state.x))
+        return select(is_sane | (errors.feasibility == 0), new, state._replace(stiffness=GROWTH**2 * state.stiffness))
+
+    def _descend(self, problem: FunctionProblem, state: State) -> Array:
+        # A stalled point may be a saddle that only its symmetry holds.
+        nudge = (state.stalls > 0) * 1e-3 * jnp.maximum(largest(state.x), state.extent + (state.extent == 0))
+        x = problem.feasible(state.x + nudge * probes(1, state.x)[0])
+
+        def certify(problem: FunctionProblem, own: PyTree) -> Certificate:
+            x = iterate_of(own)
+            value, grad = problem.smooth_value_and_grad(x)
+            value, error = value + problem.prox_value(x), relative(problem.violation(x, grad), state.force)
+            return Certificate(
+                value, jnp.nan * value, error, jnp.where(largest(x) < _far(state.x), error, 0), value == value
+            )
+
+        problem = dataclasses.replace(problem, start_gradient=state.force)
+        run = loop.start(problem, self.inner.init(problem, x), jnp.int32(RUNNING))
+        tol = jnp.maximum(0.1 * self.tol, 1e-3 * jnp.minimum(state.certificate.residual, 1e-2))
+        return loop.advance(self.inner, problem, run, certify, tol, self.inner.default_max_iter).x
+
+
+def _far(x: Array) -> Array:
+    return RUNAWAY * jnp.maximum(largest(x), 1)
+
+
+def _cannot_improve(problem: Constrained, x: Array, units: Array) -> Array:
+    """Whether the violation is at a stationary point. For convex constraints, that is its minimum."""
+    excess = problem.excess(x) / units
+    step = jnp.maximum(largest(x), 1) / largest(excess)
+    slope = problem.push(x, excess / units)
+    move = x - problem.objective.feasible(x - 1e-2 * step * slope)  # a Box may be what blocks the way
+    return jnp.linalg.norm(100 * move / step) <= epsilon(x) ** 0.3 * inner(excess, excess) ** 0.5

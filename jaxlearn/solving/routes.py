@@ -1,0 +1,80 @@
+"""Which form of an objective is solved."""
+
+import enum
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlearn.kernels import Linear, Nystrom, Precomputed
+from jaxlearn.losses import HardMargin
+from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.objective import Objective
+from jaxlearn.penalties.sums import is_ridge, terms_of
+from jaxlearn.problems.build import is_least_squares
+from jaxlearn.solvers import Direct, ProximalNewton, Solver
+from jaxlearn.solvers.base import as_solver
+from jaxlearn.solvers.decomposition import MOST_ROWS, Decomposition
+from jaxlearn.solvers.dual_finish import AscentThenNewton
+from jaxlearn.solvers.dual_loop import DualSolver
+from jaxlearn.solvers.dual_newton import KernelNewton
+from jaxlearn.trees import is_traced
+
+FEW_LANES = 4  # so few share too little of a product with a large stored matrix to pay for it
+
+
+class Route(enum.Enum):
+    PRIMAL = enum.auto()  # a smooth loss on the columns of X
+    DUAL = enum.auto()
+    FEATURES = enum.auto()  # the kernel becomes explicit columns, and one of the others follows
+
+
+def choose_route(objective: Objective, solver: Solver | None, lams: Any) -> Route:
+    """Raise a ValueError for what no route solves. `lams` is None if they are not known yet, or under a radius."""
+    loss, kernel, has_kink = objective.loss, objective.kernel, isinstance(objective.loss, Piecewise)
+    if not has_kink and kernel is None:
+        return Route.PRIMAL
+    _check_penalty(objective)
+    has_zero = lams is not None and not is_traced(lams) and bool(np.any(np.asarray(lams) == 0))
+    if has_kink and has_zero and not isinstance(loss, HardMargin):
+        hint = "; losses.HardMargin is the limit of large C" if loss.margin else ""
+        raise ValueError(f"'{objective}' needs a positive lam, because it is solved through its dual{hint}")
+    if has_kink and not isinstance(solver, DualSolver | None):
+        raise ValueError(
+            f"{type(solver).__name__} needs a smooth loss, and the one in '{objective}' has a kink. "
+            "Use solver=None or ProjectedDualAscent()."
+        )
+    if isinstance(kernel, Linear | Nystrom):
+        return Route.FEATURES
+    suits_newton = solver is None and loss.convex and not loss.outputs and not has_zero
+    return Route.DUAL if has_kink or suits_newton else Route.FEATURES
+
+
+def _check_penalty(objective: Objective) -> None:
+    if objective.penalty is None or not is_ridge(objective.penalty):
+        why = "a kernel" if objective.kernel else "a loss with a kink"
+        raise ValueError(f"'{objective}' cannot be solved: {why} needs the penalty L2()")
+    if objective.kernel and any(np.ndim(leaf) for leaf in jax.tree.leaves(terms_of(objective.penalty))):
+        raise ValueError("with a kernel, w has no coordinates, so L2 cannot have a weight for each feature")
+
+
+def check_shape(objective: Objective, shape: tuple[int, ...]) -> None:
+    if isinstance(objective.kernel, Precomputed) and shape[0] != shape[1]:
+        raise ValueError(f"with kernels.Precomputed, X must be the kernel's square matrix, but has shape {shape}")
+
+
+def choose_solver(objective: Objective, solver: Any) -> Solver:
+    """For the primal route."""
+    if solver is not None:
+        return as_solver(solver)
+    return Direct() if is_least_squares(objective) else ProximalNewton()
+
+
+def choose_dual_solver(objective: Objective, solver: Solver | None, n: int, lanes: int, room: int) -> Solver:
+    """`room` is the side of the largest matrix that the memory budget allows."""
+    if solver is not None:
+        return solver
+    if not isinstance(objective.loss, Piecewise):
+        return KernelNewton()
+    is_large = n > room or (n > MOST_ROWS and lanes <= FEW_LANES)
+    return Decomposition(max(room // 2, 4)) if objective.kernel and is_large else AscentThenNewton()

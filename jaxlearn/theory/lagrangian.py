@@ -1,0 +1,161 @@
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from jaxlearn.certificates.certificate import RUNNING, Certificate, default_tol, relative
+from jaxlearn.certificates.constrained import kkt_errors, rough_gradient
+from jaxlearn.linalg import inner, largest
+from jaxlearn.penalties.base import Penalty, as_penalty
+from jaxlearn.problems.constrained import Constrained, Constraint
+from jaxlearn.problems.function import FunctionProblem
+from jaxlearn.results.base import Multipliers
+from jaxlearn.solvers import loop
+from jaxlearn.solvers.base import iterate_of
+from jaxlearn.solving.general import choose_inner_solver, function_problem, read_args, read_point
+from jaxlearn.status import Status
+from jaxlearn.theory.kkt import CONDITIONS, KKT
+from jaxlearn.trees import Array, PyTree, as_pytree, floats_as_arrays
+
+FAR = 1e9  # times the start's size: a descent that gets there has no end
+
+
+class Lagrangian(eqx.Module):
+    """L(x, multipliers) = fn(x) + penalty(x) + multipliers.eq . eq(x) + multipliers.ineq . ineq(x).
+
+    The arguments are those of `minimize`. Multipliers are a `Solution`'s, or a pair (eq, ineq) shaped like the
+    constraints' values. Every method works under `jit` and `vmap`.
+
+    >>> import jaxlearn as jl
+    >>> problem = dict(fn=lambda x: x**2, ineq=lambda x: 1 - x)
+    >>> solution, lagrangian = jl.minimize(x0=0.0, **problem), Lagrangian(**problem)
+    >>> round(float(lagrangian.dual(Multipliers(ineq=1.0), x0=0.0)), 3)
+    0.75
+    >>> abs(float(lagrangian.gap(solution.x, solution.multipliers))) < 1e-3
+    True
+    >>> bool(lagrangian.kkt(solution.x, solution.multipliers).satisfied)
+    True
+    """
+
+    fn: Callable[..., Array]
+    eq: Constraint
+    ineq: Constraint
+    args: tuple[Any, ...]
+    penalty: Penalty | None
+
+    def __init__(
+        self, fn: Callable[..., Array], *, eq: Any = None, ineq: Any = None, args: Any = (), penalty: Any = None
+    ) -> None:
+        self.fn, self.args = as_pytree(fn, "fn"), read_args(args)
+        self.eq, self.ineq = Constraint(eq, "eq"), Constraint(ineq, "ineq")
+        self.penalty = None if penalty is None else as_penalty(penalty)
+
+    def __call__(self, x: PyTree, multipliers: Any) -> Array:
+        problem, flat, weights = self._at(read_point(x), multipliers)
+        return problem.objective.value(flat) + inner(weights, problem.values(flat))
+
+    def dual(self, multipliers: Any, x0: PyTree, *, n_starts: int = 8) -> Array:
+        """The dual function q, the infimum of L over x. It is never above the constrained minimum.
+
+        It is -inf where L has no lower bound, or an inequality's multiplier is negative; and NaN if no descent ends.
+        Descents start at x0 and at `n_starts - 1` points around it. So q is exact where L is convex in x, and
+        otherwise only if one of them finds the lowest minimum.
+        """
+        if not (isinstance(n_starts, int) and n_starts >= 1):
+            raise ValueError(f"n_starts must be a whole number of at least 1, but got {n_starts!r}")
+        return _dual(*floats_as_arrays((self, multipliers, read_point(x0))), n_starts)
+
+    def gap(self, x: PyTree, multipliers: Any, *, n_starts: int = 8) -> Array:
+        """The objective at x, less `dual`. For a feasible x, it bounds how far both are from their optima."""
+        problem, flat, _ = self._at(read_point(x), multipliers)
+        return problem.objective.value(flat) - self.dual(multipliers, x, n_starts=n_starts)
+
+    def kkt(self, x: PyTree, multipliers: Any, *, tol: float | None = None) -> KKT:
+        """A report of the optimality conditions. `tol` defaults to ten times that of `minimize`."""
+        return _kkt(*floats_as_arrays((self, read_point(x), multipliers, tol)))
+
+    def _at(self, x: PyTree, multipliers: Any) -> tuple[Constrained, Array, Array]:
+        objective, flat = function_problem(self.fn, x, self.args, self.penalty)
+        problem = Constrained(objective, self.eq, self.ineq)
+        if not (isinstance(multipliers, tuple) and len(multipliers) == 2):
+            raise TypeError("multipliers must be a pair (eq, ineq), such as Multipliers(ineq=...)")
+        given, wanted = [ravel_pytree(own)[0] for own in multipliers], problem.is_inequality(flat)
+        for name, own, count in zip(Multipliers._fields, given, ((~wanted).sum(), wanted.sum()), strict=True):
+            if own.size != count:
+                raise ValueError(f"{name} gives {count} values, but has {own.size} multipliers")
+        return problem, flat, jnp.concatenate([own.astype(flat.dtype) for own in given])
+
+
+@eqx.filter_jit
+def _dual(lagrangian: Lagrangian, multipliers: Any, x0: PyTree, n_starts: int) -> Array:
+    problem, x, weights = lagrangian._at(x0, multipliers)
+    objective, length, tol = problem.objective, jnp.maximum(largest(x), 1), 10 * default_tol(x.dtype)
+
+    typical = rough_gradient(problem, x)
+
+    def fn(parameters: PyTree, *args: Any) -> Array:
+        return objective.fn(parameters, *args) + inner(
+            weights, problem.values(objective.pack(parameters).astype(x.dtype))
+        )
+
+    def certify(own: FunctionProblem, state: PyTree) -> Certificate:
+        # Terms that cancel to within tol count as balanced, or a linear program's dual would always be -inf.
+        at = iterate_of(state)
+        value, error = (
+            own.value(at),
+            kkt_errors(problem, at, weights, jnp.maximum(largest(at), 1), typical).stationarity,
+        )
+        error = jnp.maximum(error, relative(own.violation(at, own.grad(at)) * largest(at), 1 + jnp.abs(value)) ** 2)
+        return Certificate(
+            value, jnp.nan * value, error, jnp.where(largest(at) > FAR * length, 0, error), value == value
+        )
+
+    relaxed, solver = dataclasses.replace(objective, fn=fn), choose_inner_solver(lagrangian.penalty, x.size)
+
+    def descend(start: Array) -> Array:
+        run = loop.start(relaxed, solver.init(relaxed, relaxed.feasible(start)), jnp.int32(RUNNING))
+        run = loop.advance(solver, relaxed, run, certify, tol, solver.default_max_iter)
+        ended = (run.status == Status.CONVERGED.value) | (run.status == Status.PRECISION.value)
+        endless = (largest(run.x) > FAR * length) | (run.certificate.value == -jnp.inf)
+        sunk = run.certificate.value < relaxed.value(relaxed.feasible(start)) - jnp.abs(objective.value(x)) - 1e3
+        return jnp.where(endless & sunk, -jnp.inf, jnp.where(ended, run.certificate.value, jnp.nan))
+
+    # In pairs on opposite sides, ever further out.
+    directions = np.random.default_rng(0).standard_normal((n_starts, x.size)).repeat(2, axis=0)
+    reaches = np.resize([1, -1], 2 * n_starts) * (1 + np.arange(2 * n_starts) // 2)
+    offsets = np.vstack(
+        [np.zeros(x.size), reaches[:, None] * directions / np.abs(directions).max(axis=1, keepdims=True)]
+    )
+    lowest = jnp.nanmin(jax.lax.map(descend, x + length * offsets[:n_starts].astype(x.dtype)))
+    return jnp.where(jnp.any(problem.is_inequality(x) & (weights < 0)), -jnp.inf, lowest)
+
+
+@eqx.filter_jit
+def _kkt(lagrangian: Lagrangian, point: PyTree, multipliers: Any, tol: Array) -> KKT:
+    problem, x, weights = lagrangian._at(point, multipliers)
+    objective, is_inequality, length = problem.objective, problem.is_inequality(x), jnp.maximum(largest(x), 1)
+    tol, values, norms = 10 * default_tol(x.dtype) if tol is None else tol, problem.values(x), problem.gradient_norms(x)
+    errors = kkt_errors(problem, x, weights, length, rough_gradient(problem, x))
+    negative, products = jnp.where(is_inequality, jnp.minimum(weights, 0), 0), is_inequality * weights * values
+    outside = largest(x - objective.feasible(x))
+    feasibility = jnp.maximum(errors.feasibility, outside / length)
+    relative_errors = (
+        errors.stationarity,
+        feasibility,
+        relative(largest(negative * norms), errors.force),
+        errors.complementarity,
+    )
+    return KKT(
+        objective.violation(x, objective.grad(x) + problem.push(x, weights)),
+        jnp.maximum(largest(problem.excess(x)), outside),
+        largest(negative),
+        largest(products),
+        problem.like_parts(x, products).ineq,
+        jax.tree.map(lambda room: room <= 0, problem.like_parts(x, -values - tol * norms * length).ineq),
+        {name: error <= tol for name, error in zip(CONDITIONS, relative_errors, strict=True)},
+    )
