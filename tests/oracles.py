@@ -131,3 +131,35 @@ def lasso_kkt_error(X, y, fit):
     """The worst violation of the lasso's optimality conditions, over lam."""
     pull = X.T @ (y - fit.predict(X)) / len(y)
     return np.max(np.where(fit.coef == 0, np.abs(pull) - fit.lam, np.abs(pull - fit.lam * np.sign(fit.coef)))) / fit.lam
+
+
+KINKS = {
+    "hinge": Case(losses.Hinge(), lambda y, z: cp.pos(1 - cp.multiply(y, z)), True),
+    "absolute": Case(losses.Absolute(), lambda y, z: cp.abs(y - z)),
+    "tube": Case(losses.EpsilonInsensitive(0.4), lambda y, z: cp.pos(cp.abs(y - z) - 0.4)),
+    "pinball": Case(losses.Pinball(0.8), lambda y, z: 0.8 * cp.pos(y - z) + 0.2 * cp.neg(y - z)),
+}
+
+
+def features_of(gram):
+    """Rows whose inner products are this matrix."""
+    values, vectors = np.linalg.eigh(gram)
+    return vectors * np.sqrt(np.maximum(values, 0))
+
+
+def ridge_minimum(case, features, y, lam, sample_weight=None, offset=0.0, intercept=True):
+    """From cvxpy, the least mean loss plus lam |w|^2 / 2, and the predictions there."""
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    w, b = cp.Variable(features.shape[1]), cp.Variable()
+    z = features @ w + intercept * b + offset
+    problem = cp.Problem(cp.Minimize(weights / weights.sum() @ case.cvx(y, z) + lam * cp.sum_squares(w) / 2))
+    problem.solve(solver="CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+    return problem.value, z.value
+
+
+def ridge_value(case, gram, y, fit, sample_weight=None, offset=0.0):
+    """That objective at a fit, from its coefficients alone. A linear model's `gram` is X itself."""
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    w = np.asarray(fit.dual_coef if fit.coef is None else fit.coef, float)
+    z, norm = gram @ w + float(fit.intercept) + offset, w @ gram @ w if fit.coef is None else w @ w
+    return weights / weights.sum() @ case.cvx(y, cp.Constant(z)).value + float(fit.lam) * norm / 2

@@ -1,5 +1,6 @@
 """The examples in the README and the docs, the demo, the benchmark and the wheel."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -47,12 +48,12 @@ def test_links_lead_somewhere():
                 assert f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower(), (page, anchor)
 
 
-@pytest.mark.parametrize("module", [jl, jl.losses, jl.penalties, jl.solvers, jl.estimators])
+@pytest.mark.parametrize("module", [jl, jl.losses, jl.penalties, jl.kernels, jl.solvers, jl.theory, jl.estimators])
 def test_public_names_are_in_the_reference_and_have_an_example(module):
     reference = (ROOT / "docs" / "reference.md").read_text()
     for name in module.__all__:
         assert f"`{name}" in reference
-        assert ">>>" in getattr(module, name).__doc__ or name in ("losses", "penalties", "solvers", "estimators")
+        assert ">>>" in getattr(module, name).__doc__ or inspect.ismodule(getattr(module, name))
 
 
 def test_the_demo(tmp_path):

@@ -1,15 +1,22 @@
 """scikit-learn estimators. One that bears a scikit-learn name fits the same model from the same parameters."""
 
 from jaxlearn.estimators.elastic_net import ElasticNet, ElasticNetCV, Lasso, LassoCV
+from jaxlearn.estimators.kernel_ridge import KernelRidge
+from jaxlearn.estimators.linear_svm import LinearSVC
 from jaxlearn.estimators.logistic import LogisticRegression, LogisticRegressionCV
 from jaxlearn.estimators.penalized import PenalizedClassifier, PenalizedRegressor
 from jaxlearn.estimators.ridge import Ridge, RidgeCV
+from jaxlearn.estimators.svm import SVC, SVR
 
 __all__ = [
+    "SVC",
+    "SVR",
     "ElasticNet",
     "ElasticNetCV",
+    "KernelRidge",
     "Lasso",
     "LassoCV",
+    "LinearSVC",
     "LogisticRegression",
     "LogisticRegressionCV",
     "PenalizedClassifier",

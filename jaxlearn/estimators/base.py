@@ -16,15 +16,16 @@ from jaxlearn.paths.inputs import normalized
 from jaxlearn.results import Fit
 from jaxlearn.tables import Matrix, as_numbers, check_finite, is_frame, one_per_row, read_matrix
 
-MATRIX = {"accept_sparse": ["csc", "csr", "coo"], "ensure_all_finite": False}  # our own check names the column
+MATRIX = {"accept_sparse": ["csc", "csr"], "ensure_all_finite": False}  # our own check names the column
 
 
 def rows_of(fit: Fit) -> np.ndarray:
-    """For each output, its coefficients and then its intercept."""
-    return np.column_stack([np.atleast_2d(fit.coef.T), np.atleast_1d(fit.intercept)])
+    """For each output, its coefficients and then its intercept. A kernel fit has only that."""
+    coef = [] if fit.coef is None else [np.atleast_2d(fit.coef.T)]
+    return np.column_stack([*coef, np.atleast_1d(fit.intercept)])
 
 
-class LinearEstimator(BaseEstimator):
+class Estimator(BaseEstimator):
     coef_: np.ndarray
     intercept_: Any
 
@@ -47,7 +48,7 @@ class LinearEstimator(BaseEstimator):
         return X, y, weights.astype(float)
 
     def _decide(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "coef_")
+        check_is_fitted(self, ["intercept_", "fits_"], all_or_any=any)
         names = read_matrix(X[:1])[1] if is_frame(X) else None
         try:
             X = validate_data(self, X, reset=False, **MATRIX)
@@ -59,10 +60,13 @@ class LinearEstimator(BaseEstimator):
                 raise ValueError("{}X has the column {!r} where fit had {!r}".format(error, *moved[0])) from None
             raise
         check_finite(X, "X", names)
+        return self._predictions(X)
+
+    def _predictions(self, X: Matrix) -> np.ndarray:
         return X @ self.coef_.T + self.intercept_
 
 
-class Regressor(RegressorMixin, LinearEstimator):
+class Regressor(RegressorMixin, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = self._takes_many_targets()
@@ -81,11 +85,11 @@ class Regressor(RegressorMixin, LinearEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """X coef_' + intercept_."""
+        """z for each row: for a linear model, X coef_' + intercept_."""
         return self._decide(X)
 
 
-class Classifier(ClassifierMixin, LinearEstimator):
+class Classifier(ClassifierMixin, Estimator):
     """`coef_` has one row for two classes, and otherwise one for each class."""
 
     class_weight: Any
@@ -101,13 +105,16 @@ class Classifier(ClassifierMixin, LinearEstimator):
             dropped = set(y.tolist()) - set(classes.tolist())
             given = {label: factor for label, factor in given.items() if label not in dropped}
         weights = weights.copy()
-        factors = compute_class_weight(given, classes=classes, y=y[used], sample_weight=weights[used])
+        factors = self._class_factors(given, classes, y[used], weights[used])
         weights[used] *= factors[codes]
         normalized(weights, "sample_weight times class_weight")
         self.classes_ = classes[factors > 0]
         if len(self.classes_) < 2:
             raise ValueError(f"a classifier needs two classes that have a weight, but y has one class: {self.classes_}")
         return weights
+
+    def _class_factors(self, given: Any, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return compute_class_weight(given, classes=classes, y=y, sample_weight=weights)
 
     def _keep(self, rows: np.ndarray) -> Self:
         self.coef_, self.intercept_ = rows[:, :-1].copy(), rows[:, -1].copy()

@@ -1,5 +1,6 @@
 """From scikit-learn's `tol`, `max_iter`, `cv` and `scoring` to paths and their scores."""
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
 from jaxlearn.estimators.parameters import flag, number
+from jaxlearn.kernels import Kernel
 from jaxlearn.losses import Loss
 from jaxlearn.objective import Objective
 from jaxlearn.paths.batches import fit_paths
@@ -23,29 +25,44 @@ from jaxlearn.tables import Matrix
 from jaxlearn.validation.folds import Weightings, read_folds
 
 FINEST_AIM = 1e-13
+FEW_ROWS = 500  # an exact set of support vectors then takes only milliseconds more
 
 
 class Fitter:
     """The fits of one call of `fit`, which share their data and give one warning."""
 
-    def __init__(self, estimator: Any, X: Matrix, weights: np.ndarray) -> None:
+    def __init__(self, estimator: Any, X: Matrix, weights: np.ndarray, intercept: bool = True) -> None:
+        """`intercept` is for an estimator that has no `fit_intercept`."""
         self.estimator, self.X, self.weights, self.report = estimator, X, weights, Report()
+        self.intercept = flag(getattr(estimator, "fit_intercept", intercept), "fit_intercept")
         self.tol = number(getattr(estimator, "tol", 1e-6), "tol", "finite and not negative")
 
+    def of_rows(self, X: Matrix, weights: np.ndarray) -> "Fitter":
+        """For other rows or weights, with the same one warning."""
+        other = copy.copy(self)
+        other.X, other.weights = X, weights
+        return other
+
     def request(
-        self, loss: Loss, penalty: Penalty, y: np.ndarray, lams: Any, summed: bool = False, **grid: Any
+        self,
+        loss: Loss,
+        penalty: Penalty,
+        y: np.ndarray,
+        lams: Any,
+        summed: bool = False,
+        kernel: Kernel | None = None,
+        **grid: Any,
     ) -> Request:
         """With `summed`, lams weigh the penalty against the sum of the losses, in every fold."""
-        objective = Objective(loss, penalty, intercept=flag(self.estimator.fit_intercept, "fit_intercept"))
+        objective = Objective(loss, penalty, kernel=kernel, intercept=self.intercept)
         lams = np.divide(lams, self.weights.sum()) if summed else lams
-        options: dict[str, Any] = {
-            "tol": self.tol,
-            "max_iter": getattr(self.estimator, "max_iter", None),
-            "progress": False,
-        }
+        max_iter = getattr(self.estimator, "max_iter", None)
+        max_iter = None if kernel is not None and max_iter == -1 else max_iter  # as LIBSVM says "no limit"
+        options: dict[str, Any] = {"tol": self.tol, "max_iter": max_iter, "progress": False}
         request = read_request(objective, self.X, y, lams, sample_weight=self.weights, **options, **grid)
         # A gap of tol squared leaves the coefficients within about tol, as scikit-learn's rules of stopping do.
-        return dataclasses.replace(request, aim=min(self.tol, max(self.tol**2, FINEST_AIM)), summed=summed)
+        aim = 0.0 if not loss.smooth and len(y) <= FEW_ROWS else self.tol**2
+        return dataclasses.replace(request, aim=min(self.tol, max(aim, FINEST_AIM)), summed=summed)
 
     def fit(self, request: Request) -> Fit:
         (path,) = fit_paths(request, [np.ones(len(self.weights))])

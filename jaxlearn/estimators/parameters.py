@@ -1,6 +1,7 @@
 """Checking an estimator's parameters, which scikit-learn leaves until `fit`."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from jaxlearn import penalties
 from jaxlearn.tables import as_numbers
 
-RULES = {
+RULES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "finite and not negative": lambda a: np.isfinite(a) & (a >= 0),
     "positive": lambda a: a > 0,
+    "positive and finite": lambda a: np.isfinite(a) & (a > 0),
+    "finite": np.isfinite,
     "between 0 and 1": lambda a: (a >= 0) & (a <= 1),
 }
 
@@ -27,6 +30,14 @@ def number(value: Any, name: str, rule: str) -> float:
     if not isinstance(value, numbers.Real):
         raise ValueError(f"{name} must be one number, but got {value!r}")
     return numbers_in(value, name, rule).item()
+
+
+def alpha_of_each_target(alpha: Any, y: np.ndarray) -> list[tuple[np.ndarray, float]]:
+    """Each column of y, with its own alpha or the common one."""
+    targets, alphas = y.reshape(len(y), -1).T, numbers_in(alpha, "alpha", "finite and not negative")
+    if len(alphas) not in (1, len(targets)):
+        raise ValueError(f"alpha has {len(alphas)} values, but y has {len(targets)} targets")
+    return list(zip(targets, np.resize(alphas, len(targets)), strict=True))
 
 
 def flag(value: Any, name: str) -> bool:

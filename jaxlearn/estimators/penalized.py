@@ -4,10 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import special
+from sklearn.base import is_classifier
+from sklearn.utils import Tags
 
 from jaxlearn import losses, penalties
-from jaxlearn.estimators.base import Classifier, LinearEstimator, Regressor, rows_of
+from jaxlearn.estimators.base import Classifier, Estimator, Regressor, rows_of
 from jaxlearn.estimators.parameters import number
+from jaxlearn.kernels import Precomputed
 from jaxlearn.losses.base import is_binary
 from jaxlearn.objective import Objective
 from jaxlearn.paths.path import path
@@ -17,7 +20,10 @@ from jaxlearn.tables import Matrix, Named
 from jaxlearn.validation.cross_validate import cross_validate
 
 
-class _Penalized(LinearEstimator):
+class _Penalized(Estimator):
+    fit_: Any
+    coef_: Any
+
     def __init__(
         self,
         objective: Objective | None = None,
@@ -47,6 +53,20 @@ class _Penalized(LinearEstimator):
         self.tol = tol
         self.max_iter = max_iter
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = isinstance(getattr(self.objective, "kernel", None), Precomputed)
+        return tags
+
+    def _predictions(self, X: Matrix) -> np.ndarray:
+        fits = self.fit_ if isinstance(self.fit_, list) else [self.fit_]
+        if fits[0].coef is not None:
+            return super()._predictions(X)
+        if not is_classifier(self):
+            return fits[0].predict(X)
+        z = np.column_stack([fit.predict(X) for fit in fits])
+        return z[:, 1:] - z[:, :1] if z.shape[1] == 2 else z
+
     def _solve(
         self, objective: Objective, X: Matrix, y: np.ndarray, weights: np.ndarray, groups: Any
     ) -> tuple[Fit, CrossValidation | None]:
@@ -70,6 +90,7 @@ class PenalizedRegressor(Regressor, _Penalized):
 
     `lam` is a number, or "min" or "1se" to choose one by `cross_validate`, whose arguments the other parameters are.
     After `fit`, `lam_` is that lambda, `fit_` is the `Fit` with its certificate, and `cv_` is the `CrossValidation`.
+    With a kernel, `coef_` is None.
 
     >>> import jaxlearn as jl
     >>> robust = jl.Objective(jl.losses.Huber(), jl.penalties.L1())
@@ -86,7 +107,8 @@ class PenalizedRegressor(Regressor, _Penalized):
         if takes_labels(objective):
             raise ValueError(f"'{objective}' is for classes; use PenalizedClassifier")
         self.fit_, self.cv_ = self._solve(objective, *self._read(X, y, sample_weight), groups)
-        self.coef_, self.intercept_ = self.fit_.coef.T.copy(), self.fit_.intercept.copy()
+        self.coef_ = None if self.fit_.coef is None else self.fit_.coef.T.copy()
+        self.intercept_ = self.fit_.intercept.copy()
         self.lam_, self.n_iter_ = float(self.fit_.lam), max(int(self.fit_.n_iter), 1)
         return self
 
@@ -151,7 +173,9 @@ class PenalizedClassifier(Classifier, _Penalized):
         found: list[Any] = [list(fits), list(cvs), [float(fit.lam) for fit in fits]]
         self.fit_, self.cv_, self.lam_ = found if against_rest else [own[0] for own in found]
         self.n_iter_ = max(max(int(fit.n_iter) for fit in fits), 1)
-        return self._keep(rows[1:] - rows[:1] if len(rows) == 2 else rows)
+        self._keep(rows[1:] - rows[:1] if len(rows) == 2 else rows)
+        self.coef_ = None if objective.kernel else self.coef_
+        return self
 
 
 def _on_labels(objective: Objective) -> Objective:
@@ -160,4 +184,4 @@ def _on_labels(objective: Objective) -> Objective:
         return objective
     known = ("convex", "lower_bound", "curvature", "smooth", "outputs")
     loss = losses.Custom(objective.loss, margin=True, **{name: getattr(objective.loss, name) for name in known})
-    return Objective(loss, objective.penalty, intercept=objective.intercept)
+    return Objective(loss, objective.penalty, kernel=objective.kernel, intercept=objective.intercept)

@@ -5,7 +5,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 from jaxlearn.estimators.base import Regressor
 from jaxlearn.estimators.fitting import Fitter, best_of, score
-from jaxlearn.estimators.parameters import flag, numbers_in, signed
+from jaxlearn.estimators.parameters import alpha_of_each_target, flag, numbers_in, signed
 from jaxlearn.losses import Squared
 from jaxlearn.paths.request import Request
 from jaxlearn.penalties import L2
@@ -46,13 +46,10 @@ class Ridge(Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        targets, alphas = y.reshape(len(y), -1).T, numbers_in(self.alpha, "alpha", "finite and not negative")
-        if len(alphas) not in (1, len(targets)):
-            raise ValueError(f"alpha has {len(alphas)} values, but y has {len(targets)} targets")
         fitter, penalty = Fitter(self, X, weights), signed(L2(), self.positive)
         fits = [
             fitter.fit(fitter.request(Squared(), penalty, target, alpha, summed=True))
-            for target, alpha in zip(targets, np.resize(alphas, len(targets)), strict=True)
+            for target, alpha in alpha_of_each_target(self.alpha, y)
         ]
         fitter.finish()
         self.n_iter_ = np.array([max(fit.n_iter, 1) for fit in fits])

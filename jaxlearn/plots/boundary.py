@@ -32,14 +32,14 @@ def plot_boundary(
 
     ax.contourf(across, up, z, [-np.inf, 0, np.inf], colors=COLOURS, alpha=0.08)
     for levels, label, style in [([0], "boundary", "solid"), ([-1, 1], "margins", "dashed")][: 1 + bool(support)]:
-        line = {"color": "0.15", "linestyle": style, "linewidth": 1.6 / len(levels)}
+        line: dict[str, Any] = {"color": "0.15", "linestyle": style, "linewidth": 1.6 / len(levels)}
         ax.contour(across, up, z, levels, **{f"{name}s": value for name, value in line.items()})
         ax.plot([], [], label=label, **line)
     for rows, label, colour, marker in zip((~second, second), classes, COLOURS, MARKERS, strict=True):
-        ax.scatter(*X[rows].T, s=14, color=colour, marker=marker, linewidths=0, label=f" {label}", zorder=3)
+        ax.scatter(X[rows, 0], X[rows, 1], s=14, color=colour, marker=marker, linewidths=0, label=f" {label}", zorder=3)
     for rows, kind, marker, colour in zip(support or (), ("free", "bounded"), "os", ("black", "0.55"), strict=False):
-        label = f"{kind} support vectors ({rows.sum()})"
-        ax.scatter(*X[rows].T, s=70, marker=marker, facecolors="none", edgecolors=colour, linewidths=0.9, label=label)
+        ring: dict[str, Any] = {"marker": marker, "facecolors": "none", "edgecolors": colour, "linewidths": 0.9}
+        ax.scatter(X[rows, 0], X[rows, 1], s=70, label=f"{kind} support vectors ({rows.sum()})", **ring)
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel(names[1], parse_math=False)
     ax.legend(fontsize=9, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)

@@ -26,13 +26,13 @@ class Constraint(Module):
 
     def __init__(self, functions: Any, name: str) -> None:
         leaves, structure = jax.tree.flatten(functions, is_leaf=callable)
-        self.functions = structure.unflatten([as_pytree(fn, name) for fn in leaves])
+        self.functions = jax.tree.unflatten(structure, [as_pytree(fn, name) for fn in leaves])
         self.takes_args = tuple(map(_takes_more_than_one, leaves))
 
     def __call__(self, x: PyTree, args: tuple[Any, ...]) -> PyTree:
         leaves, structure = jax.tree.flatten(self.functions, is_leaf=callable)
         values = [fn(x, *args) if more else fn(x) for fn, more in zip(leaves, self.takes_args, strict=True)]
-        return structure.unflatten(values)
+        return jax.tree.unflatten(structure, values)
 
 
 def _takes_more_than_one(fn: Callable[..., Any]) -> bool:

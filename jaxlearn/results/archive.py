@@ -133,7 +133,7 @@ def _fields(header: dict[str, Any], archive: Any, kernel: Any) -> dict[str, Any]
     labels, names = (None if header[key] is None else tuple(header[key]) for key in ("classes", "feature_names"))
     basis = Basis(from_record(header["kernel"], kernel), _read_rows(archive)) if "kernel" in header else None
     weights = fields["coef"] if basis is None else fields.get("row_coef", fields["dual_coef"])
-    fits, rows = fields["lam"].shape, basis and basis.rows
+    fits, rows = fields["lam"].shape, None if basis is None else basis.rows
     size, outputs = weights.shape[len(fits)], weights.shape[len(fits) + 1 :]
     count, features = (size, size) if rows is None else rows.shape
     n = fields.get("dual_coef", weights).shape[len(fits)]

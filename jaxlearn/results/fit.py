@@ -70,7 +70,7 @@ class LinearResult(Result):
 
     @property
     def _n_features(self) -> int:
-        rows = self.basis and self.basis.rows
+        rows = None if self.basis is None else self.basis.rows
         return self._weights.shape[np.ndim(self.lam)] if rows is None else rows.shape[-1]
 
     def _n_nonzero(self) -> np.ndarray:
@@ -188,10 +188,10 @@ class Fit(LinearResult):
         if np.ndim(self.status):
             return lines
         if self.support is not None:
-            width = "" if self.margin is None else f", margin {float(self.margin):.4g}"
+            margin = "" if self.margin is None else f", margin {float(self.margin):.4g}"
             lines.append(
                 f"  {self.support.sum()} of {self.support.size} rows are support vectors: "
-                f"{self.free_support.sum()} free, {self.bounded_support.sum()} bounded{width}"
+                f"{self.free_support.sum()} free, {self.bounded_support.sum()} bounded{margin}"
             )
         if self.coef is None:
             intercept = ", ".join(f"{value:.5g}" for value in np.ravel(self.intercept))

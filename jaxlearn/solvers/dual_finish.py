@@ -76,6 +76,7 @@ class AscentThenNewton(DualSolver):
 
 
 def _burst(problem: BoxProblem, state: State) -> State:
+    assert state.ascent is not None
     xp, solver = namespace(state.x), ProjectedDualAscent()
     length = xp.clip(state.spent.max() // 5, SHORTEST_BURST, LONGEST_BURST)
     ascent, _ = while_loop(

@@ -52,7 +52,7 @@ class FeatureMap(NamedTuple):
             return cls(Basis(kernel, None), None, None, None, Health())
         exact, count, seed = not isinstance(kernel, Nystrom), X.shape[0], 0
         if isinstance(kernel, Nystrom):
-            kernel, count, seed = kernel.kernel, min(kernel.n_landmarks, count), kernel.random_state
+            count, seed, kernel = min(kernel.n_landmarks, count), kernel.random_state, kernel.kernel
         if count > room:
             _refuse(count, room, exact)
         landmarks = np.arange(count) if exact else draw_rows(weights, count, seed)

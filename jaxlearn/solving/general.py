@@ -133,10 +133,8 @@ def _minimize(
 def _minimize_within(problem: Constrained, x: Array, options: driver.Options) -> Solution:
     solver = dataclasses.replace(options.solver, tol=driver.tolerance(options, x.dtype))  # type: ignore[call-arg]
     options, penalty = options._replace(solver=cast_floats(solver, x.dtype)), problem.objective.penalty.proximal
-    state, valid = (
-        options.solver.init(problem, problem.objective.feasible(x)),
-        jnp.isfinite(x).all() & penalty.is_valid(),
-    )  # type: ignore[arg-type]
+    state = options.solver.init(problem, problem.objective.feasible(x))  # type: ignore[arg-type]
+    valid = jnp.isfinite(x).all() & penalty.is_valid()
     ended = driver.iterate(problem, state, valid, lambda _, state: state.certificate, options, penalty.is_feasible())
     x, multipliers = driver.refuse_derivatives((ended.x, ended.state.multipliers))
     multipliers = problem.like_parts(x, jnp.where(ended.state.infeasible, jnp.nan, multipliers + 0 * x[0]))

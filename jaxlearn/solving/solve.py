@@ -104,7 +104,7 @@ def solve(
         solver = choose_solver(solved, solver or (None if radius is None else ProximalNewton()))
     options = driver.read_options(solver, tol, max_iter, trace)
     task = Task(objective, X, y, sample_weight, offset, lam, radius, _read_init(objective, init, n, p))
-    fit = _solve(*floats_as_arrays((task, options)), route, room, precision_of(X))
+    fit = _solve(floats_as_arrays(task), floats_as_arrays(options), route, room, precision_of(X))
     return dataclasses.replace(fit, feature_names=names)
 
 
@@ -139,7 +139,7 @@ def _read_init(objective: Objective, init: Any, n: int, p: int) -> Start:
     if init is None:
         return Start()
     outputs, is_dual = objective.loss.outputs, objective.kernel is not None or isinstance(objective.loss, Piecewise)
-    beta = None
+    beta: Array = None
     if isinstance(init, Fit):
         beta, init = init.dual_coef if is_dual else None, (init.coef, init.intercept)
     elif objective.kernel is not None:

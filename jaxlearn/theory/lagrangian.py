@@ -68,7 +68,8 @@ class Lagrangian(eqx.Module):
         """
         if not (isinstance(n_starts, int) and n_starts >= 1):
             raise ValueError(f"n_starts must be a whole number of at least 1, but got {n_starts!r}")
-        return _dual(*floats_as_arrays((self, multipliers, read_point(x0))), n_starts)
+        lagrangian, multipliers, x0 = floats_as_arrays((self, multipliers, read_point(x0)))
+        return _dual(lagrangian, multipliers, x0, n_starts)
 
     def gap(self, x: PyTree, multipliers: Any, *, n_starts: int = 8) -> Array:
         """The objective at x, less `dual`. For a feasible x, it bounds how far both are from their optima."""

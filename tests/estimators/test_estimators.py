@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import estimator_checks
+from sklearn.utils import all_estimators, estimator_checks
 
 import jaxlearn as jl
 from jaxlearn import estimators, losses, penalties
@@ -25,6 +25,8 @@ THREE = np.array(["a", "b", "c"])[classes(n=60)[1]]
 TWO = y > 0
 WEIGHTS = 1.0 + np.arange(60) % 4
 SMALL = {"alphas": [1.0, 0.1], "Cs": [0.1, 10.0], "n_lams": 2, "lam_min_ratio": 0.05}
+SMALL["gamma"] = 0.5  # as in scikit-learn, "scale" ignores the sample weights, which one check minds
+THEIRS = dict(all_estimators())
 
 
 def small(name):
@@ -39,9 +41,9 @@ def test_scikit_learns_checks_pass_with_no_exception(name):
     estimator_checks.check_dataframe_column_names_consistency(name, small(name))
 
 
-@pytest.mark.parametrize("name", estimators.__all__[:6] + estimators.__all__[8:])
+@pytest.mark.parametrize("name", sorted(set(estimators.__all__) & THEIRS.keys()))
 def test_shared_parameters_have_scikit_learns_defaults(name):
-    ours, theirs = (inspect.signature(getattr(module, name)).parameters for module in (estimators, linear_model))
+    ours, theirs = (inspect.signature(kind).parameters for kind in (getattr(estimators, name), THEIRS[name]))
     for key in ours.keys() & theirs.keys() - {"penalty"}:
         assert ours[key].default == theirs[key].default or theirs[key].default == "warn", key
 

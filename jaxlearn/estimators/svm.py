@@ -1,0 +1,226 @@
+"""LIBSVM's estimators."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import check_is_fitted
+
+from jaxlearn import kernels
+from jaxlearn.estimators.base import Classifier, Estimator, Regressor
+from jaxlearn.estimators.fitting import Fitter
+from jaxlearn.estimators.kernel_parameters import named_kernel, read_gamma
+from jaxlearn.estimators.parameters import flag, number
+from jaxlearn.losses import EpsilonInsensitive, HardMargin, Hinge
+from jaxlearn.penalties import L2
+from jaxlearn.results import Fit
+from jaxlearn.status import Status
+from jaxlearn.tables import Matrix, to_dense
+
+
+class _Machine(Estimator):
+    """One or more fits, each on some of the rows."""
+
+    kernel: Any
+    gamma: Any
+    degree: int
+    coef0: float
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed" or isinstance(self.kernel, kernels.Precomputed)
+        return tags
+
+    def _is_matrix_function(self) -> bool:
+        return callable(self.kernel) and not isinstance(self.kernel, kernels.Kernel)
+
+    def _prepare(self, X: Matrix) -> tuple[kernels.Kernel, Matrix]:
+        """The kernel, and what it takes as X."""
+        self.shape_fit_ = X.shape
+        if self._is_matrix_function():
+            self._rows = X.copy()
+            return kernels.Precomputed(), to_dense(self.kernel(X, X))
+        if isinstance(self.kernel, kernels.Kernel):
+            return self.kernel, X
+        return named_kernel(self.kernel, read_gamma(self.gamma, X), self.degree, self.coef0), X
+
+    def _remember(self, fits: Sequence[Fit], columns: Sequence[Any], X: Matrix, support: np.ndarray) -> None:
+        """`columns` has those of X that each fit predicts from."""
+        self.fits_, self._columns, self.support_ = list(fits), list(columns), support.astype(np.int32)
+        self.support_vectors_ = np.empty((0, 0)) if isinstance(fits[0].kernel, kernels.Precomputed) else X[support]
+        self.intercept_ = np.array([fit.intercept for fit in fits])
+        self.fit_status_ = int(not all(fit.converged for fit in fits))
+
+    def _predictions(self, X: Matrix) -> np.ndarray:
+        X = to_dense(self.kernel(X, self._rows)) if self._is_matrix_function() else X
+        return np.column_stack([fit.predict(X[:, own]) for fit, own in zip(self.fits_, self._columns, strict=True)])
+
+    def _linear_coef(self) -> np.ndarray:
+        check_is_fitted(self)
+        if not isinstance(self.fits_[0].kernel, kernels.Linear):
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        return np.array([fit.row_coef for fit in self.fits_])
+
+
+class SVC(_Machine, Classifier):
+    """Minimize |w|^2 / 2 + C sum_i v_i max(0, 1 - y_i z_i), so lam = 1 / (C sum_i v_i).
+
+    v is the sample weight times the class weight. `C=numpy.inf` is the hard margin, and raises a ValueError if the
+    classes overlap. More than two classes are fitted in pairs, which vote. `kernel` is one of scikit-learn's names or
+    "laplacian"; a function of two matrices; or a kernel from `jaxlearn.kernels`, such as `Nystrom`. `fits_` has each
+    pair's `Fit`, with its certificate.
+
+    >>> model = SVC(C=np.inf, kernel="linear").fit([[0.0], [2.0], [5.0]], ["no", "yes", "yes"])
+    >>> model.support_.tolist(), model.coef_.round(3).tolist(), model.intercept_.round(3).tolist()
+    ([0, 1], [[1.0]], [-1.0])
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        class_weight: Any = None,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._read(X, y, sample_weight)
+        C, weights = number(self.C, "C", "positive"), self._weigh_classes(y, weights)
+        kernel, inputs = self._prepare(X)
+        if self.decision_function_shape not in ("ovr", "ovo"):
+            raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', not {self.decision_function_shape!r}")
+        if flag(self.break_ties, "break_ties") and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        is_square = isinstance(kernel, kernels.Precomputed)
+        if is_square and inputs.shape != (len(y), len(y)):
+            raise ValueError(f"a precomputed kernel must be a square matrix, but has shape {inputs.shape}")
+
+        codes = np.where(weights > 0, np.searchsorted(self.classes_, y), -1)
+        fitter, dual = Fitter(self, inputs, weights), np.zeros((len(self.classes_) - 1, len(y)))
+        fits, columns = [], []
+        for first, second in self._pairs():
+            rows = np.flatnonzero((codes == first) | (codes == second))
+            columns.append(rows if is_square else slice(None))
+            part = fitter.of_rows(inputs if len(rows) == len(y) else inputs[rows][:, columns[-1]], weights[rows])
+            loss, lam = (HardMargin(), 1.0) if np.isinf(C) else (Hinge(), 1 / C)
+            fits.append(fit := part.fit(part.request(loss, L2(), y[rows], lam, summed=True, kernel=kernel)))
+            if fit.status == Status.INFEASIBLE:
+                raise ValueError(f"the hard margin is infeasible: the classes {fit.labels} overlap. Use a finite C.")
+            dual[np.where(codes[rows] == first, second - 1, first), rows] = self._sign() * fit.dual_coef
+        fitter.finish()
+
+        support = np.flatnonzero(dual.any(axis=0))
+        self._remember(fits, columns, X, support[np.argsort(codes[support], kind="stable")])
+        self.dual_coef_, self.intercept_ = dual[:, self.support_], self._sign() * self.intercept_
+        self.n_support_ = np.bincount(codes[support], minlength=len(self.classes_)).astype(np.int32)
+        self.n_iter_ = np.array([max(fit.n_iter, 1) for fit in fits], np.int32)
+        return self
+
+    def _class_factors(self, given: Any, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        self.class_weight_ = compute_class_weight(given, classes=classes, y=y)  # scikit-learn's SVC balances the counts
+        return self.class_weight_
+
+    def _pairs(self) -> list[tuple[int, int]]:
+        return list(itertools.combinations(range(len(self.classes_)), 2))
+
+    def _sign(self) -> float:
+        """Among more than two classes, scikit-learn's attributes are positive for the first of a pair."""
+        return 1.0 if len(self.classes_) == 2 else -1.0
+
+    @property
+    def coef_(self) -> np.ndarray:  # type: ignore[override]
+        """w for each pair of classes, if the kernel is linear."""
+        return self._linear_coef() * self._sign()
+
+    def _has_probabilities(self) -> bool:
+        return False
+
+    def _votes(self, z: np.ndarray, graded: bool) -> np.ndarray:
+        """Each class's wins. `graded` adds its summed z, squeezed so that it can only break a tie."""
+        first, second = np.eye(len(self.classes_))[np.transpose(self._pairs())]
+        lead = z @ (second - first)
+        return (z > 0) @ second + (z <= 0) @ first + graded * lead / (3 * (np.abs(lead) + 1))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """z for two classes. For more, each class's votes, or with `decision_function_shape="ovo"` each pair's z."""
+        z = self._decide(X)
+        if z.shape[1] == 1:
+            return z[:, 0]
+        return -z if self.decision_function_shape == "ovo" else self._votes(z, True)
+
+    def _scores(self, X: Any) -> np.ndarray:
+        return self._votes(self._decide(X), self.break_ties)
+
+
+class SVR(_Machine, Regressor):
+    """Minimize |w|^2 / 2 + C sum_i v_i max(0, |y_i - z_i| - epsilon), so lam = 1 / (C sum_i v_i).
+
+    `kernel` is as in `SVC`. `fits_[0]` is the `Fit`, with its certificate.
+
+    >>> SVR(kernel="linear", C=100.0, epsilon=0.5).fit([[-1.0], [1.0]], [-2.0, 2.0]).coef_.round(3).tolist()
+    [[1.5]]
+    """
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        max_iter: int = -1,
+    ) -> None:
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.C = C
+        self.epsilon = epsilon
+        self.max_iter = max_iter
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._read(X, y, sample_weight)
+        C, (kernel, inputs) = number(self.C, "C", "positive and finite"), self._prepare(X)
+        loss = EpsilonInsensitive(number(self.epsilon, "epsilon", "finite and not negative"))
+        fitter = Fitter(self, inputs, weights)
+        fit = fitter.fit(fitter.request(loss, L2(), y, 1 / C, summed=True, kernel=kernel))
+        fitter.finish()
+        self._remember([fit], [slice(None)], X, np.flatnonzero(fit.support))
+        self.dual_coef_, self.n_iter_ = fit.dual_coef[None, self.support_], max(int(fit.n_iter), 1)
+        self.n_support_ = np.array([len(self.support_)], np.int32)
+        return self
+
+    @property
+    def coef_(self) -> np.ndarray:  # type: ignore[override]
+        """w, of shape (1, features), if the kernel is linear."""
+        return self._linear_coef()
+
+    def predict(self, X: Any) -> np.ndarray:
+        """z for each row."""
+        return self._decide(X)[:, 0]
