@@ -153,7 +153,7 @@ def ridge_minimum(case, features, y, lam, sample_weight=None, offset=0.0, interc
     w, b = cp.Variable(features.shape[1]), cp.Variable()
     z = features @ w + intercept * b + offset
     problem = cp.Problem(cp.Minimize(weights / weights.sum() @ case.cvx(y, z) + lam * cp.sum_squares(w) / 2))
-    problem.solve(solver="CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+    problem.solve(solver="CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-9)
     return problem.value, z.value
 
 

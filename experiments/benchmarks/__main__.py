@@ -1,4 +1,4 @@
-"""Time 100-lambda paths at equal accuracy, and print a Markdown table. Linux only, for the memory figures."""
+"""Time lambda paths at equal accuracy, and print a Markdown table. Linux only, for the memory figures."""
 
 import argparse
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from experiments.benchmarks.problems import SPECS, Problem, generate
+from experiments.benchmarks.problems import MACHINES, SPECS, Problem, generate
 
 HERE = Path(__file__).parent
 REFERENCE_TOL = 1e-9
@@ -19,15 +19,15 @@ REFERENCE_TOL = 1e-9
 TOLERANCES = {
     "jaxlearn": np.logspace(-2, -8, 7),
     "glmnet": np.logspace(-7, -13, 7),
-    "scikit-learn": np.logspace(-2, -8, 7),
+    "scikit-learn": np.logspace(-1, -8, 8),
 }
+CANNOT_FIT = {"jaxlearn": (), "glmnet": ("custom", *MACHINES), "scikit-learn": ("custom", "nystrom")}
 
 
 def attempt(contender: str, folder: Path, problem: Problem, tol: float, repeats: int, patience: float):
     """A row of answers for each lambda, and the measurements, from a fresh process."""
-    program = (
-        ["Rscript", HERE / "glmnet.R"] if contender == "glmnet" else [sys.executable, HERE / "worker.py", contender]
-    )
+    worker = [sys.executable, "-m", "experiments.benchmarks.worker", contender]
+    program = ["Rscript", HERE / "glmnet.R"] if contender == "glmnet" else worker
     arguments = map(str, (folder, problem.loss, tol, repeats, problem.folds))
     subprocess.run([*program, *arguments], check=True, timeout=patience * repeats)
     return np.fromfile(folder / "solutions").reshape(len(problem.lams), -1), np.fromfile(folder / "measurements")
@@ -74,8 +74,7 @@ def main() -> None:
             best, _ = attempt("jaxlearn", folder, problem, REFERENCE_TOL, 1, 3600)
             title = "{} {} x {}".format(name, *problem.X.shape)
             for contender in options.contenders:
-                # No peer takes a user's loss.
-                if problem.loss != "custom" or contender == "jaxlearn":
+                if problem.loss not in CANNOT_FIT[contender]:
                     print(
                         f"| {title} | {contender} | {measure(contender, folder, problem, best, options)} |", flush=True
                     )

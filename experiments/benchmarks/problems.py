@@ -8,12 +8,18 @@ from sklearn.datasets import load_diabetes
 
 
 class Spec(NamedTuple):
-    loss: str  # squared, logistic, or custom: the logistic loss as a user's plain function
+    loss: str  # squared, logistic, custom (the logistic loss as a user's plain function), or one of MACHINES
     rows: int
     columns: int
     correlation: float | None  # of neighbouring columns; None takes the diabetes data
     folds: int = 0  # row i is held out in fold i % folds
     entries: int = 0  # a sparse X has this many draws in each row
+    Cs: tuple[float, float, int] | None = None  # a support vector machine's first and last C, and their count
+
+
+# The hinge loss with L2: linear with no intercept, which LIBLINEAR would penalize; with RBF(1 / columns); and with that
+# kernel on 500 landmarks.
+MACHINES = ("hinge", "rbf", "nystrom")
 
 
 SPECS = {
@@ -26,6 +32,11 @@ SPECS = {
     "lasso_cv": Spec("squared", 20_000, 500, 0.8, folds=5),
     "logistic_cv": Spec("logistic", 10_000, 200, 0.8, folds=5),
     "logistic_sparse": Spec("logistic", 100_000, 200_000, 0.0, entries=55),
+    "svm_linear": Spec("hinge", 20_000, 100, 0.5, Cs=(1e-4, 1, 20)),
+    "svm_sparse": Spec("hinge", 20_000, 50_000, 0.0, entries=55, Cs=(1e-3, 1, 10)),
+    "svm_kernel_cv": Spec("rbf", 3000, 20, 0.5, folds=5, Cs=(0.01, 100, 20)),
+    "svm_kernel_large": Spec("rbf", 30_000, 20, 0.5, Cs=(1, 1, 1)),
+    "svm_nystrom": Spec("nystrom", 200_000, 20, 0.5, Cs=(1, 1, 1)),
 }
 
 
@@ -38,11 +49,11 @@ class Problem(NamedTuple):
 
     @property
     def accuracy(self) -> float:
-        return 1e-3 if self.folds else 1e-6
+        return 1e-3 if self.folds or self.loss in MACHINES else 1e-6
 
     def error(self, answer: np.ndarray, best: np.ndarray) -> float:
-        """The worst relative error of the held-out loss, or the worst excess objective over the first lambda's."""
-        if self.folds:
+        """The worst relative error of a score, or the worst excess objective over the first lambda's."""
+        if self.folds or self.loss in MACHINES:
             return np.max(np.abs(answer / best - 1))
         values, lowest = self._objectives(answer), self._objectives(best)
         return np.max(values - lowest) / lowest[0]
@@ -67,9 +78,12 @@ def generate(spec: Spec, seed: int, scale: float) -> Problem:
             true = rng.permutation(p)[:25]
         z = X[:, true] @ rng.standard_normal(len(true))
         z /= z.std()
+        z = 2 * np.sin(2 * z) if spec.loss in ("rbf", "nystrom") else z
         y = z + 0.6 * rng.standard_normal(n) if spec.loss == "squared" else np.sign(2 * z + rng.logistic(size=n))
     if not spec.entries:
         X = np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0))
+    if spec.Cs:
+        return Problem(spec.loss, X, y, 1 / (len(y) * np.geomspace(*spec.Cs)), spec.folds)
     top = np.abs((y - y.mean()) @ X).max() / len(y) / (1 if spec.loss == "squared" else 2)
     return Problem(spec.loss, X, y, top * np.geomspace(1, 1e-3 if X.shape[0] > X.shape[1] else 1e-2, 100), spec.folds)
 

@@ -1,8 +1,8 @@
 """One Python contender in a process of its own. Arguments: contender, folder, loss, tolerance, repeats, folds.
 
 It reads X or its CSC arrays, y and lams from the folder, as raw float64. It writes `solutions`: for each lambda a row
-of (intercept, coefficients), or with folds the mean held-out loss. And it writes `measurements`: the megabytes that the
-first run added at its peak, then each run's seconds.
+of (intercept, coefficients), or with folds the mean held-out loss. A support vector machine without folds gives its
+objective. And it writes `measurements`: the megabytes that the first run added at its peak, then each run's seconds.
 """
 
 import re
@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 from sklearn.model_selection import PredefinedSplit
+
+from experiments.benchmarks.problems import MACHINES
 
 
 def jaxlearn(loss, X, y, lams, cv):
@@ -64,6 +66,50 @@ def sklearn(loss, X, y, lams, cv):
     return lasso if loss == "squared" else logistic_cv if cv else logistic
 
 
+def jaxlearn_machine(loss, X, y, lams, cv):
+    import jaxlearn as jl
+
+    rbf = jl.kernels.RBF(1 / X.shape[1])
+    kernel = {"hinge": None, "rbf": rbf, "nystrom": jl.kernels.Nystrom(rbf)}[loss]
+    objective = jl.Objective(jl.losses.Hinge(), jl.penalties.L2(), kernel=kernel, intercept=kernel is not None)
+    if cv:
+        return lambda tol: jl.cross_validate(objective, X, y, lams, cv=cv, tol=tol).mean
+    return lambda tol: jl.path(objective, X, y, lams, tol=tol).value
+
+
+def sklearn_machine(loss, X, y, lams, cv):
+    from sklearn.metrics.pairwise import rbf_kernel
+    from sklearn.svm import SVC, LinearSVC
+
+    X = X.tocsr() if sparse.issparse(X) else X
+
+    def hinge(z, rows=slice(None)):
+        return np.maximum(1 - y[rows] * z, 0).mean()
+
+    def liblinear(lam, tol):
+        model = LinearSVC(loss="hinge", C=1 / (len(y) * lam), fit_intercept=False, tol=tol, max_iter=10**6)
+        w = model.fit(X, y).coef_[0]
+        return hinge(X @ w) + lam * w @ w / 2
+
+    def libsvm(lam, tol):
+        # The dual value, because predicting on the training rows would take LIBSVM as long again.
+        model = SVC(C=1 / (len(y) * lam), gamma="auto", tol=tol, cache_size=2000).fit(X, y)
+        beta, rows = model.dual_coef_[0], model.support_vectors_
+        image = np.concatenate([rbf_kernel(part, rows) @ beta for part in np.array_split(rows, 50)])
+        return lam * (np.abs(beta).sum() - beta @ image / 2)
+
+    def libsvm_cv(tol):
+        gram, scores = rbf_kernel(X), []  # computed once, which is LIBSVM's fastest way
+        for train, test in cv.split():
+            own, across = gram[np.ix_(train, train)], gram[np.ix_(test, train)]
+            models = (SVC(C=1 / (len(train) * lam), kernel="precomputed", tol=tol).fit(own, y[train]) for lam in lams)
+            scores.append([hinge(model.decision_function(across), test) for model in models])
+        return np.mean(scores, axis=0)
+
+    fit = liblinear if loss == "hinge" else libsvm
+    return libsvm_cv if cv else lambda tol: np.array([fit(lam, tol) for lam in lams])
+
+
 def megabytes(field):
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
@@ -77,7 +123,8 @@ def main(contender, folder, loss, tol, repeats, folds):
         rows, starts = (arrays[name].astype(np.int32) for name in ("rows", "starts"))
         X = sparse.csc_array((arrays["entries"], rows, starts), (len(y), len(starts) - 1))
     cv = PredefinedSplit(np.arange(len(y)) % int(folds)) if int(folds) else None
-    run = {"jaxlearn": jaxlearn, "scikit-learn": sklearn}[contender](loss, X, y, lams, cv)
+    makers = {"jaxlearn": (jaxlearn, jaxlearn_machine), "scikit-learn": (sklearn, sklearn_machine)}[contender]
+    run = makers[loss in MACHINES](loss, X, y, lams, cv)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, measurements = megabytes("VmRSS"), []
     for _ in range(int(repeats)):

@@ -34,7 +34,7 @@ def kernel_inputs(request: Request) -> tuple[Objective, Any, float]:
 
 
 def require_sound(values: np.ndarray, health: Health) -> None:
-    if not np.isfinite(values).all():
+    if not (health.finite and np.isfinite(values).all()):
         raise ValueError("the kernel is NaN or overflows on these rows; check it, and the scale of X")
     if not health.symmetric:
         raise ValueError("the kernel is not symmetric: k(x, z) and k(z, x) differ on these rows")

@@ -174,7 +174,8 @@ def _solve(task: Task, options: driver.Options, route: Route, room: int, eps: fl
     columns = features.columns(task.X)
     if start.dual_coef is not None:
         start = start._replace(coef=product(start.dual_coef.T, columns).T)
-    task = task._replace(objective=without_kernel(objective), X=columns, start=start)
+    valid = task.valid & features.health.symmetric
+    task = task._replace(objective=without_kernel(objective), X=columns, start=start, valid=valid)
     fit = solve_dual(task, options, room, eps) if isinstance(objective.loss, Piecewise) else solve_primal(task, options)
     slopes = risk_of(objective, task.y, task.weights, task.offset).value_and_slopes(fit.predict(columns).T)[1]
     strength = fit.lam * ridge_weights(objective, 1, columns.dtype)[0]

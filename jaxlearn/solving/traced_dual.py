@@ -25,7 +25,7 @@ MAX_SEARCH_STEPS = 80
 def solve_dual(task: Task, options: driver.Options, room: int, eps: float) -> Fit:
     objective, X, y, weights, offset, lam, radius, _, valid = task
     embedding, risk = _embed(task, options, room, eps), Risk(objective.loss, y, weights, offset)
-    valid &= (embedding.strength > 0) & jnp.isfinite(embedding.space.variance)
+    valid &= (embedding.strength > 0) & jnp.isfinite(embedding.space.variance) & embedding.health.symmetric
     if objective.loss.margin and objective.intercept:
         valid &= jnp.any((y > 0) & (weights > 0)) & jnp.any((y < 0) & (weights > 0))
     if radius is not None:

@@ -11,6 +11,7 @@ from jaxlearn.trees import Array, namespace
 
 
 class Health(NamedTuple):
+    finite: Array = np.True_
     symmetric: Array = np.True_
     definite: Array = np.True_
 
@@ -20,8 +21,8 @@ class Health(NamedTuple):
         if kernel.definite:
             return cls()
         eps, top = max(eps, epsilon(matrix)), abs(matrix).max()
-        is_symmetric = ~(abs(matrix - matrix.T).max() > eps**0.5 * top)
-        return cls(is_symmetric, _is_definite(matrix, intercept, 4 * eps * len(matrix) * top))
+        is_symmetric = abs(matrix - matrix.T).max() <= eps**0.5 * top
+        return cls(top < np.inf, is_symmetric, _is_definite(matrix, intercept, 4 * eps * len(matrix) * top))
 
 
 def _is_definite(matrix: Array, intercept: bool, slack: Array) -> Array:

@@ -81,9 +81,11 @@ class Stored(Hilbert):
 
     @classmethod
     def of(cls, matrix: Array, intercept: bool) -> "Stored":
-        xp, diagonal = namespace(matrix), abs(matrix.diagonal())
-        variance = diagonal.mean() - intercept * matrix[:: len(matrix) // 256 + 1].mean()
-        variance = xp.where(variance > 0, variance, xp.where(diagonal.any(), epsilon(matrix) * diagonal.mean(), 1))
+        xp, diagonal, sample = namespace(matrix), abs(matrix.diagonal()), slice(None, None, len(matrix) // 256 + 1)
+        size = xp.where(diagonal.any(), diagonal.mean(), 1)
+        # Half the mean squared distance between rows, unless they are all alike.
+        variance = (diagonal.mean() + diagonal[sample].mean()) / 2 - intercept * matrix[sample].mean()
+        variance = xp.where(variance > 4 * epsilon(matrix) * size, variance, size)
         return cls(variance, xp.sqrt(diagonal), placed(matrix))
 
     def times(self, w: Array) -> Array:

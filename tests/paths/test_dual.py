@@ -71,7 +71,7 @@ def test_the_gap_is_a_bound_at_any_iterate(name, shape, solver, seed, log_lam, m
 def test_the_support_vectors_are_libsvms(C, solver):
     (X, y), weights = table(n=150, labels=True), 1.0 + np.arange(150) % 3
     theirs = SVC(C=C, gamma=0.2, tol=1e-10).fit(X, y, sample_weight=weights)
-    fit = jl.path(RBF_SVM, X, y, [1 / (C * weights.sum())], sample_weight=weights, solver=solver, tol=1e-12)[0]
+    fit = jl.path(RBF_SVM, X, y, [1 / (C * weights.sum())], sample_weight=weights, solver=solver, tol=1e-10)[0]
     alpha = np.zeros(150)
     alpha[theirs.support_] = np.abs(theirs.dual_coef_[0])
     assert_allclose(fit.dual_coef, alpha * y, atol=1e-4 * C)
@@ -156,7 +156,7 @@ def test_lanes_share_their_products_and_leave_when_they_finish(monkeypatch):
     monkeypatch.setattr(Stored, "times", lambda self, w: widths.append(len(w)) or times(self, w))
     cv = jl.cross_validate(RBF_SVM, *table(labels=True), n_lams=10, solver=solvers.ProjectedDualAscent())
     assert cv.converged.all() and widths[0] == 60
-    assert widths == sorted(widths, reverse=True) and np.mean(widths) < 30
+    assert widths == sorted(widths, reverse=True) and widths[-1] < 10
 
 
 @pytest.mark.parametrize("loss", [losses.Hinge(), losses.Logistic()])

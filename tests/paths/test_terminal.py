@@ -16,7 +16,8 @@ import signal, numpy as np, jaxlearn as jl
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits an ignored SIGINT
 rng = np.random.default_rng(0)
 X, y = rng.standard_normal((300, 20)), rng.standard_normal(300)
-jl.path(jl.Objective(jl.losses.Huber(), jl.penalties.L1()), X, y, {options})
+huber, svm = jl.Objective(jl.losses.Huber(), jl.penalties.L1()), jl.Objective(jl.losses.Hinge(), jl.penalties.L2())
+jl.path({options})
 """
 
 
@@ -27,7 +28,14 @@ def test_the_bar_is_quiet_away_from_a_terminal(progress, shown, capsys):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
-@pytest.mark.parametrize("options", ["n_lams=10**6", "solver=jl.solvers.Nesterov(), tol=0, max_iter=10**9"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        "huber, X, y, n_lams=10**6",
+        "huber, X, y, solver=jl.solvers.Nesterov(), tol=0, max_iter=10**9",
+        "svm, X, y > 0, [1e-11], tol=0, max_iter=10**9",
+    ],
+)
 def test_a_long_run_shows_a_bar_at_a_terminal_and_answers_ctrl_c(options):
     import pty
     import select

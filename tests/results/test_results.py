@@ -80,3 +80,23 @@ def test_plot_names_each_curve_without_overlap(path):
     assert len(path.plot(plt.subplots()[1], max_labels=3).texts) == 3
     assert not path[:1].plot().texts
     plt.close("all")
+
+
+def test_a_kernel_svm_describes_and_draws_its_support_vectors():
+    rows, labels = X[["bmi", "s5"]][:80] * 20, np.where(y[:80] > 140, "high", "low")
+    path = jl.path(jl.Objective(jl.losses.Hinge(), jl.penalties.L2(), kernel=jl.kernels.RBF()), rows, labels, n_lams=5)
+    fit = path[3]
+    assert f"{fit.free_support.sum()} free, {fit.bounded_support.sum()} bounded" in str(fit)
+    assert_array_equal(path.to_frame().n_free_support, path.free_support.sum(axis=1))
+    assert "dual coefficient" in path.plot().get_ylabel()
+    assert_allclose(jax.jit(fit.predict)(rows.to_numpy()), fit.predict(rows), atol=1e-3)
+
+    ax = fit.plot_boundary(rows, labels)
+    boundary, margins, _, _, free, bounded = ax.collections[1:]
+    assert_allclose(fit.predict(boundary.get_paths()[0].vertices), 0, atol=0.02)
+    assert_allclose(fit.predict(margins.get_paths()[1].vertices), 1, atol=0.02)
+    assert_array_equal(free.get_offsets(), rows[fit.free_support])
+    assert_array_equal(bounded.get_offsets(), rows[fit.bounded_support])
+    with pytest.raises(ValueError, match="the 80 training rows"):
+        fit.plot_boundary(rows[:9], labels[:9])
+    plt.close("all")

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import jaxlearn as jl
-from jaxlearn import losses, penalties
+from jaxlearn import kernels, losses, penalties
 from tests.oracles import classes, table
 
 DATA = Path(__file__).parents[1] / "data"
@@ -59,6 +60,44 @@ def test_a_traced_fit_of_a_lambda_loss(tmp_path):
     objective, solver = jl.Objective(lambda y, z: (y - z) ** 2), jl.solvers.GradientDescent(0.1)
     traced = jl.solve(objective, X, y, solver=solver, max_iter=3, trace=lambda p: {"w": (p.coef, [p.intercept])})
     assert assert_round_trip(traced, tmp_path / "fit.npz").trace.recorded["w"][0].shape == (4, 6)
+
+
+@pytest.mark.parametrize(
+    ("loss", "kernel", "form", "standardize"),
+    [
+        (losses.Hinge(), None, np.asarray, False),
+        (losses.Hinge(), 2 * kernels.RBF(0.1) * kernels.Laplacian(0.2) + kernels.Polynomial(2), pd.DataFrame, True),
+        (losses.Absolute(), kernels.RBF(0.1), sparse.csc_array, False),
+        (losses.Hinge(), kernels.Nystrom(kernels.RBF(0.1), 9), np.asarray, True),
+        (losses.Pinball(), kernels.Linear(), sparse.csc_array, False),
+        (losses.Squared(), kernels.Precomputed(), lambda X: X @ X.T, False),
+        (losses.Multinomial(), kernels.RBF(0.1), np.asarray, False),
+    ],
+)
+def test_dual_fits_predict_the_same_after_loading(loss, kernel, form, standardize, tmp_path):
+    path = jl.path(jl.Objective(loss, penalties.L2(), kernel=kernel), form(X), y > 0, [1, 0.1], standardize=standardize)
+    for result in path, path[1]:
+        result.save(tmp_path / "fit.npz")
+        loaded = jl.load(tmp_path / "fit.npz")
+        assert repr(loaded) == repr(result)
+        assert_array_equal(loaded.predict(form(X)), result.predict(form(X)))
+        assert_array_equal(loaded.dual_coef, result.dual_coef)
+
+
+def test_a_kernel_of_ones_own_is_given_again(tmp_path):
+    kernel = kernels.RBF() + (lambda x, z: x @ z)
+    fit = jl.path(jl.Objective(losses.Absolute(), penalties.L2(), kernel=kernel), X, y, [0.1], standardize=True)[0]
+    fit.save(tmp_path / "fit.npz")
+    with pytest.raises(ValueError, match=r"load\(file, kernel=...\)"):
+        jl.load(tmp_path / "fit.npz")
+    assert_array_equal(jl.load(tmp_path / "fit.npz", kernel=kernel).predict(X), fit.predict(X))
+
+
+def test_kernel_files_of_version_1_still_open():
+    fit = jl.load(DATA / "kernel_fit_version_1.npz")
+    assert fit.bounded_support.tolist() == [True, False, False] and fit.free_support.tolist() == [False, True, False]
+    # The kernel is 2 (x z + 1)^2 + exp(-(x - z)^2) on (x - 1) / 2, which takes the rows to 0, 1 and 2.
+    assert_allclose(fit.predict([[3.0]]), [0.25 - 0.5 * (2 + np.exp(-1)) + 0.5 * (8 + 1)])
 
 
 def test_files_of_version_1_still_open():
