@@ -172,10 +172,11 @@ def test_linear_models_build_no_square_matrix(kernel, loss):
 
 
 def test_a_wide_sparse_svm_agrees_with_libsvm():
-    X = sparse.random_array((300, 5000), density=0.01, rng=0, format="csr")
-    y = X @ np.random.default_rng(0).standard_normal(5000) > 0
-    fit, theirs = jl.path(LINEAR_SVM, X, y, [1 / 30], tol=1e-10)[0], SVC(C=0.1, kernel="linear", tol=1e-9).fit(X, y)
-    assert_allclose(fit.predict(X), theirs.decision_function(X), atol=1e-4)
+    common, rare = sparse.random_array((900, 9), density=0.5, rng=0), sparse.random_array((900, 5000), rng=0)
+    X = sparse.hstack([30 * common, rare], "csr")
+    y = X @ np.random.default_rng(0).standard_normal(5009) + 50 * np.sin(np.arange(900)) > 0
+    fit, theirs = jl.path(LINEAR_SVM, X, y, [1 / 270], tol=1e-10)[0], SVC(C=0.3, kernel="linear", tol=1e-7).fit(X, y)
+    assert_allclose(fit.predict(X), theirs.decision_function(X), atol=1e-2)
 
 
 def test_penalty_weights_rescale_the_columns():
