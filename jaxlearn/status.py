@@ -33,7 +33,10 @@ _MESSAGES = {
     Status.NOT_FINITE: (
         "met a value that is not finite; the step may be too long, or the objective or its gradient undefined there"
     ),
-    Status.INFEASIBLE: "infeasible: the constraints leave no feasible point, as when classes overlap in a hard margin",
+    Status.INFEASIBLE: (
+        "infeasible: the constraints leave no feasible point that this precision can resolve, as when classes overlap "
+        "in a hard margin"
+    ),
     Status.INVALID_INPUT: (
         "invalid input: NaN or infinite data, a negative lam, tol or weight, labels other than -1 and +1 "
         "for a margin loss or 0 to K - 1 for a multinomial one, "
@@ -41,7 +44,7 @@ _MESSAGES = {
         "or lam = 0 in a dual problem"
     ),
     Status.INDEFINITE: (
-        "the kernel shows negative curvature: its matrix is not positive semi-definite, so the fit is at best a "
+        "met negative curvature: the kernel's matrix is not positive semi-definite, so the fit is at best a "
         "stationary point, and has no gap"
     ),
 }

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxlearn.certificates.certificate import Certificate, relative
-from jaxlearn.linalg import epsilon, largest, probes
+from jaxlearn.linalg import epsilon, inner, largest, probes
 from jaxlearn.problems.constrained import Constrained
 from jaxlearn.trees import Array
 
 
 class Errors(NamedTuple):
-    """Each is relative. A constraint's value over its gradient's norm is a distance, which is held against x's size."""
+    """Each is relative. A large coordinate or gradient would hide the others, so the value is a yardstick too."""
 
     stationarity: Array
     feasibility: Array
@@ -19,24 +19,34 @@ class Errors(NamedTuple):
     force: Array  # the size of the gradients that must balance
 
 
-def kkt_errors(problem: Constrained, x: Array, multipliers: Array, length: Array, start_gradient: Array) -> Errors:
-    """`length` is a size of x, and `start_gradient` one of f's gradient that is not rounding."""
-    objective, eps = problem.objective, epsilon(x)
-    (value, grad), push, norms = (
-        objective.smooth_value_and_grad(x),
-        problem.push(x, multipliers),
-        problem.gradient_norms(x),
-    )
+def kkt_errors(problem: Constrained, x: Array, multipliers: Array, extent: Array, start_gradient: Array) -> Errors:
+    """`extent` is the least size that a coordinate counts as, and `start_gradient` one of f's that is not rounding."""
+    objective, eps, lengths = problem.objective, epsilon(x), jnp.maximum(jnp.abs(x), extent)
+    (value, grad), push = objective.smooth_value_and_grad(x), problem.push(x, multipliers)
     noise = jnp.nan_to_num(largest(objective.grad(x * (1 + 4 * eps)) - grad), posinf=0) + 4 * eps * largest(push)
     # Beside a huge gradient at the start any other looks small, so that one counts only as far as the value bears out.
-    borne_out = jnp.minimum(start_gradient, jnp.maximum(jnp.abs(value), 1) / length)
+    borne_out = jnp.minimum(start_gradient, jnp.maximum(jnp.abs(value), 1) / largest(lengths))
     is_flat = (start_gradient == 0) & ~grad.any()
     force = jnp.maximum(jnp.maximum(largest(grad), largest(push)), jnp.where(is_flat, 1, borne_out))
     violations = objective.penalty.proximal.violations(x, grad + push, objective.lam, objective.scale(), force)
-    room = relative(-problem.values(x), norms * length)
-    pressing = jnp.where(problem.is_inequality(x), jnp.minimum(room, relative(multipliers * norms, force)), 0)
-    distances = relative(jnp.abs(problem.excess(x)), norms * length)
-    return Errors(relative(largest(violations) - noise, force), largest(distances), largest(pressing), force)
+
+    # A constraint's reach is how much it changes when each coordinate changes by its own size.
+    values, reach, work = problem.values(x), problem.gradient_norms(x, lengths), force * largest(lengths)
+    room, shares = relative(-values, reach), relative(multipliers * reach, work)
+    pressing = jnp.where(problem.is_inequality(x), jnp.minimum(room, shares), 0)
+    priced = inner(jnp.abs(multipliers), jnp.maximum(jnp.abs(values) - 4 * eps * reach, 0))
+    return Errors(
+        imbalance(jnp.maximum(violations - noise, 0), force, lengths, value),
+        largest(relative(jnp.abs(problem.excess(x)), reach)),
+        jnp.maximum(largest(pressing), relative(priced, jnp.maximum(jnp.abs(value), jnp.minimum(work, 1)))),
+        force,
+    )
+
+
+def imbalance(violations: Array, force: Array, lengths: Array, value: Array) -> Array:
+    """The relative error of stationarity."""
+    gain = relative(largest(violations * lengths), jnp.maximum(jnp.abs(value), 1))
+    return jnp.maximum(relative(largest(violations), force), jnp.minimum(gain, 1) ** 2)
 
 
 def certificate_of(problem: Constrained, x: Array, errors: Errors) -> Certificate:

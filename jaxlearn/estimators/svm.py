@@ -42,7 +42,10 @@ class _Machine(Estimator):
         self.shape_fit_ = X.shape
         if self._is_matrix_function():
             self._rows = X.copy()
-            return kernels.Precomputed(), to_dense(self.kernel(X, X))
+            gram = to_dense(self.kernel(X, X))
+            if np.ndim(gram) != 2:
+                raise ValueError("kernel(X, Z) must give a matrix; wrap a function of two rows in kernels.Custom")
+            return kernels.Precomputed(), gram
         if isinstance(self.kernel, kernels.Kernel):
             return self.kernel, X
         return named_kernel(self.kernel, read_gamma(self.gamma, X), self.degree, self.coef0), X
@@ -127,7 +130,10 @@ class SVC(_Machine, Classifier):
             loss, lam = (HardMargin(), 1.0) if np.isinf(C) else (Hinge(), 1 / C)
             fits.append(fit := part.fit(part.request(loss, L2(), y[rows], lam, summed=True, kernel=kernel)))
             if fit.status == Status.INFEASIBLE:
-                raise ValueError(f"the hard margin is infeasible: the classes {fit.labels} overlap. Use a finite C.")
+                raise ValueError(
+                    f"the hard margin is infeasible: the classes {fit.labels} overlap, or are closer than rounding can "
+                    "resolve. Use a finite C, or standardize X."
+                )
             dual[np.where(codes[rows] == first, second - 1, first), rows] = self._sign() * fit.dual_coef
         fitter.finish()
 

@@ -77,12 +77,13 @@ class Constrained(Module):
         """The constraints' part of the Lagrangian's gradient."""
         return jax.grad(lambda x: inner(multipliers, self.values(x)))(x)
 
-    def gradient_norms(self, x: Array) -> Array:
+    def gradient_norms(self, x: Array, lengths: Array = 1.0) -> Array:
+        """With each coordinate in units of its length."""
         count = len(self.is_inequality(x))
         if min(x.size, count) <= MAX_EXACT_NORMS:
-            norms = jnp.linalg.norm((jax.jacfwd if x.size <= count else jax.jacrev)(self.values)(x), axis=1)
+            norms = jnp.linalg.norm((jax.jacfwd if x.size <= count else jax.jacrev)(self.values)(x) * lengths, axis=1)
         else:
-            directions = np.random.default_rng(0).standard_normal((16, x.size)).astype(x.dtype)
+            directions = np.random.default_rng(0).standard_normal((16, x.size)).astype(x.dtype) * lengths
             norms = (jax.vmap(lambda d: jax.jvp(self.values, (x,), (d,))[1])(directions) ** 2).mean(axis=0) ** 0.5
         return jnp.where(jnp.isfinite(norms), norms, 0)
 

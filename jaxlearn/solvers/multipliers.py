@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxlearn.certificates.certificate import RUNNING, Certificate, relative
-from jaxlearn.certificates.constrained import certificate_of, kkt_errors, rough_gradient
+from jaxlearn.certificates.certificate import RUNNING, Certificate
+from jaxlearn.certificates.constrained import certificate_of, imbalance, kkt_errors, rough_gradient
 from jaxlearn.lanes import select
 from jaxlearn.linalg import epsilon, inner, largest, probes
 from jaxlearn.problems.constrained import Augmented, Constrained
@@ -42,7 +42,7 @@ class MethodOfMultipliers(Solver):
     tol: Array
 
     default_max_iter = 100
-    patience = 8
+    patience = 12
 
     def init(self, problem: Constrained, x: Array) -> State:  # type: ignore[override]
         objective, values, zero = problem.objective, problem.values(x), jnp.zeros((), x.dtype)
@@ -51,7 +51,7 @@ class MethodOfMultipliers(Solver):
         units = jnp.where(units > 0, units, jnp.where(values != 0, jnp.abs(values) / length, 1))
         stiffness = GROWTH * jnp.maximum(largest(grad), rough_gradient(problem, x)) / length
         stiffness, extent = jnp.where(stiffness > 0, stiffness, 1), jnp.minimum(largest(x), 1)
-        errors = kkt_errors(problem, x, 0 * values, largest(x), largest(grad))
+        errors = kkt_errors(problem, x, 0 * values, extent, largest(grad))
         found = certificate_of(problem, x, errors), zero + jnp.inf, extent, errors.force, largest(grad)
         return State(x, jnp.zeros_like(values), stiffness, units, *found, zero, zero > 0)
 
@@ -59,7 +59,7 @@ class MethodOfMultipliers(Solver):
         augmented = Augmented(problem, state.multipliers, state.stiffness / state.units**2)
         x = self._descend(dataclasses.replace(problem.objective, fn=augmented), state)
         multipliers, extent = augmented.next_multipliers(x), jnp.maximum(state.extent, jnp.minimum(largest(x), 1))
-        errors = kkt_errors(problem, x, multipliers, jnp.maximum(largest(x), extent), state.start_gradient)
+        errors = kkt_errors(problem, x, multipliers, extent, state.start_gradient)
         certificate = certificate_of(problem, x, errors)
 
         distance = largest((multipliers - state.multipliers) * state.units) / state.stiffness
@@ -67,8 +67,10 @@ class MethodOfMultipliers(Solver):
         stiffness = state.stiffness * jnp.where(is_off & (distance > ENOUGH_PROGRESS * state.distance), GROWTH, 1)
         # The multipliers carry the constraints' rounding times the stiffness.
         stiffness = stiffness / jnp.where(~is_off & (errors.stationarity > self.tol), GROWTH**0.5, 1)
-        stalls = jnp.where((errors.feasibility > self.tol) & (distance > 0.9 * state.distance), state.stalls + 1, 0)
-        infeasible = (stalls >= STALLS) & _cannot_improve(problem, x, state.units)
+        stalls = jnp.where(is_off & (distance > 0.9 * state.distance), state.stalls + 1, 0)
+        infeasible = (
+            (stalls >= STALLS) & (errors.feasibility > 16 * epsilon(x)) & _cannot_improve(problem, x, state.units)
+        )
         certificate = certificate._replace(error=jnp.where(infeasible, 0, certificate.error))  # which ends the run
         new = state._replace(
             x=x, multipliers=multipliers, stiffness=stiffness, certificate=certificate, distance=distance
@@ -86,7 +88,9 @@ class MethodOfMultipliers(Solver):
         def certify(problem: FunctionProblem, own: PyTree) -> Certificate:
             x = iterate_of(own)
             value, grad = problem.smooth_value_and_grad(x)
-            value, error = value + problem.prox_value(x), relative(problem.violation(x, grad), state.force)
+            violations = problem.penalty.proximal.violations(x, grad, problem.lam, problem.scale(), state.force)
+            value = value + problem.prox_value(x)
+            error = imbalance(violations, state.force, jnp.maximum(jnp.abs(x), state.extent), value)
             return Certificate(
                 value, jnp.nan * value, error, jnp.where(largest(x) < _far(state.x), error, 0), value == value
             )
@@ -107,4 +111,4 @@ def _cannot_improve(problem: Constrained, x: Array, units: Array) -> Array:
     step = jnp.maximum(largest(x), 1) / largest(excess)
     slope = problem.push(x, excess / units)
     move = x - problem.objective.feasible(x - 1e-2 * step * slope)  # a Box may be what blocks the way
-    return jnp.linalg.norm(100 * move / step) <= epsilon(x) ** 0.3 * inner(excess, excess) ** 0.5
+    return jnp.linalg.norm(100 * move / step) <= epsilon(x) ** 0.7 * inner(excess, excess) ** 0.5

@@ -92,6 +92,9 @@ class Embedding(NamedTuple):
         intercept = xp.where(exists, point.intercept, np.nan) + 0.0
         value, gap, residual = point.certificate[:3]
         value, gap = xp.where(point.infeasible, np.inf, value), xp.where(point.infeasible, np.nan, gap)
+        # Negative curvature within the rounding of K passes its check, yet a small enough lam exploits it.
+        bent = has_run & (point.norm < -problem.space.blur(point.w) * abs(point.x).sum(axis=-1)) & ~point.infeasible
+        status, gap = xp.where(bent, Status.INDEFINITE.value, status).astype(np.int32), xp.where(bent, np.nan, gap)
         fields = dict(coef=None, intercept=intercept, value=value, gap=gap, residual=residual, status=status)
         if self.basis is None:
             fields |= dict(coef=w * self.units, intercept=intercept - problem.intercept * (w * self.mean).sum(axis=-1))

@@ -53,7 +53,7 @@ def solve(
         objective: the loss and the penalty.
         X: shape (n, p).
         y: one target per row. A margin loss takes labels -1 and +1, and `Multinomial` takes 0 to K - 1.
-        lam: the weight of the penalty; None means 0.
+        lam: the weight of the penalty; None means 0, or 1 for `HardMargin`, where it scales only the value.
         radius: in place of lam, minimize the mean loss subject to penalty(w) <= radius, for `L1` or `L2`. `value` is
             then that loss, and `lam` the constraint's multiplier, whose penalized problem has the same solution.
         sample_weight: v, not negative.
@@ -92,7 +92,7 @@ def solve(
     if radius is not None:
         _check_ball(objective, lam, trace)
         radius = driver.one_number(radius, "radius")
-    lam = driver.one_number(0.0 if lam is None else lam, "lam")
+    lam = driver.one_number(float(is_hard(objective)) if lam is None else lam, "lam")
 
     # Within a radius a smooth loss has a lam of 0, and one with a kink searches among positive ones.
     solver, has_kink = None if solver is None else as_solver(solver), isinstance(objective.loss, Piecewise)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxlearn.certificates.dual import Point
 from jaxlearn.design.dense import traced_design
+from jaxlearn.lanes import select
 from jaxlearn.linalg import epsilon
 from jaxlearn.losses.risk import Risk
 from jaxlearn.problems.dual import BoxProblem, DualProblem
@@ -20,6 +21,7 @@ from jaxlearn.status import Status
 from jaxlearn.trees import Array, blank, cast_floats
 
 MAX_SEARCH_STEPS = 80
+NEGLIGIBLE = 1e-3  # a multiplier that is worth less than this share of the tolerance counts as zero
 
 
 def solve_dual(task: Task, options: driver.Options, room: int, eps: float) -> Fit:
@@ -87,6 +89,9 @@ def _within_radius(task: Task, options: driver.Options, embedding: Embedding, ri
     def solved(search: _Search) -> Array:
         return search.gap <= tol * search.risk
 
+    def is_tight(search: _Search) -> Array:
+        return search.tried[1] >= -(tol**0.5)
+
     def iterate(search: _Search) -> _Search:
         problem = embedding.problem(objective, risk, search.lam)
         state = solver.begin(problem, *_start(task, embedding, problem))
@@ -104,7 +109,11 @@ def _within_radius(task: Task, options: driver.Options, embedding: Embedding, ri
             (ends[0] < secant) & (secant < ends[1]), secant, jnp.nan_to_num(ends.mean(), posinf=t, neginf=t)
         )
         tried = jnp.stack([t, excess])
-        return _Search(jnp.exp(t_next), tried, ends, point, loss, gap, search.n_iter + n_iter, search.steps + 1)
+        new = _Search(jnp.exp(t_next), tried, ends, point, loss, gap, search.n_iter + n_iter, search.steps + 1)
+        # As lam falls, only rounding can make a fit worse.
+        is_worse = (solved(search) & ~solved(new)) | ((search.steps > 0) & ~(loss <= (1 + 10 * tol) * search.risk))
+        is_too_fine = is_worse & (ends[0] == -jnp.inf)
+        return select(is_too_fine, search._replace(steps=jnp.int32(MAX_SEARCH_STEPS)), new)
 
     problem = embedding.problem(objective, risk, zero + 1)
     solver.check(problem)
@@ -114,12 +123,16 @@ def _within_radius(task: Task, options: driver.Options, embedding: Embedding, ri
     first = _Search(lam, nothing, ends, point, zero, zero + jnp.inf, jnp.int32(0), jnp.int32(0))
 
     def unfinished(search: _Search) -> Array:
-        return task.valid & ~solved(search) & (search.steps < MAX_SEARCH_STEPS)
+        # The value can be right long before the multiplier is.
+        is_settled = is_tight(search) | (jnp.exp(search.tried[0]) * radius <= NEGLIGIBLE * tol * search.risk)
+        return task.valid & ~(solved(search) & (is_settled | (search.risk == 0))) & (search.steps < MAX_SEARCH_STEPS)
 
     last = driver.refuse_derivatives(jax.lax.while_loop(unfinished, iterate, first))
     lam, status = jnp.exp(last.tried[0]), jnp.where(solved(last), Status.CONVERGED.value, Status.PRECISION.value)
     status = jnp.where(task.valid, status, Status.INVALID_INPUT.value)
     fields = embedding.fields(embedding.problem(objective, risk, lam), last.point, status)
-    lam = jnp.where(last.tried[1] < -(tol**0.5), 0, lam)  # the constraint is slack
+    lam = jnp.where(
+        ~is_tight(last) & ((last.ends[0] == -jnp.inf) | (last.risk == 0)), 0, lam
+    )  # the constraint is slack
     fit = Fit(lam=lam, n_iter=last.n_iter, **fields | {"value": last.risk, "gap": last.gap})
     return with_health(fit, embedding.health)

@@ -42,7 +42,7 @@ class Hilbert(Space):
         return 2 * epsilon(w) * self.sizes.max() * inner(w * self.sizes, w * self.sizes) ** 0.5
 
     def vanishes(self, beta: Array, w: Array, image: Array) -> Array:
-        return abs(inner(w, image)) <= epsilon(w) ** 0.75 * inner(abs(beta), self.sizes) ** 2
+        return abs(inner(w, image)) <= epsilon(w) ** 0.8 * inner(abs(beta), self.sizes) ** 2
 
     def newton(self, descent: Array, bend: Bend, slack: Array) -> Array:
         # Split off the part that the curvature cannot absorb, so that a large curvature cancels nothing.

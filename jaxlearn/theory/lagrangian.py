@@ -107,10 +107,7 @@ def _dual(lagrangian: Lagrangian, multipliers: Any, x0: PyTree, n_starts: int) -
     def certify(own: FunctionProblem, state: PyTree) -> Certificate:
         # Terms that cancel to within tol count as balanced, or a linear program's dual would always be -inf.
         at = iterate_of(state)
-        value, error = (
-            own.value(at),
-            kkt_errors(problem, at, weights, jnp.maximum(largest(at), 1), typical).stationarity,
-        )
+        value, error = own.value(at), kkt_errors(problem, at, weights, 1.0, typical).stationarity
         error = jnp.maximum(error, relative(own.violation(at, own.grad(at)) * largest(at), 1 + jnp.abs(value)) ** 2)
         return Certificate(
             value, jnp.nan * value, error, jnp.where(largest(at) > FAR * length, 0, error), value == value
@@ -139,12 +136,12 @@ def _dual(lagrangian: Lagrangian, multipliers: Any, x0: PyTree, n_starts: int) -
 @eqx.filter_jit
 def _kkt(lagrangian: Lagrangian, point: PyTree, multipliers: Any, tol: Array) -> KKT:
     problem, x, weights = lagrangian._at(point, multipliers)
-    objective, is_inequality, length = problem.objective, problem.is_inequality(x), jnp.maximum(largest(x), 1)
+    objective, is_inequality, lengths = problem.objective, problem.is_inequality(x), jnp.maximum(jnp.abs(x), 1)
     tol, values, norms = 10 * default_tol(x.dtype) if tol is None else tol, problem.values(x), problem.gradient_norms(x)
-    errors = kkt_errors(problem, x, weights, length, rough_gradient(problem, x))
+    errors = kkt_errors(problem, x, weights, 1.0, rough_gradient(problem, x))
     negative, products = jnp.where(is_inequality, jnp.minimum(weights, 0), 0), is_inequality * weights * values
-    outside = largest(x - objective.feasible(x))
-    feasibility = jnp.maximum(errors.feasibility, outside / length)
+    outside, reach = x - objective.feasible(x), problem.gradient_norms(x, lengths)
+    feasibility = jnp.maximum(errors.feasibility, largest(outside / lengths))
     relative_errors = (
         errors.stationarity,
         feasibility,
@@ -153,10 +150,10 @@ def _kkt(lagrangian: Lagrangian, point: PyTree, multipliers: Any, tol: Array) ->
     )
     return KKT(
         objective.violation(x, objective.grad(x) + problem.push(x, weights)),
-        jnp.maximum(largest(problem.excess(x)), outside),
+        jnp.maximum(largest(problem.excess(x)), largest(outside)),
         largest(negative),
         largest(products),
         problem.like_parts(x, products).ineq,
-        jax.tree.map(lambda room: room <= 0, problem.like_parts(x, -values - tol * norms * length).ineq),
+        jax.tree.map(lambda room: room <= 0, problem.like_parts(x, -values - tol * reach).ineq),
         {name: error <= tol for name, error in zip(CONDITIONS, relative_errors, strict=True)},
     )

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special, stats
 
 from jaxlearn.lanes import compiled, fetched
-from jaxlearn.losses import Logistic, Loss, Multinomial
+from jaxlearn.losses import HardMargin, Logistic, Loss, Multinomial
 from jaxlearn.losses.risk import Risk, VectorRisk
 from jaxlearn.paths.inputs import Data
 from jaxlearn.trees import Array, PyTree, cast_floats
@@ -43,7 +43,8 @@ def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
         "zero_one": Metric("0/1 error", _mistakes),
         "auc": Metric("1 - AUC", of_fold=_auc_shortfall),
     }
-    metric = "loss" if metric is None else metric
+    if metric is None:
+        metric = "zero_one" if isinstance(loss, HardMargin) else "loss"  # which is infinite inside the margin
     if not isinstance(metric, str) or metric not in named:
         raise ValueError(f"metric must be one of {list(named)} or a function (y, z, sample_weight), not {metric!r}")
     if metric in ("zero_one", "auc") and not data.labels:

@@ -90,6 +90,13 @@ def test_negative_curvature_is_reported_and_gets_no_gap(loss, budget):
     assert (path.status == jl.Status.INDEFINITE).all() and np.isnan(path.gap).all()
 
 
+def test_negative_curvature_within_rounding_is_reported_once_a_fit_exploits_it():
+    gram = (X @ X.T - 1e-4 * np.eye(40)).astype(np.float32)
+    with pytest.warns(ConvergenceWarning, match="negative curvature"):
+        path = jl.path(svm(kernels.Precomputed(), losses.Squared()), gram, y, [1.0, 3e-6])
+    assert path.status.tolist() == [0, jl.Status.INDEFINITE] and np.isnan(path.gap[1])
+
+
 def test_an_intercept_removes_negative_curvature_along_the_constant():
     gram = kernels.RBF(0.2).matrix(X)
     shifted, plain = (jl.path(svm(kernels.Precomputed()), K, y, [0.01], tol=1e-10) for K in (gram - 5, gram))

@@ -101,6 +101,7 @@ def test_the_hard_margin_agrees_with_cvxpy(shape):
     (fit,) = jl.path(jl.Objective(losses.HardMargin(), L2, kernel=kernel), X, y)
     assert_allclose(fit.margin, 2 / np.linalg.norm(w.value), rtol=1e-5)
     assert (y * fit.predict(X)).min() >= 1 - 1e-12 and not fit.bounded_support.any()
+    assert jl.cross_validate(jl.Objective(losses.HardMargin(), L2, kernel=kernel), X, y).metric == "0/1 error"
 
 
 @pytest.mark.parametrize("shape", ["tall", "wide", "kernel", "blocks"])

@@ -76,6 +76,23 @@ def test_maximum_entropy_on_more_numbers_than_newtons_method_takes():
     assert_allclose(solution.x, gibbs / gibbs.mean(), rtol=1e-4)
 
 
+def test_a_large_coordinate_hides_no_violation():
+    problem = {"fn": lambda x: (x[0] - 1e6) ** 2 + x[1] ** 2, "ineq": lambda x: jnp.array([1 - x[1], x[1] - 0.5])}
+    assert jl.minimize(x0=np.zeros(2), **problem).status == Status.INFEASIBLE
+    assert not jl.theory.Lagrangian(**problem).kkt(np.array([1e6, 0.75]), (None, np.zeros(2))).satisfied
+
+
+def test_a_distant_feasible_point_is_found():
+    solution = jl.minimize(lambda x: x @ x, np.zeros(2), eq=lambda x: jnp.array([x[0] - 1, x[0] + 1e-5 * x[1] - 2]))
+    assert solution.converged
+    assert_allclose(solution.x, [1, 1e5], rtol=1e-5)
+
+
+def test_a_large_gradient_hides_no_other():
+    solution = jl.minimize(lambda x: 1e7 * x[0] + x[1], np.array([1.0, 5.0]), ineq=lambda x: -x)
+    assert solution.converged and abs(solution.value) < 1e-3
+
+
 def test_a_comparison_is_not_a_constraint():
     with pytest.raises(ValueError, match="not a comparison"):
         jl.minimize(lambda x: x**2, 1.0, ineq=lambda x: x >= 1)

@@ -66,6 +66,10 @@ def test_a_slack_radius_with_a_kink_has_the_multiplier_zero():
     fit = jl.solve(jl.Objective(losses.Absolute(), penalties.L2()), X, y, radius=100.0)
     assert fit.converged and fit.lam == 0
     assert_allclose(fit.value, constrained(KINKS["absolute"], "l2", X, y, 100.0)[0], rtol=1e-6)
+    tiny = jl.solve(
+        jl.Objective(losses.Absolute(), penalties.L2()), X, y, radius=1e-14
+    )  # where any w is nearly optimal
+    assert_allclose(tiny.lam * np.sqrt(2e-14), np.linalg.norm(np.sign(y - np.median(y)) @ X) / 40, rtol=1e-2)
 
 
 def test_projected_gradient_descent_stays_in_the_ball():
