@@ -5,6 +5,7 @@ from jaxlearn.estimators.kernel_ridge import KernelRidge
 from jaxlearn.estimators.linear_svm import LinearSVC
 from jaxlearn.estimators.logistic import LogisticRegression, LogisticRegressionCV
 from jaxlearn.estimators.penalized import PenalizedClassifier, PenalizedRegressor
+from jaxlearn.estimators.perceptron import Perceptron
 from jaxlearn.estimators.ridge import Ridge, RidgeCV
 from jaxlearn.estimators.svm import SVC, SVR
 
@@ -21,6 +22,7 @@ __all__ = [
     "LogisticRegressionCV",
     "PenalizedClassifier",
     "PenalizedRegressor",
+    "Perceptron",
     "Ridge",
     "RidgeCV",
 ]

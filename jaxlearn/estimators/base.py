@@ -1,6 +1,6 @@
 """What the estimators share: scikit-learn's conventions for input, and predictions from `coef_` and `intercept_`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -115,6 +115,14 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _class_factors(self, given: Any, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return compute_class_weight(given, classes=classes, y=y, sample_weight=weights)
+
+    def _each_against_the_rest(
+        self, y: np.ndarray, weights: np.ndarray, weighted: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """A class's rows, and the weights of its fit. Among more than two, a class's weight counts in its own only."""
+        is_binary = len(self.classes_) == 2
+        for label in self.classes_[1:] if is_binary else self.classes_:
+            yield y == label, np.where(is_binary | (y == label) | (weighted == 0), weighted, weights)
 
     def _keep(self, rows: np.ndarray) -> Self:
         self.coef_, self.intercept_ = rows[:, :-1].copy(), rows[:, -1].copy()

@@ -55,10 +55,10 @@ class LinearSVC(Classifier):
         if (self.loss, self.penalty) not in list(MODELS):
             raise ValueError(f"(loss, penalty) must be one of {list(MODELS)}, but got {(self.loss, self.penalty)}")
         C, weighted = number(self.C, "C", "positive and finite"), self._weigh_classes(y, weights)
-        fitter, fits, is_binary = Fitter(self, X, weighted), [], len(self.classes_) == 2
-        for label in self.classes_[1:] if is_binary else self.classes_:
-            part = fitter.of_rows(X, np.where(is_binary | (y == label) | (weighted == 0), weighted, weights))
-            fits.append(part.fit(part.request(*MODELS[self.loss, self.penalty], y == label, 1 / C, summed=True)))
+        fitter, fits = Fitter(self, X, weighted), []
+        for members, own in self._each_against_the_rest(y, weights, weighted):
+            part = fitter.of_rows(X, own)
+            fits.append(part.fit(part.request(*MODELS[self.loss, self.penalty], members, 1 / C, summed=True)))
         fitter.finish()
         self.n_iter_ = max(1, *(int(fit.n_iter) for fit in fits))
         return self._keep(np.vstack([rows_of(fit) for fit in fits]))

@@ -72,7 +72,7 @@ def _host_times(kernel: Any, coef: np.ndarray, Z: Array, X: Array) -> np.ndarray
 def _traced_times(kernel: Any, coef: Array, Z: Array, X: Array) -> Array:
     side = max(min(SIDE, len(X)), 1)
     strips = jnp.pad(X, ((0, -len(X) % side), (0, 0))).reshape(-1, side, X.shape[1])
-    images = jax.lax.map(lambda strip: product(coef, kernel._block(strip, Z), 1), strips)
+    images = jax.lax.map(jax.checkpoint(lambda strip: product(coef, kernel._block(strip, Z), 1)), strips)
     return jnp.moveaxis(images, 0, -2).reshape(*coef.shape[:-1], -1)[..., : len(X)]
 
 

@@ -5,6 +5,7 @@ from jaxlearn.losses.custom import Custom
 from jaxlearn.losses.hinge import HardMargin, Hinge
 from jaxlearn.losses.huber import Huber
 from jaxlearn.losses.logistic import Logistic
+from jaxlearn.losses.mistakes import Perceptron, ZeroOne
 from jaxlearn.losses.multinomial import Multinomial
 from jaxlearn.losses.piecewise import Absolute, EpsilonInsensitive, Pinball
 from jaxlearn.losses.squared import Squared
@@ -20,7 +21,9 @@ __all__ = [
     "Logistic",
     "Loss",
     "Multinomial",
+    "Perceptron",
     "Pinball",
     "Squared",
     "SquaredHinge",
+    "ZeroOne",
 ]

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlearn.certificates.certificate import default_tol
 from jaxlearn.kernels import Precomputed
 from jaxlearn.linalg import inner
-from jaxlearn.losses import Multinomial
+from jaxlearn.losses import Multinomial, Perceptron
 from jaxlearn.objective import Objective
 from jaxlearn.paths.grid import Grid
 from jaxlearn.paths.inputs import Data, read_data, read_lams
@@ -70,6 +70,8 @@ def read_request(
     progress: bool | None = None,
 ) -> Request:
     check_objective(objective)
+    if isinstance(objective.loss, Perceptron):
+        raise ValueError("the perceptron has no lambda, so it has no path; use solve or estimators.Perceptron")
     require_concrete(objective, X, y, lams, sample_weight, offset)
     data = read_data(objective, X, y, sample_weight, offset)
     if isinstance(objective.loss, Multinomial) and data.labels:

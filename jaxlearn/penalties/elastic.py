@@ -93,6 +93,18 @@ class Elastic(FlatPenalty):
         right = xp.where(x >= self.upper, xp.inf, grad + xp.where(x < 0, -l1, l1))
         return xp.maximum(xp.maximum(left, -right), 0) / scale
 
+    def _moves(self, x: Array, lam: Array) -> Array:
+        return ((x != 0) | (lam * self.l1 == 0)) & (self.lower < x) & (x < self.upper)
+
+    def on_face(self, x: Array, optimum: Array, lam: Array) -> Array:
+        xp = namespace(x)
+        held = xp.where(optimum <= self.lower, self.lower, xp.where(optimum >= self.upper, self.upper, 0))
+        return xp.where(self._moves(optimum, lam), x, held)
+
+    def stationarity(self, x: Array, grad: Array, optimum: Array, lam: Array, curvatures: Array) -> Array:
+        xp = namespace(x)
+        return xp.where(self._moves(optimum, lam), grad + lam * (self.l1 * xp.sign(optimum) + self.l2 * x), 0)
+
     def is_free(self) -> Array:
         return (self.l1 == 0) & (self.l2 == 0) & (self.lower == -np.inf) & (self.upper == np.inf)
 

@@ -4,14 +4,14 @@ import abc
 
 import numpy as np
 
-from jaxlearn.trees import Array, Module
+from jaxlearn.trees import Array, Module, namespace
 
 
 class FlatPenalty(Module):
     """The part of an objective that is handled by its prox.
 
-    Its methods take lanes, in NumPy or JAX. `pull` is minus the gradient of the rest. The methods after `violations`
-    serve the duality gap.
+    Its methods take lanes, in NumPy or JAX. `pull` is minus the gradient of the rest. The methods after
+    `stationarity` serve the duality gap.
     """
 
     @property
@@ -64,6 +64,16 @@ class FlatPenalty(Module):
     @abc.abstractmethod
     def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
         """How far each coordinate is from optimal, divided by its `scale`. `grad_size` is a typical such quotient."""
+
+    def on_face(self, x: Array, optimum: Array, lam: Array) -> Array:
+        """For derivatives: x near the optimum, with the coordinates that the penalty holds there held."""
+        return x + np.finfo(x.dtype).tiny ** 0.4  # which keeps a norm from its NaN derivative at zero
+
+    def stationarity(self, x: Array, grad: Array, optimum: Array, lam: Array, curvatures: Array) -> Array:
+        """For derivatives: a function that is smooth near the optimum, and zero where x is optimal."""
+        metric = self.metric(curvatures)
+        metric = namespace(x).where(metric > 0, metric, 1)
+        return metric * (x - self.prox(x - grad / metric, 1 / metric, lam))
 
     @abc.abstractmethod
     def gap_closes(self, lam: Array) -> Array:

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 
 from jaxlearn.linalg import largest, probes
+from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import Split
 from jaxlearn.trees import Array, Module, PyTree
 
@@ -68,6 +69,10 @@ class Problem(Module):
         """A Lipschitz constant L of the gradient of f, or None if none is known. It is costly: keep it in the state."""
         return None
 
+    def _prox_curvature(self) -> Array:
+        """The largest second derivative of g, where it has one."""
+        return 0.0
+
     def unpack(self, x: Array) -> PyTree:
         """x as the user knows it: `(coef, intercept)` in `solve` and `path`, the pytree in `minimize`."""
         return x
@@ -95,6 +100,10 @@ class PenalizedProblem(Problem):
 
     def prox(self, x: Array, step: Array) -> Array:
         return self.penalty.proximal.prox(x, step, self.lam)
+
+    def _prox_curvature(self) -> Array:
+        penalty = self.penalty.proximal
+        return self.lam * penalty.l2.max() if isinstance(penalty, Elastic) else 0.0
 
     def feasible(self, x: Array) -> Array:
         """x, projected onto the constraints."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlearn.design import Design, Stacked
 from jaxlearn.layout import Layout
-from jaxlearn.losses import Multinomial, Squared
+from jaxlearn.losses import Multinomial, Perceptron, Squared, ZeroOne
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.risk import Risk, VectorRisk
 from jaxlearn.objective import Objective
@@ -21,7 +21,12 @@ from jaxlearn.trees import Array, PyTree, cast_floats, namespace
 def check_objective(objective: Objective) -> None:
     if not isinstance(objective, Objective):
         raise TypeError(f"the first argument must be an Objective(loss, penalty), not {type(objective).__name__}")
-    if not (objective.loss.smooth or isinstance(objective.loss, Piecewise)):
+    if isinstance(objective.loss, ZeroOne):
+        raise ValueError(
+            "ZeroOne is a metric: it is flat almost everywhere, so no solver can minimize it. Fit Hinge or Logistic, "
+            "and pass metric=ZeroOne() to cross_validate."
+        )
+    if not (objective.loss.smooth or isinstance(objective.loss, Piecewise | Perceptron)):
         raise ValueError(
             f"every solver needs a smooth loss or a built-in one, and the one in '{objective}' is declared to have a "
             "kink. Smooth it, as losses.Huber does; or if its derivative is continuous, pass Custom(..., smooth=True)."

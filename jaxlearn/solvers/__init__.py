@@ -8,6 +8,7 @@ from jaxlearn.solvers.gradient_descent import GradientDescent
 from jaxlearn.solvers.mm import MM, Surrogate
 from jaxlearn.solvers.nesterov import Nesterov
 from jaxlearn.solvers.optax_solver import Optax
+from jaxlearn.solvers.perceptron import Perceptron
 from jaxlearn.solvers.proximal_newton import ProximalNewton
 from jaxlearn.solvers.surrogates import Boehning, JaakkolaJordan, Lipschitz
 
@@ -20,6 +21,7 @@ __all__ = [
     "Lipschitz",
     "Nesterov",
     "Optax",
+    "Perceptron",
     "Problem",
     "ProjectedDualAscent",
     "ProximalNewton",

@@ -33,7 +33,8 @@ class Nesterov(Solver):
         step: as for `GradientDescent`.
         restart: drop the momentum whenever it points uphill. That gives a linear rate on a strongly convex problem
             without knowing its constant. False is the textbook iteration.
-        strong_convexity: a known constant m > 0. beta is then (1 - q) / (1 + q), with q = sqrt(m * step).
+        strong_convexity: a known constant m > 0. beta is then (1 - q) / (1 + q), with q = sqrt(m / L). L is 1 / step,
+            plus the curvature of an `L2` penalty.
 
     >>> import jaxlearn as jl
     >>> bool(jl.minimize(lambda x: (x - 3) ** 2 + x**4, 0.0, solver=Nesterov()).converged)
@@ -70,7 +71,7 @@ class Nesterov(Solver):
             reset = reset | (inner((state.ahead - x) / step_size, x - state.x) > 0)
         t, beta = momentum(state.t)
         if self.strong_convexity is not None:
-            q = xp.sqrt(xp.minimum(self.strong_convexity * step_size, 1))
+            q = xp.sqrt(xp.minimum(self.strong_convexity / (1 / step_size + problem._prox_curvature()), 1))
             beta = (1 - q) / (1 + q)
         ahead = x + wide(xp.where(reset, 0, beta)) * (x - state.x)
         return NesterovState(x, ahead, xp.where(reset, 1, t), step_size, state.count + 1)

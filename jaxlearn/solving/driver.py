@@ -74,20 +74,9 @@ def run(
     penalty, state = problem.penalty.proximal, cast_floats(options.solver, x.dtype).init(problem, problem.feasible(x))
     valid &= jnp.all(jnp.isfinite(x)) & penalty.is_valid()
     ended = iterate(problem, state, valid, certify, options, penalty.is_feasible())
-    return refuse_derivatives(ended.x), result_fields(ended)
+    return ended.x, result_fields(ended)
 
 
 def result_fields(ended: loop.Run) -> dict[str, Any]:
-    (value, gap, residual), trace = refuse_derivatives((ended.certificate[:3], ended.trace))
+    (value, gap, residual), trace = ended.certificate[:3], ended.trace
     return dict(value=value, gap=gap, residual=residual, status=ended.status, n_iter=ended.n_iter, trace=trace)
-
-
-@jax.custom_jvp
-def refuse_derivatives(tree: Any) -> Any:
-    return tree
-
-
-@refuse_derivatives.defjvp
-def _(primals: Any, tangents: Any) -> Any:
-    # Forward mode would otherwise differentiate the iterations and return something plausible but wrong.
-    raise NotImplementedError("solve and minimize cannot be differentiated; wrap their inputs in jax.lax.stop_gradient")

@@ -19,6 +19,8 @@ from jaxlearn.solvers import Nesterov, Optax, ProximalNewton, Solver
 from jaxlearn.solvers.base import as_solver, iterate_of
 from jaxlearn.solvers.multipliers import MethodOfMultipliers
 from jaxlearn.solving import driver
+from jaxlearn.solving.implicit.functions import differentiable
+from jaxlearn.solving.implicit.rules import without_derivatives
 from jaxlearn.status import Status
 from jaxlearn.trees import Array, PyTree, as_pytree, cast_floats, floats_as_arrays, is_number
 
@@ -38,7 +40,7 @@ def minimize(
     max_iter: Any = None,
     trace: Any = False,
 ) -> Solution:
-    """Minimize fn(x, *args) + penalty(x) over a pytree x, from x0. It works under `jit` and `vmap`.
+    """Minimize fn(x, *args) + penalty(x) over a pytree x, from x0. It works under `jit`, `vmap` and `grad`.
 
     There is no gap. The residual is the largest violation of the optimality conditions, relative to its size at x0.
     For a function that is not convex, convergence means a stationary point.
@@ -121,25 +123,31 @@ def _minimize(
     options: driver.Options,
 ) -> Solution:
     problem, x = function_problem(fn, x0, args, penalty)
-    if isinstance(options.solver, MethodOfMultipliers):
-        options.solver.inner.check(problem)
-        return _minimize_within(Constrained(problem, *constraints), x, options)
-    options.solver.check(problem)
-    problem = certificates.with_baseline(problem, problem.feasible(x))
-    x, fields = driver.run(problem, x, jnp.array(True), _certify_state, options)
-    return Solution(x=problem.unpack(x), **fields)
+    constrained, has_constraints = Constrained(problem, *constraints), isinstance(options.solver, MethodOfMultipliers)
+    find = _find_within if has_constraints else _find
+    x, multipliers, fields = without_derivatives(lambda: find(constrained, x, options))
+    converged = fields["status"] == Status.CONVERGED.value
+    x, multipliers, fields["value"] = differentiable(constrained, x, multipliers, fields["value"], converged)
+    return Solution(x=problem.unpack(x), multipliers=constrained.like_parts(x, multipliers), **fields)
 
 
-def _minimize_within(problem: Constrained, x: Array, options: driver.Options) -> Solution:
-    solver = dataclasses.replace(options.solver, tol=driver.tolerance(options, x.dtype))  # type: ignore[call-arg]
-    options, penalty = options._replace(solver=cast_floats(solver, x.dtype)), problem.objective.penalty.proximal
-    state = options.solver.init(problem, problem.objective.feasible(x))  # type: ignore[arg-type]
-    valid = jnp.isfinite(x).all() & penalty.is_valid()
+def _find(problem: Constrained, x: Array, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:
+    options.solver.check(problem.objective)
+    objective = certificates.with_baseline(problem.objective, problem.objective.feasible(x))
+    x, fields = driver.run(objective, x, jnp.array(True), _certify_state, options)
+    return x, x[:0], fields
+
+
+def _find_within(problem: Constrained, x: Array, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:
+    solver: Any = dataclasses.replace(options.solver, tol=driver.tolerance(options, x.dtype))  # type: ignore[call-arg]
+    solver, penalty = cast_floats(solver, x.dtype), problem.objective.penalty.proximal
+    solver.inner.check(problem.objective)
+    state, valid = solver.init(problem, problem.objective.feasible(x)), jnp.isfinite(x).all() & penalty.is_valid()
+    options = options._replace(solver=solver)
     ended = driver.iterate(problem, state, valid, lambda _, state: state.certificate, options, penalty.is_feasible())
-    x, multipliers = driver.refuse_derivatives((ended.x, ended.state.multipliers))
-    multipliers = problem.like_parts(x, jnp.where(ended.state.infeasible, jnp.nan, multipliers + 0 * x[0]))
+    multipliers = jnp.where(ended.state.infeasible, jnp.nan, ended.state.multipliers + 0 * ended.x[0])
     status = jnp.where(ended.state.infeasible, Status.INFEASIBLE.value, ended.status)
-    return Solution(x=problem.unpack(x), multipliers=multipliers, **driver.result_fields(ended._replace(status=status)))
+    return ended.x, multipliers, driver.result_fields(ended._replace(status=status))
 
 
 def _certify_state(problem: Any, state: PyTree) -> certificates.Certificate:

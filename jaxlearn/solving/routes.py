@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlearn import losses
 from jaxlearn.kernels import Linear, Nystrom, Precomputed
-from jaxlearn.losses import HardMargin
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.sums import is_ridge, terms_of
 from jaxlearn.problems.build import is_least_squares
-from jaxlearn.solvers import Direct, ProximalNewton, Solver
+from jaxlearn.solvers import Direct, Perceptron, ProximalNewton, Solver
 from jaxlearn.solvers.base import as_solver
 from jaxlearn.solvers.decomposition import MOST_ROWS, Decomposition
 from jaxlearn.solvers.dual_finish import AscentThenNewton
@@ -26,17 +26,29 @@ FEW_LANES = 4  # so few share too little of a product with a large stored matrix
 class Route(enum.Enum):
     PRIMAL = enum.auto()  # a smooth loss on the columns of X
     DUAL = enum.auto()
+    PERCEPTRON = enum.auto()
     FEATURES = enum.auto()  # the kernel becomes explicit columns, and one of the others follows
 
 
 def choose_route(objective: Objective, solver: Solver | None, lams: Any) -> Route:
     """Raise a ValueError for what no route solves. `lams` is None if they are not known yet, or under a radius."""
     loss, kernel, has_kink = objective.loss, objective.kernel, isinstance(objective.loss, Piecewise)
+    if isinstance(loss, losses.Perceptron) or isinstance(solver, Perceptron):
+        if (
+            not isinstance(loss, losses.Perceptron)
+            or not isinstance(solver, Perceptron | None)
+            or objective.penalty
+            or kernel
+        ):
+            raise ValueError(
+                "solvers.Perceptron and Objective(losses.Perceptron()) need each other, and no penalty or kernel"
+            )
+        return Route.PERCEPTRON
     if not has_kink and kernel is None:
         return Route.PRIMAL
     _check_penalty(objective)
     has_zero = lams is not None and not is_traced(lams) and bool(np.any(np.asarray(lams) == 0))
-    if has_kink and has_zero and not isinstance(loss, HardMargin):
+    if has_kink and has_zero and not isinstance(loss, losses.HardMargin):
         hint = "; losses.HardMargin is the limit of large C" if loss.margin else ""
         raise ValueError(f"'{objective}' needs a positive lam, because it is solved through its dual{hint}")
     if has_kink and not isinstance(solver, DualSolver | None):
@@ -64,9 +76,11 @@ def check_shape(objective: Objective, shape: tuple[int, ...]) -> None:
 
 
 def choose_solver(objective: Objective, solver: Any) -> Solver:
-    """For the primal route."""
+    """For a route that has no dual."""
     if solver is not None:
         return as_solver(solver)
+    if isinstance(objective.loss, losses.Perceptron):
+        return Perceptron()
     return Direct() if is_least_squares(objective) else ProximalNewton()
 
 

@@ -20,6 +20,10 @@ from jaxlearn.solvers.base import as_solver
 from jaxlearn.solving import driver
 from jaxlearn.solving.dual import is_hard, ridge_weights
 from jaxlearn.solving.features import FeatureMap, without_kernel
+from jaxlearn.solving.implicit.fits import differentiable
+from jaxlearn.solving.implicit.models import Found
+from jaxlearn.solving.implicit.rules import without_derivatives
+from jaxlearn.solving.perceptron import solve_perceptron
 from jaxlearn.solving.primal import solve_primal
 from jaxlearn.solving.routes import Route, check_shape, choose_dual_solver, choose_route, choose_solver
 from jaxlearn.solving.task import Start, Task
@@ -46,8 +50,9 @@ def solve(
 ) -> Fit:
     """Minimize sum_i v_i * loss(y_i, x_i . w + b + offset_i) / sum_i v_i + lam * penalty(w) for one lam.
 
-    It works under `jit` and `vmap` and follows JAX's dtype setting. Wrong shapes raise a ValueError; wrong values, such
-    as NaN, give the status INVALID_INPUT and NaN coefficients. Check `converged`: nothing warns.
+    It works under `jit`, `vmap` and `grad`, and follows JAX's dtype setting. Wrong shapes raise a ValueError; wrong
+    values, such as NaN, give the status INVALID_INPUT and NaN coefficients. Check `converged`: nothing warns.
+    Derivatives are those of the optimum, and NaN for a fit that has not converged.
 
     Args:
         objective: the loss and the penalty.
@@ -163,10 +168,16 @@ def _read_init(objective: Objective, init: Any, n: int, p: int) -> Start:
 @eqx.filter_jit
 def _solve(task: Task, options: driver.Options, route: Route, room: int, eps: float) -> Fit:
     task = task.checked()
-    if route is Route.PRIMAL:
-        return solve_primal(task, options)
-    if route is Route.DUAL:
-        return solve_dual(task, options, room, eps)
+    if route is Route.PERCEPTRON:
+        return solve_perceptron(task, options)
+    fit, found = without_derivatives(lambda: _find(task, options, route, room, eps))
+    return differentiable(fit, task, found, room)
+
+
+def _find(task: Task, options: driver.Options, route: Route, room: int, eps: float) -> tuple[Fit, Found]:
+    if route is not Route.FEATURES:
+        fit = solve_primal(task, options) if route is Route.PRIMAL else solve_dual(task, options, room, eps)
+        return fit, Found(fit.dual_coef if fit.coef is None else fit.coef)
 
     objective, start = task.objective, task.start
     assert objective.kernel is not None
@@ -179,4 +190,5 @@ def _solve(task: Task, options: driver.Options, route: Route, room: int, eps: fl
     fit = solve_dual(task, options, room, eps) if isinstance(objective.loss, Piecewise) else solve_primal(task, options)
     slopes = risk_of(objective, task.y, task.weights, task.offset).value_and_slopes(fit.predict(columns).T)[1]
     strength = fit.lam * ridge_weights(objective, 1, columns.dtype)[0]
-    return features.lift(fit, -slopes, strength, driver.tolerance(options, columns.dtype))
+    lifted = features.lift(fit, -slopes, strength, driver.tolerance(options, columns.dtype))
+    return lifted, Found(fit.coef, features.landmarks, features.whitening)

@@ -12,6 +12,7 @@ from jaxlearn.linalg import epsilon
 from jaxlearn.losses.risk import Risk
 from jaxlearn.problems.dual import BoxProblem, DualProblem
 from jaxlearn.results import Fit
+from jaxlearn.solvers import Solver
 from jaxlearn.solvers.dual_loop import certificate_of, finish
 from jaxlearn.solving import driver
 from jaxlearn.solving.dual import Embedding, is_hard, ridge_weights
@@ -26,7 +27,7 @@ NEGLIGIBLE = 1e-3  # a multiplier that is worth less than this share of the tole
 
 def solve_dual(task: Task, options: driver.Options, room: int, eps: float) -> Fit:
     objective, X, y, weights, offset, lam, radius, _, valid = task
-    embedding, risk = _embed(task, options, room, eps), Risk(objective.loss, y, weights, offset)
+    embedding, risk = embed(task, options.solver, room, eps), Risk(objective.loss, y, weights, offset)
     valid &= (embedding.strength > 0) & jnp.isfinite(embedding.space.variance) & embedding.health.symmetric
     if objective.loss.margin and objective.intercept:
         valid &= jnp.any((y > 0) & (weights > 0)) & jnp.any((y < 0) & (weights > 0))
@@ -39,15 +40,14 @@ def solve_dual(task: Task, options: driver.Options, room: int, eps: float) -> Fi
     solver.check(problem)
     state = solver.begin(problem, *_start(task, embedding, problem))
     ended = driver.iterate(problem, state, valid & jnp.isfinite(state.x).all(), certificate_of, options)
-    point, trace = driver.refuse_derivatives((ended.state.point, ended.trace))
-    fields = embedding.fields(problem, point, ended.status)
-    return with_health(Fit(lam=lam, n_iter=ended.n_iter, trace=trace, **fields), embedding.health)
+    fields = embedding.fields(problem, ended.state.point, ended.status)
+    return with_health(Fit(lam=lam, n_iter=ended.n_iter, trace=ended.trace, **fields), embedding.health)
 
 
-def _embed(task: Task, options: driver.Options, room: int, eps: float) -> Embedding:
+def embed(task: Task, solver: Solver, room: int, eps: float) -> Embedding:
     objective, X, p = task.objective, task.X, task.X.shape[1]
     if objective.kernel is not None:
-        return Embedding.of_kernel(objective, X, options.solver, room, eps)
+        return Embedding.of_kernel(objective, X, solver, room, eps)
     design = traced_design(X, task.weights, objective.intercept)
     return Embedding.of_columns(
         design.matrix[:, :p], design.mean[:p], design.scale[:p], ridge_weights(objective, p, X.dtype)
@@ -127,7 +127,7 @@ def _within_radius(task: Task, options: driver.Options, embedding: Embedding, ri
         is_settled = is_tight(search) | (jnp.exp(search.tried[0]) * radius <= NEGLIGIBLE * tol * search.risk)
         return task.valid & ~(solved(search) & (is_settled | (search.risk == 0))) & (search.steps < MAX_SEARCH_STEPS)
 
-    last = driver.refuse_derivatives(jax.lax.while_loop(unfinished, iterate, first))
+    last = jax.lax.while_loop(unfinished, iterate, first)
     lam, status = jnp.exp(last.tried[0]), jnp.where(solved(last), Status.CONVERGED.value, Status.PRECISION.value)
     status = jnp.where(task.valid, status, Status.INVALID_INPUT.value)
     fields = embedding.fields(embedding.problem(objective, risk, lam), last.point, status)

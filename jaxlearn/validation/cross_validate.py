@@ -47,9 +47,9 @@ def cross_validate(
             rows; or "loo". That leaves out each row without refitting: exactly for ridge, and otherwise by one Newton
             step, which the result marks as `approximate`.
         groups: one label per row. A count keeps each group in one fold, and a splitter is passed them.
-        metric: "loss" (the default), "squared_error", "absolute_error", "zero_one", "auc" (which scores 1 - AUC), or
-            a function `metric(y, z, sample_weight)` of one fold's rows at one lam, where lower is better. It gets
-            labels as the loss does: -1 and +1, or 0 to K - 1.
+        metric: "loss" (the default), "squared_error", "absolute_error", "zero_one", "auc" (which scores 1 - AUC), a
+            loss such as `ZeroOne()`, or a function `metric(y, z, sample_weight)` of one fold's rows at one lam, where
+            lower is better. It gets labels as the loss does: -1 and +1, or 0 to K - 1.
         random_state: shuffles a count of folds.
 
     The other arguments are those of `path`, with one weight for each row.

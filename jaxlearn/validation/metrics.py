@@ -34,6 +34,10 @@ class Metric(NamedTuple):
 
 
 def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
+    if isinstance(metric, Loss):
+        if (metric.margin and not data.labels) or (metric.outputs is None) != (loss.outputs is None):
+            raise ValueError(f"the metric {type(metric).__name__} does not take the y and z of {type(loss).__name__}")
+        return Metric(f"{type(metric).__name__} loss", lambda y, z: _losses(metric, y, z))
     if callable(metric):
         return Metric(getattr(metric, "__name__", "metric"), of_fold=lambda y, z, weights: _ask(metric, y, z, weights))
     named = {

@@ -36,8 +36,9 @@ def small(name):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("name", estimators.__all__)
-def test_scikit_learns_checks_pass_with_no_exception(name):
-    estimator_checks.check_estimator(small(name))
+def test_scikit_learns_checks_pass(name):
+    by_order = {f"check_sample_weight_equivalence_on_{form}_data": "rows have an order" for form in ("dense", "sparse")}
+    estimator_checks.check_estimator(small(name), expected_failed_checks=by_order if name == "Perceptron" else None)
     estimator_checks.check_dataframe_column_names_consistency(name, small(name))
 
 

@@ -172,8 +172,3 @@ def test_a_solver_need_not_derive_from_anything():
     for fit in jl.solve(LASSO, X, y, 0.1, solver=Ista()), jl.path(LASSO, X, y, [1, 0.1], solver=Ista())[1]:
         assert fit.converged
         assert_allclose(fit.coef, Reference("squared", "l1", X, y, 0.1).coef, atol=1e-4)
-
-
-def test_derivatives_are_refused_and_not_wrong():
-    with pytest.raises(NotImplementedError, match="cannot be differentiated"):
-        jax.jacfwd(lambda lam: jl.solve(LASSO, *table(), lam, solver=solvers.GradientDescent(0.1)).coef)(0.1)

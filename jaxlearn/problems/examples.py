@@ -1,0 +1,53 @@
+"""Labelled rows, as the perceptron visits them one at a time."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+
+from jaxlearn.linalg import product
+from jaxlearn.problems.linear import Parameters
+from jaxlearn.trees import Array, Module
+
+
+class SparseRows(Module):
+    """CSR arrays, padded so that a window of `longest` entries fits after every row's start."""
+
+    entries: Array
+    columns: Array
+    starts: Array
+    longest: int = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, X: Any) -> "SparseRows":
+        X = sparse.csr_array(X, dtype=float)
+        longest = 1 << int(np.diff(X.indptr).max()).bit_length()
+        return cls(np.pad(X.data, (0, longest)), np.pad(X.indices, (0, longest)), X.indptr, longest)
+
+
+class Examples(Module):
+    """The iterate is the coefficients, and then the intercept. A mistake on row i adds gains_i y_i (x_i, 1) to it."""
+
+    X: Array | SparseRows
+    y: Array
+    gains: Array
+    offset: Array
+    intercept: bool = eqx.field(static=True)
+
+    def row(self, i: Array) -> tuple[Any, Array]:
+        """Its columns and its entries."""
+        if not isinstance(self.X, SparseRows):
+            return slice(-1), self.X[i]
+        X, first = self.X, self.X.starts[i]
+        columns, entries = (jax.lax.dynamic_slice_in_dim(own, first, X.longest) for own in (X.columns, X.entries))
+        return columns, jnp.where(first + jnp.arange(X.longest) < X.starts[i + 1], entries, 0)
+
+    def margins(self, x: Array) -> Array:
+        """y z, for a dense X."""
+        return self.y * (product(x[:-1], self.X, 1) + x[-1] + self.offset)
+
+    def unpack(self, x: Array) -> Parameters:
+        return Parameters(x[:-1], x[-1])

@@ -1,0 +1,137 @@
+"""The optimality conditions of `solve`."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from jaxlearn.certificates.dual import best_intercept
+from jaxlearn.kernels import Linear, Nystrom, Precomputed
+from jaxlearn.linalg import product
+from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.problems.build import risk_of
+from jaxlearn.problems.dual import BoxProblem
+from jaxlearn.results import Fit
+from jaxlearn.results.basis import Basis
+from jaxlearn.solving.dual import is_hard, ridge_weights
+from jaxlearn.solving.implicit import models
+from jaxlearn.solving.implicit.rules import constant, root, with_derivatives, without_derivatives
+from jaxlearn.solving.task import Task
+from jaxlearn.trees import Array
+
+MOVING = ("coef", "intercept", "value", "dual_coef", "row_coef", "margin", "lam")
+
+
+class Optimum(NamedTuple):
+    w: Array
+    level: Array  # the intercept of the model's `times`
+    pulls: Array
+
+
+def differentiable(fit: Fit, task: Task, found: models.Found, room: int) -> Fit:
+    """The fit, whose arrays now move with the task's."""
+    values = {name: getattr(fit, name) for name in MOVING if getattr(fit, name) is not None}
+    objective, kernel, basis = task.objective, task.objective.kernel, None
+    if kernel is not None:
+        rows = task.X if found.landmarks is None else task.X[found.landmarks]
+        kernel = kernel.kernel if isinstance(kernel, Nystrom) else kernel
+        basis = Basis(kernel, None if isinstance(kernel, Linear | Precomputed) else rows)
+
+    def formula() -> dict[str, Array]:
+        strength, has_kink = None, isinstance(objective.loss, Piecewise)
+        if kernel is not None or has_kink:
+            strength = ridge_weights(objective, 1 if kernel else task.X.shape[1], task.X.dtype).max()
+        model: models.Model
+        if kernel is None or isinstance(kernel, Linear):
+            model = models.Linear.of(objective, task.X, task.weights, found.w)
+        elif found.whitening is None:
+            model = models.Expansion.of(kernel, task.X, room, strength)
+        else:
+            model = models.Features.of(kernel, task.X, found, strength)
+
+        def optimum(lam: Array) -> Optimum:
+            return (_at_kinks if has_kink else _stationary)(task, fit, model, found.w, lam, strength)
+
+        lam = task.lam
+        if task.radius is not None:  # it moves to keep the penalty at the radius, unless that is slack
+            lam = root(lambda lam: jnp.where(fit.lam > 0, model.penalty(optimum(lam).w, 1.0) - task.radius, 0), fit.lam)
+        fields = _fields(task, model, found, optimum(jnp.where(is_hard(objective), 1, lam)), lam, strength)
+        return {name: fields[name] for name in values}
+
+    return dataclasses.replace(fit, basis=basis, **with_derivatives(values, formula, fit.converged))
+
+
+def _fields(task: Task, model: models.Model, found: models.Found, at: Optimum, lam: Array, strength: Array) -> Any:
+    objective, (w, level, pulls), is_hard_margin = task.objective, at, is_hard(task.objective)
+    intercept = level - model.at_centre(w)
+    if objective.loss._shift_invariant:  # as the fit is reported
+        intercept = intercept - intercept.mean()
+    value = 0.0 if is_hard_margin else _risk(task, model.times(w) + level[..., None])[0]
+    fields = {"coef": w, "intercept": intercept, "lam": lam, "row_coef": w}
+    fields["value"] = value + (model.penalty(w, lam) if task.radius is None else 0)
+    if strength is not None:
+        fields["dual_coef"] = pulls.T / (strength * (1 if is_hard_margin else lam))
+        fields["margin"] = jnp.sqrt(2 * strength / model.penalty(w, 1.0))
+    if found.whitening is not None:
+        fields["row_coef"] = product(w.T, found.whitening, 1).T
+        if not isinstance(objective.kernel, Nystrom):
+            fields["dual_coef"] = fields["row_coef"]
+    return fields
+
+
+def _risk(task: Task, z: Array) -> tuple[Array, Array]:
+    """Its value and its pulls. A row of zero weight has a derivative in that weight too, unless it overflows."""
+    risk = risk_of(task.objective, task.y, jnp.ones_like(task.weights), task.offset)
+    counted = (task.weights > 0) | without_derivatives(lambda: jnp.isfinite(risk.samples(z) ** 2))
+    risk = dataclasses.replace(risk, weights=counted.astype(z.dtype))
+    value = jnp.sum(task.weights * jnp.where(counted, risk.samples(z), 0))
+    return value, -task.weights * risk.value_and_slopes(z)[1]
+
+
+def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Array, strength: Array) -> Optimum:
+    objective, level = task.objective, constant(fit.intercept + model.at_centre(found))
+    risk = risk_of(objective, task.y, task.weights, task.offset)
+    z = constant(model.times(found) + level[..., None])
+    # Each output's own curvature, since a shift of them all may change nothing.
+    curvature = without_derivatives(
+        lambda: abs(risk.bend(z, jnp.zeros_like(z).at[0 if z.ndim > 1 else ...].set(1))).sum()
+    )
+
+    def at(unknowns: tuple[Array, Array]) -> Optimum:
+        w, level = model.on_face(unknowns[0], lam), objective.intercept * unknowns[1]
+        return Optimum(w, level, _risk(task, model.times(w) + level[..., None])[1])
+
+    def conditions(unknowns: tuple[Array, Array]) -> tuple[Array, Array]:
+        w, _, pulls = at(unknowns)
+        return model.imbalance(w, pulls, lam, curvature), -pulls.sum(axis=-1) * objective.intercept
+
+    return at(root(conditions, (found, level)))
+
+
+def _at_kinks(task: Task, fit: Fit, model: models.Model, found: Array, lam: Array, strength: Array) -> Optimum:
+    """A free row stays on its kink, and its pull is unknown. Every other row's pull is a slope of the loss."""
+    objective, weights, level = task.objective, task.weights, constant(fit.intercept + model.at_centre(found))
+    loss: Any = objective.loss
+    (lower, upper), tube, target = loss._slopes(task.y), loss._tube(), task.y - task.offset
+    width, beta, free = 0.0 if tube is None else tube, fit.dual_coef, fit.free_support
+    beyond = constant(target - model.times(found) - level)
+    side = jnp.where(weights > 0, jnp.sign(beta), jnp.sign(beyond) * (abs(beyond) > width) * (not is_hard(objective)))
+    held = weights * jnp.where(side > 0, upper, jnp.where(side < 0, lower, 0))
+    unit = lam * strength
+
+    def at(unknowns: tuple[Array, Array, Array]) -> Optimum:
+        pulls = jnp.where(free, unit * unknowns[2], held)
+        w = pulls / unit if isinstance(model, models.Expansion) else unknowns[0]
+        return Optimum(w, objective.intercept * unknowns[1], pulls)
+
+    def conditions(unknowns: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        w, level, pulls = at(unknowns)
+        residuals = target - model.times(w)
+        # With no free row, the intercept is the middle of its interval.
+        box: Any = constant(BoxProblem.of(None, True, risk_of(objective, task.y, weights, task.offset), unit, True))  # type: ignore[arg-type]
+        middle = 0.0 if is_hard(objective) else best_intercept(dataclasses.replace(box, tube=tube), residuals)
+        balance = jnp.where(free.any(), -pulls.sum() / unit, level - middle) * objective.intercept
+        imbalance = 0 * w if isinstance(model, models.Expansion) else model.imbalance(w, pulls, lam, 1.0) / unit
+        return imbalance, balance, jnp.where(free, residuals - level - side * width, 0)
+
+    return at(root(conditions, (found, level, beta)))

@@ -1,0 +1,146 @@
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlearn.lanes import compiled, fetch, in_float64
+from jaxlearn.layout import Layout
+from jaxlearn.losses import HardMargin, Squared
+from jaxlearn.objective import Objective
+from jaxlearn.paths.batches import fit_paths
+from jaxlearn.paths.inputs import Data
+from jaxlearn.paths.kernels import Explicit
+from jaxlearn.paths.reporting import Report
+from jaxlearn.paths.request import read_request
+from jaxlearn.penalties.base import as_penalty
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.sums import split
+from jaxlearn.results import Fit, Solution
+from jaxlearn.solvers import Nesterov, ProjectedDualAscent
+from jaxlearn.solving.general import choose_inner_solver, minimize, read_args, read_point
+from jaxlearn.solving.task import Start, Task
+from jaxlearn.tables import to_dense
+from jaxlearn.theory.bounds import Bounds
+from jaxlearn.theory.flat import flatten, value_of
+from jaxlearn.trees import Array, PyTree, as_pytree, floats_as_arrays, non_negative, positive
+
+AIM, ENOUGH = 1e-14, 1e-9  # tolerances of the optimum
+
+
+class ConvexProblem:
+    """One problem with its constants and its optimum, for `compare` and `check_surrogate`. All of it is in float64.
+
+    The arguments are those of `path`, with one lam. Solvers start from zero. A kernel is made explicit columns.
+
+    Attributes:
+        smoothness: L, the loss's curvature bound times the top eigenvalue of A'VA, plus lam times the largest `L2`
+            weight. A is X with its column of ones, and V has the weights over their sum. It is NaN with no such bound.
+        strong_convexity: m. For `Squared`, the lowest eigenvalue of the Hessian. Other losses flatten out, so only
+            `L2` counts, and an intercept makes it 0.
+        optimum: the `Fit` or `Solution`, to the limit of the precision.
+        minimum: its value.
+        gap: a proven bound on the error of `minimum`, from duality or from strong convexity. NaN without either.
+        distance: R, from the start to the optimum.
+        bounds: the `Bounds` of these constants.
+        lower_bound: for `worst_case_quadratic`, a function of k; otherwise None.
+
+    >>> import jaxlearn as jl
+    >>> ridge = jl.Objective(jl.losses.Squared(), jl.penalties.L2(), intercept=False)
+    >>> print(ConvexProblem(ridge, [[4.0, 0.0], [0.0, 2.0]], [9.0, 0.0], lam=1.0))  # doctest: +ELLIPSIS
+    ConvexProblem: L 9, m 3, R 2, minimum 2.25 with gap ...
+    """
+
+    optimum: Fit | Solution
+    lower_bound: Callable[[Any], np.ndarray] | None = None
+
+    def __init__(
+        self, objective: Objective, X: Any, y: Any, lam: float = 0.0, *, sample_weight: Any = None, offset: Any = None
+    ) -> None:
+        lam, report = non_negative(lam, "lam"), Report()
+        request = read_request(objective, X, y, [lam], sample_weight=sample_weight, offset=offset, tol=ENOUGH)
+        request = dataclasses.replace(Explicit(request).request if objective.kernel else request, aim=AIM)
+        (path,) = fit_paths(request, [np.ones(len(request.data.weights))])
+        fit, objective, data = report.add(path, request)[0], request.objective, request.data
+        report.warn()
+        if isinstance(objective.loss, HardMargin) or not np.isfinite(fit.value):
+            raise ValueError(
+                f"rates need an objective that is finite at the start and at its optimum, not '{objective}'"
+            )
+        data = dataclasses.replace(data, X=np.array(to_dense(data.X), float), y=jax.tree.map(np.array, data.y))
+        posed = Task(objective, data.X, data.y, data.weights, data.offset, np.asarray(lam), None, Start())
+        distance = np.hypot(np.linalg.norm(fit.coef), np.linalg.norm(fit.intercept))
+        self._study(posed, fit, *_constants(objective, data, lam), distance)
+
+    @classmethod
+    def of_function(
+        cls,
+        fn: Callable[..., Array],
+        x0: PyTree,
+        *,
+        args: Any = (),
+        penalty: Any = None,
+        smoothness: float | None = None,
+        strong_convexity: float = 0.0,
+    ) -> "ConvexProblem":
+        """The problem of `minimize`. No finite test gives a function's L or m, so they are yours to state."""
+        L = np.nan if smoothness is None else positive(smoothness, "smoothness")
+        x0, args, penalty = read_point(x0), read_args(args), None if penalty is None else as_penalty(penalty)
+        with in_float64():
+            solver = choose_inner_solver(penalty, Layout(x0).size)
+            found = fetch(minimize(fn, x0, args=args, penalty=penalty, solver=solver, tol=AIM))
+            if not found.residual <= ENOUGH**0.5:
+                raise ValueError(f"the optimum was not found: {found.message}")
+            ends = [np.asarray(Layout(x).pack(x)) for x in (x0, found.x)]
+        problem, m = cls.__new__(cls), non_negative(strong_convexity, "strong_convexity")
+        problem._study((as_pytree(fn, "fn"), x0, args, penalty), found, L, m, np.linalg.norm(ends[1] - ends[0]))
+        return problem
+
+    def _study(self, posed: Any, optimum: Fit | Solution, L: float, m: float, distance: Any) -> None:
+        self._posed, self.optimum, self.minimum = floats_as_arrays(posed), optimum, float(optimum.value)
+        self.smoothness, self.strong_convexity, self.distance, self.gap = L, m, float(distance), float(optimum.gap)
+        with in_float64():
+            initial, slope = fetch(_ends(self._posed, self._parameters()))
+        if np.isnan(self.gap) and m > 0:
+            self.gap = float(slope / (2 * m))
+        self.bounds = Bounds(L, self.distance, m, max(float(initial) - self.minimum, 0.0))
+
+    def _parameters(self) -> PyTree:
+        return (self.optimum.coef, self.optimum.intercept) if isinstance(self.optimum, Fit) else self.optimum.x
+
+    def __repr__(self) -> str:
+        return (
+            f"ConvexProblem: L {self.smoothness:.4g}, m {self.strong_convexity:.4g}, R {self.distance:.4g}, "
+            f"minimum {self.minimum:.10g} with gap {self.gap:.1e}"
+        )
+
+
+def _constants(objective: Objective, data: Data, lam: float) -> tuple[float, float]:
+    (n, p), outputs = data.X.shape, objective.loss.outputs
+    with in_float64():
+        parts = fetch(
+            split(objective.penalty, Layout(np.zeros((p, outputs) if outputs else p), outputs=outputs), float)
+        )
+    l2 = lam * parts.proximal.l2 if isinstance(parts.proximal, Elastic) else np.zeros(p)
+    ridge = np.append(l2.reshape(p, -1).min(axis=1), [0.0] * objective.intercept)
+    A = np.sqrt(data.weights)[:, None] * np.c_[data.X, np.ones((n, int(objective.intercept)))]
+    curvature = np.nan if parts.smooth or objective.loss.curvature is None else objective.loss.curvature
+    L, m = float(curvature * np.linalg.norm(A, 2) ** 2 + l2.max()), ridge.min()
+    if type(objective.loss) is Squared and np.count_nonzero(ridge == 0) <= n:
+        singular = np.linalg.svd(np.vstack([A, np.diag(np.sqrt(ridge))]), compute_uv=False)
+        m = max(m, max(singular[-1] - len(singular) * np.finfo(float).eps * singular[0], 0) ** 2)
+    return L, float(m)
+
+
+@compiled
+def _ends(posed: Any, optimum: PyTree) -> tuple[Array, Array]:
+    """The value at the start, and the squared norm of the smallest subgradient at the optimum."""
+    if isinstance(posed, Task) and not posed.objective.loss.smooth:
+        solver: Any = ProjectedDualAscent()
+        problem, x = flatten(posed, solver)
+        return value_of(problem, solver.init(problem, x)), np.nan
+    problem, x = flatten(posed, Nesterov())
+    best, ones = problem.pack(optimum), 1 + 0 * x
+    violations = problem.penalty.proximal.violations(best, problem.grad(best), problem.lam, ones, ones[0])
+    return problem.value(x), violations @ violations

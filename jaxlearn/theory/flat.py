@@ -1,0 +1,40 @@
+"""A problem on a flat vector, as a solver is given it, so that its steps can run with no certificate between them."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxlearn.certificates import function, linear
+from jaxlearn.design.dense import traced_design
+from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.problems.build import linear_problem, risk_of
+from jaxlearn.solvers import Solver
+from jaxlearn.solvers.base import iterate_of
+from jaxlearn.solving.general import function_problem
+from jaxlearn.solving.task import Task
+from jaxlearn.solving.traced_dual import embed
+from jaxlearn.trees import Array, PyTree
+
+
+def flatten(posed: Task | tuple[Any, ...], solver: Solver) -> tuple[Any, Array]:
+    """The problem and its start, from a task of `solve` or the arguments of `function_problem`. It is traced."""
+    problem: Any
+    if not isinstance(posed, Task):
+        problem, x = function_problem(*posed)
+        problem = function.with_baseline(problem, problem.feasible(x))
+    else:
+        objective, X, y, weights, offset, lam, _, start, _ = task = posed.checked()
+        if isinstance(objective.loss, Piecewise):
+            problem = embed(task, solver, 0, 0.0).problem(objective, risk_of(objective, y, weights, offset), lam)
+            return problem, jnp.zeros_like(weights)
+        problem = linear_problem(objective, traced_design(X, weights, objective.intercept), y, weights, offset, lam)
+        problem = linear.with_baseline(dataclasses.replace(problem, raw=not solver.centred).with_free_basis())[0].at(
+            lam
+        )
+        x = jnp.zeros_like(problem.design.scale) if start.coef is None else problem.pack(start[:2])
+    return problem, problem.feasible(x)
+
+
+def value_of(problem: Any, state: PyTree) -> Array:
+    return problem.value(iterate_of(state)) if hasattr(problem, "value") else state.point.certificate.value
