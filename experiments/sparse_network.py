@@ -1,0 +1,92 @@
+"""A neural network whose first layer drops the useless inputs, through minimize."""
+
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+
+import jaxlearn as jl
+from experiments.outcome import Outcome
+from jaxlearn import penalties
+
+STRENGTHS = np.array([0.0, 0.004, 0.008, 0.016, 0.032, 0.064])
+
+
+def network(net, X):
+    return jnp.tanh(X @ net["first"] + net["bias"]) @ net["second"] + net["level"]
+
+
+def squared_error(net, X, y):
+    return jnp.mean((network(net, X) - y) ** 2)
+
+
+def input_norms(net):
+    """The group lasso, with one group for the weights that leave each input."""
+    return jnp.linalg.norm(net["first"], axis=1).sum()
+
+
+def shrink_inputs(net, step, lam):
+    norms = jnp.linalg.norm(net["first"], axis=1, keepdims=True)
+    return net | {"first": net["first"] * jnp.where(norms > step * lam, 1 - step * lam / norms, 0)}
+
+
+def run(small: bool = False) -> Outcome:
+    rng, (inputs, hidden) = np.random.default_rng(0), (8, 6) if small else (20, 10)
+    tables = [rng.uniform(-2, 2, (n, inputs)) for n in (15 * inputs, 3000)]
+    training, test = [
+        (X, np.sin(1.5 * X[:, 0]) + np.tanh(2 * X[:, 1] - X[:, 2]) + 0.2 * rng.standard_normal(len(X))) for X in tables
+    ]
+    start = {"first": 0.3 * rng.standard_normal((inputs, hidden)), "second": 0.3 * rng.standard_normal(hidden)}
+    start |= {"bias": np.zeros(hidden), "level": 0.0}
+
+    def train(strength):
+        # Without the L2 term, the second layer would grow to let the first escape its penalty.
+        penalty = strength * penalties.Custom(input_norms, prox=shrink_inputs) + 1e-3 * penalties.L2()
+        return jl.minimize(squared_error, start, args=training, penalty=penalty, tol=1e-5, max_iter=50_000)
+
+    solutions = jax.lax.map(train, STRENGTHS)
+    errors = {
+        name: jax.vmap(squared_error, (0, None, None))(solutions.x, *own)
+        for name, own in (("training", training), ("test", test))
+    }
+    layers, shown = np.asarray(solutions.x["first"]), len(STRENGTHS) - 1
+    used = [np.flatnonzero(layer.any(axis=1)) + 1 for layer in layers]
+
+    figure, (dense, thin, curve) = plt.subplots(1, 3, figsize=(12, 4.2), width_ratios=[2, 2, 3])
+    colors, top = plt.colormaps["viridis_r"].with_extremes(bad="white"), np.abs(layers[[0, shown]]).max()
+    for ax, letter, index in (dense, "a", 0), (thin, "b", shown):
+        sizes = np.ma.masked_equal(np.abs(layers[index]), 0)
+        mesh = ax.pcolormesh(
+            np.arange(hidden) + 1,
+            np.arange(inputs) + 1,
+            sizes,
+            cmap=colors,
+            vmin=0,
+            vmax=top,
+            edgecolors="0.9",
+            linewidth=0.4,
+        )
+        ax.set(title=f"({letter}) First layer, penalty {STRENGTHS[index]:g}", xlabel="hidden unit", ylabel="input")
+        ax.set(yticks=[1, 2, 3, *range(5, inputs + 1, 5)], ylim=(inputs + 0.5, 0.5))
+    figure.colorbar(mesh, ax=thin, label="size of a weight; white is exactly 0")
+    curve.plot(
+        [f"{s:g}\n{len(own)}" for s, own in zip(STRENGTHS, used, strict=True)],
+        np.transpose(list(errors.values())),
+        marker="o",
+        label=list(errors),
+    )
+    curve.axhline(0.04, color="0.3", linestyle="--", linewidth=1, label="noise")
+    curve.set(
+        title="(c) Only inputs 1 to 3 matter",
+        xlabel="penalty, and the inputs in use",
+        ylabel="mean squared error",
+        ylim=(0, None),
+    )
+    curve.legend()
+
+    finding = (
+        f"With a group penalty of {STRENGTHS[shown]:g} the network keeps the inputs {used[shown].tolist()} of {inputs}, "
+        f"where 1, 2 and 3 matter. Its test error is {errors['test'][shown]:.3f}, against {errors['test'][0]:.3f} "
+        f"without. {solutions.message}."
+    )
+    return Outcome(finding, errors | {"strengths": STRENGTHS, "used": used, "converged": solutions.converged}, figure)
