@@ -37,7 +37,7 @@ def run(small: bool = False) -> Outcome:
         lagrangian = theory.Lagrangian(quartic, args=c, ineq=limit)
         q = jax.vmap(lambda mu, own=lagrangian: own.dual(theory.Multipliers(ineq=mu), 0.0))(mus)
         gaps[name] = {"minimum": minimum.value, "multipliers": mus, "dual": q, "gap": minimum.value - q.max()}
-        ax.axhline(minimum.value, color="C1", label=r"the minimum over $x \leq -1/4$")
+        ax.axhline(minimum.value, color="C1", label=r"the minimum over $x \leq {-}1/4$")
         ax.plot(mus, q, label=r"the dual function $q(\mu)$")
         ax.plot(
             [mus[q.argmax()]] * 2,
@@ -48,7 +48,7 @@ def run(small: bool = False) -> Outcome:
             label=f"gap {abs(gaps[name]['gap']):.3f}",
         )
         ax.set(title=title, xlabel=r"multiplier $\mu$", ylabel="value")
-        ax.legend(loc="lower right")
+        ax.legend(loc="lower center" if name == "convex" else "lower left")
 
     finding = (
         f"The two forms of the lasso agree to {apart:.0e}, multipliers included. The dual function stays below the "

@@ -11,7 +11,7 @@ from jaxlearn import losses, penalties, solvers, theory
 def run(small: bool = False) -> Outcome:
     rng, n = np.random.default_rng(0), 40 if small else 80
     X, normal = rng.standard_normal((n, 2)), np.array([0.6, 0.8])
-    y = np.sign(X @ normal)
+    y = np.where(X @ normal > 0, 1, -1)
     X = X + 0.2 * y[:, None] * normal + 0.5  # separable
 
     perceptron, bound = jl.solve(jl.Objective(losses.Perceptron()), X, y), theory.mistake_bound(X, y)
@@ -45,7 +45,7 @@ def run(small: bool = False) -> Outcome:
     counts.set(title="(e) Support vectors", xlabel="C", ylabel="count")
     values.semilogx(np.arange(1, len(primal)), primal[1:], label="primal")
     values.semilogx(np.arange(1, len(dual)), dual[1:], label="dual")
-    values.set(title="(f) Dual ascent at C = 1", xlabel="iteration", ylabel="value")
+    values.set(title="(f) Dual ascent at C = 1", xlabel="iteration", ylabel="value", ylim=(0, 3 * primal[-1]))
     for ax in widths, counts, values:
         ax.legend()
 

@@ -35,7 +35,7 @@ def run(small: bool = False) -> Outcome:
         ax.semilogx(sizes, training, label="training")
         ax.semilogx(sizes, held_out, label="held out")
         ax.axhline(floor, color="0.3", linestyle="--", linewidth=1, label="Bayes")
-        ax.set(ylim=(0, 0.4 if floor == bayes else 1.2), **labels)
+        ax.set(ylim=(0, 0.52 if floor == bayes else 1.2), **labels)
 
     # The penalized fit is also the best one in the ball that it reaches, and those balls are nested.
     best_z = {"hinge": np.sign(log_odds(new)), "logistic": log_odds(new)}
@@ -82,7 +82,7 @@ def run(small: bool = False) -> Outcome:
     numbers["neighbours"] = {"k": ks, "training": wrong[0], "held_out": wrong[1]}
     errors[0].legend(loc="upper right")
 
-    grid = np.stack(np.meshgrid(np.linspace(-3, 5, 150), np.linspace(-3, 4, 150)))
+    grid = np.stack(np.meshgrid(np.linspace(-3, 5, 150), np.linspace(-3.5, 4, 150)))
     plane.contour(
         *grid, log_odds(grid.reshape(2, -1).T).reshape(150, 150), [0], colors="0.3", linestyles="--", linewidths=1
     )

@@ -32,16 +32,16 @@ def shrink_inputs(net, step, lam):
 
 def run(small: bool = False) -> Outcome:
     rng, (inputs, hidden) = np.random.default_rng(0), (8, 6) if small else (20, 10)
-    tables = [rng.uniform(-2, 2, (n, inputs)) for n in (15 * inputs, 3000)]
+    tables = [rng.uniform(-2, 2, (n, inputs)) for n in (300, 3000)]
     training, test = [
-        (X, np.sin(1.5 * X[:, 0]) + np.tanh(2 * X[:, 1] - X[:, 2]) + 0.2 * rng.standard_normal(len(X))) for X in tables
+        (X, np.tanh(2 * X[:, 0] + 1) - np.tanh(X[:, 1] - X[:, 2]) + 0.2 * rng.standard_normal(len(X))) for X in tables
     ]
     start = {"first": 0.3 * rng.standard_normal((inputs, hidden)), "second": 0.3 * rng.standard_normal(hidden)}
     start |= {"bias": np.zeros(hidden), "level": 0.0}
 
     def train(strength):
         # Without the L2 term, the second layer would grow to let the first escape its penalty.
-        penalty = strength * penalties.Custom(input_norms, prox=shrink_inputs) + 1e-3 * penalties.L2()
+        penalty = strength * penalties.Custom(input_norms, prox=shrink_inputs) + 3e-3 * penalties.L2()
         return jl.minimize(squared_error, start, args=training, penalty=penalty, tol=1e-5, max_iter=50_000)
 
     solutions = jax.lax.map(train, STRENGTHS)
@@ -85,8 +85,8 @@ def run(small: bool = False) -> Outcome:
     curve.legend()
 
     finding = (
-        f"With a group penalty of {STRENGTHS[shown]:g} the network keeps the inputs {used[shown].tolist()} of {inputs}, "
-        f"where 1, 2 and 3 matter. Its test error is {errors['test'][shown]:.3f}, against {errors['test'][0]:.3f} "
-        f"without. {solutions.message}."
+        f"With a group penalty of {STRENGTHS[shown]:g} the network keeps the inputs {used[shown].tolist()} of "
+        f"{inputs}, where 1, 2 and 3 matter. Its test error is {errors['test'][shown]:.3f}, against "
+        f"{errors['test'][0]:.3f} without. {solutions.message}."
     )
     return Outcome(finding, errors | {"strengths": STRENGTHS, "used": used, "converged": solutions.converged}, figure)

@@ -40,7 +40,6 @@ def plot_boundary(
     for rows, kind, marker, colour in zip(support or (), ("free", "bounded"), "os", ("black", "0.55"), strict=False):
         ring: dict[str, Any] = {"marker": marker, "facecolors": "none", "edgecolors": colour, "linewidths": 0.9}
         ax.scatter(X[rows, 0], X[rows, 1], s=70, label=f"{kind} support vectors ({rows.sum()})", **ring)
-    ax.set_xlabel(names[0], parse_math=False)
-    ax.set_ylabel(names[1], parse_math=False)
+    ax.set(xlabel=names[0].replace("$", r"\$"), ylabel=names[1].replace("$", r"\$"))
     ax.legend(fontsize=9, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     return ax
