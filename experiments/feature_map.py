@@ -40,6 +40,8 @@ def run(small: bool = False) -> Outcome:
     space.set(title="(a) Lifted, a plane separates them", xlabel="$x_1$", ylabel="$x_2$", zlabel="$x_1^2 + x_2^2$")
     space.set(xticks=[-1, 0, 1], yticks=[-1, 0, 1], zticks=[0, 0.5, 1, 1.5])
     space.view_init(elev=10, azim=-120)
+    space.zaxis.set_rotate_label(False)
+    space.zaxis.label.set_rotation(90)
     space.set_box_aspect((1, 1, 1), zoom=0.8)
     for ax, own, title in zip(
         flat, (same, gaussian), ("(b) That plane, seen from below", "(c) The Gaussian kernel"), strict=True

@@ -13,7 +13,7 @@ from jaxlearn import losses, penalties
 
 def run(small: bool = False) -> Outcome:
     rng, p = np.random.default_rng(0), 60 if small else 300
-    coef = np.where(np.arange(p) < p // 15, rng.standard_normal(p), 0)
+    coef = np.where(np.arange(p) < p // 15, rng.uniform(0.5, 1.5, p), 0)
     tables = [rng.standard_normal((n, p)) for n in (2 * p // 3, p, 3000)]
     training, validation, test = [(X, X @ coef + rng.standard_normal(len(X))) for X in tables]
 

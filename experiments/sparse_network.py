@@ -9,7 +9,7 @@ import jaxlearn as jl
 from experiments.outcome import Outcome
 from jaxlearn import penalties
 
-STRENGTHS = np.array([0.0, 0.004, 0.008, 0.016, 0.032, 0.064])
+STRENGTHS = np.array([0.0, 0.005, 0.01, 0.02, 0.04, 0.06])
 
 
 def network(net, X):
@@ -32,7 +32,7 @@ def shrink_inputs(net, step, lam):
 
 def run(small: bool = False) -> Outcome:
     rng, (inputs, hidden) = np.random.default_rng(0), (8, 6) if small else (20, 10)
-    tables = [rng.uniform(-2, 2, (n, inputs)) for n in (300, 3000)]
+    tables = [rng.uniform(-2, 2, (n, inputs)) for n in (600, 3000)]
     training, test = [
         (X, np.tanh(2 * X[:, 0] + 1) - np.tanh(X[:, 1] - X[:, 2]) + 0.2 * rng.standard_normal(len(X))) for X in tables
     ]
@@ -41,7 +41,8 @@ def run(small: bool = False) -> Outcome:
 
     def train(strength):
         # Without the L2 term, the second layer would grow to let the first escape its penalty.
-        penalty = strength * penalties.Custom(input_norms, prox=shrink_inputs) + 3e-3 * penalties.L2()
+        tame = penalties.L2({key: 1e-3 + strength * (key == "second") for key in start})
+        penalty = strength * penalties.Custom(input_norms, prox=shrink_inputs) + tame
         return jl.minimize(squared_error, start, args=training, penalty=penalty, tol=1e-5, max_iter=50_000)
 
     solutions = jax.lax.map(train, STRENGTHS)
@@ -53,7 +54,7 @@ def run(small: bool = False) -> Outcome:
     used = [np.flatnonzero(layer.any(axis=1)) + 1 for layer in layers]
 
     figure, (dense, thin, curve) = plt.subplots(1, 3, figsize=(12, 4.2), width_ratios=[2, 2, 3])
-    colors, top = plt.colormaps["viridis_r"].with_extremes(bad="white"), np.abs(layers[[0, shown]]).max()
+    colors, top = plt.colormaps["viridis"].with_extremes(bad="white"), np.abs(layers[[0, shown]]).max()
     for ax, letter, index in (dense, "a", 0), (thin, "b", shown):
         sizes = np.ma.masked_equal(np.abs(layers[index]), 0)
         mesh = ax.pcolormesh(
