@@ -37,6 +37,7 @@ class Task(NamedTuple):
         dtype = jnp.result_type(float) if is_wide else jnp.dtype(jnp.float32)
         numbers = X, jnp.ones(len(X)) if self.weights is None else self.weights, *self[4:8]
         X, weights, offset, lam, radius, start = jax.tree.map(lambda array: jnp.asarray(array, dtype), numbers)
+        X = jax.lax.optimization_barrier(X)  # XLA would take seconds to fold the work on an X that is closed over
         y = y.astype(dtype) if takes_numbers(objective) and not objective.loss.outputs else y
 
         valid = (lam >= 0) & jnp.all(weights >= 0) & jnp.any(weights > 0)
