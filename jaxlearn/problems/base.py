@@ -69,6 +69,10 @@ class Problem(Module):
         """A Lipschitz constant L of the gradient of f, or None if none is known. It is costly: keep it in the state."""
         return None
 
+    def has_curvature_bound(self) -> bool:
+        """Whether `curvature_bound` gives a number."""
+        return False
+
     def _prox_curvature(self) -> Array:
         """The largest second derivative of g, where it has one."""
         return 0.0

@@ -18,6 +18,7 @@ from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.risk import Risk
 from jaxlearn.spaces.base import Space
+from jaxlearn.spaces.hilbert import Hilbert
 from jaxlearn.trees import Array, Module, PyTree, is_traced, namespace
 
 LOSS_LANES = 8  # the host evaluates a loss on this many lanes at a time, so that one program serves any number
@@ -91,6 +92,16 @@ class BoxProblem(DualProblem):
 
     def _own(self) -> tuple[str, ...]:
         return *super()._own(), "target", "lower", "upper", "unit"
+
+    def among(self, rows: Array, beta: Array, residuals: Array) -> "BoxProblem":
+        """A kernel's problem in these rows, which have this beta and these residuals, with the others held still."""
+        assert isinstance(self.space, Hilbert)
+        xp, space = namespace(beta), self.space.part(rows)
+        # A part may be unbounded where the whole is, so beta may grow only by a factor.
+        limit = wide(100 * self.typical_size(beta))
+        lower, upper = xp.maximum(self.lower[..., rows], -limit), xp.minimum(self.upper[..., rows], limit)
+        changes: Any = {"total": beta.sum(axis=-1), "target": residuals + space.times(beta), "lower": lower}
+        return dataclasses.replace(self, space=space, upper=upper, margin=False, hard=False, **changes)
 
     def shrink(self, point: Array, step: Array) -> Array:
         """The prox, if there were no intercept."""

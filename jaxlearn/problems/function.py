@@ -25,6 +25,13 @@ class FunctionProblem(PenalizedProblem):
     start_gradient: Array = 0.0
     start_violation: Array = 0.0
     noise: Array = 0.0
+    smoothness: Array = None  # if it was stated
+
+    def has_curvature_bound(self) -> bool:
+        return self.smoothness is not None
+
+    def curvature_bound(self) -> Array | None:
+        return self.smoothness
 
     def smooth_value(self, x: Array) -> Array:
         value = jnp.asarray(self.fn(self.unpack(x), *self.args), x.dtype)

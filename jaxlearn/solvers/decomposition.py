@@ -94,20 +94,7 @@ class Decomposition(DualSolver):
 
 def _solve_part(problem: BoxProblem, rows: Array, beta: Array, residuals: Array, reduction: Array) -> Array:
     """Raise the dual through these rows alone."""
-    assert isinstance(problem.space, Hilbert)
-    xp, space, solver = namespace(beta), problem.space.part(rows), AscentThenNewton()
-    # A part may be unbounded where the whole is, so beta grows by a bounded factor in each round.
-    limit = wide(100 * problem.typical_size(beta))
-    part = dataclasses.replace(
-        problem,
-        space=space,
-        total=beta.sum(axis=-1),
-        target=residuals + space.times(beta),
-        lower=xp.maximum(problem.lower[..., rows], -limit),
-        upper=xp.minimum(problem.upper[..., rows], limit),
-        margin=False,
-        hard=False,
-    )
+    xp, solver, part = namespace(beta), AscentThenNewton(), problem.among(rows, beta, residuals)
     unit = reduction * solver.init(part, beta).point.gap + np.finfo(beta.dtype).tiny
     part = dataclasses.replace(part, unit=unit)
     tol = xp.where(problem.definite, 1, 1e-8).astype(beta.dtype)  # an indefinite part has only its residual

@@ -26,7 +26,7 @@ NEWTON_STEPS = 8  # about what a finish takes
 FIRST_WIDTH = 0.3  # of the rounded kinks, over the spread of the targets
 INEXACTNESS = 0.03  # what an inner problem may leave, beside the proximal term
 SHORT_STEP = 0.1
-MAX_INNER_STEPS = 50
+MAX_INNER_STEPS, MAX_SHARPENING_STEPS = 50, 300
 
 
 class Proximal(NamedTuple):
@@ -73,6 +73,26 @@ class AscentThenNewton(DualSolver):
 
     def _tried_in_earnest(self, state: State) -> Array:
         return state.proximal.exhausted
+
+
+def sharpen(problem: BoxProblem, beta: Array, w: Array) -> tuple[Array, Primal]:
+    """Newton steps, whatever the gap, until the rounded kinks are as sharp as they need to be."""
+    space, zero = problem.space, 0 * problem.total
+    image = space.times(w)
+    point = certify_box(problem, beta, w, image, space.combine(beta))
+    sigma = 100 * problem.typical_size(beta) / problem.spread
+    first = State(point, None, _centred(problem, Primal(w, image, point.intercept), beta, sigma), zero, zero > 0)
+
+    def iterate(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+        state = _descend(problem, carry[0])
+        _, centre, sigma, _, steps, _, exhausted = state.proximal
+        is_sharp = exhausted | (epsilon(beta) ** 0.65 * sigma * problem.spread > problem.typical_size(centre))
+        return state, carry[1] + ((steps == 0) & is_sharp), carry[2] + 1
+
+    state, *_ = while_loop(
+        lambda carry: (carry[1] < 4) & (carry[2] < MAX_SHARPENING_STEPS), iterate, (first, zero, zero)
+    )
+    return state.proximal.centre, state.proximal.primal
 
 
 def _burst(problem: BoxProblem, state: State) -> State:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.problems.base import Problem
-from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.trees import Array, as_pytree, namespace, positive
 
 StepArgument = float | Callable[[Array], Array] | Literal["backtracking"] | None
@@ -40,7 +39,7 @@ class StepRule(eqx.Module):
     def searches(self, problem: Problem) -> bool:
         if self.fixed is not None or self.schedule is not None:
             return False
-        return self.backtracking or not (isinstance(problem, LinearProblem) and problem.has_curvature_bound())
+        return self.backtracking or not problem.has_curvature_bound()
 
     def first(self, problem: Problem, x: Array) -> Array:
         if self.searches(problem):

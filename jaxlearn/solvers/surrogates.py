@@ -15,7 +15,7 @@ from jaxlearn.trees import Array, PyTree
 
 
 def _require_bound(name: str, problem: Problem) -> None:
-    if not (isinstance(problem, LinearProblem) and problem.has_curvature_bound()):
+    if not (problem.has_curvature_bound() and (name == "Lipschitz" or isinstance(problem, LinearProblem))):
         raise ValueError(
             f"MM's {name} surrogate needs a bound on the curvature, and '{getattr(problem, 'description', problem)}' "
             "has none. Declare one with losses.Custom(fn, curvature=) and give the penalty a prox, pass MM a "

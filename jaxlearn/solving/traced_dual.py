@@ -38,7 +38,7 @@ def solve_dual(task: Task, options: driver.Options, room: int, eps: float) -> Fi
     valid &= (lam > 0) | is_hard(objective)
     solver: Any = cast_floats(options.solver, X.dtype)
     solver.check(problem)
-    state = solver.begin(problem, *_start(task, embedding, problem))
+    state = solver.begin(problem, *start_of(task, embedding, problem))
     ended = driver.iterate(problem, state, valid & jnp.isfinite(state.x).all(), certificate_of, options)
     fields = embedding.fields(problem, ended.state.point, ended.status)
     return with_health(Fit(lam=lam, n_iter=ended.n_iter, trace=ended.trace, **fields), embedding.health)
@@ -54,7 +54,7 @@ def embed(task: Task, solver: Solver, room: int, eps: float) -> Embedding:
     )
 
 
-def _start(task: Task, embedding: Embedding, problem: DualProblem) -> tuple[Array, Array]:
+def start_of(task: Task, embedding: Embedding, problem: DualProblem) -> tuple[Array, Array]:
     """A feasible beta and a w."""
     coef, _, beta = task.start
     if beta is None:
@@ -94,7 +94,7 @@ def _within_radius(task: Task, options: driver.Options, embedding: Embedding, ri
 
     def iterate(search: _Search) -> _Search:
         problem = embedding.problem(objective, risk, search.lam)
-        state = solver.begin(problem, *_start(task, embedding, problem))
+        state = solver.begin(problem, *start_of(task, embedding, problem))
         point, _, n_iter = finish(solver, problem, state, jnp.maximum(tol**2, 8 * eps), options.max_iter)
         penalty, (value, gap, *_) = embedding.strength * point.norm / 2, point.certificate
         loss = jnp.where(value - search.lam * penalty > 8 * eps * value, value - search.lam * penalty, 0)

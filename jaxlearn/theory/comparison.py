@@ -111,7 +111,7 @@ def compare(
         max_iter: for each solver.
 
     >>> from jaxlearn import solvers, theory
-    >>> methods = {"plain": solvers.GradientDescent(1.0), "momentum": solvers.Nesterov(1.0)}
+    >>> methods = {"plain": solvers.GradientDescent(), "momentum": solvers.Nesterov()}
     >>> compare(methods, theory.worst_case_quadratic(10)).reached
     {'plain': False, 'momentum': True}
     """

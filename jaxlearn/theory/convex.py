@@ -84,7 +84,10 @@ class ConvexProblem:
         smoothness: float | None = None,
         strong_convexity: float = 0.0,
     ) -> "ConvexProblem":
-        """The problem of `minimize`. No finite test gives a function's L or m, so they are yours to state."""
+        """The problem of `minimize`. No finite test gives a function's L or m, so they are yours to state.
+
+        They are those of fn plus any penalty without a prox. Solvers get L as their `curvature_bound()`.
+        """
         L = np.nan if smoothness is None else positive(smoothness, "smoothness")
         x0, args, penalty = read_point(x0), read_args(args), None if penalty is None else as_penalty(penalty)
         with in_float64():
@@ -94,7 +97,8 @@ class ConvexProblem:
                 raise ValueError(f"the optimum was not found: {found.message}")
             ends = [np.asarray(Layout(x).pack(x)) for x in (x0, found.x)]
         problem, m = cls.__new__(cls), non_negative(strong_convexity, "strong_convexity")
-        problem._study((as_pytree(fn, "fn"), x0, args, penalty), found, L, m, np.linalg.norm(ends[1] - ends[0]))
+        posed = as_pytree(fn, "fn"), x0, args, penalty, None if smoothness is None else L
+        problem._study(posed, found, L, m, np.linalg.norm(ends[1] - ends[0]))
         return problem
 
     def _study(self, posed: Any, optimum: Fit | Solution, L: float, m: float, distance: Any) -> None:

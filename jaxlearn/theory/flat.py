@@ -18,11 +18,11 @@ from jaxlearn.trees import Array, PyTree
 
 
 def flatten(posed: Task | tuple[Any, ...], solver: Solver) -> tuple[Any, Array]:
-    """The problem and its start, from a task of `solve` or the arguments of `function_problem`. It is traced."""
+    """The problem and its start, traced: from a task of `solve`, or the arguments of `function_problem` and L."""
     problem: Any
     if not isinstance(posed, Task):
-        problem, x = function_problem(*posed)
-        problem = function.with_baseline(problem, problem.feasible(x))
+        problem, x = function_problem(*posed[:-1])
+        problem = function.with_baseline(dataclasses.replace(problem, smoothness=posed[-1]), problem.feasible(x))
     else:
         objective, X, y, weights, offset, lam, _, start, _ = task = posed.checked()
         if isinstance(objective.loss, Piecewise):

@@ -1,5 +1,6 @@
 import dataclasses
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -18,7 +19,7 @@ from jaxlearn.trees import Array, PyTree, cast_floats
 ROUNDING = 1e-9
 LENGTHS = np.geomspace(1e-3, 10, 9)  # of a move, over the problem's size
 DIRECTIONS = 6
-MAX_HESSIAN = 512
+LANCZOS_STEPS = 64
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -63,8 +64,8 @@ def check_surrogate(
 ) -> SurrogateCheck:
     """Search for a point where a surrogate, as `solvers.MM` takes it, fails to touch f or to lie above it.
 
-    The anchors are the start, the optimum and random points around them. From each, it moves near and far in random
-    directions, and with up to 512 numbers along the one in which g - f curves least. Finding no fault is no proof.
+    The anchors are the start, the optimum, zero and random points around them. From each, it moves near and far in
+    random directions, and along the one in which g - f curves least. Finding no fault is no proof.
 
     >>> problem = ConvexProblem.of_function(lambda x: jnp.logaddexp(x, -x), 3.0)
     >>> above = lambda x, a: jnp.logaddexp(a, -a) + jnp.tanh(a) * (x - a) + (x - a) ** 2 / 2
@@ -88,6 +89,22 @@ def check_surrogate(
     return SurrogateCheck(not apart, not slanted, not shortfall > 0, float(shortfall), point, anchor)
 
 
+def _lowest_direction(times: Callable[[Array], Array], first: Array) -> Array:
+    """About the eigenvector of the lowest eigenvalue, by Lanczos's method."""
+
+    def extend(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], Array]:
+        basis, vector = carry
+        for _ in range(2):
+            vector = vector - basis @ vector @ basis
+            vector = jnp.nan_to_num(vector / jnp.linalg.norm(vector))
+        image = jnp.nan_to_num(times(vector))
+        return (basis.at[index].set(vector), image), image
+
+    count = min(first.size, LANCZOS_STEPS)
+    (basis, _), images = jax.lax.scan(extend, (jnp.zeros((count, first.size)), first), jnp.arange(count))
+    return jnp.linalg.eigh(basis @ images.T)[1][:, 0] @ basis
+
+
 @compiled
 def _search(posed: Any, solver: MM, optimum: PyTree, seeds: Array) -> tuple[Array, Array, Array, PyTree]:
     problem, start = flatten(posed, solver)
@@ -99,14 +116,13 @@ def _search(posed: Any, solver: MM, optimum: PyTree, seeds: Array) -> tuple[Arra
         moves = jax.random.normal(jax.random.key(seeds[index]), (DIRECTIONS + 1, start.size))
         moves = moves / jnp.linalg.norm(moves, axis=1, keepdims=True)
         reach = jnp.where(index < 2, 0, size * jnp.array([0.1, 1, 3])[index % 3])
-        anchor = problem.feasible(jnp.where(index % 2, best, start) + reach * moves[0])
+        anchor = problem.feasible((index != 2) * (jnp.where(index % 2, best, start) + reach * moves[0]))
         (value, grad), (above, own_grad) = (
             jax.value_and_grad(f)(anchor),
             jax.value_and_grad(g, 1)(problem, anchor, anchor),
         )
-        if start.size <= MAX_HESSIAN:
-            bend = jax.hessian(lambda x: g(problem, x, anchor) - f(x))(anchor)
-            moves = moves.at[0].set(jnp.linalg.eigh(jnp.nan_to_num(bend))[1][:, 0])
+        bend = jax.linearize(jax.grad(lambda x: g(problem, x, anchor) - f(x)), anchor)[1]
+        moves = moves.at[0].set(_lowest_direction(bend, moves[0]))
         moves = (size * np.r_[LENGTHS, -LENGTHS][:, None, None] * moves).reshape(-1, start.size)
         points = jax.vmap(problem.feasible)(anchor + moves)
         values, bounds = jax.vmap(f)(points), jax.vmap(g, (None, 0, None))(problem, points, anchor)

@@ -21,8 +21,7 @@ def worst_case_quadratic(n_steps: int, smoothness: float = 1.0) -> ConvexProblem
 
     A method that moves in the span of its gradients reaches one new coordinate with each. After k of them it is at
     least `lower_bound(k)` = L / 8 * (1 / (k + 1) - 1 / (d + 1)) above the minimum. At k = n_steps that exceeds
-    3 L R^2 / (32 (k + 1)^2), so no such method has a bound that falls faster than 1 / k^2. Solvers are not told L,
-    so give them the step 1 / L.
+    3 L R^2 / (32 (k + 1)^2), so no such method has a bound that falls faster than 1 / k^2.
 
     >>> problem = worst_case_quadratic(50)
     >>> bool(problem.bounds.nesterov(50) / 22 < problem.lower_bound(50) < problem.bounds.nesterov(50))
@@ -37,6 +36,6 @@ def worst_case_quadratic(n_steps: int, smoothness: float = 1.0) -> ConvexProblem
 
     x, zero, problem = 1 - np.arange(1, size + 1) / (size + 1), np.float64(0), ConvexProblem.__new__(ConvexProblem)
     optimum = Solution(x=x, value=-lower_bound(0), gap=zero, residual=zero, status=Status.CONVERGED, n_iter=0)
-    problem._study((as_pytree(_chain, "fn"), 0 * x, (L,), None), optimum, L, 0.0, np.linalg.norm(x))
+    problem._study((as_pytree(_chain, "fn"), 0 * x, (L,), None, L), optimum, L, 0.0, np.linalg.norm(x))
     problem.lower_bound = lower_bound
     return problem

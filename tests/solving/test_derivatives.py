@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import config_context
+from sklearn.datasets import load_diabetes
 
 import jaxlearn as jl
 from jaxlearn import kernels, losses, penalties, solvers
@@ -103,6 +104,23 @@ def test_float32_under_vmap_is_exactly_zero_off_the_support_and_nan_without_conv
     used = centred[:, w != 0]
     assert_allclose(slopes[0][w != 0], -40 * np.linalg.solve(used.T @ used, np.sign(w[w != 0])), rtol=1e-3)
     assert not slopes[0][w == 0].any() and (w == 0).any() and np.isnan(slopes[1]).all()
+
+
+@pytest.mark.parametrize(
+    ("loss", "kernel", "lams"),
+    [(losses.Squared(), kernels.RBF(0.02), [1e-3, 1e-4]), (losses.EpsilonInsensitive(), None, [1.0, 0.1, 0.01])],
+)
+def test_float32_at_the_default_tolerance(loss, kernel, lams):
+    X, y = load_diabetes(return_X_y=True)
+    X, y, objective = X / X.std(axis=0), y / y.std(), jl.Objective(loss, penalties.L2(), kernel=kernel)
+
+    def error(fit):
+        return ((fit.predict(X[300:]) - y[300:]) ** 2).mean(axis=-1)
+
+    with jax.enable_x64(False):
+        found = jax.vmap(jax.grad(lambda lam: error(jl.solve(objective, X[:300], y[:300], lam))))(np.array(lams))
+    up, down = (error(jl.path(objective, X[:300], y[:300], np.multiply(lams, c), tol=1e-13)) for c in (1.0001, 0.9999))
+    assert_allclose(found, (up - down) / (2e-4 * np.array(lams)), rtol=0.03)
 
 
 def test_second_derivatives_a_closure_and_a_row_of_zero_weight():

@@ -71,7 +71,9 @@ class HeavyBall:
         return State(x, x)
 
     def step(self, problem, state):
-        return State(state.x - problem.grad(state.x) + 0.9 * (state.x - state.previous), state.x)
+        return State(
+            state.x - problem.grad(state.x) / problem.curvature_bound() + 0.9 * (state.x - state.previous), state.x
+        )
 
 
 @pytest.mark.parametrize("k", [5, 60])
@@ -84,7 +86,7 @@ def test_no_first_order_method_beats_the_worst_case(k):
     )
     # The best point that k gradients can reach attains the bound.
     assert_allclose(-np.linalg.inv(hessian[:k, :k])[0, 0] / 32 - problem.minimum, problem.lower_bound(k))
-    methods = [solvers.GradientDescent(1.0), solvers.Nesterov(1.0, restart=False), HeavyBall()]
+    methods = [solvers.MM(), solvers.Nesterov(restart=False), HeavyBall()]
     comparison = theory.compare(methods, problem, max_iter=k)
     for errors in comparison.suboptimality.values():
         assert (errors >= problem.lower_bound(np.arange(k + 1)) - 1e-15).all()
@@ -136,13 +138,13 @@ class Quadratic(solvers.Surrogate):
 
 
 def test_the_check_finds_each_fault_of_a_surrogate():
-    X, y = table(p=30, labels=True)
+    X, y = table(p=600, labels=True)
     problem = theory.ConvexProblem(LOGISTIC, X, y, 0.1)
     L = problem.smoothness - 0.1
     for surrogate in solvers.Boehning(), solvers.JaakkolaJordan(), Quadratic(L):
-        assert theory.check_surrogate(surrogate, problem).valid
+        assert theory.check_surrogate(surrogate, problem, n_anchors=6).valid
     slanted, lifted, flat = (
-        theory.check_surrogate(own, problem)
+        theory.check_surrogate(own, problem, n_anchors=6)
         for own in (Quadratic(L, 1e-4), Quadratic(L, lift=1.0), Quadratic(0.99 * L))
     )
     assert not slanted.tangent and slanted.touches and not lifted.touches and lifted.majorizes

@@ -16,6 +16,7 @@ from jaxlearn.results.basis import Basis
 from jaxlearn.solving.dual import is_hard, ridge_weights
 from jaxlearn.solving.implicit import models
 from jaxlearn.solving.implicit.rules import constant, root, with_derivatives, without_derivatives
+from jaxlearn.solving.implicit.support import with_exact_support
 from jaxlearn.solving.task import Task
 from jaxlearn.trees import Array
 
@@ -49,14 +50,18 @@ def differentiable(fit: Fit, task: Task, found: models.Found, room: int) -> Fit:
         else:
             model = models.Features.of(kernel, task.X, found, strength)
 
+        face = without_derivatives(lambda: with_exact_support(task, fit, model, found.w, room)) if has_kink else None
+
         def optimum(lam: Array) -> Optimum:
-            return (_at_kinks if has_kink else _stationary)(task, fit, model, found.w, lam, strength)
+            if face is None:
+                return _stationary(task, fit, model, found.w, lam)
+            return _at_kinks(task, face, model, lam, strength)
 
         lam = task.lam
         if task.radius is not None:  # it moves to keep the penalty at the radius, unless that is slack
             lam = root(lambda lam: jnp.where(fit.lam > 0, model.penalty(optimum(lam).w, 1.0) - task.radius, 0), fit.lam)
         fields = _fields(task, model, found, optimum(jnp.where(is_hard(objective), 1, lam)), lam, strength)
-        return {name: fields[name] for name in values}
+        return {name: fields[name] * (1 if face is None else jnp.where(face.converged, 1, jnp.nan)) for name in values}
 
     return dataclasses.replace(fit, basis=basis, **with_derivatives(values, formula, fit.converged))
 
@@ -71,6 +76,8 @@ def _fields(task: Task, model: models.Model, found: models.Found, at: Optimum, l
     fields["value"] = value + (model.penalty(w, lam) if task.radius is None else 0)
     if strength is not None:
         fields["dual_coef"] = pulls.T / (strength * (1 if is_hard_margin else lam))
+        if isinstance(model, models.Expansion):  # the pulls would magnify its rounding by K / lam
+            fields["dual_coef"] = w
         fields["margin"] = jnp.sqrt(2 * strength / model.penalty(w, 1.0))
     if found.whitening is not None:
         fields["row_coef"] = product(w.T, found.whitening, 1).T
@@ -88,11 +95,11 @@ def _risk(task: Task, z: Array) -> tuple[Array, Array]:
     return value, -task.weights * risk.value_and_slopes(z)[1]
 
 
-def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Array, strength: Array) -> Optimum:
+def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Array) -> Optimum:
     objective, level = task.objective, constant(fit.intercept + model.at_centre(found))
     risk = risk_of(objective, task.y, task.weights, task.offset)
     z = constant(model.times(found) + level[..., None])
-    # Each output's own curvature, since a shift of them all may change nothing.
+    # One output's curvature, since a shift of them all may change nothing.
     curvature = without_derivatives(
         lambda: abs(risk.bend(z, jnp.zeros_like(z).at[0 if z.ndim > 1 else ...].set(1))).sum()
     )
@@ -108,8 +115,9 @@ def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Ar
     return at(root(conditions, (found, level)))
 
 
-def _at_kinks(task: Task, fit: Fit, model: models.Model, found: Array, lam: Array, strength: Array) -> Optimum:
+def _at_kinks(task: Task, fit: Fit, model: models.Model, lam: Array, strength: Array) -> Optimum:
     """A free row stays on its kink, and its pull is unknown. Every other row's pull is a slope of the loss."""
+    found = fit.dual_coef if fit.coef is None else fit.coef
     objective, weights, level = task.objective, task.weights, constant(fit.intercept + model.at_centre(found))
     loss: Any = objective.loss
     (lower, upper), tube, target = loss._slopes(task.y), loss._tube(), task.y - task.offset
