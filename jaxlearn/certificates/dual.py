@@ -75,7 +75,7 @@ def certify_box(problem: BoxProblem, beta: Array, w: Array, image: Array, combin
             primal = if_any(~problem.is_bounded(beta).any(axis=-1), better, primal)
 
     residuals = problem.target - image - wide(primal.intercept / primal.stretch)
-    violation = xp.maximum(*problem.violations(beta, residuals)).max(axis=-1, initial=0) / problem.spread
+    violation = problem.worst_violation(beta, residuals) / problem.spread
     residual = xp.maximum(violation, relative(distance(one), abs(primal.value)) ** 0.5)
     stretch = wide(primal.stretch)
     fit = stretch * beta, stretch * w, primal.intercept, primal.stretch**2 * norm

@@ -137,6 +137,9 @@ class BoxProblem(DualProblem):
         falling = xp.where(beta > self.lower, -residuals - xp.where(beta <= 0, tube, -tube), -np.inf)
         return rising, falling
 
+    def worst_violation(self, beta: Array, residuals: Array) -> Array:
+        return namespace(beta).maximum(*self.violations(beta, residuals)).max(axis=-1, initial=0)
+
     def typical_size(self, beta: Array) -> Array:
         """Of a beta_i at the optimum, as far as this beta shows."""
         xp = namespace(beta)

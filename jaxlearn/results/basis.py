@@ -25,6 +25,7 @@ class Basis(Module):
                 return tiles.times(self.kernel, coef.astype(float), self.rows.astype(float), X.astype(float))
         if np.ndim(self.rows) > 2:  # fits from vmap have one each
             return jax.vmap(lambda basis, own: basis.times(own, X))(self, coef)
-        dtype = xp.result_type(coef, X := to_dense(X))
+        X = to_dense(X)
+        dtype = xp.result_type(coef, X)
         coef, rows, X = (xp.asarray(to_dense(array), dtype) for array in (coef, self.rows, X))
         return tiles.times(cast_floats(self.kernel, dtype), coef, rows, X)

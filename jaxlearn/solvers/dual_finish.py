@@ -7,7 +7,7 @@ however ill-conditioned K is.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ NEWTON_STEPS = 8  # about what a finish takes
 FIRST_WIDTH = 0.3  # of the rounded kinks, over the spread of the targets
 INEXACTNESS = 0.03  # what an inner problem may leave, beside the proximal term
 SHORT_STEP = 0.1
-MAX_INNER_STEPS, MAX_SHARPENING_STEPS = 50, 300
+MAX_INNER_STEPS, MAX_SHARPENING_STEPS = 50, 150
 
 
 class Proximal(NamedTuple):
@@ -76,23 +76,28 @@ class AscentThenNewton(DualSolver):
 
 
 def sharpen(problem: BoxProblem, beta: Array, w: Array) -> tuple[Array, Primal]:
-    """Newton steps, whatever the gap, until the rounded kinks are as sharp as they need to be."""
+    """Newton steps for one lane, whatever the gap. It gives the point whose rows best obey their conditions."""
     space, zero = problem.space, 0 * problem.total
     image = space.times(w)
     point = certify_box(problem, beta, w, image, space.combine(beta))
-    sigma = 100 * problem.typical_size(beta) / problem.spread
-    first = State(point, None, _centred(problem, Primal(w, image, point.intercept), beta, sigma), zero, zero > 0)
+    primal, sigma = Primal(w, image, point.intercept), 100 * problem.typical_size(beta) / problem.spread
 
-    def iterate(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
-        state = _descend(problem, carry[0])
-        _, centre, sigma, _, steps, _, exhausted = state.proximal
-        is_sharp = exhausted | (epsilon(beta) ** 0.65 * sigma * problem.spread > problem.typical_size(centre))
-        return state, carry[1] + ((steps == 0) & is_sharp), carry[2] + 1
+    def judged(beta: Array, primal: Primal) -> tuple[Array, Array, Primal]:
+        image = space.times(beta) if isinstance(space, Hilbert) else primal.image
+        return problem.worst_violation(beta, problem.target - image - primal.intercept), beta, primal
 
-    state, *_ = while_loop(
-        lambda carry: (carry[1] < 4) & (carry[2] < MAX_SHARPENING_STEPS), iterate, (first, zero, zero)
-    )
-    return state.proximal.centre, state.proximal.primal
+    def iterate(carry: tuple[State, Any, Array, Array]) -> tuple[State, Any, Array, Array]:
+        state, best, sharpest, count = carry
+        state = _descend(problem, state)
+        new, is_solved = judged(state.proximal.centre, state.proximal.primal), state.proximal.steps == 0
+        return state, select(is_solved & (new[0] < best[0]), new, best), sharpest + state.proximal.exhausted, count + 1
+
+    def unfinished(carry: tuple[State, Any, Array, Array]) -> Array:
+        _, best, sharpest, count = carry
+        return (best[0] > epsilon(w) ** 0.8 * problem.spread) & (sharpest < 4) & (count < MAX_SHARPENING_STEPS)
+
+    first = State(point, None, _centred(problem, primal, beta, sigma), zero, zero > 0)
+    return while_loop(unfinished, iterate, (first, judged(beta, primal), zero, zero))[1][1:]
 
 
 def _burst(problem: BoxProblem, state: State) -> State:

@@ -14,8 +14,8 @@ from jaxlearn.solvers.quadratic import minimize_model
 from jaxlearn.trees import Array, PyTree
 
 
-def _require_bound(name: str, problem: Problem) -> None:
-    if not (problem.has_curvature_bound() and (name == "Lipschitz" or isinstance(problem, LinearProblem))):
+def _require_bound(name: str, problem: Problem, kind: type = LinearProblem) -> None:
+    if not (isinstance(problem, kind) and problem.has_curvature_bound()):
         raise ValueError(
             f"MM's {name} surrogate needs a bound on the curvature, and '{getattr(problem, 'description', problem)}' "
             "has none. Declare one with losses.Custom(fn, curvature=) and give the penalty a prox, pass MM a "
@@ -31,7 +31,7 @@ class Lipschitz(Surrogate):
     """
 
     def check(self, problem: Problem) -> None:
-        _require_bound("Lipschitz", problem)
+        _require_bound("Lipschitz", problem, Problem)
 
     def prepare(self, problem: Problem, x: Array) -> Array:
         bound: Array = problem.curvature_bound()

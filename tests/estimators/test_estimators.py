@@ -35,6 +35,7 @@ def small(name):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.filterwarnings("ignore:the loss was still falling")  # a check cuts the perceptron's passes short
 @pytest.mark.parametrize("name", estimators.__all__)
 def test_scikit_learns_checks_pass(name):
     by_order = {f"check_sample_weight_equivalence_on_{form}_data": "rows have an order" for form in ("dense", "sparse")}

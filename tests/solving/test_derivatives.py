@@ -115,7 +115,7 @@ def test_float32_at_the_default_tolerance(loss, kernel, lams):
     X, y, objective = X / X.std(axis=0), y / y.std(), jl.Objective(loss, penalties.L2(), kernel=kernel)
 
     def error(fit):
-        return ((fit.predict(X[300:]) - y[300:]) ** 2).mean(axis=-1)
+        return (fit.predict(X[300:]) * (y[300:] - y.mean())).mean(axis=-1)
 
     with jax.enable_x64(False):
         found = jax.vmap(jax.grad(lambda lam: error(jl.solve(objective, X[:300], y[:300], lam))))(np.array(lams))

@@ -1,6 +1,5 @@
 """Exact support vectors. A small gap leaves doubt about which rows are free, and derivatives depend on that."""
 
-
 import jax.numpy as jnp
 
 from jaxlearn.certificates.dual import certify_box
@@ -39,7 +38,7 @@ def with_exact_support(task: Task, fit: Fit, model: Model, w: Array, room: int) 
     else:
         beta, (w, _, intercept) = sharpen(problem, beta, w / embedding.units)
     image = space.times(w)
-    violation = jnp.maximum(*problem.violations(beta, problem.target - image - intercept)).max()
+    violation = problem.worst_violation(beta, problem.target - image - intercept)
     is_exact = violation <= epsilon(w) ** 0.5 * problem.spread + 30 * space.blur(w)
     point = certify_box(problem, beta, w, image, space.combine(beta))._replace(x=beta, w=w, intercept=intercept)
     status = jnp.where(is_exact, Status.CONVERGED.value, Status.PRECISION.value)
