@@ -35,7 +35,7 @@ def run(small: bool = False) -> Outcome:
         ax.semilogx(sizes, training, label="training")
         ax.semilogx(sizes, held_out, label="held out")
         ax.axhline(floor, color="0.3", linestyle="--", linewidth=1, label="Bayes")
-        ax.set(ylim=(0, 0.52 if floor == bayes else 1.2), **labels)
+        ax.set(ylim=(0, 0.56 if floor == bayes else 1.2), **labels)
 
     # The penalized fit is also the best one in the ball that it reaches, and those balls are nested.
     best_z = {"hinge": np.sign(log_odds(new)), "logistic": log_odds(new)}
