@@ -6,6 +6,7 @@ from jaxlearn.estimators.linear_svm import LinearSVC
 from jaxlearn.estimators.logistic import LogisticRegression, LogisticRegressionCV
 from jaxlearn.estimators.penalized import PenalizedClassifier, PenalizedRegressor
 from jaxlearn.estimators.perceptron import Perceptron
+from jaxlearn.estimators.poisson import PoissonRegressor
 from jaxlearn.estimators.ridge import Ridge, RidgeCV
 from jaxlearn.estimators.svm import SVC, SVR
 
@@ -23,6 +24,7 @@ __all__ = [
     "PenalizedClassifier",
     "PenalizedRegressor",
     "Perceptron",
+    "PoissonRegressor",
     "Ridge",
     "RidgeCV",
 ]

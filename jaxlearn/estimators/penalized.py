@@ -12,6 +12,7 @@ from jaxlearn.estimators.base import Classifier, Estimator, Regressor, rows_of
 from jaxlearn.estimators.parameters import number
 from jaxlearn.kernels import Precomputed
 from jaxlearn.losses.base import is_binary
+from jaxlearn.losses.log_link import LogLink
 from jaxlearn.objective import Objective
 from jaxlearn.paths.path import path
 from jaxlearn.problems.build import check_objective, takes_labels
@@ -86,7 +87,7 @@ class _Penalized(Estimator):
 
 
 class PenalizedRegressor(Regressor, _Penalized):
-    """Minimize any `Objective`, and predict its z. The default is the lasso.
+    """Minimize any `Objective`, and predict its z, or exp(z) for `Poisson` and its kin. The default is the lasso.
 
     `lam` is a number, or "min" or "1se" to choose one by `cross_validate`, whose arguments the other parameters are.
     After `fit`, `lam_` is that lambda, `fit_` is the `Fit` with its certificate, and `cv_` is the `CrossValidation`.
@@ -111,6 +112,11 @@ class PenalizedRegressor(Regressor, _Penalized):
         self.intercept_ = self.fit_.intercept.copy()
         self.lam_, self.n_iter_ = float(self.fit_.lam), max(int(self.fit_.n_iter), 1)
         return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The fitted mean of each row."""
+        z = self._decide(X)
+        return np.exp(z) if isinstance(getattr(self.objective, "loss", None), LogLink) else z
 
 
 class PenalizedClassifier(Classifier, _Penalized):

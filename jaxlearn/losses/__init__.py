@@ -4,6 +4,7 @@ from jaxlearn.losses.base import Loss
 from jaxlearn.losses.custom import Custom
 from jaxlearn.losses.hinge import HardMargin, Hinge
 from jaxlearn.losses.huber import Huber
+from jaxlearn.losses.log_link import Gamma, Poisson, Tweedie
 from jaxlearn.losses.logistic import Logistic
 from jaxlearn.losses.mistakes import Perceptron, ZeroOne
 from jaxlearn.losses.multinomial import Multinomial
@@ -15,6 +16,7 @@ __all__ = [
     "Absolute",
     "Custom",
     "EpsilonInsensitive",
+    "Gamma",
     "HardMargin",
     "Hinge",
     "Huber",
@@ -23,7 +25,9 @@ __all__ = [
     "Multinomial",
     "Perceptron",
     "Pinball",
+    "Poisson",
     "Squared",
     "SquaredHinge",
+    "Tweedie",
     "ZeroOne",
 ]

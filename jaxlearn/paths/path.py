@@ -5,7 +5,6 @@ import numpy as np
 from jaxlearn.objective import Objective
 from jaxlearn.paths.batches import fit_paths
 from jaxlearn.paths.inputs import normalized
-from jaxlearn.paths.labels import require_every_class
 from jaxlearn.paths.reporting import Report
 from jaxlearn.paths.request import read_request, require_concrete
 from jaxlearn.results import Path
@@ -83,7 +82,7 @@ def path(
     data, report = request.data, Report()
     counts = [np.ones(len(data.weights))] if weightings is None else list(weightings)
     for index, own in enumerate(counts):
-        require_every_class(data.y, data.labels, own * data.weights, f"sample_weight[{index}]")
+        data.require_a_fit(own, f"sample_weight[{index}]")
     paths = [
         report.add(one, request, own) for one, own in zip(fit_paths(request, counts, len(counts)), counts, strict=True)
     ]

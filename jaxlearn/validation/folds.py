@@ -9,7 +9,7 @@ import numpy as np
 from sklearn import model_selection
 
 from jaxlearn.paths.inputs import Data
-from jaxlearn.paths.labels import class_counts, require_every_class
+from jaxlearn.paths.labels import class_counts
 from jaxlearn.results.validation import Fold
 from jaxlearn.tables import one_per_row
 
@@ -98,6 +98,5 @@ def _read_fold(pair: Any, index: int, data: Data) -> Fold:
     train, test = map(rows, pair)
     if not data.weights[train].any():
         raise ValueError(f"fold {index} has no training row with a positive weight")
-    weights = np.bincount(train, minlength=n) * data.weights
-    require_every_class(data.y, data.labels, weights, f"the training part of fold {index}")
+    data.require_a_fit(np.bincount(train, minlength=n), f"the training part of fold {index}")
     return train, test

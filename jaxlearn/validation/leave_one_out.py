@@ -34,6 +34,8 @@ def leave_one_out(request: Request, report: Report) -> LeftOut:
         raise ValueError("cv='loo' needs at least two rows with a positive weight")
     if data.labels and (sizes := class_counts(data.y, data.labels, used)).min() < 2:
         raise ValueError(f"class {data.labels[sizes.argmin()]!r} has one row, which cv='loo' cannot leave out")
+    if data.needs_positive and np.count_nonzero(data.y[used]) < 2:
+        raise ValueError("only one y is above zero, which cv='loo' cannot leave out")
     if request.objective.kernel is not None and request.objective.loss.smooth:
         explicit = Explicit(with_standardized_kernel(request, everything[0]))
         path, predictions, exact = leave_one_out(explicit.request, Report())

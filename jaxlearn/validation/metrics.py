@@ -10,6 +10,7 @@ from scipy import special, stats
 
 from jaxlearn.lanes import compiled, fetched
 from jaxlearn.losses import HardMargin, Logistic, Loss, Multinomial
+from jaxlearn.losses.log_link import LogLink
 from jaxlearn.losses.risk import Risk, VectorRisk
 from jaxlearn.paths.inputs import Data
 from jaxlearn.trees import Array, PyTree, cast_floats
@@ -90,11 +91,12 @@ def _chunk_losses(loss: Loss, y: PyTree, z: Array) -> Array:
 
 
 def _errors(loss: Loss, y: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """With a last axis of outputs. As in glmnet, a logistic model's errors are those of each class's probability."""
+    """With a last axis of outputs. As in glmnet, they are those of the mean, or of each class's probability."""
     if isinstance(loss, Multinomial):
         return special.softmax(z, axis=-1) - (y[:, None] == np.arange(z.shape[-1]))
     if isinstance(loss, Logistic):
         return special.expit(-y * z)[..., None].repeat(2, axis=-1)
+    z = np.exp(z) if isinstance(loss, LogLink) else z
     return (z - y.reshape(z.shape[1:])).reshape(*z.shape[:2], -1)
 
 

@@ -62,6 +62,7 @@ CASES = [
     ("Lasso", {"alpha": 0.1}, y, {}),
     ("Lasso", {"alpha": 0.1, "positive": True}, Y, {}),
     ("ElasticNet", {"alpha": 0.1, "l1_ratio": 0.3, "fit_intercept": False}, y[:, None], {}),
+    ("PoissonRegressor", {"alpha": 0.3}, np.abs(y).round(), {}),
     ("LassoCV", {"alphas": 15}, y, {}),
     ("ElasticNetCV", {"alphas": 8, "l1_ratio": [0.2, 0.9], "positive": True, "eps": 0.01}, y, {}),
     ("ElasticNetCV", {"alphas": [0.01, 1.0, 0.1], "l1_ratio": [0.2, 0.9]}, y, {}),
