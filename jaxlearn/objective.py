@@ -6,6 +6,7 @@ import equinox as eqx
 
 from jaxlearn import losses
 from jaxlearn.kernels.base import Kernel, as_kernel
+from jaxlearn.losses.coupled import is_shiftless
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.penalties.sums import describe
 from jaxlearn.trees import Array, PyTree
@@ -21,7 +22,7 @@ class Objective(eqx.Module):
         penalty: a penalty from `jaxlearn.penalties`, any smooth function `penalty(w)`, or None.
         kernel: one from `jaxlearn.kernels`, or any function `k(x, z)` of two rows. w then lives in its Hilbert space,
             and the penalty must be `L2()`.
-        intercept: whether to fit b, which is never penalized.
+        intercept: whether to fit b, which is never penalized. `Cox` has none.
 
     >>> from jaxlearn import penalties
     >>> print(Objective(losses.Huber(), penalties.L1() + 0.1 * penalties.L2()))
@@ -46,7 +47,7 @@ class Objective(eqx.Module):
         self.loss = loss if isinstance(loss, losses.Loss) else losses.Custom(loss)
         self.penalty = None if penalty is None else as_penalty(penalty)
         self.kernel = None if kernel is None else as_kernel(kernel)
-        self.intercept = bool(intercept)
+        self.intercept = bool(intercept) and not is_shiftless(self.loss)
 
     def __str__(self) -> str:
         return f"{type(self.loss).__name__} loss, {describe(self.penalty)}" + (

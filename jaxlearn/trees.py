@@ -86,3 +86,8 @@ def positive(value: Any, name: str) -> Any:
 
 def non_negative(value: Any, name: str) -> Any:
     return scalar(value, name, "finite and not negative", lambda a: np.isfinite(a) & (a >= 0))
+
+
+def constant(tree: PyTree) -> PyTree:
+    """The same values, with no derivatives."""
+    return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf, tree)

@@ -16,7 +16,7 @@ from jaxlearn.trees import Array, namespace
 
 
 def has_gap(problem: LinearProblem) -> bool:
-    return problem.risk.loss.convex and problem.penalty.proximal.has_dual and not problem.penalty.smooth
+    return problem.risk.loss.convex and problem.penalty.has_dual
 
 
 def with_baseline(problem: LinearProblem) -> tuple[LinearProblem, Settled]:
@@ -48,7 +48,7 @@ def forecast(problem: LinearProblem, x: Array, smooth_value: Array, grad: Array)
     if not has_gap(problem):
         return _assess(problem, x, smooth_value, grad)
     power = 2 if has_conjugate(problem.risk.loss) else 1
-    bound = _dual_bound(
+    bound = dual_bound(
         problem, x, smooth_value, grad, lambda shrink: _shrink_cost(problem, smooth_value, shrink, power)
     )
     # The free coordinates' error is of first order in the gap, as the others' is.
@@ -64,9 +64,16 @@ def _shrink_cost(problem: LinearProblem, risk: Array, shrink: Array, power: int 
     return namespace(shrink).where(shrink < 1, (1 - shrink) ** power * room, 0)
 
 
-def _dual_bound(problem: LinearProblem, x: Array, risk: Array, grad: Array, cost: Callable[[Array], Array]) -> Array:
-    """The dual value at the loss's slopes, shrunk until they are feasible; NaN where that bound would not close."""
+def dual_bound(problem: LinearProblem, x: Array, risk: Array, grad: Array, cost: Callable[[Array], Array]) -> Array:
+    """The dual value at the loss's slopes, shrunk until they are feasible; NaN where that bound would not close.
+
+    `risk` and `grad` include any quadratic penalty.
+    """
     xp, penalty, lam = namespace(x), problem.penalty.proximal, problem.lam
+    if term := problem.penalty.lone_quadratic:  # it makes the objective strongly convex
+        rows = grad[..., : term.layout.size].reshape(*grad.shape[:-1], len(term.penalty.matrix), -1).mT
+        bound = risk - cost(xp.ones_like(risk)) - term.penalty._conjugate(rows) / (lam * term.factor)
+        return xp.where(problem.gap_closes, bound, np.nan)
     pull = xp.where(penalty.is_free(), 0, -grad)
     shrinks = penalty.dual_shrinks(pull, lam)
     if xp is np and np.array_equal(shrinks[0], shrinks[-1]):  # as for the lasso
@@ -79,12 +86,15 @@ def _proven_bound(problem: LinearProblem, settled: Settled) -> tuple[Array, Arra
     """A lower bound on min P, the risk's error from rounding z, and whether the loss keeps to its declarations."""
     xp, probe, loss = namespace(settled.x), settled.probe, problem.risk.loss
 
-    def cost(shrink: Array) -> Array:
-        if has_conjugate(loss):
-            return xp.maximum(problem.risk.fenchel_gap(settled.z, shrink), 0)
-        return _shrink_cost(problem, probe.risk, shrink)
+    smooth_value, grad = problem.add_smooth_penalty(settled.x, probe.risk, settled.grad)
 
-    bound = _dual_bound(problem, settled.x, probe.risk, settled.grad, cost)
+    def cost(shrink: Array) -> Array:
+        quadratic = (1 - shrink) ** 2 * (smooth_value - probe.risk)
+        if has_conjugate(loss):
+            return quadratic + xp.maximum(problem.risk.fenchel_gap(settled.z, shrink), 0)
+        return quadratic + _shrink_cost(problem, probe.risk, shrink)
+
+    bound = dual_bound(problem, settled.x, smooth_value, grad, cost)
     bound = xp.where(settled.optimal | xp.isnan(bound), bound - settled.remainder, -np.inf)
     if loss.lower_bound is not None:
         bound = xp.maximum(bound, loss.lower_bound)  # a penalty with a dual is never negative

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxlearn.lanes import compiled, tabulate
 from jaxlearn.linalg import epsilon, inner, product
 from jaxlearn.losses.base import has_conjugate
+from jaxlearn.losses.coupled import CoupledRisk
 from jaxlearn.losses.risk import Risk, VectorRisk
 from jaxlearn.trees import Array
 
@@ -34,12 +35,12 @@ def probe_at(risk: Risk, columns: Array, z: Array, shift: Array) -> tuple[Probe,
     blur = 4 * eps * (jnp.abs(z) + jnp.abs(risk.offset) + jnp.sum(jnp.abs(shift), axis=-1, keepdims=True))
     if isinstance(risk, VectorRisk):
         value, slopes = risk.value_and_slopes(z)
-        hessian, curvatures = _coupled_hessian(risk, columns, z)
+        hessian, curvatures = _hessian_of_outputs(risk, columns, z)
         bend, blur = jnp.maximum(curvatures, 0), 2 * blur.max(axis=-2, keepdims=True)
     else:
         value, slopes, curvatures = risk.derivatives(z)
         bend = jnp.maximum(curvatures, 0)
-        hessian = _twice_along(bend, columns)
+        hessian = _bent_along(risk, columns, z) if isinstance(risk, CoupledRisk) else _twice_along(bend, columns)
 
     grad = _along(slopes, columns).reshape(*lanes, -1)
     noise = 2 * _along(4 * eps * jnp.abs(slopes) + bend * blur, jnp.abs(columns)).reshape(*lanes, -1)
@@ -65,7 +66,14 @@ def _twice_along(rows: Array, columns: Array) -> Array:
     return _along(rows[..., None, :] * columns.T, columns)
 
 
-def _coupled_hessian(risk: VectorRisk, columns: Array, z: Array) -> tuple[Array, Array]:
+def _bent_along(risk: CoupledRisk, columns: Array, z: Array) -> Array:
+    def one(column: Array) -> Array:
+        return _along(risk.bend(z, jnp.broadcast_to(columns[..., column], z.shape)), columns)
+
+    return jnp.moveaxis(tabulate(one, columns.shape[-1], z), 0, -1)
+
+
+def _hessian_of_outputs(risk: VectorRisk, columns: Array, z: Array) -> tuple[Array, Array]:
     """The Hessian along the columns of every output, and the diagonal of the Hessian in z."""
     outputs = z.shape[-2]
 
@@ -83,7 +91,7 @@ def _coupled_hessian(risk: VectorRisk, columns: Array, z: Array) -> tuple[Array,
 
 def _is_honest(risk: Risk, z: Array, slopes: Array, curvatures: Array) -> Array:
     loss, slack = risk.loss, epsilon(z) ** 0.5
-    if has_conjugate(loss) or not loss.convex:
+    if has_conjugate(loss) or not loss.convex or isinstance(risk, CoupledRisk):
         return jnp.array(True)
     broken = curvatures < -slack * (jnp.abs(slopes) + risk.like_z(risk.weights))
     broken = broken.any(axis=-2) if loss.outputs else broken

@@ -19,13 +19,20 @@ class Dense(Design):
     def largest_useful_gram(self) -> int:
         return 4 * self.matrix.shape[-2]
 
+    def _times(self, lanes: Array, axis: int) -> Array:
+        is_small = lanes.ndim == 1 and namespace(lanes, self.matrix) is np  # not worth a program
+        return (product if is_small else _product)(lanes, self.matrix, axis)
+
     def times(self, x: Array) -> Array:
-        return _product(x, self.matrix, 1)
+        return self._times(x, 1)
 
     def transposed_times(self, r: Array) -> Array:
-        return _product(r, self.matrix, 0)
+        return self._times(r, 0)
 
     def gram(self, row_weights: Array) -> Array:
+        if namespace(row_weights, self.matrix) is np:
+            rows = self.matrix[row_weights != 0]
+            return (row_weights[row_weights != 0] * rows.T) @ rows
         return contract(row_weights[:, None] * self.matrix, self.matrix, 0, 0)
 
     def gram_diagonal(self, row_weights: Array) -> Array:
@@ -60,21 +67,26 @@ def _take(matrix: Array, columns: Array) -> Array:
     )
 
 
-def traced_design(X: Array, weights: Array, intercept: bool) -> Dense:
-    """Build the design inside compiled code."""
+def traced_design(X: Array, weights: Array, intercept: bool, centre: bool = False) -> Dense:
+    """Build the design inside compiled code. `centre` centres it without an intercept too."""
     X = jnp.where(weights[:, None] > 0, X, X[jnp.argmax(weights)])  # an ignored row must not overflow
     mean = jnp.zeros(X.shape[1], X.dtype)
-    if intercept:
+    if intercept or centre:
         # Subtracting a row first makes a constant column exactly zero.
         row = X[jnp.argmax(weights)]
         rest = contract(weights, X - row, 0, 0)
-        X, mean = jnp.pad(X - row - rest, ((0, 0), (0, 1)), constant_values=1), jnp.pad(row + rest, (0, 1))
+        X, mean = (
+            jnp.pad(X - row - rest, ((0, 0), (0, int(intercept))), constant_values=1),
+            jnp.pad(row + rest, (0, int(intercept))),
+        )
     peak = jnp.max(jnp.abs(X), axis=0)
     scale = peak * jnp.sqrt(contract(weights, (X / peak) ** 2, 0, 0))
     return Dense(mean, jnp.where(peak > 0, scale, 1), X)
 
 
-def host_design(X: np.ndarray, weights: np.ndarray, intercept: bool, standardize: bool) -> tuple[Dense, np.ndarray]:
+def host_design(
+    X: np.ndarray, weights: np.ndarray, intercept: bool, standardize: bool, centre: bool = False
+) -> tuple[Dense, np.ndarray]:
     """Build the design in NumPy, in place in one copy of X. Also return what each column was divided by.
 
     A column whose squares overflow or underflow gets a scale that is not finite.
@@ -84,7 +96,7 @@ def host_design(X: np.ndarray, weights: np.ndarray, intercept: bool, standardize
     row = X[np.argmax(weights)].astype(float)
     mean, divisor = np.zeros(p + intercept), np.ones(p + intercept)
     with np.errstate(all="ignore"):
-        if intercept or standardize:
+        if intercept or standardize or centre:
             # Subtracting a row first makes a constant column exactly zero.
             np.subtract(X, row, out=matrix[:, :p])
             matrix[:, p:] = 0
@@ -96,7 +108,7 @@ def host_design(X: np.ndarray, weights: np.ndarray, intercept: bool, standardize
             scale = _column_scales(matrix, weights)
             if standardize:
                 divisor[:p] = scale[:p]
-        if not intercept:
+        if not (intercept or centre):
             matrix[:], mean[:] = X, 0
             matrix[weights == 0] = 0
             scale = _column_scales(matrix, weights)

@@ -90,7 +90,7 @@ def _sum_into(places: Array, terms: Array, size: int) -> Array:
     return jnp.zeros((*terms.shape[:-1], size), terms.dtype).at[..., places].add(terms)
 
 
-def sparse_design(X: sparse.csc_array, weights: np.ndarray, intercept: bool) -> Sparse:
+def sparse_design(X: sparse.csc_array, weights: np.ndarray, intercept: bool, centre: bool = False) -> Sparse:
     """Build the design from a copy of X. A column whose squares overflow or underflow gets a scale that is not finite.
 
     Nearly constant columns are centred here. They have an entry in nearly every row already.
@@ -98,12 +98,13 @@ def sparse_design(X: sparse.csc_array, weights: np.ndarray, intercept: bool) -> 
     (n, p), used = X.shape, weights > 0
     matrix = sparse.csc_array((X.data * used[X.indices], X.indices, X.indptr), X.shape, dtype=float, copy=True)
     mean = np.zeros(p + intercept)
-    if intercept:
+    if intercept or centre:
         first, second = weights @ matrix, weights @ matrix.power(2)
         flat = np.flatnonzero(second - first**2 < FLAT * second)
         mean[flat] = matrix[:, flat][[np.argmax(weights)]].toarray()[0]  # one row's value makes a constant exactly zero
         ones = sparse.csc_array(used[:, None].astype(float))
         matrix = matrix - ones @ sparse.csc_array(mean[None, :p]) if flat.size else matrix
+    if intercept:
         matrix = sparse.hstack([matrix, sparse.csc_array(np.ones((n, 1)))], format="csc")
     matrix.eliminate_zeros()
     squares = weights @ matrix.power(2)

@@ -100,13 +100,16 @@ class PenalizedRegressor(Regressor, _Penalized):
     """
 
     def _takes_many_targets(self) -> bool:
-        return isinstance(self.objective, Objective) and self.objective.loss.outputs is not None
+        loss = self.objective.loss if isinstance(self.objective, Objective) else losses.Squared()
+        return type(loss) is losses.Squared or loss.outputs is not None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         objective = Objective(losses.Squared(), penalties.L1()) if self.objective is None else self.objective
         check_objective(objective)
         if takes_labels(objective):
             raise ValueError(f"'{objective}' is for classes; use PenalizedClassifier")
+        if isinstance(objective.loss, losses.Cox):
+            raise ValueError("Cox ranks hazards and predicts no y; use jaxlearn.path or jaxlearn.cross_validate")
         self.fit_, self.cv_ = self._solve(objective, *self._read(X, y, sample_weight), groups)
         self.coef_ = None if self.fit_.coef is None else self.fit_.coef.T.copy()
         self.intercept_ = self.fit_.intercept.copy()

@@ -1,6 +1,8 @@
 """Losses: functions `loss(y, z)` of one sample's target y and prediction z."""
 
 from jaxlearn.losses.base import Loss
+from jaxlearn.losses.coupled import Coupled
+from jaxlearn.losses.cox import Cox
 from jaxlearn.losses.custom import Custom
 from jaxlearn.losses.hinge import HardMargin, Hinge
 from jaxlearn.losses.huber import Huber
@@ -14,6 +16,8 @@ from jaxlearn.losses.squared_hinge import SquaredHinge
 
 __all__ = [
     "Absolute",
+    "Coupled",
+    "Cox",
     "Custom",
     "EpsilonInsensitive",
     "Gamma",

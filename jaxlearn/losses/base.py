@@ -37,7 +37,9 @@ class Loss(eqx.Module):
     lower_bound = cast(Any, None)  # not annotated, or these would be fields of every subclass
     curvature = cast(Any, None)
     outputs = cast(Any, None)
-    _shift_invariant = False  # adding one number to all the outputs changes nothing
+    _shift_invariant = False  # adding one number to all the outputs, or to all of a coupled loss's z, changes nothing
+    _rule = ""  # what `_allows` asks, in words
+    _lacking = ""  # the error for rows, named by {}, of which none `_informs`
 
     @abc.abstractmethod
     def __call__(self, y: PyTree, z: Array) -> Array:
@@ -46,6 +48,16 @@ class Loss(eqx.Module):
     def fenchel_gap(self, y: PyTree, z: Array, u: Array) -> Array:
         """loss(y, z) + loss*(u) - u z, where loss* is the conjugate in z. Optional: it tightens the duality gap."""
         raise NotImplementedError
+
+    def _read(self, y: PyTree) -> PyTree:
+        """All the targets, in the form that the loss takes."""
+        return y
+
+    def _allows(self, y: PyTree) -> Array:
+        """Which rows have a target that the model can give, or None for all."""
+
+    def _informs(self, y: PyTree) -> Array:
+        """The rows of which a fit needs at least one, or None."""
 
 
 def is_binary(loss: Loss) -> bool:

@@ -15,10 +15,17 @@ class LogLink(Loss):
     convex = True
     real_target = True
     lower_bound = 0.0
+    _lacking = "y is zero in every row of {}, so the logarithm of its mean has no finite optimum"
+
+    @property
+    def _rule(self) -> str:  # type: ignore[override]
+        return "y >= 0" if self._allows(0.0) else "y > 0"
 
     def _allows(self, y: Array) -> Array:
-        """Which targets the model can give."""
         return y >= 0
+
+    def _informs(self, y: Array) -> Array:
+        return y > 0
 
 
 class Poisson(LogLink):

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ from jaxlearn.paths.dual import DualWork
 from jaxlearn.paths.engine import LANES, Engine, Method
 from jaxlearn.paths.grid import Grid, Top
 from jaxlearn.paths.kernels import Explicit, with_standardized_kernel
+from jaxlearn.paths.kinked import KinkedWork
 from jaxlearn.paths.request import Request
 from jaxlearn.penalties.sums import is_ridge
 from jaxlearn.problems.linear import MAX_DENSE_HESSIAN, SMALL_HESSIAN
@@ -57,7 +59,8 @@ def _fit_batches(request: Request, weightings: Sequence[np.ndarray], grid_from: 
     progress, total = request.progress, request.n_lams * len(weightings)
     style = {"disable": None, "delay": PROGRESS_DELAY_SECONDS} if progress is None else {"disable": not progress}
     with tqdm(total=total, unit="fit", desc="path", leave=False, miniters=0, **style) as bar:
-        work, lams = (DualWork if request.route is Route.DUAL else _Work)(request, weightings, bar), request.lams
+        kind: Any = {Route.DUAL: DualWork, Route.SPLIT: KinkedWork}.get(request.route, _Work)
+        work, lams = kind(request, weightings, bar), request.lams
         if isinstance(lams, Grid):
             with in_float64():
                 lams = work.default_lams(lams, grid_from)

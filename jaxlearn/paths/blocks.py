@@ -53,7 +53,7 @@ class NewtonBlocks:
         has_gap = problem.gap_closes & certificates.has_gap(problem)
         enough = np.where(has_gap, self.aim, self.tol)
         # With no penalty to hold them, nearly dependent columns hide much of the objective behind a small residual.
-        aim = np.where(problem.penalty.proximal.gap_closes(block.lam), self.aim, self.tol**2)
+        aim = np.where(problem.penalty.gap_closes(block.lam), enough, self.tol**2)
         block.x = problem.feasible(block.x)
         grad = self._certify(problem, block, block.x, None, enough)[0] if grad is None else grad
         disagreements = np.zeros(block.lam.shape, int)
@@ -104,7 +104,9 @@ class NewtonBlocks:
         violated = self.working_set.violated(settled.grad, block.lam)
         if self.working_set.is_used:
             # A coefficient that is zero and optimal adds nothing to the value, the gap or the residual.
-            columns = np.flatnonzero((violated | (settled.x != 0)).any(axis=(0, 1)))
+            counts = violated.any(axis=(0, 1)) | problem.penalty.proximal.in_use(abs(settled.x).sum(axis=(0, 1)))
+            counts[0] = True  # so that there is one
+            columns = np.flatnonzero(counts)
             problem = problem.restrict_penalty(columns)
             assessed = settled._replace(x=settled.x[..., columns], grad=settled.grad[..., columns])
         certificate = certificates.certify_settled(problem, assessed)

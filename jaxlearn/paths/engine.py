@@ -13,6 +13,7 @@ from jaxlearn.paths.blocks import BlockSolver, DirectBlocks, Limits, NewtonBlock
 from jaxlearn.paths.fits import Fits
 from jaxlearn.paths.grid import Null, Top
 from jaxlearn.paths.prepare import prepare, ready
+from jaxlearn.paths.relaxed import on_support, relaxed_fits
 from jaxlearn.paths.request import Request
 from jaxlearn.paths.solver_blocks import SolverBlocks
 from jaxlearn.paths.sweep import sweep
@@ -42,7 +43,8 @@ class Engine:
         method.solver.check(self.prepared.problem)
         self.solver, self.limits = method.solver, limits
         lanes = LANES if padded and n_lams > 1 else min(CHEAP_LANES if method.compressed else LANES, n_lams)
-        self.shape = len(counts), lanes
+        # Without convexity the start decides which minimum is found, so each lam follows the one before.
+        self.shape = len(counts), lanes if self.prepared.problem.penalty.proximal.convex else 1
         self.problem, self.null = _measure(ready(self.prepared.problem), self.shape)
 
     def tops(self, groups: np.ndarray) -> list[Top]:
@@ -52,8 +54,8 @@ class Engine:
 
     def _fit_bounded(self) -> Null:
         """Complete the null model with the coefficients that have a bound but no penalty."""
-        penalty, tol = self.problem.penalty.proximal, self.limits.tol**2
-        if not isinstance(penalty, Elastic) or not penalty.l1.any():
+        penalty, tol = self.problem.penalty.proximal.outline(), self.limits.tol**2
+        if penalty is None or not penalty.l1.any():
             return self.null
         if not np.any((penalty.l1 + penalty.l2 == 0) & ~penalty.is_free() & (penalty.lower < penalty.upper)):
             return self.null
@@ -66,16 +68,27 @@ class Engine:
         """Each group's decreasing lambdas. A group that the design does not resolve is left unsolved."""
         fits, penalty = Fits.unsolved(lams, self.null.x), self.problem.penalty.proximal
         fits.status[~self.prepared.resolved] = Status.PRECISION
-        kinked = penalty.l1 > 0 if isinstance(penalty, Elastic) else ~penalty.is_free()
-        sweep(self._block_solver(), fits, self.shape[1], self.null.grad, kinked, self.limits.report)
-        return self.prepared.restore(fits)
+        simple = getattr(penalty, "rest", penalty)
+        kinked = simple.l1 > 0 if isinstance(simple, Elastic) else ~penalty.is_free()
+        sweep(self._block_solver(self.problem), fits, self.shape[1], self.null.grad, kinked, self.limits.report)
+        relax = self.prepared.request.relax
+        return self.prepared.restore(fits if relax == 1 else self._relaxed(fits, relax))
 
-    def _block_solver(self) -> BlockSolver:
+    def _relaxed(self, fits: Fits, relax: float) -> Fits:
+        refits = Fits.unsolved(relax * fits.lam, fits.x)
+        refits.status[~self.prepared.resolved] = Status.PRECISION
+        for index in range(fits.lam.shape[1]):  # a support is part of the design, which a group's lanes share
+            block = refits[:, index : index + 1]
+            self._block_solver(on_support(self.problem, block.x))(block, None)
+            refits[:, index : index + 1] = block
+        return relaxed_fits(fits, refits)
+
+    def _block_solver(self, problem: LinearProblem) -> BlockSolver:
         if type(self.solver) is ProximalNewton:
-            return (RotatedBlocks if rotation.is_worthwhile(self.problem) else NewtonBlocks)(self.problem, self.limits)
+            return (RotatedBlocks if rotation.is_worthwhile(problem) else NewtonBlocks)(problem, self.limits)
         if type(self.solver) is Direct:
-            return DirectBlocks(self.problem, self.limits)
-        return SolverBlocks(self.solver, self.problem, self.limits)
+            return DirectBlocks(problem, self.limits)
+        return SolverBlocks(self.solver, problem, self.limits)
 
 
 def _measure(problem: LinearProblem, shape: tuple[int, int]) -> tuple[LinearProblem, Null]:

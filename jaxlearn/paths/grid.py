@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.trees import Array, scalar
@@ -59,10 +58,10 @@ def _zeroing_lam(problem: LinearProblem, null: Null) -> float | None:
     penalty, eps = problem.penalty.proximal, np.finfo(null.x.dtype).eps
     noise = 8 * eps * problem.baseline.null_slope_size * problem.design.scale
     pull = np.where(np.abs(null.grad) > noise, -null.grad, 0)
-    if not isinstance(penalty, Elastic):
+    if (outline := penalty.outline()) is None:
         lowest, highest = jax.device_get(_bracket(penalty, null.x, pull))
         return None if highest == np.inf or lowest == 0 else float(highest)
-    entries = penalty.entry_lams(pull)[penalty.l1 > 0]
+    entries = penalty.entry_lams(pull)[outline.l1 > 0]
     return float(entries.max()) if entries.size else None
 
 
@@ -82,9 +81,11 @@ def _bracket(penalty: FlatPenalty, x: Array, pull: Array) -> tuple[Array, Array]
 
 def _shrinking_lam(problem: LinearProblem, null: Null) -> float:
     """Ten times the trace of the risk's Hessian: ridge then has at most 0.1 degrees of freedom."""
-    penalty, outputs = problem.penalty.proximal, problem.risk.loss.outputs or 1
+    outline, outputs = problem.penalty.proximal.outline(), problem.risk.loss.outputs or 1
     variances = problem.design.gram_diagonal(problem.risk.weights)[: null.x.size - problem.intercept * outputs]
-    if isinstance(penalty, Elastic) and penalty.l2.any():
-        weights = penalty.l2[: variances.size]
+    if (term := problem.penalty.lone_quadratic) and term.factor * term.penalty.values.any():
+        variances = variances / (term.factor * term.penalty.values[term.penalty.nullity])
+    elif outline is not None and outline.l2.any():
+        weights = outline.l2[: variances.size]
         variances = variances[weights > 0] / weights[weights > 0]
     return float(10 * (null.curvature / outputs or 1.0) * variances.sum())

@@ -7,10 +7,9 @@ import jax
 import numpy as np
 
 from jaxlearn.losses import Loss, Multinomial
-from jaxlearn.losses.log_link import LogLink
 from jaxlearn.objective import Objective
 from jaxlearn.paths.labels import encode_labels, require_every_class
-from jaxlearn.problems.build import shape_targets, takes_labels, takes_numbers
+from jaxlearn.problems.build import needs_a_row, shape_targets, takes_labels, takes_numbers
 from jaxlearn.tables import Matrix, Names, as_numbers, check_finite, map_targets, one_per_row, read_matrix, read_offset
 from jaxlearn.trees import PyTree
 
@@ -25,14 +24,14 @@ class Data:
     offset: np.ndarray  # shaped like the predictions
     labels: tuple[Any, ...] | None
     feature_names: Names
-    needs_positive: bool = False  # some y must be above zero
+    needs: Loss | None = None  # the loss, if a fit needs a row that `_informs` it
 
     def require_a_fit(self, counts: np.ndarray | float, what: str) -> None:
         """Refuse a weighting of the rows that leaves the intercept no finite optimum."""
         weights = counts * self.weights
         require_every_class(self.y, self.labels, weights, what)
-        if self.needs_positive and not self.y[weights > 0].any():
-            raise ValueError(f"y is zero in every row of {what}, so the logarithm of its mean has no finite optimum")
+        if self.needs and not self.needs._informs(self.y)[weights > 0].any():
+            raise ValueError(self.needs._lacking.format(what))
 
     def targets(self, rows: Any) -> PyTree:
         return jax.tree.map(lambda leaf: leaf[rows], self.y)
@@ -62,16 +61,17 @@ def read_data(objective: Objective, X: Any, y: Any, sample_weight: Any, offset: 
         _require_allowed(objective.loss, y)
     offset = read_offset(as_numbers(0.0 if offset is None else offset, "offset"), n, outputs)
     check_finite(offset, "offset")
-    needs_positive = isinstance(objective.loss, LogLink) and objective.intercept
-    data = Data(X, y, weights, np.full((n, outputs) if outputs else n, offset, float), labels, names, needs_positive)
+    needs = objective.loss if needs_a_row(objective) else None
+    data = Data(X, y, weights, np.full((n, outputs) if outputs else n, offset, float), labels, names, needs)
     data.require_a_fit(1.0, "the data")
     return data
 
 
 def _require_allowed(loss: Loss, y: np.ndarray) -> None:
-    if isinstance(loss, LogLink) and not (allowed := loss._allows(y)).all():
-        rule, row = "y >= 0" if loss._allows(0.0) else "y > 0", int(allowed.argmin())
-        raise ValueError(f"{type(loss).__name__} needs {rule}, but y is {y[row]:g} in row {row}")
+    if loss._rule and not (allowed := loss._allows(y)).all():
+        row = int(allowed.argmin())
+        found = ", ".join(f"{leaf[row]:g}" for leaf in jax.tree.leaves(y))
+        raise ValueError(f"{type(loss).__name__} needs {loss._rule}, but y is {found} in row {row}")
 
 
 def _read_targets(values: Any) -> np.ndarray:

@@ -22,6 +22,7 @@ def path(
     sample_weight: Any = None,
     offset: Any = None,
     standardize: bool = False,
+    relax: float | None = None,
     solver: Any = None,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -47,6 +48,8 @@ def path(
         offset: added to each prediction.
         standardize: penalize the coefficients of columns divided by their weighted population standard deviation.
             `coef` and the bounds of a `Box` stay in the original units.
+        relax: the relaxed lasso. Refit each lam's selected features alone, at relax * lam: 0 refits with no
+            penalty, and 1 changes nothing. `value` and `gap` are then the refit's.
         solver: one of `jaxlearn.solvers`, or your own. None chooses, and is the fast way.
         tol: converge at gap <= tol * value, or without a gap at residual <= tol. The default is 1e-6.
         max_iter: for each lam. The default depends on the solver.
@@ -72,6 +75,7 @@ def path(
         sample_weight=weights,
         offset=offset,
         standardize=standardize,
+        relax=relax,
         solver=solver,
         tol=tol,
         max_iter=max_iter,

@@ -13,6 +13,8 @@ from jaxlearn.design.dense import host_design
 from jaxlearn.design.recentred import recentre
 from jaxlearn.design.sparse import sparse_design
 from jaxlearn.lanes import stack_groups
+from jaxlearn.losses.coupled import is_shiftless
+from jaxlearn.objective import Objective
 from jaxlearn.paths import padding
 from jaxlearn.paths.compress import Compressed, compress
 from jaxlearn.paths.fits import Fits
@@ -20,7 +22,7 @@ from jaxlearn.paths.inputs import Data
 from jaxlearn.paths.request import Request
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.penalties.sums import is_built_in
+from jaxlearn.penalties.sums import is_coordinatewise
 from jaxlearn.problems.build import linear_problem
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.results import Path
@@ -46,7 +48,7 @@ class Prepared(NamedTuple):
 
     def restore(self, fits: Fits) -> Path:
         """The fits in the data's own units."""
-        data, problem = self.request.data, dataclasses.replace(self.problem, lam=fits.lam)
+        data, problem = self.request.data, dataclasses.replace(self.problem, lam=fits.lam * self.request.relax)
         x, intercept = problem.canonical(fits.x), problem.reported(fits.x).intercept
         if self.request.standardize:
             x = self.penalty.unscale(x, self.divisor) if isinstance(self.penalty, Elastic) else x / self.divisor
@@ -78,10 +80,10 @@ def prepare(request: Request, counts: np.ndarray, compressed: bool = False, padd
     small = compress(data, counts, objective.intercept, request.standardize) if compressed else None
     if small is None:
         if padded:
-            data, counts = padding.pad(data, counts, objective.intercept, is_built_in(objective.penalty))
+            data, counts = padding.pad(data, counts, objective.intercept, is_coordinatewise(objective.penalty))
         weights = counts * data.weights
         weights /= weights.sum(axis=1, keepdims=True)
-        design, divisor, resolved = build_design(data, weights, objective.intercept, request.standardize)
+        design, divisor, resolved = build_design(data, weights, objective, request.standardize)
         y, weights, offset = data.y, weights[:, None], data.offset
     else:
         design, divisor, resolved = small.design, small.divisor, small.resolved[:, 0]
@@ -98,15 +100,16 @@ def prepare(request: Request, counts: np.ndarray, compressed: bool = False, padd
 
 
 def build_design(
-    data: Data, weights: np.ndarray, intercept: bool, standardize: bool
+    data: Data, weights: np.ndarray, objective: Objective, standardize: bool
 ) -> tuple[Design, np.ndarray, np.ndarray]:
     """One copy of X serves all the groups."""
+    intercept, centre = objective.intercept, is_shiftless(objective.loss)
     if sparse.issparse(data.X):
-        shared = _in_range(sparse_design(data.X, weights.mean(axis=0), intercept), data)
+        shared = _in_range(sparse_design(data.X, weights.mean(axis=0), intercept, centre), data)
     elif len(weights) > 1:
-        shared = _in_range(host_design(data.X, weights.mean(axis=0), intercept, False)[0], data)
+        shared = _in_range(host_design(data.X, weights.mean(axis=0), intercept, False, centre)[0], data)
     else:
-        design, divisor = host_design(data.X, weights[0], intercept, standardize)
+        design, divisor = host_design(data.X, weights[0], intercept, standardize, centre)
         return _in_range(design, data), divisor, np.ones(1, bool)
     return recentre(data.X, shared, weights, intercept, standardize)
 
@@ -123,6 +126,7 @@ def _in_range(design: Any, data: Data) -> Any:
 def ready(problem: LinearProblem) -> LinearProblem:
     """Add the free basis, and move the large arrays once. The small ones stay in NumPy for the bookkeeping."""
     alike = problem.free_columns()[0].size == problem.intercept  # at most the intercept, whose column all groups share
+    alike &= problem.penalty.free_directions() is None
     bases: list[Any] = [
         problem.group(g).with_free_basis().free for g in range(1 if alike else len(problem.risk.weights))
     ]

@@ -28,7 +28,8 @@ class Report:
         self.paths, self.fits = self.paths + 1, self.fits + len(path)
         self.failures.append(np.array([path.lam, path.gap, path.residual, path.status])[:, ~path.converged])
         data = request.data
-        if data.labels and request.objective.loss.smooth and (request.objective.penalty is None or not path.lam.all()):
+        unpenalized = request.objective.penalty is None or not (request.relax * path.lam).all()
+        if data.labels and request.objective.loss.smooth and unpenalized:
             z = path[int(path.lam.argmin())].predict(data.X, data.offset)
             right = data.y * z > 0 if z.ndim == 1 else z.argmax(axis=1) == data.y
             self.separated |= bool(right[counts * data.weights > 0].all())

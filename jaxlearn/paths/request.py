@@ -9,14 +9,16 @@ import numpy as np
 from jaxlearn.certificates.certificate import default_tol
 from jaxlearn.kernels import Precomputed
 from jaxlearn.linalg import inner
-from jaxlearn.losses import Multinomial, Perceptron
+from jaxlearn.losses import Multinomial, Perceptron, Squared
 from jaxlearn.objective import Objective
 from jaxlearn.paths.grid import Grid
 from jaxlearn.paths.inputs import Data, read_data, read_lams
-from jaxlearn.problems.build import check_objective, with_classes
+from jaxlearn.paths.relaxed import read_relax
+from jaxlearn.problems.build import check_objective, with_classes, with_outputs_of
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import as_solver
 from jaxlearn.solving.routes import Route, check_shape, choose_route
+from jaxlearn.tables import as_numbers, map_targets
 from jaxlearn.trees import is_traced, non_negative
 
 
@@ -39,6 +41,7 @@ class Request:
     max_iter: Any
     progress: bool | None
     summed: bool = False
+    relax: float = 1.0
 
     @property
     def n_lams(self) -> int:
@@ -64,6 +67,7 @@ def read_request(
     sample_weight: Any = None,
     offset: Any = None,
     standardize: bool = False,
+    relax: float | None = None,
     solver: Any = None,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -73,6 +77,8 @@ def read_request(
     if isinstance(objective.loss, Perceptron):
         raise ValueError("the perceptron has no lambda, so it has no path; use solve or estimators.Perceptron")
     require_concrete(objective, X, y, lams, sample_weight, offset)
+    if type(objective.loss) is Squared and y is not None:
+        objective = with_outputs_of(objective, map_targets(lambda leaf: as_numbers(leaf, "y"), y))
     data = read_data(objective, X, y, sample_weight, offset)
     if isinstance(objective.loss, Multinomial) and data.labels:
         objective = with_classes(objective, len(data.labels))
@@ -83,7 +89,18 @@ def read_request(
     lams = grid if lams is None else read_lams(lams)
     tol = default_tol(np.dtype(float)) if tol is None else non_negative(tol, "tol")
     solver = None if solver is None else as_solver(solver)
-    return Request(objective, data, lams, bool(standardize), solver, tol, tol, max_iter, progress)
+    return Request(
+        objective,
+        data,
+        lams,
+        bool(standardize),
+        solver,
+        tol,
+        tol,
+        max_iter,
+        progress,
+        relax=read_relax(relax, objective),
+    )
 
 
 def require_concrete(*arguments: Any) -> None:

@@ -4,7 +4,6 @@ import numpy as np
 
 from jaxlearn.linalg import take
 from jaxlearn.paths.fits import Fits
-from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.linear import MAX_DENSE_HESSIAN, LinearProblem
 
 SMALLEST = 192
@@ -34,25 +33,20 @@ class WorkingSet:
         self.sizes = [self.total]
         # Each group gets its own columns while their copies are cheap. Otherwise the groups share one set.
         self.room = 0 if problem.design.is_sparse else max(self.total, SPARE_CELLS // problem.risk.weights.shape[-1])
-        if isinstance(penalty, Elastic) and not problem.penalty.smooth:
+        self.penalty, outline = penalty, penalty.outline()
+        if problem.penalty.selects and outline is not None:
             self.sizes = sizes(self.total, self.outputs, problem.design.is_sparse)
-            # A column without an L1 weight is always in the set, and so is one whose box leaves out zero.
-            self.always = (penalty.l1 == 0) | (penalty.lower > 0) | (penalty.upper < 0)
-            one = np.ones_like(penalty.l1)
-            self.up, self.down = (np.where(self.always, 0, penalty.entry_lams(sign * one)) for sign in (1, -1))
+            self.always = outline.is_never_held()
 
     @property
     def is_used(self) -> bool:
         return len(self.sizes) > 1
 
-    def _entry_lams(self, grad: np.ndarray) -> np.ndarray:
-        return np.maximum(grad * -self.up, grad * self.down)
-
     def violated(self, grad: np.ndarray, lams: np.ndarray) -> np.ndarray:
         """For each lane and column, whether zero may not be optimal there."""
         if not self.is_used:
             return np.ones(grad.shape, bool)
-        return ~(self._entry_lams(grad) <= lams[..., None]) | self.always
+        return ~(self.penalty.entry_lams(-grad) <= lams[..., None]) | self.always
 
     def choose(self, block: Fits, grad: np.ndarray, old: np.ndarray | None) -> np.ndarray | None:
         """The sorted columns, or None for all: those in use in any lane, then the ones that press hardest to enter."""
@@ -60,8 +54,8 @@ class WorkingSet:
             return None
         groups, lanes = block.lam.shape
         units = block.running / np.maximum(block.lam, np.finfo(float).tiny ** 0.5)
-        pressure = np.fmax.reduce(self._entry_lams(grad) * units[..., None], axis=1, keepdims=True, initial=0)
-        pressure[block.x.any(axis=1, keepdims=True) | self.always] = np.inf
+        pressure = np.fmax.reduce(self.penalty.entry_lams(-grad) * units[..., None], axis=1, keepdims=True, initial=0)
+        pressure[self.penalty.in_use(abs(block.x).sum(axis=1, keepdims=True)) | self.always] = np.inf
         if old is not None and np.sum(take(pressure, old) > NEAR) == np.sum(pressure > NEAR):
             return old  # which keeps its Hessian
 

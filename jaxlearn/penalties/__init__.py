@@ -1,7 +1,26 @@
 """Penalties: functions `penalty(w)` of the coefficients, which combine with `+` and scalar `*`."""
 
 from jaxlearn.penalties.base import Penalty
+from jaxlearn.penalties.concave import MCP, SCAD
 from jaxlearn.penalties.coordinatewise import L1, L2, Box, ElasticNet
 from jaxlearn.penalties.custom import Custom
+from jaxlearn.penalties.fused import FusedLasso
+from jaxlearn.penalties.groups import GroupLasso, SparseGroupLasso
+from jaxlearn.penalties.quadratic import Quadratic
+from jaxlearn.penalties.slope import SLOPE
 
-__all__ = ["L1", "L2", "Box", "Custom", "ElasticNet", "Penalty"]
+__all__ = [
+    "L1",
+    "L2",
+    "MCP",
+    "SCAD",
+    "SLOPE",
+    "Box",
+    "Custom",
+    "ElasticNet",
+    "FusedLasso",
+    "GroupLasso",
+    "Penalty",
+    "Quadratic",
+    "SparseGroupLasso",
+]

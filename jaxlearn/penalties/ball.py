@@ -28,6 +28,9 @@ class Ball(FlatPenalty):
     def max_free(self) -> int:
         return self.norm.max_free
 
+    def metric(self, diagonal: Array) -> Array:
+        return diagonal
+
     def size(self, x: Array) -> Array:
         return self.norm.value(x, jnp.ones((), x.dtype))
 

@@ -49,6 +49,15 @@ class Penalty(eqx.Module):
     def _defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Penalty, method)
 
+    def _refuse_overrides(self, base: type) -> None:
+        if any(getattr(type(self), name) is not getattr(base, name) for name in ("__call__", "value", "prox")):
+            raise TypeError(
+                f"solvers would ignore what {type(self).__name__} overrides; derive it from penalties.Penalty"
+            )
+
+    def _value_times(self, factor: Array, w: PyTree, lam: Array) -> Array:
+        return self.value(w, lam * factor)
+
     def _terms(self) -> tuple[tuple[Array, "Penalty"], ...]:
         """The penalty as a sum of factor * term."""
         return ((1.0, self),)

@@ -1,4 +1,4 @@
-"""The built-in penalties, each a sum over the coordinates."""
+"""The built-in convex penalties that are sums over the coordinates."""
 
 import abc
 from collections.abc import Callable
@@ -24,12 +24,7 @@ class Coordinatewise(Penalty):
     separable = True
 
     def __check_init__(self) -> None:
-        if any(
-            getattr(type(self), name) is not getattr(Coordinatewise, name) for name in ("__call__", "value", "prox")
-        ):
-            raise TypeError(
-                f"solvers would ignore what {type(self).__name__} overrides; derive it from penalties.Penalty"
-            )
+        self._refuse_overrides(Coordinatewise)
 
     @abc.abstractmethod
     def _elastic(self) -> Elastic:
@@ -97,6 +92,17 @@ def _filled(bound: PyTree, infinity: float) -> PyTree:
     return infinity if bound is None else bound
 
 
+def read_weights(weights: PyTree) -> PyTree:
+    weights, rule = 1.0 if weights is None else weights, "finite and not negative"
+    return _per_feature(weights, "penalty weights", rule, lambda a: np.isfinite(a) & (a >= 0))
+
+
+def count_free(weights: PyTree) -> int:
+    """A bound on the number of zeros."""
+    arrays = [leaf for leaf in jax.tree.leaves(weights) if np.ndim(leaf)]
+    return sum(min(a.size, TRACED_MAX_FREE) if is_traced(a) else int(np.sum(a == 0)) for a in arrays)
+
+
 class Weighted(Coordinatewise):
     """A penalty with per-feature weights."""
 
@@ -104,11 +110,8 @@ class Weighted(Coordinatewise):
     max_free: int = eqx.field(static=True, repr=False)
 
     def __init__(self, weights: PyTree = None) -> None:
-        rule = "finite and not negative"
-        weights = 1.0 if weights is None else weights
-        self.weights = _per_feature(weights, "penalty weights", rule, lambda a: np.isfinite(a) & (a >= 0))
-        arrays = [leaf for leaf in jax.tree.leaves(self.weights) if np.ndim(leaf)]
-        self.max_free = sum(min(a.size, TRACED_MAX_FREE) if is_traced(a) else int(np.sum(a == 0)) for a in arrays)
+        self.weights = read_weights(weights)
+        self.max_free = count_free(self.weights)
 
     def _mix(self, l1_ratio: Array) -> Elastic:
         l1 = jax.tree.map(lambda weights: l1_ratio * weights, self.weights)

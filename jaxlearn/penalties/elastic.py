@@ -23,6 +23,10 @@ class Elastic(FlatPenalty):
 
     separable = True
     has_dual = True
+    selects = True
+
+    def outline(self) -> "Elastic":
+        return self
 
     def plus(self, other: "Elastic") -> "Elastic":
         xp = namespace(self.l1, other)
@@ -73,7 +77,7 @@ class Elastic(FlatPenalty):
     def _unclipped_prox(self, x: Array, step: Array, lam: Array) -> tuple[Array, Array]:
         l1, l2 = self._weights(lam)
         divisor = 1 + step * l2  # a real division keeps XLA from computing the prox again for each of its uses
-        return _soft(x, step * l1) / divisor, divisor
+        return soft(x, step * l1) / divisor, divisor
 
     def prox(self, x: Array, step: Array, lam: Array) -> Array:
         # In one dimension, the prox over an interval is the clipped prox.
@@ -93,20 +97,24 @@ class Elastic(FlatPenalty):
         right = xp.where(x >= self.upper, xp.inf, grad + xp.where(x < 0, -l1, l1))
         return xp.maximum(xp.maximum(left, -right), 0) / scale
 
-    def _moves(self, x: Array, lam: Array) -> Array:
+    def moves(self, x: Array, lam: Array) -> Array:
         return ((x != 0) | (lam * self.l1 == 0)) & (self.lower < x) & (x < self.upper)
 
     def on_face(self, x: Array, optimum: Array, lam: Array) -> Array:
         xp = namespace(x)
         held = xp.where(optimum <= self.lower, self.lower, xp.where(optimum >= self.upper, self.upper, 0))
-        return xp.where(self._moves(optimum, lam), x, held)
+        return xp.where(self.moves(optimum, lam), x, held)
 
     def stationarity(self, x: Array, grad: Array, optimum: Array, lam: Array, curvatures: Array) -> Array:
         xp = namespace(x)
-        return xp.where(self._moves(optimum, lam), grad + lam * (self.l1 * xp.sign(optimum) + self.l2 * x), 0)
+        return xp.where(self.moves(optimum, lam), grad + lam * (self.l1 * xp.sign(optimum) + self.l2 * x), 0)
 
     def is_free(self) -> Array:
         return (self.l1 == 0) & (self.l2 == 0) & (self.lower == -np.inf) & (self.upper == np.inf)
+
+    def is_never_held(self) -> Array:
+        """Which coordinates no lam holds at zero."""
+        return (self.l1 == 0) | (self.lower > 0) | (self.upper < 0)
 
     def _is_bounded(self) -> Array:
         return (self.lower > -np.inf) & (self.upper < np.inf)
@@ -118,7 +126,6 @@ class Elastic(FlatPenalty):
         return (self.lower <= self.upper).all()
 
     def entry_lams(self, pull: Array) -> Array:
-        """For each coordinate, the smallest lam that holds it at zero against `pull`; infinite without an L1 weight."""
         xp = namespace(self.l1, pull)
         units = 1 / xp.where(self.l1 > 0, self.l1, 1)
         entries = xp.maximum(pull * (units * (self.upper > 0)), pull * (-units * (self.lower < 0)))
@@ -142,7 +149,7 @@ class Elastic(FlatPenalty):
 
     def conjugate(self, pull: Array, lam: Array) -> Array:
         xp, (l1, l2) = namespace(self.l1, pull), self._weights(lam)
-        excess = _soft(pull, l1)
+        excess = soft(pull, l1)
         best = _clip(xp.where(excess == 0, 0, excess / l2), self.lower, self.upper)
         total = (pull * best - l1 * abs(best) - l2 * best * best / 2).sum(axis=-1)
         return xp.where(xp.isfinite(total), total, xp.inf)
@@ -153,5 +160,5 @@ def _clip(x: Array, lower: Array, upper: Array) -> Array:
     return xp.minimum(xp.maximum(x, lower), upper)
 
 
-def _soft(x: Array, threshold: Array) -> Array:
+def soft(x: Array, threshold: Array) -> Array:
     return x - _clip(x, -threshold, threshold)

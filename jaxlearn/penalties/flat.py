@@ -1,10 +1,18 @@
 """Penalties as solvers see them: on one flat vector x that ends with the intercepts, if there are any."""
 
 import abc
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+import equinox as eqx
 import numpy as np
 
+from jaxlearn.lanes import wide
+from jaxlearn.linalg import epsilon, largest
 from jaxlearn.trees import Array, Module, namespace
+
+if TYPE_CHECKING:
+    from jaxlearn.penalties.elastic import Elastic
 
 
 class FlatPenalty(Module):
@@ -12,7 +20,16 @@ class FlatPenalty(Module):
 
     Its methods take lanes, in NumPy or JAX. `pull` is minus the gradient of the rest. The methods after
     `stationarity` serve the duality gap.
+
+    Attributes:
+        max_free: a bound on how many coordinates are free. It sizes arrays, so it is static.
+        selects: it holds coordinates at zero, and `restrict` can leave those out.
     """
+
+    max_free: eqx.AbstractVar[int]
+
+    convex = True
+    selects = False
 
     @property
     @abc.abstractmethod
@@ -23,11 +40,6 @@ class FlatPenalty(Module):
     @abc.abstractmethod
     def has_dual(self) -> bool:
         """The methods for the duality gap work."""
-
-    @property
-    @abc.abstractmethod
-    def max_free(self) -> int:
-        """A bound on how many coordinates are free. It sizes arrays, so it is static."""
 
     @abc.abstractmethod
     def value(self, x: Array, lam: Array) -> Array: ...
@@ -43,9 +55,38 @@ class FlatPenalty(Module):
     def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
         """The derivative of the prox in x: its diagonal if the penalty is separable, and otherwise the matrix."""
 
+    def _common(self, values: Array, pick: Callable[..., Array], neutral: float) -> Array:
+        """One value for all the penalized coordinates."""
+        xp, free = namespace(values, self), self.is_free()
+        return xp.where(free, values, pick(xp.where(free, neutral, values), axis=-1, keepdims=True))
+
     def metric(self, diagonal: Array) -> Array:
         """The smallest diagonal at least this large whose inverse the prox accepts as its steps."""
-        return diagonal
+        return diagonal if self.separable else self._common(diagonal, namespace(diagonal, self).max, 0)
+
+    def outline(self) -> "Elastic | None":
+        """For a built-in penalty, one with the same bounds and L2 weights, and an L1 weight wherever it has a kink."""
+        return None
+
+    def majorizer(self, x: Array, lam: Array) -> "FlatPenalty":
+        """A convex penalty that, plus a constant, lies above this one and touches it at x."""
+        return self
+
+    def entry_lams(self, pull: Array) -> Array:
+        """With an outline: for each coordinate, the smallest lam that holds it at zero against `pull`, or infinity."""
+        raise NotImplementedError
+
+    def in_use(self, x: Array) -> Array:
+        """The coordinates that are not zero, and those that enter with them."""
+        return x != 0
+
+    def restrict(self, columns: Array) -> "FlatPenalty":
+        """With every other coordinate held at zero."""
+        raise NotImplementedError
+
+    def free_directions(self) -> Array:
+        """None, or rows over the features along which the penalty is constant too. Rows of zeros do not count."""
+        return None
 
     @abc.abstractmethod
     def is_free(self) -> Array:
@@ -61,9 +102,24 @@ class FlatPenalty(Module):
     def is_feasible(self) -> Array:
         return np.True_
 
-    @abc.abstractmethod
     def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
         """How far each coordinate is from optimal, divided by its `scale`. `grad_size` is a typical such quotient."""
+        # The move of a prox-gradient step, over its length. A long step hides a violation behind the nearest kink and
+        # a short one loses it to rounding, so the step moves x by a tenth of its size at most. If columns of different
+        # scales must share a step, both extremes are tried.
+        xp = namespace(x, grad)
+        width = largest(xp.where(self.is_free(), 0, x * scale))
+        grad_size = xp.maximum(grad_size, largest(grad / scale))
+        length = 0.1 * xp.where(width > 0, width, 1e-3) / xp.where(grad_size > 0, grad_size, 1)
+
+        def measure(scales: Array) -> Array:
+            step = wide(length) / scales**2
+            move = abs(x - self.prox(x - step * grad, step, lam))
+            return xp.maximum(move - 2 * epsilon(x) * abs(x), 0) / (step * scale)
+
+        if self.separable:
+            return measure(scale)
+        return xp.maximum(measure(self._common(scale, xp.max, 0)), measure(self._common(scale, xp.min, np.inf)))
 
     def on_face(self, x: Array, optimum: Array, lam: Array) -> Array:
         """For derivatives: x near the optimum, with the coordinates that the penalty holds there held."""
@@ -77,16 +133,16 @@ class FlatPenalty(Module):
 
     @abc.abstractmethod
     def gap_closes(self, lam: Array) -> Array:
-        """Whether the dual bound is tight at the optimum."""
+        """Whether the dual bound is tight at the optimum. Without a dual, whether lam holds the coefficients."""
 
     def has_finite_conjugate(self) -> Array:
         """Whether no pull on the penalized coordinates needs shrinking."""
         return np.False_
 
-    @abc.abstractmethod
     def dual_shrinks(self, pull: Array, lam: Array) -> tuple[Array, ...]:
         """Factors in [0, 1] worth trying on `pull`, each of which makes the conjugate finite."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def conjugate(self, pull: Array, lam: Array) -> Array:
         """The largest pull . x - value(x, lam), at a pull that one of `dual_shrinks` has shrunk."""
+        raise NotImplementedError

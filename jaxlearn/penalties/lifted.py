@@ -1,14 +1,11 @@
 """A user's penalty as solvers see it."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.lanes import fetched, per_lane, wide
+from jaxlearn.lanes import fetched, per_lane
 from jaxlearn.layout import Layout
-from jaxlearn.linalg import epsilon, largest
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.trees import Array, namespace
@@ -66,33 +63,8 @@ class Lifted(FlatPenalty):
         # A norm's derivative at zero is NaN, exactly where its prox holds the coordinates still.
         return jnp.nan_to_num(jax.jvp(prox, (x,), (jnp.ones_like(x),))[1] if self.separable else jax.jacfwd(prox)(x))
 
-    def _common(self, values: Array, reduce: Callable[..., Array]) -> Array:
-        """One value for all the penalized coordinates."""
-        return namespace(values).where(self.is_free(), values, wide(reduce(values[..., : self.layout.size], axis=-1)))
-
-    def metric(self, diagonal: Array) -> Array:
-        return diagonal if self.separable else self._common(diagonal, namespace(diagonal).max)
-
     def is_free(self) -> Array:
         return np.arange(self.layout.size + self.max_free) >= self.layout.size
-
-    def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
-        # The move of a prox-gradient step, over its length. A long step hides a violation behind the nearest kink and
-        # a short one loses it to rounding, so the step moves x by a tenth of its size at most. If columns of different
-        # scales must share a step, both extremes are tried.
-        xp = namespace(x, grad)
-        width = largest(xp.where(self.is_free(), 0, x * scale))
-        grad_size = xp.maximum(grad_size, largest(grad / scale))
-        length = 0.1 * xp.where(width > 0, width, 1e-3) / xp.where(grad_size > 0, grad_size, 1)
-
-        def measure(scales: Array) -> Array:
-            step = wide(length) / scales**2
-            move = abs(x - self.prox(x - step * grad, step, lam))
-            return xp.maximum(move - 2 * epsilon(x) * abs(x), 0) / (step * scale)
-
-        if self.separable:
-            return measure(scale)
-        return xp.maximum(measure(self._common(scale, xp.max)), measure(self._common(scale, xp.min)))
 
     def gap_closes(self, lam: Array) -> Array:
         return lam * self.factor > 0

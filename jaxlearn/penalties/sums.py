@@ -1,8 +1,10 @@
 """Sums of penalties, and how a solver takes one apart."""
 
+import dataclasses
 import functools
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 
@@ -13,6 +15,8 @@ from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.penalties.lifted import Lifted
+from jaxlearn.penalties.quadratic import Quadratic
+from jaxlearn.penalties.structured import Structured
 from jaxlearn.trees import Array, Module, PyTree, cast_floats, namespace
 
 
@@ -28,7 +32,7 @@ class Sum(Penalty):
         return self.value(w, 1.0)
 
     def value(self, w: PyTree, lam: Array) -> Array:
-        return sum(term.value(w, lam * factor) for factor, term in self.terms)
+        return sum(term._value_times(factor, w, lam) for factor, term in self.terms)
 
     def prox(self, w: PyTree, step: Array, lam: Array) -> PyTree:
         layout = Layout(w)
@@ -36,7 +40,8 @@ class Sum(Penalty):
         parts = split(self, layout, x.dtype)
         if parts.smooth:
             raise ValueError(f"{describe(self)} has no exact prox; solvers treat its smooth terms by their gradient")
-        return layout.unpack(parts.proximal.prox(x, layout.pack(step) if jnp.ndim(step) else step, lam))
+        step, lam = layout.pack(step) if jnp.ndim(step) else step, jnp.asarray(lam, x.dtype)
+        return layout.unpack(parts.proximal.prox(x, step, lam))
 
 
 class Split(Module):
@@ -44,6 +49,43 @@ class Split(Module):
 
     smooth: tuple[Lifted, ...]
     proximal: FlatPenalty
+    only_smooth: bool = eqx.field(static=True, default=False)
+
+    @property
+    def selects(self) -> bool:
+        return self.proximal.selects and not self.smooth
+
+    @property
+    def has_dual(self) -> bool:
+        is_convex = all(isinstance(term.penalty, Quadratic) for term in self.smooth)
+        return self.proximal.has_dual and is_convex and not (self.only_smooth and len(self.smooth) > 1)
+
+    @property
+    def lone_quadratic(self) -> Any:
+        """The term, if a `Quadratic` is the whole penalty."""
+        return self.smooth[0] if self.only_smooth and self.has_dual else None
+
+    def gap_closes(self, lam: Array) -> Array:
+        """As for a `FlatPenalty`. What the proximal part leaves free, a smooth term may not."""
+        if term := self.lone_quadratic:
+            return (
+                (lam * term.factor > 0)
+                & (term.penalty.values[term.penalty.nullity :] > 0).all()
+                & term.penalty.values.any()
+            )
+        closes, directions = self.proximal.gap_closes(lam), self.proximal.free_directions()
+        if not self.smooth:
+            return closes
+        closes = closes & ~self.proximal.is_free()[..., : self.smooth[0].layout.size].any()
+        return closes if directions is None else closes & ~directions.any()
+
+    def free_directions(self) -> Array:
+        if (term := self.lone_quadratic) and term.penalty.nullity:
+            return term.penalty.vectors[:, : term.penalty.nullity].T
+        return None if self.smooth else self.proximal.free_directions()
+
+    def group(self, index: Array) -> "Split":
+        return dataclasses.replace(self, proximal=self.proximal and self.proximal.group(index))
 
     def smooth_value(self, x: Array, lam: Array) -> Array:
         return sum((term.value(x, lam) for term in self.smooth), jnp.zeros((), x.dtype))
@@ -76,7 +118,7 @@ def is_smooth(penalty: Penalty | None) -> bool:
     return all(isinstance(term, L2) or not term._defines("prox") for term in terms_of(penalty))
 
 
-def is_built_in(penalty: Penalty | None) -> bool:
+def is_coordinatewise(penalty: Penalty | None) -> bool:
     return all(isinstance(term, Coordinatewise) for term in terms_of(penalty))
 
 
@@ -84,23 +126,42 @@ def is_ridge(penalty: Penalty | None) -> bool:
     return all(isinstance(term, L2) for term in terms_of(penalty))
 
 
-def split(penalty: Penalty | None, layout: Layout, dtype: Any, padding: int = 0) -> Split:
-    """Merge the built-in terms, whose sum has an exact prox, and refuse a sum that has none.
+def _has_own_prox(term: Penalty) -> bool:
+    return term._defines("prox") and not isinstance(term, Coordinatewise)
 
-    Built-in terms alone can take `padding`: that many more coordinates before the intercepts, which stay at zero.
-    """
-    terms = () if penalty is None else cast_floats(penalty._terms(), dtype, namespace(penalty))
-    built_in = [(factor, term) for factor, term in terms if isinstance(term, Coordinatewise)]
-    others = [Lifted(factor, term, layout) for factor, term in terms if not isinstance(term, Coordinatewise)]
-    smooth = tuple(term for term in others if not term.penalty._defines("prox"))
-    proximal = [term for term in others if term.penalty._defines("prox")]
-    if not proximal:
-        spread = [term._spread(layout, dtype).times(factor) for factor, term in built_in]
-        merged = functools.reduce(Elastic.plus, spread, Box()._spread(layout, dtype))
-        return Split(smooth, merged.with_padding(padding).with_intercepts(layout.intercepts))
-    if len(proximal) > 1 or not all(isinstance(term, L2) for _, term in built_in):
+
+def require_a_prox(penalty: Penalty | None) -> None:
+    """Refuse a sum whose terms with a kink have no exact prox together."""
+    own = [term for term in terms_of(penalty) if _has_own_prox(term)]
+    others = [term for term in terms_of(penalty) if isinstance(term, Coordinatewise)]
+    why = None
+    if len(own) == 1 and isinstance(own[0], Structured):
+        why = next(filter(None, map(own[0]._objection, others)), None)
+        why = why and f"beside {type(own[0]).__name__}, {why}"
+    elif len(own) > 1 or (own and not all(isinstance(term, L2) for term in others)):
+        why = "applying one prox after another solves a different problem"
+    if why:
         raise ValueError(
-            f"{describe(penalty)} has no exact prox: applying one prox after another solves a different problem. "
+            f"{describe(penalty)} has no exact prox: {why}. "
             "Write the non-smooth terms as one penalties.Custom with the prox of their sum."
         )
-    return Split(smooth + tuple(Lifted(factor, term, layout) for factor, term in built_in), proximal[0])
+
+
+def split(penalty: Penalty | None, layout: Layout, dtype: Any, padding: int = 0) -> Split:
+    """Merge the terms that have a prox into one.
+
+    Coordinatewise terms alone can take `padding`: that many more coordinates before the intercepts, which stay at zero.
+    """
+    require_a_prox(penalty)
+    terms = () if penalty is None else cast_floats(penalty._terms(), dtype, namespace(penalty))
+    simple = [(factor, term) for factor, term in terms if isinstance(term, Coordinatewise)]
+    smooth = tuple(Lifted(factor, term, layout) for factor, term in terms if not term._defines("prox"))
+    factor, own = next(((factor, term) for factor, term in terms if _has_own_prox(term)), (None, None))
+    if own is not None and not isinstance(own, Structured):
+        return Split(smooth + tuple(Lifted(*pair, layout) for pair in simple), Lifted(factor, own, layout))
+    spread = [term._spread(layout, dtype).times(factor) for factor, term in simple]
+    merged = functools.reduce(Elastic.plus, spread, Box()._spread(layout, dtype))
+    merged = merged.with_padding(padding).with_intercepts(layout.intercepts)
+    if own is not None:
+        return Split(smooth, own._join(factor, merged, layout))
+    return Split(smooth, merged, bool(smooth) and not simple)

@@ -8,7 +8,6 @@ import equinox as eqx
 import jax
 
 from jaxlearn.linalg import largest, probes
-from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import Split
 from jaxlearn.trees import Array, Module, PyTree
 
@@ -106,8 +105,8 @@ class PenalizedProblem(Problem):
         return self.penalty.proximal.prox(x, step, self.lam)
 
     def _prox_curvature(self) -> Array:
-        penalty = self.penalty.proximal
-        return self.lam * penalty.l2.max() if isinstance(penalty, Elastic) else 0.0
+        outline = self.penalty.proximal.outline()
+        return 0.0 if outline is None else self.lam * outline.l2.max()
 
     def feasible(self, x: Array) -> Array:
         """x, projected onto the constraints."""

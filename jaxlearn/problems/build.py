@@ -7,11 +7,15 @@ import numpy as np
 
 from jaxlearn.design import Design, Stacked
 from jaxlearn.layout import Layout
-from jaxlearn.losses import Multinomial, Perceptron, Squared, ZeroOne
+from jaxlearn.losses import Loss, Multinomial, Perceptron, Squared, ZeroOne
+from jaxlearn.losses.coupled import Coupled, CoupledRisk
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.risk import Risk, VectorRisk
+from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.objective import Objective
-from jaxlearn.penalties.sums import is_ridge, is_smooth, split
+from jaxlearn.penalties.sums import is_ridge, is_smooth, require_a_prox, split
+from jaxlearn.problems.coupled import CoupledProblem
+from jaxlearn.problems.kinked import KinkedProblem
 from jaxlearn.problems.linear import Baseline, LinearProblem
 from jaxlearn.problems.vector import VectorProblem
 from jaxlearn.tables import one_per_row
@@ -21,6 +25,7 @@ from jaxlearn.trees import Array, PyTree, cast_floats, namespace
 def check_objective(objective: Objective) -> None:
     if not isinstance(objective, Objective):
         raise TypeError(f"the first argument must be an Objective(loss, penalty), not {type(objective).__name__}")
+    require_a_prox(objective.penalty)
     if isinstance(objective.loss, ZeroOne):
         raise ValueError(
             "ZeroOne is a metric: it is flat almost everywhere, so no solver can minimize it. Fit Hinge or Logistic, "
@@ -40,7 +45,15 @@ def is_least_squares(objective: Objective) -> bool:
 
 def risk_of(objective: Objective, y: PyTree, weights: Array, offset: Array) -> Risk:
     loss, y = cast_floats((objective.loss, y), weights.dtype, namespace(weights))
+    if isinstance(loss, Coupled):
+        return CoupledRisk(loss, loss._prepare(y), weights, offset)
     return VectorRisk(loss, y, weights, offset.T) if loss.outputs else Risk(loss, y, weights, offset)
+
+
+def _kind_of(loss: Loss) -> type[LinearProblem]:
+    if isinstance(loss, Piecewise):
+        return KinkedProblem
+    return VectorProblem if loss.outputs else CoupledProblem if isinstance(loss, Coupled) else LinearProblem
 
 
 def linear_problem(
@@ -56,7 +69,7 @@ def linear_problem(
     if outputs:
         design = Stacked.of(design, outputs)
     one, size = xp.ones((), dtype), design.size
-    kind: Any = VectorProblem if outputs else LinearProblem
+    kind: Any = _kind_of(objective.loss)
     return kind(
         design=design,
         risk=risk_of(objective, y, weights, offset),
@@ -78,6 +91,7 @@ def shape_targets(objective: Objective, y: PyTree, n: int) -> PyTree:
         if not hasattr(y, "shape"):
             raise ValueError(f"{type(objective.loss).__name__} takes y as one array, not a {type(y).__name__}")
         return one_per_row(y, n, "y")
+    y = objective.loss._read(y)
     if not jax.tree.leaves(y):
         raise ValueError("y is empty")
     for leaf in jax.tree.leaves(y):
@@ -91,10 +105,26 @@ def takes_numbers(objective: Objective) -> bool:
     return takes_labels(objective) or objective.loss.real_target
 
 
+def needs_a_row(objective: Objective) -> bool:
+    """Whether a fit needs some row that `_informs` the loss. Without an intercept, counts may all be zero."""
+    return bool(objective.loss._lacking) and (objective.intercept or objective.loss._shift_invariant)
+
+
 def takes_labels(objective: Objective) -> bool:
     return objective.loss.margin or isinstance(objective.loss, Multinomial)
 
 
+def with_outputs_of(objective: Objective, y: PyTree) -> Objective:
+    """A squared loss learns its number of outputs from the data."""
+    if type(objective.loss) is not Squared or len(shape := getattr(y, "shape", ())) != 2 or shape[1] < 2:
+        return objective
+    return _with_loss(objective, SquaredOutputs(shape[1]))
+
+
+def _with_loss(objective: Objective, loss: Loss) -> Objective:
+    return Objective(loss, objective.penalty, kernel=objective.kernel, intercept=objective.intercept)
+
+
 def with_classes(objective: Objective, count: int) -> Objective:
     """A multinomial loss learns its number of classes from the data."""
-    return Objective(Multinomial(count), objective.penalty, kernel=objective.kernel, intercept=objective.intercept)
+    return _with_loss(objective, Multinomial(count))

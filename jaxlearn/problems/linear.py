@@ -13,7 +13,7 @@ from jaxlearn.linalg import epsilon, inner, product, take, thin_svd
 from jaxlearn.losses import Squared
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.penalties.sums import Split
 from jaxlearn.problems.base import Hessian, PenalizedProblem, rough_diagonal
 from jaxlearn.trees import Array, PyTree, namespace
@@ -74,8 +74,8 @@ class LinearProblem(PenalizedProblem):
         problem, xp = dataclasses.replace(self, lam=lam), namespace(lam)
         zero = problem.feasible(xp.zeros((*lam.shape, self.design.size), lam.dtype))
         _, grad = problem.add_smooth_penalty(zero, lam, self.baseline.start_grad)
-        closes = self.penalty.proximal.gap_closes(lam)
-        if self.risk.loss.lower_bound is None and not has_conjugate(self.risk.loss):
+        closes = self.penalty.gap_closes(lam)
+        if self.risk.loss.lower_bound is None and not has_conjugate(self.risk.loss) and not self.penalty.lone_quadratic:
             closes &= self.penalty.proximal.has_finite_conjugate()
         return dataclasses.replace(problem, start_violation=problem.violation(zero, grad), gap_closes=closes)
 
@@ -94,7 +94,7 @@ class LinearProblem(PenalizedProblem):
             self,
             design=self.design.group(index),
             risk=self.risk.group(index),
-            penalty=Split(self.penalty.smooth, self.penalty.proximal.group(index)),
+            penalty=self.penalty.group(index),
             baseline=baseline,
             free=self.free and self.free.group(index),
         )
@@ -164,7 +164,7 @@ class LinearProblem(PenalizedProblem):
         return self.baseline.null_grad_size
 
     def is_quadratic(self) -> bool:
-        return type(self.risk.loss) is Squared and not self.penalty.smooth
+        return type(self.risk.loss) in (Squared, SquaredOutputs) and not self.penalty.smooth
 
     def forms_hessian(self) -> bool:
         return self.design.size <= min(max(self.design.largest_useful_gram, SMALL_HESSIAN), MAX_DENSE_HESSIAN)
@@ -218,8 +218,8 @@ class LinearProblem(PenalizedProblem):
     def free_columns(self) -> tuple[Array, Array]:
         """The indices of the unpenalized columns, padded to a static length, and which of them are real."""
         free, most = self._free_features()
-        if most == self.intercept:
-            return np.full(most, free.shape[-1] - 1), np.ones(most, bool)
+        if most == self.intercept or self.penalty.smooth:  # which may hold any coefficient
+            return np.full(int(self.intercept), free.shape[-1] - 1), np.ones(int(self.intercept), bool)
         free = of_group(free, 0)
         indices = namespace(free).argsort(free, stable=True)[-most:]  # never without the intercept
         return indices, free[indices]
@@ -229,14 +229,20 @@ class LinearProblem(PenalizedProblem):
         if not indices.size:  # one column that does not count keeps the shapes regular
             indices, real = np.zeros(1, int), np.zeros(1, bool)
         columns, weights = fetch((design.restrict(indices).to_array(), self.risk.weights))
-        xp, eps, mix = namespace(columns), epsilon(columns), np.eye(indices.size, dtype=columns.dtype)
-        mix, resolved = mix * (real / design.scale[indices]), np.True_
-        if indices.size > 1:
-            _, s, vt = thin_svd(xp.sqrt(weights)[:, None] * product(columns, mix))
+        xp, eps = namespace(columns), epsilon(columns)
+        to_x = (indices[:, None] == np.arange(design.size)) * (real[:, None] / design.scale)
+        columns, resolved = columns * (real / design.scale[indices]), np.True_
+        if (directions := self.penalty.free_directions()) is not None:
+            directions = xp.pad(directions, ((0, 0), (0, int(self.intercept))))
+            sizes = xp.linalg.norm(directions * design.scale, axis=1, keepdims=True)
+            directions = directions / xp.where(sizes > 0, sizes, 1)
+            to_x, columns = xp.vstack([to_x, directions]), xp.hstack([columns, fetch(design.times(directions)).T])
+        if len(to_x) > 1:
+            _, s, vt = thin_svd(xp.sqrt(weights)[:, None] * columns)
             clear, dependent = s > eps**0.5 / 8, s < eps**0.875
-            mix, resolved = product(mix, vt.T * xp.where(clear, 1 / s, 0)), (clear | dependent).all()
-        to_x = product(mix.T, (indices[:, None] == np.arange(design.size)).astype(mix.dtype))
-        return dataclasses.replace(self, free=FreeBasis(product(columns, mix), to_x, resolved))
+            mix, resolved = vt.T * xp.where(clear, 1 / s, 0), (clear | dependent).all()
+            columns, to_x = product(columns, mix), product(mix.T, to_x)
+        return dataclasses.replace(self, free=FreeBasis(columns, to_x, resolved))
 
     def free_move(self, shift: Array) -> Array:
         """The move of x, for a shift along the free basis."""
@@ -252,7 +258,7 @@ class LinearProblem(PenalizedProblem):
         return self._restricted(columns, dataclasses.replace(self.design, scale=take(self.design.scale, columns)))
 
     def _restricted(self, columns: Array, design: Design) -> "LinearProblem":
-        assert isinstance(self.penalty.proximal, Elastic) and not self.penalty.smooth
+        assert self.penalty.selects
         return dataclasses.replace(
             self, design=design, penalty=Split((), self.penalty.proximal.restrict(columns)), free=None
         )

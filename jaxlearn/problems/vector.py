@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.design import Design, Stacked
-from jaxlearn.lanes import compiled, tabulate, wide
+from jaxlearn.lanes import compiled, fetch, tabulate, wide
 from jaxlearn.linalg import product
 from jaxlearn.losses.risk import VectorRisk
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.linear import LinearProblem, Parameters
 from jaxlearn.trees import Array, namespace
@@ -57,10 +57,9 @@ class VectorProblem(LinearProblem):
     def canonical(self, x: Array) -> Array:
         if not self.risk.loss._shift_invariant:
             return x
-        penalty = self.penalty.proximal
-        free = penalty.is_free()
-        if isinstance(penalty, Elastic):
-            free = free | ((wide(self.lam) == 0) & (penalty.lower == -np.inf) & (penalty.upper == np.inf))
+        free, outline = self.penalty.proximal.is_free(), self.penalty.proximal.outline()
+        if outline is not None:
+            free = free | ((wide(self.lam) == 0) & (outline.lower == -np.inf) & (outline.upper == np.inf))
         if self.penalty.smooth:  # which may hold any coefficient
             free = np.arange(x.shape[-1]) >= x.shape[-1] - self.intercept * self.design.outputs
         matrix = self._matrix(x)
@@ -83,6 +82,8 @@ class VectorProblem(LinearProblem):
         return tabulate(block, len(first), z)[places].transpose(2, 0, 3, 1).reshape(self.design.size, -1)
 
     def _risk_model(self, x: Array, move: Array) -> Hessian:
+        if type(self.risk.loss) is SquaredOutputs:
+            return self.gram(fetch(self.risk.weights))
         z = self.predictions(x)
         if self.forms_hessian():
             return Hessian.dense(self.risk_hessian(z))

@@ -10,6 +10,7 @@ from jaxlearn.solvers.nesterov import Nesterov
 from jaxlearn.solvers.optax_solver import Optax
 from jaxlearn.solvers.perceptron import Perceptron
 from jaxlearn.solvers.proximal_newton import ProximalNewton
+from jaxlearn.solvers.reweighting import ReweightedL1, ReweightedLeastSquares
 from jaxlearn.solvers.surrogates import Boehning, JaakkolaJordan, Lipschitz
 
 __all__ = [
@@ -25,6 +26,8 @@ __all__ = [
     "Problem",
     "ProjectedDualAscent",
     "ProximalNewton",
+    "ReweightedL1",
+    "ReweightedLeastSquares",
     "Solver",
     "Surrogate",
 ]

@@ -96,15 +96,17 @@ class _FunctionSurrogate(Surrogate):
 class MMState(NamedTuple):
     x: Array
     prepared: PyTree
+    anchor: Array  # the iterate before
 
 
 class MM(Solver):
     """Majorization-minimization: x <- the minimizer of surrogate(., anchor=x) + g. The objective never rises.
 
     Args:
-        surrogate: `Lipschitz()` (the default), `Boehning()`, `JaakkolaJordan()`, a subclass of `Surrogate`, or a
-            smooth function `surrogate(x, anchor)`, which is minimized numerically. A function gets the user's pytrees
-            in `minimize`, and pairs `(coef, intercept)` in `solve` and `path`.
+        surrogate: `Lipschitz()` (the default), `Boehning()`, `JaakkolaJordan()`, `ReweightedL1()`,
+            `ReweightedLeastSquares()`, a subclass of `Surrogate`, or a smooth function `surrogate(x, anchor)`, which is
+            minimized numerically. A function gets the user's pytrees in `minimize`, and pairs `(coef, intercept)` in
+            `solve` and `path`.
 
     >>> import jaxlearn as jl
     >>> f = lambda x: jnp.sqrt(1 + (x - 2) ** 2)
@@ -131,7 +133,7 @@ class MM(Solver):
         self.surrogate.check(problem)
 
     def init(self, problem: Problem, x: Array) -> MMState:
-        return MMState(x, self.surrogate.prepare(problem, x))
+        return MMState(x, self.surrogate.prepare(problem, x), x)
 
     def step(self, problem: Problem, state: MMState) -> MMState:
-        return MMState(self.surrogate.minimize(problem, state.x, state.prepared), state.prepared)
+        return MMState(self.surrogate.minimize(problem, state.x, state.prepared), state.prepared, state.x)

@@ -1,3 +1,4 @@
+import dataclasses
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -127,6 +128,8 @@ def _refresh_groups(
     if old is not None and not refresh.any():
         return old
     old = fetch(old)
+    # The Hessian does not see the prox, so one program serves every penalty.
+    problem = dataclasses.replace(problem, penalty=dataclasses.replace(problem.penalty, proximal=None))  # type: ignore[arg-type]
 
     def one(group: int) -> Curvature:
         if old is None or refresh[group]:

@@ -67,14 +67,10 @@ def iterate(
     return ended._replace(x=jnp.where(status == RUNNING, ended.x, jnp.nan))
 
 
-def run(
-    problem: PenalizedProblem, x: Array, valid: Array, certify: loop.Certify, options: Options
-) -> tuple[Array, dict[str, Any]]:
-    """The last iterate, and the fields that every result has."""
+def run(problem: PenalizedProblem, x: Array, valid: Array, certify: loop.Certify, options: Options) -> loop.Run:
     penalty, state = problem.penalty.proximal, cast_floats(options.solver, x.dtype).init(problem, problem.feasible(x))
     valid &= jnp.all(jnp.isfinite(x)) & penalty.is_valid()
-    ended = iterate(problem, state, valid, certify, options, penalty.is_feasible())
-    return ended.x, result_fields(ended)
+    return iterate(problem, state, valid, certify, options, penalty.is_feasible())
 
 
 def result_fields(ended: loop.Run) -> dict[str, Any]:

@@ -134,8 +134,8 @@ def _minimize(
 def _find(problem: Constrained, x: Array, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:
     options.solver.check(problem.objective)
     objective = certificates.with_baseline(problem.objective, problem.objective.feasible(x))
-    x, fields = driver.run(objective, x, jnp.array(True), _certify_state, options)
-    return x, x[:0], fields
+    ended = driver.run(objective, x, jnp.array(True), _certify_state, options)
+    return ended.x, x[:0], driver.result_fields(ended)
 
 
 def _find_within(problem: Constrained, x: Array, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:

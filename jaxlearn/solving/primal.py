@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxlearn.certificates import linear as certificates
 from jaxlearn.design.dense import traced_design
+from jaxlearn.losses.coupled import is_shiftless
 from jaxlearn.penalties.ball import Ball
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import Split, is_ridge
@@ -20,7 +21,8 @@ from jaxlearn.trees import PyTree
 
 def solve_primal(task: Task, options: driver.Options) -> Fit:
     objective, X, y, weights, offset, lam, radius, start, valid = task
-    problem = linear_problem(objective, traced_design(X, weights, objective.intercept), y, weights, offset, lam)
+    design = traced_design(X, weights, objective.intercept, is_shiftless(objective.loss))
+    problem = linear_problem(objective, design, y, weights, offset, lam)
     problem, ball = dataclasses.replace(problem, raw=not options.solver.centred), None
     if radius is not None:
         assert isinstance(problem.penalty.proximal, Elastic)
@@ -30,7 +32,8 @@ def solve_primal(task: Task, options: driver.Options) -> Fit:
     options.solver.check(problem)
     problem = certificates.with_baseline(problem.with_free_basis())[0].at(lam)
     x = jnp.zeros_like(problem.design.scale) if start.coef is None else problem.pack(start[:2])
-    x, fields = driver.run(problem, x, valid, certify_state if ball is None else _certify_in_ball, options)
+    ended = driver.run(problem, x, valid, certify_state if ball is None else _certify_in_ball, options)
+    x, fields = ended.x, driver.result_fields(ended)
     coef, intercept = problem.reported(x)
     if ball is not None:
         lam = ball.multiplier(x, problem.centred().grad(problem.centre(x))) + 0 * x[0]

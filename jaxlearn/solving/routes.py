@@ -10,9 +10,10 @@ from jaxlearn import losses
 from jaxlearn.kernels import Linear, Nystrom, Precomputed
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.objective import Objective
+from jaxlearn.penalties import Penalty
 from jaxlearn.penalties.sums import is_ridge, terms_of
 from jaxlearn.problems.build import is_least_squares
-from jaxlearn.solvers import Direct, Perceptron, ProximalNewton, Solver
+from jaxlearn.solvers import MM, Direct, Perceptron, ProximalNewton, ReweightedLeastSquares, Solver
 from jaxlearn.solvers.base import as_solver
 from jaxlearn.solvers.decomposition import MOST_ROWS, Decomposition
 from jaxlearn.solvers.dual_finish import AscentThenNewton
@@ -26,6 +27,7 @@ FEW_LANES = 4  # so few share too little of a product with a large stored matrix
 class Route(enum.Enum):
     PRIMAL = enum.auto()  # a smooth loss on the columns of X
     DUAL = enum.auto()
+    SPLIT = enum.auto()  # a loss with a kink, where no ridge penalty makes the dual smooth
     PERCEPTRON = enum.auto()
     FEATURES = enum.auto()  # the kernel becomes explicit columns, and one of the others follows
 
@@ -46,25 +48,36 @@ def choose_route(objective: Objective, solver: Solver | None, lams: Any) -> Rout
         return Route.PERCEPTRON
     if not has_kink and kernel is None:
         return Route.PRIMAL
-    _check_penalty(objective)
     has_zero = lams is not None and not is_traced(lams) and bool(np.any(np.asarray(lams) == 0))
+    if kernel is None and not isinstance(loss, losses.HardMargin) and not isinstance(solver, DualSolver):
+        if isinstance(solver, MM) and isinstance(solver.surrogate, ReweightedLeastSquares):
+            return Route.SPLIT
+        if solver is None and (has_zero or not _is_strict_ridge(objective.penalty)):
+            return Route.SPLIT
+    if has_kink and not isinstance(solver, DualSolver | None):
+        raise ValueError(
+            f"{type(solver).__name__} needs a smooth loss, and the one in '{objective}' has a kink. Use solver=None; "
+            "with L2, ProjectedDualAscent(); or for Absolute and Pinball, MM(ReweightedLeastSquares())."
+        )
+    _check_penalty(objective, solver)
     if has_kink and has_zero and not isinstance(loss, losses.HardMargin):
         hint = "; losses.HardMargin is the limit of large C" if loss.margin else ""
         raise ValueError(f"'{objective}' needs a positive lam, because it is solved through its dual{hint}")
-    if has_kink and not isinstance(solver, DualSolver | None):
-        raise ValueError(
-            f"{type(solver).__name__} needs a smooth loss, and the one in '{objective}' has a kink. "
-            "Use solver=None or ProjectedDualAscent()."
-        )
     if isinstance(kernel, Linear | Nystrom):
         return Route.FEATURES
-    suits_newton = solver is None and loss.convex and not loss.outputs and not has_zero
+    suits_newton = solver is None and loss.convex and not (loss.outputs or has_zero or isinstance(loss, losses.Coupled))
     return Route.DUAL if has_kink or suits_newton else Route.FEATURES
 
 
-def _check_penalty(objective: Objective) -> None:
+def _is_strict_ridge(penalty: Penalty | None) -> bool:
+    """L2 with no weight that is known to be zero."""
+    leaves = [leaf for leaf in jax.tree.leaves(penalty) if not is_traced(leaf)]
+    return penalty is not None and is_ridge(penalty) and all(np.all(np.asarray(leaf) > 0) for leaf in leaves)
+
+
+def _check_penalty(objective: Objective, solver: Solver | None) -> None:
     if objective.penalty is None or not is_ridge(objective.penalty):
-        why = "a kernel" if objective.kernel else "a loss with a kink"
+        why = "a kernel" if objective.kernel else type(solver or objective.loss).__name__
         raise ValueError(f"'{objective}' cannot be solved: {why} needs the penalty L2()")
     if objective.kernel and any(np.ndim(leaf) for leaf in jax.tree.leaves(terms_of(objective.penalty))):
         raise ValueError("with a kernel, w has no coordinates, so L2 cannot have a weight for each feature")

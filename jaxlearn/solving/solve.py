@@ -13,16 +13,18 @@ from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import L1
 from jaxlearn.penalties.sums import is_ridge, terms_of
-from jaxlearn.problems.build import check_objective, risk_of, shape_targets, with_classes
+from jaxlearn.problems.build import check_objective, risk_of, shape_targets, with_classes, with_outputs_of
 from jaxlearn.results import Fit
 from jaxlearn.solvers import ProximalNewton
 from jaxlearn.solvers.base import as_solver
+from jaxlearn.solvers.splitting import Splitting
 from jaxlearn.solving import driver
 from jaxlearn.solving.dual import is_hard, ridge_weights
 from jaxlearn.solving.features import FeatureMap, without_kernel
 from jaxlearn.solving.implicit.fits import differentiable
 from jaxlearn.solving.implicit.models import Found
 from jaxlearn.solving.implicit.rules import without_derivatives
+from jaxlearn.solving.kinked import solve_kinked
 from jaxlearn.solving.perceptron import solve_perceptron
 from jaxlearn.solving.primal import solve_primal
 from jaxlearn.solving.routes import Route, check_shape, choose_dual_solver, choose_route, choose_solver
@@ -88,7 +90,9 @@ def solve(
     if not n or not p:
         raise ValueError(f"X needs at least one row and one feature, but has shape {X.shape}")
     check_shape(objective, X.shape)
-    y = shape_targets(objective, map_targets(lambda leaf: _array(leaf, "y"), y), n)
+    y = map_targets(lambda leaf: _array(leaf, "y"), y)
+    objective = with_outputs_of(objective, y)
+    y = shape_targets(objective, y, n)
     if sample_weight is not None:
         sample_weight = one_per_row(_array(sample_weight, "sample_weight"), n, "sample_weight")
     if isinstance(objective.loss, Multinomial) and not objective.loss.outputs:
@@ -103,7 +107,11 @@ def solve(
     solver, has_kink = None if solver is None else as_solver(solver), isinstance(objective.loss, Piecewise)
     route, room = choose_route(objective, solver, None if has_kink and radius is not None else lam), largest_matrix()
     solved = without_kernel(objective) if route is Route.FEATURES else objective
-    if has_kink or route is Route.DUAL:
+    if route is Route.SPLIT:
+        if radius is not None:
+            raise ValueError("with a kink in the loss, radius needs the penalty L2 with positive weights, and its dual")
+        solver = solver or Splitting()
+    elif has_kink or route is Route.DUAL:
         solver = choose_dual_solver(solved, solver, n, 1, room)
     else:
         solver = choose_solver(solved, solver or (None if radius is None else ProximalNewton()))
@@ -175,6 +183,9 @@ def _solve(task: Task, options: driver.Options, route: Route, room: int, eps: fl
 
 
 def _find(task: Task, options: driver.Options, route: Route, room: int, eps: float) -> tuple[Fit, Found]:
+    if route is Route.SPLIT:
+        fit, multipliers = solve_kinked(task, options)
+        return fit, Found(fit.coef, multipliers=multipliers)
     if route is not Route.FEATURES:
         fit = solve_primal(task, options) if route is Route.PRIMAL else solve_dual(task, options, room, eps)
         return fit, Found(fit.dual_coef if fit.coef is None else fit.coef)

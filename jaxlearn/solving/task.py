@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.losses.base import is_binary
-from jaxlearn.losses.log_link import LogLink
 from jaxlearn.objective import Objective
-from jaxlearn.problems.build import takes_labels, takes_numbers
+from jaxlearn.problems.build import needs_a_row, takes_labels, takes_numbers
 from jaxlearn.trees import Array, PyTree, cast_floats
 
 
@@ -44,10 +43,12 @@ class Task(NamedTuple):
         valid = (lam >= 0) & jnp.all(weights >= 0) & jnp.any(weights > 0)
         for array in jax.tree.leaves((X, y, lam, radius, weights, offset)):
             valid &= jnp.all(jnp.isfinite(array))
+        if (allowed := objective.loss._allows(y)) is not None:
+            valid &= allowed.all()
+        if needs_a_row(objective):
+            valid &= jnp.any(objective.loss._informs(y) & (weights > 0))
         if is_binary(objective.loss):
             valid &= jnp.all((jnp.abs(y) == 1) | (weights == 0))
-        elif isinstance(objective.loss, LogLink):
-            valid &= objective.loss._allows(y).all() & (jnp.any(weights * y > 0) | (not objective.intercept))
         elif takes_labels(objective):  # a class with no row has no finite intercept
             members = (y[:, None] == jnp.arange(objective.loss.outputs)) & (weights[:, None] > 0)
             valid &= jnp.all(members.any(axis=1) | (weights == 0))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxlearn.lanes import in_float64
+from jaxlearn.losses import Coupled
 from jaxlearn.objective import Objective
 from jaxlearn.paths.batches import fit_paths
 from jaxlearn.paths.reporting import Report
@@ -13,7 +14,7 @@ from jaxlearn.results import CrossValidation
 from jaxlearn.results.validation import Fold, SingleRows
 from jaxlearn.tables import as_numbers
 from jaxlearn.validation.folds import Weightings, read_folds
-from jaxlearn.validation.leave_one_out import leave_one_out
+from jaxlearn.validation.leave_one_out import leave_one_out, require_few_refits
 from jaxlearn.validation.metrics import Metric, read_metric
 
 
@@ -32,6 +33,7 @@ def cross_validate(
     sample_weight: Any = None,
     offset: Any = None,
     standardize: bool = False,
+    relax: float | None = None,
     solver: Any = None,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -43,13 +45,13 @@ def cross_validate(
     (s_k - mean)^2 over K - 1. All folds share the grid of the whole path. `standardize` sees only training rows.
 
     Args:
-        cv: a count of shuffled folds, which are stratified for labels; a scikit-learn splitter; pairs of (train, test)
-            rows; or "loo". That leaves out each row without refitting: exactly for ridge, and otherwise by one Newton
-            step, which the result marks as `approximate`.
+        cv: a count of shuffled folds, which are stratified for labels and events; a scikit-learn splitter; pairs of
+            (train, test) rows; or "loo". That leaves out each row, without refitting if the loss is smooth in each:
+            exactly for ridge, and otherwise by one Newton step, which the result marks as `approximate`.
         groups: one label per row. A count keeps each group in one fold, and a splitter is passed them.
-        metric: "loss" (the default), "squared_error", "absolute_error", "zero_one", "auc" (which scores 1 - AUC), a
-            loss such as `ZeroOne()`, or a function `metric(y, z, sample_weight)` of one fold's rows at one lam, where
-            lower is better. It gets labels as the loss does: -1 and +1, or 0 to K - 1.
+        metric: "loss" (the default), "squared_error", "absolute_error", "zero_one", "auc" or "concordance" (which
+            score 1 less the index), a loss such as `ZeroOne()`, or a function `metric(y, z, sample_weight)` of one
+            fold's rows at one lam, where lower is better. It gets labels as the loss does: -1 and +1, or 0 to K - 1.
         random_state: shuffles a count of folds.
 
     The other arguments are those of `path`, with one weight for each row.
@@ -71,6 +73,7 @@ def cross_validate(
         sample_weight=sample_weight,
         offset=offset,
         standardize=standardize,
+        relax=relax,
         solver=solver,
         tol=tol,
         max_iter=max_iter,
@@ -83,8 +86,13 @@ def cross_validate(
     if isinstance(cv, str) and cv == "loo":
         if groups is not None:
             raise ValueError("cv='loo' leaves out rows, not groups; use sklearn.model_selection.LeaveOneGroupOut()")
-        if isinstance(metric, str) and metric == "auc":
-            raise ValueError("one held-out row has no AUC; use a count of folds")
+        if isinstance(metric, str) and metric in ("auc", "concordance"):
+            raise ValueError(f"one held-out row has no {scorer.name[4:]}; use a count of folds")
+        if request.relax < 1:
+            cv = _single_rows(np.flatnonzero(weights), "the relaxed lasso")
+        elif scorer.coupled or isinstance(request.objective.loss, Coupled):
+            cv = _single_rows(np.flatnonzero(weights), "a loss that couples the rows")
+    if isinstance(cv, str) and cv == "loo":
         result = _each_row(request, scorer, weights, report)
     else:
         result = _each_fold(request, read_folds(cv, request.data, X, y, groups, random_state), scorer, weights, report)
@@ -105,6 +113,11 @@ def cross_validate(
     return result
 
 
+def _single_rows(rows: np.ndarray, what: str) -> list[Fold]:
+    require_few_refits(len(rows), what)
+    return [(rows[rows != row], np.array([row])) for row in rows]
+
+
 def _each_fold(
     request: Request, folds: Sequence[Fold], metric: Metric, weights: np.ndarray, report: Report
 ) -> CrossValidation:
@@ -117,7 +130,10 @@ def _each_fold(
         status[index] = report.add(path, request, weightings[index + 1]).status
         with in_float64():
             z, counted = path._predictions(data.X[test], data.offset[test]), weights[test] > 0
-            if counted.any():
+            if counted.any() and metric.coupled:
+                own = weights * weightings[index + 1], weights * np.bincount(test, minlength=len(weights))
+                scores[index] = metric.added(data.y, path._predictions(data.X, data.offset), *own)
+            elif counted.any():
                 rows = test[counted]
                 scores[index] = metric(data.targets(rows), z if counted.all() else z[:, counted], weights[rows])
             predictions[test] += z.swapaxes(0, 1)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
+from jaxlearn.losses import Cox
 from jaxlearn.paths.inputs import Data
 from jaxlearn.paths.labels import class_counts
 from jaxlearn.results.validation import Fold
@@ -28,7 +29,7 @@ class Weightings(Sequence[np.ndarray]):
 
 
 def read_folds(cv: Any, data: Data, X: Any, y: Any, groups: Any, random_state: Any) -> tuple[Fold, ...]:
-    """A splitter sees X and y as the user gave them."""
+    """A splitter sees X and y as the user gave them, or for `Cox` the events."""
     n = len(data.weights)
     groups = None if groups is None else one_per_row(np.asarray(groups), n, "groups")
     if groups is not None and any(missing := [group is None or group != group for group in groups]):
@@ -38,7 +39,8 @@ def read_folds(cv: Any, data: Data, X: Any, y: Any, groups: Any, random_state: A
     elif isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ValueError(f"cv must be a count, a splitter, pairs of (train, test) rows or 'loo', but got {cv!r}")
     elif hasattr(cv, "split"):
-        pairs = cv.split(data.X if not hasattr(X, "iloc") else X, y if isinstance(data.y, np.ndarray) else None, groups)
+        y = y if isinstance(data.y, np.ndarray) else data.y[1] if isinstance(data.needs, Cox) else None
+        pairs = cv.split(data.X if not hasattr(X, "iloc") else X, y, groups)
     elif groups is not None:
         raise ValueError("groups cannot be respected when cv gives the rows of each fold itself")
     else:
@@ -56,10 +58,11 @@ def _shuffled(count: int, data: Data, groups: np.ndarray | None, random_state: A
     most, unit = (len(used), "rows") if groups is None else (len(np.unique(groups)), "groups")
     if not 2 <= count <= most:
         raise ValueError(f"cv must be between 2 and the number of {unit}, which is {most}, but got {count}")
-    stratify = False
+    strata = data.y if data.labels else data.needs._informs(data.y) if isinstance(data.needs, Cox) else None
+    stratify = strata is not None and np.unique(strata[used], return_counts=True)[1].max() >= count
     if data.labels:
         sizes = class_counts(data.y, data.labels, used)
-        stratify, rare = sizes.max() >= count, int(sizes.argmin())
+        rare = int(sizes.argmin())
         if 1 < sizes[rare] < count:  # with one row, a training fold lacks the class, which is an error
             message = (
                 f"class {data.labels[rare]!r} has only {sizes[rare]} rows, so some of the {count} folds hold out none"
@@ -72,7 +75,7 @@ def _shuffled(count: int, data: Data, groups: np.ndarray | None, random_state: A
     if isinstance(random_state, np.random.Generator):
         random_state = np.random.RandomState(random_state.bit_generator)
     pairs = splitter(count, shuffle=True, random_state=random_state).split(
-        used, data.y[used] if stratify else None, groups
+        used, strata[used] if strata is not None and stratify else None, groups
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")

@@ -34,8 +34,8 @@ def leave_one_out(request: Request, report: Report) -> LeftOut:
         raise ValueError("cv='loo' needs at least two rows with a positive weight")
     if data.labels and (sizes := class_counts(data.y, data.labels, used)).min() < 2:
         raise ValueError(f"class {data.labels[sizes.argmin()]!r} has one row, which cv='loo' cannot leave out")
-    if data.needs_positive and np.count_nonzero(data.y[used]) < 2:
-        raise ValueError("only one y is above zero, which cv='loo' cannot leave out")
+    if data.needs and (rows := used[data.needs._informs(data.y)[used]]).size < 2:
+        raise ValueError(data.needs._lacking.format(f"the data without row {rows[0]}, which cv='loo' leaves out"))
     if request.objective.kernel is not None and request.objective.loss.smooth:
         explicit = Explicit(with_standardized_kernel(request, everything[0]))
         path, predictions, exact = leave_one_out(explicit.request, Report())
@@ -66,9 +66,13 @@ def _choose_shortcut(request: Request) -> Callable[[Path], tuple[np.ndarray, np.
         prepared = prepare(request, np.ones((1, len(used))))
         is_ridge = is_least_squares(request.objective)
         return RidgeShortcut(prepared.problem, request.summed) if is_ridge else OneStepShortcut(prepared)
-    if used.sum() > MAX_REFITS:
-        raise ValueError(
-            f"a loss with a kink has no shortcut, so cv='loo' would take {used.sum()} refits, and the limit is "
-            f"{MAX_REFITS}. Use a count of folds."
-        )
+    require_few_refits(int(used.sum()), "a loss with a kink")
     return lambda path: (np.zeros((len(path), len(used))), np.tile(used, (len(path), 1)), True)
+
+
+def require_few_refits(count: int, what: str) -> None:
+    if count > MAX_REFITS:
+        raise ValueError(
+            f"{what} has no shortcut, so cv='loo' would take {count} refits, and the limit is {MAX_REFITS}. "
+            "Use a count of folds."
+        )

@@ -9,11 +9,13 @@ import numpy as np
 from scipy import special, stats
 
 from jaxlearn.lanes import compiled, fetched
-from jaxlearn.losses import HardMargin, Logistic, Loss, Multinomial
+from jaxlearn.losses import Cox, HardMargin, Logistic, Loss, Multinomial
+from jaxlearn.losses.coupled import Coupled, CoupledRisk
 from jaxlearn.losses.log_link import LogLink
 from jaxlearn.losses.risk import Risk, VectorRisk
 from jaxlearn.paths.inputs import Data
 from jaxlearn.trees import Array, PyTree, cast_floats
+from jaxlearn.validation.concordance import discordance
 
 CHUNK_ROWS = 4096
 
@@ -24,6 +26,14 @@ class Metric(NamedTuple):
     name: str
     of_rows: Callable[[PyTree, np.ndarray], np.ndarray] | None = None  # where the score is a mean over the rows
     of_fold: Callable[[PyTree, np.ndarray, np.ndarray], np.ndarray] | None = None
+    coupled: Coupled | None = None  # whose score needs the training rows too
+
+    def added(self, y: PyTree, z: np.ndarray, train: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """What the held-out weights add to a coupled loss's total, over their sum. y and z cover all rows."""
+        assert self.coupled is not None
+        loss, y = cast_floats((self.coupled, y), float, np)
+        risk = CoupledRisk(loss, loss._prepare(y), np.stack([train + held, train])[:, None] / held.sum(), np.zeros(()))
+        return np.where(np.isfinite(z).all(axis=1), np.subtract(*_totals(risk, z)), np.nan)
 
     def __call__(self, y: PyTree, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if self.of_fold is not None:
@@ -35,7 +45,13 @@ class Metric(NamedTuple):
 
 
 def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
+    if isinstance(loss, Coupled) and (metric is None or (isinstance(metric, str) and metric == "loss")):
+        return Metric("loss", coupled=loss)
+    if isinstance(metric, Coupled):
+        return Metric(f"{type(metric).__name__} loss", coupled=metric)
     if isinstance(metric, Loss):
+        if isinstance(loss, Cox):
+            raise ValueError(f"the metric {type(metric).__name__} does not take the (time, event) of Cox")
         if (metric.margin and not data.labels) or (metric.outputs is None) != (loss.outputs is None):
             raise ValueError(f"the metric {type(metric).__name__} does not take the y and z of {type(loss).__name__}")
         return Metric(f"{type(metric).__name__} loss", lambda y, z: _losses(metric, y, z))
@@ -47,6 +63,7 @@ def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
         "absolute_error": Metric("absolute error", lambda y, z: np.abs(_errors(loss, y, z)).sum(axis=-1)),
         "zero_one": Metric("0/1 error", _mistakes),
         "auc": Metric("1 - AUC", of_fold=_auc_shortfall),
+        "concordance": Metric("1 - concordance", of_fold=discordance),
     }
     if metric is None:
         metric = "zero_one" if isinstance(loss, HardMargin) else "loss"  # which is infinite inside the margin
@@ -54,6 +71,8 @@ def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
         raise ValueError(f"metric must be one of {list(named)} or a function (y, z, sample_weight), not {metric!r}")
     if metric in ("zero_one", "auc") and not data.labels:
         raise ValueError(f"the metric {metric!r} needs a loss for classes, such as Logistic or Custom(margin=True)")
+    if metric == "concordance" and not isinstance(loss, Cox):
+        raise ValueError("the metric 'concordance' needs the loss Cox")
     if metric.endswith("_error") and not data.labels and getattr(data.y, "size", None) != data.offset.size:
         raise ValueError(f"the metric {metric!r} needs one number in y for each prediction")
     return named[metric]
@@ -88,6 +107,12 @@ def _losses(loss: Loss, y: PyTree, z: np.ndarray) -> np.ndarray:
 def _chunk_losses(loss: Loss, y: PyTree, z: Array) -> Array:
     risk = (VectorRisk if loss.outputs else Risk)(loss, y, np.ones(z.shape[1]), 0.0)
     return risk.samples(z.mT if loss.outputs else z)
+
+
+@fetched
+@compiled
+def _totals(risk: Risk, z: Array) -> Array:
+    return risk(z)
 
 
 def _errors(loss: Loss, y: np.ndarray, z: np.ndarray) -> np.ndarray:

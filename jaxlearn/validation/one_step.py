@@ -35,8 +35,8 @@ class OneStepShortcut:
             baseline = problem.baseline._replace(start_grad=problem.baseline.start_grad[None, None])
             problem = fetch(rotation.Rotation(ready(dataclasses.replace(problem, baseline=baseline))).problem)
         self.problem, penalty = problem.group(0), problem.penalty.proximal
-        self.selects = isinstance(penalty, Elastic) and not problem.penalty.smooth and not self.rotated
-        require_room(np.sum(penalty.l1 == 0) if isinstance(penalty, Elastic) and self.selects else problem.design.size)
+        self.selects, outline = problem.penalty.selects and not self.rotated, penalty.outline()
+        require_room(np.sum(outline.l1 == 0) if outline is not None and self.selects else problem.design.size)
 
     def __call__(self, path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
         """The predictions, shaped as `path.predict` gives them; which to refit; and that they are not exact.
@@ -50,6 +50,10 @@ class OneStepShortcut:
             x[:, : path.coef[0].size] = path.coef.reshape(len(path), -1)
             if isinstance(self.prepared.penalty, Elastic):
                 moves = self.prepared.penalty.prox_jacobian(x, 0, path.lams) > 0
+            elif self.selects:
+                moves = (
+                    problem.penalty.proximal.in_use(x) | problem.penalty.proximal.is_free() | (path.lams == 0)[:, None]
+                )
             x *= self.prepared.divisor.ravel()
         if self.selects:
             ever: Array = moves.reshape(len(path), -1, self.outputs).any(axis=(0, 2))

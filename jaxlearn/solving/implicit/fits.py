@@ -7,18 +7,21 @@ import jax.numpy as jnp
 
 from jaxlearn.certificates.dual import best_intercept
 from jaxlearn.kernels import Linear, Nystrom, Precomputed
-from jaxlearn.linalg import product
+from jaxlearn.linalg import probes, product
+from jaxlearn.losses import Coupled
 from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.penalties.elastic import soft
 from jaxlearn.problems.build import risk_of
 from jaxlearn.problems.dual import BoxProblem
+from jaxlearn.problems.kinked import Rows
 from jaxlearn.results import Fit
 from jaxlearn.results.basis import Basis
 from jaxlearn.solving.dual import is_hard, ridge_weights
 from jaxlearn.solving.implicit import models
-from jaxlearn.solving.implicit.rules import constant, root, with_derivatives, without_derivatives
+from jaxlearn.solving.implicit.rules import root, with_derivatives, without_derivatives
 from jaxlearn.solving.implicit.support import with_exact_support
 from jaxlearn.solving.task import Task
-from jaxlearn.trees import Array
+from jaxlearn.trees import Array, constant
 
 MOVING = ("coef", "intercept", "value", "dual_coef", "row_coef", "margin", "lam")
 
@@ -39,7 +42,7 @@ def differentiable(fit: Fit, task: Task, found: models.Found, room: int) -> Fit:
         basis = Basis(kernel, None if isinstance(kernel, Linear | Precomputed) else rows)
 
     def formula() -> dict[str, Array]:
-        strength, has_kink = None, isinstance(objective.loss, Piecewise)
+        strength, has_kink = None, isinstance(objective.loss, Piecewise) and found.multipliers is None
         if kernel is not None or has_kink:
             strength = ridge_weights(objective, 1 if kernel else task.X.shape[1], task.X.dtype).max()
         model: models.Model
@@ -53,6 +56,8 @@ def differentiable(fit: Fit, task: Task, found: models.Found, room: int) -> Fit:
         face = without_derivatives(lambda: with_exact_support(task, fit, model, found.w, room)) if has_kink else None
 
         def optimum(lam: Array) -> Optimum:
+            if found.multipliers is not None:
+                return _at_vertex(task, fit, model, found, lam)
             if face is None:
                 return _stationary(task, fit, model, found.w, lam)
             return _at_kinks(task, face, model, lam, strength)
@@ -88,6 +93,9 @@ def _fields(task: Task, model: models.Model, found: models.Found, at: Optimum, l
 
 def _risk(task: Task, z: Array) -> tuple[Array, Array]:
     """Its value and its pulls. A row of zero weight has a derivative in that weight too, unless it overflows."""
+    if isinstance(task.objective.loss, Coupled):
+        value, slopes = risk_of(task.objective, task.y, task.weights, task.offset).value_and_slopes(z)
+        return value, -slopes
     risk = risk_of(task.objective, task.y, jnp.ones_like(task.weights), task.offset)
     counted = (task.weights > 0) | without_derivatives(lambda: jnp.isfinite(risk.samples(z) ** 2))
     risk = dataclasses.replace(risk, weights=counted.astype(z.dtype))
@@ -100,9 +108,12 @@ def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Ar
     risk = risk_of(objective, task.y, task.weights, task.offset)
     z = constant(model.times(found) + level[..., None])
     # One output's curvature, since a shift of them all may change nothing.
-    curvature = without_derivatives(
-        lambda: abs(risk.bend(z, jnp.zeros_like(z).at[0 if z.ndim > 1 else ...].set(1))).sum()
+    shift = (
+        probes(1, z)[0]
+        if isinstance(objective.loss, Coupled)
+        else jnp.zeros_like(z).at[0 if z.ndim > 1 else ...].set(1)
     )
+    curvature = without_derivatives(lambda: abs(risk.bend(z, shift)).sum())
 
     def at(unknowns: tuple[Array, Array]) -> Optimum:
         w, level = model.on_face(unknowns[0], lam), objective.intercept * unknowns[1]
@@ -143,3 +154,25 @@ def _at_kinks(task: Task, fit: Fit, model: models.Model, lam: Array, strength: A
         return imbalance, balance, jnp.where(free, residuals - level - side * width, 0)
 
     return at(root(conditions, (found, level, beta)))
+
+
+def _at_vertex(task: Task, fit: Fit, model: models.Model, found: models.Found, lam: Array) -> Optimum:
+    """Likewise under any penalty, with the free rows that the solver's multipliers show."""
+    loss: Any = task.objective.loss
+    (lower, upper), tube, a = loss._slopes(task.y), loss._tube(), found.multipliers
+    rows = Rows(task.weights, task.y - task.offset, lower, upper, 0.0 if tube is None else tube)
+    level, intercept = constant(fit.intercept + model.at_centre(found.w)), task.objective.intercept
+    beyond = constant(soft(rows.target - model.times(found.w) - level, rows.tube))
+    free, side = constant(rows).are_free(a) & (task.weights > 0), jnp.sign(jnp.where(task.weights > 0, a, beyond))
+    held, curvature = jnp.where(side > 0, upper, jnp.where(side < 0, lower, 0)), constant(1 / rows.spread())
+
+    def at(unknowns: tuple[Array, Array, Array]) -> Optimum:
+        pulls = task.weights * jnp.where(free, unknowns[2], held)
+        return Optimum(model.on_face(unknowns[0], lam), intercept * unknowns[1], pulls)
+
+    def conditions(unknowns: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        w, level, pulls = at(unknowns)
+        off_kink = (rows.target - model.times(w) - level - side * rows.tube) * constant(task.weights)
+        return model.imbalance(w, pulls, lam, curvature), -pulls.sum() * intercept, jnp.where(free, off_kink, 0)
+
+    return at(root(conditions, (found.w, level, a)))

@@ -10,8 +10,7 @@ from jaxlearn.layout import Layout
 from jaxlearn.linalg import product
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.sums import Split, split
-from jaxlearn.solving.implicit.rules import constant
-from jaxlearn.trees import Array, Module
+from jaxlearn.trees import Array, Module, constant
 
 
 class Found(NamedTuple):
@@ -20,6 +19,7 @@ class Found(NamedTuple):
     w: Array
     landmarks: Array = None
     whitening: Array = None
+    multipliers: Array = None  # of the rows, for a loss with a kink that was not solved through its dual
 
 
 class Model(Module):

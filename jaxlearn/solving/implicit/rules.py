@@ -9,11 +9,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxlearn.solving.implicit.krylov import solve_linear
-from jaxlearn.trees import Array, PyTree
-
-
-def constant(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if eqx.is_array(leaf) else leaf, tree)
+from jaxlearn.trees import Array, PyTree, constant
 
 
 def without_derivatives(compute: Callable[[], PyTree]) -> PyTree:

@@ -1,0 +1,122 @@
+"""MCP and SCAD: L1 near zero, and flat far from it."""
+
+import dataclasses
+
+import equinox as eqx
+import numpy as np
+
+from jaxlearn.lanes import wide
+from jaxlearn.layout import Layout
+from jaxlearn.linalg import inner, take
+from jaxlearn.penalties.coordinatewise import L1
+from jaxlearn.penalties.elastic import Elastic, soft
+from jaxlearn.penalties.structured import Joined, Structured, padded
+from jaxlearn.trees import Array, PyTree, namespace, scalar
+
+
+class Folded(Structured):
+    """Its slope is lam up to |w| = knee * lam, and falls evenly to 0 at gamma * lam."""
+
+    gamma: Array
+    lasso: L1
+
+    separable = True
+    _knee = 0
+
+    def _read(self, gamma: float, weights: PyTree) -> None:
+        least = self._knee + 1
+        self.gamma = scalar(gamma, "gamma", f"finite and above {least}", lambda a: np.isfinite(a) & (a > least))
+        self.lasso = L1(weights)
+
+    def _join(self, factor: Array, rest: Elastic, layout: Layout) -> "Concave":
+        lasso = self.lasso._spread(layout, rest.l1.dtype)
+        weights = padded(factor * lasso.l1, rest.l1)
+        return Concave(rest, weights, lasso.max_free + layout.intercepts, self.gamma, self._knee)
+
+
+class MCP(Folded):
+    """sum_j weights_j * p(|w_j|), where p(t) = lam t - t^2 / (2 gamma) up to t = gamma lam, and is constant beyond.
+
+    It is not convex, so a fit is a stationary point and has no gap. lam is inside p, and does not multiply it again.
+
+    >>> import jax.numpy as jnp
+    >>> MCP(gamma=3.0).prox(jnp.array([0.5, 2.0, 5.0]), 1.0, 1.0).round(3).tolist()
+    [0.0, 1.5, 5.0]
+    """
+
+    def __init__(self, gamma: float = 3.0, weights: PyTree = None) -> None:
+        self._read(gamma, weights)
+
+
+class SCAD(Folded):
+    """sum_j weights_j * p(|w_j|), where p has the slope lam up to lam, and then max(gamma lam - t, 0) / (gamma - 1).
+
+    It is not convex, so a fit is a stationary point and has no gap. lam is inside p, and does not multiply it again.
+
+    >>> import jax.numpy as jnp
+    >>> SCAD(gamma=3.0).prox(jnp.array([1.5, 2.5, 5.0]), 1.0, 1.0).round(3).tolist()
+    [0.5, 2.0, 5.0]
+    """
+
+    _knee = 1
+
+    def __init__(self, gamma: float = 3.7, weights: PyTree = None) -> None:
+        self._read(gamma, weights)
+
+
+class Concave(Joined):
+    gamma: Array
+    knee: int = eqx.field(static=True)
+
+    separable = True
+    has_dual = False
+    convex = False
+
+    def _terms(self, size: Array, lam: Array) -> Array:
+        xp, lam = namespace(size, lam, self.gamma), wide(lam)
+        size = xp.minimum(size, self.gamma * lam)
+        return lam * size - xp.maximum(size - self.knee * lam, 0) ** 2 / (2 * (self.gamma - self.knee))
+
+    def value(self, x: Array, lam: Array) -> Array:
+        return self.rest.value(x, lam) + inner(self.weights, self._terms(abs(x), lam))
+
+    def majorizer(self, x: Array, lam: Array) -> Elastic:
+        xp = namespace(x, lam, self.gamma)
+        share = (self.gamma - abs(x) / wide(xp.where(lam > 0, lam, 1))) / (self.gamma - self.knee)
+        return dataclasses.replace(self.rest, l1=self.rest.l1 + self.weights * xp.clip(share, 0, 1))
+
+    def _prox_and_slope(self, x: Array, step: Array, lam: Array) -> tuple[Array, Array]:
+        xp, threshold = namespace(x, step, lam, self.gamma), step * wide(lam)
+        x, divisor = self.project(soft(x, threshold * self.rest.l1)), 1 + threshold * self.rest.l2
+        size, bend = abs(x), step * self.weights / (self.gamma - self.knee)
+        low, high, is_convex = xp.maximum(size - threshold * self.weights, 0) / divisor, size / divisor, bend < divisor
+        between = (size - bend * self.gamma * wide(lam)) / xp.where(is_convex, divisor - bend, 1)
+        # After a long step the prox's own problem is concave between the two, and the better end wins.
+        gain = step * self.weights * (self._terms(high, lam) - self._terms(low, lam)) < divisor * (high - low) ** 2 / 2
+        size = xp.where(is_convex, xp.minimum(xp.maximum(between, low), high), xp.where(gain, high, low))
+        return xp.sign(x) * size, 1 / (divisor - bend * ((low < size) & (size < high)))
+
+    def prox(self, x: Array, step: Array, lam: Array) -> Array:
+        return self._prox_and_slope(x, step, lam)[0]
+
+    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
+        v, slope = self._prox_and_slope(x, step, lam)
+        return slope * self.outline().moves(v, wide(lam))
+
+    def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
+        return self.majorizer(x, lam).violations(x, grad, lam, scale, grad_size)
+
+    def on_face(self, x: Array, optimum: Array, lam: Array) -> Array:
+        return self.outline().on_face(x, optimum, lam)
+
+    def stationarity(self, x: Array, grad: Array, optimum: Array, lam: Array, curvatures: Array) -> Array:
+        return self.majorizer(x, lam).stationarity(x, grad, optimum, lam, curvatures)
+
+    def restrict(self, columns: Array) -> "Concave":
+        return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=take(self.weights, columns))
+
+    def entry_lams(self, pull: Array) -> Array:
+        return self.outline().entry_lams(pull)
+
+    def is_valid(self) -> Array:
+        return super().is_valid() & (self.gamma > self.knee + 1)

@@ -1,0 +1,111 @@
+"""The fused lasso in one dimension."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from jaxlearn.lanes import while_loop, wide
+from jaxlearn.layout import Layout
+from jaxlearn.linalg import epsilon, inner, largest
+from jaxlearn.penalties.coordinatewise import count_free, read_weights
+from jaxlearn.penalties.elastic import Elastic, soft
+from jaxlearn.penalties.structured import Even, Norm, features_by_outputs, padded
+from jaxlearn.penalties.taut_string import taut_string
+from jaxlearn.trees import Array, namespace
+
+MAX_STEPS = 60
+
+
+class FusedLasso(Even):
+    """sum_j weights_j * |w_(j+1) - w_j|, in each output. It makes neighbours equal; add `L1()` to zero them too.
+
+    Args:
+        weights: one for each of the p - 1 differences. A weight of 0 breaks the chain there.
+
+    >>> import jax.numpy as jnp
+    >>> FusedLasso().prox(jnp.array([1.0, 2.0, 6.0]), 1.0, 2.0).tolist()
+    [2.5, 2.5, 4.0]
+    """
+
+    weights: Array
+    breaks: int = eqx.field(static=True, repr=False)
+
+    def __init__(self, weights: Any = None) -> None:
+        self.weights = read_weights(weights)
+        self.breaks = count_free(self.weights)
+
+    def _join(self, factor: Array, rest: Elastic, layout: Layout) -> "Fused":
+        features, outputs = features_by_outputs(self, layout)
+        if np.shape(self.weights) not in ((), (features - 1,)):
+            raise ValueError(
+                f"{features} features have {features - 1} differences, not {np.size(self.weights)} weights"
+            )
+        links = padded(factor * self.weights * np.ones(features - 1), np.zeros(features, rest.l1.dtype))
+        return Fused(rest, padded(np.ones(layout.size), rest.l1), layout.intercepts, links, outputs, self.breaks + 1)
+
+
+class Fused(Norm):
+    links: Array  # the weight of the difference after each feature, so the last is 0
+    outputs: int = eqx.field(static=True)
+    max_chains: int = eqx.field(static=True)
+
+    selects = False
+
+    def _rows(self, x: Array) -> Array:
+        """The coefficients, as a row for each output."""
+        return x[..., : self.links.size * self.outputs].reshape(*x.shape[:-1], -1, self.outputs).mT
+
+    def norm(self, x: Array) -> Array:
+        return inner(abs(namespace(x).diff(self._rows(x))), self.links[:-1]).sum(axis=-1)
+
+    def shrink(self, x: Array, threshold: Array, divisor: Array) -> Array:
+        tube = wide(threshold[..., :1]) * self.links
+        fused = taut_string(self._rows(x), tube, tube).mT.reshape(*x.shape[:-1], -1)
+        x = namespace(fused).concatenate([fused, x[..., fused.shape[-1] :]], axis=-1)
+        return self.project(soft(x, threshold * self.rest.l1)) / divisor
+
+    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
+        (threshold, divisor), v = self._steps(x, step, lam), self.prox(x, step, lam)
+        xp, rows, places = namespace(v), self._rows(v), np.arange(x.shape[-1])
+        ends = (rows != xp.roll(rows, -1, -1)) | (wide(threshold[..., :1]) * self.links == 0)
+        blocks = (ends.cumsum(axis=-1) - ends).mT.reshape(*x.shape[:-1], -1)
+        blocks = xp.concatenate([blocks, xp.full_like(blocks[..., : self.max_free], -1)], axis=-1)
+        blocks = blocks * self.outputs + places % self.outputs
+        tied = (blocks[..., None] == blocks[..., None, :]).astype(x.dtype)
+        moves = ((v != 0) | (threshold * self.rest.l1 == 0)) & (self.rest.lower < v) & (v < self.rest.upper)
+        return tied * (moves / (tied.sum(axis=-1) * divisor))[..., None]
+
+    def _is_alone(self) -> Array:
+        return self.rest.is_free().all()
+
+    def _chains(self) -> Array:
+        """A row for each stretch of linked features."""
+        breaks = self.links == 0
+        return ((breaks.cumsum() - breaks) == np.arange(self.max_chains)[:, None]).astype(self.links.dtype)
+
+    def free_directions(self) -> Array:
+        return self._chains() * self._is_alone()
+
+    def gap_closes(self, lam: Array) -> Array:
+        alone = self._is_alone() & self.links.any() & ((self.links == 0).sum() <= self.max_chains)
+        return (lam > 0) & (alone | (self.rest.l1 + self.rest.l2 > 0).any())
+
+    def entry_lams(self, pull: Array) -> Array:
+        """The same for all coefficients. Without an L1 term, it is where each chain becomes constant."""
+        xp, l1, pull = namespace(pull, self.links), self.rest.l1[0], pull * self.weights
+        tension = xp.where(self.links > 0, self._rows(pull).cumsum(axis=-1) / self.links, 0)
+        one = xp.ones_like(pull)
+
+        def iterate(carry: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
+            # Dinkelbach's steps rise to the dual norm. What is left of the pull adds at most its own L1 dual norm.
+            lam, left = carry[0], self.shrink(pull, wide(carry[0]) * one, one)
+            higher = xp.fmax(inner(pull, left) / (self.norm(left) + inner(self.rest.l1, abs(left))), lam)
+            return higher, lam + largest(left) / l1, higher > lam * (1 + 4 * epsilon(lam)), carry[3] + 1
+
+        first = 0 * pull[..., 0], largest(tension).max(axis=-1), (l1 > 0) & (one[..., 0] > 0), 0
+        lam = while_loop(lambda carry: carry[2] & (carry[3] < MAX_STEPS), iterate, first)[1]
+        return xp.where(self.weights > 0, wide(lam), np.inf)
+
+    def is_valid(self) -> Array:
+        return super().is_valid() & (self.links >= 0).all()

@@ -1,0 +1,60 @@
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.linalg import precision_of, product
+from jaxlearn.penalties.base import Penalty
+from jaxlearn.tables import as_numbers, check_finite, to_dense
+from jaxlearn.trees import Array, constant, is_traced, namespace
+
+
+class Quadratic(Penalty):
+    """w' Q w / 2, summed over the outputs, for a symmetric positive semi-definite matrix Q.
+
+    Q = D'D, with D a matrix of differences, makes the coefficients smooth. What Q maps to zero is left free. Solvers
+    take this penalty by its gradient, so it adds to any other.
+
+    >>> float(Quadratic([[1.0, -1.0], [-1.0, 1.0]])(jnp.array([1.0, 4.0])))
+    4.5
+    """
+
+    matrix: Array
+    values: Array = eqx.field(repr=False)  # the eigenvalues, rising
+    vectors: Array = eqx.field(repr=False)
+    nullity: int = eqx.field(static=True, repr=False)
+
+    def __init__(self, matrix: Any) -> None:
+        traced = is_traced(matrix)
+        matrix = jnp.asarray(matrix) if traced else as_numbers(to_dense(matrix), "Q")
+        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+            raise ValueError(f"Q must be a square matrix, but has shape {matrix.shape}")
+        eps = precision_of(matrix)
+        if not traced:
+            check_finite(matrix, "Q")
+            matrix = matrix.astype(float)
+            if abs(matrix - matrix.T).max() > eps**0.5 * abs(matrix).max():
+                raise ValueError("Q must be symmetric")
+        self.matrix = (matrix + matrix.T) / 2
+        xp = namespace(matrix)
+        values, self.vectors = xp.linalg.eigh(constant(self.matrix))
+        rounding = 4 * eps * len(matrix) ** 0.5 * abs(values).max()
+        if not traced and values[0] < -rounding:
+            raise ValueError(f"Q must be positive semi-definite, but has the eigenvalue {values[0]:.3g}")
+        self.values = xp.where(abs(values) > rounding, values, 0)
+        self.nullity = 0 if traced else int(np.sum(self.values == 0))
+
+    def __check_init__(self) -> None:
+        self._refuse_overrides(Quadratic)
+
+    def __call__(self, w: Array) -> Array:
+        if np.shape(w)[:1] != self.matrix.shape[:1]:
+            raise ValueError(f"Q has shape {self.matrix.shape}, but the coefficients have shape {np.shape(w)}")
+        rows = jnp.asarray(w).T * 1.0
+        return jnp.sum(rows * product(rows, jnp.asarray(self.matrix, rows.dtype))) / 2
+
+    def _conjugate(self, rows: Array) -> Array:
+        """For lanes of (outputs, features), less their part in Q's null space."""
+        parts = product(rows, self.vectors)[..., self.nullity :]
+        return (parts**2 / self.values[self.nullity :]).sum(axis=(-2, -1)) / 2

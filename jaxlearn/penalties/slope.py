@@ -1,0 +1,104 @@
+"""The sorted L1 norm."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import special
+
+from jaxlearn.layout import Layout
+from jaxlearn.linalg import inner
+from jaxlearn.penalties.coordinatewise import read_weights
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.structured import Even, Norm, padded
+from jaxlearn.penalties.taut_string import taut_string
+from jaxlearn.trees import Array, is_traced, namespace, scalar
+
+
+class SLOPE(Even):
+    """sum_j weights_j * |w|_(j), where |w|_(1) is the largest size. It zeroes coefficients, and gives others one size.
+
+    Args:
+        weights: one for each of the m coefficients, never rising.
+        q: without weights, they are Benjamini and Hochberg's normal quantiles at 1 - q j / (2 m).
+
+    >>> import jax.numpy as jnp
+    >>> SLOPE([2.0, 1.0]).prox(jnp.array([-4.0, 4.5]), 1.0, 1.0).tolist()
+    [-2.75, 2.75]
+    """
+
+    weights: Array
+    q: Array
+
+    def __init__(self, weights: Any = None, q: float = 0.1) -> None:
+        self.q = scalar(q, "q", "strictly between 0 and 1", lambda a: (a > 0) & (a < 1))
+        self.weights = None if weights is None else read_weights(weights)
+        if weights is None or is_traced(self.weights):
+            return
+        if np.ndim(self.weights) != 1 or not np.any(self.weights) or np.any(np.diff(self.weights) > 0):
+            raise ValueError(
+                f"SLOPE's weights must be a list that starts above zero and never rises, but got {weights}"
+            )
+
+    def _join(self, factor: Array, rest: Elastic, layout: Layout) -> "Sorted":
+        by_rank, size = self.weights, layout.size
+        if by_rank is None:
+            quantile = special.ndtri if namespace(self.q) is np else jax.scipy.special.ndtri
+            by_rank = -quantile(self.q * np.arange(1, size + 1, dtype=rest.l1.dtype) / (2 * size))
+        if by_rank.shape != (size,):
+            raise ValueError(f"SLOPE has {by_rank.size} weights for {size} coefficients")
+        by_rank = (factor * by_rank).astype(rest.l1.dtype)
+        return Sorted(rest, padded(by_rank[0] + 0 * by_rank, rest.l1), layout.intercepts, by_rank)
+
+
+class Sorted(Norm):
+    """The intercepts, which are the only free coordinates, follow as many others as there are ranks."""
+
+    by_rank: Array
+
+    def _sort(self, x: Array) -> tuple[Array, Array]:
+        """The falling sizes, and each coordinate's rank."""
+        xp, sizes = namespace(x, self.by_rank), abs(x[..., : self.by_rank.size])
+        order, ranks = xp.argsort(-sizes, axis=-1), np.arange(sizes.shape[-1], dtype=np.int32)
+        inverse = xp.zeros(order.shape, np.int32)
+        if xp is np:
+            np.put_along_axis(inverse, order, ranks, -1)
+        else:
+            inverse = xp.put_along_axis(inverse, order, ranks, -1, inplace=False)
+        return xp.take_along_axis(sizes, order, -1), inverse
+
+    def norm(self, x: Array) -> Array:
+        return inner(self._sort(x)[0], self.by_rank)
+
+    def _costs(self) -> Array:
+        return self.by_rank + self.rest.l1[..., :1]
+
+    def shrink(self, x: Array, threshold: Array, divisor: Array) -> Array:
+        xp, x, count = namespace(x, threshold, self.by_rank), self.project(x), self.by_rank.size
+        sizes, ranks = self._sort(x)
+        sizes = xp.maximum(taut_string(sizes - threshold[..., :1] * self._costs(), np.inf, 0), 0)
+        shrunk = xp.sign(x[..., :count]) * xp.take_along_axis(sizes, ranks, -1)
+        return xp.concatenate([shrunk, x[..., count:]], axis=-1) / divisor
+
+    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
+        (threshold, divisor), v = self._steps(x, step, lam), self.prox(x, step, lam)
+        xp, acts = namespace(v), threshold * self.weights > 0
+        signs = xp.sign(v) * acts
+        tied = (abs(v)[..., None] == abs(v)[..., None, :]) * signs[..., None] * signs[..., None, :]
+        apart = (~acts * self.rest.prox_jacobian(x, step, lam))[..., None] * np.eye(x.shape[-1], dtype=x.dtype)
+        return tied / (xp.maximum(abs(tied).sum(axis=-1), 1) * divisor)[..., None] + apart
+
+    def restrict(self, columns: Array) -> "Sorted":
+        count = columns.shape[-1]
+        weights, by_rank = self.weights[-count:], self.by_rank[: count - self.max_free]
+        return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=weights, by_rank=by_rank)
+
+    def entry_lams(self, pull: Array) -> Array:
+        xp, (sizes, ranks) = namespace(pull, self.by_rank), self._sort(self.project(pull))
+        ratios = (sizes.cumsum(axis=-1) / self._costs().cumsum(axis=-1))[..., ::-1]
+        lams = xp.take_along_axis(xp.maximum.accumulate(ratios, axis=-1)[..., ::-1], ranks, -1)
+        return xp.concatenate([lams, xp.full_like(pull[..., self.by_rank.size :], np.inf)], axis=-1)
+
+    def is_valid(self) -> Array:
+        return super().is_valid() & (self.by_rank[:-1] >= self.by_rank[1:]).all() & (self.by_rank[-1] >= 0)

@@ -1,0 +1,100 @@
+"""MM's surrogates that reweight a simpler problem."""
+
+import dataclasses
+
+import jax.numpy as jnp
+
+from jaxlearn.lanes import while_loop
+from jaxlearn.linalg import epsilon, inner
+from jaxlearn.losses import Absolute, Pinball
+from jaxlearn.penalties.concave import Concave
+from jaxlearn.problems.base import PenalizedProblem, Problem
+from jaxlearn.problems.kinked import KinkedProblem
+from jaxlearn.solvers.mm import Surrogate, no_worse
+from jaxlearn.solvers.model import Curvature, Model
+from jaxlearn.solvers.proximal_newton import NewtonState, ProximalNewton
+from jaxlearn.solvers.quadratic import minimize_model
+from jaxlearn.trees import Array, PyTree
+
+MAX_NEWTON_STEPS = 30
+
+
+class ReweightedL1(Surrogate):
+    """For `MCP` and `SCAD`: each p(|w_j|) becomes its tangent p'(|a_j|) |w_j| at the anchor a, plus a constant.
+
+    So each iteration is a weighted lasso, and the first one from zero is the lasso itself. `value` is f plus the
+    tangents' excess over the penalty.
+
+    >>> from jaxlearn.solvers import MM
+    >>> solver = MM(ReweightedL1())
+    """
+
+    centred = True
+
+    def check(self, problem: Problem) -> None:
+        if not (isinstance(problem, PenalizedProblem) and isinstance(problem.penalty.proximal, Concave)):
+            raise ValueError(f"ReweightedL1 needs MCP or SCAD, not '{getattr(problem, 'description', problem)}'")
+
+    def _tangent(self, problem: PenalizedProblem, anchor: Array) -> PenalizedProblem:
+        lasso = problem.penalty.proximal.majorizer(anchor, problem.lam)
+        return dataclasses.replace(problem, penalty=dataclasses.replace(problem.penalty, proximal=lasso))
+
+    def value(self, problem: PenalizedProblem, x: Array, anchor: Array) -> Array:  # type: ignore[override]
+        tangent = self._tangent(problem, anchor)
+        return tangent.value(x) - tangent.prox_value(anchor) + problem.prox_value(anchor) - problem.prox_value(x)
+
+    def minimize(self, problem: PenalizedProblem, anchor: Array, prepared: PyTree) -> Array:  # type: ignore[override]
+        tangent, newton = self._tangent(problem, anchor), ProximalNewton()
+        first = newton.init(tangent, anchor)
+        enough = epsilon(anchor) ** 0.5 * first.violation + 8 * epsilon(anchor) * problem.gradient_size()
+
+        def iterate(carry: tuple[NewtonState, int]) -> tuple[NewtonState, int]:
+            return newton.step(tangent, carry[0]), carry[1] + 1
+
+        last = while_loop(
+            lambda carry: (carry[0].violation > enough) & (carry[1] < MAX_NEWTON_STEPS), iterate, (first, 0)
+        )
+        return no_worse(tangent, last[0].x, anchor)
+
+
+class ReweightedLeastSquares(Surrogate):
+    """For `Absolute` and `Pinball`: each |r| becomes r^2 / (2 c) + c / 2, where c is its size at the anchor.
+
+    So each iteration is a penalized weighted least squares. c is kept above a floor of rounding's size, and the
+    surrogate touches f to within that. It converges slowly: `solver=None` is the fast way.
+
+    >>> from jaxlearn.solvers import MM
+    >>> solver = MM(ReweightedLeastSquares())
+    """
+
+    centred = True
+
+    def check(self, problem: Problem) -> None:
+        suits = isinstance(problem, KinkedProblem) and type(problem.risk.loss) in (Absolute, Pinball)
+        if not (suits and isinstance(problem, KinkedProblem) and not problem.penalty.smooth):
+            raise ValueError(
+                "ReweightedLeastSquares needs Absolute or Pinball, and a penalty with a prox, "
+                f"not '{getattr(problem, 'description', problem)}'"
+            )
+
+    def _parabolas(self, problem: KinkedProblem, anchor: Array) -> tuple[Array, Array, Array]:
+        """Each row's bound is tilt * r + curvature * (r^2 + c^2) / 2."""
+        rows = problem.rows()
+        sizes = jnp.maximum(abs(problem.residuals(anchor)), epsilon(anchor) ** 0.6 * rows.spread())
+        return (rows.upper + rows.lower) / 2, (rows.upper - rows.lower) / (2 * sizes), sizes
+
+    def value(self, problem: KinkedProblem, x: Array, anchor: Array) -> Array:  # type: ignore[override]
+        (tilt, curvatures, sizes), r = self._parabolas(problem, anchor), problem.residuals(x)
+        return inner(problem.risk.weights, tilt * r + curvatures * (r**2 + sizes**2) / 2)
+
+    def multipliers(self, problem: KinkedProblem, x: Array, anchor: Array) -> Array:
+        """Minus the parabolas' slopes at x. At their minimizer they are nearly a dual point."""
+        tilt, curvatures, _ = self._parabolas(problem, anchor)
+        return tilt + curvatures * problem.residuals(x)
+
+    def minimize(self, problem: KinkedProblem, anchor: Array, prepared: PyTree) -> Array:  # type: ignore[override]
+        curvature = Curvature.of(problem, problem.gram(problem.risk.weights * self._parabolas(problem, anchor)[1]))
+        eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
+        grad = problem.risk_grad(self.multipliers(problem, anchor, anchor))
+        model = Model.of(problem, anchor, grad, curvature, 1.0, jnp.where(diagonal > 0, 16 * eps * diagonal, 1))
+        return no_worse(model, minimize_model(model, problem.scale(), eps**0.6, True), anchor)

@@ -1,0 +1,145 @@
+"""A loss with a kink and any penalty, by the method of multipliers.
+
+The rows have multipliers a, and the penalty has b. With those held, the loss and the penalty become their Moreau
+envelopes, whose sum is smooth and for a linear program piecewise quadratic. Newton steps minimize it, and its slopes
+are the next multipliers. That is the proximal point method on the dual, so the smoothing need not vanish, and tied
+targets do no harm. The fit is the penalty's prox, with exact zeros.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jaxlearn.iterative import conjugate_gradient, find_root
+from jaxlearn.lanes import while_loop
+from jaxlearn.linalg import epsilon, inner, largest, product, solve_on
+from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.problems.kinked import KinkedProblem, Rows
+from jaxlearn.solvers.base import Solver
+from jaxlearn.trees import Array, namespace
+
+MAX_NEWTON_STEPS = 30
+MAX_CG_STEPS = 500
+GROWTH = 4.0
+INEXACTNESS = 1e-2
+
+
+class SplitState(NamedTuple):
+    x: Array
+    a: Array
+    b: Array
+    inner_x: Array  # which the predictions come from; it meets x in the end
+    stiffness: Array  # the envelope's curvature in a row on its kink
+
+
+class _Point(NamedTuple):
+    """The arguments of the two proxes move by increments, so that the rounding of the predictions is not amplified."""
+
+    x: Array
+    rows: Array
+    coordinates: Array
+
+
+class _Envelope(NamedTuple):
+    problem: KinkedProblem
+    rows: Rows
+    penalty: FlatPenalty
+    stiffness: Array
+    metric: Array  # the curvature in a coordinate that the penalty holds
+
+    def slopes(self, point: _Point) -> tuple[Array, Array, Array]:
+        """a, b with the smooth penalty's gradient, and the fit."""
+        fit = self.penalty.prox(point.coordinates, 1 / self.metric, self.problem.lam)
+        b = self.problem.add_smooth_penalty(point.x, 0, self.metric * (point.coordinates - fit))[1]
+        return self.rows.clip(point.rows, self.stiffness), b, fit
+
+    def direction(self, point: _Point, a: Array, grad: Array) -> Array:
+        problem, xp, scale = self.problem, namespace(grad), self.problem.scale()
+        passes = self.penalty.prox_jacobian(point.coordinates, 1 / self.metric, problem.lam)
+        # Where too few rows have curvature, this keeps the step within the targets' spread.
+        damping = largest(grad / scale) / self.rows.spread() * scale**2
+        diagonal, matrix, recipe = problem.gram(self.stiffness * self.rows.weights * self.rows.are_free(a))
+        damping = damping + 4 * epsilon(grad) * (diagonal + self.metric)
+        own = damping + self.metric * (1 - (passes if passes.ndim == 1 else 0))
+        if matrix is None:
+            recipe = (recipe, point.x, problem.lam) if problem.penalty.smooth else recipe
+
+            def times(d: Array) -> Array:
+                coupled = 0 if passes.ndim == 1 else self.metric * product(d, passes, 1)
+                return xp.asarray(problem.hessian_times(recipe, d)) + own * d - coupled
+
+            enough = 1e-4 * inner(grad, grad)
+            return conjugate_gradient(times, -grad, enough, MAX_CG_STEPS, lambda left: left / (diagonal + own))[0]
+        matrix = matrix if passes.ndim == 1 else matrix - self.metric[:, None] * passes
+        matrix = matrix + problem.penalty.smooth_hessian(point.x, problem.lam) if problem.penalty.smooth else matrix
+        return solve_on(scale > 0, matrix / scale / scale[:, None], own / scale**2, -grad / scale) / scale
+
+    def descend(self, point: _Point, d: Array, grad: Array) -> _Point:
+        xp = namespace(d)
+        dz = xp.asarray(self.problem.predictions(d))
+        weighted = self.rows.weights * dz
+
+        def at(t: Array) -> _Point:
+            return _Point(point.x + t * d, point.rows - t * self.stiffness * dz, point.coordinates + t * d)
+
+        def slope(t: Array) -> Array:
+            a, b, _ = self.slopes(at(t))
+            return inner(b, d) - inner(a, weighted)
+
+        return at(_search(slope, 0.01 * abs(inner(grad, d))))
+
+
+def _search(slope: Callable[[Array], Array], enough: Array) -> Array:
+    def with_derivative(t: Array) -> tuple[Array, Array, Array]:
+        here = slope(t)
+        return here, (here - slope(0.99 * t)) / (0.01 * t), enough
+
+    one = namespace(enough).ones_like(enough)
+    return find_root(with_derivative, one, one, 0.0)
+
+
+class Splitting(Solver):
+    """An iteration is one update of the multipliers."""
+
+    default_max_iter = 300
+    patience = 12
+    centred = True
+
+    def init(self, problem: KinkedProblem, x: Array) -> SplitState:  # type: ignore[override]
+        return self.resume(problem, x, 0 * problem.risk.weights)
+
+    def resume(self, problem: KinkedProblem, x: Array, a: Array) -> SplitState:
+        """The first state, from a guess at the multipliers too."""
+        xp, rows = namespace(x), problem.rows()
+        b = -problem.add_smooth_penalty(x, 0, problem.risk_grad(a))[1]
+        typical = inner(rows.weights, abs(problem.residuals(x))) + epsilon(x) ** 0.25 * rows.spread()
+        return SplitState(x, a, b, x, xp.where(a.any(), 30, 1) * rows.slope() / xp.minimum(typical, rows.spread()))
+
+    def step(self, problem: KinkedProblem, state: SplitState) -> SplitState:  # type: ignore[override]
+        xp, eps, rows, scale = namespace(state.x), epsilon(state.x), problem.rows(), problem.scale()
+        penalty, stiffness = problem.penalty.proximal.majorizer(state.x, problem.lam), state.stiffness
+        share = xp.maximum(inner(rows.weights, rows.are_free(state.a)), inner(rows.weights, rows.weights))
+        metric = penalty.metric(stiffness * share * scale**2)
+        envelope = _Envelope(problem, rows, penalty, stiffness, metric)
+        x = state.inner_x
+        noise = 4 * eps * (rows.slope() + largest(metric * x * ~penalty.is_free() / scale))
+
+        def assess(point: _Point, count: Array) -> tuple[_Point, Array, Array, Array, Array]:
+            a, b, _ = envelope.slopes(point)
+            grad = problem.risk_grad(a) + b
+            allowed = noise + INEXACTNESS * inner(rows.weights, abs(a - state.a))
+            return point, a, grad, largest(grad / scale) > allowed, count
+
+        def iterate(carry: tuple[_Point, Array, Array, Array, Array]) -> tuple[_Point, Array, Array, Array, Array]:
+            point, a, grad, _, count = carry
+            return assess(envelope.descend(point, envelope.direction(point, a, grad), grad), count + 1)
+
+        first = assess(_Point(x, state.a + stiffness * problem.residuals(x), x + state.b / metric), 0)
+        point, a, _, unsolved, _ = while_loop(
+            lambda carry: (carry[3] | (carry[4] == 0)) & (carry[4] < MAX_NEWTON_STEPS), iterate, first
+        )
+        _, b, fit = envelope.slopes(point)
+        # Stiffer envelopes bring the two points together sooner, and blur the multipliers with more rounding.
+        apart = (inner(rows.weights, abs(a - state.a)) / stiffness + largest((fit - point.x) * scale)) / rows.spread()
+        blur = noise / xp.where(b.any() & (problem.lam > 0), largest(b / scale), rows.slope())
+        factor = xp.where(unsolved | (apart < blur), 1 / GROWTH**0.5, xp.where(apart > GROWTH * blur, GROWTH, 1))
+        return SplitState(fit, a, metric * (point.coordinates - fit), point.x, (stiffness * factor).astype(x.dtype))
