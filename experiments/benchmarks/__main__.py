@@ -1,6 +1,7 @@
 """Time lambda paths at equal accuracy, and print a Markdown table. Linux only, for the memory figures."""
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from experiments.benchmarks.problems import MACHINES, SPECS, Problem, generate
+from experiments.benchmarks.problems import MACHINES, RISKS, SPECS, Problem, generate
 
 HERE = Path(__file__).parent
 REFERENCE_TOL = 1e-9
@@ -20,13 +21,21 @@ TOLERANCES = {
     "jaxlearn": np.logspace(-2, -8, 7),
     "glmnet": np.logspace(-7, -13, 7),
     "scikit-learn": np.logspace(-1, -8, 8),
+    "adelie": np.logspace(-7, -13, 7),
 }
-CANNOT_FIT = {"jaxlearn": (), "glmnet": ("custom", *MACHINES), "scikit-learn": ("custom", "nystrom")}
+FITS = {
+    "jaxlearn": (*RISKS, *MACHINES),
+    "glmnet": ("squared", "logistic", "poisson", "multinomial", "cox"),
+    "scikit-learn": ("squared", "logistic", "hinge", "rbf"),
+    "adelie": ("group",),
+}
+ADELIE_PYTHON = os.environ.get("ADELIE_PYTHON")  # it holds NumPy back, so it needs an environment of its own
 
 
 def attempt(contender: str, folder: Path, problem: Problem, tol: float, repeats: int, patience: float):
     """A row of answers for each lambda, and the measurements, from a fresh process."""
-    worker = [sys.executable, "-m", "experiments.benchmarks.worker", contender]
+    python = ADELIE_PYTHON if contender == "adelie" else sys.executable
+    worker = [python, "-m", "experiments.benchmarks.worker", contender]
     program = ["Rscript", HERE / "glmnet.R"] if contender == "glmnet" else worker
     arguments = map(str, (folder, problem.loss, tol, repeats, problem.folds))
     subprocess.run([*program, *arguments], check=True, timeout=patience * repeats)
@@ -36,6 +45,8 @@ def attempt(contender: str, folder: Path, problem: Problem, tol: float, repeats:
 def measure(contender: str, folder: Path, problem: Problem, best: np.ndarray, options: argparse.Namespace) -> str:
     if contender == "glmnet" and not shutil.which("Rscript"):
         return "needs R with glmnet | | | |"
+    if contender == "adelie" and not ADELIE_PYTHON:
+        return "needs ADELIE_PYTHON | | | |"
     for tol in TOLERANCES[contender]:
         try:
             values, _ = attempt(contender, folder, problem, tol, 1, options.patience)
@@ -74,7 +85,7 @@ def main() -> None:
             best, _ = attempt("jaxlearn", folder, problem, REFERENCE_TOL, 1, 3600)
             title = "{} {} x {}".format(name, *problem.X.shape)
             for contender in options.contenders:
-                if problem.loss not in CANNOT_FIT[contender]:
+                if problem.loss in FITS[contender]:
                     print(
                         f"| {title} | {contender} | {measure(contender, folder, problem, best, options)} |", flush=True
                     )

@@ -16,6 +16,9 @@ X <- if (file.exists("X")) t(matrix(numbers("X"), ncol = length(y))) else sparse
   dims = c(length(y), length(numbers("starts")) - 1)
 )
 run <- if (folds > 0) function(...) cv.glmnet(..., foldid = (seq_along(y) - 1) %% folds + 1) else glmnet
+families <- c(squared = "gaussian", logistic = "binomial")
+family <- if (arguments[2] %in% names(families)) families[[arguments[2]]] else arguments[2]
+if (family == "cox") y <- cbind(time = abs(y), status = y > 0)
 glmnet.control(fdev = 0, devmax = 1) # or it stops before the last lambda
 invisible(gc())
 cat("5", file = "/proc/self/clear_refs")
@@ -25,11 +28,12 @@ seconds <- c()
 for (attempt in seq_len(as.integer(arguments[4]))) {
   began <- Sys.time()
   fit <- run(
-    X, y, family = if (arguments[2] == "squared") "gaussian" else "binomial", lambda = lams, standardize = FALSE,
+    X, y, family = family, lambda = lams, standardize = FALSE,
     thresh = as.numeric(arguments[3]), maxit = 1e7, type.gaussian = if (nrow(X) > ncol(X)) "covariance" else "naive"
   )
   seconds <- c(seconds, as.numeric(Sys.time() - began, units = "secs"))
   if (attempt == 1) added <- megabytes("VmHWM") - before
 }
 writeBin(c(added, seconds), "measurements")
-writeBin(if (folds > 0) fit$cvm / 2 else as.numeric(as.matrix(coef(fit))), "solutions")
+rows <- function() switch(family, multinomial = do.call(rbind, coef(fit)), cox = rbind(0, coef(fit)), coef(fit))
+writeBin(if (folds > 0) fit$cvm / 2 else as.numeric(as.matrix(rows())), "solutions")

@@ -8,7 +8,7 @@ from sklearn.datasets import load_diabetes
 
 
 class Spec(NamedTuple):
-    loss: str  # squared, logistic, custom (the logistic loss as a user's plain function), or one of MACHINES
+    loss: str  # a key of RISKS, or one of MACHINES
     rows: int
     columns: int
     correlation: float | None  # of neighbouring columns; None takes the diabetes data
@@ -20,7 +20,44 @@ class Spec(NamedTuple):
 # The hinge loss with L2: linear with no intercept, which LIBLINEAR would penalize; with RBF(1 / columns); and with that
 # kernel on 500 landmarks.
 MACHINES = ("hinge", "rbf", "nystrom")
+CLASSES = 5
+GROUP_SIZE = 5
 
+
+def _squared(y, z):
+    return ((z[:, 0] - y) ** 2 / 2).mean(axis=1)
+
+
+def _logistic(y, z):
+    return -special.log_expit(y * z[:, 0]).mean(axis=1)
+
+
+def _poisson(y, z):
+    return special.kl_div(y, np.exp(z[:, 0])).mean(axis=1)
+
+
+def _multinomial(y, z):
+    return -special.log_softmax(z, axis=1)[:, y.astype(int), np.arange(len(y))].mean(axis=1)
+
+
+def _breslow(y, z):
+    order = np.argsort(-np.abs(y))
+    y, z = y[order], z[:, 0, order]
+    at_risk = np.logaddexp.accumulate(z, axis=1)[:, np.searchsorted(-np.abs(y), -np.abs(y), "right") - 1]
+    return ((at_risk - z) @ (y > 0) + special.entr(np.unique(y[y > 0], return_counts=True)[1]).sum()) / len(y)
+
+
+# Of z with the axes (lambdas, outputs, rows). "custom" is the logistic loss as a user's plain function. "group" is the
+# squared loss under the group lasso, and the others have L1. For "cox", y is the time, and negative if it is censored.
+RISKS = {
+    "squared": _squared,
+    "logistic": _logistic,
+    "custom": _logistic,
+    "poisson": _poisson,
+    "multinomial": _multinomial,
+    "cox": _breslow,
+    "group": _squared,
+}
 
 SPECS = {
     "lasso_small": Spec("squared", 442, 10, None),
@@ -32,6 +69,14 @@ SPECS = {
     "lasso_cv": Spec("squared", 20_000, 500, 0.8, folds=5),
     "logistic_cv": Spec("logistic", 10_000, 200, 0.8, folds=5),
     "logistic_sparse": Spec("logistic", 100_000, 200_000, 0.0, entries=55),
+    "poisson_tall": Spec("poisson", 20_000, 200, 0.8),
+    "poisson_wide": Spec("poisson", 500, 10_000, 0.6),
+    "multinomial_tall": Spec("multinomial", 10_000, 100, 0.8),
+    "multinomial_wide": Spec("multinomial", 500, 5000, 0.6),
+    "cox_tall": Spec("cox", 20_000, 200, 0.8),
+    "cox_wide": Spec("cox", 500, 10_000, 0.6),
+    "group_tall": Spec("group", 20_000, 500, 0.8),
+    "group_wide": Spec("group", 500, 10_000, 0.6),
     "svm_linear": Spec("hinge", 20_000, 100, 0.5, Cs=(1e-4, 1, 20)),
     "svm_sparse": Spec("hinge", 20_000, 50_000, 0.0, entries=55, Cs=(1e-3, 1, 10)),
     "svm_kernel_cv": Spec("rbf", 3000, 20, 0.5, folds=5, Cs=(0.01, 100, 20)),
@@ -59,10 +104,13 @@ class Problem(NamedTuple):
         return np.max(values - lowest) / lowest[0]
 
     def _objectives(self, solutions: np.ndarray) -> np.ndarray:
-        """At each row of (intercept, coefficients)."""
-        z = solutions[:, :1] + solutions[:, 1:] @ self.X.T
-        losses = (z - self.y) ** 2 / 2 if self.loss == "squared" else -special.log_expit(self.y * z)
-        return losses.mean(axis=1) + self.lams * np.abs(solutions[:, 1:]).sum(axis=1)
+        """At each row, which holds the intercept and the coefficients of one output after another."""
+        solutions = solutions.reshape(len(solutions), -1, self.X.shape[1] + 1)
+        coef = solutions[..., 1:]
+        z = solutions[..., :1] + (coef.reshape(-1, coef.shape[-1]) @ self.X.T).reshape(*coef.shape[:2], -1)
+        size = GROUP_SIZE if self.loss == "group" else 1
+        norms = np.linalg.norm(coef.reshape(len(coef), -1, size), axis=-1)
+        return RISKS[self.loss](self.y, z) + self.lams * size**0.5 * norms.sum(axis=1)
 
 
 def generate(spec: Spec, seed: int, scale: float) -> Problem:
@@ -71,21 +119,46 @@ def generate(spec: Spec, seed: int, scale: float) -> Problem:
         X, y = load_diabetes(return_X_y=True)
     else:
         rng, (n, p) = np.random.default_rng(seed), (round(size * scale) for size in (spec.rows, spec.columns))
+        p -= p % GROUP_SIZE if spec.loss == "group" else 0
         if spec.entries:
             X, true = _words(n, p, spec.entries, rng), rng.permutation(p // 100)[:500]
         else:
             X = signal.lfilter([1], [1, -spec.correlation], rng.standard_normal((n, p)), axis=1)
             true = rng.permutation(p)[:25]
-        z = X[:, true] @ rng.standard_normal(len(true))
-        z /= z.std()
-        z = 2 * np.sin(2 * z) if spec.loss in ("rbf", "nystrom") else z
-        y = z + 0.6 * rng.standard_normal(n) if spec.loss == "squared" else np.sign(2 * z + rng.logistic(size=n))
+        y = _targets(spec.loss, X[:, true], rng)
     if not spec.entries:
         X = np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0))
     if spec.Cs:
         return Problem(spec.loss, X, y, 1 / (len(y) * np.geomspace(*spec.Cs)), spec.folds)
-    top = np.abs((y - y.mean()) @ X).max() / len(y) / (1 if spec.loss == "squared" else 2)
+    pull, size = _null_residuals(spec.loss, y) @ X / len(y), GROUP_SIZE if spec.loss == "group" else 1
+    top = np.sqrt((pull.reshape(-1, size) ** 2).mean(axis=1).max())
     return Problem(spec.loss, X, y, top * np.geomspace(1, 1e-3 if X.shape[0] > X.shape[1] else 1e-2, 100), spec.folds)
+
+
+def _targets(loss: str, features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    n, count = features.shape
+    z = features @ rng.standard_normal((count, CLASSES) if loss == "multinomial" else count)
+    z /= z.std()
+    if loss in ("squared", "group"):
+        return z + 0.6 * rng.standard_normal(n)
+    if loss == "poisson":
+        return rng.poisson(np.exp(z)).astype(float)
+    if loss == "multinomial":
+        return (2 * z + rng.gumbel(size=z.shape)).argmax(axis=1).astype(float)
+    if loss == "cox":
+        failure, censoring = np.ceil(365 * rng.exponential([np.exp(-z), np.full(n, 3)]))  # days, so there are ties
+        return np.where(failure <= censoring, failure, -censoring)
+    z = 2 * np.sin(2 * z) if loss in ("rbf", "nystrom") else z
+    return np.sign(2 * z + rng.logistic(size=n))
+
+
+def _null_residuals(loss: str, y: np.ndarray) -> np.ndarray:
+    """Minus the slopes of the loss, where every coefficient is zero."""
+    if loss == "cox":
+        _, moment, rows = np.unique(np.abs(y), return_inverse=True, return_counts=True)
+        return (y > 0) - np.cumsum(np.bincount(moment, y > 0) / rows[::-1].cumsum()[::-1])[moment]
+    y = y == np.arange(CLASSES)[:, None] if loss == "multinomial" else y > 0 if RISKS[loss] is _logistic else y
+    return y - y.mean(axis=-1, keepdims=True)
 
 
 def _words(n: int, p: int, draws: int, rng: np.random.Generator) -> sparse.csc_array:

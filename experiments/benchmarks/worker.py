@@ -1,8 +1,9 @@
 """One Python contender in a process of its own. Arguments: contender, folder, loss, tolerance, repeats, folds.
 
 It reads X or its CSC arrays, y and lams from the folder, as raw float64. It writes `solutions`: for each lambda a row
-of (intercept, coefficients), or with folds the mean held-out loss. A support vector machine without folds gives its
-objective. And it writes `measurements`: the megabytes that the first run added at its peak, then each run's seconds.
+of (intercept, coefficients) for each output, or with folds the mean held-out loss. A support vector machine without
+folds gives its objective. And it writes `measurements`: the megabytes that the first run added at its peak, then each
+run's seconds.
 """
 
 import re
@@ -14,7 +15,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.model_selection import PredefinedSplit
 
-from experiments.benchmarks.problems import MACHINES
+from experiments.benchmarks.problems import GROUP_SIZE, MACHINES
 
 
 def jaxlearn(loss, X, y, lams, cv):
@@ -26,14 +27,34 @@ def jaxlearn(loss, X, y, lams, cv):
         "squared": jl.losses.Squared(),
         "logistic": jl.losses.Logistic(),
         "custom": lambda y, z: jnp.logaddexp(0, -y * z),
+        "poisson": jl.losses.Poisson(),
+        "multinomial": jl.losses.Multinomial(),
+        "cox": jl.losses.Cox("breslow"),  # glmnet 4.1 has no other rule for ties
+        "group": jl.losses.Squared(),
     }
-    objective = jl.Objective(losses[loss], jl.penalties.L1())
+    objective = jl.Objective(
+        losses[loss], jl.penalties.GroupLasso(GROUP_SIZE) if loss == "group" else jl.penalties.L1()
+    )
+    y = (np.abs(y), y > 0) if loss == "cox" else y
 
     def run(tol):
         if cv:
             return jl.cross_validate(objective, X, y, lams, cv=cv, tol=tol).mean
         path = jl.path(objective, X, y, lams, tol=tol)
-        return np.c_[path.intercept, path.coef]
+        return np.moveaxis(np.concatenate([path.intercept[:, None], path.coef], axis=1), 1, -1)
+
+    return run
+
+
+def adelie(loss, X, y, lams, cv):
+    from adelie import glm, grpnet
+
+    X, starts = np.asfortranarray(X), np.arange(0, X.shape[1], GROUP_SIZE)  # its favourite layout, not timed
+    options = {"groups": starts, "lmda_path": lams, "early_exit": False, "progress_bar": False, "n_threads": 2}
+
+    def run(tol):
+        state = grpnet(X, glm.gaussian(y), tol=tol, max_iters=10**7, **options)
+        return np.c_[state.intercepts, state.betas.toarray()]
 
     return run
 
@@ -123,8 +144,8 @@ def main(contender, folder, loss, tol, repeats, folds):
         rows, starts = (arrays[name].astype(np.int32) for name in ("rows", "starts"))
         X = sparse.csc_array((arrays["entries"], rows, starts), (len(y), len(starts) - 1))
     cv = PredefinedSplit(np.arange(len(y)) % int(folds)) if int(folds) else None
-    makers = {"jaxlearn": (jaxlearn, jaxlearn_machine), "scikit-learn": (sklearn, sklearn_machine)}[contender]
-    run = makers[loss in MACHINES](loss, X, y, lams, cv)
+    makers = {"jaxlearn": (jaxlearn, jaxlearn_machine), "scikit-learn": (sklearn, sklearn_machine), "adelie": (adelie,)}
+    run = makers[contender][loss in MACHINES](loss, X, y, lams, cv)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, measurements = megabytes("VmRSS"), []
     for _ in range(int(repeats)):

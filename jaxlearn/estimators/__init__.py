@@ -1,12 +1,14 @@
 """scikit-learn estimators. One that bears a scikit-learn name fits the same model from the same parameters."""
 
 from jaxlearn.estimators.elastic_net import ElasticNet, ElasticNetCV, Lasso, LassoCV
+from jaxlearn.estimators.group_lasso import GroupLasso
 from jaxlearn.estimators.kernel_ridge import KernelRidge
 from jaxlearn.estimators.linear_svm import LinearSVC
 from jaxlearn.estimators.logistic import LogisticRegression, LogisticRegressionCV
 from jaxlearn.estimators.penalized import PenalizedClassifier, PenalizedRegressor
 from jaxlearn.estimators.perceptron import Perceptron
 from jaxlearn.estimators.poisson import PoissonRegressor
+from jaxlearn.estimators.quantile import QuantileRegressor
 from jaxlearn.estimators.ridge import Ridge, RidgeCV
 from jaxlearn.estimators.svm import SVC, SVR
 
@@ -15,6 +17,7 @@ __all__ = [
     "SVR",
     "ElasticNet",
     "ElasticNetCV",
+    "GroupLasso",
     "KernelRidge",
     "Lasso",
     "LassoCV",
@@ -25,6 +28,7 @@ __all__ = [
     "PenalizedRegressor",
     "Perceptron",
     "PoissonRegressor",
+    "QuantileRegressor",
     "Ridge",
     "RidgeCV",
 ]

@@ -76,9 +76,9 @@ class Regressor(RegressorMixin, Estimator):
         return False
 
     def _keep(self, fits: Sequence[Fit], y: np.ndarray) -> Self:
-        """From one fit for each target, in scikit-learn's shapes."""
+        """From one fit for each target or one for all, in scikit-learn's shapes."""
         rows = np.vstack([rows_of(fit) for fit in fits])
-        self.coef_ = rows[0 if len(fits) == 1 else slice(None), :-1].copy()
+        self.coef_ = rows[0 if len(rows) == 1 else slice(None), :-1].copy()
         self.intercept_ = (
             rows[:, -1].copy() if y.ndim > 1 and self.get_params()["fit_intercept"] else rows[0, -1].item()
         )

@@ -63,6 +63,8 @@ CASES = [
     ("Lasso", {"alpha": 0.1, "positive": True}, Y, {}),
     ("ElasticNet", {"alpha": 0.1, "l1_ratio": 0.3, "fit_intercept": False}, y[:, None], {}),
     ("PoissonRegressor", {"alpha": 0.3}, np.abs(y).round(), {}),
+    ("QuantileRegressor", {"alpha": 0.05, "quantile": 0.31}, y, {}),
+    ("QuantileRegressor", {"alpha": 0.0, "fit_intercept": False}, y, {}),
     ("LassoCV", {"alphas": 15}, y, {}),
     ("ElasticNetCV", {"alphas": 8, "l1_ratio": [0.2, 0.9], "positive": True, "eps": 0.01}, y, {}),
     ("ElasticNetCV", {"alphas": [0.01, 1.0, 0.1], "l1_ratio": [0.2, 0.9]}, y, {}),
@@ -106,6 +108,12 @@ def test_the_log_loss_of_folds_that_hold_out_no_row_of_a_class():
     labels, options = np.repeat([0, 1, 2], [30, 27, 3]), {"Cs": [0.1, 1.0], "scoring": "neg_log_loss", "tol": 1e-7}
     ours, theirs = (module.LogisticRegressionCV(**options).fit(X, labels) for module in (estimators, linear_model))
     assert_allclose(ours.scores_[0], theirs.scores_[0], atol=1e-4)
+
+
+def test_the_group_lasso_without_groups_is_the_multi_task_lasso():
+    ours, theirs = estimators.GroupLasso(alpha=0.3).fit(X, Y), linear_model.MultiTaskLasso(0.3, tol=1e-10).fit(X, Y)
+    assert_allclose(np.c_[ours.coef_, ours.intercept_], np.c_[theirs.coef_, theirs.intercept_], atol=1e-4)
+    assert_array_equal(estimators.GroupLasso(2, alpha=0.3).fit(X, y).coef_ != 0, [1, 1, 0, 0, 0, 0])
 
 
 def test_the_older_penalty_parameter():

@@ -1,0 +1,41 @@
+from typing import Any, Self
+
+from jaxlearn.estimators.base import Regressor
+from jaxlearn.estimators.fitting import Fitter
+from jaxlearn.estimators.parameters import number
+from jaxlearn.losses import Pinball
+from jaxlearn.penalties import L1
+
+
+class QuantileRegressor(Regressor):
+    """Minimize the mean pinball loss of y_i - x_i . w - b, plus alpha |w|_1, so lam = alpha.
+
+    `dual_gap_` is the fit's proven gap, which is NaN at alpha = 0.
+
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0], [4.0]], [0.0, 2.0, 40.0, 6.0, 8.0]
+    >>> QuantileRegressor(alpha=0.01).fit(X, y).coef_.round(3)
+    array([2.])
+    """
+
+    def __init__(
+        self,
+        *,
+        quantile: float = 0.5,
+        alpha: float = 1.0,
+        fit_intercept: bool = True,
+        max_iter: int = 300,
+        tol: float = 1e-5,
+    ) -> None:
+        self.quantile = quantile
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._read(X, y, sample_weight)
+        alpha, fitter = number(self.alpha, "alpha", "finite and not negative"), Fitter(self, X, weights)
+        fit = fitter.fit(fitter.request(Pinball(number(self.quantile, "quantile", "finite")), L1(), y, alpha))
+        fitter.finish()
+        self.dual_gap_, self.n_iter_ = float(fit.gap), max(int(fit.n_iter), 1)
+        return self._keep([fit], y)
