@@ -74,7 +74,8 @@ class _Walk:
     """The last fit and its multipliers. The null model is kept while it passes, for its exact zeros."""
 
     def __init__(self, problem: Any, x: Array = None, a: Array = None) -> None:
-        self.problem, self.working_set, self.columns = problem, WorkingSet(problem), None
+        self.problem, self.working_set = problem, WorkingSet(problem)
+        self.columns: np.ndarray | None = None
         self.is_null = False
         self.x = centre_start(problem) if x is None else x
         self.a = np.zeros_like(problem.risk.weights) if a is None else a
@@ -96,7 +97,7 @@ class _Walk:
             self.is_null &= x is self.x
             lane = jax.tree.map(lambda own: np.asarray(own)[None, None], (x, certificate, certificate.verdict(aim)))
             block.record(block.running, *lane)
-            missed = self.working_set.violated(grad, np.float64(lam))
+            missed = self.working_set.violated(grad, np.asarray(lam))
             if status == Status.MAX_ITER or missed.sum() == missed[kept].sum() or (before is not None and not n_iter):
                 block.end(block.running, Status.CONVERGED if certificate.error <= tol else status or Status.PRECISION)
             if np.isfinite(certificate.value):

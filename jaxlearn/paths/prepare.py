@@ -14,7 +14,6 @@ from jaxlearn.design.recentred import recentre
 from jaxlearn.design.sparse import sparse_design
 from jaxlearn.lanes import stack_groups
 from jaxlearn.losses.coupled import is_shiftless
-from jaxlearn.objective import Objective
 from jaxlearn.paths import padding
 from jaxlearn.paths.compress import Compressed, compress
 from jaxlearn.paths.fits import Fits
@@ -83,7 +82,8 @@ def prepare(request: Request, counts: np.ndarray, compressed: bool = False, padd
             data, counts = padding.pad(data, counts, objective.intercept, is_coordinatewise(objective.penalty))
         weights = counts * data.weights
         weights /= weights.sum(axis=1, keepdims=True)
-        design, divisor, resolved = build_design(data, weights, objective, request.standardize)
+        centre = is_shiftless(objective.loss)
+        design, divisor, resolved = build_design(data, weights, objective.intercept, request.standardize, centre)
         y, weights, offset = data.y, weights[:, None], data.offset
     else:
         design, divisor, resolved = small.design, small.divisor, small.resolved[:, 0]
@@ -100,10 +100,9 @@ def prepare(request: Request, counts: np.ndarray, compressed: bool = False, padd
 
 
 def build_design(
-    data: Data, weights: np.ndarray, objective: Objective, standardize: bool
+    data: Data, weights: np.ndarray, intercept: bool, standardize: bool, centre: bool = False
 ) -> tuple[Design, np.ndarray, np.ndarray]:
     """One copy of X serves all the groups."""
-    intercept, centre = objective.intercept, is_shiftless(objective.loss)
     if sparse.issparse(data.X):
         shared = _in_range(sparse_design(data.X, weights.mean(axis=0), intercept, centre), data)
     elif len(weights) > 1:

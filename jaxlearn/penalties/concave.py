@@ -40,8 +40,8 @@ class MCP(Folded):
     It is not convex, so a fit is a stationary point and has no gap. lam is inside p, and does not multiply it again.
 
     >>> import jax.numpy as jnp
-    >>> MCP(gamma=3.0).prox(jnp.array([0.5, 2.0, 5.0]), 1.0, 1.0).round(3).tolist()
-    [0.0, 1.5, 5.0]
+    >>> MCP(gamma=2.0).prox(jnp.array([0.5, 1.5, 5.0]), 1.0, 1.0).tolist()
+    [0.0, 1.0, 5.0]
     """
 
     def __init__(self, gamma: float = 3.0, weights: PyTree = None) -> None:

@@ -2,9 +2,8 @@
 
 import abc
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
-import equinox as eqx
 import numpy as np
 
 from jaxlearn.lanes import wide
@@ -26,8 +25,7 @@ class FlatPenalty(Module):
         selects: it holds coordinates at zero, and `restrict` can leave those out.
     """
 
-    max_free: eqx.AbstractVar[int]
-
+    max_free = cast(Any, 0)  # not annotated, or it would be a field of every subclass
     convex = True
     selects = False
 

@@ -116,7 +116,8 @@ def takes_labels(objective: Objective) -> bool:
 
 def with_outputs_of(objective: Objective, y: PyTree) -> Objective:
     """A squared loss learns its number of outputs from the data."""
-    if type(objective.loss) is not Squared or len(shape := getattr(y, "shape", ())) != 2 or shape[1] < 2:
+    shape: tuple[int, ...] = getattr(y, "shape", ())
+    if type(objective.loss) is not Squared or len(shape) != 2 or shape[1] < 2:
         return objective
     return _with_loss(objective, SquaredOutputs(shape[1]))
 

@@ -91,7 +91,7 @@ def test_errors_and_predictions_are_those_of_the_mean():
         (losses.Tweedie(2), COUNTS, 5, "needs y > 0"),
         (losses.Poisson(), np.zeros(40), 5, "zero in every row of the data"),
         (losses.Tweedie(), np.eye(40)[3], 5, "zero in every row of the training part of fold"),
-        (losses.Poisson(), np.eye(40)[3], "loo", "only one y is above zero"),
+        (losses.Poisson(), np.eye(40)[3], "loo", "without row 3, which cv=.loo. leaves out"),
     ],
 )
 def test_targets_without_a_fit_are_named(loss, y, cv, message):

@@ -199,9 +199,9 @@ def test_the_default_grid_starts_near_a_constant(name):
 @pytest.mark.parametrize(
     ("objective", "options", "message"),
     [
-        (LINEAR_SVM, {"lams": [1.0, 0.0]}, "needs a positive lam.*HardMargin"),
+        (jl.Objective(losses.Hinge(), L2, kernel=RBF), {"lams": [1.0, 0.0]}, "needs a positive lam.*HardMargin"),
         (LINEAR_SVM, {"solver": solvers.Nesterov()}, "Nesterov needs a smooth loss"),
-        (jl.Objective(losses.Hinge(), penalties.L2([0, 1, 1, 1, 1, 1])), {}, "positive weights"),
+        (jl.Objective(losses.HardMargin(), penalties.L2([0, 1, 1, 1, 1, 1])), {}, "positive weights"),
         (jl.Objective(losses.Logistic(), L2), {"solver": solvers.ProjectedDualAscent()}, "solves Hinge"),
         (jl.Objective(losses.Logistic(), L2, kernel=RBF), {"solver": solvers.ProjectedDualAscent()}, "solves Hinge"),
     ],
