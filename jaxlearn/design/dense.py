@@ -17,7 +17,7 @@ class Dense(Design):
 
     @property
     def largest_useful_gram(self) -> int:
-        return 4 * self.matrix.shape[-2]
+        return 2 * self.matrix.shape[-2]
 
     def _times(self, lanes: Array, axis: int) -> Array:
         is_small = lanes.ndim == 1 and namespace(lanes, self.matrix) is np  # not worth a program
@@ -43,10 +43,10 @@ class Dense(Design):
     def restrict(self, columns: Array) -> "Dense":
         on_host = namespace(self.matrix, columns) is np and columns.ndim == 1
         matrix = self.matrix[..., columns] if on_host else _take(self.matrix, columns)
-        return Dense(take(self.mean, columns), take(self.scale, columns), matrix)
+        return type(self)(take(self.mean, columns), take(self.scale, columns), matrix)
 
     def group(self, index: Array) -> "Dense":
-        return Dense(of_group(self.mean, index), of_group(self.scale, index), of_group(self.matrix, index, 2))
+        return type(self)(of_group(self.mean, index), of_group(self.scale, index), of_group(self.matrix, index, 2))
 
     def on_device(self) -> "Dense":
         return Dense(self.mean, self.scale, jax.device_put(self.matrix))

@@ -134,7 +134,7 @@ def _most_groups(request: Request, method: Method) -> int:
     (n, p), outputs = request.data.X.shape, request.objective.loss.outputs or 1
     rows = p if method.compressed else n
     lane = max(LANES * (rows + p) * outputs, n)
-    hessian = min(p * outputs, max(4 * rows, SMALL_HESSIAN), MAX_DENSE_HESSIAN) ** 2
+    hessian = min(p * outputs, max(2 * rows, SMALL_HESSIAN), MAX_DENSE_HESSIAN) ** 2
     factorizes = is_ridge(request.objective.penalty) and not sparse.issparse(request.data.X)
     factors = 4 * rows * p if factorizes and (type(method.solver) is not ProximalNewton or p > n) else 0
     return int(

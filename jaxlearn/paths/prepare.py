@@ -94,8 +94,8 @@ def prepare(request: Request, counts: np.ndarray, compressed: bool = False, padd
     penalty, divisor = problem.penalty.proximal, divisor.repeat(objective.loss.outputs or 1, axis=-1)
     if not penalty.is_feasible():
         raise ValueError("the penalty's boxes have no point in common")
-    if request.standardize and isinstance(penalty, Elastic):
-        problem = eqx.tree_at(lambda problem: problem.penalty.proximal, problem, penalty.with_scaled_box(divisor))
+    scaled = penalty.with_scaled_box(divisor) if request.standardize and isinstance(penalty, Elastic) else penalty
+    problem = eqx.tree_at(lambda problem: problem.penalty.proximal, problem, scaled.suited_to(problem.design.scale))
     return Prepared(request, problem, divisor, penalty, resolved, small)
 
 

@@ -62,6 +62,10 @@ class FlatPenalty(Module):
         """The smallest diagonal at least this large whose inverse the prox accepts as its steps."""
         return diagonal if self.separable else self._common(diagonal, namespace(diagonal, self).max, 0)
 
+    def suited_to(self, scale: np.ndarray) -> "FlatPenalty":
+        """The same penalty, in the form that is fastest on columns of these scales."""
+        return self
+
     def outline(self) -> "Elastic | None":
         """For a built-in penalty, one with the same bounds and L2 weights, and an L1 weight wherever it has a kink."""
         return None

@@ -2,22 +2,34 @@
 
 import dataclasses
 
+import equinox as eqx
 import numpy as np
 
 from jaxlearn.lanes import while_loop, wide
 from jaxlearn.linalg import epsilon, inner, take
 from jaxlearn.penalties.elastic import soft
 from jaxlearn.penalties.structured import Norm
-from jaxlearn.segments import segment_sums
+from jaxlearn.segments import segment_maxima, segment_sums
 from jaxlearn.trees import Array, constant, namespace
 
 MAX_STEPS = 60
+EVEN_SCALES = 2.0
 
 
 class Grouped(Norm):
-    """Its prox takes a step for each coordinate, so a group's columns need not have one scale."""
+    """Its prox takes a step for each coordinate, so a group's columns need not have one scale.
+
+    If they nearly have, it is `even`: a group then shares a step, and its prox has a closed form.
+    """
 
     ids: Array  # of each coordinate's group
+    even: bool = eqx.field(static=True, default=False)
+
+    def suited_to(self, scale: np.ndarray) -> "Grouped":
+        alike = segment_maxima(scale, self.ids) <= EVEN_SCALES * scale
+        return dataclasses.replace(
+            self, even=bool(np.all(alike & (segment_maxima(self.rest.l2, self.ids) == self.rest.l2)))
+        )
 
     def _lengths(self, x: Array) -> Array:
         """Of each coordinate's group. The derivative at zero is zero."""
@@ -32,15 +44,17 @@ class Grouped(Norm):
         return inner(self.weights * x, self._directions(x))
 
     def metric(self, diagonal: Array) -> Array:
-        return diagonal
+        return segment_maxima(diagonal, self.ids) if self.even else diagonal
 
     def shrink(self, x: Array, threshold: Array, divisor: Array) -> Array:
-        # v = x r / (divisor r + cut), where the group's length r solves sum (x / (divisor r + cut))^2 = 1. That sum to
-        # the power -1/2 is concave and nearly linear in r, so Newton's steps rise to the root, and quickly.
         xp, x = namespace(x, threshold, self.ids), self.project(soft(x, threshold * self.rest.l1))
         acts = threshold * self.weights > 0
         cut = xp.where(acts, threshold * self.weights, 1)
+        if self.even:
+            return x * xp.where(acts, 1 - cut / xp.maximum(self._lengths(x), cut), 1) / divisor
 
+        # v = x r / (divisor r + cut), where the group's length r solves sum (x / (divisor r + cut))^2 = 1. That sum to
+        # the power -1/2 is concave and nearly linear in r, so Newton's steps rise to the root, and quickly.
         def improve(r: Array, x: Array, divisor: Array, cut: Array) -> Array:
             units = 1 / (divisor * r + cut)
             squares = (x * acts * units) ** 2

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -123,6 +123,10 @@ class PenalizedProblem(Problem):
     def violation(self, x: Array, grad: Array) -> Array:
         """The largest distance of a coordinate from its optimality condition, in comparable units."""
         return largest(self.penalty.proximal.violations(x, grad, self.lam, self.scale(), self.gradient_size()))
+
+    def rough(self) -> Self:
+        """The problem with faster products, which may have only seven digits."""
+        return self
 
     def is_quadratic(self) -> bool:
         return False

@@ -1,13 +1,14 @@
 """The problem behind `solve` and `path`: a penalized risk of linear predictions."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.design import Design
+from jaxlearn.design.rough import rough
 from jaxlearn.lanes import compiled, fetch, of_group
 from jaxlearn.linalg import epsilon, inner, product, take, thin_svd
 from jaxlearn.losses import Squared
@@ -162,6 +163,9 @@ class LinearProblem(PenalizedProblem):
 
     def gradient_size(self) -> Array:
         return self.baseline.null_grad_size
+
+    def rough(self) -> Self:
+        return self if self.design.is_sparse else dataclasses.replace(self, design=rough(self.design))
 
     def is_quadratic(self) -> bool:
         return type(self.risk.loss) in (Squared, SquaredOutputs) and not self.penalty.smooth

@@ -53,6 +53,7 @@ def _first_order(model: Model, x: Array, *arrays: Array) -> tuple[Array, Array]:
 
 @compiled
 def _fista(model: Model, x: Array, steps: Array, units: Array, target: Array) -> tuple[Array, Array]:
+    model = dataclasses.replace(model, source=model.source and model.source.rough())
     nesterov = eqx.tree_at(lambda solver: solver.rule, Nesterov(), StepRule(fixed=steps))
     budget = 300 if model.source is not None else 100 + 2 * x.shape[-1]  # about the price of a few Newton steps
 
