@@ -1,17 +1,16 @@
 """Minimizing a quadratic model: restarted FISTA, scaled by the diagonal, and Newton steps where that is slow."""
 
 import dataclasses
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 
-from jaxlearn.lanes import compiled, fetch, side_by_side, while_loop, wide
-from jaxlearn.linalg import epsilon, largest
+from jaxlearn.lanes import compiled, fetch, select, side_by_side, while_loop, wide
+from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.solvers.model import Model
-from jaxlearn.solvers.nesterov import Nesterov, NesterovState
+from jaxlearn.solvers.nesterov import momentum
 from jaxlearn.solvers.semismooth import newton_steps
-from jaxlearn.solvers.steps import StepRule
 from jaxlearn.trees import Array, namespace
 
 MAX_NEWTON_SIZE = 1024
@@ -51,21 +50,42 @@ def _first_order(model: Model, x: Array, *arrays: Array) -> tuple[Array, Array]:
     return jax.tree.map(lambda *arrays: np.stack(arrays), *groups)
 
 
+class _Fista(NamedTuple):
+    x: Array
+    grad: Array
+    ahead: Array
+    ahead_grad: Array
+    t: Array
+    stride: Array  # the step, over the one that is safe in every direction
+    left: Array
+    count: Array  # type: ignore[assignment]
+
+
 @compiled
 def _fista(model: Model, x: Array, steps: Array, units: Array, target: Array) -> tuple[Array, Array]:
+    """Nesterov's method with restarts. Its steps adapt to the curvature that they meet, which on a sparse x is far
+    below the largest. The model's gradient is linear, so that costs no further product."""
     model = dataclasses.replace(model, source=model.source and model.source.rough())
-    nesterov = eqx.tree_at(lambda solver: solver.rule, Nesterov(), StepRule(fixed=steps))
-    budget = 300 if model.source is not None else 100 + 2 * x.shape[-1]  # about the price of a few Newton steps
+    xp, budget = namespace(x), 300 if model.source is not None else 100 + 2 * x.shape[-1]  # a few Newton steps' price
 
-    def iterate(carry: tuple[NesterovState, Array]) -> tuple[NesterovState, Array]:
-        state = nesterov.step(model, carry[0])
-        return state, step_violation(carry[0].ahead, state.x, units)
+    def iterate(state: _Fista) -> _Fista:
+        step = wide(state.stride) * steps
+        x = model.prox(state.ahead - step * state.ahead_grad, step)
+        grad, move = model.grad(x), x - state.ahead
+        bend = inner(move, grad - state.ahead_grad) / inner(move, move / step)  # above 1, the step overshot
+        taken = ~(bend > 1) | (state.stride <= 1)
+        reset = inner(move / step, x - state.x) < 0
+        t, beta = momentum(state.t)
+        beta = wide(xp.where(reset, 0, beta))
+        new = (x, grad, x + beta * (x - state.x), grad + beta * (grad - state.grad), xp.where(reset, 1, t))
+        stride = xp.maximum(state.stride * xp.where(taken, xp.where(bend < 0.5, 1.1, 1), 0.7 / bend), 1)
+        left = xp.where(taken, step_violation(state.ahead, x, units) / state.stride, state.left)
+        return _Fista(*select(taken, new, state[:5]), stride, left, state.count + 1)
 
-    def unfinished(carry: tuple[NesterovState, Array]) -> Array:
-        state, left = carry
-        return (left > target) & (left < np.inf) & (state.count < budget)
+    def unfinished(state: _Fista) -> Array:
+        return (state.left > target) & (state.left < np.inf) & (state.count < budget)
 
-    state, left = while_loop(
-        unfinished, iterate, (nesterov.init(model, x), namespace(x).full_like(target, np.finfo(x.dtype).max))
-    )
-    return state.x, left
+    grad, one = model.grad(x), xp.ones_like(target)
+    start = _Fista(x, grad, x, grad, one, one, one * np.finfo(x.dtype).max, xp.zeros((), np.int32))
+    state = while_loop(unfinished, iterate, start)
+    return state.x, state.left

@@ -13,17 +13,41 @@ from sklearn import datasets
 
 SCRIPT = """
 suppressMessages(library(glmnet)); glmnet.control(fdev = 0, devmax = 1)
-a <- commandArgs(TRUE); d <- as.matrix(read.table(a[1]))
-fit <- function(f, ...) f(d[, -(1:3)], d[, 1], weights = d[, 2], family = a[2], thresh = 1e-14, maxit = 1e8, ...)
+a <- commandArgs(TRUE); d <- as.matrix(read.table(a[1])); y <- as.matrix(read.table(a[4]))
+if (a[2] == "cox") colnames(y) <- c("time", "status")
+fit <- function(f, ...) f(d[, -(1:2)], drop(y), weights = d[, 1], family = a[2], thresh = 1e-14, maxit = 1e8, ...)
 lams <- fit(glmnet, nlambda = 10, lambda.min.ratio = 0.01)$lambda
-cv <- fit(cv.glmnet, lambda = lams, foldid = d[, 3], type.measure = a[3])
+cv <- fit(cv.glmnet, lambda = lams, foldid = d[, 2], type.measure = a[3])
 cat(format(c(lams, cv$cvm, cv$cvsd, cv$lambda.min, cv$lambda.1se), digits = 10))
 """
-DATA = {"gaussian": datasets.load_diabetes, "binomial": datasets.load_breast_cancer, "multinomial": datasets.load_wine}
+
+
+def survival(return_X_y):
+    """The progress of diabetes as a time, with ties."""
+    X, y = datasets.load_diabetes(return_X_y=return_X_y)
+    return X, np.c_[y, np.arange(len(y)) % 4 > 0]
+
+
+def two_targets(return_X_y):
+    X, y = datasets.load_diabetes(return_X_y=return_X_y)
+    return X[:, 1:], np.c_[y, 1000 * X[:, 0]]
+
+
+DATA = {
+    "gaussian": datasets.load_diabetes,
+    "binomial": datasets.load_breast_cancer,
+    "multinomial": datasets.load_wine,
+    "poisson": datasets.load_diabetes,
+    "mgaussian": two_targets,
+    "cox": survival,
+}
 MEASURES = {
     "gaussian": ["mse", "mae"],
     "binomial": ["deviance", "mse", "mae", "class", "auc"],
     "multinomial": ["deviance", "mse", "class"],
+    "poisson": ["deviance", "mse"],
+    "mgaussian": ["mse"],
+    "cox": ["deviance", "C"],
 }
 
 
@@ -38,11 +62,12 @@ def main():
     answers = {}
     for family, measures in MEASURES.items():
         X, y, weights, folds = case(family)
-        with tempfile.NamedTemporaryFile() as file:
-            np.savetxt(file.name, np.column_stack([y, weights, folds + 1, X]))
+        with tempfile.NamedTemporaryFile() as file, tempfile.NamedTemporaryFile() as targets:
+            np.savetxt(file.name, np.column_stack([weights, folds + 1, X]))
+            np.savetxt(targets.name, y)
             for measure in measures:
                 printed = subprocess.check_output(
-                    ["Rscript", "-e", SCRIPT.strip().replace("\n", ";"), file.name, family, measure]
+                    ["Rscript", "-e", SCRIPT.strip().replace("\n", ";"), file.name, family, measure, targets.name]
                 )
                 answers[f"{family} {measure}"] = [float(number) for number in printed.split()]
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(numbers)}" for name, numbers in answers.items())

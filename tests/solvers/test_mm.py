@@ -3,11 +3,22 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.linear_model import QuantileRegressor
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties
-from jaxlearn.solvers import MM, Boehning, JaakkolaJordan, Lipschitz, Solver, Surrogate
+from jaxlearn.solvers import (
+    MM,
+    Boehning,
+    JaakkolaJordan,
+    Lipschitz,
+    ReweightedL1,
+    ReweightedLeastSquares,
+    Solver,
+    Surrogate,
+)
 from tests.oracles import Reference, expectile, table, weights_and_offset
+from tests.pairs import folded_slope
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -88,8 +99,26 @@ def test_a_users_closed_form_is_used():
         (expectile, Lipschitz(), "needs a bound on the curvature"),
         (expectile, Boehning(), "needs a bound on the curvature"),
         (losses.Squared(), JaakkolaJordan(), "losses.Logistic only"),
+        (losses.Squared(), ReweightedL1(), "needs MCP or SCAD"),
+        (losses.Squared(), ReweightedLeastSquares(), "needs Absolute or Pinball"),
     ],
 )
 def test_a_bound_that_does_not_hold_is_refused(loss, surrogate, message):
     with pytest.raises(ValueError, match=message):
         jl.solve(jl.Objective(loss, penalties.L1()), *table(), 0.1, solver=MM(surrogate))
+
+
+def test_reweighted_l1_is_a_sequence_of_lassos():
+    (X, y), lam, coef = table(), 0.15, np.zeros(6)
+    for _ in range(2):
+        weights = folded_slope("SCAD", np.abs(coef), lam)
+        coef = jl.path(jl.Objective(losses.Squared(), penalties.L1(weights)), X, y, [1.0], tol=1e-12).coef[0]
+    scad = jl.Objective(losses.Squared(), penalties.SCAD())
+    assert_allclose(jl.solve(scad, X, y, lam, solver=MM(ReweightedL1()), max_iter=2).coef, coef, atol=1e-6)
+
+
+def test_reweighted_least_squares_descends_to_the_median_fit():
+    (X, y), objective = table(), jl.Objective(losses.Absolute(), penalties.L1())
+    fit = jl.solve(objective, X, y, 0.05, solver=MM(ReweightedLeastSquares()), trace=True, tol=1e-5)
+    assert fit.converged and np.nanmax(np.diff(fit.trace.value)) < 1e-8
+    assert_allclose(fit.coef, QuantileRegressor(alpha=0.025).fit(X, y).coef_, atol=1e-3)

@@ -13,8 +13,22 @@ from jaxlearn import losses, penalties
 from tests.data.make_glmnet import case
 
 ANSWERS = json.loads((Path(__file__).parents[1] / "data" / "glmnet.json").read_text())
-LOSSES = {"gaussian": losses.Squared(), "binomial": losses.Logistic(), "multinomial": losses.Multinomial()}
-METRICS = {"deviance": "loss", "mse": "squared_error", "mae": "absolute_error", "class": "zero_one", "auc": "auc"}
+LOSSES = {
+    "gaussian": losses.Squared(),
+    "binomial": losses.Logistic(),
+    "multinomial": losses.Multinomial(),
+    "poisson": losses.Poisson(),
+    "mgaussian": losses.Squared(),
+    "cox": losses.Cox("breslow"),
+}
+METRICS = {
+    "deviance": "loss",
+    "mse": "squared_error",
+    "mae": "absolute_error",
+    "class": "zero_one",
+    "auc": "auc",
+    "C": "concordance",
+}
 
 
 @pytest.mark.parametrize("name", ANSWERS)
@@ -22,12 +36,14 @@ def test_the_curve_and_both_choices(name):
     family, measure = name.split()
     X, y, weights, folds = case(family)
     options = {"n_lams": 10, "lam_min_ratio": 0.01, "standardize": True, "sample_weight": weights, "tol": 1e-11}
-    objective = jl.Objective(LOSSES[family], penalties.L1())
+    objective = jl.Objective(LOSSES[family], penalties.GroupLasso() if family == "mgaussian" else penalties.L1())
     cv = jl.cross_validate(objective, X, y, cv=PredefinedSplit(folds), metric=METRICS[measure], **options)
 
     lams, mean, se, choices = np.split(np.array(ANSWERS[name]), [10, 20, 30])
     factor = 2 if measure == "deviance" else 1
+    if name == "cox deviance":
+        factor /= np.average(y[:, 1], weights=weights)
     assert_allclose(cv.lams, lams, rtol=1e-6)
-    assert_allclose(factor * cv.mean, 1 - mean if measure == "auc" else mean, rtol=1e-4)
+    assert_allclose(factor * cv.mean, 1 - mean if measure in ("auc", "C") else mean, rtol=1e-4)
     assert_allclose(factor * cv.se, se, rtol=1e-3)
     assert_allclose([cv.lam_min, cv.lam_1se], choices, rtol=1e-6)
