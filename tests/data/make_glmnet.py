@@ -23,9 +23,9 @@ cat(format(c(lams, cv$cvm, cv$cvsd, cv$lambda.min, cv$lambda.1se), digits = 10))
 
 
 def survival(return_X_y):
-    """The progress of diabetes as a time, with ties."""
+    """The progress of diabetes as a time, with ties. glmnet delays censoring by 100 eps, which large times round away."""
     X, y = datasets.load_diabetes(return_X_y=return_X_y)
-    return X, np.c_[y, np.arange(len(y)) % 4 > 0]
+    return X, np.c_[y / 100, np.arange(len(y)) % 4 > 0]
 
 
 def two_targets(return_X_y):
@@ -52,10 +52,10 @@ MEASURES = {
 
 
 def case(family):
-    """X, y, weights, and folds of unequal size."""
+    """X, y, weights, and folds of unequal size. glmnet rescales the weights in each of a Cox score's two terms."""
     X, y = DATA[family](return_X_y=True)
     rows = np.arange(len(y))
-    return X, y, 1.0 + rows % 3, np.minimum(rows % 7, 4)
+    return X, y, 1.0 + rows % 3 * (family != "cox"), np.minimum(rows % 7, 4)
 
 
 def main():
