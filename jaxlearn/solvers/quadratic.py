@@ -80,7 +80,7 @@ def _fista(model: Model, x: Array, steps: Array, units: Array, target: Array) ->
         new = (x, grad, x + beta * (x - state.x), grad + beta * (grad - state.grad), xp.where(reset, 1, t))
         stride = xp.maximum(state.stride * xp.where(taken, xp.where(bend < 0.5, 1.1, 1), 0.7 / bend), 1)
         left = xp.where(taken, step_violation(state.ahead, x, units) / state.stride, state.left)
-        return _Fista(*select(taken, new, state[:5]), stride, left, state.count + 1)
+        return _Fista._make((*select(taken, new, state[:5]), stride, left, state.count + 1))
 
     def unfinished(state: _Fista) -> Array:
         return (state.left > target) & (state.left < np.inf) & (state.count < budget)

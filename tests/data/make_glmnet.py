@@ -23,7 +23,7 @@ cat(format(c(lams, cv$cvm, cv$cvsd, cv$lambda.min, cv$lambda.1se), digits = 10))
 
 
 def survival(return_X_y):
-    """The progress of diabetes as a time, with ties. glmnet delays censoring by 100 eps, which large times round away."""
+    """Diabetes' progress as a time, with ties. glmnet delays censoring by 100 eps, which large times round away."""
     X, y = datasets.load_diabetes(return_X_y=return_X_y)
     return X, np.c_[y / 100, np.arange(len(y)) % 4 > 0]
 
