@@ -115,6 +115,12 @@ def _positive():
     return X, np.ceil(np.exp(signal / 2))
 
 
+def _overlapping():
+    """Separable classes leave a bounded penalty no minimum."""
+    X, y = oracles.table(labels=True)
+    return X, np.where(np.arange(len(y)) % 6, y, -y)
+
+
 def _two_columns():
     X, y = oracles.table()
     return X, np.c_[y, X[:, 2] - y + oracles.table(1)[1]]
@@ -127,7 +133,7 @@ def _softmax(y, z, weights):
 LOSSES = {
     "Squared": _of_case(oracles.LOSSES["squared"]),
     "Huber": _of_case(oracles.LOSSES["huber"]),
-    "Logistic": _of_case(oracles.LOSSES["logistic"]),
+    "Logistic": _of_case(oracles.LOSSES["logistic"])._replace(data=_overlapping),
     "SquaredHinge": _of_case(oracles.LOSSES["squared_hinge"]),
     "Poisson": _of_rows(losses.Poisson(), lambda y, z: cp.exp(z) - y - cp.multiply(y, z - np.log(y)), _positive),
     "Gamma": _of_rows(losses.Gamma(), lambda y, z: z - np.log(y) + cp.multiply(y, cp.exp(-z)) - 1, _positive),

@@ -101,6 +101,13 @@ def test_sums_have_a_true_gap_even_when_cut_short(loss, name):
     assert reference.value(early) - reference.minimum(0.03) <= early.gap + 1e-7
 
 
+def test_a_bounded_penalty_does_not_stall_on_separable_classes():
+    (X, y), (weights, offset) = oracles.table(labels=True), oracles.weights_and_offset()
+    objective = jl.Objective(jl.losses.Logistic(), jl.penalties.SCAD())
+    fit = jl.path(objective, X, y, [0.04], sample_weight=weights, offset=offset, max_iter=100)[0]
+    assert fit.converged and (y * fit.predict(X, offset))[weights > 0].min() > 5
+
+
 SAMPLE = [
     ("Squared", "SCAD"),
     ("Logistic", "SLOPE"),

@@ -67,7 +67,7 @@ class DualWork:
         if not weights.all():
             check_finite(data.X, "X", data.feature_names)
         design: Any
-        design, divisor, _ = build_design(data, weights[None], self.objective, self.request.standardize)
+        design, divisor, _ = build_design(data, weights[None], self.objective.intercept, self.request.standardize)
         divisor, scale = np.ravel(divisor)[:p], np.ravel(design.scale)[:p]
         if design.is_sparse:  # the intercept centres it
             matrix, mean = design.inner.matrix[:, :p] / divisor, design.inner.mean[:p] / divisor

@@ -85,6 +85,9 @@ class Concave(Joined):
         share = (self.gamma - abs(x) / wide(xp.where(lam > 0, lam, 1))) / (self.gamma - self.knee)
         return dataclasses.replace(self.rest, l1=self.rest.l1 + self.weights * xp.clip(share, 0, 1))
 
+    def near(self, x: Array, lam: Array) -> "Concave":
+        return dataclasses.replace(self, weights=self.weights * (abs(x) < self.gamma * wide(lam)))
+
     def _prox_and_slope(self, x: Array, step: Array, lam: Array) -> tuple[Array, Array]:
         xp, threshold = namespace(x, step, lam, self.gamma), step * wide(lam)
         x, divisor = self.project(soft(x, threshold * self.rest.l1)), 1 + threshold * self.rest.l2

@@ -74,6 +74,10 @@ class FlatPenalty(Module):
         """A convex penalty that, plus a constant, lies above this one and touches it at x."""
         return self
 
+    def near(self, x: Array, lam: Array) -> "FlatPenalty":
+        """One that is the same around x, less a constant, and offers no lower ground far from x."""
+        return self
+
     def entry_lams(self, pull: Array) -> Array:
         """With an outline: for each coordinate, the smallest lam that holds it at zero against `pull`, or infinity."""
         raise NotImplementedError

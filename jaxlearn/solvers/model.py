@@ -71,7 +71,10 @@ class Model(Problem):
         damping: Array,
     ) -> "Model":
         source = problem if curvature.coarse is None else None
-        return cls(problem.penalty.proximal, problem.lam, anchor, slope, curvature, stretch, damping, source)
+        # A model that holds only nearby would jump from a concave penalty's plateau to zero, in vain.
+        penalty = problem.penalty.proximal
+        penalty = penalty if problem.is_quadratic() else penalty.near(anchor, problem.lam)
+        return cls(penalty, problem.lam, anchor, slope, curvature, stretch, damping, source)
 
     def group(self, index: Array) -> "Model":
         """One group's lanes. H must be formed."""
