@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -10,10 +11,12 @@ from threadpoolctl import threadpool_limits
 # start a process run with XLA's defaults, and so do all of them under `XLA_FLAGS= make test`.
 if "XLA_FLAGS" not in os.environ:
     older_emitters = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
-    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + older_emitters
+    one_thread = " --xla_cpu_parallel_codegen_split_count=1"
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + one_thread + older_emitters
     jax.devices()
     del os.environ["XLA_FLAGS"]
 
+gc.set_threshold(50_000)  # tracing makes many objects that last
 matplotlib.use("Agg")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
@@ -46,6 +49,13 @@ def forget_programs():
     """Each compiled program holds memory maps, and a process may only have so many."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def programs_on_disk(tmp_path_factory):
+    """What one module has compiled and forgotten, the next can load."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("programs")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture(autouse=True, scope="session")
