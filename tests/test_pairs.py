@@ -108,6 +108,14 @@ def test_a_bounded_penalty_does_not_stall_on_separable_classes():
     assert fit.converged and (y * fit.predict(X, offset))[weights > 0].min() > 5
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_quadratic_on_raw_columns_is_ridge_on_scaled_ones(dtype):
+    (X, y), scales = oracles.table(), 2.0 ** np.array([-14, -14, 0, 3, 14, 27])
+    objective = jl.Objective(jl.losses.Squared(), jl.penalties.Quadratic(np.diag(scales**2).astype(dtype)))
+    fit = jl.path(objective, X * scales, y, [1.0], tol=1e-10)[0]
+    assert_allclose(fit.coef * scales, oracles.ridge(X, y, 1.0)[0], atol=1e-4)
+
+
 SAMPLE = [
     ("Squared", "SCAD"),
     ("Logistic", "SLOPE"),

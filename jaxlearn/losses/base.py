@@ -53,6 +53,10 @@ class Loss(eqx.Module):
         """All the targets, in the form that the loss takes."""
         return y
 
+    def _narrowed(self, y: PyTree) -> PyTree:
+        """A y with the same loss, which loses nothing in float32."""
+        return y
+
     def _allows(self, y: PyTree) -> Array:
         """Which rows have a target that the model can give, or None for all."""
 

@@ -54,6 +54,12 @@ class Cox(Coupled):
             raise ValueError("Cox takes y as a tuple (time, event) of two vectors, or as those two columns")
         return tuple(own.reshape(-1) for own in y)
 
+    def _narrowed(self, y: PyTree) -> PyTree:
+        time, event = y
+        if namespace(time) is not np:
+            return y
+        return np.where(np.isfinite(time), np.unique(time, return_inverse=True)[1], np.nan), event
+
     def _allows(self, y: PyTree) -> Array:
         return (y[1] == 0) | (y[1] == 1)
 

@@ -84,7 +84,8 @@ def _shrinking_lam(problem: LinearProblem, null: Null) -> float:
     outline, outputs = problem.penalty.proximal.outline(), problem.risk.loss.outputs or 1
     variances = problem.design.gram_diagonal(problem.risk.weights)[: null.x.size - problem.intercept * outputs]
     if (term := problem.penalty.lone_quadratic) and term.factor * term.penalty.values.any():
-        variances = variances / (term.factor * term.penalty.values[term.penalty.nullity])
+        least = term.penalty.roots.repeat(outputs) ** 2 * term.penalty.values[term.penalty.nullity]
+        variances = variances / (term.factor * least)
     elif outline is not None and outline.l2.any():
         weights = outline.l2[: variances.size]
         variances = variances[weights > 0] / weights[weights > 0]

@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from jaxlearn.certificates.certificate import RUNNING
 from jaxlearn.certificates.kinked import certify_kinked
+from jaxlearn.design import Dense
 from jaxlearn.lanes import compiled, fetch, join_lanes
 from jaxlearn.linalg import inner
 from jaxlearn.paths.engine import ZEROING_LAM
@@ -19,8 +20,10 @@ from jaxlearn.paths.prepare import Prepared, prepare
 from jaxlearn.paths.relaxed import on_support, relaxed_fits
 from jaxlearn.paths.request import Request
 from jaxlearn.paths.working_set import WorkingSet
+from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import Split
-from jaxlearn.problems.kinked import KinkedProblem
+from jaxlearn.problems.kinked import KinkedProblem, Rows
+from jaxlearn.problems.linear import FreeBasis
 from jaxlearn.results import Path
 from jaxlearn.solvers import Solver, loop
 from jaxlearn.solvers.splitting import Splitting
@@ -30,6 +33,8 @@ from jaxlearn.status import Status
 from jaxlearn.trees import Array
 
 EXACTLY = Splitting(), 1e-10, 1e-10, Splitting.default_max_iter
+FINEST_AIM = 1e-13
+MAX_WHITENED_CELLS = 1 << 25
 MAX_TOP_SOLVES = 30
 TOP_MARGIN = 1e-3  # at the exact top, zero ties with the first vertex
 
@@ -81,7 +86,21 @@ class _Walk:
         self.a = np.zeros_like(problem.risk.weights) if a is None else a
 
     def fit(self, lam: float, solver: Solver, tol: float, aim: float, max_iter: int) -> Fits:
+        whitened = _whitened(self.problem) if lam == 0 else None
+        if whitened is None:
+            return self._fit(lam, solver, tol, aim, max_iter)
+        # With no penalty to hold them, nearly dependent columns hide much of the objective behind a small residual.
+        problem, basis = whitened
+        walk = _Walk(problem, (problem.risk.weights * self.problem.predictions(self.x)) @ basis.columns, self.a)
+        block = walk._fit(lam, solver, tol, aim, max_iter)
+        block.x = block.x @ basis.to_x
+        block.status[(block.status == Status.CONVERGED) & ~basis.resolved] = Status.PRECISION
+        self.x, self.a, self.is_null = block.x[0, 0], walk.a, False
+        return block
+
+    def _fit(self, lam: float, solver: Solver, tol: float, aim: float, max_iter: int) -> Fits:
         problem = self.problem.at(np.float64(lam))
+        aim = min(aim, max(tol * _share_without_outliers(problem.rows()), FINEST_AIM))
         block, before = Fits.unsolved(np.full((1, 1), lam), problem.feasible(self.x)), None
         grad = problem.risk_grad(self.a)
         while block.running.all():
@@ -103,6 +122,34 @@ class _Walk:
             if np.isfinite(certificate.value):
                 self.x, self.a, self.columns, before = x, a, columns, columns
         return block
+
+
+def _share_without_outliers(rows: Rows) -> float:
+    """An outlier inflates the value but not the fit, so a gap relative to the value must be this much smaller."""
+    targets = rows.target[rows.weights > 0]
+    distances = abs(targets - np.median(targets))
+    return min(10 * np.median(distances[distances > 0]) / rows.spread(), 1) if distances.any() else 1
+
+
+def _whitened(problem: Any) -> tuple[Any, FreeBasis] | None:
+    """The problem at lam = 0 on orthonormal columns, and their basis; or None if it has bounds or is too large."""
+    outline, weights = problem.penalty.proximal.outline(), problem.risk.weights
+    used = fetch(problem.design.gram_diagonal(weights)) > 0
+    is_small = 0 < used.sum() <= min(len(weights), MAX_WHITENED_CELLS // len(weights))
+    if outline is None or np.isfinite([outline.lower, outline.upper]).any() or not is_small:
+        return None
+    zeros = np.zeros(len(used))
+    unpenalized = Elastic(1.0 - used, zeros, zeros - np.inf, zeros + np.inf, int(used.sum()))
+    basis = dataclasses.replace(problem, penalty=Split((), unpenalized)).with_free_basis().free
+    zeros = np.zeros(len(basis.to_x))
+    problem = dataclasses.replace(
+        problem,
+        design=Dense(zeros, zeros + 1, basis.columns),
+        penalty=Split((), Elastic(zeros, zeros, zeros - np.inf, zeros + np.inf)),
+        baseline=problem.baseline._replace(start_grad=zeros),
+        intercept=False,
+    )
+    return problem.with_free_basis(), basis
 
 
 def _descend(solver: Solver, problem: KinkedProblem, x: Array, a: Array, tol: Array, max_iter: Array) -> Any:

@@ -1,6 +1,7 @@
 """The group lasso and the sparse group lasso."""
 
 import numbers
+from collections.abc import Set
 from typing import Any
 
 import equinox as eqx
@@ -74,11 +75,14 @@ def _read_groups(groups: Any) -> tuple[int, ...] | int:
     if np.isscalar(groups) or isinstance(groups, dict | set) or not len(groups):
         raise ValueError(f"groups must be labels, lists of column numbers or a positive size, but got {groups!r}")
     groups = list(np.asarray(groups) if hasattr(groups, "shape") else groups)
+    groups = [list(group) if isinstance(group, Set) else group for group in groups]
     if not any(np.ndim(group) for group in groups):
-        if any(label is None or label != label for label in groups):
-            raise ValueError("groups has a missing label; every feature needs a group")
+        if not all(isinstance(label, str | numbers.Real | np.generic) and label == label for label in groups):
+            raise ValueError("groups has a missing label; every feature needs a string or a number")
         return tuple(np.unique(groups, return_inverse=True)[1].tolist())
     sizes, columns = [np.size(group) for group in groups], np.concatenate([np.ravel(group) for group in groups])
+    if columns.dtype.kind not in "iuf" or (max(sizes) == 1 and len(set(columns)) < len(columns)):
+        raise ValueError("groups must be a flat list of labels, or lists of column numbers, which names are not")
     if not all(sizes) or not np.array_equal(np.sort(columns), np.arange(len(columns))):
         raise ValueError("groups must list every column number exactly once: overlapping groups have no exact prox")
     return tuple(np.arange(len(groups)).repeat(sizes)[np.argsort(columns)].tolist())

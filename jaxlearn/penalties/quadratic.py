@@ -21,7 +21,8 @@ class Quadratic(Penalty):
     """
 
     matrix: Array
-    values: Array = eqx.field(repr=False)  # the eigenvalues, rising
+    roots: Array = eqx.field(repr=False)  # of its diagonal
+    values: Array = eqx.field(repr=False)  # rising, with Q v = value * roots^2 * v
     vectors: Array = eqx.field(repr=False)
     nullity: int = eqx.field(static=True, repr=False)
 
@@ -36,14 +37,22 @@ class Quadratic(Penalty):
             matrix = matrix.astype(float)
             if abs(matrix - matrix.T).max() > eps**0.5 * abs(matrix).max():
                 raise ValueError("Q must be symmetric")
-        self.matrix = (matrix + matrix.T) / 2
-        xp = namespace(matrix)
-        values, self.vectors = xp.linalg.eigh(constant(self.matrix))
-        rounding = 4 * eps * len(matrix) ** 0.5 * abs(values).max()
-        if not traced and values[0] < -rounding:
-            raise ValueError(f"Q must be positive semi-definite, but has the eigenvalue {values[0]:.3g}")
-        self.values = xp.where(abs(values) > rounding, values, 0)
+        xp, matrix = namespace(matrix), (matrix + matrix.T) / 2
+        # On a unit diagonal, a small eigenvalue is not lost beside a large entry.
+        roots = xp.sqrt(abs(constant(matrix).diagonal()))
+        self.roots = roots = xp.where(roots > 0, roots, 1)
+        values, vectors = xp.linalg.eigh(constant(matrix) / roots / roots[:, None])
+        size = 4 * len(matrix) ** 0.5 * abs(values).max()
+        if not traced and values[0] < -eps * size:
+            lowest = np.linalg.eigvalsh(matrix)[0]
+            raise ValueError(f"Q must be positive semi-definite, but has the eigenvalue {lowest:.3g}")
+        rounding = precision_of(matrix) * size
+        self.values, self.vectors = xp.where(values > rounding, values, 0), vectors / roots[:, None]
         self.nullity = 0 if traced else int(np.sum(self.values == 0))
+        if not traced and values[0] < -rounding:  # left by a narrower type's rounding
+            factor = roots[:, None] * vectors * np.sqrt(self.values)
+            matrix = factor @ factor.T
+        self.matrix = matrix
 
     def __check_init__(self) -> None:
         self._refuse_overrides(Quadratic)

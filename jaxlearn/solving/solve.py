@@ -92,7 +92,7 @@ def solve(
     check_shape(objective, X.shape)
     y = map_targets(lambda leaf: _array(leaf, "y"), y)
     objective = with_outputs_of(objective, y)
-    y = shape_targets(objective, y, n)
+    y = objective.loss._narrowed(shape_targets(objective, y, n))
     if sample_weight is not None:
         sample_weight = one_per_row(_array(sample_weight, "sample_weight"), n, "sample_weight")
     if isinstance(objective.loss, Multinomial) and not objective.loss.outputs:

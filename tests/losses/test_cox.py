@@ -75,3 +75,9 @@ def test_three_events_in_ten_folds():
 def test_bad_targets(y, message):
     with pytest.raises(ValueError, match=message):
         jl.path(LASSO, survival()[0], y)
+
+
+def test_float32_does_not_tie_late_times():
+    time, event = survival()[1]
+    narrowed = losses.Cox()._narrowed((time + 1.7e9, event))[0].astype(np.float32)
+    assert np.array_equal(narrowed[:, None] < narrowed, time[:, None] < time)

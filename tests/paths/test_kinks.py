@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from scipy import optimize
+from sklearn.exceptions import ConvergenceWarning
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties
+from tests import oracles
 
 
 def linear_program(X, targets, lower, upper, lam):
@@ -37,3 +39,20 @@ def test_thousands_of_tied_rows(name):
         residuals = y - fit.predict(X)
         value = np.maximum(lower * residuals, upper * residuals).mean() + fit.lam * np.abs(fit.coef).sum()
         assert -1e-9 <= value - linear_program(X, y, lower, upper, fit.lam) <= fit.gap + 1e-9 <= 2e-6 * value
+
+
+def test_nearly_dependent_columns_without_a_penalty():
+    years = np.linspace(1990, 2020, 200)
+    y, objective = np.sin(years / 3), jl.Objective(losses.Absolute(), penalties.L1())
+    fit = jl.path(objective, np.vander(years, 4), y, [0.0])[0]
+    assert fit.converged and fit.coef[-1] == 0
+    least = linear_program(np.vander((years - 2005) / 15, 4), y, -1, 1, 0.0)
+    assert np.abs(y - fit.predict(np.vander(years, 4))).mean() == pytest.approx(least, rel=1e-6)
+    with pytest.warns(ConvergenceWarning):
+        jl.path(objective, np.vander(years, 6), y, [0.0])
+
+
+def test_the_size_of_an_outlier_does_not_matter():
+    (X, y), objective = oracles.table(), jl.Objective(losses.Pinball(0.5), penalties.L1())
+    near, far = (jl.path(objective, X, np.r_[size, y[1:]], [0.01]).coef for size in (30, 1e9))
+    assert np.abs(near - far).max() < 1e-3
