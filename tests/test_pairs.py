@@ -116,6 +116,14 @@ def test_a_quadratic_on_raw_columns_is_ridge_on_scaled_ones(dtype):
     assert_allclose(fit.coef * scales, oracles.ridge(X, y, 1.0)[0], atol=1e-4)
 
 
+def test_the_fused_lasso_on_raw_and_repeated_columns():
+    X, y = oracles.table()
+    X = np.c_[X, X[:, 0], np.ones(len(X))] * 10.0 ** np.array([3, -3, 2, 0, -2, 1, -1, 0])
+    assert jl.path(
+        jl.Objective(jl.losses.Squared(), jl.penalties.FusedLasso()), X, y, n_lams=5, max_iter=10
+    ).converged.all()
+
+
 SAMPLE = [
     ("Squared", "SCAD"),
     ("Logistic", "SLOPE"),

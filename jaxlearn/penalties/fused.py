@@ -9,10 +9,10 @@ from jaxlearn.lanes import while_loop, wide
 from jaxlearn.layout import Layout
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.penalties.coordinatewise import count_free, read_weights
-from jaxlearn.penalties.elastic import Elastic, soft
+from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.structured import Even, Norm, features_by_outputs, padded
 from jaxlearn.penalties.taut_string import taut_string
-from jaxlearn.trees import Array, namespace
+from jaxlearn.trees import Array, is_traced, namespace
 
 MAX_STEPS = 60
 
@@ -42,13 +42,15 @@ class FusedLasso(Even):
                 f"{features} features have {features - 1} differences, not {np.size(self.weights)} weights"
             )
         links = padded(factor * self.weights * np.ones(features - 1), np.zeros(features, rest.l1.dtype))
-        return Fused(rest, padded(np.ones(layout.size), rest.l1), layout.intercepts, links, outputs, self.breaks + 1)
+        weights, has_l1 = padded(np.ones(layout.size), rest.l1), is_traced(rest.l1) or bool(rest.l1.any())
+        return Fused(rest, weights, layout.intercepts, links, outputs, self.breaks + 1, has_l1)
 
 
 class Fused(Norm):
     links: Array  # the weight of the difference after each feature, so the last is 0
     outputs: int = eqx.field(static=True)
     max_chains: int = eqx.field(static=True)
+    has_l1: bool = eqx.field(static=True)
 
     selects = False
 
@@ -59,11 +61,24 @@ class Fused(Norm):
     def norm(self, x: Array) -> Array:
         return inner(abs(namespace(x).diff(self._rows(x))), self.links[:-1]).sum(axis=-1)
 
+    def metric(self, diagonal: Array) -> Array:
+        # A constant column's step would be so long that rounding decides its prox.
+        return namespace(diagonal).maximum(diagonal, epsilon(diagonal) ** 0.7 * wide(largest(diagonal * self.weights)))
+
+    def _masses(self, threshold: Array) -> tuple[Array, Array]:
+        """The coefficients' largest threshold, and that over each one's own."""
+        xp, top = namespace(threshold, self.links), wide(largest(threshold * self.weights))
+        return top, xp.where(threshold > 0, top / xp.where(threshold > 0, threshold, 1), 1)
+
     def shrink(self, x: Array, threshold: Array, divisor: Array) -> Array:
-        tube = wide(threshold[..., :1]) * self.links
-        fused = taut_string(self._rows(x), tube, tube).mT.reshape(*x.shape[:-1], -1)
-        x = namespace(fused).concatenate([fused, x[..., fused.shape[-1] :]], axis=-1)
-        return self.project(soft(x, threshold * self.rest.l1)) / divisor
+        xp, (top, mass) = namespace(x, threshold, self.links), self._masses(threshold)
+        pull, tube = mass * x, wide(top) * self.links
+        # Above zero an L1 term is a constant pull down, and below zero a pull up.
+        pull = xp.stack([pull - top * self.rest.l1, pull + top * self.rest.l1]) if self.has_l1 else pull
+        fused = taut_string(self._rows(pull), tube, tube, self._rows(mass * divisor))
+        fused = xp.maximum(fused[0], 0) + xp.minimum(fused[1], 0) if self.has_l1 else fused
+        fused = fused.mT.reshape(*x.shape[:-1], -1)
+        return self.project(xp.concatenate([fused, (x / divisor)[..., fused.shape[-1] :]], axis=-1))
 
     def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
         (threshold, divisor), v = self._steps(x, step, lam), self.prox(x, step, lam)
@@ -74,7 +89,8 @@ class Fused(Norm):
         blocks = blocks * self.outputs + places % self.outputs
         tied = (blocks[..., None] == blocks[..., None, :]).astype(x.dtype)
         moves = ((v != 0) | (threshold * self.rest.l1 == 0)) & (self.rest.lower < v) & (v < self.rest.upper)
-        return tied * (moves / (tied.sum(axis=-1) * divisor))[..., None]
+        mass = xp.where(self.weights > 0, self._masses(threshold)[1], 1)[..., None, :]
+        return tied * mass * (moves / inner(tied, mass * divisor[..., None, :]))[..., None]
 
     def _is_alone(self) -> Array:
         return self.rest.is_free().all()

@@ -8,32 +8,33 @@ from jaxlearn.segments import segment_maxima, segment_sums
 from jaxlearn.trees import Array, constant, namespace
 
 
-def taut_string(x: Array, up: Array, down: Array) -> Array:
-    """The v that minimizes |v - x|^2 / 2, plus up_j times any rise from v_j to v_(j+1), and down_j times any fall.
+def taut_string(x: Array, up: Array, down: Array, mass: Array = 1) -> Array:
+    """The v that minimizes sum mass v^2 / 2 - x v, plus up_j times a rise from v_j to v_(j+1), and down_j times a fall.
 
-    The last entries of `up` and `down` are ignored. At the optimum, the tension cumsum(v - x) lies in [-down, up],
-    and v is constant between the cuts where it touches an end. A block's worst violation is such a cut. So all
-    blocks split at once, in about log(length) rounds of array operations, and the answer is exact.
+    The last entries of `up` and `down` are ignored. At the optimum, the tension cumsum(mass v - x) lies in
+    [-down, up], and v is constant between the cuts where it touches an end. A block's worst violation is such a cut.
+    So all blocks split at once, in about log(length) rounds of array operations, and the answer is exact.
     """
-    xp, size = namespace(x, up, down), x.shape[-1]
+    xp, size = namespace(x, up, down, mass), x.shape[-1]
+    mass = mass * xp.ones_like(x)
 
-    def levels(rises: Array, falls: Array, x: Array, up: Array, down: Array) -> tuple[Array, Array]:
+    def levels(rises: Array, falls: Array, x: Array, up: Array, down: Array, mass: Array) -> tuple[Array, Array]:
         tension = xp.where(np.arange(size) == size - 1, 0, xp.where(rises, up, 0) - xp.where(falls, down, 0))
         cuts = (rises | falls).astype(np.int32)
         ids = cuts.cumsum(axis=-1, dtype=np.int32) - cuts
-        return segment_sums(x + (tension - xp.roll(tension, 1, -1)), ids) / segment_sums(xp.ones_like(x), ids), ids
+        return segment_sums(x + (tension - xp.roll(tension, 1, -1)), ids) / segment_sums(mass, ids), ids
 
-    fixed = constant((x, up, down))
+    fixed = constant((x, up, down, mass))
     rounding = 4 * epsilon(x) * abs(fixed[0]).cumsum(axis=-1)
 
     def split(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        (rises, falls, _), (x, up, down) = carry, fixed
-        v, ids = levels(rises, falls, x, up, down)
-        tension = (v - x).cumsum(axis=-1)
+        (rises, falls, _), (x, up, down, mass) = carry, fixed
+        v, ids = levels(rises, falls, *fixed)
+        tension = (mass * v - x).cumsum(axis=-1)
         excess = xp.where(rises | falls, 0, xp.maximum(tension - up, -down - tension))
         worst = (excess == segment_maxima(excess, ids)) & (excess > rounding)
         return rises | (worst & (tension > up)), falls | (worst & (tension < -down)), worst.any(axis=-1)
 
     known = xp.broadcast_to((up + down == 0) | (np.arange(size) == size - 1), x.shape)
     rises, falls, _ = while_loop(lambda carry: carry[2], split, (known, known, xp.ones(x.shape[:-1], bool)))
-    return levels(rises, falls, x, up, down)[0]
+    return levels(rises, falls, x, up, down, mass)[0]
