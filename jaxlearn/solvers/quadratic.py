@@ -67,6 +67,8 @@ def _fista(model: Model, x: Array, steps: Array, units: Array, target: Array) ->
     below the largest. The model's gradient is linear, so that costs no further product."""
     model = dataclasses.replace(model, source=model.source and model.source.rough())
     xp, budget = namespace(x), 300 if model.source is not None else 100 + 2 * x.shape[-1]  # a few Newton steps' price
+    # Adapting amplifies rounding, so that equal problems get slightly different fits. Small ones gain little from it.
+    growth = 1.1 if x.shape[-1] >= LARGE_HESSIAN else 1
 
     def iterate(state: _Fista) -> _Fista:
         step = wide(state.stride) * steps
@@ -78,7 +80,7 @@ def _fista(model: Model, x: Array, steps: Array, units: Array, target: Array) ->
         t, beta = momentum(state.t)
         beta = wide(xp.where(reset, 0, beta))
         new = (x, grad, x + beta * (x - state.x), grad + beta * (grad - state.grad), xp.where(reset, 1, t))
-        stride = xp.maximum(state.stride * xp.where(taken, xp.where(bend < 0.5, 1.1, 1), 0.7 / bend), 1)
+        stride = xp.maximum(state.stride * xp.where(taken, xp.where(bend < 0.5, growth, 1), 0.7 / bend), 1)
         left = xp.where(taken, step_violation(state.ahead, x, units) / state.stride, state.left)
         return _Fista._make((*select(taken, new, state[:5]), stride, left, state.count + 1))
 
