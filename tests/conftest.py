@@ -1,5 +1,7 @@
 import gc
 import os
+import re
+from pathlib import Path
 
 import jax
 import matplotlib
@@ -7,14 +9,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
-# The tests' problems are tiny, so compiling is nearly all of their time, and these flags cut it to a fifth. Tests that
-# start a process run with XLA's defaults, and so do all of them under `XLA_FLAGS= make test`.
-if "XLA_FLAGS" not in os.environ:
-    older_emitters = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
-    one_thread = " --xla_cpu_parallel_codegen_split_count=1"
-    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + one_thread + older_emitters
-    jax.devices()
-    del os.environ["XLA_FLAGS"]
+# The tests' problems are tiny, so compiling is nearly all of their time, and these flags cut it to a fifth. The quick
+# start runs with XLA's defaults, and so do all tests under `XLA_FLAGS= make test`.
+FAST_COMPILING = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+FAST_COMPILING += " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+os.environ.setdefault("XLA_FLAGS", FAST_COMPILING)
 
 gc.set_threshold(50_000)  # tracing makes many objects that last
 matplotlib.use("Agg")
@@ -22,6 +21,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    slow = re.compile("|".join(Path(__file__).with_name("slow.txt").read_text().splitlines()[1:]))
+    for item in items:
+        if slow.search(item.nodeid):
+            item.add_marker("slow")
 
 
 @pytest.fixture

@@ -35,7 +35,7 @@ def test_the_quick_start_runs_from_a_wheel_outside_the_checkout(tmp_path):
     python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
     (wheel,) = tmp_path.glob("*-py3-none-any.whl")
     program = examples(PAGES[0]) + "\nprint(jl.__file__)"
-    output = python("-c", program, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(wheel)})
+    output = python("-c", program, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(wheel), "XLA_FLAGS": ""})
     assert "100 of 100 converged" in output
     assert str(wheel) in output
 

@@ -71,7 +71,11 @@ def test_the_table_has_every_built_in_pair():
 def test_a_pair_is_as_documented(loss, penalty):
     term, certificate = PENALTIES[penalty], TABLE[loss, penalty]
     if loss not in LOSSES:
-        objective, X, y = jl.Objective(getattr(jl.losses, loss)(), term.ours), np.eye(6), np.tile([-1.0, 1.0], 3)
+        objective, X, y = (
+            jl.Objective(getattr(jl.losses, loss)(), term.ours),
+            np.r_[np.eye(6), np.eye(6)],
+            np.tile([-1.0, 1.0], 6),
+        )
         if certificate == "gap":
             assert jl.path(objective, X, y, [1.0]).gap[0] < 1e-5
             return
