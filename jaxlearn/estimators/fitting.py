@@ -17,14 +17,13 @@ from jaxlearn.losses import Loss
 from jaxlearn.objective import Objective
 from jaxlearn.paths.batches import fit_paths
 from jaxlearn.paths.reporting import Report
-from jaxlearn.paths.request import Request, read_request
+from jaxlearn.paths.request import FINEST_AIM, Request, read_request
 from jaxlearn.penalties import Penalty
 from jaxlearn.results import Fit, Path
 from jaxlearn.results.validation import Fold
 from jaxlearn.tables import Matrix
 from jaxlearn.validation.folds import Weightings, read_folds
 
-FINEST_AIM = 1e-13
 FEW_ROWS = 500  # an exact set of support vectors then takes only milliseconds more
 
 

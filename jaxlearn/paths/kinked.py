@@ -18,7 +18,7 @@ from jaxlearn.paths.fits import Fits
 from jaxlearn.paths.grid import Grid, Null, Top
 from jaxlearn.paths.prepare import Prepared, prepare
 from jaxlearn.paths.relaxed import on_support, relaxed_fits
-from jaxlearn.paths.request import Request
+from jaxlearn.paths.request import FINEST_AIM, Request
 from jaxlearn.paths.working_set import WorkingSet
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import Split
@@ -33,7 +33,6 @@ from jaxlearn.status import Status
 from jaxlearn.trees import Array
 
 EXACTLY = Splitting(), 1e-10, 1e-10, Splitting.default_max_iter
-FINEST_AIM = 1e-13
 MAX_WHITENED_CELLS = 1 << 25
 MAX_TOP_SOLVES = 30
 TOP_MARGIN = 1e-3  # at the exact top, zero ties with the first vertex
@@ -81,7 +80,7 @@ class _Walk:
     def __init__(self, problem: Any, x: Array = None, a: Array = None) -> None:
         self.problem, self.working_set = problem, WorkingSet(problem)
         self.columns: np.ndarray | None = None
-        self.is_null = False
+        self.is_null, self.tol_share = False, _share_without_outliers(problem.rows())
         self.x = centre_start(problem) if x is None else x
         self.a = np.zeros_like(problem.risk.weights) if a is None else a
 
@@ -100,7 +99,7 @@ class _Walk:
 
     def _fit(self, lam: float, solver: Solver, tol: float, aim: float, max_iter: int) -> Fits:
         problem = self.problem.at(np.float64(lam))
-        aim = min(aim, max(tol * _share_without_outliers(problem.rows()), FINEST_AIM))
+        aim = min(aim, max(tol * self.tol_share, FINEST_AIM))
         block, before = Fits.unsolved(np.full((1, 1), lam), problem.feasible(self.x)), None
         grad = problem.risk_grad(self.a)
         while block.running.all():

@@ -21,6 +21,8 @@ from jaxlearn.solving.routes import Route, check_shape, choose_route
 from jaxlearn.tables import as_numbers, map_targets
 from jaxlearn.trees import is_traced, non_negative
 
+FINEST_AIM = 1e-13  # a smaller relative gap is lost in rounding
+
 
 @dataclasses.dataclass(frozen=True)
 class Request:

@@ -70,8 +70,11 @@ class ReweightedLeastSquares(Surrogate):
     centred = True
 
     def check(self, problem: Problem) -> None:
-        suits = isinstance(problem, KinkedProblem) and type(problem.risk.loss) in (Absolute, Pinball)
-        if not (suits and isinstance(problem, KinkedProblem) and not problem.penalty.smooth):
+        if not (
+            isinstance(problem, KinkedProblem)
+            and type(problem.risk.loss) in (Absolute, Pinball)
+            and not problem.penalty.smooth
+        ):
             raise ValueError(
                 "ReweightedLeastSquares needs Absolute or Pinball, and a penalty with a prox, "
                 f"not '{getattr(problem, 'description', problem)}'"

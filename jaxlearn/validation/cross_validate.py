@@ -113,9 +113,9 @@ def cross_validate(
     return result
 
 
-def _single_rows(rows: np.ndarray, what: str) -> list[Fold]:
+def _single_rows(rows: np.ndarray, what: str) -> SingleRows:
     require_few_refits(len(rows), what)
-    return [(rows[rows != row], np.array([row])) for row in rows]
+    return SingleRows(rows, rows)
 
 
 def _each_fold(
