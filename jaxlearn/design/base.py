@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.lanes import of_group
-from jaxlearn.linalg import squared_norm_bound
+from jaxlearn.linalg import epsilon, squared_norm_bound
 from jaxlearn.trees import Array, Module
 
 MAX_EXACT_NORM = 2048
@@ -29,6 +29,11 @@ class Design(Module):
     @property
     def size(self) -> int:
         return self.scale.shape[-1]
+
+    @property
+    def precision(self) -> float:
+        """The relative rounding error of its products."""
+        return epsilon(self.scale)
 
     @property
     @abc.abstractmethod
@@ -98,6 +103,10 @@ class View(Design):
     @property
     def is_sparse(self) -> bool:
         return self.inner.is_sparse
+
+    @property
+    def precision(self) -> float:
+        return self.inner.precision
 
     @property
     def largest_useful_gram(self) -> int:

@@ -1,54 +1,72 @@
-"""A dense design in float32, whose products are two to three times faster. No certificate may depend on it."""
+"""Dense designs that compute in float32, which is two to four times faster. No certificate may depend on them.
+
+Columns are brought to unit scale first, so that float32 has the range for any X.
+"""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlearn.design.base import Design, View
 from jaxlearn.design.dense import Dense
-from jaxlearn.lanes import compiled, wide
-from jaxlearn.linalg import contract, largest, product
+from jaxlearn.lanes import compiled, fetch, wide
+from jaxlearn.linalg import contract
 from jaxlearn.trees import Array
 
 
-class Rough(Dense):
-    """The columns are stored at unit scale, and so are the vectors, so that float32 has the range for any data."""
+class RoughGram(Dense):
+    """Its products with vectors keep all their digits."""
 
-    @compiled
-    def times(self, x: Array) -> Array:
-        return _product(x * self.scale, self.matrix, 1)
+    precision = float(np.finfo(np.float32).eps)
 
-    @compiled
-    def transposed_times(self, r: Array) -> Array:
-        return _product(r, self.matrix, 0) * self.scale
+    def _unit_columns(self) -> Array:
+        return _narrowed(self.matrix, self.scale)
 
     def gram(self, row_weights: Array) -> Array:
-        size = _size(row_weights)
-        gram = contract((row_weights / size).astype(jnp.float32)[:, None] * self.matrix, self.matrix, 0, 0)
-        return gram.astype(size.dtype) * (size * self.scale) * self.scale[:, None]
+        columns = self._unit_columns()
+        gram = contract(row_weights.astype(jnp.float32)[:, None] * columns, columns, 0, 0)
+        return gram.astype(self.scale.dtype) * self.scale * self.scale[:, None]
+
+
+class Rough(RoughGram):
+    """The matrix is stored in float32, and so are the predictions."""
+
+    def _unit_columns(self) -> Array:
+        return self.matrix
+
+    def times(self, x: Array) -> Array:
+        return super().times((x * self.scale).astype(np.float32))
+
+    def transposed_times(self, r: Array) -> Array:
+        if r.dtype == np.float32:
+            return fetch(super().transposed_times(r)) * self.scale
+        size = wide(abs(r).sum(axis=-1)) + np.finfo(r.dtype).tiny
+        return self.transposed_times((r * (1 / size)).astype(np.float32)) * size
 
     def gram_diagonal(self, row_weights: Array) -> Array:
-        return _product(row_weights, self.matrix**2, 0) * self.scale**2
+        return super().gram_diagonal(row_weights.astype(np.float32)) * self.scale**2
 
     def to_array(self) -> Array:
-        return self.matrix.astype(self.scale.dtype) * self.scale[..., None, :]
-
-
-def _size(lanes: Array) -> Array:
-    size = largest(lanes)
-    return jnp.where(size > 0, size, 1)
-
-
-def _product(lanes: Array, matrix: Array, axis: int) -> Array:
-    size = wide(_size(lanes))
-    return product((lanes * (1 / size)).astype(jnp.float32), matrix, axis).astype(lanes.dtype) * size
+        return self.matrix * self.scale[..., None, :]
 
 
 @compiled
-def rough(design: Design) -> Design:
+def _narrowed(matrix: Array, scale: Array) -> Array:
+    return (matrix * (1 / scale[..., None, :])).astype(jnp.float32)
+
+
+def _converted(design: Design, convert: Callable[[Dense], Dense]) -> Design:
     """The design itself, if it is sparse or in float32 already."""
     if isinstance(design, View):
-        return dataclasses.replace(design, inner=rough(design.inner))
-    if not isinstance(design, Dense) or design.matrix.dtype == jnp.float32:
-        return design
-    return Rough(design.mean, design.scale, (design.matrix * (1 / design.scale[..., None, :])).astype(jnp.float32))
+        return dataclasses.replace(design, inner=_converted(design.inner, convert))
+    return convert(design) if isinstance(design, Dense) and design.matrix.dtype != jnp.float32 else design
+
+
+def rough(design: Design) -> Design:
+    return _converted(design, lambda own: Rough(own.mean, own.scale, _narrowed(own.matrix, own.scale)))
+
+
+def with_rough_gram(design: Design) -> Design:
+    return _converted(design, lambda own: RoughGram(own.mean, own.scale, own.matrix))

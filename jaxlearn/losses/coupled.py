@@ -52,6 +52,11 @@ class CoupledRisk(Risk):
 
         return jnp.vectorize(total, signature="(n),(n)->()")(z + self.offset, self.weights)
 
+    @compiled
+    def value_and_slopes(self, z: Array) -> tuple[Array, Array]:
+        value, pull_back = jax.vjp(self, z)
+        return value, pull_back(jnp.ones_like(value))[0]
+
     def derivatives(self, z: Array) -> tuple[Array, Array, Array]:
         """In place of the Hessian's diagonal, a guess at its size, which for `Cox` is a bound."""
         value, slopes = self.value_and_slopes(z)

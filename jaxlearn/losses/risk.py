@@ -52,20 +52,23 @@ class Risk(Module):
         return fn(self.y, *arrays)
 
     def mean(self, values: Array) -> Array:
-        return jnp.sum(self.weights * jnp.where(self.weights > 0, values, 0), axis=-1)
+        return jnp.sum(_weighted(self.weights, values), axis=-1)
+
+    def _masked(self, z: Array) -> Array:
+        """A zero weight times an overflow would be NaN in the derivatives."""
+        return jnp.where(self.like_z(self.weights) > 0, z + self.offset, 0)
 
     def samples(self, z: Array) -> Array:
-        # z is masked too, because a zero weight times an overflow is NaN in the derivatives.
-        return self._each_row(self._sample, jnp.where(self.like_z(self.weights) > 0, z + self.offset, 0))
+        return self._each_row(self._sample, self._masked(z))
 
     def __call__(self, z: Array) -> Array:
         return self.mean(self.samples(z))
 
     @compiled
     def value_and_slopes(self, z: Array) -> tuple[Array, Array]:
-        """The risk and its gradient in z."""
-        value, pull_back = jax.vjp(self, z)
-        return value, pull_back(jnp.ones_like(value))[0]
+        """The risk and its gradient in z. Row by row, XLA keeps fewer arrays than for the gradient of the sum."""
+        values, slopes = self._each_row(jax.value_and_grad(self._sample, argnums=1), self._masked(z))
+        return self.mean(values), _weighted(self.like_z(self.weights), slopes).astype(z.dtype)
 
     def derivatives(self, z: Array) -> tuple[Array, Array, Array]:
         """The risk, its gradient in z, and the diagonal of its Hessian in z (0 where that is undefined)."""
@@ -99,6 +102,11 @@ class Risk(Module):
         z = z + self.offset
         dual = self._each_row(jax.grad(self._sample, argnums=1), z) * self.like_z(shrink[..., None])
         return self.mean(self._each_row(self.loss.fenchel_gap, z, dual).astype(z.dtype))
+
+
+def _weighted(weights: Array, values: Array) -> Array:
+    # Without the outer mask, XLA on a CPU writes out the weights once for every lane before it sums.
+    return jnp.where(weights > 0, weights * jnp.where(weights > 0, values, 0), 0)
 
 
 class VectorRisk(Risk):

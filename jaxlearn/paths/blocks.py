@@ -1,28 +1,27 @@
 """Solving one block of lambdas as lanes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from jaxlearn.certificates import linear as certificates
-from jaxlearn.certificates.certificate import Certificate
 from jaxlearn.certificates.settle import settle
 from jaxlearn.lanes import fetch, stack_groups
 from jaxlearn.linalg import take
 from jaxlearn.paths import rotation
+from jaxlearn.paths.descent import Descent
 from jaxlearn.paths.fits import Fits
 from jaxlearn.paths.working_set import WorkingSet
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.solvers import Direct, ProximalNewton, direct, loop
-from jaxlearn.solvers.proximal_newton import NewtonState
+from jaxlearn.solvers import Direct, direct, loop
 from jaxlearn.solving.primal import certify_state
 from jaxlearn.status import Status
 from jaxlearn.trees import Array
 
 # The share of tol that a working set is solved to, after each time that the full certificate disagreed with the
 # forecast. A negative one means until the steps stall.
-STRICTNESS = np.array([0.5, 0.03, -1])
+STRICTNESS = np.array([0.25, 0.03, -1])
 
 
 class Limits(NamedTuple):
@@ -43,10 +42,8 @@ class NewtonBlocks:
     def __init__(self, problem: LinearProblem, limits: Limits) -> None:
         self.problem, (self.tol, self.aim, self.max_iter, self.report) = problem, limits
         self.working_set = WorkingSet(problem)
-        self.solver = ProximalNewton()
         self.columns: np.ndarray | None = None
-        self.restricted = problem
-        self.curvature: Any = None  # on `columns`, from the last solve
+        self.descent: Descent | None = None  # on `columns`
 
     def __call__(self, block: Fits, grad: np.ndarray | None) -> np.ndarray:
         problem = self.problem.at(block.lam)
@@ -60,7 +57,8 @@ class NewtonBlocks:
         while block.running.any():
             before = block.n_iter.copy()
             self._restrict(self.working_set.choose(block, grad, self.columns))
-            x, z, inner_status = self._descend(problem, block, np.where(aim > 0, aim * STRICTNESS[disagreements], -1))
+            tol = np.where(aim > 0, aim * STRICTNESS[disagreements], -1)
+            x, z, inner_status = self._descend(problem, block, tol, not disagreements.any())
             grad, violated = self._certify(problem, block, x, z, enough)
 
             # These lanes did not fail for want of a column.
@@ -77,24 +75,24 @@ class NewtonBlocks:
         return array if self.columns is None else take(array, self.columns)
 
     def _restrict(self, columns: np.ndarray | None) -> None:
-        if columns is not self.columns:
-            self.columns, self.curvature = columns, None
-            self.restricted = self.problem if columns is None else self.problem.restrict(columns)
+        if self.descent is None or columns is not self.columns:
+            self.descent = None  # which frees its columns first
+            self.columns = columns
+            self.descent = Descent(self.problem if columns is None else self.problem.restrict(columns), self.report)
 
-    def _descend(self, problem: LinearProblem, block: Fits, tol: np.ndarray) -> tuple[np.ndarray, Array, np.ndarray]:
-        restricted = self.restricted.at_lam_of(problem)
-        state = self.solver.init(restricted, self._kept(block.x))
-        if self.curvature is not None:
-            state = state._replace(curvature=self.curvature, stale=np.zeros(block.lam.shape, bool))
-        run = loop.start(restricted, state, block.status)
-        run = loop.advance(self.solver, restricted, run, self._forecast, tol, self.max_iter - block.n_iter)
-        self.curvature = run.state.curvature
-        block.n_iter += run.n_iter
-        x = kept = restricted.canonical(run.x)
+    def _descend(
+        self, problem: LinearProblem, block: Fits, tol: np.ndarray, trusting: bool
+    ) -> tuple[np.ndarray, Array, np.ndarray]:
+        assert self.descent is not None
+        kept, status, steps = self.descent.run(
+            problem, self._kept(block.x), block.status, tol, self.max_iter - block.n_iter, trusting
+        )
+        block.n_iter += steps
+        x = kept
         if self.columns is not None:
             x = np.zeros_like(block.x)
             np.put_along_axis(x, np.broadcast_to(self.columns, kept.shape), kept, axis=-1)
-        return x, restricted.predictions(kept), run.status
+        return x, self.descent.problem.predictions(kept), status
 
     def _certify(
         self, problem: LinearProblem, block: Fits, x: np.ndarray, z: Array, tol: np.ndarray
@@ -113,10 +111,6 @@ class NewtonBlocks:
         block.record(block.running, settled.x, certificate, certificate.verdict(tol))
         block.end(block.n_iter >= self.max_iter, Status.MAX_ITER)
         return settled.grad, violated
-
-    def _forecast(self, problem: Any, state: NewtonState) -> Certificate:
-        self.report(0)
-        return certificates.forecast(problem, state.x, state.value, state.grad)
 
 
 class RotatedBlocks:

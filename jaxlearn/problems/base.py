@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import equinox as eqx
 import jax
 
-from jaxlearn.linalg import largest, probes
+from jaxlearn.linalg import epsilon, largest, probes
 from jaxlearn.penalties.sums import Split
 from jaxlearn.trees import Array, Module, PyTree
 
@@ -127,6 +127,10 @@ class PenalizedProblem(Problem):
     def rough(self) -> Self:
         """The problem with faster products, which may have only seven digits."""
         return self
+
+    def precision(self) -> float:
+        """The relative rounding error of its products."""
+        return epsilon(self.scale())
 
     def is_quadratic(self) -> bool:
         return False

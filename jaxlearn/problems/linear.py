@@ -167,6 +167,9 @@ class LinearProblem(PenalizedProblem):
     def rough(self) -> Self:
         return self if self.design.is_sparse else dataclasses.replace(self, design=rough(self.design))
 
+    def precision(self) -> float:
+        return self.design.precision
+
     def is_quadratic(self) -> bool:
         return type(self.risk.loss) in (Squared, SquaredOutputs) and not self.penalty.smooth
 

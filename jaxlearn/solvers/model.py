@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlearn.lanes import compiled, fetch, wide
-from jaxlearn.linalg import contract, estimate_top_eigenvalue, inner, product
+from jaxlearn.linalg import estimate_top_eigenvalue, inner, largest, product
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.base import Hessian, PenalizedProblem, Problem
 from jaxlearn.trees import Array, namespace
@@ -34,11 +35,11 @@ def _units(diagonal: Array) -> Array:
     return namespace(diagonal).where(diagonal > 0, diagonal**-0.5, 0)
 
 
-@compiled
 def _formed(hessian: Hessian) -> Curvature:
-    units = _units(hessian.diagonal)
-    coarse = (hessian.matrix * units * units[:, None]).astype(jnp.float32)
-    top = estimate_top_eigenvalue(lambda v: contract(coarse, v, 1, 0), coarse[0]).astype(units.dtype)
+    xp, units = namespace(hessian.matrix), _units(hessian.diagonal)
+    coarse = (hessian.matrix * units * units[:, None]).astype(np.float32)
+    # In NumPy, einsum leaves the threads of BLAS asleep. Once woken, they would spin beside XLA's.
+    top = estimate_top_eigenvalue(lambda v: xp.einsum("ij,j", coarse, v), coarse[0]).astype(units.dtype)
     return Curvature(hessian, EIGENVALUE_MARGIN * top, coarse)
 
 
@@ -86,8 +87,11 @@ class Model(Problem):
 
     def times(self, d: Array) -> Array:
         hessian = self.curvature.hessian
-        if self.size is None or self.source is not None:
-            image = fetch(_product(self.source, hessian._replace(diagonal=None), d))
+        if self.source is not None:  # whose products may lack the range for d
+            size = wide(largest(d * self.source.scale())) + np.finfo(d.dtype).tiny
+            image = fetch(_product(self.source, hessian._replace(diagonal=None), d / size)) * size
+        elif self.size is None:
+            image = fetch(_product(None, hessian._replace(diagonal=None), d))
         else:
             # Two to three times faster. d is a correction to x, so its seven digits add to those that x has already.
             roots, size = jnp.sqrt(hessian.diagonal), wide(self.size)

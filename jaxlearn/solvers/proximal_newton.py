@@ -5,8 +5,8 @@ import jax
 import numpy as np
 
 from jaxlearn.lanes import compiled, fetch, if_any, select, side_by_side, stack_groups, while_loop, wide
-from jaxlearn.linalg import epsilon, inner, largest
-from jaxlearn.problems.base import PenalizedProblem
+from jaxlearn.linalg import inner, largest
+from jaxlearn.problems.base import Hessian, PenalizedProblem
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.model import Curvature, Model
@@ -103,6 +103,11 @@ def _curvature_at(problem: PenalizedProblem, x: Array, lam: Array, move: Array) 
 
 
 @compiled
+def _group_hessian(problem: LinearProblem, group: Array, x: Array, lam: Array, move: Array) -> Hessian:
+    return problem.group(group).hessian(x, lam, move)
+
+
+@compiled
 def _group_curvature(problem: LinearProblem, group: Array, x: Array, lam: Array, move: Array) -> Curvature:
     return _curvature_at(problem.group(group), x, lam, move)
 
@@ -132,9 +137,12 @@ def _refresh_groups(
     problem = dataclasses.replace(problem, penalty=dataclasses.replace(problem.penalty, proximal=None))  # type: ignore[arg-type]
 
     def one(group: int) -> Curvature:
-        if old is None or refresh[group]:
-            return _group_curvature(problem, np.int32(group), *(array[group, leaders[group]] for array in point))
-        return jax.tree.map(lambda array: array[group, 0], old)
+        if old is not None and not refresh[group]:
+            return jax.tree.map(lambda array: array[group, 0], old)
+        leader = np.int32(group), *(array[group, leaders[group]] for array in point)
+        if problem.forms_hessian():  # NumPy does the rest as fast as a program, which each size would compile
+            return Curvature.of(problem, fetch(_group_hessian(problem, *leader)))
+        return _group_curvature(problem, *leader)
 
     new = stack_groups(side_by_side(one, len(refresh)))
     matrix, coarse = jax.device_put((new.hessian.matrix, new.coarse))
@@ -144,7 +152,12 @@ def _refresh_groups(
 def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model, Array]:
     """Damping by violation / radius keeps a step near the radius where H is flat, and vanishes at the optimum."""
     assert state.curvature is not None
-    xp, eps, scale, diagonal = namespace(state.x), epsilon(state.x), problem.scale(), state.curvature.hessian.diagonal
+    xp, eps, scale, diagonal = (
+        namespace(state.x),
+        problem.precision(),
+        problem.scale(),
+        state.curvature.hessian.diagonal,
+    )
     typical = xp.mean(diagonal / scale**2, axis=-1)
     generous = state.violation / (typical * (eps if problem.is_quadratic() else 1e-4))
     radius = xp.where(state.radius > 0, state.radius, xp.where(typical > 0, generous, 1 + largest(state.x * scale)))
@@ -164,7 +177,7 @@ def _next_radius(radius: Array, reach: Array, width: Array, trial: _Trial, own_h
 
 
 def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, goal: Array, active: Array) -> _Trial:
-    xp, eps, d = namespace(goal), epsilon(goal), goal - state.x
+    xp, eps, d = namespace(goal), problem.precision(), goal - state.x
     penalty = problem.prox_value(state.x)
     objective = state.value + penalty
     promised = inner(state.grad, d) + problem.prox_value(goal) - penalty
