@@ -20,6 +20,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 from scipy import sparse
 
 from jaxlearn.trees import Array, PyTree, is_traced, namespace
@@ -107,8 +108,8 @@ def tabulate(fn: Callable[[Array], PyTree], count: int, like: PyTree) -> PyTree:
 
 @contextlib.contextmanager
 def in_float64() -> Iterator[None]:
-    """Overflow and 0 / 0 are part of the method: masks and statuses deal with them."""
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    """The host's settings. Overflow and 0 / 0 are part of the method: masks and statuses deal with them."""
+    with jax.enable_x64(True), jax.set_mesh(None), np.errstate(all="ignore"):
         yield
 
 
@@ -131,7 +132,9 @@ def fetch(tree: PyTree) -> PyTree:
 
 
 def _fetch_leaf(leaf: Any) -> Any:
-    return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
+    if not isinstance(leaf, jax.Array):
+        return leaf
+    return np.asarray(leaf) if leaf.is_fully_addressable or leaf.is_fully_replicated else process_allgather(leaf, True)
 
 
 def compiled(fn: Function) -> Function:
@@ -159,6 +162,12 @@ def compiled(fn: Function) -> Function:
         )
 
     return cast(Function, call)
+
+
+@compiled
+def stack_on_device(trees: Sequence[PyTree]) -> PyTree:
+    """`stack_groups`, for arrays that are too large to pass through the host."""
+    return jax.tree.map(lambda *arrays: jax.numpy.stack(arrays)[:, None], *trees)
 
 
 def per_lane(fn: Function) -> Function:

@@ -41,6 +41,12 @@ def take(array: Array, columns: Array) -> Array:
     return namespace(array).take_along_axis(array, columns, axis=-1)
 
 
+def bucket(size: int) -> int:
+    """Rounded up by at most a sixteenth, or to a multiple of 16, so that nearby sizes share their compiled code."""
+    step = 1 << max(size.bit_length() - 5, 4)
+    return -(-size // step) * step
+
+
 def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
     if matrix.shape[0] < matrix.shape[1]:  # LAPACK is several times faster on the tall one
         v, s, ut = thin_svd(matrix.T)

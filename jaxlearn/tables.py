@@ -42,6 +42,16 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
 
 
+def as_labels(values: Any) -> np.ndarray:
+    """An array of any type, in which a missing value stays NaN or None."""
+    if hasattr(values, "iloc"):
+        numeric = np.asarray(values).dtype.kind in "biuf"
+        return np.asarray(values) if numeric else values.to_numpy(dtype=object, na_value=None)
+    if isinstance(values, list | tuple) and np.asarray(values).dtype.kind == "U":
+        return np.array(values, object)  # or a NaN would become the text "nan"
+    return np.asarray(values)
+
+
 def read_matrix(X: Any, expected: Names = None) -> tuple[Matrix, Names]:
     """X and its column names. A DataFrame's columns are put in the `expected` order."""
     if isinstance(X, Named):
@@ -90,9 +100,13 @@ def check_finite(array: Matrix, name: str, names: Names = None) -> None:
     if array.dtype.kind != "f" or np.isfinite(values).all():
         return
     index = tuple(np.argwhere(~np.isfinite(values))[0])
-    what = "NaN" if np.isnan(values[index]) else "an infinite value"
     row, *column = [axis[index] for axis in array.tocoo().coords] if sparse.issparse(array) else index
-    raise ValueError(f"{name} has {what} in row {row}" + (f", {column_name(column[0], names)}" if column else ""))
+    raise not_finite(name, values[index], row, column[0] if column else None, names)
+
+
+def not_finite(name: str, value: float, row: int, column: int | None, names: Names) -> ValueError:
+    where = f"row {row}" if column is None else f"row {row}, {column_name(column, names)}"
+    return ValueError(f"{name} has {'NaN' if np.isnan(value) else 'an infinite value'} in {where}")
 
 
 def one_per_row(values: Any, n: int, name: str) -> Any:

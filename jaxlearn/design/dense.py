@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.design.base import SMALLEST_SQUARE, Design
-from jaxlearn.lanes import compiled, of_group
+from jaxlearn.lanes import compiled, fetch, fetched, of_group
 from jaxlearn.linalg import contract, product, take
 from jaxlearn.trees import Array, namespace
 
@@ -33,12 +33,12 @@ class Dense(Design):
         if namespace(row_weights, self.matrix) is np:
             rows = self.matrix[row_weights != 0]
             return (row_weights[row_weights != 0] * rows.T) @ rows
-        return contract(row_weights[:, None] * self.matrix, self.matrix, 0, 0)
+        return _gram(self.matrix, row_weights)
 
     def gram_diagonal(self, row_weights: Array) -> Array:
         if namespace(row_weights, self.matrix) is np:
             return np.einsum("i,ij,ij->j", row_weights, self.matrix, self.matrix)
-        return contract(row_weights, self.matrix**2, 0, 0)
+        return _gram_diagonal(self.matrix, row_weights)
 
     def restrict(self, columns: Array) -> "Dense":
         on_host = namespace(self.matrix, columns) is np and columns.ndim == 1
@@ -58,6 +58,18 @@ class Dense(Design):
 _product = compiled(product)
 
 
+@fetched
+@compiled
+def _gram(matrix: Array, row_weights: Array) -> Array:
+    return contract(row_weights[:, None] * matrix, matrix, 0, 0)
+
+
+@fetched
+@compiled
+def _gram_diagonal(matrix: Array, row_weights: Array) -> Array:
+    return product(row_weights, matrix**2)
+
+
 @compiled
 def _take(matrix: Array, columns: Array) -> Array:
     if columns.ndim == 1:
@@ -69,11 +81,12 @@ def _take(matrix: Array, columns: Array) -> Array:
 
 def traced_design(X: Array, weights: Array, intercept: bool, centre: bool = False) -> Dense:
     """Build the design inside compiled code. `centre` centres it without an intercept too."""
-    X = jnp.where(weights[:, None] > 0, X, X[jnp.argmax(weights)])  # an ignored row must not overflow
+    # An index would gather a sharded X, which this sum does not.
+    row = jnp.where((jnp.arange(len(X)) == jnp.argmax(weights))[:, None], X, 0).sum(axis=0)
+    X = jnp.where(weights[:, None] > 0, X, row)  # an ignored row must not overflow
     mean = jnp.zeros(X.shape[1], X.dtype)
     if intercept or centre:
         # Subtracting a row first makes a constant column exactly zero.
-        row = X[jnp.argmax(weights)]
         rest = contract(weights, X - row, 0, 0)
         X, mean = (
             jnp.pad(X - row - rest, ((0, 0), (0, int(intercept))), constant_values=1),
@@ -84,32 +97,45 @@ def traced_design(X: Array, weights: Array, intercept: bool, centre: bool = Fals
     return Dense(mean, jnp.where(peak > 0, scale, 1), X)
 
 
+def device_design(X: jax.Array, weights: np.ndarray, intercept: bool, centre: bool = False) -> Dense:
+    """Build the design in float64 where X lies. A scale whose square is out of range is NaN."""
+    design = _design_in_float64(X, weights, intercept, centre)
+    mean, scale = fetch((design.mean, design.scale))
+    return Dense(mean, np.where((scale**2 >= SMALLEST_SQUARE) & (scale**2 < np.inf), scale, np.nan), design.matrix)
+
+
+@compiled
+def _design_in_float64(X: Array, weights: Array, intercept: bool, centre: bool) -> Dense:
+    return traced_design(X.astype(float), weights, intercept, centre)
+
+
 def host_design(
-    X: np.ndarray, weights: np.ndarray, intercept: bool, standardize: bool, centre: bool = False
+    X: np.ndarray, weights: np.ndarray, intercept: bool, standardize: bool, centre: bool = False, padding: int = 0
 ) -> tuple[Dense, np.ndarray]:
     """Build the design in NumPy, in place in one copy of X. Also return what each column was divided by.
 
-    A column whose squares overflow or underflow gets a scale that is not finite.
+    It has a row for each weight, and `padding` columns of zeros after those of X. A column whose squares overflow or
+    underflow gets a scale that is not finite.
     """
-    n, p = X.shape
-    matrix = _aligned_empty((n, p + intercept))
+    (n, p), ones = X.shape, X.shape[1] + padding
+    matrix = _aligned_empty((len(weights), ones + intercept))
     row = X[np.argmax(weights)].astype(float)
-    mean, divisor = np.zeros(p + intercept), np.ones(p + intercept)
+    mean, divisor = np.zeros(ones + intercept), np.ones(ones + intercept)
     with np.errstate(all="ignore"):
         if intercept or standardize or centre:
             # Subtracting a row first makes a constant column exactly zero.
-            np.subtract(X, row, out=matrix[:, :p])
+            np.subtract(X, row, out=matrix[:n, :p])
             matrix[:, p:] = 0
             matrix[weights == 0] = 0
             rest = weights @ matrix
             matrix -= rest
-            matrix[:, p:] = 1
+            matrix[:, ones:] = 1
             mean[:p] = row + rest[:p]
             scale = _column_scales(matrix, weights)
             if standardize:
                 divisor[:p] = scale[:p]
         if not (intercept or centre):
-            matrix[:], mean[:] = X, 0
+            matrix[:n, :p], matrix[:, p:], mean[:] = X, 0, 0
             matrix[weights == 0] = 0
             scale = _column_scales(matrix, weights)
         if standardize:
@@ -118,8 +144,9 @@ def host_design(
 
 
 def _column_scales(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    if np.all(weights == weights[0]):
-        squares = weights[0] * np.einsum("ij,ij->j", matrix, matrix)
+    count = np.count_nonzero(weights)
+    if np.all(weights[:count] == weights[0]) and weights[0]:
+        squares = weights[0] * np.einsum("ij,ij->j", matrix[:count], matrix[:count])
     else:
         squares = np.einsum("i,ij,ij->j", weights, matrix, matrix)
     small = np.flatnonzero(squares < SMALLEST_SQUARE)

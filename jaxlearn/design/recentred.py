@@ -2,13 +2,15 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 
 from jaxlearn.design.base import View
-from jaxlearn.design.dense import Dense, host_design
+from jaxlearn.design.dense import Dense, device_design, host_design
 from jaxlearn.design.sparse import FLAT, Sparse
 from jaxlearn.lanes import compiled, fetch, of_group, wide
 from jaxlearn.linalg import inner, take
+from jaxlearn.tables import to_dense
 from jaxlearn.trees import Array, namespace
 
 CHUNK_CELLS = 1 << 18
@@ -67,10 +69,8 @@ def recentre(
         first[:, -1], variance[:, -1] = 0, 1
     flat = (variance < FLAT * second) & (intercept or standardize)
     for group in np.flatnonzero(flat.any(axis=1)):
-        columns, rows = np.flatnonzero(flat[group]), weights[group] > 0
-        part = X[:, columns][rows]
-        exact = host_design(part.toarray() if shared.is_sparse else part, weights[group, rows], True, False)[0]
-        variance[group, columns] = np.where(exact.matrix.any(axis=0), exact.scale**2, 0)[:-1]
+        columns = np.flatnonzero(flat[group])
+        variance[group, columns] = _exact_variances(X[:, columns], weights[group])
         resolved[group] = not (intercept and variance[group, columns].any())
     divisor = np.sqrt(np.where(standardize & (variance > 0), variance, 1))
     shift, squares = (first, variance) if intercept else (0 * first, second)
@@ -79,10 +79,19 @@ def recentre(
     return Recentred(mean[:, None], scale[:, None], shared, shift[:, None], gain[:, None]), divisor[:, None], resolved
 
 
+def _exact_variances(X: Array, weights: np.ndarray) -> np.ndarray:
+    """They are zero for constant columns alone."""
+    if isinstance(X, jax.Array):
+        return device_design(X, weights, True).gram_diagonal(weights)[:-1]
+    rows = np.flatnonzero(weights)
+    exact = host_design(to_dense(X[rows]), weights[rows], True, False)[0]
+    return np.where(exact.matrix.any(axis=0), exact.scale**2, 0)[:-1]
+
+
 def _moments(design: Dense | Sparse, weights: np.ndarray) -> tuple[Array, Array]:
     """The weighted means of the columns and of their squares."""
-    if isinstance(design, Sparse):
-        return design.transposed_times(weights), design.gram_diagonal(weights)
+    if not isinstance(design.matrix, np.ndarray):
+        return np.array(fetch(design.transposed_times(weights))), design.gram_diagonal(weights)
     step = max(CHUNK_CELLS // design.size, 16)
     parts = (slice(first, first + step) for first in range(0, len(design.matrix), step))
     return weights @ design.matrix, sum(weights[:, part] @ design.matrix[part] ** 2 for part in parts)

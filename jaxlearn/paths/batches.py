@@ -9,18 +9,20 @@ import numpy as np
 from scipy import sparse
 from tqdm.auto import tqdm
 
+from jaxlearn import hardware
+from jaxlearn.design.sharded import ShardedTable
 from jaxlearn.kernels import Linear
 from jaxlearn.lanes import in_float64
 from jaxlearn.paths import compress
 from jaxlearn.paths.blocks import Limits
 from jaxlearn.paths.dual import DualWork
-from jaxlearn.paths.engine import LANES, Engine, Method
+from jaxlearn.paths.engine import Engine, Method, block_width
 from jaxlearn.paths.grid import Grid, Top
 from jaxlearn.paths.kernels import Explicit, with_standardized_kernel
 from jaxlearn.paths.kinked import KinkedWork
 from jaxlearn.paths.request import Request
 from jaxlearn.penalties.sums import is_ridge
-from jaxlearn.problems.linear import MAX_DENSE_HESSIAN, SMALL_HESSIAN
+from jaxlearn.problems.linear import SMALL_HESSIAN, largest_hessian
 from jaxlearn.results import Path
 from jaxlearn.solvers import ProximalNewton
 from jaxlearn.solving.driver import read_max_iter
@@ -38,7 +40,13 @@ def fit_paths(request: Request, weightings: Sequence[np.ndarray], grid_from: int
 
     A weighting multiplies the data's weights.
     """
-    if (
+    if isinstance(table := request.data.X, ShardedTable):
+        data = dataclasses.replace(request.data.in_slots(table.rows, table.slots), X=table.array)
+        slotted = [counts[table.rows] for counts in weightings]
+        for path in _fit_batches(dataclasses.replace(request, data=data), slotted, grid_from):
+            of_rows = {name: getattr(path, name) for name in ("dual_coef", "bounded_support")}
+            yield dataclasses.replace(path, **jax.tree.map(lambda array: array[..., table.slots], of_rows))
+    elif (
         request.objective.kernel is not None
         and request.standardize
         and not isinstance(request.objective.kernel, Linear)
@@ -118,7 +126,7 @@ class _Work:
 def _methods(request: Request) -> list[Method]:
     """The fastest method first, and after a shortcut the plain one: Newton steps on the data as given."""
     objective, X = request.objective, request.data.X
-    chosen = request.solver or (ProximalNewton() if sparse.issparse(X) else choose_solver(objective, None))
+    chosen = request.solver or (choose_solver(objective, None) if isinstance(X, np.ndarray) else ProximalNewton())
     methods = [Method(chosen)]
     if request.solver is None and type(chosen) is not ProximalNewton:
         methods.append(Method(ProximalNewton()))
@@ -131,17 +139,15 @@ def _methods(request: Request) -> list[Method]:
 
 
 def _most_groups(request: Request, method: Method) -> int:
-    (n, p), outputs = request.data.X.shape, request.objective.loss.outputs or 1
+    X, outputs = request.data.X, request.objective.loss.outputs or 1
+    n, p = X.shape
     rows = p if method.compressed else n
-    lane = max(LANES * (rows + p) * outputs, n)
-    hessian = min(p * outputs, max(2 * rows, SMALL_HESSIAN), MAX_DENSE_HESSIAN) ** 2
-    factorizes = is_ridge(request.objective.penalty) and not sparse.issparse(request.data.X)
+    lane = max(block_width(method._replace(compressed=False)) * (rows + p) * outputs, n)
+    hessian = min(p * outputs, max(2 * rows, SMALL_HESSIAN), largest_hessian(sparse.issparse(X))) ** 2
+    factorizes = is_ridge(request.objective.penalty) and isinstance(X, np.ndarray)
     factors = 4 * rows * p if factorizes and (type(method.solver) is not ProximalNewton or p > n) else 0
-    return int(
-        np.clip(
-            min(LANE_CELLS // lane, GROUP_CELLS // max(hessian, factors, request.n_lams * p * outputs)), 1, MAX_GROUPS
-        )
-    )
+    group, room = max(hessian, factors, request.n_lams * p * outputs), hardware.room()
+    return int(np.clip(min(room * LANE_CELLS // lane, room * GROUP_CELLS // group), 1, MAX_GROUPS))
 
 
 def _batches(count: int, most: int) -> list[tuple[int, ...]]:

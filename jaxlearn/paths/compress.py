@@ -6,7 +6,6 @@ NumPy and SciPy each bring a BLAS, whose idle threads spin for a while. So nothi
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from jaxlearn.design import Dense
@@ -26,7 +25,8 @@ ENTRY_ERROR = 32 * np.finfo(float).eps
 
 def is_worthwhile(loss: Loss, X: Matrix) -> bool:
     n, p = X.shape
-    return type(loss) is Squared and not sparse.issparse(X) and n >= 2 * p and p <= MAX_COLUMNS and n * p >= MIN_CELLS
+    is_tall = n >= 2 * p and p <= MAX_COLUMNS and n * p >= MIN_CELLS
+    return type(loss) is Squared and isinstance(X, np.ndarray) and is_tall
 
 
 class Compressed(NamedTuple):

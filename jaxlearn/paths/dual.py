@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from jaxlearn import hardware
 from jaxlearn.certificates.dual import Point
+from jaxlearn.design import Recentred
 from jaxlearn.lanes import join_lanes, take_lanes, wide
 from jaxlearn.paths.grid import Grid, Top
 from jaxlearn.paths.kernels import kernel_inputs, require_sound
@@ -23,7 +25,6 @@ from jaxlearn.solving.features import with_health
 from jaxlearn.solving.routes import choose_dual_solver
 from jaxlearn.spaces.base import largest_matrix
 from jaxlearn.status import Status
-from jaxlearn.tables import check_finite
 from jaxlearn.trees import cast_floats
 
 BATCH_CELLS = 1 << 24  # in the dual coefficients of a batch's paths
@@ -42,7 +43,8 @@ class DualWork:
         self.solver: Any = cast_floats(solver, float, np)
         self.max_iter = read_max_iter(request.max_iter, solver)
         # Standardized columns are one weighting's own.
-        size = 1 if request.standardize else max(min(BATCH_CELLS // (n * request.n_lams), WAVE_CELLS // n), 1)
+        most = hardware.room() * min(BATCH_CELLS // request.n_lams, WAVE_CELLS) // n
+        size = 1 if request.standardize else max(most, 1)
         self.batches = [tuple(range(first, min(first + size, count))) for first in range(0, count, size)]
         self.kept: dict[int, Embedding] = {}
 
@@ -65,11 +67,11 @@ class DualWork:
         data, p = self.request.data, self.request.data.X.shape[1]
         weights = self._weights(index) if self.request.standardize else data.weights
         if not weights.all():
-            check_finite(data.X, "X", data.feature_names)
+            data.check_finite()
         design: Any
         design, divisor, _ = build_design(data, weights[None], self.objective.intercept, self.request.standardize)
         divisor, scale = np.ravel(divisor)[:p], np.ravel(design.scale)[:p]
-        if design.is_sparse:  # the intercept centres it
+        if isinstance(design, Recentred):  # the intercept centres what is not centred yet
             matrix, mean = design.inner.matrix[:, :p] / divisor, design.inner.mean[:p] / divisor
         else:
             matrix, mean = design.matrix[:, :p], design.mean[:p]
@@ -99,7 +101,7 @@ class DualWork:
         """The paths of these weightings over decreasing lambdas."""
         embedding, weights = self._embedding(batch[0]), np.array([self._weights(index) for index in batch])
         lams = self.request.lams_of([self.weightings[index] for index in batch], lams)
-        cells = PRIMAL_WAVE_CELLS if embedding.space.prefers_primal else WAVE_CELLS
+        cells = PRIMAL_WAVE_CELLS if embedding.space.prefers_primal else hardware.room() * WAVE_CELLS
         count = min(-(-lams.size * weights.shape[1] // cells), lams.shape[1])
 
         # Wave k has the lambdas k, k + count, k + 2 count, ..., so each lane follows its neighbour on the path.

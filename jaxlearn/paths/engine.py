@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlearn.certificates.linear import with_baseline
-from jaxlearn.lanes import fetch
+from jaxlearn.hardware import on_accelerator
 from jaxlearn.paths import padding, rotation
 from jaxlearn.paths.blocks import BlockSolver, DirectBlocks, Limits, NewtonBlocks, RotatedBlocks
 from jaxlearn.paths.fits import Fits
@@ -25,6 +25,7 @@ from jaxlearn.status import Status
 
 LANES = 10  # lambdas in a block
 CHEAP_LANES = 20  # where a lane costs little beside the host's work on a block
+ACCELERATED_LANES = 50
 ZEROING_LAM = 1e77  # beyond any pull, and far from overflow
 
 
@@ -33,23 +34,29 @@ class Method(NamedTuple):
     compressed: bool = False
 
 
+def block_width(method: Method) -> int:
+    return ACCELERATED_LANES if on_accelerator() else CHEAP_LANES if method.compressed else LANES
+
+
 class Engine:
     """Row g of `counts` multiplies the data's weights for group g. It must run with x64 on."""
 
     def __init__(self, request: Request, counts: np.ndarray, n_lams: int, method: Method, limits: Limits) -> None:
         # Any other solver sees the coefficients, so it must not see the padding.
-        padded = type(method.solver) in (ProximalNewton, Direct) and padding.is_small(request.data)
+        padded = type(method.solver) in (ProximalNewton, Direct) and not isinstance(request.data.X, jax.Array)
         self.prepared = prepare(request, counts, method.compressed, padded)
         method.solver.check(self.prepared.problem)
         self.solver, self.limits = method.solver, limits
-        lanes = LANES if padded and n_lams > 1 else min(CHEAP_LANES if method.compressed else LANES, n_lams)
+        lanes = min(block_width(method), n_lams)
+        if padded and n_lams > 1 and padding.is_small(request.data):
+            lanes = block_width(Method(method.solver))
         # Without convexity the start decides which minimum is found, so each lam follows the one before.
         self.shape = len(counts), lanes if self.prepared.problem.penalty.proximal.convex else 1
         self.problem, self.null = _measure(ready(self.prepared.problem), self.shape)
 
     def tops(self, groups: np.ndarray) -> list[Top]:
         """Where these groups' default grids would start."""
-        problem, null = fetch(self.problem), self._fit_bounded()
+        problem, null = dataclasses.replace(self.prepared.problem, baseline=self.problem.baseline), self._fit_bounded()
         return [Top.of(problem.group(g), Null(*(array[g, 0] for array in null))) for g in groups]
 
     def _fit_bounded(self) -> Null:

@@ -6,11 +6,23 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlearn.design.sharded import ShardedTable
 from jaxlearn.losses import Loss, Multinomial
 from jaxlearn.objective import Objective
 from jaxlearn.paths.labels import encode_labels, require_every_class
 from jaxlearn.problems.build import needs_a_row, shape_targets, takes_labels, takes_numbers
-from jaxlearn.tables import Matrix, Names, as_numbers, check_finite, map_targets, one_per_row, read_matrix, read_offset
+from jaxlearn.results.fit import LinearResult
+from jaxlearn.tables import (
+    Matrix,
+    Named,
+    Names,
+    as_numbers,
+    check_finite,
+    map_targets,
+    one_per_row,
+    read_matrix,
+    read_offset,
+)
 from jaxlearn.trees import PyTree
 
 
@@ -18,7 +30,7 @@ from jaxlearn.trees import PyTree
 class Data:
     """Checked data. The arrays may be the caller's own, so nothing writes to them."""
 
-    X: Matrix
+    X: Matrix  # or a ShardedTable, and while that is being fitted its array
     y: PyTree  # labels are -1 and +1, or 0 to K - 1
     weights: np.ndarray  # in float64, summing to 1
     offset: np.ndarray  # shaped like the predictions
@@ -36,10 +48,29 @@ class Data:
     def targets(self, rows: Any) -> PyTree:
         return jax.tree.map(lambda leaf: leaf[rows], self.y)
 
+    def in_slots(self, rows: np.ndarray, slots: np.ndarray) -> "Data":
+        """With these rows of all but X. Only the slots named have a weight, and the others are padding."""
+        weights = np.zeros(len(rows))
+        weights[slots] = self.weights
+        return dataclasses.replace(self, y=self.targets(rows), weights=weights, offset=self.offset[rows])
+
+    def check_finite(self) -> None:
+        if not isinstance(self.X, jax.Array):  # which was checked when it was placed
+            check_finite(self.X, "X", self.feature_names)
+
+    def predictions(self, result: LinearResult, rows: Any = None) -> np.ndarray:
+        """For these rows, or for all."""
+        offset = self.offset if rows is None else self.offset[rows]
+        if not isinstance(self.X, ShardedTable):
+            return result._predictions(self.X if rows is None else self.X[rows], offset)
+        z = self.X.times(result.coef.mT if result._outputs else result.coef) + np.asarray(result.intercept)[..., None]
+        z = z if rows is None else z[..., rows]
+        return (z.mT if result._outputs else z) + offset
+
 
 def read_data(objective: Objective, X: Any, y: Any, sample_weight: Any, offset: Any) -> Data:
     """X is checked for NaN later, where its column scales show one for free."""
-    X, names = read_matrix(X)
+    X, names = X if isinstance(X, Named) and isinstance(X.matrix, ShardedTable) else read_matrix(X)
     n, p = X.shape
     if n < 2 or p < 1:
         raise ValueError(f"X needs at least two rows and one feature, but has shape {X.shape}")

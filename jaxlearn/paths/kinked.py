@@ -90,7 +90,8 @@ class _Walk:
             return self._fit(lam, solver, tol, aim, max_iter)
         # With no penalty to hold them, nearly dependent columns hide much of the objective behind a small residual.
         problem, basis = whitened
-        walk = _Walk(problem, (problem.risk.weights * self.problem.predictions(self.x)) @ basis.columns, self.a)
+        weighted = problem.risk.weights * fetch(self.problem.predictions(self.x))
+        walk = _Walk(problem, fetch(problem.design.transposed_times(weighted)), self.a)
         block = walk._fit(lam, solver, tol, aim, max_iter)
         block.x = block.x @ basis.to_x
         block.status[(block.status == Status.CONVERGED) & ~basis.resolved] = Status.PRECISION

@@ -6,17 +6,14 @@ import numpy as np
 
 from jaxlearn.losses import Loss
 from jaxlearn.losses.base import is_binary
-from jaxlearn.tables import check_finite, one_per_row
+from jaxlearn.tables import as_labels, check_finite, one_per_row
 
 Labels = tuple[Any, ...]
 
 
 def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
     """-1 and +1 for a loss with one output, and otherwise 0 to K - 1. Only rows with a weight make a class."""
-    if isinstance(y, list | tuple) and np.asarray(y).dtype.kind == "U":
-        y = np.array(y, object)  # or a NaN would become the text "nan"
-    y = y.to_numpy(dtype=object, na_value=None) if hasattr(y, "iloc") else np.asarray(y)
-    y = one_per_row(y, len(weights), "y")
+    y = one_per_row(as_labels(y.astype(object) if hasattr(y, "iloc") else y), len(weights), "y")
     check_finite(y, "y")
     missing = [label is None or label != label for label in y] if y.dtype == object else []
     if any(missing):

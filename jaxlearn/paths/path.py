@@ -1,14 +1,16 @@
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxlearn.objective import Objective
 from jaxlearn.paths.batches import fit_paths
 from jaxlearn.paths.inputs import normalized
+from jaxlearn.paths.placement import place
 from jaxlearn.paths.reporting import Report
 from jaxlearn.paths.request import read_request, require_concrete
 from jaxlearn.results import Path
-from jaxlearn.tables import as_numbers
+from jaxlearn.tables import Named, as_numbers
 
 
 def path(
@@ -27,6 +29,7 @@ def path(
     tol: float | None = None,
     max_iter: int | None = None,
     progress: bool | None = None,
+    mesh: Mesh | None = None,
 ) -> Path:
     """Minimize the objective at every lam of a grid, and certify each fit.
 
@@ -54,6 +57,8 @@ def path(
         tol: converge at gap <= tol * value, or without a gap at residual <= tol. The default is 1e-6.
         max_iter: for each lam. The default depends on the solver.
         progress: whether to show a bar. None shows one on a long run at a terminal.
+        mesh: from `jax.make_mesh`. The rows of a dense X are split among all its devices. If those belong to several
+            processes, each passes its own rows of X, y, `sample_weight` and `offset`, and all get the same result.
 
     >>> import jaxlearn as jl
     >>> from sklearn.datasets import load_diabetes
@@ -63,24 +68,20 @@ def path(
     ((100, 10), True, 3)
     """
     require_concrete(sample_weight)
-    weightings = _read_weightings(sample_weight, X)
+    settings: dict[str, Any] = {
+        "lams": lams,
+        "n_lams": n_lams,
+        "lam_min_ratio": lam_min_ratio,
+        "standardize": standardize,
+        "relax": relax,
+        "solver": solver,
+        "tol": tol,
+        "max_iter": max_iter,
+    }
+    X, y, sample_weight, offset = place(mesh, objective, X, settings, y=y, sample_weight=sample_weight, offset=offset)
+    weightings = _read_weightings(sample_weight, X.matrix if isinstance(X, Named) else X)
     weights = sample_weight if weightings is None else weightings.any(axis=0)
-    request = read_request(
-        objective,
-        X,
-        y,
-        lams,
-        n_lams=n_lams,
-        lam_min_ratio=lam_min_ratio,
-        sample_weight=weights,
-        offset=offset,
-        standardize=standardize,
-        relax=relax,
-        solver=solver,
-        tol=tol,
-        max_iter=max_iter,
-        progress=progress,
-    )
+    request = read_request(objective, X, y, sample_weight=weights, offset=offset, progress=progress, **settings)
     if weightings is not None and standardize and objective.kernel is not None:
         raise ValueError("standardize would give each weighting its own kernel; standardize X first")
     data, report = request.data, Report()

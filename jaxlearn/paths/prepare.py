@@ -9,10 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from jaxlearn.design import Design
-from jaxlearn.design.dense import host_design
+from jaxlearn.design.dense import device_design, host_design
 from jaxlearn.design.recentred import recentre
+from jaxlearn.design.sharded import beside_rows
 from jaxlearn.design.sparse import sparse_design
-from jaxlearn.lanes import stack_groups
+from jaxlearn.hardware import mesh_of
+from jaxlearn.lanes import stack_groups, stack_on_device
 from jaxlearn.losses.coupled import is_shiftless
 from jaxlearn.paths import padding
 from jaxlearn.paths.compress import Compressed, compress
@@ -21,12 +23,11 @@ from jaxlearn.paths.inputs import Data
 from jaxlearn.paths.request import Request
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.penalties.sums import is_coordinatewise
 from jaxlearn.problems.build import linear_problem
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.results import Path
 from jaxlearn.status import Status
-from jaxlearn.tables import check_finite, column_name
+from jaxlearn.tables import column_name
 
 
 class Prepared(NamedTuple):
@@ -75,20 +76,20 @@ def prepare(request: Request, counts: np.ndarray, compressed: bool = False, padd
     """Row g of `counts` multiplies the data's weights for group g."""
     objective, data = request.objective, request.data
     if not (counts.all(axis=0) & (data.weights > 0)).all():  # a row that is left out shows in no column's scale
-        check_finite(data.X, "X", data.feature_names)
+        data.check_finite()
+    extra = 0
     small = compress(data, counts, objective.intercept, request.standardize) if compressed else None
     if small is None:
         if padded:
-            data, counts = padding.pad(data, counts, objective.intercept, is_coordinatewise(objective.penalty))
+            data, counts, extra = padding.pad(data, counts, objective)
         weights = counts * data.weights
         weights /= weights.sum(axis=1, keepdims=True)
         centre = is_shiftless(objective.loss)
-        design, divisor, resolved = build_design(data, weights, objective.intercept, request.standardize, centre)
+        design, divisor, resolved = build_design(data, weights, objective.intercept, request.standardize, centre, extra)
         y, weights, offset = data.y, weights[:, None], data.offset
     else:
         design, divisor, resolved = small.design, small.divisor, small.resolved[:, 0]
         y, weights, offset = np.zeros(small.y.shape[-1]), np.full_like(small.y, 1 / small.y.shape[-1]), -small.y
-    extra = data.X.shape[1] - request.data.X.shape[1]
     problem = linear_problem(objective, design, y, weights, offset, np.zeros(()), extra)
 
     penalty, divisor = problem.penalty.proximal, divisor.repeat(objective.loss.outputs or 1, axis=-1)
@@ -100,26 +101,30 @@ def prepare(request: Request, counts: np.ndarray, compressed: bool = False, padd
 
 
 def build_design(
-    data: Data, weights: np.ndarray, intercept: bool, standardize: bool, centre: bool = False
+    data: Data, weights: np.ndarray, intercept: bool, standardize: bool, centre: bool = False, padding: int = 0
 ) -> tuple[Design, np.ndarray, np.ndarray]:
     """One copy of X serves all the groups."""
-    if sparse.issparse(data.X):
-        shared = _in_range(sparse_design(data.X, weights.mean(axis=0), intercept, centre), data)
-    elif len(weights) > 1:
-        shared = _in_range(host_design(data.X, weights.mean(axis=0), intercept, False, centre)[0], data)
+    X, alone = data.X, len(weights) == 1
+    shared: Any
+    if sparse.issparse(X):
+        shared, divisor = sparse_design(X, weights.mean(axis=0), intercept, centre), None
+    elif isinstance(X, jax.Array):
+        shared = device_design(X, weights.mean(axis=0), intercept, centre)
+        divisor = None if standardize else np.ones(shared.size)
     else:
-        design, divisor = host_design(data.X, weights[0], intercept, standardize, centre)
-        return _in_range(design, data), divisor, np.ones(1, bool)
-    return recentre(data.X, shared, weights, intercept, standardize)
+        shared, divisor = host_design(X, weights.mean(axis=0), intercept, standardize and alone, centre, padding)
+    _require_in_range(shared, data)
+    if alone and divisor is not None:
+        return shared, divisor, np.ones(1, bool)
+    return recentre(X, shared, weights, intercept, standardize)
 
 
-def _in_range(design: Any, data: Data) -> Any:
+def _require_in_range(design: Design, data: Data) -> None:
     in_range = np.isfinite(design.scale)
     if not in_range.all():
-        check_finite(data.X, "X", data.feature_names)
+        data.check_finite()
         column = column_name(int(np.argmin(in_range)), data.feature_names)
         raise ValueError(f"the scale of {column} of X is too large or too small to square; rescale it")
-    return design
 
 
 def ready(problem: LinearProblem) -> LinearProblem:
@@ -129,10 +134,14 @@ def ready(problem: LinearProblem) -> LinearProblem:
     bases: list[Any] = [
         problem.group(g).with_free_basis().free for g in range(1 if alike else len(problem.risk.weights))
     ]
-    risk, free = problem.risk, bases[0] if len(bases) == 1 else stack_groups(bases)
+    risk, free = problem.risk, bases[0]
+    if len(bases) > 1:
+        columns = (stack_groups if mesh_of(bases) is None else stack_on_device)([basis.columns for basis in bases])
+        free = stack_groups([basis._replace(columns=None) for basis in bases])._replace(columns=columns)
     if not problem.design.is_sparse:
-        y, weights, offset, columns = jax.device_put((risk.y, risk.weights, risk.offset, free.columns))
-        risk, free = dataclasses.replace(risk, y=y, weights=weights, offset=offset), free._replace(columns=columns)
+        weights, offset = beside_rows(problem.design, (risk.weights, risk.offset), -1)
+        risk = dataclasses.replace(risk, y=beside_rows(problem.design, risk.y, 0), weights=weights, offset=offset)
+        free = free._replace(columns=beside_rows(problem.design, free.columns, -2))
     # These are static, so each value would compile again. Only a solver's `check` reads them.
     problem = dataclasses.replace(problem, description="", differentiable=False, ridge=False)
     return dataclasses.replace(problem, design=problem.design.on_device(), risk=risk, free=free)

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from jaxlearn.lanes import in_float64
 from jaxlearn.paths.request import Request
 from jaxlearn.results import Path
 from jaxlearn.results.base import describe_statuses
@@ -30,7 +31,8 @@ class Report:
         data = request.data
         unpenalized = request.objective.penalty is None or not (request.relax * path.lam).all()
         if data.labels and request.objective.loss.smooth and unpenalized:
-            z = path[int(path.lam.argmin())].predict(data.X, data.offset)
+            with in_float64():
+                z = data.predictions(path[int(path.lam.argmin())])
             right = data.y * z > 0 if z.ndim == 1 else z.argmax(axis=1) == data.y
             self.separated |= bool(right[counts * data.weights > 0].all())
         return path

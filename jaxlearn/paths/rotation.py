@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from jaxlearn.design import Dense, Stacked
+from jaxlearn.hardware import mesh_of
 from jaxlearn.lanes import fetch, stack_groups
 from jaxlearn.linalg import epsilon, product, thin_svd
 from jaxlearn.paths.prepare import ready
@@ -18,6 +19,8 @@ MIN_COLUMNS = 400
 def is_worthwhile(problem: LinearProblem) -> bool:
     penalty, outputs = problem.penalty.proximal, problem.risk.loss.outputs or 1
     if not isinstance(penalty, Elastic) or problem.penalty.smooth or problem.design.is_sparse:
+        return False
+    if mesh_of(problem) is not None:  # the host would need all of X
         return False
     l2 = penalty.l2.reshape(-1, outputs)
     ridge = not penalty.l1.any() and np.isinf([penalty.lower, penalty.upper]).all() and np.all(l2 == l2[:, :1])

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.certificates.certificate import RUNNING
-from jaxlearn.lanes import compiled
+from jaxlearn.lanes import compiled, fetch
 from jaxlearn.paths.blocks import Limits
 from jaxlearn.paths.fits import Fits
 from jaxlearn.problems.linear import LinearProblem
@@ -36,14 +36,15 @@ class SolverBlocks:
         while True:
             pause_at, began = min(pause_at + self.chunk, int(self.max_iter) + 1), time.perf_counter()
             run, x = _resume(self.solver, self.problem, block.lam, run, self.tol, self.max_iter, np.int32(pause_at))
-            status = np.asarray(run.status)
+            status = fetch(run.status)
             if not np.any(status == RUNNING):
                 break
             self.report(0)
-            if time.perf_counter() - began < CHUNK_SECONDS:
+            # Processes must pause together, and their clocks differ.
+            if jax.process_count() > 1 or time.perf_counter() - began < CHUNK_SECONDS:
                 self.chunk = min(2 * self.chunk, MAX_CHUNK)
-        block.n_iter += np.asarray(run.n_iter)
-        block.record(block.running, np.asarray(x), jax.device_get(run.certificate), status)
+        block.n_iter += fetch(run.n_iter)
+        block.record(block.running, *fetch((x, run.certificate)), status)
 
 
 def _each_lane(fn: Callable[..., Any], problem: LinearProblem, lams: Array, *arrays: PyTree) -> PyTree:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxlearn import hardware
 from jaxlearn.linalg import take
 from jaxlearn.paths.fits import Fits
 from jaxlearn.problems.linear import MAX_DENSE_HESSIAN, LinearProblem
@@ -32,7 +33,8 @@ class WorkingSet:
         self.total = problem.design.size // self.outputs
         self.sizes = [self.total]
         # Each group gets its own columns while their copies are cheap. Otherwise the groups share one set.
-        self.room = 0 if problem.design.is_sparse else max(self.total, SPARE_CELLS // problem.risk.weights.shape[-1])
+        spare = hardware.room() * SPARE_CELLS // problem.risk.weights.shape[-1]
+        self.room = 0 if problem.design.is_sparse else max(self.total, spare)
         self.penalty, outline = penalty, penalty.outline()
         if problem.penalty.selects and outline is not None:
             self.sizes = sizes(self.total, self.outputs, problem.design.is_sparse)

@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxlearn.design import Design
 from jaxlearn.design.rough import rough
+from jaxlearn.design.sharded import condensed
+from jaxlearn.hardware import mesh_of, on_accelerator
 from jaxlearn.lanes import compiled, fetch, of_group
 from jaxlearn.linalg import epsilon, inner, product, take, thin_svd
 from jaxlearn.losses import Squared
@@ -21,6 +23,11 @@ from jaxlearn.trees import Array, PyTree, namespace
 
 # A Hessian up to the first size is always formed, and one above the second never.
 SMALL_HESSIAN, MAX_DENSE_HESSIAN = 1024, 3072
+MAX_ACCELERATED_HESSIAN = 8192
+
+
+def largest_hessian(is_sparse: bool) -> int:
+    return MAX_ACCELERATED_HESSIAN if on_accelerator() and not is_sparse else MAX_DENSE_HESSIAN
 
 
 class Parameters(NamedTuple):
@@ -174,7 +181,8 @@ class LinearProblem(PenalizedProblem):
         return type(self.risk.loss) in (Squared, SquaredOutputs) and not self.penalty.smooth
 
     def forms_hessian(self) -> bool:
-        return self.design.size <= min(max(self.design.largest_useful_gram, SMALL_HESSIAN), MAX_DENSE_HESSIAN)
+        design = self.design
+        return design.size <= min(max(design.largest_useful_gram, SMALL_HESSIAN), largest_hessian(design.is_sparse))
 
     def gram(self, row_weights: Array) -> Hessian:
         """A' diag(row_weights) A: formed, unless it is too large or products with A cost less."""
@@ -235,17 +243,21 @@ class LinearProblem(PenalizedProblem):
         design, (indices, real) = self.feature_design(), self.free_columns()
         if not indices.size:  # one column that does not count keeps the shapes regular
             indices, real = np.zeros(1, int), np.zeros(1, bool)
-        columns, weights = fetch((design.restrict(indices).to_array(), self.risk.weights))
-        xp, eps = namespace(columns), epsilon(columns)
+        part, weights = design.restrict(indices), fetch(self.risk.weights)
+        is_sharded = mesh_of(part) is not None  # then the columns stay on their devices
+        columns = (part if is_sharded else fetch(part)).to_array()
+        xp, eps = np if is_sharded else namespace(columns, weights), epsilon(columns)
         to_x = (indices[:, None] == np.arange(design.size)) * (real[:, None] / design.scale)
         columns, resolved = columns * (real / design.scale[indices]), np.True_
         if (directions := self.penalty.free_directions()) is not None:
             directions = xp.pad(directions, ((0, 0), (0, int(self.intercept))))
             sizes = xp.linalg.norm(directions * design.scale, axis=1, keepdims=True)
             directions = directions / xp.where(sizes > 0, sizes, 1)
-            to_x, columns = xp.vstack([to_x, directions]), xp.hstack([columns, fetch(design.times(directions)).T])
+            to_x = xp.vstack([to_x, directions])
+            columns = namespace(columns).hstack([columns, fetch(design.times(directions)).T])
         if len(to_x) > 1:
-            _, s, vt = thin_svd(xp.sqrt(weights)[:, None] * columns)
+            weighted = columns * xp.sqrt(weights)[:, None]
+            _, s, vt = thin_svd(condensed(weighted) if is_sharded else weighted)
             clear, dependent = s > eps**0.5 / 8, s < eps**0.875
             mix, resolved = vt.T * xp.where(clear, 1 / s, 0), (clear | dependent).all()
             columns, to_x = product(columns, mix), product(mix.T, to_x)

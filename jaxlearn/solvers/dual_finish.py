@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlearn.certificates.dual import Point, certify_box
-from jaxlearn.lanes import if_any, select, while_loop, wide
+from jaxlearn.hardware import on_accelerator
+from jaxlearn.lanes import compiled, fetch, if_any, select, take_lanes, while_loop, wide
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.problems.dual import BoxProblem, Response
 from jaxlearn.solvers.dual_ascent import Ascent, ProjectedDualAscent, certify_ascent
@@ -23,6 +24,7 @@ from jaxlearn.trees import Array, namespace
 
 SHORTEST_BURST, LONGEST_BURST = 10, 200  # steps of ascent between certificates
 NEWTON_STEPS = 8  # about what a finish takes
+DEVICE_ADVANTAGE = 10  # an accelerator speeds ascent up, while the host still does much of a Newton step
 FIRST_WIDTH = 0.3  # of the rounded kinks, over the spread of the targets
 INEXACTNESS = 0.03  # what an inner problem may leave, beside the proximal term
 SHORT_STEP = 0.1
@@ -102,18 +104,30 @@ def sharpen(problem: BoxProblem, beta: Array, w: Array) -> tuple[Array, Primal]:
 
 def _burst(problem: BoxProblem, state: State) -> State:
     assert state.ascent is not None
-    xp, solver = namespace(state.x), ProjectedDualAscent()
-    length = xp.clip(state.spent.max() // 5, SHORTEST_BURST, LONGEST_BURST)
-    ascent, _ = while_loop(
-        lambda carry: carry[1] < length,
-        lambda carry: (solver.ascend(problem, carry[0]), carry[1] + 1),
-        (state.ascent, 0),
-    )
-    point, spent = certify_ascent(problem, ascent), state.spent + length
-    price = NEWTON_STEPS * problem.space.newton_price(problem.is_free(ascent.beta).sum(axis=-1))
+    length = namespace(state.x).clip(state.spent.max() // 5, SHORTEST_BURST, LONGEST_BURST)
+    if namespace(state.x) is np and namespace(problem.space) is not np:  # the matrix is on a device
+        count = len(state.x)
+        lanes = np.resize(np.arange(count), 1 << (count - 1).bit_length())  # a few shapes serve all counts
+        ends = fetch(_compiled_ascend(problem.lanes(lanes), take_lanes(state.ascent, lanes), length))
+        (ascent, point), advantage = take_lanes(ends, slice(count)), DEVICE_ADVANTAGE if on_accelerator() else 1
+    else:
+        (ascent, point), advantage = _ascend(problem, state.ascent, length), 1
+    spent, free = state.spent + length, problem.is_free(ascent.beta).sum(axis=-1)
+    price = advantage * NEWTON_STEPS * problem.space.newton_price(free)
     ascending = (spent < price) | ~problem.definite
     state = State(better(point, state.point), ascent, state.proximal, spent, ascending)
     return on_lanes(~ascending, _hand_over, problem, state)
+
+
+def _ascend(problem: BoxProblem, ascent: Ascent, length: Array) -> tuple[Ascent, Point]:
+    solver = ProjectedDualAscent()
+    ascent, _ = while_loop(
+        lambda carry: carry[1] < length, lambda carry: (solver.ascend(problem, carry[0]), carry[1] + 1), (ascent, 0)
+    )
+    return ascent, certify_ascent(problem, ascent)
+
+
+_compiled_ascend = compiled(_ascend)
 
 
 def _hand_over(problem: BoxProblem, state: State) -> State:

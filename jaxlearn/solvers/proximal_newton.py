@@ -4,7 +4,18 @@ from typing import Any, NamedTuple, cast
 import jax
 import numpy as np
 
-from jaxlearn.lanes import compiled, fetch, if_any, select, side_by_side, stack_groups, while_loop, wide
+from jaxlearn.hardware import mesh_of, on_accelerator
+from jaxlearn.lanes import (
+    compiled,
+    fetch,
+    if_any,
+    select,
+    side_by_side,
+    stack_groups,
+    stack_on_device,
+    while_loop,
+    wide,
+)
 from jaxlearn.linalg import inner, largest
 from jaxlearn.problems.base import Hessian, PenalizedProblem
 from jaxlearn.problems.linear import LinearProblem
@@ -132,32 +143,42 @@ def _refresh_groups(
 ) -> Curvature:
     if old is not None and not refresh.any():
         return old
-    old = fetch(old)
     # The Hessian does not see the prox, so one program serves every penalty.
     problem = dataclasses.replace(problem, penalty=dataclasses.replace(problem.penalty, proximal=None))  # type: ignore[arg-type]
+    is_formed, is_sharded = problem.forms_hessian(), mesh_of(problem) is not None
+    stays = not problem.design.is_sparse and (on_accelerator() or (is_sharded and not is_formed))  # on its devices
+    old = old if stays else fetch(old)
 
     def one(group: int) -> Curvature:
         if old is not None and not refresh[group]:
-            return jax.tree.map(lambda array: array[group, 0], old)
+            return (_compiled_part if stays else _part)(old, np.int32(group))
         leader = np.int32(group), *(array[group, leaders[group]] for array in point)
-        if problem.forms_hessian():  # NumPy does the rest as fast as a program, which each size would compile
+        if is_formed and not stays:  # NumPy does the rest as fast as a program, which each size would compile
             return Curvature.of(problem, fetch(_group_hessian(problem, *leader)))
         return _group_curvature(problem, *leader)
 
-    new = stack_groups(side_by_side(one, len(refresh)))
+    if stays:
+        new = stack_on_device([one(group) for group in range(len(refresh))])
+        diagonal, top = fetch((new.hessian.diagonal, new.top))
+        return new._replace(hessian=new.hessian._replace(diagonal=diagonal), top=top)
+    # Programs on several devices must start in one order, which threads would not keep.
+    new = stack_groups(list(map(one, range(len(refresh)))) if is_sharded else side_by_side(one, len(refresh)))
     matrix, coarse = jax.device_put((new.hessian.matrix, new.coarse))
     return new._replace(hessian=new.hessian._replace(matrix=matrix), coarse=coarse)
+
+
+def _part(curvature: Curvature, group: Array) -> Curvature:
+    return jax.tree.map(lambda array: array[group, 0], curvature)
+
+
+_compiled_part = compiled(_part)
 
 
 def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model, Array]:
     """Damping by violation / radius keeps a step near the radius where H is flat, and vanishes at the optimum."""
     assert state.curvature is not None
-    xp, eps, scale, diagonal = (
-        namespace(state.x),
-        problem.precision(),
-        problem.scale(),
-        state.curvature.hessian.diagonal,
-    )
+    xp, eps, scale = namespace(state.x), problem.precision(), problem.scale()
+    diagonal = state.curvature.hessian.diagonal
     typical = xp.mean(diagonal / scale**2, axis=-1)
     generous = state.violation / (typical * (eps if problem.is_quadratic() else 1e-4))
     radius = xp.where(state.radius > 0, state.radius, xp.where(typical > 0, generous, 1 + largest(state.x * scale)))

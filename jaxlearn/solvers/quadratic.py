@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxlearn.hardware import on_accelerator
 from jaxlearn.lanes import compiled, fetch, side_by_side, while_loop, wide
 from jaxlearn.linalg import epsilon, largest
 from jaxlearn.solvers.model import Model
@@ -48,7 +49,7 @@ def _excess(before: Array, after: Array) -> Array:
 
 def _first_order(model: Model, *arrays: Array) -> tuple[Array, Array]:
     x = model.anchor
-    if x.ndim < 3 or model.source is not None or x.shape[-1] < LARGE_HESSIAN or jax.default_backend() != "cpu":
+    if x.ndim < 3 or model.source is not None or x.shape[-1] < LARGE_HESSIAN or on_accelerator():
         return fetch(_fista(model, _Fista.start(model), *arrays))
     # Alone, a group keeps its Hessian in a core's cache for all its iterations, which halves their time.
     model = fetch(model)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxlearn.iterative import conjugate_gradient, find_root
-from jaxlearn.lanes import while_loop
+from jaxlearn.lanes import fetch, while_loop
 from jaxlearn.linalg import epsilon, inner, largest, product, solve_on
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.kinked import KinkedProblem, Rows
@@ -53,7 +53,7 @@ class _Envelope(NamedTuple):
         return self.rows.clip(point.rows, self.stiffness), b, fit
 
     def direction(self, point: _Point, a: Array, grad: Array) -> Array:
-        problem, xp, scale = self.problem, namespace(grad), self.problem.scale()
+        problem, scale = self.problem, self.problem.scale()
         passes = self.penalty.prox_jacobian(point.coordinates, 1 / self.metric, problem.lam)
         # Where too few rows have curvature, this keeps the step within the targets' spread.
         damping = largest(grad / scale) / self.rows.spread() * scale**2
@@ -65,7 +65,7 @@ class _Envelope(NamedTuple):
 
             def times(d: Array) -> Array:
                 coupled = 0 if passes.ndim == 1 else self.metric * product(d, passes, 1)
-                return xp.asarray(problem.hessian_times(recipe, d)) + own * d - coupled
+                return fetch(problem.hessian_times(recipe, d)) + own * d - coupled
 
             enough = 1e-4 * inner(grad, grad)
             return conjugate_gradient(times, -grad, enough, MAX_CG_STEPS, lambda left: left / (diagonal + own))[0]
@@ -74,8 +74,7 @@ class _Envelope(NamedTuple):
         return solve_on(scale > 0, matrix / scale / scale[:, None], own / scale**2, -grad / scale) / scale
 
     def descend(self, point: _Point, d: Array, grad: Array) -> _Point:
-        xp = namespace(d)
-        dz = xp.asarray(self.problem.predictions(d))
+        dz = fetch(self.problem.predictions(d))
         weighted = self.rows.weights * dz
 
         def at(t: Array) -> _Point:

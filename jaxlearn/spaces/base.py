@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
+from jaxlearn import hardware
 from jaxlearn.lanes import compiled, fetch, wide
 from jaxlearn.linalg import inner, product
 from jaxlearn.trees import Array, Module, namespace
@@ -17,7 +18,7 @@ FLOP, READ, ELEMENTWISE = 0.02, 0.3, 20.0
 
 def largest_matrix() -> int:
     """The side of the largest kernel matrix in float64 that the memory budget allows."""
-    return int((get_config()["working_memory"] * 2**20 / 8) ** 0.5)
+    return int((hardware.room() * get_config()["working_memory"] * 2**20 / 8) ** 0.5)
 
 
 class Bend(NamedTuple):
@@ -123,7 +124,7 @@ def placed(matrix: Array) -> Array:
     """The matrix, where its products are fastest. On a CPU they are NumPy's, which take any number of lanes."""
     if sparse.issparse(matrix):
         return sparse.csr_array(matrix)
-    return matrix if jax.default_backend() == "cpu" else jax.device_put(matrix)
+    return jax.device_put(matrix) if hardware.on_accelerator() else matrix
 
 
 def multiply(lanes: Array, matrix: Array, axis: int = 0) -> Array:

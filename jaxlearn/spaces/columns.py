@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxlearn.iterative import conjugate_gradient
-from jaxlearn.lanes import each_lane, fetch, wide
+from jaxlearn.lanes import compiled, each_lane, fetched, wide
 from jaxlearn.linalg import contract, epsilon, inner, largest, product
 from jaxlearn.spaces.base import ELEMENTWISE, FLOP, READ, Bend, Space, multiply, shifted_solve
 from jaxlearn.tables import to_dense
@@ -56,12 +56,10 @@ class Columns(Space):
 
     def newton(self, descent: Array, bend: Bend, slack: Array) -> Array:
         n, p = self.matrix.shape
-        if namespace(descent) is not np:
-            return (
-                self._by_columns(self.matrix, descent, bend)
-                if p <= max(SMALL, min(n, MAX_SYSTEM))
-                else self._iterate(descent, bend)
-            )
+        if namespace(descent, self.matrix) is not np:  # the rows that have curvature cannot be picked out
+            if p > max(SMALL, min(n, MAX_SYSTEM)):
+                return self._iterate(descent, bend)
+            return each_lane(lambda own, *rows: _by_columns(_gram(self.matrix, Bend(*rows)), own), descent, *bend)
         formed = np.minimum(np.count_nonzero(bend.roots, axis=-1), p) <= MAX_SYSTEM
         move = np.zeros_like(descent)
         if formed.any():
@@ -80,23 +78,10 @@ class Columns(Space):
     def _on_curved_rows(self, descent: np.ndarray, roots: np.ndarray, unit: np.ndarray) -> np.ndarray:
         """Through the smaller of their two Gram matrices."""
         curved = np.flatnonzero(roots)
-        matrix = self.matrix if sparse.issparse(self.matrix) else fetch(self.matrix)
         if len(descent) <= max(len(curved), SMALL):
-            return self._by_columns(matrix, descent, Bend(roots, unit), curved)
-        rows, bend = matrix[curved], Bend(roots[curved], unit[curved])
+            return _by_columns(_host_gram(self.matrix, Bend(roots, unit), curved), descent)
+        rows, bend = self.matrix[curved], Bend(roots[curved], unit[curved])
         return descent - bend.transposed_times(bend.solve(to_dense(rows @ rows.T), bend.times(rows @ descent))) @ rows
-
-    def _by_columns(self, matrix: Array, descent: Array, bend: Bend, curved: Array = None) -> Array:
-        if curved is None:
-            rows = bend.roots[:, None] * matrix
-            rows = rows - bend.unit[:, None] * product(bend.unit, rows)
-            gram = contract(rows, rows, 0, 0)
-        else:
-            gram = _host_gram(matrix, bend, curved)
-        # Raw columns differ in scale by more than pivoting can bear.
-        units = (1 + gram.diagonal()) ** -0.5
-        identity = namespace(gram).diag(units**2 - 1)
-        return units * shifted_solve(gram * units * units[:, None] + identity, units * descent)
 
     def _iterate(self, descent: Array, bend: Bend) -> Array:
         """Conjugate gradients on w, which descend wherever they are cut off."""
@@ -107,6 +92,22 @@ class Columns(Space):
         inverse = 1 / (1 + wide(inner(bend.roots, bend.roots)) * self.scale**2)
         enough = 1e-3 * inner(descent, descent)
         return conjugate_gradient(times, descent, enough, MAX_CG_STEPS, lambda left: inverse * left)[0]
+
+
+def _by_columns(gram: Array, descent: Array) -> Array:
+    """(I + gram)^-1 descent. Raw columns differ in scale by more than pivoting can bear."""
+    units = (1 + gram.diagonal()) ** -0.5
+    identity = namespace(gram).diag(units**2 - 1)
+    return units * shifted_solve(gram * units * units[:, None] + identity, units * descent)
+
+
+@fetched
+@compiled
+def _gram(matrix: Array, bend: Bend) -> Array:
+    """(B X)'(B X)."""
+    rows = bend.roots[:, None] * matrix
+    rows = rows - bend.unit[:, None] * product(bend.unit, rows)
+    return contract(rows, rows, 0, 0)
 
 
 def _host_gram(matrix: Array, bend: Bend, curved: np.ndarray) -> np.ndarray:

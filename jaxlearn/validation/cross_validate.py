@@ -3,11 +3,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxlearn.lanes import in_float64
 from jaxlearn.losses import Coupled
 from jaxlearn.objective import Objective
 from jaxlearn.paths.batches import fit_paths
+from jaxlearn.paths.placement import place
+from jaxlearn.paths.processes import from_first, spans_processes
 from jaxlearn.paths.reporting import Report
 from jaxlearn.paths.request import Request, read_request
 from jaxlearn.results import CrossValidation
@@ -38,6 +41,7 @@ def cross_validate(
     tol: float | None = None,
     max_iter: int | None = None,
     progress: bool | None = None,
+    mesh: Mesh | None = None,
 ) -> CrossValidation:
     """Fit the path on all rows and on each training fold, all at once, and score each lam on the held-out rows.
 
@@ -54,7 +58,8 @@ def cross_validate(
             fold's rows at one lam, where lower is better. It gets labels as the loss does: -1 and +1, or 0 to K - 1.
         random_state: shuffles a count of folds.
 
-    The other arguments are those of `path`, with one weight for each row.
+    The other arguments are those of `path`, with one weight for each row. Across processes, each passes its own rows
+    of `groups` too, and the folds number the rows of process 0 first, then those of process 1, and so on.
 
     >>> import jaxlearn as jl
     >>> from sklearn.datasets import load_diabetes
@@ -63,21 +68,26 @@ def cross_validate(
     >>> cv.scores.shape, bool(cv.lam_1se > cv.lam_min), cv.best.predict(X).shape
     ((5, 100), True, (442,))
     """
+    settings: dict[str, Any] = {
+        "lams": lams,
+        "n_lams": n_lams,
+        "lam_min_ratio": lam_min_ratio,
+        "standardize": standardize,
+        "relax": relax,
+        "solver": solver,
+        "tol": tol,
+        "max_iter": max_iter,
+    }
+    table = X
+    if not (isinstance(cv, str) and cv == "loo"):
+        rows = {"y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
+        table, y, sample_weight, offset, groups = place(mesh, objective, X, settings, **rows)
+    elif mesh is not None:
+        raise ValueError(
+            "cv='loo' takes no mesh, because its shortcuts need all of X on one host; use a count of folds"
+        )
     request = read_request(
-        objective,
-        X,
-        y,
-        lams,
-        n_lams=n_lams,
-        lam_min_ratio=lam_min_ratio,
-        sample_weight=sample_weight,
-        offset=offset,
-        standardize=standardize,
-        relax=relax,
-        solver=solver,
-        tol=tol,
-        max_iter=max_iter,
-        progress=progress,
+        objective, table, y, sample_weight=sample_weight, offset=offset, progress=progress, **settings
     )
     scorer, report = read_metric(metric, request.objective.loss, request.data), Report()
     weights = np.ones(len(request.data.weights))  # in the user's units, for a user's metric
@@ -94,6 +104,10 @@ def cross_validate(
             cv = _single_rows(np.flatnonzero(weights), "a loss that couples the rows")
     if isinstance(cv, str) and cv == "loo":
         result = _each_row(request, scorer, weights, report)
+    elif spans_processes(mesh):  # no process has the X that a splitter would see
+        blank = np.broadcast_to(np.nan, request.data.X.shape)
+        folds = from_first(lambda: read_folds(cv, request.data, blank, y, groups, random_state))
+        result = _each_fold(request, folds, scorer, weights, report)
     else:
         result = _each_fold(request, read_folds(cv, request.data, X, y, groups, random_state), scorer, weights, report)
     report.warn()
@@ -129,10 +143,10 @@ def _each_fold(
     for index, ((_, test), path) in enumerate(zip(folds, paths, strict=True)):
         status[index] = report.add(path, request, weightings[index + 1]).status
         with in_float64():
-            z, counted = path._predictions(data.X[test], data.offset[test]), weights[test] > 0
+            z, counted = data.predictions(path, test), weights[test] > 0
             if counted.any() and metric.coupled:
                 own = weights * weightings[index + 1], weights * np.bincount(test, minlength=len(weights))
-                scores[index] = metric.added(data.y, path._predictions(data.X, data.offset), *own)
+                scores[index] = metric.added(data.y, data.predictions(path), *own)
             elif counted.any():
                 rows = test[counted]
                 scores[index] = metric(data.targets(rows), z if counted.all() else z[:, counted], weights[rows])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
+from jaxlearn.design.sharded import ShardedTable
 from jaxlearn.losses import Cox
 from jaxlearn.paths.inputs import Data
 from jaxlearn.paths.labels import class_counts
@@ -40,7 +41,7 @@ def read_folds(cv: Any, data: Data, X: Any, y: Any, groups: Any, random_state: A
         raise ValueError(f"cv must be a count, a splitter, pairs of (train, test) rows or 'loo', but got {cv!r}")
     elif hasattr(cv, "split"):
         y = y if isinstance(data.y, np.ndarray) else data.y[1] if isinstance(data.needs, Cox) else None
-        pairs = cv.split(data.X if not hasattr(X, "iloc") else X, y, groups)
+        pairs = cv.split(X if hasattr(X, "iloc") or isinstance(data.X, ShardedTable) else data.X, y, groups)
     elif groups is not None:
         raise ValueError("groups cannot be respected when cv gives the rows of each fold itself")
     else:
