@@ -137,6 +137,11 @@ def _fetch_leaf(leaf: Any) -> Any:
     return np.asarray(leaf) if leaf.is_fully_addressable or leaf.is_fully_replicated else process_allgather(leaf, True)
 
 
+def to_device(tree: PyTree) -> PyTree:
+    """The reverse of `fetch`. What lies on devices already stays there."""
+    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), tree)
+
+
 def compiled(fn: Function) -> Function:
     """`jit` over any positional arguments: arrays are traced, and other leaves are static.
 

@@ -7,6 +7,7 @@ import jax
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
+from jax.extend.backend import get_backend
 from threadpoolctl import threadpool_limits
 
 # The tests' problems are tiny, so compiling is nearly all of their time, and these flags cut it to a fifth. The quick
@@ -14,6 +15,8 @@ from threadpoolctl import threadpool_limits
 FAST_COMPILING = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 FAST_COMPILING += " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 os.environ.setdefault("XLA_FLAGS", FAST_COMPILING)
+
+jax.config.update("jax_num_cpu_devices", 4)  # for meshes
 
 gc.set_threshold(50_000)  # tracing makes many objects that last
 matplotlib.use("Agg")
@@ -49,6 +52,14 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def programs():
+    """A function that gives the text of every program that has been run since, as XLA compiled it."""
+    jax.clear_caches()
+    gc.collect()
+    return lambda: [program.hlo_modules()[0].to_string() for program in get_backend().live_executables()]
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.design.base import SMALLEST_SQUARE, Design
-from jaxlearn.lanes import compiled, fetch, fetched, of_group
+from jaxlearn.lanes import compiled, fetch, fetched, of_group, to_device
 from jaxlearn.linalg import contract, product, take
 from jaxlearn.trees import Array, namespace
 
@@ -49,7 +49,7 @@ class Dense(Design):
         return type(self)(of_group(self.mean, index), of_group(self.scale, index), of_group(self.matrix, index, 2))
 
     def on_device(self) -> "Dense":
-        return Dense(self.mean, self.scale, jax.device_put(self.matrix))
+        return Dense(self.mean, self.scale, to_device(self.matrix))
 
     def to_array(self) -> Array:
         return self.matrix

@@ -5,7 +5,7 @@ row is split in the same way, so XLA turns each sum over the rows into local sum
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -22,7 +22,7 @@ from jaxlearn.trees import Array, PyTree, namespace
 ROWS = "rows"
 
 
-def row_mesh(devices: Sequence[Any]) -> Mesh:
+def row_mesh(devices: Iterable[Any]) -> Mesh:
     """One axis that XLA partitions by itself, with each process's devices together."""
     return Mesh(np.array(sorted(devices, key=lambda device: device.process_index)), (ROWS,))
 

@@ -7,12 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from jaxlearn.hardware import on_accelerator
 from jaxlearn.lanes import compiled, fetch, side_by_side
 from jaxlearn.linalg import product
 from jaxlearn.trees import Array, namespace
 
 SIDE = 512  # of a tile, which then stays in a cache
+ACCELERATED_SIDE = 2048  # each tile is a call from the host
 COMPILED_CELLS = 1 << 20  # a smaller matrix is done in NumPy before a program would have compiled
+
+
+def _side(compiles: bool) -> int:
+    return ACCELERATED_SIDE if compiles and on_accelerator() else SIDE
 
 
 def padded(rows: np.ndarray, count: int | None = None) -> np.ndarray:
@@ -25,15 +31,15 @@ def matrix(kernel: Any, X: Array, Z: Array) -> Array:
     if namespace(kernel, X, Z) is jnp:
         return kernel._block(jnp.asarray(X), jnp.asarray(Z))
     whole, compiles, is_square = np.empty((X.shape[0], Z.shape[0])), _compiles(X, Z), X is Z and kernel.definite
-    downs, acrosses = _cut(X, compiles), _cut(Z, compiles)
+    downs, acrosses, side = _cut(X, compiles), _cut(Z, compiles), _side(compiles)
 
     def fill(i: int) -> None:
         for j in range(i if is_square else 0, len(acrosses)):
-            place = whole[i * SIDE : (i + 1) * SIDE, j * SIDE : (j + 1) * SIDE]
+            place = whole[i * side : (i + 1) * side, j * side : (j + 1) * side]
             tile = fetch(_tile(kernel, downs[i], acrosses[j])) if compiles else kernel._block(downs[i], acrosses[j])
             place[:] = tile[: place.shape[0], : place.shape[1]]
             if is_square and j > i:
-                whole[j * SIDE : (j + 1) * SIDE, i * SIDE : (i + 1) * SIDE] = place.T
+                whole[j * side : (j + 1) * side, i * side : (i + 1) * side] = place.T
 
     side_by_side(fill, len(downs))
     return whole
@@ -53,10 +59,11 @@ def times(kernel: Any, coef: Array, Z: Array, X: Array) -> Array:
 
 def _host_times(kernel: Any, coef: np.ndarray, Z: Array, X: Array) -> np.ndarray:
     count, compiles = len(coef), _compiles(X, Z)
+    side = _side(compiles)
     if compiles:  # to a few shapes
-        coef = np.pad(coef, ((0, 4 ** -(-(count - 1).bit_length() // 2) - count), (0, -coef.shape[1] % SIDE)))
+        coef = np.pad(coef, ((0, 4 ** -(-(count - 1).bit_length() // 2) - count), (0, -coef.shape[1] % side)))
     downs, acrosses = _cut(Z, compiles), _cut(X, compiles)
-    parts = np.split(coef, range(SIDE, coef.shape[1], SIDE), axis=1)
+    parts = np.split(coef, range(side, coef.shape[1], side), axis=1)
 
     def strip(j: int) -> np.ndarray:
         total = np.zeros((len(coef), acrosses[j].shape[0]))
@@ -70,7 +77,7 @@ def _host_times(kernel: Any, coef: np.ndarray, Z: Array, X: Array) -> np.ndarray
 
 
 def _traced_times(kernel: Any, coef: Array, Z: Array, X: Array) -> Array:
-    side = max(min(SIDE, len(X)), 1)
+    side = max(min(_side(True), len(X)), 1)
     strips = jnp.pad(X, ((0, -len(X) % side), (0, 0))).reshape(-1, side, X.shape[1])
     images = jax.lax.map(jax.checkpoint(lambda strip: product(coef, kernel._block(strip, Z), 1)), strips)
     return jnp.moveaxis(images, 0, -2).reshape(*coef.shape[:-1], -1)[..., : len(X)]
@@ -82,8 +89,9 @@ def _compiles(X: Array, Z: Array) -> bool:
 
 def _cut(rows: Array, to_full_tiles: bool) -> list[Array]:
     rows = rows.tocsr() if sparse.issparse(rows) else rows
-    parts = [rows[first : first + SIDE] for first in range(0, rows.shape[0], SIDE)]
-    return [padded(part, SIDE) for part in parts] if to_full_tiles else parts
+    side = _side(to_full_tiles)
+    parts = [rows[first : first + side] for first in range(0, rows.shape[0], side)]
+    return [padded(part, side) for part in parts] if to_full_tiles else parts
 
 
 @compiled

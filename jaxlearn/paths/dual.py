@@ -72,7 +72,8 @@ class DualWork:
         design, divisor, _ = build_design(data, weights[None], self.objective.intercept, self.request.standardize)
         divisor, scale = np.ravel(divisor)[:p], np.ravel(design.scale)[:p]
         if isinstance(design, Recentred):  # the intercept centres what is not centred yet
-            matrix, mean = design.inner.matrix[:, :p] / divisor, design.inner.mean[:p] / divisor
+            shared: Any = design.inner
+            matrix, mean = shared.matrix[:, :p] / divisor, shared.mean[:p] / divisor
         else:
             matrix, mean = design.matrix[:, :p], design.mean[:p]
         return Embedding.of_columns(matrix, mean, scale, ridge_weights(self.objective, p, float), divisor)

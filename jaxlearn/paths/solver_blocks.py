@@ -44,7 +44,7 @@ class SolverBlocks:
             if jax.process_count() > 1 or time.perf_counter() - began < CHUNK_SECONDS:
                 self.chunk = min(2 * self.chunk, MAX_CHUNK)
         block.n_iter += fetch(run.n_iter)
-        block.record(block.running, *fetch((x, run.certificate)), status)
+        block.record(block.running, fetch(x), fetch(run.certificate), status)
 
 
 def _each_lane(fn: Callable[..., Any], problem: LinearProblem, lams: Array, *arrays: PyTree) -> PyTree:

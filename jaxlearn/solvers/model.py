@@ -39,8 +39,8 @@ def _formed(hessian: Hessian) -> Curvature:
     xp, units = namespace(hessian.matrix), _units(hessian.diagonal)
     coarse = (hessian.matrix * units * units[:, None]).astype(np.float32)
     # In NumPy, einsum leaves the threads of BLAS asleep. Once woken, they would spin beside XLA's.
-    top = estimate_top_eigenvalue(lambda v: xp.einsum("ij,j", coarse, v), coarse[0]).astype(units.dtype)
-    return Curvature(hessian, EIGENVALUE_MARGIN * top, coarse)
+    top = estimate_top_eigenvalue(lambda v: np.einsum("ij,j", coarse, v) if xp is np else product(v, coarse), coarse[0])
+    return Curvature(hessian, EIGENVALUE_MARGIN * top.astype(units.dtype), coarse)
 
 
 class Model(Problem):

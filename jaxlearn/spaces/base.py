@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn import get_config
 
 from jaxlearn import hardware
-from jaxlearn.lanes import compiled, fetch, wide
+from jaxlearn.lanes import compiled, fetch, to_device, wide
 from jaxlearn.linalg import inner, product
 from jaxlearn.trees import Array, Module, namespace
 
@@ -124,7 +124,7 @@ def placed(matrix: Array) -> Array:
     """The matrix, where its products are fastest. On a CPU they are NumPy's, which take any number of lanes."""
     if sparse.issparse(matrix):
         return sparse.csr_array(matrix)
-    return jax.device_put(matrix) if hardware.on_accelerator() else matrix
+    return to_device(matrix) if hardware.on_accelerator() else matrix
 
 
 def multiply(lanes: Array, matrix: Array, axis: int = 0) -> Array:

@@ -1,0 +1,51 @@
+"""What each of two processes runs for test_processes.py. Arguments: the port, this one's index, a folder."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxlearn as jl
+from tests.placements import CASES, LASSO, LOGISTIC, N, X, Y
+
+SPLIT = 70  # process 0 has fewer rows
+NAMES = ["lasso", "logistic folds", "weightings", "linear svm"]
+
+
+def failure(*arguments, **options):
+    try:
+        jl.path(*arguments, **options)
+    except ValueError as error:
+        return str(error)
+    return "none"
+
+
+def main(port, index, folder):
+    jax.config.update("jax_num_cpu_devices", 2)
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address, 2, index, coordinator_bind_address=address, cluster_detection_method="deactivate"
+    )
+    mesh, own = jax.sharding.Mesh(jax.devices("cpu"), ("rows",)), slice(SPLIT, N) if index else slice(SPLIT)
+    found = {}
+    for name in NAMES:
+        case = CASES[name]
+        rows = {key: value[..., own] for key, value in case.options.items() if key in ("sample_weight", "offset")}
+        found[name] = case._replace(X=case.X[own], y=case.y[own]).run(mesh=mesh, **rows)
+
+    # Each process has one class alone, and neither has a seed.
+    found["unseeded"] = jl.cross_validate(LOGISTIC, X[own], np.full(len(X[own]), index), cv=3, n_lams=6, mesh=mesh)
+
+    found["failures"] = [
+        failure(LASSO, np.where(np.arange(N)[:, None] == 100, np.nan, X)[own], Y[own], mesh=mesh),
+        failure(LASSO, X[own, index:], Y[own], mesh=mesh),
+        failure(LASSO, X[own], Y[own][index:], mesh=mesh),
+        failure(LASSO, X[own], Y[own], [0.1 + index], mesh=mesh),
+    ]
+    (folder / str(index)).write_bytes(pickle.dumps(found))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))
