@@ -1,4 +1,4 @@
-"""Time lambda paths at equal accuracy, and print a Markdown table. Linux only, for the memory figures."""
+"""Time fits at equal accuracy on the device present, and print a Markdown table. Linux only, for the memory."""
 
 import argparse
 import os
@@ -14,7 +14,8 @@ from scipy import sparse
 from experiments.benchmarks.problems import MACHINES, RISKS, SPECS, Problem, generate
 
 HERE = Path(__file__).parent
-REFERENCE_TOL = 1e-9
+REFERENCE = 1e-3  # its tol, over the accuracy
+REFERENCE_PATIENCE = 20  # times the others'
 
 # Each contender is timed at the loosest of its tolerances that reaches the accuracy.
 TOLERANCES = {
@@ -24,10 +25,10 @@ TOLERANCES = {
     "adelie": np.logspace(-7, -13, 7),
 }
 FITS = {
-    "jaxlearn": (*RISKS, *MACHINES),
+    "jaxlearn": (*RISKS, *MACHINES, "many"),
     "glmnet": ("squared", "logistic", "poisson", "multinomial", "cox"),
-    "scikit-learn": ("squared", "logistic", "hinge", "rbf"),
-    "adelie": ("group",),
+    "scikit-learn": ("squared", "logistic", "hinge", "rbf", "many"),
+    "adelie": ("squared", "logistic", "group"),  # and it takes no given folds
 }
 ADELIE_PYTHON = os.environ.get("ADELIE_PYTHON")  # it holds NumPy back, so it needs an environment of its own
 
@@ -61,35 +62,47 @@ def measure(contender: str, folder: Path, problem: Problem, best: np.ndarray, op
     return f"not accurate enough | | | {tol:.0e} | {error:.0e}"
 
 
+def race(name: str, folder: Path, options: argparse.Namespace) -> None:
+    problem = generate(SPECS[name], options.seed, options.scale * options.rows, options.scale * options.columns)
+    X, arrays = problem.X, {"y": problem.y, "lams": problem.lams}
+    arrays |= {"entries": X.data, "rows": X.indices, "starts": X.indptr} if sparse.issparse(X) else {"X": X}
+    for label, array in arrays.items():
+        array.astype(float, copy=False).tofile(folder / label)
+    title, patience = "{} {} x {}".format(name, *X.shape), REFERENCE_PATIENCE * options.patience
+    try:
+        best, _ = attempt("jaxlearn", folder, problem, REFERENCE * problem.accuracy, 1, patience)
+    except subprocess.TimeoutExpired:
+        print(f"| {title} | the reference | over {patience:.0f} | | | | |", flush=True)
+        return
+    for contender in options.contenders:
+        if problem.loss in FITS[contender] and not (contender == "adelie" and problem.folds):
+            print(f"| {title} | {contender} | {measure(contender, folder, problem, best, options)} |", flush=True)
+            title = ""
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="PROBLEM", help=f"any of {', '.join(SPECS)}; the default is all")
     parser.add_argument("--contenders", nargs="+", choices=list(TOLERANCES), default=list(TOLERANCES))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows and the columns")
+    parser.add_argument("--rows", type=float, default=1.0, help="multiplies the rows")
+    parser.add_argument("--columns", type=float, default=1.0, help="multiplies the columns")
     parser.add_argument("--repeats", type=int, default=2, help="timed calls after the first")
     parser.add_argument("--patience", type=float, default=30, help="seconds allowed to a process with one call")
+    parser.add_argument("--cache", action="store_true", help="time first calls with JAX's persistent cache filled")
     options = parser.parse_args()
     if unknown := set(options.names) - set(SPECS):
         parser.error(f"unknown problems: {', '.join(sorted(unknown))}")
 
+    # In a process of its own, because one that has started JAX holds the accelerator's memory.
+    subprocess.run([sys.executable, "-m", "experiments.benchmarks.machine"], check=True)
     print("| problem | contender | seconds | first call | peak MB | tol | error |\n|---|---|--:|--:|--:|--:|--:|")
     for name in options.names or SPECS:
-        problem = generate(SPECS[name], options.seed, options.scale)
-        with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary)
-            X, arrays = problem.X, {"y": problem.y, "lams": problem.lams}
-            arrays |= {"entries": X.data, "rows": X.indices, "starts": X.indptr} if sparse.issparse(X) else {"X": X}
-            for label, array in arrays.items():
-                array.astype(float).tofile(folder / label)
-            best, _ = attempt("jaxlearn", folder, problem, REFERENCE_TOL, 1, 3600)
-            title = "{} {} x {}".format(name, *problem.X.shape)
-            for contender in options.contenders:
-                if problem.loss in FITS[contender]:
-                    print(
-                        f"| {title} | {contender} | {measure(contender, folder, problem, best, options)} |", flush=True
-                    )
-                    title = ""
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cache:
+            if options.cache:
+                os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
+            race(name, Path(folder), options)
 
 
 if __name__ == "__main__":

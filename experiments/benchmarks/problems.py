@@ -8,7 +8,7 @@ from sklearn.datasets import load_diabetes
 
 
 class Spec(NamedTuple):
-    loss: str  # a key of RISKS, or one of MACHINES
+    loss: str  # a key of RISKS, one of MACHINES, or "many"
     rows: int
     columns: int
     correlation: float | None  # of neighbouring columns; None takes the diabetes data
@@ -22,6 +22,7 @@ class Spec(NamedTuple):
 MACHINES = ("hinge", "rbf", "nystrom")
 CLASSES = 5
 GROUP_SIZE = 5
+SMALL_ROWS = 100  # "many" is a lasso at one lambda on each run of so many rows
 
 
 def _squared(y, z):
@@ -82,6 +83,10 @@ SPECS = {
     "svm_kernel_cv": Spec("rbf", 3000, 20, 0.5, folds=5, Cs=(0.01, 100, 20)),
     "svm_kernel_large": Spec("rbf", 30_000, 20, 0.5, Cs=(1, 1, 1)),
     "svm_nystrom": Spec("nystrom", 200_000, 20, 0.5, Cs=(1, 1, 1)),
+    # Sized for an accelerator.
+    "logistic_large_cv": Spec("logistic", 100_000, 5000, 0.6, folds=10),
+    "many_small": Spec("many", 10_000 * SMALL_ROWS, 10, 0.6),
+    "svm_kernel_large_cv": Spec("rbf", 20_000, 20, 0.5, folds=10, Cs=(0.01, 10, 50)),
 }
 
 
@@ -105,6 +110,10 @@ class Problem(NamedTuple):
 
     def _objectives(self, solutions: np.ndarray) -> np.ndarray:
         """At each row, which holds the intercept and the coefficients of one output after another."""
+        if self.loss == "many":
+            tables = self.X.reshape(len(solutions), SMALL_ROWS, -1)
+            z = solutions[:, :1] + np.einsum("bij,bj->bi", tables, solutions[:, 1:])
+            return _squared(self.y.reshape(z.shape), z[:, None]) + self.lams * np.abs(solutions[:, 1:]).sum(axis=1)
         solutions = solutions.reshape(len(solutions), -1, self.X.shape[1] + 1)
         coef = solutions[..., 1:]
         z = solutions[..., :1] + (coef.reshape(-1, coef.shape[-1]) @ self.X.T).reshape(*coef.shape[:2], -1)
@@ -113,12 +122,13 @@ class Problem(NamedTuple):
         return RISKS[self.loss](self.y, z) + self.lams * size**0.5 * norms.sum(axis=1)
 
 
-def generate(spec: Spec, seed: int, scale: float) -> Problem:
-    """glmnet's range of lambdas, for a true model with few features. `scale` multiplies both dimensions."""
+def generate(spec: Spec, seed: int, rows: float = 1, columns: float = 1) -> Problem:
+    """glmnet's range of lambdas, for a true model with few features. `rows` and `columns` multiply its shape."""
     if spec.correlation is None:
         X, y = load_diabetes(return_X_y=True)
     else:
-        rng, (n, p) = np.random.default_rng(seed), (round(size * scale) for size in (spec.rows, spec.columns))
+        rng, n, p = np.random.default_rng(seed), round(spec.rows * rows), round(spec.columns * columns)
+        n -= n % SMALL_ROWS if spec.loss == "many" else 0
         p -= p % GROUP_SIZE if spec.loss == "group" else 0
         if spec.entries:
             X, true = _words(n, p, spec.entries, rng), rng.permutation(p // 100)[:500]
@@ -127,7 +137,11 @@ def generate(spec: Spec, seed: int, scale: float) -> Problem:
             true = rng.permutation(p)[:25]
         y = _targets(spec.loss, X[:, true], rng)
     if not spec.entries:
-        X = np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0))
+        X = np.ascontiguousarray(X)
+        X -= X.mean(axis=0)
+        X /= X.std(axis=0)
+    if spec.loss == "many":
+        return Problem(spec.loss, X, y, np.full(len(y) // SMALL_ROWS, 0.05), 0)
     if spec.Cs:
         return Problem(spec.loss, X, y, 1 / (len(y) * np.geomspace(*spec.Cs)), spec.folds)
     pull, size = _null_residuals(spec.loss, y) @ X / len(y), GROUP_SIZE if spec.loss == "group" else 1
@@ -139,7 +153,7 @@ def _targets(loss: str, features: np.ndarray, rng: np.random.Generator) -> np.nd
     n, count = features.shape
     z = features @ rng.standard_normal((count, CLASSES) if loss == "multinomial" else count)
     z /= z.std()
-    if loss in ("squared", "group"):
+    if loss in ("squared", "group", "many"):
         return z + 0.6 * rng.standard_normal(n)
     if loss == "poisson":
         return rng.poisson(np.exp(z)).astype(float)
