@@ -60,8 +60,9 @@ def inner(a: Array, b: Array) -> Array:
 
 def largest(a: Array) -> Array:
     """The largest absolute entry. A NaN counts as infinite, so that no comparison passes over it."""
-    xp = namespace(a)
-    return xp.fmin(xp.abs(a), xp.inf).max(axis=-1, initial=0)
+    if namespace(a) is np:  # whose maximum, unlike XLA's, never drops a NaN
+        return np.fmin(np.abs(a).max(axis=-1, initial=0), np.inf)
+    return jnp.fmin(jnp.abs(a), jnp.inf).max(axis=-1, initial=0)
 
 
 def epsilon(a: Array) -> float:

@@ -1,7 +1,7 @@
 """Helpers for pytrees whose leaves may be NumPy arrays, JAX arrays or tracers."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -10,12 +10,20 @@ import numpy as np
 
 PyTree = Any
 Array = Any  # a NumPy array on the host, a JAX array or a tracer in compiled code
+AnyModule = TypeVar("AnyModule", bound=eqx.Module)
 
 
 class Module(eqx.Module):
     """Its methods are plain. equinox makes a pytree of each, which takes 100 microseconds and `jax.jit` cannot hash."""
 
     __getattribute__ = object.__getattribute__
+
+
+def replace(module: AnyModule, **changes: Any) -> AnyModule:
+    """`dataclasses.replace` without equinox's checks, which take a hundred times as long as the copy."""
+    copy = object.__new__(type(module))
+    vars(copy).update(vars(module), **changes)
+    return copy
 
 
 def namespace(*trees: PyTree) -> Any:

@@ -49,6 +49,22 @@ def probe_at(risk: Risk, columns: Array, z: Array, shift: Array) -> tuple[Probe,
     return Probe(value, grad, hessian, noise, *sizes, honest), (z, slopes)  # type: ignore[call-arg]
 
 
+@compiled
+def head_start(risk: Risk, columns: Array, z: Array) -> Array:
+    """The shift of two Newton steps along a single column, or 0 if they do not converge fast.
+
+    They need no value of the loss and no error bounds, so together they cost less than one probe.
+    """
+
+    def step(z: Array) -> Array:
+        _, slopes, curvatures = risk.derivatives(z)
+        return -_along(slopes, columns) / _along(curvatures, columns**2)
+
+    first = step(z.astype(jnp.float32))
+    second = step(z + first * columns[:, 0])
+    return jnp.where(abs(second) < 0.01 * abs(first), first + second, 0)
+
+
 def _is_single(columns: Array) -> bool:
     """One column, common to all groups. Its products then fuse with the loss."""
     return columns.shape[1:] == (1,)

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlearn.certificates.probe import Probe, probe_at
+from jaxlearn.certificates.probe import Probe, head_start, probe_at
 from jaxlearn.lanes import fetch, if_any, select, while_loop, wide
 from jaxlearn.linalg import epsilon, inner, largest, solve_on
+from jaxlearn.losses.risk import Risk
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.trees import Array, blank, is_traced, namespace
 
 MAX_STEPS = 200
+HEAD_START_CELLS = 1 << 16  # fewer predictions are not worth another program
 
 
 class Settled(NamedTuple):
@@ -46,7 +48,13 @@ def _is_optimal(probe: Probe) -> Array:
     return (abs(probe.grad) <= probe.noise).all(axis=-1)
 
 
-def settle(problem: LinearProblem, x: Array, z: Array = None) -> Settled:
+def _gains_from_a_head_start(problem: LinearProblem, z: Array) -> bool:
+    assert problem.free is not None
+    is_plain = type(problem.risk) is Risk and problem.risk.loss.convex and problem.free.columns.shape[1:] == (1,)
+    return is_plain and problem.intercept and z.size >= HEAD_START_CELLS and not problem.is_quadratic()
+
+
+def settle(problem: LinearProblem, x: Array, z: Array = None, max_steps: int = MAX_STEPS) -> Settled:
     """Damped Newton steps on the free coordinates of x, which is in the centred coordinates and predicts z."""
     assert problem.free is not None
     xp, eps, design, (columns, _, resolved) = namespace(x), epsilon(x), problem.design, problem.free
@@ -59,7 +67,7 @@ def settle(problem: LinearProblem, x: Array, z: Array = None) -> Settled:
     def unfinished(search: _Search) -> Array:
         return (
             ~_is_optimal(search.probe)
-            & (search.steps < MAX_STEPS)
+            & (search.steps < max_steps)
             & (search.radius > 0)
             & xp.isfinite(search.probe.risk)
         )
@@ -86,6 +94,8 @@ def settle(problem: LinearProblem, x: Array, z: Array = None) -> Settled:
     shift, width = xp.zeros((*x.shape[:-1], count), x.dtype), 1 + largest(x * design.scale)
     # A compiled loop starts from a blank probe and a step of zero, so that it holds the only copy of the loss.
     traced = is_traced(x)
+    if max_steps and not traced and _gains_from_a_head_start(problem, z):
+        shift = fetch(head_start(problem.risk, columns, z))
     probe, rows = blank(evaluate, shift) if traced else evaluate(shift)
     first = _Search(shift, probe, rows, 1e6 * width, 0)
     shift, probe, (z, slopes), _, _ = while_loop(lambda s: unfinished(s) | traced & (s.steps == 0), iterate, first)

@@ -1,5 +1,4 @@
 import abc
-import dataclasses
 from typing import Self
 
 import jax
@@ -7,7 +6,7 @@ import jax.numpy as jnp
 
 from jaxlearn.lanes import of_group
 from jaxlearn.linalg import epsilon, squared_norm_bound
-from jaxlearn.trees import Array, Module
+from jaxlearn.trees import Array, Module, replace
 
 MAX_EXACT_NORM = 2048
 SMALLEST_SQUARE = 1e-292  # below it, a mean square in float64 has lost digits to underflow
@@ -80,7 +79,7 @@ class Design(Module):
         """The design of these columns alone. Unless it is sparse, each group may have its own."""
 
     def group(self, index: Array) -> Self:
-        return dataclasses.replace(self, mean=of_group(self.mean, index), scale=of_group(self.scale, index))
+        return replace(self, mean=of_group(self.mean, index), scale=of_group(self.scale, index))
 
     def on_device(self) -> "Design":
         """The design with its large arrays where its products run."""
@@ -113,10 +112,10 @@ class View(Design):
         return self.inner.largest_useful_gram
 
     def group(self, index: Array) -> Self:
-        return dataclasses.replace(super().group(index), inner=self.inner.group(index))
+        return replace(super().group(index), inner=self.inner.group(index))
 
     def on_device(self) -> Self:
-        return dataclasses.replace(self, inner=self.inner.on_device())
+        return replace(self, inner=self.inner.on_device())
 
     def traceable(self) -> Self:
-        return dataclasses.replace(self, inner=self.inner.traceable())
+        return replace(self, inner=self.inner.traceable())

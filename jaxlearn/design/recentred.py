@@ -1,7 +1,5 @@
 """One matrix, centred and scaled in another way for each weighting of its rows, without a copy."""
 
-import dataclasses
-
 import jax
 import numpy as np
 
@@ -11,7 +9,7 @@ from jaxlearn.design.sparse import FLAT, Sparse
 from jaxlearn.lanes import compiled, fetch, of_group, wide
 from jaxlearn.linalg import inner, take
 from jaxlearn.tables import to_dense
-from jaxlearn.trees import Array, namespace
+from jaxlearn.trees import Array, namespace, replace
 
 CHUNK_CELLS = 1 << 18
 
@@ -50,7 +48,7 @@ class Recentred(View):
 
     def group(self, index: Array) -> "Recentred":
         shift, gain = of_group(self.shift, index), of_group(self.gain, index)
-        return dataclasses.replace(super().group(index), shift=shift, gain=gain)
+        return replace(super().group(index), shift=shift, gain=gain)
 
     def to_array(self) -> Array:
         return (self.inner.to_array() - self.shift) * self.gain

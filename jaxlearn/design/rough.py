@@ -3,7 +3,6 @@
 Columns are brought to unit scale first, so that float32 has the range for any X.
 """
 
-import dataclasses
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from jaxlearn.design.base import Design, View
 from jaxlearn.design.dense import Dense
 from jaxlearn.lanes import compiled, fetch, wide
 from jaxlearn.linalg import contract
-from jaxlearn.trees import Array
+from jaxlearn.trees import Array, replace
 
 
 class RoughGram(Dense):
@@ -60,7 +59,7 @@ def _narrowed(matrix: Array, scale: Array) -> Array:
 def _converted(design: Design, convert: Callable[[Dense], Dense]) -> Design:
     """The design itself, if it is sparse or in float32 already."""
     if isinstance(design, View):
-        return dataclasses.replace(design, inner=_converted(design.inner, convert))
+        return replace(design, inner=_converted(design.inner, convert))
     return convert(design) if isinstance(design, Dense) and design.matrix.dtype != jnp.float32 else design
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxlearn.design.base import SMALLEST_SQUARE, Design
+from jaxlearn.threads import over_rows
 from jaxlearn.trees import Array
 
 # A column whose variance is below this share of its mean square loses too many digits if it is centred after a product.
@@ -52,8 +53,14 @@ class Sparse(Design):
 
 def _product(matrix: sparse.sparray, lanes: Array) -> np.ndarray:
     lanes = np.asarray(lanes)
-    image = matrix @ lanes.reshape(-1, lanes.shape[-1]).T
-    return np.ascontiguousarray(image.T).reshape(*lanes.shape[:-1], -1)
+    vectors = lanes.reshape(-1, lanes.shape[-1])
+    images = np.empty((len(vectors), matrix.shape[0]), np.result_type(matrix.dtype, lanes))
+
+    def fill(share: slice) -> None:
+        images[share] = (matrix @ vectors[share].T).T
+
+    over_rows(fill, len(vectors), matrix.nnz // 32, 4)  # a product of a few milliseconds gains nothing from threads
+    return images.reshape(*lanes.shape[:-1], -1)
 
 
 class Entries(Design):

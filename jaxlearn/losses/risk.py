@@ -1,6 +1,6 @@
 """The weighted mean of a loss over the rows, as a function of the predictions."""
 
-import dataclasses
+import contextlib
 from collections.abc import Callable
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxlearn.lanes import compiled, fetched, of_group
 from jaxlearn.linalg import epsilon
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import Array, Module, PyTree
+from jaxlearn.trees import Array, Module, PyTree, cast_floats, replace
 
 
 class Risk(Module):
@@ -27,7 +27,7 @@ class Risk(Module):
 
     def group(self, index: Array) -> "Risk":
         offset = of_group(self.offset, index, self.own_axes)
-        return dataclasses.replace(self, weights=of_group(self.weights, index), offset=offset)
+        return replace(self, weights=of_group(self.weights, index), offset=offset)
 
     def like_z(self, rows: Array) -> Array:
         """One value per row, ready to broadcast against z."""
@@ -67,6 +67,10 @@ class Risk(Module):
     @compiled
     def value_and_slopes(self, z: Array) -> tuple[Array, Array]:
         """The risk and its gradient in z. Row by row, XLA keeps fewer arrays than for the gradient of the sum."""
+        if z.dtype != self.weights.dtype:  # rough predictions deserve no better a loss
+            with contextlib.suppress(TypeError):  # from one that closes over float64 where types must agree
+                value, slopes = cast_floats(self, z.dtype).value_and_slopes(z)
+                return value.astype(self.weights.dtype), slopes
         values, slopes = self._each_row(jax.value_and_grad(self._sample, argnums=1), self._masked(z))
         return self.mean(values), _weighted(self.like_z(self.weights), slopes).astype(z.dtype)
 

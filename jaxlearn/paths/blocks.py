@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from jaxlearn.certificates import linear as certificates
-from jaxlearn.certificates.settle import settle
+from jaxlearn.certificates.settle import MAX_STEPS, settle
 from jaxlearn.lanes import fetch, stack_groups
 from jaxlearn.linalg import take
 from jaxlearn.paths import rotation
@@ -98,7 +98,8 @@ class NewtonBlocks:
         self, problem: LinearProblem, block: Fits, x: np.ndarray, z: Array, tol: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Record the running lanes. Return the gradients, and which columns would not stay at zero."""
-        settled = assessed = settle(problem, x, z)
+        # A residual, unlike a gap, holds wherever the free coordinates are.
+        settled = assessed = settle(problem, x, z, MAX_STEPS if certificates.has_gap(problem) else 0)
         violated = self.working_set.violated(settled.grad, block.lam)
         if self.working_set.is_used:
             # A coefficient that is zero and optimal adds nothing to the value, the gap or the residual.

@@ -1,7 +1,4 @@
-"""A squared loss on many rows, rewritten on p + 2 rows with the same Gram matrix. X is not copied.
-
-NumPy and SciPy each bring a BLAS, whose idle threads spin for a while. So nothing here, or just before, calls NumPy's.
-"""
+"""A squared loss on many rows, rewritten on p + 2 rows with the same Gram matrix. X is not copied."""
 
 from typing import NamedTuple
 
@@ -14,6 +11,7 @@ from jaxlearn.lanes import stack_groups
 from jaxlearn.losses import Loss, Squared
 from jaxlearn.paths.inputs import Data
 from jaxlearn.tables import Matrix
+from jaxlearn.threads import over_rows
 from jaxlearn.trees import Array
 
 MAX_COLUMNS = 2048
@@ -80,7 +78,7 @@ def _factorize(moments: np.ndarray, shift: np.ndarray, intercept: bool, standard
 
 
 def _moments(X: np.ndarray, y: np.ndarray, base: np.ndarray, counts: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """For each group the upper triangle of the weighted Gram matrix of [[X, y] - shift, 1]; and the shift."""
+    """For each group the weighted Gram matrix of [[X, y] - shift, 1]; and the shift."""
     p, weights = X.shape[1], counts * base
     # A median is near enough to the mean to keep the digits, and makes a constant column exactly zero.
     used = np.flatnonzero(weights.any(axis=0))
@@ -97,7 +95,7 @@ def _moments(X: np.ndarray, y: np.ndarray, base: np.ndarray, counts: np.ndarray)
     patterns, part = np.unique(np.ascontiguousarray(counts.T[used]).view(f"V{8 * len(counts)}"), return_inverse=True)
     if len(patterns) > 2 * len(counts):
         return [_gram(X, y, shift, np.flatnonzero(own), own) / own.sum() for own in weights], shift
-    moments = [np.zeros((p + 2, p + 2), order="F") for _ in counts]
+    moments = [np.zeros((p + 2, p + 2)) for _ in counts]
     for index in range(len(patterns)):
         rows = used[part.ravel() == index]
         gram = _gram(X, y, shift, rows, base)
@@ -108,23 +106,30 @@ def _moments(X: np.ndarray, y: np.ndarray, base: np.ndarray, counts: np.ndarray)
 
 def _gram_in_place(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     """With even weights and nothing to subtract, BLAS can read X where it lies."""
-    (n, p), trans = X.shape, int(X.flags.f_contiguous)
-    gram, columns, others = np.zeros((p + 2, p + 2), order="F"), X if trans else X.T, np.array([y, np.ones(n)]).T
-    gram[:p, :p] = blas.dsyrk(1 / n, columns, trans=trans)
-    gram[:p, p:] = np.column_stack([blas.dgemv(1 / n, columns, other, trans=trans) for other in others.T])
-    gram[p:, p:] = blas.dsyrk(1 / n, others, trans=1)
-    return gram
+    others = np.array([y, np.ones(len(y))])
+
+    def of_share(rows: slice) -> np.ndarray:
+        own, extra = X[rows], others[:, rows]
+        across = extra @ own
+        return np.block([[own.T @ own, across.T], [across, extra @ extra.T]])
+
+    return sum(over_rows(of_share, *X.shape, X.shape[1])) / len(y)
 
 
 def _gram(X: np.ndarray, y: np.ndarray, shift: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     p, even = X.shape[1], np.ptp(weights[rows]) == 0
-    gram, buffer = np.zeros((p + 2, p + 2), order="F"), np.empty((CHUNK_ROWS, p + 2))
-    for first in range(0, len(rows), CHUNK_ROWS):
-        part, chunk = rows[first : first + CHUNK_ROWS], buffer[: len(rows) - first]
-        is_run = part[-1] - part[0] == len(part) - 1
-        np.subtract(X[part[0] : part[-1] + 1] if is_run else X[part], shift[:p], out=chunk[:, :p])
-        chunk[:, p], chunk[:, -1] = y[part] - shift[p], 1
-        if not even:
-            chunk *= np.sqrt(weights[part, None])
-        gram = blas.dsyrk(weights[rows[0]] if even else 1.0, chunk.T, beta=1.0, c=gram, overwrite_c=True)
-    return gram
+
+    def of_share(share: slice) -> np.ndarray:
+        own, gram, buffer = rows[share], np.zeros((p + 2, p + 2)), np.empty((CHUNK_ROWS, p + 2))
+        for first in range(0, len(own), CHUNK_ROWS):
+            part, chunk = own[first : first + CHUNK_ROWS], buffer[: len(own) - first]
+            steps = np.diff(part)  # evenly spaced rows need no copy
+            source = X[part[0] : part[-1] + 1 : steps[0]] if steps.size and np.ptp(steps) == 0 else X[part]
+            np.subtract(source, shift[:p], out=chunk[:, :p])
+            chunk[:, p], chunk[:, -1] = y[part] - shift[p], 1
+            if not even:
+                chunk *= np.sqrt(weights[part, None])
+            gram += chunk.T @ chunk
+        return gram
+
+    return sum(over_rows(of_share, len(rows), p, p)) * (weights[rows[0]] if even else 1.0)

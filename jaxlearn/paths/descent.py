@@ -1,6 +1,5 @@
 """Proximal Newton on one working set: in float32 as far as that helps, and then in float64."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from jaxlearn.solvers import ProximalNewton, loop
 from jaxlearn.solvers.model import Curvature
 from jaxlearn.solvers.proximal_newton import NewtonState
 from jaxlearn.status import Status
+from jaxlearn.trees import replace
 
 # Smaller designs gain less from float32 than the bookkeeping costs: first in their Hessian, and then in all products.
 ROUGH_GRAM_CELLS, ROUGH_CELLS = 1 << 16, 1 << 20
@@ -34,7 +34,7 @@ class Descent:
             if cells >= ROUGH_CELLS:
                 self.shortcuts.append((problem.rough(), ROUGH_TOL))
             if cells >= ROUGH_GRAM_CELLS:
-                self.shortcuts.append((dataclasses.replace(problem, design=with_rough_gram(problem.design)), 0))
+                self.shortcuts.append((replace(problem, design=with_rough_gram(problem.design)), 0))
 
     def run(
         self, whole: LinearProblem, x: np.ndarray, status: np.ndarray, tol: np.ndarray, most: np.ndarray, trusting: bool

@@ -91,11 +91,11 @@ class Elastic(FlatPenalty):
         return (((image != 0) | (wide(lam) * self.l1 == 0)) & (self.lower < image) & (image < self.upper)) / divisor
 
     def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
-        xp, (l1, l2) = namespace(x, grad), self._weights(lam)
-        grad = grad + l2 * x
-        left = xp.where(x <= self.lower, -xp.inf, grad + xp.where(x > 0, l1, -l1))
-        right = xp.where(x >= self.upper, xp.inf, grad + xp.where(x < 0, -l1, l1))
-        return xp.maximum(xp.maximum(left, -right), 0) / scale
+        # lam comes last, so that lanes which share x share most of the work.
+        xp, ridge = namespace(x, grad), self.l2 * x
+        left = xp.where(x <= self.lower, -xp.inf, grad) + wide(lam) * (ridge + xp.where(x > 0, self.l1, -self.l1))
+        right = xp.where(x >= self.upper, -xp.inf, -grad) - wide(lam) * (ridge + xp.where(x < 0, -self.l1, self.l1))
+        return xp.maximum(xp.maximum(left, right), 0) / scale
 
     def moves(self, x: Array, lam: Array) -> Array:
         return ((x != 0) | (lam * self.l1 == 0)) & (self.lower < x) & (x < self.upper)

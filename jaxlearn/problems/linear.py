@@ -1,6 +1,5 @@
 """The problem behind `solve` and `path`: a penalized risk of linear predictions."""
 
-import dataclasses
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -17,9 +16,9 @@ from jaxlearn.losses import Squared
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
-from jaxlearn.penalties.sums import Split
+from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.base import Hessian, PenalizedProblem, rough_diagonal
-from jaxlearn.trees import Array, PyTree, namespace
+from jaxlearn.trees import Array, PyTree, namespace, replace
 
 # A Hessian up to the first size is always formed, and one above the second never.
 SMALL_HESSIAN, MAX_DENSE_HESSIAN = 1024, 3072
@@ -79,26 +78,25 @@ class LinearProblem(PenalizedProblem):
 
     def at(self, lam: Array) -> "LinearProblem":
         """The problem at another lam, or at one lam per lane."""
-        problem, xp = dataclasses.replace(self, lam=lam), namespace(lam)
-        zero = problem.feasible(xp.zeros((*lam.shape, self.design.size), lam.dtype))
+        problem, xp = replace(self, lam=lam), namespace(lam)
+        lanes = () if isinstance(self.penalty.proximal, Elastic) and not self.penalty.smooth else lam.shape
+        zero = problem.feasible(xp.zeros((*lanes, self.design.size), lam.dtype))
         _, grad = problem.add_smooth_penalty(zero, lam, self.baseline.start_grad)
         closes = self.penalty.gap_closes(lam)
         if self.risk.loss.lower_bound is None and not has_conjugate(self.risk.loss) and not self.penalty.lone_quadratic:
             closes &= self.penalty.proximal.has_finite_conjugate()
-        return dataclasses.replace(problem, start_violation=problem.violation(zero, grad), gap_closes=closes)
+        return replace(problem, start_violation=problem.violation(zero, grad), gap_closes=closes)
 
     def at_lam_of(self, other: "LinearProblem") -> "LinearProblem":
         """A restricted problem at the lam of the whole one, and held to the whole one's standard."""
-        return dataclasses.replace(
-            self, lam=other.lam, start_violation=other.start_violation, gap_closes=other.gap_closes
-        )
+        return replace(self, lam=other.lam, start_violation=other.start_violation, gap_closes=other.gap_closes)
 
     def group(self, index: Array) -> "LinearProblem":
         """The problem of one weighting of the rows, with no lanes and no lam yet."""
         baseline = Baseline(
             of_group(self.baseline.start_grad, index), *(of_group(size, index, 0) for size in self.baseline[1:])
         )
-        return dataclasses.replace(
+        return replace(
             self,
             design=self.design.group(index),
             risk=self.risk.group(index),
@@ -116,7 +114,7 @@ class LinearProblem(PenalizedProblem):
         return x.at[-1].add(-inner(self.design.mean, x)) if self.raw and self.intercept else x
 
     def centred(self) -> "LinearProblem":
-        return dataclasses.replace(self, raw=False)
+        return replace(self, raw=False)
 
     def predictions(self, x: Array) -> Array:
         """Without the offset, which the risk adds."""
@@ -172,7 +170,7 @@ class LinearProblem(PenalizedProblem):
         return self.baseline.null_grad_size
 
     def rough(self) -> Self:
-        return self if self.design.is_sparse else dataclasses.replace(self, design=rough(self.design))
+        return self if self.design.is_sparse else replace(self, design=rough(self.design))
 
     def precision(self) -> float:
         return self.design.precision
@@ -261,7 +259,7 @@ class LinearProblem(PenalizedProblem):
             clear, dependent = s > eps**0.5 / 8, s < eps**0.875
             mix, resolved = vt.T * xp.where(clear, 1 / s, 0), (clear | dependent).all()
             columns, to_x = product(columns, mix), product(mix.T, to_x)
-        return dataclasses.replace(self, free=FreeBasis(columns, to_x, resolved))
+        return replace(self, free=FreeBasis(columns, to_x, resolved))
 
     def free_move(self, shift: Array) -> Array:
         """The move of x, for a shift along the free basis."""
@@ -274,10 +272,13 @@ class LinearProblem(PenalizedProblem):
 
     def restrict_penalty(self, columns: Array) -> "LinearProblem":
         """Enough of `restrict` to assess a point whose gradient is known. It copies no data."""
-        return self._restricted(columns, dataclasses.replace(self.design, scale=take(self.design.scale, columns)))
+        return self._restricted(columns, replace(self.design, scale=take(self.design.scale, columns)))
 
     def _restricted(self, columns: Array, design: Design) -> "LinearProblem":
         assert self.penalty.selects
-        return dataclasses.replace(
-            self, design=design, penalty=Split((), self.penalty.proximal.restrict(columns)), free=None
+        return replace(
+            self,
+            design=design,
+            penalty=replace(self.penalty, proximal=self.penalty.proximal.restrict(columns)),
+            free=None,
         )

@@ -1,7 +1,5 @@
 """A linear problem with several outputs."""
 
-import dataclasses
-
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,7 +10,7 @@ from jaxlearn.losses.risk import VectorRisk
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.linear import LinearProblem, Parameters
-from jaxlearn.trees import Array, namespace
+from jaxlearn.trees import Array, namespace, replace
 
 
 class VectorProblem(LinearProblem):
@@ -30,7 +28,7 @@ class VectorProblem(LinearProblem):
     def at(self, lam: Array) -> LinearProblem:
         # The free basis covers only the features that are free in all their outputs.
         problem, free = super().at(lam), self._matrix(self.penalty.proximal.is_free())
-        return dataclasses.replace(problem, gap_closes=problem.gap_closes & (free.any(-1) == free.all(-1)).all())
+        return replace(problem, gap_closes=problem.gap_closes & (free.any(-1) == free.all(-1)).all())
 
     def centre(self, x: Array) -> Array:
         return x.at[-self.design.outputs :].add(self._at_mean_row(x)) if self.raw and self.intercept else x
@@ -52,7 +50,7 @@ class VectorProblem(LinearProblem):
         if not self.intercept:
             return coef.ravel()
         x = jnp.append(coef, jnp.broadcast_to(intercept, coef.shape[1:]))
-        return x if self.raw else dataclasses.replace(self, raw=True).centre(x)
+        return x if self.raw else replace(self, raw=True).centre(x)
 
     def canonical(self, x: Array) -> Array:
         if not self.risk.loss._shift_invariant:

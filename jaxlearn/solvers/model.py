@@ -10,7 +10,7 @@ from jaxlearn.lanes import compiled, fetch, wide
 from jaxlearn.linalg import estimate_top_eigenvalue, inner, largest, product
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.base import Hessian, PenalizedProblem, Problem
-from jaxlearn.trees import Array, namespace
+from jaxlearn.trees import Array, namespace, replace
 
 EIGENVALUE_MARGIN = 1.1  # FISTA stays stable up to a step of 4 / (3 L), which leaves more room still
 
@@ -80,10 +80,8 @@ class Model(Problem):
     def group(self, index: Array) -> "Model":
         """One group's lanes. H must be formed."""
         curvature = jax.tree.map(lambda array: array[index, 0], self.curvature)
-        lam, anchor, slope, stretch, damping, size = (
-            array[index] for array in (self.lam, self.anchor, self.slope, self.stretch, self.damping, self.size)
-        )
-        return Model(self.penalty.group(index), lam, anchor, slope, curvature, stretch, damping, None, size)
+        lanes = {name: getattr(self, name)[index] for name in ("lam", "anchor", "slope", "stretch", "damping", "size")}
+        return replace(self, penalty=self.penalty.group(index), curvature=curvature, **lanes)
 
     def times(self, d: Array) -> Array:
         hessian = self.curvature.hessian

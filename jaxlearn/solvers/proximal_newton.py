@@ -1,4 +1,3 @@
-import dataclasses
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -22,7 +21,7 @@ from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.model import Curvature, Model
 from jaxlearn.solvers.quadratic import minimize_model
-from jaxlearn.trees import Array, blank, is_traced, namespace
+from jaxlearn.trees import Array, blank, is_traced, namespace, replace
 
 # A subproblem cuts the violation by what convergence needs, but by no more than its model can deliver.
 LEAST_REDUCTION = 0.1
@@ -144,7 +143,7 @@ def _refresh_groups(
     if old is not None and not refresh.any():
         return old
     # The Hessian does not see the prox, so one program serves every penalty.
-    problem = dataclasses.replace(problem, penalty=dataclasses.replace(problem.penalty, proximal=None))  # type: ignore[arg-type]
+    problem = replace(problem, penalty=replace(problem.penalty, proximal=None))
     is_formed, is_sharded = problem.forms_hessian(), mesh_of(problem) is not None
     stays = not problem.design.is_sparse and (on_accelerator() or (is_sharded and not is_formed))  # on its devices
     old = old if stays else fetch(old)

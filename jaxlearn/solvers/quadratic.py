@@ -1,6 +1,5 @@
 """Minimizing a quadratic model: restarted FISTA, scaled by the diagonal, and Newton steps where that is slow."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ from jaxlearn.linalg import epsilon, largest
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.nesterov import momentum
 from jaxlearn.solvers.semismooth import newton_steps
-from jaxlearn.trees import Array, namespace
+from jaxlearn.trees import Array, namespace, replace
 
 MAX_NEWTON_SIZE = 1024
 LARGE_HESSIAN = 128
@@ -28,7 +27,7 @@ def minimize_model(model: Model, scale: Array, reduction: Array, active: Array) 
     target = xp.where(active, reduction * step_violation(anchor, first, units), xp.inf)
     size = largest((first - anchor) * xp.sqrt(diagonal))
 
-    x, left = _first_order(dataclasses.replace(model, size=xp.where(size > 0, size, 1)), steps, units, target)
+    x, left = _first_order(replace(model, size=xp.where(size > 0, size, 1)), steps, units, target)
     if model.source is not None or anchor.shape[-1] > MAX_NEWTON_SIZE:
         return x
     left = xp.where(reduction > ROUGH_REDUCTION, left, xp.inf)
@@ -85,7 +84,7 @@ class _Fista(NamedTuple):
 def _fista(model: Model, start: _Fista, steps: Array, units: Array, target: Array) -> tuple[Array, Array]:
     """Nesterov's method with restarts. Its steps adapt to the curvature that they meet, which on a sparse x is far
     below the largest. The model's gradient is linear, so that costs no further product."""
-    model = dataclasses.replace(model, source=model.source and model.source.rough())
+    model = replace(model, source=model.source and model.source.rough())
     xp, size = namespace(steps), steps.shape[-1]
     budget = 300 if model.source is not None else 100 + 2 * size  # a few Newton steps' price
     # Adapting amplifies rounding, so that equal problems get slightly different fits. Small ones gain little from it.

@@ -1,0 +1,42 @@
+"""Passes over a table on the host, with a share of the rows for each thread that BLAS may use.
+
+That is faster than BLAS's own threads, which also spin for a while after their work, and slow XLA's.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+LEAST_CELLS = 1 << 18  # that are worth a thread
+
+Part = TypeVar("Part")
+
+_limiting = threading.RLock()  # BLAS's limit belongs to the process, so overlapping changes would not be undone
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def over_rows(fn: Callable[[slice], Part], rows: int, cells_per_row: int, least_rows: int = 1) -> list[Part]:
+    """fn of each share of the rows, in order. Overflow is left for the caller to find."""
+
+    def run(index: int) -> Part:
+        with np.errstate(all="ignore"):
+            return fn(slice(rows * index // shares, rows * (index + 1) // shares))
+
+    most = min(rows * cells_per_row // LEAST_CELLS, rows // least_rows)
+    if most <= 1:
+        shares = 1
+        return [run(0)]
+    with _limiting:
+        threads = max((library.num_threads for library in _blas().lib_controllers), default=1)
+        shares = min(most, threads)
+        with _blas().limit(limits=threads // shares), ThreadPoolExecutor(shares) as pool:
+            return list(pool.map(run, range(shares)))
