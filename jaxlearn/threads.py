@@ -16,7 +16,7 @@ LEAST_CELLS = 1 << 18  # that are worth a thread
 
 Part = TypeVar("Part")
 
-_limiting = threading.RLock()  # BLAS's limit belongs to the process, so overlapping changes would not be undone
+_busy = threading.Lock()  # BLAS's limit belongs to the process, so overlapping changes would not be undone
 
 
 @functools.cache
@@ -27,16 +27,17 @@ def _blas() -> ThreadpoolController:
 def over_rows(fn: Callable[[slice], Part], rows: int, cells_per_row: int, least_rows: int = 1) -> list[Part]:
     """fn of each share of the rows, in order. Overflow is left for the caller to find."""
 
-    def run(index: int) -> Part:
+    def run(share: slice) -> Part:
         with np.errstate(all="ignore"):
-            return fn(slice(rows * index // shares, rows * (index + 1) // shares))
+            return fn(share)
 
     most = min(rows * cells_per_row // LEAST_CELLS, rows // least_rows)
-    if most <= 1:
-        shares = 1
-        return [run(0)]
-    with _limiting:
+    if most <= 1 or not _busy.acquire(blocking=False):
+        return [run(slice(0, rows))]
+    try:
         threads = max((library.num_threads for library in _blas().lib_controllers), default=1)
-        shares = min(most, threads)
-        with _blas().limit(limits=threads // shares), ThreadPoolExecutor(shares) as pool:
-            return list(pool.map(run, range(shares)))
+        count = min(most, threads)
+        with _blas().limit(limits=threads // count), ThreadPoolExecutor(count) as pool:
+            return list(pool.map(run, (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))))
+    finally:
+        _busy.release()

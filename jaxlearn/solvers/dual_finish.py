@@ -13,16 +13,18 @@ import numpy as np
 
 from jaxlearn.certificates.dual import Point, certify_box
 from jaxlearn.hardware import on_accelerator
-from jaxlearn.lanes import compiled, fetch, if_any, select, take_lanes, while_loop, wide
+from jaxlearn.lanes import compiled, fetch, if_any, join_lanes, select, take_lanes, while_loop, wide
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.problems.dual import BoxProblem, Response
 from jaxlearn.solvers.dual_ascent import Ascent, ProjectedDualAscent, certify_ascent
 from jaxlearn.solvers.dual_loop import DualSolver, on_lanes
 from jaxlearn.solvers.dual_newton import Primal, better, newton_step
-from jaxlearn.spaces.hilbert import Hilbert
+from jaxlearn.spaces.hilbert import Blockwise, Hilbert
+from jaxlearn.threads import over_rows
 from jaxlearn.trees import Array, namespace
 
 SHORTEST_BURST, LONGEST_BURST = 10, 200  # steps of ascent between certificates
+LEAST_LANES = 4  # in a thread
 NEWTON_STEPS = 8  # about what a finish takes
 DEVICE_ADVANTAGE = 10  # an accelerator speeds ascent up, while the host still does much of a Newton step
 FIRST_WIDTH = 0.3  # of the rounded kinks, over the spread of the targets
@@ -110,6 +112,13 @@ def _burst(problem: BoxProblem, state: State) -> State:
         lanes = np.resize(np.arange(count), 1 << (count - 1).bit_length())  # a few shapes serve all counts
         ends = fetch(_compiled_ascend(problem.lanes(lanes), take_lanes(state.ascent, lanes), length))
         (ascent, point), advantage = take_lanes(ends, slice(count)), DEVICE_ADVANTAGE if on_accelerator() else 1
+    elif namespace(state.x) is np and not isinstance(problem.space, Blockwise):  # which has threads of its own
+
+        def of_share(lanes: slice) -> tuple[Ascent, Point]:
+            return _ascend(problem.lanes(lanes), take_lanes(state.ascent, lanes), length)
+
+        shares = over_rows(of_share, len(state.x), SHORTEST_BURST * state.x.shape[1], LEAST_LANES)
+        (ascent, point), advantage = join_lanes(shares), 1
     else:
         (ascent, point), advantage = _ascend(problem, state.ascent, length), 1
     spent, free = state.spent + length, problem.is_free(ascent.beta).sum(axis=-1)
