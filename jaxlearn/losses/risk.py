@@ -83,7 +83,8 @@ class Risk(Module):
     @compiled
     def bend(self, z: Array, shift: Array) -> Array:
         """The Hessian in z, times a shift of z."""
-        image = jax.jvp(lambda z: self.value_and_slopes(z)[1], (jnp.broadcast_to(z, shift.shape),), (shift,))[1]
+        z, shift = jnp.broadcast_to(z, shift.shape), shift.astype(z.dtype)  # a rough product is in float32
+        image = jax.jvp(lambda z: self.value_and_slopes(z)[1], (z,), (shift,))[1]
         return jnp.where(jnp.isfinite(image), image, 0)
 
     @fetched

@@ -146,7 +146,7 @@ def _most_groups(request: Request, method: Method) -> int:
     hessian = min(p * outputs, max(2 * rows, SMALL_HESSIAN), largest_hessian(sparse.issparse(X))) ** 2
     factorizes = is_ridge(request.objective.penalty) and isinstance(X, np.ndarray)
     factors = 4 * rows * p if factorizes and (type(method.solver) is not ProximalNewton or p > n) else 0
-    group, room = max(hessian, factors, request.n_lams * p * outputs), hardware.room()
+    group, room = max(hessian, factors, method.compressed * p * p, request.n_lams * p * outputs), hardware.room()
     return int(np.clip(min(room * LANE_CELLS // lane, room * GROUP_CELLS // group), 1, MAX_GROUPS))
 
 

@@ -1,5 +1,6 @@
 """A squared loss on many rows, rewritten on p + 2 rows with the same Gram matrix. X is not copied."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from jaxlearn.tables import Matrix
 from jaxlearn.threads import over_rows
 from jaxlearn.trees import Array
 
-MAX_COLUMNS = 2048
+MAX_COLUMNS = 8192
+MANY_COLUMNS = 2048  # above it, the square arrays must be small beside X
 MIN_CELLS = 100_000  # a smaller table is fast as it is
 CHUNK_ROWS = 2048
 # Allowed for in each entry of the Gram matrix, scaled to a unit diagonal, and again in its factor.
@@ -23,7 +25,7 @@ ENTRY_ERROR = 32 * np.finfo(float).eps
 
 def is_worthwhile(loss: Loss, X: Matrix) -> bool:
     n, p = X.shape
-    is_tall = n >= 2 * p and p <= MAX_COLUMNS and n * p >= MIN_CELLS
+    is_tall = n >= (4 if p > MANY_COLUMNS else 2) * p and p <= MAX_COLUMNS and n * p >= MIN_CELLS
     return type(loss) is Squared and isinstance(X, np.ndarray) and is_tall
 
 
@@ -41,7 +43,7 @@ class Compressed(NamedTuple):
         return 2 * ENTRY_ERROR * (np.vecdot(np.abs(coef), self.sizes[..., :-1]) + self.sizes[..., -1]) ** 2
 
 
-def compress(data: Data, counts: np.ndarray, intercept: bool, standardize: bool) -> Compressed | None:
+def compress(data: Data, counts: np.ndarray, intercept: bool, standardize: bool, padding: int) -> Compressed | None:
     """None if a square overflows or underflows, which the ordinary design then reports."""
     X, y, p = data.X, data.y - data.offset, data.X.shape[1]
     moments, shift = _moments(X, y, data.weights, counts)
@@ -49,28 +51,31 @@ def compress(data: Data, counts: np.ndarray, intercept: bool, standardize: bool)
         small = np.flatnonzero(np.diag(own)[:p] < 1e-280)
         if not np.isfinite(np.diag(own)).all() or np.any(X[:, small][weights > 0] != shift[small]):
             return None
-    return stack_groups([_factorize(own, shift, intercept, standardize) for own in moments])
+    return stack_groups([_factorize(own, shift, intercept, standardize, padding) for own in moments])
 
 
-def _factorize(moments: np.ndarray, shift: np.ndarray, intercept: bool, standardize: bool) -> Compressed:
+def _factorize(moments: np.ndarray, shift: np.ndarray, intercept: bool, standardize: bool, padding: int) -> Compressed:
     p, sizes = len(moments) - 2, np.sqrt(np.diag(moments)[:-1])
     # Pivoting copes with dependent columns; what it leaves out is below its tolerance in every entry.
     rest, units = moments[:-1, -1], np.where(sizes > 0, sizes, 1)
     scaled = np.multiply(moments[:-1, :-1], np.outer(1 / units, 1 / units).T, order="F")
     scaled = blas.dsyr(-1.0, rest / units, a=scaled, overwrite_a=True)
     upper, pivots, rank, _ = lapack.dpstrf(scaled, tol=ENTRY_ERROR, overwrite_a=True)
-    factor = np.zeros((p + 2, p + 1))
-    np.multiply(np.triu(upper[:rank])[:, np.argsort(pivots)], units, out=factor[:rank])
-    spread = np.sqrt(np.einsum("ij,ij->j", factor, factor))[:p]
+    width = p + padding  # y comes after it, and then gives its place to the column of ones
+    factor = np.zeros((width + 2, width + 1))
+    upper = np.triu(upper[:rank])[:, np.argsort(pivots)]
+    upper *= units
+    factor[:rank, :p], factor[:rank, -1] = upper[:, :p], upper[:, p]
+    spread = np.sqrt(np.einsum("ij,ij->j", factor, factor))[:width]
     divisor = np.where(standardize & (spread > 0), spread, 1)
-    resolved = np.all(spread**2 >= standardize * FLAT * sizes[:p] ** 2)
+    resolved = np.all(spread[:p] ** 2 >= standardize * FLAT * sizes[:p] ** 2)
 
     # The last row carries the means.
-    factor[-1] = mean = shift + rest
-    root = np.sqrt(p + 2)
-    y, mean, matrix = root * factor[:, -1], mean[:p] / divisor, factor[:, : p + intercept]
+    factor[-1, np.r_[:p, width]] = shift + rest
+    root = np.sqrt(len(factor))
+    y, mean, matrix = root * factor[:, -1], factor[-1, :width] / divisor, factor[:, : width + intercept]
     if intercept:
-        matrix[:, -1], matrix[-1] = 0, np.arange(p + 1) == p
+        matrix[:, -1], matrix[-1] = 0, np.arange(width + 1) == width
         mean, divisor = np.append(mean, 0), np.append(divisor, 1)
     scale = np.sqrt(np.einsum("ij,ij->j", matrix, matrix)) / divisor
     design = Dense(mean * intercept, np.where(scale > 0, scale, 1), matrix * (root / divisor))
@@ -113,7 +118,7 @@ def _gram_in_place(X: np.ndarray, y: np.ndarray) -> np.ndarray:
         across = extra @ own
         return np.block([[own.T @ own, across.T], [across, extra @ extra.T]])
 
-    return sum(over_rows(of_share, *X.shape, X.shape[1])) / len(y)
+    return reduce(np.add, over_rows(of_share, len(y), X.shape[1], X.shape[1])) / len(y)
 
 
 def _gram(X: np.ndarray, y: np.ndarray, shift: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -132,4 +137,4 @@ def _gram(X: np.ndarray, y: np.ndarray, shift: np.ndarray, rows: np.ndarray, wei
             gram += chunk.T @ chunk
         return gram
 
-    return sum(over_rows(of_share, len(rows), p, p)) * (weights[rows[0]] if even else 1.0)
+    return reduce(np.add, over_rows(of_share, len(rows), p, p)) * (weights[rows[0]] if even else 1.0)

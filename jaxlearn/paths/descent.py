@@ -10,7 +10,7 @@ from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.design.rough import with_rough_gram
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers import ProximalNewton, loop
-from jaxlearn.solvers.model import Curvature
+from jaxlearn.solvers.curvature import Curvature
 from jaxlearn.solvers.proximal_newton import NewtonState
 from jaxlearn.status import Status
 from jaxlearn.trees import replace

@@ -19,18 +19,21 @@ def is_small(data: Data) -> bool:
     return data.X.shape[0] <= SMALL_ROWS[-1] and data.X.shape[1] < SMALL_COLUMNS
 
 
-def pad(data: Data, counts: np.ndarray, objective: Objective) -> tuple[Data, np.ndarray, int]:
-    """The data, the counts of its rows in each group, and the number of columns to add.
+def extra_columns(data: Data, objective: Objective) -> int:
+    """A wide table gets none: its costly programs see a working set or its principal components, not all of it."""
+    n, used = data.X.shape[0], data.X.shape[1] + objective.intercept
+    is_wide = used >= max(2 * n, 2 * SMALLEST)
+    return bucket(used) - used if is_coordinatewise(objective.penalty) and not is_wide else 0
+
+
+def pad(data: Data, counts: np.ndarray, columns: int) -> tuple[Data, np.ndarray]:
+    """The data, and the counts of its rows in each group.
 
     A dense X is left as it is. Its design, which is a copy anyway, takes the padding.
     """
     X, (n, p) = data.X, data.X.shape
     rows = next(size for size in SMALL_ROWS if size >= n) if is_small(data) else bucket(n)
-    width = bucket(p + objective.intercept)
-    # A working set would hold all the padding, and has its own few sizes.
-    has_no_working_set = is_small(data) or width * (objective.loss.outputs or 1) < 2 * SMALLEST
-    extra = width - objective.intercept - p if has_no_working_set and is_coordinatewise(objective.penalty) else 0
     if sparse.issparse(X):
-        X = sparse.csc_array((X.data, X.indices, np.pad(X.indptr, (0, extra), "edge")), (rows, p + extra))
+        X = sparse.csc_array((X.data, X.indices, np.pad(X.indptr, (0, columns), "edge")), (rows, p + columns))
     copies = np.minimum(np.arange(rows), n - 1)
-    return dataclasses.replace(data.in_slots(copies, np.arange(n)), X=X), counts[:, copies], extra
+    return dataclasses.replace(data.in_slots(copies, np.arange(n)), X=X), counts[:, copies]

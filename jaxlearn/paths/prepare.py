@@ -77,11 +77,11 @@ def prepare(request: Request, counts: np.ndarray, compressed: bool = False, padd
     objective, data = request.objective, request.data
     if not (counts.all(axis=0) & (data.weights > 0)).all():  # a row that is left out shows in no column's scale
         data.check_finite()
-    extra = 0
-    small = compress(data, counts, objective.intercept, request.standardize) if compressed else None
+    extra = padding.extra_columns(data, objective) if padded else 0
+    small = compress(data, counts, objective.intercept, request.standardize, extra) if compressed else None
     if small is None:
         if padded:
-            data, counts, extra = padding.pad(data, counts, objective)
+            data, counts = padding.pad(data, counts, extra)
         weights = counts * data.weights
         weights /= weights.sum(axis=1, keepdims=True)
         centre = is_shiftless(objective.loss)

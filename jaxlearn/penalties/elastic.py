@@ -38,15 +38,15 @@ class Elastic(FlatPenalty):
 
     def with_intercepts(self, count: int) -> "Elastic":
         """Append free coordinates."""
-        longer = self._extended(count, -np.inf, np.inf)
+        longer = self._extended(count, 0.0, -np.inf, np.inf)
         return dataclasses.replace(longer, max_free=self.max_free + count)
 
     def with_padding(self, count: int) -> "Elastic":
-        """Append coordinates that are held at zero."""
-        return self._extended(count, 0.0, 0.0)
+        """Append coordinates that are held at zero. Sharing an L1 weight keeps them out of working sets."""
+        return self._extended(count, self.l1.max(), 0.0, 0.0) if count else self
 
-    def _extended(self, count: int, lower: float, upper: float) -> "Elastic":
-        xp, new = namespace(self), Elastic(0.0, 0.0, lower, upper, self.max_free)
+    def _extended(self, count: int, l1: float, lower: float, upper: float) -> "Elastic":
+        xp, new = namespace(self), Elastic(l1, 0.0, lower, upper, self.max_free)
         return jax.tree.map(lambda array, last: xp.append(array, np.full(count, last, array.dtype)), self, new)
 
     def with_scaled_box(self, scale: Array) -> "Elastic":

@@ -8,16 +8,16 @@ import numpy as np
 
 from jaxlearn.design import Design
 from jaxlearn.design.rough import rough
-from jaxlearn.design.sharded import condensed
-from jaxlearn.hardware import mesh_of, on_accelerator
+from jaxlearn.hardware import on_accelerator
 from jaxlearn.lanes import compiled, fetch, of_group
-from jaxlearn.linalg import epsilon, inner, product, take, thin_svd
+from jaxlearn.linalg import inner, product, take
 from jaxlearn.losses import Squared
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.base import Hessian, PenalizedProblem, rough_diagonal
+from jaxlearn.problems.free import FreeBasis, free_basis
 from jaxlearn.trees import Array, PyTree, namespace, replace
 
 # A Hessian up to the first size is always formed, and one above the second never.
@@ -46,17 +46,6 @@ class Baseline(NamedTuple):
     null_grad_size: Array  # the largest entry of the null model's gradient, on unit-scale columns
     null_slope_size: Array  # the mean absolute slope of its loss
     null_value: Array
-
-
-class FreeBasis(NamedTuple):
-    """Orthonormal columns, under the sample weights, that span the unpenalized ones."""
-
-    columns: Array
-    to_x: Array  # from a move along each of them to the move of x
-    resolved: Array  # False if the unpenalized columns are too nearly dependent to tell what they span
-
-    def group(self, index: Array) -> "FreeBasis":
-        return FreeBasis(*(of_group(array, index, ndim) for array, ndim in zip(self, (2, 2, 0), strict=True)))
 
 
 class LinearProblem(PenalizedProblem):
@@ -238,28 +227,8 @@ class LinearProblem(PenalizedProblem):
         return indices, free[indices]
 
     def with_free_basis(self) -> "LinearProblem":
-        design, (indices, real) = self.feature_design(), self.free_columns()
-        if not indices.size:  # one column that does not count keeps the shapes regular
-            indices, real = np.zeros(1, int), np.zeros(1, bool)
-        part, weights = design.restrict(indices), fetch(self.risk.weights)
-        is_sharded = mesh_of(part) is not None  # then the columns stay on their devices
-        columns = (part if is_sharded else fetch(part)).to_array()
-        xp, eps = np if is_sharded else namespace(columns, weights), epsilon(columns)
-        to_x = (indices[:, None] == np.arange(design.size)) * (real[:, None] / design.scale)
-        columns, resolved = columns * (real / design.scale[indices]), np.True_
-        if (directions := self.penalty.free_directions()) is not None:
-            directions = xp.pad(directions, ((0, 0), (0, int(self.intercept))))
-            sizes = xp.linalg.norm(directions * design.scale, axis=1, keepdims=True)
-            directions = directions / xp.where(sizes > 0, sizes, 1)
-            to_x = xp.vstack([to_x, directions])
-            columns = namespace(columns).hstack([columns, fetch(design.times(directions)).T])
-        if len(to_x) > 1:
-            weighted = columns * xp.sqrt(weights)[:, None]
-            _, s, vt = thin_svd(condensed(weighted) if is_sharded else weighted)
-            clear, dependent = s > eps**0.5 / 8, s < eps**0.875
-            mix, resolved = vt.T * xp.where(clear, 1 / s, 0), (clear | dependent).all()
-            columns, to_x = product(columns, mix), product(mix.T, to_x)
-        return replace(self, free=FreeBasis(columns, to_x, resolved))
+        free = *self.free_columns(), self.penalty.free_directions()
+        return replace(self, free=free_basis(self.feature_design(), self.risk.weights, *free, self.intercept))
 
     def free_move(self, shift: Array) -> Array:
         """The move of x, for a shift along the free basis."""

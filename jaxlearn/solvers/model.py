@@ -1,46 +1,15 @@
 """The subproblem of proximal Newton and of MM: a quadratic model of f, plus g."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.lanes import compiled, fetch, wide
-from jaxlearn.linalg import estimate_top_eigenvalue, inner, largest, product
+from jaxlearn.linalg import inner, largest, product
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.base import Hessian, PenalizedProblem, Problem
-from jaxlearn.trees import Array, namespace, replace
-
-EIGENVALUE_MARGIN = 1.1  # FISTA stays stable up to a step of 4 / (3 L), which leaves more room still
-
-
-class Curvature(NamedTuple):
-    """A Hessian H that the lanes of a group share, with H <= top * diag(H)."""
-
-    hessian: Hessian
-    top: Array
-    coarse: Array  # a formed H in float32, scaled to a unit diagonal
-
-    @classmethod
-    def of(cls, problem: PenalizedProblem, hessian: Hessian) -> "Curvature":
-        if hessian.matrix is not None:
-            return _formed(hessian)
-        units = _units(hessian.diagonal)
-        top = estimate_top_eigenvalue(lambda v: units * problem.hessian_times(hessian.recipe, units * v), units)
-        return cls(hessian, EIGENVALUE_MARGIN * top, None)
-
-
-def _units(diagonal: Array) -> Array:
-    return namespace(diagonal).where(diagonal > 0, diagonal**-0.5, 0)
-
-
-def _formed(hessian: Hessian) -> Curvature:
-    xp, units = namespace(hessian.matrix), _units(hessian.diagonal)
-    coarse = (hessian.matrix * units * units[:, None]).astype(np.float32)
-    # In NumPy, einsum leaves the threads of BLAS asleep. Once woken, they would spin beside XLA's.
-    top = estimate_top_eigenvalue(lambda v: np.einsum("ij,j", coarse, v) if xp is np else product(v, coarse), coarse[0])
-    return Curvature(hessian, EIGENVALUE_MARGIN * top.astype(units.dtype), coarse)
+from jaxlearn.solvers.curvature import Curvature
+from jaxlearn.trees import Array, replace
 
 
 class Model(Problem):
@@ -88,13 +57,10 @@ class Model(Problem):
         if self.source is not None:  # whose products may lack the range for d
             size = wide(largest(d * self.source.scale())) + np.finfo(d.dtype).tiny
             image = fetch(_product(self.source, hessian._replace(diagonal=None), d / size)) * size
-        elif self.size is None:
+        elif self.size is None and hessian.matrix is not None:
             image = fetch(_product(None, hessian._replace(diagonal=None), d))
         else:
-            # Two to three times faster. d is a correction to x, so its seven digits add to those that x has already.
-            roots, size = jnp.sqrt(hessian.diagonal), wide(self.size)
-            rough = product((d * roots * (1 / size)).astype(jnp.float32), self.curvature.coarse)
-            image = rough.astype(d.dtype) * roots * size
+            image = fetch(_rough_product(self.curvature, d, self.size))
         return wide(self.stretch) * image + self.damping * d
 
     def smooth_value(self, x: Array) -> Array:
@@ -113,3 +79,11 @@ class Model(Problem):
 @compiled
 def _product(source: PenalizedProblem | None, hessian: Hessian, d: Array) -> Array:
     return product(d, hessian.matrix) if source is None else source.hessian_times(hessian.recipe, d)
+
+
+@compiled
+def _rough_product(curvature: Curvature, d: Array, size: Array) -> Array:
+    """Two to three times faster. d is a correction to x, so its seven digits add to those that x has already."""
+    roots = jnp.sqrt(curvature.hessian.diagonal)
+    size = wide(largest(d * roots) + np.finfo(d.dtype).tiny if size is None else size)
+    return product((d * roots * (1 / size)).astype(jnp.float32), curvature.coarse).astype(d.dtype) * roots * size

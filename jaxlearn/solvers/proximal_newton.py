@@ -1,27 +1,20 @@
 from typing import Any, NamedTuple, cast
 
-import jax
 import numpy as np
 
-from jaxlearn.hardware import mesh_of, on_accelerator
 from jaxlearn.lanes import (
-    compiled,
-    fetch,
     if_any,
     select,
-    side_by_side,
-    stack_groups,
-    stack_on_device,
     while_loop,
     wide,
 )
 from jaxlearn.linalg import inner, largest
-from jaxlearn.problems.base import Hessian, PenalizedProblem
-from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver
-from jaxlearn.solvers.model import Curvature, Model
+from jaxlearn.solvers.curvature import Curvature, curvature_at, refresh_groups
+from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.quadratic import minimize_model
-from jaxlearn.trees import Array, blank, is_traced, namespace, replace
+from jaxlearn.trees import Array, blank, is_traced, namespace
 
 # A subproblem cuts the violation by what convergence needs, but by no more than its model can deliver.
 LEAST_REDUCTION = 0.1
@@ -76,7 +69,7 @@ class ProximalNewton(Solver):
         xp = namespace(x)
         value, grad = problem.smooth_value_and_grad(x)
         # A compiled loop needs the shapes from the start.
-        curvature = blank(lambda x: _curvature_at(problem, x, problem.lam, x), x) if is_traced(x) else None
+        curvature = blank(lambda x: curvature_at(problem, x, problem.lam, x), x) if is_traced(x) else None
         no, one = xp.zeros(value.shape, bool), xp.ones_like(value)
         return NewtonState(x, value, grad, problem.violation(x, grad), curvature, ~no, no, no, one, 0 * x, 0 * one)
 
@@ -107,21 +100,6 @@ class ProximalNewton(Solver):
         )
 
 
-@compiled
-def _curvature_at(problem: PenalizedProblem, x: Array, lam: Array, move: Array) -> Curvature:
-    return Curvature.of(problem, problem.hessian(x, lam, move))
-
-
-@compiled
-def _group_hessian(problem: LinearProblem, group: Array, x: Array, lam: Array, move: Array) -> Hessian:
-    return problem.group(group).hessian(x, lam, move)
-
-
-@compiled
-def _group_curvature(problem: LinearProblem, group: Array, x: Array, lam: Array, move: Array) -> Curvature:
-    return _curvature_at(problem.group(group), x, lam, move)
-
-
 def _update_curvature(problem: Any, state: NewtonState, active: Array) -> NewtonState:
     xp, point = namespace(state.x), (state.x, problem.lam, SMOOTHING * state.move)
     if active.ndim:
@@ -129,48 +107,12 @@ def _update_curvature(problem: Any, state: NewtonState, active: Array) -> Newton
         middle = active & (active.cumsum(axis=1) == active.sum(axis=1, keepdims=True) // 2 + 1)
         leader = np.where((state.leader & active).any(axis=1, keepdims=True), state.leader, middle)
         refresh = (state.stale & active).any(axis=1, keepdims=True)
-        curvature = _refresh_groups(problem, state.curvature, point, leader.argmax(axis=1), refresh[:, 0])
+        curvature = refresh_groups(problem, state.curvature, point, leader.argmax(axis=1), refresh[:, 0])
     else:
         leader, refresh = active, state.stale & active
-        curvature = if_any(refresh, lambda: _curvature_at(problem, *point), cast(Curvature, state.curvature))
+        curvature = if_any(refresh, lambda: curvature_at(problem, *point), cast(Curvature, state.curvature))
     own = (refresh & leader) | problem.is_quadratic()
     return state._replace(curvature=curvature, leader=leader, own_hessian=own, stretch=xp.where(own, 1, state.stretch))
-
-
-def _refresh_groups(
-    problem: LinearProblem, old: Curvature | None, point: tuple[Array, ...], leaders: Array, refresh: Array
-) -> Curvature:
-    if old is not None and not refresh.any():
-        return old
-    # The Hessian does not see the prox, so one program serves every penalty.
-    problem = replace(problem, penalty=replace(problem.penalty, proximal=None))
-    is_formed, is_sharded = problem.forms_hessian(), mesh_of(problem) is not None
-    stays = not problem.design.is_sparse and (on_accelerator() or (is_sharded and not is_formed))  # on its devices
-    old = old if stays else fetch(old)
-
-    def one(group: int) -> Curvature:
-        if old is not None and not refresh[group]:
-            return (_compiled_part if stays else _part)(old, np.int32(group))
-        leader = np.int32(group), *(array[group, leaders[group]] for array in point)
-        if is_formed and not stays:  # NumPy does the rest as fast as a program, which each size would compile
-            return Curvature.of(problem, fetch(_group_hessian(problem, *leader)))
-        return _group_curvature(problem, *leader)
-
-    if stays:
-        new = stack_on_device([one(group) for group in range(len(refresh))])
-        diagonal, top = fetch((new.hessian.diagonal, new.top))
-        return new._replace(hessian=new.hessian._replace(diagonal=diagonal), top=top)
-    # Programs on several devices must start in one order, which threads would not keep.
-    new = stack_groups(list(map(one, range(len(refresh)))) if is_sharded else side_by_side(one, len(refresh)))
-    matrix, coarse = jax.device_put((new.hessian.matrix, new.coarse))
-    return new._replace(hessian=new.hessian._replace(matrix=matrix), coarse=coarse)
-
-
-def _part(curvature: Curvature, group: Array) -> Curvature:
-    return jax.tree.map(lambda array: array[group, 0], curvature)
-
-
-_compiled_part = compiled(_part)
 
 
 def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model, Array]:

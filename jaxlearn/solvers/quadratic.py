@@ -8,12 +8,12 @@ import numpy as np
 from jaxlearn.hardware import on_accelerator
 from jaxlearn.lanes import compiled, fetch, side_by_side, while_loop, wide
 from jaxlearn.linalg import epsilon, largest
+from jaxlearn.solvers.curvature import MAX_NEWTON_SIZE
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.nesterov import momentum
 from jaxlearn.solvers.semismooth import newton_steps
 from jaxlearn.trees import Array, namespace, replace
 
-MAX_NEWTON_SIZE = 1024
 LARGE_HESSIAN = 128
 ROUGH_REDUCTION = 1e-6  # past this, the rough products' own error would pass for convergence
 

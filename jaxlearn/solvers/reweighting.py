@@ -10,8 +10,9 @@ from jaxlearn.losses import Absolute, Pinball
 from jaxlearn.penalties.concave import Concave
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.problems.kinked import KinkedProblem
+from jaxlearn.solvers.curvature import Curvature
 from jaxlearn.solvers.mm import Surrogate, no_worse
-from jaxlearn.solvers.model import Curvature, Model
+from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.proximal_newton import NewtonState, ProximalNewton
 from jaxlearn.solvers.quadratic import minimize_model
 from jaxlearn.trees import Array, PyTree

@@ -8,8 +8,9 @@ from jaxlearn.linalg import epsilon, inner
 from jaxlearn.losses import Logistic
 from jaxlearn.problems.base import Problem
 from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.solvers.curvature import Curvature
 from jaxlearn.solvers.mm import Surrogate, no_worse
-from jaxlearn.solvers.model import Curvature, Model
+from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.quadratic import minimize_model
 from jaxlearn.trees import Array, PyTree
 

@@ -1,0 +1,117 @@
+"""Tables large enough for float32, threads and padding. None of those may change an answer or weaken a certificate."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import sparse, special
+from sklearn.linear_model import Lasso
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import jaxlearn as jl
+from jaxlearn import losses, penalties, threads
+from jaxlearn.paths import descent
+from jaxlearn.problems import linear
+from jaxlearn.solvers import ProximalNewton, curvature, quadratic
+from tests.placements import LASSO, LOGISTIC, Case, assert_same
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(8192, 130)) + rng.normal(size=(8192, 1))
+SIGNAL = X[:, :6] @ rng.normal(size=6)
+LABELS = np.sign(SIGNAL + 1 + rng.logistic(size=len(X)))
+Y = SIGNAL + rng.normal(size=len(X))
+
+
+def logistic_gaps(path, X, y):
+    """From the textbook dual, in NumPy."""
+    z = path.intercept[:, None] + path.coef @ X.T
+    wrong = special.expit(-y * z)
+    assert_allclose((wrong * y).mean(axis=1), 0, atol=1e-13)
+    wrong *= np.minimum(1, path.lams / abs((wrong * y) @ X / len(y)).max(axis=1))[:, None]
+    values = np.logaddexp(0, -y * z).mean(axis=1) + path.lams * abs(path.coef).sum(axis=1)
+    return values - (special.entr(wrong) + special.entr(1 - wrong)).mean(axis=1)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-10])
+@pytest.mark.parametrize("unit", [1.0, 1e-60, 1e60])
+def test_the_gap_is_the_one_of_float64(tol, unit):
+    path = jl.path(LOGISTIC, unit * X, LABELS, n_lams=20, tol=tol)
+    assert path.converged.all()
+    assert_allclose(path.gap, logistic_gaps(path, unit * X, LABELS), rtol=1e-4, atol=1e-13)
+    assert (path.gap <= tol * path.value).all()
+
+
+def test_targets_and_offsets_with_more_digits_than_float32():
+    huber = jl.Objective(losses.Huber(100.0), penalties.L1())  # no residual is that large, so it is the lasso
+    path = jl.path(huber, X, Y + 1e8, [0.1, 0.01], offset=1e8, tol=1e-7)
+    assert path.converged.all()
+    for fit in path:
+        assert_allclose(fit.coef, Lasso(fit.lam, tol=1e-12, precompute=True, max_iter=10**5).fit(X, Y).coef_, atol=1e-5)
+
+
+def test_a_plain_function_that_works_in_float64_alone():
+    def loss(y, z):
+        return jnp.logaddexp(0, jax.lax.mul(-y * z, np.ones((), float)))
+
+    fit = jl.path(jl.Objective(loss, penalties.L1()), X, LABELS, [0.0])[0]
+    assert fit.converged
+    assert_allclose(np.r_[fit.intercept, fit.coef], sm.Logit(LABELS > 0, sm.add_constant(X)).fit().params, atol=1e-6)
+
+
+def test_a_hessian_that_is_kept_in_float32_alone(monkeypatch):
+    for module in (curvature, quadratic):
+        monkeypatch.setattr(module, "MAX_NEWTON_SIZE", 100)
+    cv = jl.cross_validate(LOGISTIC, X[:1000, :111], LABELS[:1000], cv=2, n_lams=10, lam_min_ratio=0.01, tol=1e-9)
+    assert (cv.status == 0).all()
+    assert (logistic_gaps(cv.path, X[:1000, :111], LABELS[:1000]) <= 1e-9 * cv.path.value).all()
+
+
+@pytest.mark.parametrize(
+    ("loss", "y"),
+    [
+        (losses.Multinomial(), np.digitize(Y[:120], [-1, 1])),
+        (losses.Cox(), (np.exp(-Y[:120] / 4), LABELS[:120] > 0)),
+        (losses.Squared(), np.c_[Y, SIGNAL][:120]),
+    ],
+    ids=["multinomial", "cox", "several outputs"],
+)
+def test_rough_products_with_a_hessian_that_is_not_formed(loss, y, monkeypatch):
+    case = Case(
+        jl.Objective(loss, penalties.L2()), X[:120], y, {"lams": [1.0, 0.1], "solver": ProximalNewton(), "tol": 1e-11}
+    )
+    expected = case.run()
+    monkeypatch.setattr(linear, "MAX_DENSE_HESSIAN", 8)
+    monkeypatch.setattr(descent, "ROUGH_CELLS", 1)
+    jax.clear_caches()  # programs hold the choice
+    assert_same(case.run(), expected)
+    jax.clear_caches()
+
+
+@pytest.mark.parametrize("objective", [LASSO, LOGISTIC])
+def test_nearby_shapes_compile_nothing(objective, compilations):
+    jl.cross_validate(objective, X, LABELS, cv=2, n_lams=20)
+    compilations.clear()
+    assert jl.cross_validate(objective, X[:-100, :-1], LABELS[:-100], cv=2, n_lams=20).path.converged.all()
+    assert not compilations
+
+
+SVM = jl.Objective(losses.Hinge(), penalties.L2(), kernel=jl.kernels.RBF(0.01))
+SHARED = {
+    "gram in place": Case(LASSO, X, Y, {}),
+    "gram of folds": Case(LASSO, X + 50, Y, {"cv": 3, "sample_weight": rng.random(len(X))}),
+    "sparse lanes": Case(LASSO, sparse.csc_array(X[:300] * (X[:300] > 1)), Y[:300], {"n_lams": 10}),
+    "dual lanes": Case(SVM, X[:200], LABELS[:200], {"cv": 3}),
+}
+
+
+@pytest.mark.parametrize("name", SHARED)
+def test_threads_change_no_answer_and_leave_blas_as_it_was(name, monkeypatch):
+    expected = SHARED[name].run()
+    monkeypatch.setattr(threads, "LEAST_CELLS", 1)
+    with threadpool_limits(3):
+        before = threadpool_info()
+        assert_same(SHARED[name].run(), expected)
+        assert len(threads.over_rows(lambda rows: rows, 10, 1)) == 3
+        assert threadpool_info() == before
