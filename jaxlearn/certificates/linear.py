@@ -26,7 +26,9 @@ def with_baseline(problem: LinearProblem) -> tuple[LinearProblem, Settled]:
     z = centred.predictions(x)
     start_grad = fetch(problem.design.transposed_times(problem.risk.value_and_slopes(z)[1]))
     null = settle(centred, x, z)
-    baseline = Baseline(start_grad, largest(null.grad / scale), null.probe.slope_size, null.probe.risk)
+    probe = null.probe
+    blur = relative((probe.rounding * probe.curvature) ** 0.5, probe.slope_size * epsilon(x))
+    baseline = Baseline(start_grad, largest(null.grad / scale), probe.slope_size, probe.risk, blur)
     return dataclasses.replace(problem, baseline=baseline), null
 
 

@@ -67,7 +67,8 @@ class Risk(Module):
     @compiled
     def value_and_slopes(self, z: Array) -> tuple[Array, Array]:
         """The risk and its gradient in z. Row by row, XLA keeps fewer arrays than for the gradient of the sum."""
-        if z.dtype != self.weights.dtype:  # rough predictions deserve no better a loss
+        # Rough predictions deserve no better a loss, unless y has several numbers, whose differences may matter.
+        if z.dtype != self.weights.dtype and [leaf.ndim for leaf in jax.tree.leaves(self.y)] == [1]:
             with contextlib.suppress(TypeError):  # from one that closes over float64 where types must agree
                 value, slopes = cast_floats(self, z.dtype).value_and_slopes(z)
                 return value.astype(self.weights.dtype), slopes

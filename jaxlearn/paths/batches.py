@@ -142,7 +142,7 @@ def _most_groups(request: Request, method: Method) -> int:
     X, outputs = request.data.X, request.objective.loss.outputs or 1
     n, p = X.shape
     rows = p if method.compressed else n
-    lane = max(block_width(method._replace(compressed=False)) * (rows + p) * outputs, n)
+    lane = max(block_width(compressed=False) * (rows + p) * outputs, n)
     hessian = min(p * outputs, max(2 * rows, SMALL_HESSIAN), largest_hessian(sparse.issparse(X))) ** 2
     factorizes = is_ridge(request.objective.penalty) and isinstance(X, np.ndarray)
     factors = 4 * rows * p if factorizes and (type(method.solver) is not ProximalNewton or p > n) else 0

@@ -19,11 +19,12 @@ from jaxlearn.trees import replace
 ROUGH_GRAM_CELLS, ROUGH_CELLS = 1 << 16, 1 << 20
 ROUGH_RANGE = 1e15  # of the loss's slopes, around 1
 ROUGH_TOL = 1e-5  # which the rounding of rough products seldom hides
+ROUGH_BLUR = 50  # and it hides that much where predictions are this many times their errors
 ROUGH_STEPS = 15
 
 
 class Descent:
-    """It keeps the Hessian from one block to the next. Its statuses are forecasts, until a certificate agrees."""
+    """It keeps a Hessian that works for the next block. Its statuses are forecasts, until a certificate agrees."""
 
     def __init__(self, problem: LinearProblem, report: Callable[[int], object]) -> None:
         self.problem, self.report, self.solver = problem, report, ProximalNewton()
@@ -31,7 +32,7 @@ class Descent:
         self.shortcuts: list[tuple[LinearProblem, float]] = []  # each with the tol that it can reach
         cells, slopes = problem.design.size * problem.risk.weights.shape[-1], problem.baseline.null_slope_size
         if not problem.design.is_sparse and np.all((slopes > 1 / ROUGH_RANGE) & (slopes < ROUGH_RANGE)):
-            if cells >= ROUGH_CELLS:
+            if cells >= ROUGH_CELLS and np.all(problem.baseline.null_blur < ROUGH_BLUR):
                 self.shortcuts.append((problem.rough(), ROUGH_TOL))
             if cells >= ROUGH_GRAM_CELLS:
                 self.shortcuts.append((replace(problem, design=with_rough_gram(problem.design)), 0))
@@ -43,7 +44,13 @@ class Descent:
 
         A shortcut may only succeed. After it fails, or without `trusting`, float64 starts with a new Hessian.
         """
-        exact, running, steps = self.problem.at_lam_of(whole), status == RUNNING, np.zeros_like(status)
+        exact, steps = self.problem.at_lam_of(whole), np.zeros_like(status)
+        is_null = ~np.any((x != 0) & ~exact.penalty.proximal.is_free(), axis=-1)
+        if len(self.shortcuts) > 1 and np.any(is_null & (status == RUNNING)):  # rough steps would disturb exact zeros
+            status = np.where(
+                self._advance(exact, x, status, tol, 0).status == Status.CONVERGED, np.int32(Status.CONVERGED), status
+            )
+        running = status == RUNNING
         for shortcut, finest in self.shortcuts if trusting and np.all(tol > 0) else ():
             limit = np.minimum(most - steps, ROUGH_STEPS)
             run = self._advance(shortcut.at_lam_of(whole), x, status, np.maximum(tol, finest), limit)

@@ -34,8 +34,8 @@ class Method(NamedTuple):
     compressed: bool = False
 
 
-def block_width(method: Method) -> int:
-    return ACCELERATED_LANES if on_accelerator() else CHEAP_LANES if method.compressed else LANES
+def block_width(compressed: bool) -> int:
+    return ACCELERATED_LANES if on_accelerator() else CHEAP_LANES if compressed else LANES
 
 
 class Engine:
@@ -47,9 +47,9 @@ class Engine:
         self.prepared = prepare(request, counts, method.compressed, padded)
         method.solver.check(self.prepared.problem)
         self.solver, self.limits = method.solver, limits
-        lanes = min(block_width(method), n_lams)
+        lanes = min(block_width(method.compressed), n_lams)
         if padded and n_lams > 1 and padding.is_small(request.data):
-            lanes = block_width(Method(method.solver))
+            lanes = block_width(compressed=False)
         # Without convexity the start decides which minimum is found, so each lam follows the one before.
         self.shape = len(counts), lanes if self.prepared.problem.penalty.proximal.convex else 1
         self.problem, self.null = _measure(ready(self.prepared.problem), self.shape)
@@ -104,7 +104,7 @@ def _measure(problem: LinearProblem, shape: tuple[int, int]) -> tuple[LinearProb
     baseline, *model = jax.tree.map(
         lambda array: array[:, :1], (block.baseline, null.x, null.grad, null.probe.curvature)
     )
-    if not all(np.isfinite(array).all() for array in baseline):
+    if not all(np.isfinite(array).all() for array in baseline._replace(null_blur=0)):
         raise ValueError(
             "the loss or its derivative is not finite at the start, where every coefficient is zero. "
             "Check the scale of y and of the offset, and that the loss is defined at z = offset."

@@ -33,8 +33,9 @@ def path(
 ) -> Path:
     """Minimize the objective at every lam of a grid, and certify each fit.
 
-    It runs on the host, so not under `jit`. It works in float64, whatever the data's type and JAX's setting, and
-    returns NumPy arrays. Bad input raises a ValueError. Unconverged fits give one ConvergenceWarning.
+    It runs on the host, so not under `jit`. It certifies in float64, whatever the data's type and JAX's setting, and
+    returns NumPy arrays; on a large table it also calls the loss in float32. Bad input raises a ValueError.
+    Unconverged fits give one ConvergenceWarning.
 
     Args:
         objective: the loss and the penalty.

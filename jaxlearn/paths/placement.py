@@ -23,9 +23,9 @@ FEWEST_CELLS = 1 << 17  # a smaller table is prepared on the host, whose padding
 
 def place(mesh: Any, objective: Objective, X: Any, settings: dict[str, Any], **rows: Any) -> tuple[Any, ...]:
     """X, and the arguments in `rows`, which have an entry for each row. Across processes those are joined."""
-    check_objective(objective)
-    require_concrete(X)
     if mesh is None:
+        check_objective(objective)
+        require_concrete(X)
         return _on_accelerator(objective, X), *rows.values()
     if not isinstance(mesh, Mesh) or mesh.empty:
         raise TypeError(f"mesh must be a jax.sharding.Mesh of devices, as from jax.make_mesh, but got {mesh!r}")
@@ -79,6 +79,8 @@ def _rows_axis(name: str, value: Any) -> int:
 
 
 def _read(objective: Objective, X: Any, solver: Any) -> tuple[Matrix, Names]:
+    check_objective(objective)
+    require_concrete(X)
     if objective.kernel is not None:
         raise ValueError("mesh= takes no kernel, which needs every row on every device; pass explicit features as X")
     if isinstance(solver, Direct):

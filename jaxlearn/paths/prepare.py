@@ -101,9 +101,9 @@ def prepare(request: Request, counts: np.ndarray, compressed: bool = False, padd
 
 
 def build_design(
-    data: Data, weights: np.ndarray, intercept: bool, standardize: bool, centre: bool = False, padding: int = 0
+    data: Data, weights: np.ndarray, intercept: bool, standardize: bool, centre: bool = False, extra: int = 0
 ) -> tuple[Design, np.ndarray, np.ndarray]:
-    """One copy of X serves all the groups."""
+    """One copy of X serves all the groups. A dense one gets `extra` columns of zeros."""
     X, alone = data.X, len(weights) == 1
     shared: Any
     if sparse.issparse(X):
@@ -112,7 +112,7 @@ def build_design(
         shared = device_design(X, weights.mean(axis=0), intercept, centre)
         divisor = None if standardize else np.ones(shared.size)
     else:
-        shared, divisor = host_design(X, weights.mean(axis=0), intercept, standardize and alone, centre, padding)
+        shared, divisor = host_design(X, weights.mean(axis=0), intercept, standardize and alone, centre, extra)
     _require_in_range(shared, data)
     if alone and divisor is not None:
         return shared, divisor, np.ones(1, bool)

@@ -75,7 +75,7 @@ def linear_problem(
         risk=risk_of(objective, y, weights, offset),
         penalty=split(objective.penalty, layout, dtype, padding * (outputs or 1)),
         lam=lam,
-        baseline=Baseline(xp.zeros(size, dtype), one, one, one),
+        baseline=Baseline(xp.zeros(size, dtype), one, one, one, one),
         start_violation=one,
         gap_closes=one < 0,
         intercept=objective.intercept,

@@ -46,6 +46,7 @@ class Baseline(NamedTuple):
     null_grad_size: Array  # the largest entry of the null model's gradient, on unit-scale columns
     null_slope_size: Array  # the mean absolute slope of its loss
     null_value: Array
+    null_blur: Array  # what rounding its predictions does to those slopes, relative to them and to epsilon
 
 
 class LinearProblem(PenalizedProblem):

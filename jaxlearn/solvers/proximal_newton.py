@@ -2,12 +2,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from jaxlearn.lanes import (
-    if_any,
-    select,
-    while_loop,
-    wide,
-)
+from jaxlearn.lanes import if_any, select, while_loop, wide
 from jaxlearn.linalg import inner, largest
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver

@@ -81,7 +81,7 @@ def cross_validate(
     table = X
     if not (isinstance(cv, str) and cv == "loo"):
         rows = {"y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
-        table, y, sample_weight, offset, groups = place(mesh, objective, X, settings, **rows)
+        table, y, sample_weight, offset, groups = place(mesh, objective, X, settings | {"metric": metric}, **rows)
     elif mesh is not None:
         raise ValueError(
             "cv='loo' takes no mesh, because its shortcuts need all of X on one host; use a count of folds"

@@ -16,8 +16,8 @@ NAMES = ["lasso", "logistic folds", "weightings", "linear svm"]
 
 def failure(*arguments, **options):
     try:
-        jl.path(*arguments, **options)
-    except ValueError as error:
+        (jl.cross_validate if "metric" in options else jl.path)(*arguments, **options)
+    except (ValueError, TypeError) as error:
         return str(error)
     return "none"
 
@@ -43,6 +43,8 @@ def main(port, index, folder):
         failure(LASSO, X[own, index:], Y[own], mesh=mesh),
         failure(LASSO, X[own], Y[own][index:], mesh=mesh),
         failure(LASSO, X[own], Y[own], [0.1 + index], mesh=mesh),
+        failure(LASSO.loss if index else LASSO, X[own], Y[own], mesh=mesh),
+        failure(LASSO, X[own], Y[own], mesh=mesh, metric=["loss", "absolute_error"][index]),
     ]
     (folder / str(index)).write_bytes(pickle.dumps(found))
 

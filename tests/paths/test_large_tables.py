@@ -1,5 +1,6 @@
 """Tables large enough for float32, threads and padding. None of those may change an answer or weaken a certificate."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,6 +50,30 @@ def test_targets_and_offsets_with_more_digits_than_float32():
     assert path.converged.all()
     for fit in path:
         assert_allclose(fit.coef, Lasso(fit.lam, tol=1e-12, precompute=True, max_iter=10**5).fit(X, Y).coef_, atol=1e-5)
+
+
+def test_a_large_mean_costs_no_steps():
+    huber = jl.Objective(losses.Huber(), penalties.L1())
+    near, far = (jl.path(huber, X, Y + mean, n_lams=10) for mean in (0, 1e4))
+    assert far.n_iter.sum() <= 1.5 * near.n_iter.sum()
+
+
+def test_the_top_of_the_grid_keeps_its_exact_zeros():
+    balanced = np.sign(SIGNAL - np.median(SIGNAL))
+    path = jl.path(
+        jl.Objective(lambda y, z: jnp.logaddexp(0, -y * z), penalties.L1()), X, balanced, n_lams=10, lam_min_ratio=0.1
+    )
+    assert not path.coef[0].any()
+    assert path.n_iter[0] == 0
+
+
+def test_targets_whose_differences_matter_keep_their_digits():
+    def loss(y, z):
+        return (z - y[0]) ** 2 / eqx.error_if(y[2] - y[1], y[2] <= y[1], "an empty interval")
+
+    start = np.full(len(Y), 1.7e9)
+    path = jl.path(jl.Objective(loss, penalties.L1()), X, (Y, start, start + 2), [0.1])
+    assert_allclose(path.coef, jl.path(LASSO, X, Y, [0.1], tol=1e-10).coef, atol=1e-4)
 
 
 def test_a_plain_function_that_works_in_float64_alone():

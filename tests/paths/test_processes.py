@@ -48,8 +48,10 @@ def test_processes_agree_on_classes_and_on_random_folds(found):
 
 @pytest.mark.parametrize("index", range(2))
 def test_a_fault_in_one_process_is_raised_in_both(found, index):
-    nan, columns, short, lams = found[index]["failures"]
+    nan, columns, short, lams, objective, metric = found[index]["failures"]
     assert "X has NaN in row 100" in nan
     assert "the number of columns of X must be the same" in columns
     assert "y has shape (132,), but this process has 133 rows" in short
     assert "lams must be the same" in lams
+    assert "must be an Objective" in objective
+    assert "metric must be the same" in metric
