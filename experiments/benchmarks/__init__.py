@@ -1,1 +1,1 @@
-"""Paths timed beside glmnet and scikit-learn, at equal accuracy. docs/benchmarks.md gives the method."""
+"""Paths timed beside glmnet, adelie and scikit-learn, at equal accuracy. docs/benchmarks.md gives the method."""
