@@ -22,8 +22,10 @@ class Logistic(Loss):
 
     def fenchel_gap(self, y: Array, z: Array, u: Array) -> Array:
         wrong = -y * u  # the dual point's probability of the other label
-        entropy = wrong * jnp.log(jnp.where(wrong > 0, wrong, 1)) + (1 - wrong) * jnp.log1p(-wrong * (wrong < 1))
-        return jnp.where((wrong >= 0) & (wrong <= 1), self(y, z) + entropy - u * z, jnp.inf)
+        small = jnp.exp(-abs(y * z))  # the loss's own logarithm, of 1 + small, is shared out between the entropy's two
+        logs = wrong * jnp.log(jnp.where(wrong > 0, wrong * (1 + small), 1))
+        logs += (1 - wrong) * jnp.log1p(jnp.where(wrong < 1, small * (1 - wrong) - wrong, 0))
+        return jnp.where((wrong >= 0) & (wrong <= 1), jnp.maximum(-y * z, 0) + logs - u * z, jnp.inf)
 
 
 # All the derivatives share one exponential. Those of `jnp.logaddexp` need its logarithm, which is far slower.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 from scipy.optimize import minimize_scalar
 
 import jaxlearn as jl
@@ -69,3 +70,11 @@ def test_jit_never_confuses_classes_with_equal_fields():
 def test_bad_arguments(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+@pytest.mark.parametrize("shrink", [0.0, 0.5, 1 - 1e-9, 1.0])
+def test_the_logistic_gap_keeps_its_digits_at_any_margin(shrink):
+    z = np.array([-800, -36, -5, 0, 5, 36, 300, 800.0])
+    wrong, value = shrink * special.expit(-z), np.logaddexp(0, -z)
+    expected = value + special.xlogy(wrong, wrong) + special.xlog1py(1 - wrong, -wrong) + wrong * z
+    assert (abs(losses.Logistic().fenchel_gap(1.0, z, -wrong) - expected) <= 1e-14 * (1 + abs(z)) * value).all()
