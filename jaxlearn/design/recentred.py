@@ -20,7 +20,6 @@ class Recentred(View):
     shift: Array
     gain: Array  # 0 for a column that is constant in the group's rows
 
-    @compiled
     def times(self, x: Array) -> Array:
         x = x * self.gain
         moved = x[..., -1:] - wide(inner(self.shift, x))

@@ -8,6 +8,7 @@ import numpy as np
 from jaxlearn.certificates import linear as certificates
 from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.design.rough import with_rough_gram
+from jaxlearn.paths.working_set import TALL_ROWS
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers import ProximalNewton, loop
 from jaxlearn.solvers.curvature import Curvature
@@ -30,12 +31,15 @@ class Descent:
         self.problem, self.report, self.solver = problem, report, ProximalNewton()
         self.curvature: Curvature | None = None
         self.shortcuts: list[tuple[LinearProblem, float]] = []  # each with the tol that it can reach
-        cells, slopes = problem.design.size * problem.risk.weights.shape[-1], problem.baseline.null_slope_size
-        if not problem.design.is_sparse and np.all((slopes > 1 / ROUGH_RANGE) & (slopes < ROUGH_RANGE)):
-            if cells >= ROUGH_CELLS and np.all(problem.baseline.null_blur < ROUGH_BLUR):
-                self.shortcuts.append((problem.rough(), ROUGH_TOL))
-            if cells >= ROUGH_GRAM_CELLS:
-                self.shortcuts.append((replace(problem, design=with_rough_gram(problem.design)), 0))
+        rows, slopes = problem.risk.weights.shape[-1], problem.baseline.null_slope_size
+        cells = rows * problem.design.size
+        is_large = cells >= ROUGH_CELLS // (2 if rows >= TALL_ROWS else 1)  # on many rows, the loss gains too
+        in_range = not problem.design.is_sparse and np.all((slopes > 1 / ROUGH_RANGE) & (slopes < ROUGH_RANGE))
+        self.starts_rough = in_range and is_large and np.all(problem.baseline.null_blur < ROUGH_BLUR)
+        if self.starts_rough:
+            self.shortcuts.append((problem.rough(), ROUGH_TOL))
+        if in_range and cells >= ROUGH_GRAM_CELLS:
+            self.shortcuts.append((replace(problem, design=with_rough_gram(problem.design)), 0))
 
     def run(
         self, whole: LinearProblem, x: np.ndarray, status: np.ndarray, tol: np.ndarray, most: np.ndarray, trusting: bool
@@ -46,7 +50,7 @@ class Descent:
         """
         exact, steps = self.problem.at_lam_of(whole), np.zeros_like(status)
         is_null = ~np.any((x != 0) & ~exact.penalty.proximal.is_free(), axis=-1)
-        if len(self.shortcuts) > 1 and np.any(is_null & (status == RUNNING)):  # rough steps would disturb exact zeros
+        if self.starts_rough and np.any(is_null & (status == RUNNING)):  # rough steps would disturb exact zeros
             status = np.where(
                 self._advance(exact, x, status, tol, 0).status == Status.CONVERGED, np.int32(Status.CONVERGED), status
             )

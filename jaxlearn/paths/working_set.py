@@ -4,18 +4,22 @@ import numpy as np
 
 from jaxlearn import hardware
 from jaxlearn.linalg import take
+from jaxlearn.losses.risk import Risk
 from jaxlearn.paths.fits import Fits
 from jaxlearn.problems.linear import MAX_DENSE_HESSIAN, LinearProblem
 
 SMALLEST = 192
 FEWEST_FEATURES = 24
 NEAR = 0.9  # a column under this much pressure may well enter
+TALL_ROWS = 8192  # from here, the products that a third of the smallest set saves are worth its programs
 SPARE_CELLS = 1 << 24  # what the groups' own columns may take, however small X is
 
 
-def sizes(features: int, outputs: int, is_sparse: bool) -> list[int]:
+def sizes(features: int, outputs: int, is_sparse: bool, starts_small: bool) -> list[int]:
     """The numbers of features that a working set may have. They are few where each one compiles."""
     ladder = [max(SMALLEST // outputs, FEWEST_FEATURES) << doublings for doublings in range(features.bit_length())]
+    if starts_small and not is_sparse:
+        ladder.insert(0, SMALLEST // 3)
     ladder = [size for size in ladder if 2 * size <= features]
     if is_sparse and features * outputs > MAX_DENSE_HESSIAN:  # past a formed Hessian, all is NumPy and SciPy
         fine = np.geomspace(
@@ -30,14 +34,16 @@ class WorkingSet:
 
     def __init__(self, problem: LinearProblem) -> None:
         penalty, self.outputs = problem.penalty.proximal, problem.risk.loss.outputs or 1
-        self.total = problem.design.size // self.outputs
+        rows, self.total = problem.risk.weights.shape[-1], problem.design.size // self.outputs
         self.sizes = [self.total]
         # Each group gets its own columns while their copies are cheap. Otherwise the groups share one set.
-        spare = hardware.room() * SPARE_CELLS // problem.risk.weights.shape[-1]
+        spare = hardware.room() * SPARE_CELLS // rows
         self.room = 0 if problem.design.is_sparse else max(self.total, spare)
         self.penalty, outline = penalty, penalty.outline()
         if problem.penalty.selects and outline is not None:
-            self.sizes = sizes(self.total, self.outputs, problem.design.is_sparse)
+            # With several outputs or coupled rows, another size takes too long to compile.
+            starts_small = rows >= TALL_ROWS and type(problem.risk) is Risk and not hardware.on_accelerator()
+            self.sizes = sizes(self.total, self.outputs, problem.design.is_sparse, starts_small)
             self.always = outline.is_never_held()
 
     @property
