@@ -18,12 +18,14 @@ from jaxlearn.paths.request import Request
 from jaxlearn.problems.build import risk_of
 from jaxlearn.problems.dual import BoxProblem, DualProblem, SmoothProblem
 from jaxlearn.results import Path
+from jaxlearn.solvers.dual_finish import AscentThenNewton
 from jaxlearn.solvers.dual_loop import finish
 from jaxlearn.solving.driver import read_max_iter
 from jaxlearn.solving.dual import Embedding, is_hard, ridge_weights
 from jaxlearn.solving.features import with_health
 from jaxlearn.solving.routes import choose_dual_solver
 from jaxlearn.spaces.base import largest_matrix
+from jaxlearn.spaces.rough import with_rough_matrix
 from jaxlearn.status import Status
 from jaxlearn.trees import cast_floats
 
@@ -61,7 +63,8 @@ class DualWork:
         _, X, eps = kernel_inputs(self.request)
         embedding = Embedding.of_kernel(self.objective, X, self.solver, largest_matrix(), eps)
         require_sound(embedding.space.sizes**4 + embedding.space.variance, embedding.health)  # type: ignore[attr-defined]
-        return embedding
+        ascends = isinstance(self.solver, AscentThenNewton)
+        return embedding._replace(space=with_rough_matrix(embedding.space)) if ascends else embedding
 
     def _of_columns(self, index: int) -> Embedding:
         data, p = self.request.data, self.request.data.X.shape[1]

@@ -19,9 +19,10 @@ from jaxlearn.problems.dual import BoxProblem, Response
 from jaxlearn.solvers.dual_ascent import Ascent, ProjectedDualAscent, certify_ascent
 from jaxlearn.solvers.dual_loop import DualSolver, on_lanes
 from jaxlearn.solvers.dual_newton import Primal, better, newton_step
-from jaxlearn.spaces.hilbert import Blockwise, Hilbert
+from jaxlearn.spaces.hilbert import Blockwise, Hilbert, Stored
+from jaxlearn.spaces.rough import Anchored
 from jaxlearn.threads import over_rows
-from jaxlearn.trees import Array, namespace
+from jaxlearn.trees import Array, namespace, replace
 
 SHORTEST_BURST, LONGEST_BURST = 10, 200  # steps of ascent between certificates
 LEAST_LANES = 4  # in a thread
@@ -129,10 +130,15 @@ def _burst(problem: BoxProblem, state: State) -> State:
 
 
 def _ascend(problem: BoxProblem, ascent: Ascent, length: Array) -> tuple[Ascent, Point]:
-    solver = ProjectedDualAscent()
+    solver, space, near = ProjectedDualAscent(), problem.space, problem
+    if isinstance(space, Stored) and space.rough is not None:
+        near = replace(problem, space=Anchored.at(space, ascent.beta, ascent.image))
     ascent, _ = while_loop(
-        lambda carry: carry[1] < length, lambda carry: (solver.ascend(problem, carry[0]), carry[1] + 1), (ascent, 0)
+        lambda carry: carry[1] < length, lambda carry: (solver.ascend(near, carry[0]), carry[1] + 1), (ascent, 0)
     )
+    if near is not problem:
+        image = problem.gram_times(ascent.beta)
+        ascent = ascent._replace(image=image, ahead_image=ascent.ahead_image + (image - ascent.image))
     return ascent, certify_ascent(problem, ascent)
 
 

@@ -8,7 +8,10 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import sparse, special
+from sklearn import config_context
 from sklearn.linear_model import Lasso
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.svm import SVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxlearn as jl
@@ -16,6 +19,8 @@ from jaxlearn import losses, penalties, threads
 from jaxlearn.paths import descent
 from jaxlearn.problems import linear
 from jaxlearn.solvers import ProximalNewton, curvature, quadratic
+from jaxlearn.spaces import rough
+from jaxlearn.spaces.hilbert import Stored
 from tests.placements import LASSO, LOGISTIC, Case, assert_same
 
 rng = np.random.default_rng(0)
@@ -42,6 +47,15 @@ def test_the_gap_is_the_one_of_float64(tol, unit):
     assert path.converged.all()
     assert_allclose(path.gap, logistic_gaps(path, unit * X, LABELS), rtol=1e-4, atol=1e-13)
     assert (path.gap <= tol * path.value).all()
+
+
+def test_folds_on_small_working_sets_of_their_own():
+    cv = jl.cross_validate(LOGISTIC, X, LABELS, cv=2, n_lams=20, tol=1e-9)
+    used, (train, test) = (cv.path.coef != 0).sum(axis=1), cv.folds[0]
+    assert used[9] < 64 < used[-1]
+    alone = jl.path(LOGISTIC, X[train], LABELS[train], cv.lams, tol=1e-9)  # too few rows for a working set
+    z = alone.intercept[:, None] + alone.coef @ X[test].T
+    assert_allclose(cv.scores[0], np.logaddexp(0, -LABELS[test] * z).mean(axis=1), rtol=1e-6)
 
 
 def test_targets_and_offsets_with_more_digits_than_float32():
@@ -123,6 +137,36 @@ def test_nearby_shapes_compile_nothing(objective, compilations):
 
 
 SVM = jl.Objective(losses.Hinge(), penalties.L2(), kernel=jl.kernels.RBF(0.01))
+
+
+@pytest.mark.parametrize(("tol", "unit"), [(1e-3, 1.0), (1e-10, 1.0), (1e-8, 1e-60), (1e-8, 1e60)])
+def test_ascent_in_float32_has_the_gap_of_float64(tol, unit):
+    K, y = rbf_kernel(X[:1100], gamma=0.01), LABELS[:1100]
+    assert rough.with_rough_matrix(Stored.of(unit * K, True)).rough.dtype == np.float32
+    given = jl.Objective(losses.Hinge(), penalties.L2(), kernel=jl.kernels.Precomputed())
+    lams = 1 / (len(y) * np.array([0.1, 1, 2]))
+    path = jl.path(given, unit * K, y, unit * lams, tol=tol)
+    beta = unit * path.dual_coef
+    norms = np.vecdot(beta @ K, beta)
+    primal = np.maximum(1 - y * (beta @ K + path.intercept[:, None]), 0).mean(axis=1) + lams * norms / 2
+    assert path.converged.all()
+    assert path.bounded_support.any(axis=1).all()  # or beta may be stretched, and no longer the dual point
+    assert_allclose(path.value, primal, rtol=1e-12)
+    assert (primal - lams * (beta @ y - norms / 2) <= np.minimum(path.gap, tol * primal) + 1e-14).all()
+    assert_allclose(
+        beta[1] @ K + path.intercept[1],
+        SVC(kernel="precomputed", tol=1e-6).fit(K, y).decision_function(K),
+        atol=10 * tol**0.5,
+    )
+
+
+def test_no_copy_in_float32_beyond_the_budget_or_its_digits():
+    K = rbf_kernel(X[:1100], gamma=0.01)
+    assert rough.with_rough_matrix(Stored.of(K + 1e4, True)).rough is None
+    with config_context(working_memory=1.2 * K.nbytes / 2**20):
+        assert rough.with_rough_matrix(Stored.of(K, True)).rough is None
+
+
 SHARED = {
     "gram in place": Case(LASSO, X, Y, {}),
     "gram of folds": Case(LASSO, X + 50, Y, {"cv": 3, "sample_weight": rng.random(len(X))}),
