@@ -78,7 +78,7 @@ class Hilbert(Space):
 
 class Stored(Hilbert):
     matrix: Array
-    rough: Array = None  # the matrix over the variance, in float32
+    rough: Array = None  # if `with_rough_matrix` made it: the matrix over the variance, in float32
 
     @classmethod
     def of(cls, matrix: Array, intercept: bool) -> "Stored":
