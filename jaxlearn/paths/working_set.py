@@ -41,8 +41,9 @@ class WorkingSet:
         self.room = 0 if problem.design.is_sparse else max(self.total, spare)
         self.penalty, outline = penalty, penalty.outline()
         if problem.penalty.selects and outline is not None:
-            # With several outputs or coupled rows, another size takes too long to compile.
-            starts_small = rows >= TALL_ROWS and type(problem.risk) is Risk and not hardware.on_accelerator()
+            # With folds, several outputs or coupled rows, another size takes too long to compile.
+            is_plain = problem.risk.weights.size == rows and type(problem.risk) is Risk
+            starts_small = is_plain and rows >= TALL_ROWS and not hardware.on_accelerator()
             self.sizes = sizes(self.total, self.outputs, problem.design.is_sparse, starts_small)
             self.always = outline.is_never_held()
 
