@@ -142,6 +142,11 @@ def to_device(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), tree)
 
 
+def holds_sparse(tree: PyTree) -> bool:
+    """Then `compiled` functions of it run in NumPy."""
+    return any(isinstance(leaf, sparse.sparray) for leaf in jax.tree.leaves(tree))
+
+
 def compiled(fn: Function) -> Function:
     """`jit` over any positional arguments: arrays are traced, and other leaves are static.
 

@@ -11,6 +11,8 @@ from jaxlearn.problems.base import Hessian, PenalizedProblem, Problem
 from jaxlearn.solvers.curvature import Curvature
 from jaxlearn.trees import Array, replace
 
+OF_LANES = "lam", "anchor", "slope", "stretch", "damping", "size"
+
 
 class Model(Problem):
     """slope . d + d' (stretch * H + diag(damping)) d / 2 + g(x), with d = x - anchor, for each lane.
@@ -49,8 +51,12 @@ class Model(Problem):
     def group(self, index: Array) -> "Model":
         """One group's lanes. H must be formed."""
         curvature = jax.tree.map(lambda array: array[index, 0], self.curvature)
-        lanes = {name: getattr(self, name)[index] for name in ("lam", "anchor", "slope", "stretch", "damping", "size")}
+        lanes = {name: getattr(self, name)[index] for name in OF_LANES}
         return replace(self, penalty=self.penalty.group(index), curvature=curvature, **lanes)
+
+    def lambdas(self, kept: np.ndarray) -> "Model":
+        """On the host, the lanes of every group where this mask is set."""
+        return replace(self, **{name: getattr(self, name).compress(kept, axis=1) for name in OF_LANES})
 
     def times(self, d: Array) -> Array:
         hessian = self.curvature.hessian

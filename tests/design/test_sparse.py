@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties, solvers
+from jaxlearn.design.sparse import Sparse
 from jaxlearn.problems import linear
 from tests.oracles import GROUPS, classes, roughness, table
 
@@ -99,6 +100,17 @@ def test_other_objectives_with_and_without_a_formed_hessian(loss, penalty, forme
         dense.scores,
         rtol=1e-4,
     )
+
+
+def test_finished_lanes_leave_the_sparse_products(monkeypatch):
+    lams, widths, times = np.geomspace(0.1, 0.005, 10), set(), Sparse.times
+    dense = jl.cross_validate(LOGISTIC, X, y > 0, lams, cv=2, tol=1e-10)
+    monkeypatch.setattr(linear, "MAX_DENSE_HESSIAN", 0)
+    monkeypatch.setattr(Sparse, "times", lambda self, x: widths.add(x.shape[:-1]) or times(self, x))
+    ours = jl.cross_validate(LOGISTIC, sparse.csr_array(X), y > 0, lams, cv=2, tol=1e-10)
+    assert_allclose(ours.path.value, dense.path.value, rtol=1e-9)
+    assert_allclose(ours.scores, dense.scores, rtol=1e-4)
+    assert widths & {(3, lanes) for lanes in range(2, 10)}
 
 
 @pytest.mark.parametrize("solver", [solvers.GradientDescent(), solvers.MM(solvers.Boehning())], ids=["descent", "mm"])
