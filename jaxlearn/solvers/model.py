@@ -55,7 +55,7 @@ class Model(Problem):
         return replace(self, penalty=self.penalty.group(index), curvature=curvature, **lanes)
 
     def lambdas(self, kept: np.ndarray) -> "Model":
-        """On the host, the lanes of every group where this mask is set."""
+        """On the host, every group's lanes where this mask is set. They must share the penalty, as convex ones do."""
         return replace(self, **{name: getattr(self, name).compress(kept, axis=1) for name in OF_LANES})
 
     def times(self, d: Array) -> Array:
