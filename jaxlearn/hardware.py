@@ -1,16 +1,23 @@
 """The device that JAX computes on, and the sizes that suit it."""
 
+import contextlib
 from typing import Any
 
 import jax
 from jax.extend.backend import get_default_device
 
 CPU_BYTES = 1 << 32  # the memory that the library's budgets are written for
-MOST_ROOM = 16  # the host keeps its books on the same lanes
+MAX_MEMORY_FACTOR = 16
 
 
 def device() -> Any:
     return get_default_device()
+
+
+def beside(X: Any) -> contextlib.AbstractContextManager[Any]:
+    """Compute on the device of X, if it is a JAX array that was put on one."""
+    is_placed = isinstance(X, jax.Array) and not isinstance(X, jax.core.Tracer) and X.committed and not mesh_of(X)
+    return jax.default_device(X.device) if is_placed else contextlib.nullcontext()
 
 
 def platform() -> str:
@@ -22,11 +29,11 @@ def on_accelerator() -> bool:
     return platform() != "cpu"
 
 
-def room() -> int:
+def memory_factor() -> int:
     """The factor on every budget of memory."""
     if not on_accelerator():
         return 1
-    return int(min(max((device().memory_stats() or {}).get("bytes_limit", 0) // CPU_BYTES, 1), MOST_ROOM))
+    return int(min(max((device().memory_stats() or {}).get("bytes_limit", 0) // CPU_BYTES, 1), MAX_MEMORY_FACTOR))
 
 
 def mesh_of(tree: Any) -> Any:

@@ -22,6 +22,11 @@ def is_frame(data: Any) -> bool:
     return hasattr(data, "iloc") and hasattr(data, "columns")
 
 
+def is_jax_sparse(data: Any) -> bool:
+    """A BCOO or a BCSR, whose module takes long to import."""
+    return hasattr(data, "nse") and hasattr(data, "n_batch")
+
+
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """A real array, not copied if it is one already. Missing values become NaN."""
     if hasattr(values, "iloc"):
@@ -56,6 +61,11 @@ def read_matrix(X: Any, expected: Names = None) -> tuple[Matrix, Names]:
     """X and its column names. A DataFrame's columns are put in the `expected` order."""
     if isinstance(X, Named):
         return read_matrix(X.matrix)[0], X.names
+    if is_jax_sparse(X):
+        X = (X.to_bcoo() if hasattr(X, "indptr") else X).update_layout(n_batch=0, n_dense=0)
+        check_matrix_shape(X.shape)
+        inside = (np.asarray(X.indices) < X.shape).all(axis=1)  # the others are padding
+        X = sparse.coo_array((np.asarray(X.data)[inside], np.asarray(X.indices)[inside].T), X.shape)
     if sparse.issparse(X):
         return _read_sparse(X), None
     names = tuple(map(str, X.columns)) if is_frame(X) else None

@@ -3,9 +3,10 @@
 That is faster than BLAS's own threads, which also spin for a while after their work, and slow XLA's.
 """
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -22,6 +23,16 @@ _busy = threading.Lock()  # BLAS's limit belongs to the process, so overlapping 
 @functools.cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """XLA's factorizations on a CPU call BLAS, whose own threads would spin beside XLA's."""
+    with contextlib.ExitStack() as stack:
+        if _busy.acquire(blocking=False):
+            stack.callback(_busy.release)
+            stack.enter_context(_blas().limit(limits=1))
+        yield
 
 
 def over_rows(fn: Callable[[slice], Part], rows: int, cells_per_row: int, least_rows: int = 1) -> list[Part]:

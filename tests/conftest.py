@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 from jax.extend.backend import get_backend
 from threadpoolctl import threadpool_limits
 
+from jaxlearn import costs
+
 # The tests' problems are tiny, so compiling is nearly all of their time, and these flags cut it to a fifth. The quick
 # start runs with XLA's defaults, and so do all tests under `XLA_FLAGS= make test`.
 FAST_COMPILING = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
@@ -38,6 +40,12 @@ def pytest_collection_modifyitems(items):
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def stays_sparse(monkeypatch):
+    """Tables as small as the tests' would be made dense."""
+    monkeypatch.setattr(costs, "stays_sparse", lambda shape: True)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Every loss with every penalty, against cvxpy and against the table in the docs."""
 
+import itertools
 import re
 import warnings
 from pathlib import Path
@@ -38,6 +39,7 @@ def documented():
 
 
 TABLE = documented()
+REFUSED = {loss for loss, _ in TABLE} - set(LOSSES)  # with most penalties, which costs no time
 
 
 def inputs(model):
@@ -67,7 +69,15 @@ def test_the_table_has_every_built_in_pair():
     assert {(a, b) for a in set(jl.losses.__all__) - bases for b in set(jl.penalties.__all__) - bases} <= set(TABLE)
 
 
-@pytest.mark.parametrize(("loss", "penalty"), TABLE)
+def covering(pairs):
+    """Each pair compiles its own program. The quick run takes every loss and every penalty, but not every pair."""
+    firsts, seconds = (list(dict.fromkeys(names)) for names in zip(*pairs, strict=True))
+    for first, second in pairs:
+        is_quick = first in REFUSED or (firsts.index(first) - seconds.index(second)) % len(seconds) == 0
+        yield pytest.param(first, second, marks=() if is_quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("loss", "penalty"), list(covering(TABLE)))
 def test_a_pair_is_as_documented(loss, penalty):
     term, certificate = PENALTIES[penalty], TABLE[loss, penalty]
     if loss not in LOSSES:
@@ -93,8 +103,9 @@ def test_a_pair_is_as_documented(loss, penalty):
         assert np.abs(top).max() < 1e-7
 
 
-@pytest.mark.parametrize("loss", ["Logistic", "several outputs", "Pinball"])
-@pytest.mark.parametrize("name", SUMS)
+@pytest.mark.parametrize(
+    ("name", "loss"), list(covering(list(itertools.product(SUMS, ["Logistic", "several outputs", "Pinball"]))))
+)
 def test_sums_have_a_true_gap_even_when_cut_short(loss, name):
     model, term = LOSSES[loss], SUMS[name]
     X, y, weights, offset = inputs(model)
@@ -148,6 +159,7 @@ def test_solve(loss, penalty, x64):
     check(fit, Reference(model, term, X, y, weights, offset), penalty, TABLE[loss, penalty])
 
 
+@pytest.mark.usefixtures("stays_sparse")
 @pytest.mark.parametrize(("loss", "penalty"), SAMPLE[1:])
 def test_sparse_folds_are_dense_refits(loss, penalty):
     model = LOSSES[loss]

@@ -54,7 +54,7 @@ def certificate_of(problem: Constrained, x: Array, errors: Errors) -> Certificat
     return Certificate(value, jnp.full_like(value, jnp.nan), residual, residual, jnp.array(True))
 
 
-def rough_gradient(problem: Constrained, x: Array) -> Array:
+def gradient_change(problem: Constrained, x: Array) -> Array:
     """About how much the gradient of f changes over x's size, or over 1 if that is more."""
     grad, step = problem.objective.grad, 1e-2 * jnp.maximum(largest(x), 1) * probes(1, x)[0]
     return 100 * jnp.nan_to_num(largest(grad(x + step) - grad(x)), posinf=0)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.kernels import tiles
-from jaxlearn.lanes import compiled, fetch, in_float64
+from jaxlearn.programs import compiled, fetch, in_float64
 from jaxlearn.tables import read_matrix, to_dense
 from jaxlearn.trees import Array, Module, as_pytree, cast_floats, namespace, non_negative
 

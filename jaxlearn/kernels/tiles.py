@@ -8,8 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from jaxlearn.hardware import on_accelerator
-from jaxlearn.lanes import compiled, fetch, side_by_side
+from jaxlearn.lanes import side_by_side
 from jaxlearn.linalg import product
+from jaxlearn.programs import compiled, fetch
 from jaxlearn.trees import Array, namespace
 
 SIDE = 512  # of a tile, which then stays in a cache

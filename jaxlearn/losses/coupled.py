@@ -4,11 +4,11 @@ import abc
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
-from jaxlearn.lanes import compiled, fetched
 from jaxlearn.losses.base import Loss
 from jaxlearn.losses.risk import Risk
-from jaxlearn.trees import Array, PyTree
+from jaxlearn.trees import PyTree
 
 
 class Coupled(Loss):
@@ -31,8 +31,8 @@ class Coupled(Loss):
     def __call__(self, y: PyTree, z: Array) -> Array:
         raise TypeError(f"{type(self).__name__} couples the rows, so one sample has no loss; use total(y, z, weights)")
 
-    def _prepare(self, y: PyTree) -> PyTree:
-        """y in a form that `total` takes too, with the work done that does not depend on z or the weights."""
+    def _prepare(self, y: PyTree, weights: Array) -> PyTree:
+        """y in a form that `total` takes too with these weights, and with the work done that does not depend on z."""
         return y
 
 
@@ -42,17 +42,14 @@ def is_shiftless(loss: Loss) -> bool:
 
 
 class CoupledRisk(Risk):
-    """Its Hessian in z is not diagonal, so it is known through `bend` alone."""
+    """Its Hessian in z is not diagonal, so it is known through `hessian_times` alone."""
 
     loss: Coupled
 
     def __call__(self, z: Array) -> Array:
-        def total(z: Array, weights: Array) -> Array:
-            return jnp.asarray(self.loss.total(self.y, jnp.where(weights > 0, z, 0), weights), z.dtype)
+        z = jnp.where(self.weights > 0, z + self.offset, 0)
+        return jnp.asarray(self.loss.total(self.y, z, self.weights), z.dtype)
 
-        return jnp.vectorize(total, signature="(n),(n)->()")(z + self.offset, self.weights)
-
-    @compiled
     def value_and_slopes(self, z: Array) -> tuple[Array, Array]:
         value, pull_back = jax.vjp(self, z)
         return value, pull_back(jnp.ones_like(value))[0]
@@ -61,11 +58,3 @@ class CoupledRisk(Risk):
         """In place of the Hessian's diagonal, a guess at its size, which for `Cox` is a bound."""
         value, slopes = self.value_and_slopes(z)
         return value, slopes, abs(slopes) + self.weights
-
-    @fetched
-    @compiled
-    def bend(self, z: Array, shift: Array) -> Array:
-        """Many shifts of one z share the work on that z."""
-        if z.ndim == shift.ndim:
-            return super().bend(z, shift)
-        return jax.vmap(lambda shift: self.bend(z, shift))(shift)

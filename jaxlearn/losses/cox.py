@@ -1,5 +1,6 @@
 """Cox's proportional hazards model."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -7,17 +8,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlearn import costs
+from jaxlearn.linalg import total
 from jaxlearn.losses.coupled import Coupled
 from jaxlearn.trees import Array, PyTree, constant, namespace
 
 
 class Timeline(NamedTuple):
-    """The rows from the last time to the first, so that a risk set is a prefix. Tied events end theirs."""
+    """The rows from the last time to the first, so that a risk set is a prefix. Tied events end theirs.
+
+    It holds all that does not depend on z.
+    """
 
     order: Array
-    event: Array
+    weights: Array
+    failing: Array  # the weights of the events
+    ending: Array  # at the last of some tied events, the weight of them all
+    infimum: Array
     first: Array  # the place where this row's tied events begin
     last: Array
+    share: Array  # Efron's mean weight of those events
+    odds: Array  # of the share of their hazard that has left this row's risk set
 
 
 class Cox(Coupled):
@@ -66,57 +77,50 @@ class Cox(Coupled):
     def _informs(self, y: PyTree) -> Array:
         return y[1] == 1
 
-    def _prepare(self, y: PyTree) -> Timeline:
+    def _prepare(self, y: PyTree, weights: Array) -> Timeline:
         if isinstance(y, Timeline):
             return y
-        xp, (time, event) = namespace(y), constant(self._read(y))
-        order = xp.lexsort((event == 0, time))[::-1]
-        time, event = time[order], event[order] != 0
-        runs = xp.append(0, ((time[1:] != time[:-1]) | (event[1:] != event[:-1])).cumsum())
-        return Timeline(order, event, xp.searchsorted(runs, runs), xp.searchsorted(runs, runs, "right") - 1)
-
-    def total(self, y: PyTree, z: Array, weights: Array) -> Array:
-        order, event, first, last = self._prepare(y)
-        z, weights = jnp.asarray(z)[order], jnp.asarray(weights)[order]
-        counted = event & (weights > 0)
-        at_risk = _log_cumulative_sums(weights, z)
+        time, event = constant(self._read(y))
+        places = jnp.arange(len(time), dtype=jnp.int32)
+        time, censored, order = (own[::-1] for own in jax.lax.sort((time, event == 0, places), num_keys=2))
+        changes = (time[1:] != time[:-1]) | (censored[1:] != censored[:-1])
+        first = jax.lax.cummax(places * jnp.append(True, changes))
+        weights = jnp.asarray(weights)[order]
+        counted = ~censored & (weights > 0)
 
         def tied_sum(values: Array) -> Array:
             return jnp.zeros_like(values).at[first].add(values)[first]
 
-        mass = jnp.where(counted, tied_sum(weights), 1)
-        terms = at_risk[last] - jnp.log(mass)
+        failing, is_last = jnp.where(counted, weights, 0), jnp.append(changes, True)
+        mass, count = tied_sum(failing), jnp.maximum(tied_sum(counted.astype(weights.dtype)), 1)
+        before = jnp.cumsum(counted) - counted
+        gone = counted * (before - before[first]).astype(weights.dtype) / count
+        infimum = jnp.sum(failing * jnp.log(jnp.where(counted, mass, 1)))
+        ties = first, tied_sum(places * is_last), counted * mass / count, gone / (1 - gone)
+        return Timeline(order, weights, failing, mass * is_last, infimum, *ties if self.ties == "efron" else [None] * 4)
+
+    def total(self, y: PyTree, z: Array, weights: Array) -> Array:
+        rows = self._prepare(y, weights)
+        z = jnp.asarray(z).at[rows.order].get(mode="promise_in_bounds", unique_indices=True)
+        at_risk = _log_cumulative_sums(rows.weights, z)
+        terms = jnp.where(rows.ending > 0, rows.ending * at_risk, 0) - jnp.where(rows.failing > 0, rows.failing * z, 0)
         if self.ties == "efron":
-            before, count = jnp.cumsum(counted) - counted, jnp.maximum(tied_sum(counted.astype(z.dtype)), 1)
-            gone = (before - before[first]).astype(z.dtype) / count
-            survivors = jnp.where(first > 0, jnp.exp(jnp.minimum(at_risk[first - 1] - at_risk[last], 1)), 0)
-            terms = (terms + jnp.log1p(counted * gone / (1 - gone * counted) * survivors)) * mass / count
-        else:
-            terms = terms * weights
-        return jnp.sum(jnp.where(counted, terms - weights * z, 0))
+            survivors = jnp.exp(jnp.minimum(at_risk[rows.first - 1] - at_risk[rows.last], 1))
+            terms += rows.share * jnp.log1p(rows.odds * jnp.where(rows.first > 0, survivors, 0))
+        return total(terms) - rows.infimum
 
 
 def _log_cumulative_sums(weights: Array, z: Array) -> Array:
     """log cumsum(weights * exp(z)), for any spread of z. Each sum is kept in units of its own largest exp(z)."""
-    n, lowest = len(z), jnp.finfo(z.dtype).min / 4
-    side = int(np.ceil(n**0.5))
-
-    def blocks(values: Array) -> Array:
-        return jnp.pad(values, (0, side**2 - n), "edge").reshape(side, side).T
-
-    z = jnp.where(weights > 0, z, lowest)
-    tops = jax.lax.cummax(jax.lax.stop_gradient(z))
-    tops, terms = blocks(tops), blocks(weights * jnp.exp(z - tops))
-    # The blocks run side by side, and then their totals run, so that both loops are short.
-    within = _decaying_sums(tops, terms)
-    carried = jnp.append(0, _decaying_sums(tops[-1], within[-1])[:-1])
-    sums = within + carried * jnp.exp(jnp.append(lowest, tops[-1, :-1]) - tops)
-    return (jnp.log(jnp.where(sums == 0, 1, sums)) + tops).T.ravel()[:n]
+    z = jnp.where(weights > 0, z, jnp.finfo(z.dtype).min / 4)
+    tops = _accumulate(jnp.maximum, jax.lax.stop_gradient(z), -jnp.inf)
+    pairs = jnp.exp(-jnp.diff(tops, prepend=tops[:1])), weights * jnp.exp(z - tops)
+    sums = _accumulate(lambda old, new: (old[0] * new[0], old[1] * new[0] + new[1]), pairs, (1.0, 0.0))[1]
+    return jnp.log(jnp.where(sums == 0, 1, sums)) + tops
 
 
-def _decaying_sums(tops: Array, terms: Array) -> Array:
-    def add(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        total = row[0] * total + row[1]
-        return total, total
-
-    return jax.lax.scan(add, 0 * terms[0], (jnp.exp(-jnp.diff(tops, axis=0, prepend=tops[:1])), terms))[1]
+def _accumulate(combine: Callable[[PyTree, PyTree], PyTree], values: PyTree, neutral: PyTree) -> PyTree:
+    """The running results of an associative operation."""
+    if not costs.scans_in_turn():
+        return jax.lax.associative_scan(combine, values)
+    return jax.lax.scan(lambda old, new: (combine(old, new),) * 2, neutral, values)[1]

@@ -1,7 +1,8 @@
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import Array, positive
+from jaxlearn.trees import positive
 
 
 class Huber(Loss):

@@ -1,8 +1,8 @@
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import Array
 
 
 class Logistic(Loss):

@@ -1,9 +1,9 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss, read_outputs
-from jaxlearn.trees import Array
 
 
 class Multinomial(Loss):

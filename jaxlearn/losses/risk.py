@@ -1,15 +1,13 @@
 """The weighted mean of a loss over the rows, as a function of the predictions."""
 
-import contextlib
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.lanes import compiled, fetched, of_group
-from jaxlearn.linalg import epsilon
+from jaxlearn.linalg import epsilon, total
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import Array, Module, PyTree, cast_floats, replace
+from jaxlearn.trees import Array, Module, PyTree
 
 
 class Risk(Module):
@@ -24,10 +22,6 @@ class Risk(Module):
     offset: Array
 
     own_axes = 1  # of z, after the lanes
-
-    def group(self, index: Array) -> "Risk":
-        offset = of_group(self.offset, index, self.own_axes)
-        return replace(self, weights=of_group(self.weights, index), offset=offset)
 
     def like_z(self, rows: Array) -> Array:
         """One value per row, ready to broadcast against z."""
@@ -52,7 +46,7 @@ class Risk(Module):
         return fn(self.y, *arrays)
 
     def mean(self, values: Array) -> Array:
-        return jnp.sum(_weighted(self.weights, values), axis=-1)
+        return total(_weighted(self.weights, values))
 
     def _masked(self, z: Array) -> Array:
         """A zero weight times an overflow would be NaN in the derivatives."""
@@ -64,14 +58,8 @@ class Risk(Module):
     def __call__(self, z: Array) -> Array:
         return self.mean(self.samples(z))
 
-    @compiled
     def value_and_slopes(self, z: Array) -> tuple[Array, Array]:
         """The risk and its gradient in z. Row by row, XLA keeps fewer arrays than for the gradient of the sum."""
-        # Rough predictions deserve no better a loss, unless y has several numbers, whose differences may matter.
-        if z.dtype != self.weights.dtype and [leaf.ndim for leaf in jax.tree.leaves(self.y)] == [1]:
-            with contextlib.suppress(TypeError):  # from one that closes over float64 where types must agree
-                value, slopes = cast_floats(self, z.dtype).value_and_slopes(z)
-                return value.astype(self.weights.dtype), slopes
         values, slopes = self._each_row(jax.value_and_grad(self._sample, argnums=1), self._masked(z))
         return self.mean(values), _weighted(self.like_z(self.weights), slopes).astype(z.dtype)
 
@@ -80,16 +68,12 @@ class Risk(Module):
         (value, slopes), (_, curvatures) = jax.jvp(self.value_and_slopes, (z,), (jnp.ones_like(z),))
         return value, slopes, jnp.where(jnp.isfinite(curvatures), curvatures, 0)
 
-    @fetched
-    @compiled
-    def bend(self, z: Array, shift: Array) -> Array:
+    def hessian_times(self, z: Array, shift: Array) -> Array:
         """The Hessian in z, times a shift of z."""
-        z, shift = jnp.broadcast_to(z, shift.shape), shift.astype(z.dtype)  # a rough product is in float32
+        z, shift = jnp.broadcast_to(z, shift.shape), shift.astype(z.dtype)  # a product may be in float32
         image = jax.jvp(lambda z: self.value_and_slopes(z)[1], (z,), (shift,))[1]
         return jnp.where(jnp.isfinite(image), image, 0)
 
-    @fetched
-    @compiled
     def curvatures_within(self, z_and_shift: Array) -> Array:
         """One lane's curvatures in z, raised to their mean over a shift of that size, and never negative.
 
@@ -101,8 +85,6 @@ class Risk(Module):
         secants = change / (2 * reach + 4 * epsilon(z) * jnp.abs(z + self.offset))
         return jnp.maximum(jnp.maximum(curvatures[1], jnp.where(jnp.isfinite(secants), secants, 0)), 0)
 
-    @fetched
-    @compiled
     def fenchel_gap(self, z: Array, shrink: Array) -> Array:
         """The mean Fenchel-Young gap between z and `shrink` times the loss's slope at z."""
         z = z + self.offset
@@ -123,9 +105,7 @@ class VectorRisk(Risk):
     def like_z(self, rows: Array) -> Array:
         return rows[..., None, :]
 
-    @fetched
-    @compiled
     def couplings(self, z: Array, output: Array) -> Array:
         """The second derivatives in this output and each other one, for every row."""
         unit = (jnp.arange(z.shape[-2]) == output).astype(z.dtype)
-        return self.bend(z, jnp.broadcast_to(unit[:, None], z.shape))
+        return self.hessian_times(z, jnp.broadcast_to(unit[:, None], z.shape))

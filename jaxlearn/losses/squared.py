@@ -1,7 +1,7 @@
 import equinox as eqx
+from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import Array
 
 
 class Squared(Loss):

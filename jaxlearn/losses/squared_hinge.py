@@ -1,7 +1,7 @@
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import Array
 
 
 class SquaredHinge(Loss):

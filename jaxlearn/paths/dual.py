@@ -9,11 +9,9 @@ from tqdm.auto import tqdm
 
 from jaxlearn import hardware
 from jaxlearn.certificates.dual import Point
-from jaxlearn.design import Recentred
 from jaxlearn.lanes import join_lanes, take_lanes, wide
-from jaxlearn.paths.grid import Grid, Top
-from jaxlearn.paths.kernels import kernel_inputs, require_sound
-from jaxlearn.paths.prepare import build_design
+from jaxlearn.paths.grid import Grid
+from jaxlearn.paths.kernels import centred_columns, kernel_inputs, require_sound
 from jaxlearn.paths.request import Request
 from jaxlearn.problems.build import risk_of
 from jaxlearn.problems.dual import BoxProblem, DualProblem, SmoothProblem
@@ -45,7 +43,7 @@ class DualWork:
         self.solver: Any = cast_floats(solver, float, np)
         self.max_iter = read_max_iter(request.max_iter, solver)
         # Standardized columns are one weighting's own.
-        most = hardware.room() * min(BATCH_CELLS // request.n_lams, WAVE_CELLS) // n
+        most = hardware.memory_factor() * min(BATCH_CELLS // request.n_lams, WAVE_CELLS) // n
         size = 1 if request.standardize else max(most, 1)
         self.batches = [tuple(range(first, min(first + size, count))) for first in range(0, count, size)]
         self.kept: dict[int, Embedding] = {}
@@ -71,14 +69,9 @@ class DualWork:
         weights = self._weights(index) if self.request.standardize else data.weights
         if not weights.all():
             data.check_finite()
-        design: Any
-        design, divisor, _ = build_design(data, weights[None], self.objective.intercept, self.request.standardize)
-        divisor, scale = np.ravel(divisor)[:p], np.ravel(design.scale)[:p]
-        if isinstance(design, Recentred):  # the intercept centres what is not centred yet
-            shared: Any = design.inner
-            matrix, mean = shared.matrix[:, :p] / divisor, shared.mean[:p] / divisor
-        else:
-            matrix, mean = design.matrix[:, :p], design.mean[:p]
+        matrix, mean, scale, divisor = centred_columns(
+            data, weights, self.objective.intercept, self.request.standardize
+        )
         return Embedding.of_columns(matrix, mean, scale, ridge_weights(self.objective, p, float), divisor)
 
     def _weights(self, index: int) -> np.ndarray:
@@ -87,7 +80,7 @@ class DualWork:
 
     def _problem(self, embedding: Embedding, weights: np.ndarray, lams: np.ndarray) -> DualProblem:
         data = self.request.data
-        return embedding.problem(self.objective, risk_of(self.objective, data.y, weights, data.offset), lams)
+        return embedding.problem(self.objective, risk_of(self.objective.loss, data.y, weights, data.offset), lams)
 
     def default_lams(self, grid: Grid, count: int) -> np.ndarray:
         if is_hard(self.objective):
@@ -99,13 +92,15 @@ class DualWork:
             top = 10 * (curvature.sum() or 1.0)
         else:  # no prediction can then move by much more than the targets' spread
             top = 1 / problem.spread[0]
-        return grid.lams([Top(float(top * embedding.space.variance / embedding.strength), False)], tall=True)
+        return grid.lams(
+            np.nan_to_num(top * embedding.space.variance / embedding.strength, posinf=0), np.False_, tall=True
+        )
 
     def solve(self, batch: tuple[int, ...], lams: np.ndarray) -> Path:
         """The paths of these weightings over decreasing lambdas."""
         embedding, weights = self._embedding(batch[0]), np.array([self._weights(index) for index in batch])
         lams = self.request.lams_of([self.weightings[index] for index in batch], lams)
-        cells = PRIMAL_WAVE_CELLS if embedding.space.prefers_primal else hardware.room() * WAVE_CELLS
+        cells = PRIMAL_WAVE_CELLS if embedding.space.prefers_primal else hardware.memory_factor() * WAVE_CELLS
         count = min(-(-lams.size * weights.shape[1] // cells), lams.shape[1])
 
         # Wave k has the lambdas k, k + count, k + 2 count, ..., so each lane follows its neighbour on the path.

@@ -3,14 +3,17 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxlearn import hardware
 from jaxlearn.objective import Objective
 from jaxlearn.paths.batches import fit_paths
-from jaxlearn.paths.inputs import normalized
+from jaxlearn.paths.inputs import normalized, read_numbers
 from jaxlearn.paths.placement import place
 from jaxlearn.paths.reporting import Report
-from jaxlearn.paths.request import read_request, require_concrete
+from jaxlearn.paths.request import read_request
+from jaxlearn.paths.traced import traced_paths
 from jaxlearn.results import Path
-from jaxlearn.tables import Named, as_numbers
+from jaxlearn.tables import Named
+from jaxlearn.trees import is_traced
 
 
 def path(
@@ -33,13 +36,15 @@ def path(
 ) -> Path:
     """Minimize the objective at every lam of a grid, and certify each fit.
 
-    It runs on the host, so not under `jit`. It certifies in float64, whatever the data's type and JAX's setting, and
-    returns NumPy arrays; on a large table it also calls the loss in float32. Bad input raises a ValueError.
-    Unconverged fits give one ConvergenceWarning.
+    On concrete arrays it certifies in float64, whatever the data's type and JAX's setting, and returns NumPy arrays.
+    Bad input raises a ValueError, and unconverged fits give one ConvergenceWarning.
+
+    Under `jit`, `vmap` or `grad` it behaves as `solve` does: it follows JAX's dtype setting and reports failure in
+    `status`. The default grid is a constant to derivatives.
 
     Args:
         objective: the loss and the penalty.
-        X: shape (n, p), from NumPy, JAX, pandas or SciPy. A sparse X stays sparse.
+        X: shape (n, p), from NumPy, JAX, pandas or SciPy. A large sparse X stays sparse.
         y: one target per row. A margin loss takes any two labels, and `Multinomial` any two or more.
         lams: kept in their order. None gives `n_lams` values that fall geometrically from the smallest lam that zeroes
             the penalized coefficients. A penalty with no such lam, as `L2`, starts at ten times the trace of the
@@ -55,7 +60,8 @@ def path(
         relax: the relaxed lasso. Refit each lam's selected features alone, at relax * lam: 0 refits with no
             penalty, and 1 changes nothing. `value` and `gap` are then the refit's.
         solver: one of `jaxlearn.solvers`, or your own. None chooses, and is the fast way.
-        tol: converge at gap <= tol * value, or without a gap at residual <= tol. The default is 1e-6.
+        tol: converge at gap <= tol * value, or without a gap at residual <= tol. The default is 1e-6, or
+            1e-4 in float32.
         max_iter: for each lam. The default depends on the solver.
         progress: whether to show a bar. None shows one on a long run at a terminal.
         mesh: from `jax.make_mesh`. The rows of a dense X are split among all its devices. If those belong to several
@@ -68,7 +74,6 @@ def path(
     >>> lasso.coef.shape, bool(lasso.converged.all()), int((lasso[10].coef != 0).sum())
     ((100, 10), True, 3)
     """
-    require_concrete(sample_weight)
     settings: dict[str, Any] = {
         "lams": lams,
         "n_lams": n_lams,
@@ -79,26 +84,30 @@ def path(
         "tol": tol,
         "max_iter": max_iter,
     }
-    X, y, sample_weight, offset = place(mesh, objective, X, settings, y=y, sample_weight=sample_weight, offset=offset)
-    weightings = _read_weightings(sample_weight, X.matrix if isinstance(X, Named) else X)
-    weights = sample_weight if weightings is None else weightings.any(axis=0)
-    request = read_request(objective, X, y, sample_weight=weights, offset=offset, progress=progress, **settings)
-    if weightings is not None and standardize and objective.kernel is not None:
-        raise ValueError("standardize would give each weighting its own kernel; standardize X first")
-    data, report = request.data, Report()
-    counts = [np.ones(len(data.weights))] if weightings is None else list(weightings)
-    for index, own in enumerate(counts):
-        data.require_a_fit(own, f"sample_weight[{index}]")
-    paths = [
-        report.add(one, request, own) for one, own in zip(fit_paths(request, counts, len(counts)), counts, strict=True)
-    ]
+    with hardware.beside(X):
+        rows = {"y": y, "sample_weight": sample_weight, "offset": offset}
+        X, y, weights, offset = place(mesh, objective, X, settings, **rows)
+        weightings = _read_weightings(weights, X.matrix if isinstance(X, Named) else X)
+        weights = weights if weightings is None else 1.0 * weightings.any(axis=0)
+        request = read_request(objective, X, y, sample_weight=weights, offset=offset, progress=progress, **settings)
+        if weightings is not None and standardize and objective.kernel is not None:
+            raise ValueError("standardize would give each weighting its own kernel; standardize X first")
+        counts = np.ones((1, len(request.data.weights))) if weightings is None else weightings
+        for index in range(0 if is_traced(counts) else len(counts)):
+            request.data.require_a_fit(counts[index], f"sample_weight[{index}]")
+        if request.traced:
+            stacked = traced_paths(request, counts, len(counts))
+            return stacked if weightings is not None else stacked._map_fits(lambda array: array[0])
+
+        report, found = Report(), fit_paths(request, list(counts), len(counts))
+        paths = [report.add(one, request, own) for one, own in zip(found, counts, strict=True)]
     report.warn()
     return paths[0] if weightings is None else paths[0]._map_fits(lambda *arrays: np.stack(arrays), *paths[1:])
 
 
 def _read_weightings(sample_weight: Any, X: Any) -> np.ndarray | None:
     """None for the usual single weighting, which may be a column."""
-    weights = as_numbers(0 if sample_weight is None else sample_weight, "sample_weight")
+    weights = read_numbers(0 if sample_weight is None else sample_weight, "sample_weight")
     if weights.ndim != 2 or weights.shape[1] == 1:
         return None
     rows = getattr(X, "shape", weights.shape[1:])[:1]
@@ -106,4 +115,6 @@ def _read_weightings(sample_weight: Any, X: Any) -> np.ndarray | None:
         raise ValueError(
             f"sample_weight must have shape (rows,) or (B, rows), with rows = {rows[0]}, not {weights.shape}"
         )
+    if is_traced(weights):
+        return weights
     return np.array([normalized(own, f"sample_weight[{index}]") for index, own in enumerate(weights)])

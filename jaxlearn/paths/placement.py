@@ -8,27 +8,25 @@ from jax.sharding import Mesh
 from scipy import sparse
 
 from jaxlearn import hardware
-from jaxlearn.design.sharded import ShardedTable, row_mesh
-from jaxlearn.lanes import in_float64
 from jaxlearn.objective import Objective
+from jaxlearn.operators.sharded import ShardedTable, row_mesh
 from jaxlearn.paths import processes
-from jaxlearn.paths.request import require_concrete
 from jaxlearn.penalties.sums import is_ridge
 from jaxlearn.problems.build import check_objective
+from jaxlearn.programs import in_float64, is_transformed
 from jaxlearn.solvers import Direct
 from jaxlearn.tables import Matrix, Named, Names, check_matrix_shape, read_matrix
-
-FEWEST_CELLS = 1 << 17  # a smaller table is prepared on the host, whose padding shares more compiled code
 
 
 def place(mesh: Any, objective: Objective, X: Any, settings: dict[str, Any], **rows: Any) -> tuple[Any, ...]:
     """X, and the arguments in `rows`, which have an entry for each row. Across processes those are joined."""
     if mesh is None:
         check_objective(objective)
-        require_concrete(X)
         return _on_accelerator(objective, X), *rows.values()
     if not isinstance(mesh, Mesh) or mesh.empty:
         raise TypeError(f"mesh must be a jax.sharding.Mesh of devices, as from jax.make_mesh, but got {mesh!r}")
+    if is_transformed():
+        raise ValueError("mesh= cannot be traced; under jit, vmap or grad, pass an X that is sharded by rows instead")
     owners = {device.process_index for device in mesh.devices.flat}
     if owners != {jax.process_index()} and len(owners) < jax.process_count():
         raise ValueError("mesh must have devices of every process, or of this one alone")
@@ -41,13 +39,11 @@ def place(mesh: Any, objective: Objective, X: Any, settings: dict[str, Any], **r
 
 
 def _on_accelerator(objective: Objective, X: Any) -> Any:
-    """X as it is, if the host has work to do on it: a factorization for ridge, or the steps for a loss with a kink."""
-    needs_host = objective.kernel is not None or not objective.loss.smooth or is_ridge(objective.penalty)
-    if needs_host or not hardware.on_accelerator():
+    """An array that lies there stays there, unless the dual solvers, which run on the host, may need it."""
+    needs_host = objective.kernel is not None or (not objective.loss.smooth and is_ridge(objective.penalty))
+    if needs_host or not (isinstance(X, jax.Array) and hardware.on_accelerator()) or is_transformed():
         return X
     matrix, names = _read_matrix(X)
-    if sparse.issparse(matrix) or matrix.size < FEWEST_CELLS:
-        return X
     with in_float64():
         return _shard(matrix, names, {jax.process_index(): len(matrix)}, row_mesh([hardware.device()]))
 
@@ -80,14 +76,13 @@ def _rows_axis(name: str, value: Any) -> int:
 
 def _read(objective: Objective, X: Any, solver: Any) -> tuple[Matrix, Names]:
     check_objective(objective)
-    require_concrete(X)
     if objective.kernel is not None:
         raise ValueError("mesh= takes no kernel, which needs every row on every device; pass explicit features as X")
     if isinstance(solver, Direct):
         raise ValueError("mesh= cannot use Direct, which factorizes all of X on one host; use solver=None")
     matrix, names = _read_matrix(X)
     if sparse.issparse(matrix):
-        raise ValueError("mesh= needs a dense X, because the products with a sparse one run on the host")
+        raise ValueError("mesh= needs a dense X, whose rows can be split evenly")
     return matrix, names
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
-from jaxlearn.lanes import fetch
+from jaxlearn.programs import fetch
 from jaxlearn.tables import as_labels, map_targets
 from jaxlearn.trees import PyTree, is_number
 

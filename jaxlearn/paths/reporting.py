@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxlearn.lanes import in_float64
 from jaxlearn.paths.request import Request
+from jaxlearn.programs import in_float64
 from jaxlearn.results import Path
 from jaxlearn.results.base import describe_statuses
 from jaxlearn.status import Status

@@ -12,13 +12,14 @@ from jaxlearn.linalg import inner
 from jaxlearn.losses import Multinomial, Perceptron, Squared
 from jaxlearn.objective import Objective
 from jaxlearn.paths.grid import Grid
-from jaxlearn.paths.inputs import Data, read_data, read_lams
+from jaxlearn.paths.inputs import Data, read_data, read_lams, read_numbers
 from jaxlearn.paths.relaxed import read_relax
 from jaxlearn.problems.build import check_objective, with_classes, with_outputs_of
+from jaxlearn.programs import is_transformed
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import as_solver
 from jaxlearn.solving.routes import Route, check_shape, choose_route
-from jaxlearn.tables import as_numbers, map_targets
+from jaxlearn.tables import map_targets
 from jaxlearn.trees import is_traced, non_negative
 
 FINEST_AIM = 1e-13  # a smaller relative gap is lost in rounding
@@ -31,6 +32,7 @@ class Request:
     Attributes:
         aim: the tolerance to iterate to, where there is a gap. It is at most `tol`, which decides the status.
         summed: each weighting keeps lam times its total weight, as if the loss were summed and not averaged.
+        traced: the call is under `jit`, `vmap` or `grad`. `tol` may then be None, for the default of its type.
     """
 
     objective: Objective
@@ -38,12 +40,17 @@ class Request:
     lams: np.ndarray | Grid
     standardize: bool
     solver: Solver | None
-    tol: float
-    aim: float
+    tol: Any
+    aim: Any
     max_iter: Any
     progress: bool | None
     summed: bool = False
     relax: float = 1.0
+    traced: bool = False
+
+    @property
+    def is_relaxed(self) -> bool:
+        return is_traced(self.relax) or self.relax < 1
 
     @property
     def n_lams(self) -> int:
@@ -78,9 +85,8 @@ def read_request(
     check_objective(objective)
     if isinstance(objective.loss, Perceptron):
         raise ValueError("the perceptron has no lambda, so it has no path; use solve or estimators.Perceptron")
-    require_concrete(objective, X, y, lams, sample_weight, offset)
     if type(objective.loss) is Squared and y is not None:
-        objective = with_outputs_of(objective, map_targets(lambda leaf: as_numbers(leaf, "y"), y))
+        objective = with_outputs_of(objective, map_targets(lambda leaf: read_numbers(leaf, "y"), y))
     data = read_data(objective, X, y, sample_weight, offset)
     if isinstance(objective.loss, Multinomial) and data.labels:
         objective = with_classes(objective, len(data.labels))
@@ -89,22 +95,11 @@ def read_request(
         raise ValueError("a precomputed kernel has no columns to standardize")
     grid = Grid.read(n_lams, lam_min_ratio)
     lams = grid if lams is None else read_lams(lams)
-    tol = default_tol(np.dtype(float)) if tol is None else non_negative(tol, "tol")
+    tol = None if tol is None else non_negative(tol, "tol")
     solver = None if solver is None else as_solver(solver)
+    relax = read_relax(relax, objective)
+    traced = is_transformed()  # the arguments may not show it: a tracer can hide in the closure of a loss
+    tol = default_tol(np.dtype(float)) if tol is None and not traced else tol
     return Request(
-        objective,
-        data,
-        lams,
-        bool(standardize),
-        solver,
-        tol,
-        tol,
-        max_iter,
-        progress,
-        relax=read_relax(relax, objective),
+        objective, data, lams, bool(standardize), solver, tol, tol, max_iter, progress, relax=relax, traced=traced
     )
-
-
-def require_concrete(*arguments: Any) -> None:
-    if is_traced(arguments):
-        raise ValueError("path and cross_validate run on the host and cannot be traced; under jit or vmap, use solve")

@@ -11,7 +11,7 @@ from jaxlearn.trees import Array
 
 
 class Ball(FlatPenalty):
-    """0 inside and infinite outside, whatever lam is. It is for one traced problem.
+    """0 inside and infinite outside, whatever lam is.
 
     Attributes:
         norm: has only L1 weights, or only L2 weights if the ball is `round`.
@@ -34,7 +34,7 @@ class Ball(FlatPenalty):
     def size(self, x: Array) -> Array:
         return self.norm.value(x, jnp.ones((), x.dtype))
 
-    def touches(self, x: Array) -> Array:
+    def binds(self, x: Array) -> Array:
         return self.size(x) >= self.radius * (1 - epsilon(x) ** 0.75)
 
     def value(self, x: Array, lam: Array) -> Array:
@@ -81,10 +81,10 @@ class Ball(FlatPenalty):
 
     def multiplier(self, x: Array, grad: Array) -> Array:
         """The lam at which the penalized problem has the same solution, if x solves the constrained one."""
-        pull = jnp.where(self.is_free(), 0, -grad)
-        zeroing = jnp.where(pull.any(), jnp.inf, 0) if self.round else self._dual_norm(pull)
-        lam = jnp.where(self.radius > 0, jnp.maximum(inner(pull, x) / inner(self._normal(x), x), 0), zeroing)
-        return jnp.where(self.touches(x), lam, 0)
+        neg_grad = jnp.where(self.is_free(), 0, -grad)
+        zeroing = jnp.where(neg_grad.any(), jnp.inf, 0) if self.round else self._dual_norm(neg_grad)
+        lam = jnp.where(self.radius > 0, jnp.maximum(inner(neg_grad, x) / inner(self._normal(x), x), 0), zeroing)
+        return jnp.where(self.binds(x), lam, 0)
 
     def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
         found = self.norm.violations(x, grad, jnp.where(self.radius > 0, self.multiplier(x, grad), 0), scale, grad_size)
@@ -102,13 +102,13 @@ class Ball(FlatPenalty):
     def has_finite_conjugate(self) -> Array:
         return jnp.array(True)
 
-    def dual_shrinks(self, pull: Array, lam: Array) -> tuple[Array, ...]:
+    def dual_shrinks(self, neg_grad: Array, lam: Array) -> tuple[Array, ...]:
         return (jnp.ones_like(lam),)
 
-    def _dual_norm(self, pull: Array) -> Array:
+    def _dual_norm(self, neg_grad: Array) -> Array:
         weights = self.norm.l2**0.5 if self.round else self.norm.l1
-        pull = jnp.where(weights > 0, pull / weights, 0)
-        return jnp.linalg.norm(pull) if self.round else largest(pull)
+        neg_grad = jnp.where(weights > 0, neg_grad / weights, 0)
+        return jnp.linalg.norm(neg_grad) if self.round else largest(neg_grad)
 
-    def conjugate(self, pull: Array, lam: Array) -> Array:
-        return self._dual_norm(pull) * ((2 * self.radius) ** 0.5 if self.round else self.radius)
+    def conjugate(self, neg_grad: Array, lam: Array) -> Array:
+        return self._dual_norm(neg_grad) * ((2 * self.radius) ** 0.5 if self.round else self.radius)

@@ -3,15 +3,15 @@
 import dataclasses
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.lanes import wide
 from jaxlearn.layout import Layout
-from jaxlearn.linalg import inner, take
+from jaxlearn.linalg import inner
 from jaxlearn.penalties.coordinatewise import L1
 from jaxlearn.penalties.elastic import Elastic, soft
 from jaxlearn.penalties.structured import Joined, Structured, padded
-from jaxlearn.trees import Array, PyTree, namespace, scalar
+from jaxlearn.trees import Array, PyTree, scalar
 
 
 class Folded(Structured):
@@ -73,38 +73,36 @@ class Concave(Joined):
     convex = False
 
     def _terms(self, size: Array, lam: Array) -> Array:
-        xp, lam = namespace(size, lam, self.gamma), wide(lam)
-        size = xp.minimum(size, self.gamma * lam)
-        return lam * size - xp.maximum(size - self.knee * lam, 0) ** 2 / (2 * (self.gamma - self.knee))
+        size = jnp.minimum(size, self.gamma * lam)
+        return lam * size - jnp.maximum(size - self.knee * lam, 0) ** 2 / (2 * (self.gamma - self.knee))
 
     def value(self, x: Array, lam: Array) -> Array:
         return self.rest.value(x, lam) + inner(self.weights, self._terms(abs(x), lam))
 
     def majorizer(self, x: Array, lam: Array) -> Elastic:
-        xp = namespace(x, lam, self.gamma)
-        share = (self.gamma - abs(x) / wide(xp.where(lam > 0, lam, 1))) / (self.gamma - self.knee)
-        return dataclasses.replace(self.rest, l1=self.rest.l1 + self.weights * xp.clip(share, 0, 1))
+        share = (self.gamma - abs(x) / jnp.where(lam > 0, lam, 1)) / (self.gamma - self.knee)
+        return dataclasses.replace(self.rest, l1=self.rest.l1 + self.weights * jnp.clip(share, 0, 1))
 
     def near(self, x: Array, lam: Array) -> "Concave":
-        return dataclasses.replace(self, weights=self.weights * (abs(x) < self.gamma * wide(lam)))
+        return dataclasses.replace(self, weights=self.weights * (abs(x) < self.gamma * lam))
 
     def _prox_and_slope(self, x: Array, step: Array, lam: Array) -> tuple[Array, Array]:
-        xp, threshold = namespace(x, step, lam, self.gamma), step * wide(lam)
+        threshold = step * lam
         x, divisor = self.project(soft(x, threshold * self.rest.l1)), 1 + threshold * self.rest.l2
         size, bend = abs(x), step * self.weights / (self.gamma - self.knee)
-        low, high, is_convex = xp.maximum(size - threshold * self.weights, 0) / divisor, size / divisor, bend < divisor
-        between = (size - bend * self.gamma * wide(lam)) / xp.where(is_convex, divisor - bend, 1)
+        low, high, is_convex = jnp.maximum(size - threshold * self.weights, 0) / divisor, size / divisor, bend < divisor
+        between = (size - bend * self.gamma * lam) / jnp.where(is_convex, divisor - bend, 1)
         # After a long step the prox's own problem is concave between the two, and the better end wins.
         gain = step * self.weights * (self._terms(high, lam) - self._terms(low, lam)) < divisor * (high - low) ** 2 / 2
-        size = xp.where(is_convex, xp.minimum(xp.maximum(between, low), high), xp.where(gain, high, low))
-        return xp.sign(x) * size, 1 / (divisor - bend * ((low < size) & (size < high)))
+        size = jnp.where(is_convex, jnp.minimum(jnp.maximum(between, low), high), jnp.where(gain, high, low))
+        return jnp.sign(x) * size, 1 / (divisor - bend * ((low < size) & (size < high)))
 
     def prox(self, x: Array, step: Array, lam: Array) -> Array:
         return self._prox_and_slope(x, step, lam)[0]
 
     def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
         v, slope = self._prox_and_slope(x, step, lam)
-        return slope * self.outline().moves(v, wide(lam))
+        return slope * self.outline().moves(v, lam)
 
     def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
         return self.majorizer(x, lam).violations(x, grad, lam, scale, grad_size)
@@ -116,10 +114,10 @@ class Concave(Joined):
         return self.majorizer(x, lam).stationarity(x, grad, optimum, lam, curvatures)
 
     def restrict(self, columns: Array) -> "Concave":
-        return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=take(self.weights, columns))
+        return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=self.weights[columns])
 
-    def entry_lams(self, pull: Array) -> Array:
-        return self.outline().entry_lams(pull)
+    def entry_lams(self, neg_grad: Array) -> Array:
+        return self.outline().entry_lams(neg_grad)
 
     def is_valid(self) -> Array:
         return super().is_valid() & (self.gamma > self.knee + 1)

@@ -4,11 +4,11 @@ import abc
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.lanes import wide
 from jaxlearn.linalg import epsilon, largest
-from jaxlearn.trees import Array, Module, namespace
+from jaxlearn.trees import Array, Module
 
 if TYPE_CHECKING:
     from jaxlearn.penalties.elastic import Elastic
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class FlatPenalty(Module):
     """The part of an objective that is handled by its prox.
 
-    Its methods take lanes, in NumPy or JAX. `pull` is minus the gradient of the rest. The methods after
+    `neg_grad` is minus the gradient of the rest. The methods after
     `stationarity` serve the duality gap.
 
     Attributes:
@@ -55,15 +55,19 @@ class FlatPenalty(Module):
 
     def _common(self, values: Array, pick: Callable[..., Array], neutral: float) -> Array:
         """One value for all the penalized coordinates."""
-        xp, free = namespace(values, self), self.is_free()
-        return xp.where(free, values, pick(xp.where(free, neutral, values), axis=-1, keepdims=True))
+        free = self.is_free()
+        return jnp.where(free, values, pick(jnp.where(free, neutral, values), axis=-1, keepdims=True))
 
     def metric(self, diagonal: Array) -> Array:
         """The smallest diagonal at least this large whose inverse the prox accepts as its steps."""
-        return diagonal if self.separable else self._common(diagonal, namespace(diagonal, self).max, 0)
+        return diagonal if self.separable else self._common(diagonal, jnp.max, 0)
 
-    def suited_to(self, scale: np.ndarray) -> "FlatPenalty":
+    def suited_to(self, scale: Array) -> "FlatPenalty":
         """The same penalty, in the form that is fastest on columns of these scales."""
+        return self
+
+    def specialized(self) -> "FlatPenalty":
+        """Outside compiled code: with the form that `suited_to` chose made static, so that no other compiles."""
         return self
 
     def outline(self) -> "Elastic | None":
@@ -78,9 +82,12 @@ class FlatPenalty(Module):
         """One that is the same around x, less a constant, and offers no lower ground far from x."""
         return self
 
-    def entry_lams(self, pull: Array) -> Array:
-        """With an outline: for each coordinate, the smallest lam that holds it at zero against `pull`, or infinity."""
+    def entry_lams(self, neg_grad: Array) -> Array:
+        """With an outline: the smallest lam that holds each coordinate at zero against `neg_grad`, or infinity."""
         raise NotImplementedError
+
+    def has_kink_at_zero(self) -> Array:
+        return ~self.is_free()
 
     def in_use(self, x: Array) -> Array:
         """The coordinates that are not zero, and those that enter with them."""
@@ -90,6 +97,17 @@ class FlatPenalty(Module):
         """With every other coordinate held at zero."""
         raise NotImplementedError
 
+    def with_elastic(self, change: Callable[["Elastic"], "Elastic"]) -> "FlatPenalty":
+        """With its coordinatewise terms changed, if it has any."""
+        return self
+
+    def on_support_of(self, x: Array, outputs: int) -> "FlatPenalty":
+        """With an outline: the features that x leaves out are bound to zero."""
+        outline = self.outline()
+        assert outline is not None
+        kept = ((x != 0) | (outline.l1 == 0)).reshape(-1, outputs).any(axis=1).repeat(outputs)
+        return self.with_elastic(lambda elastic: elastic.held_outside(kept))
+
     def free_directions(self) -> Array:
         """None, or rows over the features along which the penalty is constant too. Rows of zeros do not count."""
         return None
@@ -97,9 +115,6 @@ class FlatPenalty(Module):
     @abc.abstractmethod
     def is_free(self) -> Array:
         """Which coordinates the penalty does not touch."""
-
-    def group(self, index: Array) -> "FlatPenalty":
-        return self
 
     def is_valid(self) -> Array:
         """False for parameters that a constructor would have refused, had they not been traced."""
@@ -113,19 +128,18 @@ class FlatPenalty(Module):
         # The move of a prox-gradient step, over its length. A long step hides a violation behind the nearest kink and
         # a short one loses it to rounding, so the step moves x by a tenth of its size at most. If columns of different
         # scales must share a step, both extremes are tried.
-        xp = namespace(x, grad)
-        width = largest(xp.where(self.is_free(), 0, x * scale))
-        grad_size = xp.maximum(grad_size, largest(grad / scale))
-        length = 0.1 * xp.where(width > 0, width, 1e-3) / xp.where(grad_size > 0, grad_size, 1)
+        width = largest(jnp.where(self.is_free(), 0, x * scale))
+        grad_size = jnp.maximum(grad_size, largest(grad / scale))
+        length = 0.1 * jnp.where(width > 0, width, 1e-3) / jnp.where(grad_size > 0, grad_size, 1)
 
         def measure(scales: Array) -> Array:
-            step = wide(length) / scales**2
+            step = length / scales**2
             move = abs(x - self.prox(x - step * grad, step, lam))
-            return xp.maximum(move - 2 * epsilon(x) * abs(x), 0) / (step * scale)
+            return jnp.maximum(move - 2 * epsilon(x) * abs(x), 0) / (step * scale)
 
         if self.separable:
             return measure(scale)
-        return xp.maximum(measure(self._common(scale, xp.max, 0)), measure(self._common(scale, xp.min, np.inf)))
+        return jnp.maximum(measure(self._common(scale, jnp.max, 0)), measure(self._common(scale, jnp.min, np.inf)))
 
     def on_face(self, x: Array, optimum: Array, lam: Array) -> Array:
         """For derivatives: x near the optimum, with the coordinates that the penalty holds there held."""
@@ -134,21 +148,25 @@ class FlatPenalty(Module):
     def stationarity(self, x: Array, grad: Array, optimum: Array, lam: Array, curvatures: Array) -> Array:
         """For derivatives: a function that is smooth near the optimum, and zero where x is optimal."""
         metric = self.metric(curvatures)
-        metric = namespace(x).where(metric > 0, metric, 1)
+        metric = jnp.where(metric > 0, metric, 1)
         return metric * (x - self.prox(x - grad / metric, 1 / metric, lam))
 
     @abc.abstractmethod
     def gap_closes(self, lam: Array) -> Array:
         """Whether the dual bound is tight at the optimum. Without a dual, whether lam holds the coefficients."""
 
+    def binds(self, x: Array) -> Array:
+        """False where x lies inside a constraint that is the whole penalty. A gap does not close there."""
+        return np.True_
+
     def has_finite_conjugate(self) -> Array:
-        """Whether no pull on the penalized coordinates needs shrinking."""
+        """Whether no gradient in the penalized coordinates needs shrinking."""
         return np.False_
 
-    def dual_shrinks(self, pull: Array, lam: Array) -> tuple[Array, ...]:
-        """Factors in [0, 1] worth trying on `pull`, each of which makes the conjugate finite."""
+    def dual_shrinks(self, neg_grad: Array, lam: Array) -> tuple[Array, ...]:
+        """Factors in [0, 1] worth trying on `neg_grad`, each of which makes the conjugate finite."""
         raise NotImplementedError
 
-    def conjugate(self, pull: Array, lam: Array) -> Array:
-        """The largest pull . x - value(x, lam), at a pull that one of `dual_shrinks` has shrunk."""
+    def conjugate(self, neg_grad: Array, lam: Array) -> Array:
+        """The largest neg_grad . x - value(x, lam), at a neg_grad that one of `dual_shrinks` has shrunk."""
         raise NotImplementedError

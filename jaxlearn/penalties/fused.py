@@ -3,16 +3,17 @@
 from typing import Any
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.lanes import while_loop, wide
 from jaxlearn.layout import Layout
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.penalties.coordinatewise import count_free, read_weights
 from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.penalties.structured import Even, Norm, features_by_outputs, padded
+from jaxlearn.penalties.structured import Even, Norm, features_by_outputs, padded, weights_in
 from jaxlearn.penalties.taut_string import taut_string
-from jaxlearn.trees import Array, is_traced, namespace
+from jaxlearn.trees import Array
 
 MAX_STEPS = 60
 
@@ -42,15 +43,14 @@ class FusedLasso(Even):
                 f"{features} features have {features - 1} differences, not {np.size(self.weights)} weights"
             )
         links = padded(factor * self.weights * np.ones(features - 1), np.zeros(features, rest.l1.dtype))
-        weights, has_l1 = padded(np.ones(layout.size), rest.l1), is_traced(rest.l1) or bool(rest.l1.any())
-        return Fused(rest, weights, layout.intercepts, links, outputs, self.breaks + 1, has_l1)
+        weights = padded(np.ones(layout.size), rest.l1)
+        return Fused(rest, weights, layout.intercepts, links, outputs, self.breaks + 1, **weights_in(rest))
 
 
 class Fused(Norm):
     links: Array  # the weight of the difference after each feature, so the last is 0
     outputs: int = eqx.field(static=True)
     max_chains: int = eqx.field(static=True)
-    has_l1: bool = eqx.field(static=True)
 
     selects = False
 
@@ -59,37 +59,37 @@ class Fused(Norm):
         return x[..., : self.links.size * self.outputs].reshape(*x.shape[:-1], -1, self.outputs).mT
 
     def norm(self, x: Array) -> Array:
-        return inner(abs(namespace(x).diff(self._rows(x))), self.links[:-1]).sum(axis=-1)
+        return inner(abs(jnp.diff(self._rows(x))), self.links[:-1]).sum(axis=-1)
 
     def metric(self, diagonal: Array) -> Array:
         # A constant column's step would be so long that rounding decides its prox.
-        return namespace(diagonal).maximum(diagonal, epsilon(diagonal) ** 0.7 * wide(largest(diagonal * self.weights)))
+        return jnp.maximum(diagonal, epsilon(diagonal) ** 0.7 * largest(diagonal * self.weights))
 
     def _masses(self, threshold: Array) -> tuple[Array, Array]:
         """The coefficients' largest threshold, and that over each one's own."""
-        xp, top = namespace(threshold, self.links), wide(largest(threshold * self.weights))
-        return top, xp.where(threshold > 0, top / xp.where(threshold > 0, threshold, 1), 1)
+        top = largest(threshold * self.weights)
+        return top, jnp.where(threshold > 0, top / jnp.where(threshold > 0, threshold, 1), 1)
 
     def shrink(self, x: Array, threshold: Array, divisor: Array) -> Array:
-        xp, (top, mass) = namespace(x, threshold, self.links), self._masses(threshold)
-        pull, tube = mass * x, wide(top) * self.links
+        top, mass = self._masses(threshold)
+        pull, tube = mass * x, top * self.links
         # Above zero an L1 term is a constant pull down, and below zero a pull up.
-        pull = xp.stack([pull - top * self.rest.l1, pull + top * self.rest.l1]) if self.has_l1 else pull
+        pull = jnp.stack([pull - top * self.rest.l1, pull + top * self.rest.l1]) if self.has_l1 else pull
         fused = taut_string(self._rows(pull), tube, tube, self._rows(mass * divisor))
-        fused = xp.maximum(fused[0], 0) + xp.minimum(fused[1], 0) if self.has_l1 else fused
+        fused = jnp.maximum(fused[0], 0) + jnp.minimum(fused[1], 0) if self.has_l1 else fused
         fused = fused.mT.reshape(*x.shape[:-1], -1)
-        return self.project(xp.concatenate([fused, (x / divisor)[..., fused.shape[-1] :]], axis=-1))
+        return self.project(jnp.concatenate([fused, (x / divisor)[..., fused.shape[-1] :]], axis=-1))
 
     def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
         (threshold, divisor), v = self._steps(x, step, lam), self.prox(x, step, lam)
-        xp, rows, places = namespace(v), self._rows(v), np.arange(x.shape[-1])
-        ends = (rows != xp.roll(rows, -1, -1)) | (wide(threshold[..., :1]) * self.links == 0)
+        rows, places = self._rows(v), np.arange(x.shape[-1])
+        ends = (rows != jnp.roll(rows, -1, -1)) | ((threshold[..., :1]) * self.links == 0)
         blocks = (ends.cumsum(axis=-1) - ends).mT.reshape(*x.shape[:-1], -1)
-        blocks = xp.concatenate([blocks, xp.full_like(blocks[..., : self.max_free], -1)], axis=-1)
+        blocks = jnp.concatenate([blocks, jnp.full_like(blocks[..., : self.max_free], -1)], axis=-1)
         blocks = blocks * self.outputs + places % self.outputs
         tied = (blocks[..., None] == blocks[..., None, :]).astype(x.dtype)
         moves = ((v != 0) | (threshold * self.rest.l1 == 0)) & (self.rest.lower < v) & (v < self.rest.upper)
-        mass = xp.where(self.weights > 0, self._masses(threshold)[1], 1)[..., None, :]
+        mass = jnp.where(self.weights > 0, self._masses(threshold)[1], 1)[..., None, :]
         return tied * mass * (moves / inner(tied, mass * divisor[..., None, :]))[..., None]
 
     def _is_alone(self) -> Array:
@@ -109,19 +109,21 @@ class Fused(Norm):
 
     def entry_lams(self, pull: Array) -> Array:
         """The same for all coefficients. Without an L1 term, it is where each chain becomes constant."""
-        xp, l1, pull = namespace(pull, self.links), self.rest.l1[0], pull * self.weights
-        tension = xp.where(self.links > 0, self._rows(pull).cumsum(axis=-1) / self.links, 0)
-        one = xp.ones_like(pull)
+        l1, pull = self.rest.l1[0], pull * self.weights
+        tension = jnp.where(self.links > 0, self._rows(pull).cumsum(axis=-1) / self.links, 0)
+        one = jnp.ones_like(pull)
 
         def iterate(carry: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
             # Dinkelbach's steps rise to the dual norm. What is left of the pull adds at most its own L1 dual norm.
-            lam, left = carry[0], self.shrink(pull, wide(carry[0]) * one, one)
-            higher = xp.fmax(inner(pull, left) / (self.norm(left) + inner(self.rest.l1, abs(left))), lam)
+            lam, left = carry[0], self.shrink(pull, carry[0] * one, one)
+            higher = jnp.fmax(inner(pull, left) / (self.norm(left) + inner(self.rest.l1, abs(left))), lam)
             return higher, lam + largest(left) / l1, higher > lam * (1 + 4 * epsilon(lam)), carry[3] + 1
 
         first = 0 * pull[..., 0], largest(tension).max(axis=-1), (l1 > 0) & (one[..., 0] > 0), 0
-        lam = while_loop(lambda carry: carry[2] & (carry[3] < MAX_STEPS), iterate, first)[1]
-        return xp.where(self.weights > 0, wide(lam), np.inf)
+        lam = first[1]
+        if self.has_l1:
+            lam = jax.lax.while_loop(lambda carry: carry[2] & (carry[3] < MAX_STEPS), iterate, first)[1]
+        return jnp.where(self.weights > 0, lam, np.inf)
 
     def is_valid(self) -> Array:
         return super().is_valid() & (self.links >= 0).all()

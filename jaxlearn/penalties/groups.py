@@ -11,7 +11,7 @@ from jaxlearn.layout import Layout
 from jaxlearn.penalties.coordinatewise import L1, count_free, read_weights
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.grouped import Grouped
-from jaxlearn.penalties.structured import Structured, features_by_outputs, padded
+from jaxlearn.penalties.structured import Structured, features_by_outputs, padded, weights_in
 from jaxlearn.penalties.sums import Sum
 from jaxlearn.trees import Array, namespace, scalar
 
@@ -52,7 +52,7 @@ class GroupLasso(Structured):
         ids = np.append(codes.repeat(outputs), len(sizes) + np.arange(layout.intercepts)).astype(np.int32)
         weights = namespace(weights, factor).broadcast_to(factor * weights, sizes.shape)[ids[: layout.size]]
         max_free = min(self.max_free, features) * outputs + layout.intercepts
-        return Grouped(rest, padded(weights, rest.l1), max_free, ids)
+        return Grouped(rest, padded(weights, rest.l1), max_free, ids, **weights_in(rest))
 
 
 class SparseGroupLasso(Sum):

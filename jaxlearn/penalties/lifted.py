@@ -4,11 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.lanes import fetched, per_lane
 from jaxlearn.layout import Layout
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.trees import Array, namespace
+from jaxlearn.trees import Array
 
 
 class Lifted(FlatPenalty):
@@ -30,16 +29,12 @@ class Lifted(FlatPenalty):
     def max_free(self) -> int:
         return self.layout.intercepts
 
-    @fetched
-    @per_lane
     def value(self, x: Array, lam: Array) -> Array:
         value = jnp.asarray(self.penalty.value(self.layout.unpack(x), lam * self.factor), x.dtype)
         if value.ndim:
             raise ValueError(f"penalty(w) must give one number, but gave shape {value.shape}")
         return value
 
-    @fetched
-    @per_lane
     def prox(self, x: Array, step: Array, lam: Array) -> Array:
         if jnp.ndim(step):
             step = self.layout.unpack(step) if self.separable else step[0]
@@ -50,12 +45,9 @@ class Lifted(FlatPenalty):
 
     def project(self, x: Array) -> Array:
         # Constraints are all that is left of a prox at lam = 0. There a prox may also divide 0 by 0.
-        xp = namespace(x)
-        projected = self.prox(x, xp.ones_like(x), xp.zeros(x.shape[:-1], x.dtype))
-        return xp.where(xp.isnan(projected), x, projected)
+        projected = self.prox(x, jnp.ones_like(x), jnp.zeros(x.shape[:-1], x.dtype))
+        return jnp.where(jnp.isnan(projected), x, projected)
 
-    @fetched
-    @per_lane
     def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
         def prox(x: Array) -> Array:
             return self.prox(x, step, lam)
@@ -69,11 +61,9 @@ class Lifted(FlatPenalty):
     def gap_closes(self, lam: Array) -> Array:
         return lam * self.factor > 0
 
-    @fetched
-    @per_lane
-    def dual_shrinks(self, pull: Array, lam: Array) -> tuple[Array, ...]:
-        norm = jnp.asarray(self.penalty.dual_norm(self.layout.unpack(pull)), pull.dtype)
+    def dual_shrinks(self, neg_grad: Array, lam: Array) -> tuple[Array, ...]:
+        norm = jnp.asarray(self.penalty.dual_norm(self.layout.unpack(neg_grad)), neg_grad.dtype)
         return (jnp.minimum(1, lam * self.factor / norm),)
 
-    def conjugate(self, pull: Array, lam: Array) -> Array:
+    def conjugate(self, neg_grad: Array, lam: Array) -> Array:
         return 0 * lam

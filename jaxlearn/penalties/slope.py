@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -11,9 +12,9 @@ from jaxlearn.layout import Layout
 from jaxlearn.linalg import inner
 from jaxlearn.penalties.coordinatewise import read_weights
 from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.penalties.structured import Even, Norm, padded
+from jaxlearn.penalties.structured import Even, Norm, padded, weights_in
 from jaxlearn.penalties.taut_string import taut_string
-from jaxlearn.trees import Array, is_traced, namespace, scalar
+from jaxlearn.trees import Array, is_traced, scalar
 
 
 class SLOPE(Even):
@@ -44,12 +45,12 @@ class SLOPE(Even):
     def _join(self, factor: Array, rest: Elastic, layout: Layout) -> "Sorted":
         by_rank, size = self.weights, layout.size
         if by_rank is None:
-            quantile = special.ndtri if namespace(self.q) is np else jax.scipy.special.ndtri
+            quantile = special.ndtri if not is_traced(self.q) else jax.scipy.special.ndtri
             by_rank = -quantile(self.q * np.arange(1, size + 1, dtype=rest.l1.dtype) / (2 * size))
         if by_rank.shape != (size,):
             raise ValueError(f"SLOPE has {by_rank.size} weights for {size} coefficients")
         by_rank = (factor * by_rank).astype(rest.l1.dtype)
-        return Sorted(rest, padded(by_rank[0] + 0 * by_rank, rest.l1), layout.intercepts, by_rank)
+        return Sorted(rest, padded(by_rank[0] + 0 * by_rank, rest.l1), layout.intercepts, by_rank, **weights_in(rest))
 
 
 class Sorted(Norm):
@@ -59,14 +60,9 @@ class Sorted(Norm):
 
     def _sort(self, x: Array) -> tuple[Array, Array]:
         """The falling sizes, and each coordinate's rank."""
-        xp, sizes = namespace(x, self.by_rank), abs(x[..., : self.by_rank.size])
-        order, ranks = xp.argsort(-sizes, axis=-1), np.arange(sizes.shape[-1], dtype=np.int32)
-        inverse = xp.zeros(order.shape, np.int32)
-        if xp is np:
-            np.put_along_axis(inverse, order, ranks, -1)
-        else:
-            inverse = xp.put_along_axis(inverse, order, ranks, -1, inplace=False)
-        return xp.take_along_axis(sizes, order, -1), inverse
+        sizes = abs(x[..., : self.by_rank.size])
+        order, ranks = jnp.argsort(-sizes, axis=-1), np.arange(sizes.shape[-1], dtype=np.int32)
+        return sizes[order], jnp.zeros_like(ranks).at[order].set(ranks)
 
     def norm(self, x: Array) -> Array:
         return inner(self._sort(x)[0], self.by_rank)
@@ -75,30 +71,30 @@ class Sorted(Norm):
         return self.by_rank + self.rest.l1[..., :1]
 
     def shrink(self, x: Array, threshold: Array, divisor: Array) -> Array:
-        xp, x, count = namespace(x, threshold, self.by_rank), self.project(x), self.by_rank.size
+        x, count = self.project(x), self.by_rank.size
         sizes, ranks = self._sort(x)
-        sizes = xp.maximum(taut_string(sizes - threshold[..., :1] * self._costs(), np.inf, 0), 0)
-        shrunk = xp.sign(x[..., :count]) * xp.take_along_axis(sizes, ranks, -1)
-        return xp.concatenate([shrunk, x[..., count:]], axis=-1) / divisor
+        sizes = jnp.maximum(taut_string(sizes - threshold[..., :1] * self._costs(), np.inf, 0), 0)
+        shrunk = jnp.sign(x[..., :count]) * jnp.take_along_axis(sizes, ranks, -1)
+        return jnp.concatenate([shrunk, x[..., count:]], axis=-1) / divisor
 
     def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
         (threshold, divisor), v = self._steps(x, step, lam), self.prox(x, step, lam)
-        xp, acts = namespace(v), threshold * self.weights > 0
-        signs = xp.sign(v) * acts
+        acts = threshold * self.weights > 0
+        signs = jnp.sign(v) * acts
         tied = (abs(v)[..., None] == abs(v)[..., None, :]) * signs[..., None] * signs[..., None, :]
         apart = (~acts * self.rest.prox_jacobian(x, step, lam))[..., None] * np.eye(x.shape[-1], dtype=x.dtype)
-        return tied / (xp.maximum(abs(tied).sum(axis=-1), 1) * divisor)[..., None] + apart
+        return tied / (jnp.maximum(abs(tied).sum(axis=-1), 1) * divisor)[..., None] + apart
 
     def restrict(self, columns: Array) -> "Sorted":
         count = columns.shape[-1]
         weights, by_rank = self.weights[-count:], self.by_rank[: count - self.max_free]
         return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=weights, by_rank=by_rank)
 
-    def entry_lams(self, pull: Array) -> Array:
-        xp, (sizes, ranks) = namespace(pull, self.by_rank), self._sort(self.project(pull))
+    def entry_lams(self, neg_grad: Array) -> Array:
+        sizes, ranks = self._sort(self.project(neg_grad))
         ratios = (sizes.cumsum(axis=-1) / self._costs().cumsum(axis=-1))[..., ::-1]
-        lams = xp.take_along_axis(xp.maximum.accumulate(ratios, axis=-1)[..., ::-1], ranks, -1)
-        return xp.concatenate([lams, xp.full_like(pull[..., self.by_rank.size :], np.inf)], axis=-1)
+        lams = jnp.take_along_axis(jax.lax.cummax(ratios)[..., ::-1], ranks, -1)
+        return jnp.concatenate([lams, jnp.full_like(neg_grad[..., self.by_rank.size :], np.inf)], axis=-1)
 
     def is_valid(self) -> Array:
         return super().is_valid() & (self.by_rank[:-1] >= self.by_rank[1:]).all() & (self.by_rank[-1] >= 0)

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
@@ -9,14 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.lanes import of_group, wide
 from jaxlearn.layout import Layout
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import Box, Coordinatewise
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.trees import Array, PyTree, cast_floats, is_traced, namespace
+from jaxlearn.programs import compiled
+from jaxlearn.trees import Array, PyTree, cast_floats, is_traced, namespace, replace
 
 
 class Structured(Penalty):
@@ -49,11 +50,22 @@ class Structured(Penalty):
 
     def _value_times(self, factor: Array, w: PyTree, lam: Array) -> Array:
         _, x, flat = self._flatten(w, factor)
-        return flat.value(x, jnp.asarray(lam, x.dtype))
+        return _value(flat, x, jnp.asarray(lam, x.dtype))
 
     def prox(self, w: PyTree, step: Array, lam: Array) -> PyTree:
         layout, x, flat = self._flatten(w)
-        return layout.unpack(flat.prox(x, layout.pack(step), jnp.asarray(lam, x.dtype)))
+        return layout.unpack(prox_of(flat, x, layout.pack(step), jnp.asarray(lam, x.dtype)))
+
+
+@compiled
+def _value(penalty: FlatPenalty, x: Array, lam: Array) -> Array:
+    return penalty.value(x, lam)
+
+
+@compiled
+def prox_of(penalty: FlatPenalty, x: Array, step: Array, lam: Array) -> Array:
+    """For a user's call, which would otherwise compile the prox's loops each time."""
+    return penalty.prox(x, jnp.asarray(step, x.dtype), lam)
 
 
 class Even(Structured):
@@ -73,6 +85,11 @@ def features_by_outputs(penalty: Penalty, layout: Layout) -> tuple[int, int]:
     if [len(shape) for shape in layout.shapes] not in ([1], [2]):
         raise ValueError(f"{type(penalty).__name__} takes one vector or matrix of coefficients, with a row per feature")
     return layout.shapes[0][0], layout.size // layout.shapes[0][0]
+
+
+def weights_in(rest: Elastic) -> dict[str, Any]:
+    """The fields of a `Norm` that say which weights `rest` may have."""
+    return {f"has_{name}": is_traced(own) or bool(own.any()) for name, own in {"l1": rest.l1, "l2": rest.l2}.items()}
 
 
 def padded(values: Array, like: Array) -> Array:
@@ -101,21 +118,31 @@ class Joined(FlatPenalty):
     def project(self, x: Array) -> Array:
         return self.rest.project(x)
 
+    def with_elastic(self, change: Callable[[Elastic], Elastic]) -> Self:
+        return replace(self, rest=change(self.rest))
+
+    def has_kink_at_zero(self) -> Array:
+        return (self.outline() if self.selects else self.rest).l1 > 0
+
     def is_free(self) -> Array:
         return self.outline().is_free()
 
     def is_valid(self) -> Array:
         return self.rest.is_valid() & (self.weights >= 0).all() & _is_sign(self.rest.lower) & _is_sign(self.rest.upper)
 
-    def group(self, index: Array) -> Self:
-        return jax.tree.map(lambda array: of_group(array, index), self)
-
     def gap_closes(self, lam: Array) -> Array:
         return self.outline().gap_closes(lam)
 
 
 class Norm(Joined):
-    """The structured term is lam times a norm. Its prox and its dual norm, `entry_lams`, give all the rest."""
+    """The structured term is lam times a norm. Its prox and its dual norm, `entry_lams`, give all the rest.
+
+    Attributes:
+        has_l1, has_l2: False if `rest` is known to lack those weights, which then compile nothing.
+    """
+
+    has_l1: bool = eqx.field(static=True, kw_only=True)
+    has_l2: bool = eqx.field(static=True, kw_only=True)
 
     @abc.abstractmethod
     def norm(self, x: Array) -> Array: ...
@@ -128,7 +155,7 @@ class Norm(Joined):
         return self.rest.value(x, lam) + lam * self.norm(x)
 
     def _steps(self, x: Array, step: Array, lam: Array) -> tuple[Array, Array]:
-        threshold = namespace(x, step, lam).broadcast_to(step * wide(lam), x.shape)
+        threshold = jnp.broadcast_to(step * lam, x.shape)
         return threshold, 1 + threshold * self.rest.l2
 
     def prox(self, x: Array, step: Array, lam: Array) -> Array:
@@ -141,17 +168,16 @@ class Norm(Joined):
     def has_finite_conjugate(self) -> Array:
         return (self._is_curved() | self.is_free()).all()
 
-    def dual_shrinks(self, pull: Array, lam: Array) -> tuple[Array, ...]:
-        xp = namespace(pull, self.weights)
-        entries = xp.where(self.outline().l1 > 0, self.entry_lams(pull), 0) * (1 + 4 * epsilon(pull))
+    def dual_shrinks(self, neg_grad: Array, lam: Array) -> tuple[Array, ...]:
+        entries = jnp.where(self.outline().l1 > 0, self.entry_lams(neg_grad), 0) * (1 + 4 * epsilon(neg_grad))
         norms = largest(entries * ~self._is_curved()), largest(entries)
-        return tuple(xp.where(norm > lam, lam / norm, 1) for norm in norms)
+        return tuple(jnp.where(norm > lam, lam / norm, 1) for norm in norms)
 
-    def conjugate(self, pull: Array, lam: Array) -> Array:
-        xp, curved = namespace(pull, self.weights), self._is_curved()
-        if xp is np and not curved.any():
+    def conjugate(self, neg_grad: Array, lam: Array) -> Array:
+        if not self.has_l2:
             return 0 * lam
-        threshold: Any = xp.broadcast_to(wide(lam), pull.shape)
-        best = self.shrink(pull * curved, threshold, xp.where(curved, threshold * self.rest.l2, 1))
-        total = inner(pull, best) - self.value(best, lam)
-        return xp.where(xp.isfinite(total), total, xp.inf)
+        curved = self._is_curved()
+        threshold = jnp.broadcast_to(lam, neg_grad.shape)
+        best = self.shrink(neg_grad * curved, threshold, jnp.where(curved, threshold * self.rest.l2, 1))
+        total = inner(neg_grad, best) - self.value(best, lam)
+        return jnp.where(jnp.isfinite(total), total, jnp.inf)

@@ -1,6 +1,5 @@
 """Sums of penalties, and how a solver takes one apart."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -8,7 +7,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.lanes import compiled, fetched, per_lane
 from jaxlearn.layout import Layout
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
@@ -16,7 +14,7 @@ from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.penalties.lifted import Lifted
 from jaxlearn.penalties.quadratic import Quadratic
-from jaxlearn.penalties.structured import Structured
+from jaxlearn.penalties.structured import Structured, prox_of
 from jaxlearn.trees import Array, Module, PyTree, cast_floats, namespace
 
 
@@ -40,8 +38,8 @@ class Sum(Penalty):
         parts = split(self, layout, x.dtype)
         if parts.smooth:
             raise ValueError(f"{describe(self)} has no exact prox; solvers treat its smooth terms by their gradient")
-        step, lam = layout.pack(step) if jnp.ndim(step) else step, jnp.asarray(lam, x.dtype)
-        return layout.unpack(parts.proximal.prox(x, step, lam))
+        step, lam = layout.pack(step) if jnp.ndim(step) else jnp.asarray(step), jnp.asarray(lam, x.dtype)
+        return layout.unpack(prox_of(parts.proximal, x, step, lam))
 
 
 class Split(Module):
@@ -56,9 +54,13 @@ class Split(Module):
         return self.proximal.selects and not self.smooth
 
     @property
+    def has_convex_smooth_terms(self) -> bool:
+        return all(isinstance(term.penalty, Quadratic) for term in self.smooth)
+
+    @property
     def has_dual(self) -> bool:
-        is_convex = all(isinstance(term.penalty, Quadratic) for term in self.smooth)
-        return self.proximal.has_dual and is_convex and not (self.only_smooth and len(self.smooth) > 1)
+        is_convex = self.proximal.has_dual and self.has_convex_smooth_terms
+        return is_convex and not (self.only_smooth and len(self.smooth) > 1)
 
     @property
     def lone_quadratic(self) -> Any:
@@ -84,24 +86,15 @@ class Split(Module):
             return term.penalty.vectors[:, : term.penalty.nullity].T
         return None if self.smooth else self.proximal.free_directions()
 
-    def group(self, index: Array) -> "Split":
-        return dataclasses.replace(self, proximal=self.proximal and self.proximal.group(index))
-
     def smooth_value(self, x: Array, lam: Array) -> Array:
         return sum((term.value(x, lam) for term in self.smooth), jnp.zeros((), x.dtype))
 
-    @fetched
-    @per_lane
     def smooth_value_and_grad(self, x: Array, lam: Array) -> tuple[Array, Array]:
         return jax.value_and_grad(self.smooth_value)(x, lam)
 
-    @fetched
-    @compiled
     def smooth_hessian(self, x: Array, lam: Array) -> Array:
         return jnp.nan_to_num(jax.hessian(self.smooth_value)(x, lam), posinf=0)
 
-    @fetched
-    @per_lane
     def smooth_hessian_times(self, d: Array, x: Array, lam: Array) -> Array:
         return jax.jvp(lambda x: jax.grad(self.smooth_value)(x, lam), (x,), (d,))[1]
 

@@ -1,11 +1,12 @@
 """Total variation denoising and isotonic regression, which are one problem."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.lanes import while_loop
 from jaxlearn.linalg import epsilon
 from jaxlearn.segments import segment_maxima, segment_sums
-from jaxlearn.trees import Array, constant, namespace
+from jaxlearn.trees import Array, constant
 
 
 def taut_string(x: Array, up: Array, down: Array, mass: Array = 1) -> Array:
@@ -15,14 +16,14 @@ def taut_string(x: Array, up: Array, down: Array, mass: Array = 1) -> Array:
     [-down, up], and v is constant between the cuts where it touches an end. A block's worst violation is such a cut.
     So all blocks split at once, in about log(length) rounds of array operations, and the answer is exact.
     """
-    xp, size = namespace(x, up, down, mass), x.shape[-1]
-    mass = mass * xp.ones_like(x)
+    size = x.shape[-1]
+    mass = mass * jnp.ones_like(x)
 
     def levels(rises: Array, falls: Array, x: Array, up: Array, down: Array, mass: Array) -> tuple[Array, Array]:
-        tension = xp.where(np.arange(size) == size - 1, 0, xp.where(rises, up, 0) - xp.where(falls, down, 0))
+        tension = jnp.where(np.arange(size) == size - 1, 0, jnp.where(rises, up, 0) - jnp.where(falls, down, 0))
         cuts = (rises | falls).astype(np.int32)
         ids = cuts.cumsum(axis=-1, dtype=np.int32) - cuts
-        return segment_sums(x + (tension - xp.roll(tension, 1, -1)), ids) / segment_sums(mass, ids), ids
+        return segment_sums(x + (tension - jnp.roll(tension, 1, -1)), ids) / segment_sums(mass, ids), ids
 
     fixed = constant((x, up, down, mass))
     rounding = 4 * epsilon(x) * abs(fixed[0]).cumsum(axis=-1)
@@ -31,10 +32,10 @@ def taut_string(x: Array, up: Array, down: Array, mass: Array = 1) -> Array:
         (rises, falls, _), (x, up, down, mass) = carry, fixed
         v, ids = levels(rises, falls, *fixed)
         tension = (mass * v - x).cumsum(axis=-1)
-        excess = xp.where(rises | falls, 0, xp.maximum(tension - up, -down - tension))
+        excess = jnp.where(rises | falls, 0, jnp.maximum(tension - up, -down - tension))
         worst = (excess == segment_maxima(excess, ids)) & (excess > rounding)
-        return rises | (worst & (tension > up)), falls | (worst & (tension < -down)), worst.any(axis=-1)
+        return rises | (worst & (tension > up)), falls | (worst & (tension < -down)), worst.any()
 
-    known = xp.broadcast_to((up + down == 0) | (np.arange(size) == size - 1), x.shape)
-    rises, falls, _ = while_loop(lambda carry: carry[2], split, (known, known, xp.ones(x.shape[:-1], bool)))
+    known = jnp.broadcast_to((up + down == 0) | (np.arange(size) == size - 1), x.shape)
+    rises, falls, _ = jax.lax.while_loop(lambda carry: carry[2], split, (known, known, True))
     return levels(rises, falls, x, up, down, mass)[0]

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import equinox as eqx
 import jax
 
-from jaxlearn.linalg import epsilon, largest, probes
+from jaxlearn.linalg import largest, probes
 from jaxlearn.penalties.sums import Split
 from jaxlearn.trees import Array, Module, PyTree
 
@@ -124,26 +124,34 @@ class PenalizedProblem(Problem):
         """The largest distance of a coordinate from its optimality condition, in comparable units."""
         return largest(self.penalty.proximal.violations(x, grad, self.lam, self.scale(), self.gradient_size()))
 
-    def rough(self) -> Self:
+    def in_float32(self) -> Self:
         """The problem with faster products, which may have only seven digits."""
         return self
 
-    def precision(self) -> float:
-        """The relative rounding error of its products."""
-        return epsilon(self.scale())
+    def gains_from_float32(self) -> bool:
+        """Whether `hessian` heeds `precise`."""
+        return False
+
+    def slow_share(self) -> float:
+        """A step that leaves more than this share of the violation calls for a new Hessian."""
+        return 0.3
+
+    def has_convex_models(self) -> bool:
+        """Whether `hessian` is known to be positive semi-definite."""
+        return False
 
     def is_quadratic(self) -> bool:
         return False
 
     @abc.abstractmethod
-    def hessian(self, x: Array, lam: Array, move: Array) -> Hessian:
-        """The Hessian of f at one lane's x and lam, or a stand-in that holds better over a step like `move`."""
+    def hessian(self, x: Array, lam: Array, move: Array, precise: Array) -> Hessian:
+        """The Hessian of f at x and lam, or a stand-in that holds better over a step like `move`."""
 
     def hessian_times(self, recipe: PyTree, d: Array) -> Array:
-        """The product with a Hessian that was too large to form, for each lane."""
+        """The product with a Hessian that was too large to form."""
         raise NotImplementedError
 
 
-def rough_diagonal(times: Callable[[Array], Array], x: Array) -> Array:
+def estimated_diagonal(times: Callable[[Array], Array], x: Array) -> Array:
     """Estimated norms of a Hessian's rows, from its products. For a diagonal Hessian they are its diagonal."""
-    return (times(probes(4, x)) ** 2).mean(axis=0) ** 0.5
+    return (jax.vmap(times)(probes(4, x)) ** 2).mean(axis=0) ** 0.5

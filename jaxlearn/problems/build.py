@@ -1,22 +1,23 @@
 """From an objective and checked arrays to a problem."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.design import Design, Stacked
 from jaxlearn.layout import Layout
 from jaxlearn.losses import Loss, Multinomial, Perceptron, Squared, ZeroOne
-from jaxlearn.losses.coupled import Coupled, CoupledRisk
+from jaxlearn.losses.coupled import Coupled, CoupledRisk, is_shiftless
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.risk import Risk, VectorRisk
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.objective import Objective
-from jaxlearn.penalties.sums import is_ridge, is_smooth, require_a_prox, split
+from jaxlearn.operators import Operator, Stacked
+from jaxlearn.penalties.sums import Split, is_ridge, is_smooth, require_a_prox, split
 from jaxlearn.problems.coupled import CoupledProblem
-from jaxlearn.problems.kinked import KinkedProblem
 from jaxlearn.problems.linear import Baseline, LinearProblem
+from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.problems.vector import VectorProblem
 from jaxlearn.tables import one_per_row
 from jaxlearn.trees import Array, PyTree, cast_floats, namespace
@@ -43,46 +44,66 @@ def is_least_squares(objective: Objective) -> bool:
     return type(objective.loss) is Squared and is_ridge(objective.penalty)
 
 
-def risk_of(objective: Objective, y: PyTree, weights: Array, offset: Array) -> Risk:
-    loss, y = cast_floats((objective.loss, y), weights.dtype, namespace(weights))
+def risk_of(loss: Loss, y: PyTree, weights: Array, offset: Array) -> Risk:
+    loss, y = cast_floats((loss, y), weights.dtype, namespace(weights))
     if isinstance(loss, Coupled):
-        return CoupledRisk(loss, loss._prepare(y), weights, offset)
+        return CoupledRisk(loss, loss._prepare(y, weights), weights, offset)
     return VectorRisk(loss, y, weights, offset.T) if loss.outputs else Risk(loss, y, weights, offset)
 
 
 def _kind_of(loss: Loss) -> type[LinearProblem]:
     if isinstance(loss, Piecewise):
-        return KinkedProblem
+        return NonsmoothProblem
     return VectorProblem if loss.outputs else CoupledProblem if isinstance(loss, Coupled) else LinearProblem
 
 
-def linear_problem(
-    objective: Objective, design: Design, y: PyTree, weights: Array, offset: Array, lam: Array, padding: int = 0
-) -> LinearProblem:
-    """The problem on centred columns, with its free basis and baseline still to come.
+class Model(NamedTuple):
+    """An objective with its penalty spread over the coordinates. Objectives of one form share their compiled code.
 
-    `weights` sum to 1. The last `padding` features are columns of zeros that the penalty does not know of.
+    The last three fields are for a solver's `check`, and would stop that sharing. So they are set only on request.
     """
-    dtype, xp, outputs = weights.dtype, namespace(weights), objective.loss.outputs
-    features = design.size - objective.intercept - padding
-    layout = Layout(np.zeros((features, outputs) if outputs else features), objective.intercept, outputs)
-    if outputs:
-        design = Stacked.of(design, outputs)
-    one, size = xp.ones((), dtype), design.size
-    kind: Any = _kind_of(objective.loss)
-    return kind(
-        design=design,
-        risk=risk_of(objective, y, weights, offset),
-        penalty=split(objective.penalty, layout, dtype, padding * (outputs or 1)),
-        lam=lam,
-        baseline=Baseline(xp.zeros(size, dtype), one, one, one, one),
-        start_violation=one,
-        gap_closes=one < 0,
-        intercept=objective.intercept,
-        description=str(objective),
-        differentiable=is_smooth(objective.penalty),
-        ridge=is_least_squares(objective),
-    )
+
+    loss: Loss
+    penalty: Split
+    intercept: bool
+    description: str = ""
+    differentiable: bool = False
+    ridge: bool = False
+
+    @classmethod
+    def of(cls, objective: Objective, features: int, dtype: Any, padding: int = 0, described: bool = True) -> "Model":
+        """`padding` counts further columns of zeros, which the penalty does not know of."""
+        outputs = objective.loss.outputs
+        layout = Layout(np.zeros((features, outputs) if outputs else features), objective.intercept, outputs)
+        penalty = split(objective.penalty, layout, dtype, padding * (outputs or 1))
+        model = cls(cast_floats(objective.loss, dtype, namespace(objective.loss)), penalty, objective.intercept)
+        if not described:
+            return model
+        return cls(*model[:3], str(objective), is_smooth(objective.penalty), is_least_squares(objective))
+
+    @property
+    def centres(self) -> bool:
+        """Whether centring the columns changes no fit."""
+        return self.intercept or is_shiftless(self.loss)
+
+    def problem(self, design: Operator, y: PyTree, weights: Array, offset: Array) -> LinearProblem:
+        """With its lam, its free basis and its baseline still to come. `weights` sum to 1."""
+        design = Stacked.of(design, self.loss.outputs) if self.loss.outputs else design
+        one = jnp.ones((), weights.dtype)
+        kind: Any = _kind_of(self.loss)
+        return kind(
+            design=design,
+            risk=risk_of(self.loss, y, weights, offset),
+            penalty=self.penalty,
+            lam=0 * one,
+            baseline=Baseline(jnp.zeros_like(design.scale), one, one, one),
+            start_violation=one,
+            gap_closes=one < 0,
+            intercept=self.intercept,
+            description=self.description,
+            differentiable=self.differentiable,
+            ridge=self.ridge,
+        )
 
 
 def shape_targets(objective: Objective, y: PyTree, n: int) -> PyTree:

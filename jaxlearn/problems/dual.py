@@ -11,12 +11,13 @@ import equinox as eqx
 import numpy as np
 
 from jaxlearn.iterative import find_root
-from jaxlearn.lanes import compiled, fetch, take_lanes, wide
+from jaxlearn.lanes import take_lanes, wide
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.losses import HardMargin
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.risk import Risk
+from jaxlearn.programs import compiled, fetch
 from jaxlearn.spaces.base import Space
 from jaxlearn.spaces.hilbert import Hilbert
 from jaxlearn.trees import Array, Module, PyTree, is_traced, namespace

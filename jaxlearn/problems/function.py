@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.layout import Layout
-from jaxlearn.problems.base import Hessian, PenalizedProblem, rough_diagonal
+from jaxlearn.problems.base import Hessian, PenalizedProblem, estimated_diagonal
 from jaxlearn.trees import Array, PyTree
 
 MAX_DENSE_HESSIAN = 512
@@ -42,14 +42,13 @@ class FunctionProblem(PenalizedProblem):
     def scale(self) -> Array:
         return jnp.ones(self.layout.size, self.lam.dtype)
 
-    def hessian(self, x: Array, lam: Array, move: Array) -> Hessian:
+    def hessian(self, x: Array, lam: Array, move: Array, precise: Array) -> Hessian:
         if x.size <= MAX_DENSE_HESSIAN:
             return Hessian.dense(jnp.nan_to_num(jax.hessian(self.smooth_value)(x), posinf=0))
-        return Hessian(rough_diagonal(lambda d: self.hessian_times(x, d), x), recipe=x)
+        return Hessian(estimated_diagonal(lambda d: self.hessian_times(x, d), x), recipe=x)
 
     def hessian_times(self, recipe: Array, d: Array) -> Array:
-        grad = jax.grad(self.smooth_value)
-        return jnp.vectorize(lambda row: jax.jvp(grad, (recipe,), (row,))[1], signature="(k)->(k)")(d)
+        return jax.jvp(jax.grad(self.smooth_value), (recipe,), (d,))[1]
 
     def gradient_size(self) -> Array:
         return self.start_gradient

@@ -3,30 +3,22 @@
 from typing import NamedTuple, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-import numpy as np
+from jaxtyping import Array
 
-from jaxlearn.design import Design
-from jaxlearn.design.rough import rough
-from jaxlearn.hardware import on_accelerator
-from jaxlearn.lanes import compiled, fetch, of_group
-from jaxlearn.linalg import inner, product, take
-from jaxlearn.losses import Squared
+from jaxlearn import costs
+from jaxlearn.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector, Weights
+from jaxlearn.linalg import inner, product
+from jaxlearn.losses import Coupled, Squared
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
-from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.problems.base import Hessian, PenalizedProblem, rough_diagonal
+from jaxlearn.operators import Operator
+from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.problems.base import Hessian, PenalizedProblem, estimated_diagonal
 from jaxlearn.problems.free import FreeBasis, free_basis
-from jaxlearn.trees import Array, PyTree, namespace, replace
-
-# A Hessian up to the first size is always formed, and one above the second never.
-SMALL_HESSIAN, MAX_DENSE_HESSIAN = 1024, 3072
-MAX_ACCELERATED_HESSIAN = 8192
-
-
-def largest_hessian(is_sparse: bool) -> int:
-    return MAX_ACCELERATED_HESSIAN if on_accelerator() and not is_sparse else MAX_DENSE_HESSIAN
+from jaxlearn.trees import PyTree, replace
 
 
 class Parameters(NamedTuple):
@@ -46,7 +38,6 @@ class Baseline(NamedTuple):
     null_grad_size: Array  # the largest entry of the null model's gradient, on unit-scale columns
     null_slope_size: Array  # the mean absolute slope of its loss
     null_value: Array
-    null_blur: Array  # what rounding its predictions does to those slopes, relative to them and to epsilon
 
 
 class LinearProblem(PenalizedProblem):
@@ -56,7 +47,7 @@ class LinearProblem(PenalizedProblem):
     methods like. With `raw=True` it is the intercept itself, as in the textbook iterations.
     """
 
-    design: Design
+    design: Operator
     risk: Risk
     baseline: Baseline
     start_violation: Array  # at zero, for this lam
@@ -64,36 +55,17 @@ class LinearProblem(PenalizedProblem):
     intercept: bool = eqx.field(static=True)
     ridge: bool = eqx.field(static=True)
     raw: bool = eqx.field(static=True, default=False)
+    shards: int = eqx.field(static=True, default=1)  # the devices that hold its rows
     free: FreeBasis | None = None
 
     def at(self, lam: Array) -> "LinearProblem":
-        """The problem at another lam, or at one lam per lane."""
-        problem, xp = replace(self, lam=lam), namespace(lam)
-        lanes = () if isinstance(self.penalty.proximal, Elastic) and not self.penalty.smooth else lam.shape
-        zero = problem.feasible(xp.zeros((*lanes, self.design.size), lam.dtype))
+        problem = replace(self, lam=lam)
+        zero = problem.feasible(jnp.zeros_like(self.design.scale))
         _, grad = problem.add_smooth_penalty(zero, lam, self.baseline.start_grad)
         closes = self.penalty.gap_closes(lam)
         if self.risk.loss.lower_bound is None and not has_conjugate(self.risk.loss) and not self.penalty.lone_quadratic:
             closes &= self.penalty.proximal.has_finite_conjugate()
         return replace(problem, start_violation=problem.violation(zero, grad), gap_closes=closes)
-
-    def at_lam_of(self, other: "LinearProblem") -> "LinearProblem":
-        """A restricted problem at the lam of the whole one, and held to the whole one's standard."""
-        return replace(self, lam=other.lam, start_violation=other.start_violation, gap_closes=other.gap_closes)
-
-    def group(self, index: Array) -> "LinearProblem":
-        """The problem of one weighting of the rows, with no lanes and no lam yet."""
-        baseline = Baseline(
-            of_group(self.baseline.start_grad, index), *(of_group(size, index, 0) for size in self.baseline[1:])
-        )
-        return replace(
-            self,
-            design=self.design.group(index),
-            risk=self.risk.group(index),
-            penalty=self.penalty.group(index),
-            baseline=baseline,
-            free=self.free and self.free.group(index),
-        )
 
     def centre(self, x: Array) -> Array:
         """x in the design's centred coordinates."""
@@ -108,20 +80,20 @@ class LinearProblem(PenalizedProblem):
 
     def predictions(self, x: Array) -> Array:
         """Without the offset, which the risk adds."""
-        return self.design.times(self.centre(x))
+        return self.design.mv(self.centre(x))
 
     def smooth_value(self, x: Array) -> Array:
         return self.risk(self.predictions(x)) + self.penalty.smooth_value(x, self.lam)
 
     def smooth_value_and_grad(self, x: Array) -> tuple[Array, Array]:
         value, slopes = self.risk.value_and_slopes(self.predictions(x))
-        value, grad = fetch((value, self.design.transposed_times(slopes)))
+        grad = self.design.rmv(slopes)
         return self.add_smooth_penalty(x, value, self._uncentre_grad(grad) if self.raw and self.intercept else grad)
 
     def _uncentre_grad(self, grad: Array) -> Array:
         return grad + grad[-1] * self.design.mean
 
-    def add_smooth_penalty(self, x: Array, value: Array, grad: Array) -> tuple[Array, Array]:
+    def add_smooth_penalty(self, x: Vector, value: Scalar, grad: Vector) -> tuple[Scalar, Vector]:
         if not self.penalty.smooth:
             return value, grad
         extra, extra_grad = self.penalty.smooth_value_and_grad(x, self.lam)
@@ -137,7 +109,7 @@ class LinearProblem(PenalizedProblem):
 
     def unpack(self, x: Array) -> Parameters:
         if not self.intercept:
-            return Parameters(x, namespace(x).zeros(x.shape[:-1], x.dtype))
+            return Parameters(x, jnp.zeros(x.shape[:-1], x.dtype))
         return Parameters(x[..., :-1], x[..., -1] if self.raw else x[..., -1] - inner(self.design.mean, x))
 
     def pack(self, parameters: tuple[Array, Array]) -> Array:
@@ -159,58 +131,68 @@ class LinearProblem(PenalizedProblem):
     def gradient_size(self) -> Array:
         return self.baseline.null_grad_size
 
-    def rough(self) -> Self:
-        return self if self.design.is_sparse else replace(self, design=rough(self.design))
+    def in_float32(self) -> Self:
+        return replace(self, design=self.design.in_float32())
 
-    def precision(self) -> float:
-        return self.design.precision
+    def gains_from_float32(self) -> bool:
+        return (
+            self.design.scale.dtype != jnp.float32
+            and self.forms_hessian()
+            and costs.gains_from_float32(self.design.shape)
+        )
+
+    def slow_share(self) -> float:
+        return costs.slow_share(self.design.shape, isinstance(self.risk.loss, Coupled))
+
+    def has_convex_models(self) -> bool:
+        is_clipped = type(self.risk) is Risk  # as `curvatures_within` does
+        return (is_clipped or self.risk.loss.convex) and self.penalty.has_convex_smooth_terms
 
     def is_quadratic(self) -> bool:
         return type(self.risk.loss) in (Squared, SquaredOutputs) and not self.penalty.smooth
 
     def forms_hessian(self) -> bool:
-        design = self.design
-        return design.size <= min(max(design.largest_useful_gram, SMALL_HESSIAN), largest_hessian(design.is_sparse))
+        return costs.forms_hessian(self.design.shape)
 
-    def gram(self, row_weights: Array) -> Hessian:
+    def _gram(self, design: Operator, weights: Weights, precise: Flag | bool) -> Matrix:
+        if precise is True or not self.gains_from_float32():
+            return design.gram(weights)
+        return jax.lax.cond(precise, design.gram, lambda weights: design.in_float32().gram(weights), weights)
+
+    def gram(self, row_weights: Array, precise: Flag | bool = True) -> Hessian:
         """A' diag(row_weights) A: formed, unless it is too large or products with A cost less."""
         if self.forms_hessian():
-            return Hessian.dense(self.design.gram(row_weights))
+            return Hessian.dense(self._gram(self.design, row_weights, precise))
         return Hessian(self.design.gram_diagonal(row_weights), recipe=row_weights)
 
-    @compiled
     def risk_hessian(self, z: Array) -> Array:
-        """The exact matrix, at one lane's predictions."""
-        return self.design.gram(self.risk.bend(z, 1 + 0 * z))
+        """The exact matrix, at these predictions."""
+        return self.design.gram(self.risk.hessian_times(z, 1 + 0 * z))
 
-    def _risk_model(self, x: Array, move: Array) -> Hessian:
+    def _risk_model(self, x: Vector, move: Vector, precise: Flag) -> Hessian:
         if type(self.risk.loss) is Squared:
-            return self.gram(fetch(self.risk.weights))
-        return self.gram(self.risk.curvatures_within(self.predictions(namespace(x).stack([x, move]))))
+            return self.gram(self.risk.weights, precise)
+        return self.gram(self.risk.curvatures_within(jax.vmap(self.predictions)(jnp.stack([x, move]))), precise)
 
-    def _bend(self, recipe: Array, shift: Array) -> Array:
+    def _change_of_slopes(self, recipe: Array, shift: Array) -> Array:
         """The change of the slopes in z, for a shift of z."""
         return recipe * shift
 
-    def hessian(self, x: Array, lam: Array, move: Array) -> Hessian:
-        diagonal, matrix, recipe = self._risk_model(x, move)
+    def hessian(self, x: Array, lam: Array, move: Array, precise: Flag) -> Hessian:
+        diagonal, matrix, recipe = self._risk_model(x, move, precise)
         if not self.penalty.smooth:
             return Hessian(diagonal, matrix, recipe)
         if matrix is not None:
             return Hessian.dense(matrix + self.penalty.smooth_hessian(x, lam))
-        extra = rough_diagonal(lambda d: self._penalty_bend(x, lam, d), x)
+        extra = estimated_diagonal(lambda d: self.penalty.smooth_hessian_times(d, x, lam), x)
         return Hessian(diagonal + extra, recipe=(recipe, x, lam))
-
-    def _penalty_bend(self, x: Array, lam: Array, d: Array) -> Array:
-        xp = namespace(x, d)
-        return self.penalty.smooth_hessian_times(d, xp.broadcast_to(x, d.shape), xp.broadcast_to(lam, d.shape[:-1]))
 
     def hessian_times(self, recipe: PyTree, d: Array) -> Array:
         rows, *point = recipe if isinstance(recipe, tuple) else (recipe,)
-        image = self.design.transposed_times(self._bend(rows, self.design.times(d)))
-        return image + self._penalty_bend(point[0], point[1], d) if point else image
+        image = self.design.rmv(self._change_of_slopes(rows, self.design.mv(d)))
+        return image + self.penalty.smooth_hessian_times(d, *point) if point else image
 
-    def feature_design(self) -> Design:
+    def feature_design(self) -> Operator:
         """The design that has one column for each feature, however many outputs there are."""
         return self.design
 
@@ -218,37 +200,31 @@ class LinearProblem(PenalizedProblem):
         """Which of its columns are free, and a bound on their number."""
         return self.penalty.proximal.is_free(), self.penalty.proximal.max_free
 
-    def free_columns(self) -> tuple[Array, Array]:
+    def free_columns(self) -> tuple[Indices, Mask]:
         """The indices of the unpenalized columns, padded to a static length, and which of them are real."""
         free, most = self._free_features()
         if most == self.intercept or self.penalty.smooth:  # which may hold any coefficient
-            return np.full(int(self.intercept), free.shape[-1] - 1), np.ones(int(self.intercept), bool)
-        free = of_group(free, 0)
-        indices = namespace(free).argsort(free, stable=True)[-most:]  # never without the intercept
+            return jnp.full(int(self.intercept), len(free) - 1), jnp.ones(int(self.intercept), bool)
+        indices = jnp.argsort(free, stable=True)[-most:]  # never without the intercept
         return indices, free[indices]
 
-    def with_free_basis(self) -> "LinearProblem":
-        free = *self.free_columns(), self.penalty.free_directions()
-        return replace(self, free=free_basis(self.feature_design(), self.risk.weights, *free, self.intercept))
+    def with_free_basis(self) -> Self:
+        design, (indices, real) = self.feature_design(), self.free_columns()
+        directions = ((indices[:, None] == jnp.arange(design.size)) & real[:, None]).astype(design.scale.dtype)
+        if (more := self.penalty.free_directions()) is not None:
+            directions = jnp.vstack([directions, jnp.pad(more, ((0, 0), (0, int(self.intercept))))])
+        return replace(self, free=free_basis(design, self.risk.weights, directions, self.shards))
 
     def free_move(self, shift: Array) -> Array:
-        """The move of x, for a shift along the free basis."""
+        """The move of x, for each output's shift along the free basis."""
         assert self.free is not None
-        return product(shift, self.free.to_x)
+        return product(shift, self.free.to_x).T.ravel()
 
-    def restrict(self, columns: Array) -> "LinearProblem":
+    def restrict(self, columns: Indices, needed: Mask) -> Self:
         """The problem with every other coefficient held at zero. The intercept's column must stay last."""
-        return self._restricted(columns, self.design.restrict(columns))
-
-    def restrict_penalty(self, columns: Array) -> "LinearProblem":
-        """Enough of `restrict` to assess a point whose gradient is known. It copies no data."""
-        return self._restricted(columns, replace(self.design, scale=take(self.design.scale, columns)))
-
-    def _restricted(self, columns: Array, design: Design) -> "LinearProblem":
         assert self.penalty.selects
-        return replace(
-            self,
-            design=design,
-            penalty=replace(self.penalty, proximal=self.penalty.proximal.restrict(columns)),
-            free=None,
-        )
+        problem = self.with_proximal(self.penalty.proximal.restrict(columns))
+        return replace(problem, design=self.design.take(columns, needed), free=None)
+
+    def with_proximal(self, proximal: FlatPenalty) -> Self:
+        return replace(self, penalty=replace(self.penalty, proximal=proximal))

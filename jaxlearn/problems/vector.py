@@ -1,16 +1,15 @@
 """A linear problem with several outputs."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.design import Design, Stacked
-from jaxlearn.lanes import compiled, fetch, tabulate, wide
-from jaxlearn.linalg import product
 from jaxlearn.losses.risk import VectorRisk
 from jaxlearn.losses.squared import SquaredOutputs
+from jaxlearn.operators import Operator, Stacked
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.linear import LinearProblem, Parameters
-from jaxlearn.trees import Array, namespace, replace
+from jaxlearn.trees import Array, replace
 
 
 class VectorProblem(LinearProblem):
@@ -42,7 +41,7 @@ class VectorProblem(LinearProblem):
     def unpack(self, x: Array) -> Parameters:
         matrix = self._matrix(x)
         if not self.intercept:
-            return Parameters(matrix, namespace(x).zeros_like(matrix[..., 0, :]))
+            return Parameters(matrix, jnp.zeros_like(matrix[..., 0, :]))
         return Parameters(matrix[..., :-1, :], matrix[..., -1, :] - (0 if self.raw else self._at_mean_row(x)))
 
     def pack(self, parameters: tuple[Array, Array]) -> Array:
@@ -57,7 +56,7 @@ class VectorProblem(LinearProblem):
             return x
         free, outline = self.penalty.proximal.is_free(), self.penalty.proximal.outline()
         if outline is not None:
-            free = free | ((wide(self.lam) == 0) & (outline.lower == -np.inf) & (outline.upper == np.inf))
+            free = free | ((self.lam == 0) & (outline.lower == -np.inf) & (outline.upper == np.inf))
         if self.penalty.smooth:  # which may hold any coefficient
             free = np.arange(x.shape[-1]) >= x.shape[-1] - self.intercept * self.design.outputs
         matrix = self._matrix(x)
@@ -67,40 +66,38 @@ class VectorProblem(LinearProblem):
         coef, intercept = super().reported(x)
         return Parameters(coef, intercept - self.risk.loss._shift_invariant * intercept.mean(-1, keepdims=True))
 
-    @compiled
-    def risk_hessian(self, z: Array) -> Array:
+    def risk_hessian(self, z: Array, precise: Array = True) -> Array:
         outputs, (first, second) = self.design.outputs, np.triu_indices(self.design.outputs)
-        xp = namespace(z)
 
-        def block(pair: Array) -> Array:
-            return self.design.inner.gram(self.risk.couplings(z, xp.asarray(first)[pair])[xp.asarray(second)[pair]])
+        def block(pair: tuple[Array, Array]) -> Array:
+            return self._gram(self.design.inner, self.risk.couplings(z, pair[0])[pair[1]], precise)
 
         places = np.zeros((outputs, outputs), int)
         places[first, second] = places[second, first] = np.arange(len(first))
-        return tabulate(block, len(first), z)[places].transpose(2, 0, 3, 1).reshape(self.design.size, -1)
+        return jax.lax.map(block, (first, second))[places].transpose(2, 0, 3, 1).reshape(self.design.size, -1)
 
-    def _risk_model(self, x: Array, move: Array) -> Hessian:
+    def _risk_model(self, x: Array, move: Array, precise: Array) -> Hessian:
         if type(self.risk.loss) is SquaredOutputs:
-            return self.gram(fetch(self.risk.weights))
+            return self.gram(self.risk.weights, precise)
         z = self.predictions(x)
         if self.forms_hessian():
-            return Hessian.dense(self.risk_hessian(z))
+            return Hessian.dense(self.risk_hessian(z, precise))
         # A row's Hessian has outputs squared entries, so it is recomputed from z for each product.
-        diagonals = tabulate(lambda c: self.design.inner.gram_diagonal(self.risk.couplings(z, c)[c]), len(z), z)
+        diagonals = jax.lax.map(
+            lambda c: self.design.inner.gram_diagonal(self.risk.couplings(z, c)[c]), np.arange(len(z))
+        )
         return Hessian(abs(diagonals.T.ravel()), recipe={"z": z})
 
-    def _bend(self, recipe: Array, shift: Array) -> Array:
-        return self.risk.bend(recipe["z"], shift) if isinstance(recipe, dict) else self.risk.like_z(recipe) * shift
+    def _change_of_slopes(self, recipe: Array, shift: Array) -> Array:
+        return (
+            self.risk.hessian_times(recipe["z"], shift)
+            if isinstance(recipe, dict)
+            else self.risk.like_z(recipe) * shift
+        )
 
-    def feature_design(self) -> Design:
+    def feature_design(self) -> Operator:
         return self.design.inner
 
     def _free_features(self) -> tuple[Array, int]:
         penalty = self.penalty.proximal
         return self._matrix(penalty.is_free()).all(axis=-1), penalty.max_free // self.design.outputs
-
-    def free_move(self, shift: Array) -> Array:
-        assert self.free is not None
-        lanes, outputs = shift.shape[:-1], self.design.outputs
-        rows = shift.reshape(*lanes[:-1], -1, shift.shape[-1] // outputs)
-        return product(rows, self.free.to_x).reshape(*lanes, outputs, -1).mT.reshape(*lanes, -1)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxlearn.kernels import Kernel, tiles
-from jaxlearn.lanes import in_float64
+from jaxlearn.programs import in_float64
 from jaxlearn.tables import to_dense
 from jaxlearn.trees import Array, Module, cast_floats, namespace
 

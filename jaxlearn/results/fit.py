@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from jaxlearn.inputs import read_table
 from jaxlearn.kernels import Kernel, Precomputed
 from jaxlearn.linalg import product
+from jaxlearn.operators import SparseMatrix
 from jaxlearn.plots.boundary import plot_boundary
 from jaxlearn.results.archive import write_result
 from jaxlearn.results.base import Result, Trace
 from jaxlearn.results.basis import Basis
-from jaxlearn.tables import Names, as_numbers, check_finite, check_matrix_shape, read_matrix, read_offset, to_dense
+from jaxlearn.tables import Names, as_numbers, check_finite, read_matrix, read_offset, to_dense
 from jaxlearn.trees import Array, is_traced
 
 if TYPE_CHECKING:
@@ -105,10 +107,8 @@ class LinearResult(Result):
         With a kernel, X w is the sum of dual_coef_i * k(x_i, x). A DataFrame's columns are matched by name.
         A result from `path` computes in NumPy, except under `jit`.
         """
-        if is_traced(X):
-            check_matrix_shape(X.shape)
-        else:
-            X, names = read_matrix(X, self.feature_names)
+        X, names = read_table(X, self.feature_names)
+        if not is_traced(X):
             check_finite(X, "X", names)
         if X.shape[1] != self._n_features:
             hint = "; it must hold the kernel with every training row" * isinstance(self.kernel, Precomputed)
@@ -121,9 +121,11 @@ class LinearResult(Result):
     def _predictions(self, X: Any, offset: Any) -> Array:
         coef, intercept = self._weights.mT if self._outputs else self._weights, self.intercept
         if sparse.issparse(X) and is_traced((coef, offset)):
-            raise ValueError("a sparse X cannot be multiplied under jit; predict outside it, or pass X.toarray()")
+            X = SparseMatrix.of_scipy(sparse.csc_array(X), X.shape)
         if self.basis is not None and self.basis.rows is not None:
-            z = self.basis.times(coef, X) + intercept[..., None]
+            z = self.basis.times(coef, X.toarray() if isinstance(X, SparseMatrix) else X) + intercept[..., None]
+        elif isinstance(X, SparseMatrix):
+            z = jax.tree.map(jnp.asarray, X).astype(jnp.result_type(coef)).times(coef) + intercept[..., None]
         elif sparse.issparse(X) or not (isinstance(coef, jax.Array) or is_traced((X, offset))):
             z = (np.asarray(coef).reshape(-1, X.shape[1]) @ X.T).reshape(*coef.shape[:-1], X.shape[0])
             z = z + np.asarray(intercept)[..., None]

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.plots.validation import plot_curve
@@ -82,20 +83,22 @@ class CrossValidation(eqx.Module):
         approximate: bool,
     ) -> "CrossValidation":
         """Summarize the scores. A fold that has none at all is left out."""
-        scored = ~np.isnan(scores).all(axis=1)
+        xp = jnp if is_traced(scores) else np
+        scored = ~xp.isnan(scores).all(axis=1, keepdims=True)
         with np.errstate(all="ignore"):
-            shares = weights[scored] / weights[scored].sum()
-            mean = (shares[:, None] * scores[scored]).sum(axis=0)  # a sum that keeps equal scores equal
-            unit = np.abs(scores[scored]).max(axis=0, initial=np.finfo(float).tiny)
-            se = unit * np.sqrt(shares @ ((scores[scored] - mean) / unit) ** 2 / np.float64(scored.sum() - 1))
-        if not scored.any() or not np.any(mean < np.inf):
+            shares, own = scored * weights[:, None] / (scored * weights[:, None]).sum(), xp.where(scored, scores, 0)
+            mean = (shares * own).sum(axis=0)  # a sum that keeps equal scores equal
+            unit = abs(own).max(axis=0, initial=np.finfo(own.dtype).tiny)
+            se = unit * xp.sqrt((shares * ((own - mean) / unit) ** 2).sum(axis=0) / (scored.sum() - 1.0))
+        if xp is np and not np.any(mean < np.inf):
             raise ValueError(f"no lambda has a finite held-out {metric} in every fold. {path.message}.")
 
-        def largest_within(limit: float) -> int:
-            return int(np.argmax(np.where(mean <= limit, path.lams, -1)))
+        def largest_within(limit: Array) -> Array:
+            return xp.argmax(xp.where(mean <= limit, path.lams, -1))
 
-        best = largest_within(np.nanmin(mean))
-        sparing = largest_within(mean[best] + np.nan_to_num(se[best]))
+        lowest = xp.nanmin(mean)  # counts of mistakes often tie, and rounding must not choose among them
+        best = largest_within(lowest + 4 * np.finfo(mean.dtype).eps * xp.nan_to_num(abs(lowest)))
+        sparing = largest_within(mean[best] + xp.nan_to_num(se[best]))
         return cls(path, folds, scores, mean, se, path[best], path[sparing], predictions, status, metric, approximate)
 
     @property

@@ -3,6 +3,7 @@ from typing import Any
 
 import equinox as eqx
 
+from jaxlearn.lanes import select
 from jaxlearn.problems.base import Problem
 from jaxlearn.trees import Array, Module, PyTree
 
@@ -41,11 +42,13 @@ class Solver(Module):
     def step(self, problem: Problem, state: PyTree) -> PyTree:
         """The state after one iteration."""
 
-    # A solver that takes a block of lanes at once overrides these two.
+    def _prepared(self, problem: Problem) -> "Solver":
+        """The solver with any work done that all the lambdas of a path share."""
+        return self
 
     def _step_lanes(self, problem: Problem, state: PyTree, active: Array, wanted: Array) -> PyTree:
-        """`wanted` is the factor by which each active lane's error has yet to fall."""
-        return self.step(problem, state)
+        """Under `vmap`, some lanes may have finished. `wanted` is the factor by which the error has yet to fall."""
+        return select(active, self.step(problem, state), state)
 
     def _tried_in_earnest(self, state: PyTree) -> Array:
         """Whether a last step that gained nothing counts against `patience`."""

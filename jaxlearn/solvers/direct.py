@@ -1,14 +1,15 @@
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
-from jaxlearn.lanes import fetch, wide
 from jaxlearn.linalg import epsilon, product, thin_svd
+from jaxlearn.operators import Dense
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.base import Problem
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers.base import Solver
-from jaxlearn.trees import Array, namespace
 
 
 class Factors(NamedTuple):
@@ -25,7 +26,6 @@ class Factors(NamedTuple):
 class DirectState(NamedTuple):
     x: Array
     base: Array  # the point that the next step corrects
-    factors: Factors
 
 
 class Direct(Solver):
@@ -56,16 +56,22 @@ class Direct(Solver):
             raise ValueError("Direct would make a sparse X dense. Use ProximalNewton.")
 
     def init(self, problem: LinearProblem, x: Array) -> DirectState:  # type: ignore[override]
-        return first_state(x, factorize(problem))
+        # The first step goes from zero, whatever x is: that keeps the solution out of the design's null space.
+        return DirectState(x, jnp.zeros_like(x))
+
+    def _prepared(self, problem: LinearProblem) -> "Factorized":  # type: ignore[override]
+        return Factorized(factorize(problem))
 
     def step(self, problem: LinearProblem, state: DirectState) -> DirectState:  # type: ignore[override]
-        x = _correct(problem, state.factors, state.base)
-        return DirectState(x, x, state.factors)
+        return self._prepared(problem).step(problem, state)
 
 
-def first_state(x: Array, factors: Factors) -> DirectState:
-    # The first step goes from zero, whatever x is: that keeps the solution out of the design's null space.
-    return DirectState(x, namespace(x).zeros_like(x), factors)
+class Factorized(Direct):
+    factors: Factors
+
+    def step(self, problem: LinearProblem, state: DirectState) -> DirectState:  # type: ignore[override]
+        x = _correct(problem, self.factors, state.base)
+        return DirectState(x, x)
 
 
 def _ridge_weights(problem: LinearProblem) -> Array:
@@ -75,37 +81,37 @@ def _ridge_weights(problem: LinearProblem) -> Array:
 
 def factorize(problem: LinearProblem) -> Factors:
     design, l2, (indices, real) = problem.design, _ridge_weights(problem), problem.free_columns()
-    weights, matrix = fetch((problem.risk.weights, design.to_array()))
-    xp = namespace(matrix)
-    matrix = xp.sqrt(weights)[:, None] * matrix
+    assert isinstance(design, Dense)
+    weights, matrix = problem.risk.weights, design.to_array().T
+    matrix = jnp.sqrt(weights)[:, None] * matrix
     selector = real[:, None] * (indices[:, None] == np.arange(l2.size)) / design.scale
     free = product(matrix, selector.T)
-    free_inverse = free.T if indices.size == problem.intercept else xp.linalg.pinv(free)
-    units = xp.where(selector.any(axis=0) | ~matrix.any(axis=0), 0, 1 / xp.sqrt(xp.where(l2 > 0, l2, 1)))
+    free_inverse = free.T if indices.size == problem.intercept else jnp.linalg.pinv(free)
+    units = jnp.where(selector.any(axis=0) | ~matrix.any(axis=0), 0, 1 / jnp.sqrt(jnp.where(l2 > 0, l2, 1)))
     matrix = (matrix - product(free, product(free_inverse, matrix))) * units
 
     # With the largest columns first, the SVD resolves the small ones to their own precision.
-    order = xp.argsort(-design.scale * units)
+    order = jnp.argsort(-design.scale * units)
     u, s, vt = thin_svd(matrix[:, order])
-    vt = vt[:, xp.argsort(order)]
+    vt = vt[:, jnp.argsort(order)]
     # So a singular value is noise only if it is small beside the columns that it mixes, as they were before centring.
-    sizes = xp.hypot(design.scale * max(matrix.shape) ** 0.5, design.mean) * units
-    s = xp.where(s > 4 * epsilon(s) * xp.linalg.norm(vt * sizes, axis=1), s, 0)
+    sizes = jnp.hypot(design.scale * max(matrix.shape) ** 0.5, design.mean) * units
+    s = jnp.where(s > 4 * epsilon(s) * jnp.linalg.norm(vt * sizes, axis=1), s, 0)
     return Factors(u, s, vt, units, free_inverse, selector)
 
 
 def _correct(problem: LinearProblem, factors: Factors, x: Array) -> Array:
     """The exact Newton step from x."""
-    xp, (u, s, vt, units, free_inverse, selector), l2 = namespace(x), factors, _ridge_weights(problem)
-    y, offset, weights = fetch((problem.risk.y, problem.risk.offset, problem.risk.weights))
-    lam = wide(problem.lam * (l2 > 0).any())
+    (u, s, vt, units, free_inverse, selector), l2 = factors, _ridge_weights(problem)
+    y, offset, weights = problem.risk.y, problem.risk.offset, problem.risk.weights
+    lam = problem.lam * (l2 > 0).any()
 
     def residuals(x: Array) -> Array:
-        return xp.where(weights > 0, xp.sqrt(weights) * (y - offset - fetch(problem.predictions(x))), 0)
+        return jnp.where(weights > 0, jnp.sqrt(weights) * (y - offset - problem.predictions(x)), 0)
 
     def fit_free(x: Array) -> Array:
         return x + product(product(residuals(x), free_inverse, 1), selector)
 
     x = fit_free(x)  # first, so that a large mean of y does not leak through the rounding in u
-    pull = s * product(residuals(x), u) - lam * product(x * xp.sqrt(l2), vt, 1)
-    return fit_free(x + units * product(xp.where(s > 0, pull / (s * s + lam), 0), vt))
+    pull = s * product(residuals(x), u) - lam * product(x * jnp.sqrt(l2), vt, 1)
+    return fit_free(x + units * product(jnp.where(s > 0, pull / (s * s + lam), 0), vt))

@@ -13,9 +13,10 @@ import numpy as np
 
 from jaxlearn.certificates.dual import Point, certify_box
 from jaxlearn.hardware import on_accelerator
-from jaxlearn.lanes import compiled, fetch, if_any, join_lanes, select, take_lanes, while_loop, wide
+from jaxlearn.lanes import if_any, join_lanes, select, take_lanes, while_loop, wide
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.problems.dual import BoxProblem, Response
+from jaxlearn.programs import compiled, fetch
 from jaxlearn.solvers.dual_ascent import Ascent, ProjectedDualAscent, certify_ascent
 from jaxlearn.solvers.dual_loop import DualSolver, on_lanes
 from jaxlearn.solvers.dual_newton import Primal, better, newton_step

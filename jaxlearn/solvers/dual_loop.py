@@ -26,7 +26,9 @@ class DualSolver(Solver):
         return self.begin(problem, x, problem.space.combine(x))
 
     def _step_lanes(self, problem: Any, state: PyTree, active: Array, wanted: Array) -> PyTree:
-        return self.step(problem, state) if is_traced(active) else on_lanes(active, self.step, problem, state)
+        if is_traced(active):
+            return super()._step_lanes(problem, state, active, wanted)
+        return on_lanes(active, self.step, problem, state)
 
 
 def on_lanes(lanes: Array, fn: Callable[[Any, PyTree], PyTree], problem: DualProblem, state: PyTree) -> PyTree:

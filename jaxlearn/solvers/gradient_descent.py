@@ -1,11 +1,11 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.problems.base import Problem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.steps import StepArgument, StepRule
-from jaxlearn.trees import Array
 
 
 class DescentState(NamedTuple):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.certificates.certificate import RUNNING, Certificate
-from jaxlearn.lanes import if_any, select, while_loop
+from jaxlearn.lanes import any_lane, if_any, select, while_loop
 from jaxlearn.linalg import epsilon, largest
 from jaxlearn.results import Trace
 from jaxlearn.solvers.base import Solver, iterate_of
@@ -67,6 +67,7 @@ def advance(
     With tol = 0, only `max_iter` or a failure ends a run. With a negative tol, so does a stall.
     """
     xp = namespace(run.x)
+    anywhere = np.any if xp is np else any_lane
 
     def iterate(run: Run) -> Run:
         # The certificate comes first, so that it is compiled once and covers the starting point too.
@@ -84,13 +85,14 @@ def advance(
         trace = run.trace
         if trace is not None:
             entry = Trace(*certificate[:3], None if record is None else record(problem.unpack(x)))
-            trace = jax.tree.map(lambda all_, new: all_.at[run.count].set(jnp.asarray(new, all_.dtype)), trace, entry)
+            entry = jax.tree.map(lambda new: jnp.where(run.status == RUNNING, new, jnp.nan), entry)
+            trace = jax.tree.map(lambda all_, new: all_.at[run.count].set(new.astype(all_.dtype)), trace, entry)
 
         x, certificate, status, n_iter = select(run.status == RUNNING, (x, certificate, status, run.count), run[1:5])
         active = status == RUNNING
         state = if_any(
-            active, lambda: solver._step_lanes(problem, run.state, active, tol / certificate.error), run.state
+            anywhere(active), lambda: solver._step_lanes(problem, run.state, active, tol / certificate.error), run.state
         )
         return Run(state, x, certificate, status, n_iter, run.count + 1, xp.minimum(scores, run.best), idle, trace)
 
-    return while_loop(lambda run: (run.status == RUNNING) & (run.count < pause_at), iterate, run)
+    return while_loop(lambda run: anywhere((run.status == RUNNING) & (run.count < pause_at)), iterate, run)

@@ -1,25 +1,21 @@
 """The subproblem of proximal Newton and of MM: a quadratic model of f, plus g."""
 
-import jax
+import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 
-from jaxlearn.lanes import compiled, fetch, wide
 from jaxlearn.linalg import inner, largest, product
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.problems.base import Hessian, PenalizedProblem, Problem
-from jaxlearn.solvers.curvature import Curvature
-from jaxlearn.trees import Array, replace
-
-OF_LANES = "lam", "anchor", "slope", "stretch", "damping", "size"
+from jaxlearn.problems.base import PenalizedProblem, Problem
+from jaxlearn.solvers.curvature import Curvature, has_active_set
+from jaxlearn.trees import Array
 
 
 class Model(Problem):
-    """slope . d + d' (stretch * H + diag(damping)) d / 2 + g(x), with d = x - anchor, for each lane.
+    """slope . d + d' (stretch * H + diag(damping)) d / 2 + g(x), with d = x - anchor.
 
     Attributes:
-        source: the problem, kept only if H is not formed. Otherwise one compiled model serves every loss.
-        size: of a typical move. If it is given, products with H are rough.
+        source: the problem, kept only if H is not formed.
+        size: of a typical move. If it is given, products with H are in float32.
     """
 
     penalty: FlatPenalty
@@ -30,6 +26,7 @@ class Model(Problem):
     stretch: Array
     damping: Array
     source: PenalizedProblem | None
+    has_active_set: bool = eqx.field(static=True)
     size: Array = None
 
     @classmethod
@@ -42,32 +39,24 @@ class Model(Problem):
         stretch: Array,
         damping: Array,
     ) -> "Model":
-        source = problem if curvature.coarse is None else None
+        source = problem if curvature.hessian.recipe is not None else None
         # A model that holds only nearby would jump from a concave penalty's plateau to zero, in vain.
         penalty = problem.penalty.proximal
         penalty = penalty if problem.is_quadratic() else penalty.near(anchor, problem.lam)
-        return cls(penalty, problem.lam, anchor, slope, curvature, stretch, damping, source)
-
-    def group(self, index: Array) -> "Model":
-        """One group's lanes. H must be formed."""
-        curvature = jax.tree.map(lambda array: array[index, 0], self.curvature)
-        lanes = {name: getattr(self, name)[index] for name in OF_LANES}
-        return replace(self, penalty=self.penalty.group(index), curvature=curvature, **lanes)
-
-    def lambdas(self, kept: np.ndarray) -> "Model":
-        """On the host, every group's lanes where this mask is set. They must share the penalty, as convex ones do."""
-        return replace(self, **{name: getattr(self, name).compress(kept, axis=1) for name in OF_LANES})
+        return cls(penalty, problem.lam, anchor, slope, curvature, stretch, damping, source, has_active_set(problem))
 
     def times(self, d: Array) -> Array:
-        hessian = self.curvature.hessian
+        (diagonal, matrix, recipe), unit, tiny = self.curvature.hessian, self.curvature.unit, jnp.finfo(d.dtype).tiny
         if self.source is not None:  # whose products may lack the range for d
-            size = wide(largest(d * self.source.scale())) + np.finfo(d.dtype).tiny
-            image = fetch(_product(self.source, hessian._replace(diagonal=None), d / size)) * size
-        elif self.size is None and hessian.matrix is not None:
-            image = fetch(_product(None, hessian._replace(diagonal=None), d))
-        else:
-            image = fetch(_rough_product(self.curvature, d, self.size))
-        return wide(self.stretch) * image + self.damping * d
+            size = largest(d * self.source.scale()) + tiny
+            image = self.source.hessian_times(recipe, d / size) * size
+        elif self.size is None and matrix is not None:
+            image = product(d, matrix)
+        else:  # d is a correction to x, so the seven digits of float32 add to those that x has already
+            roots = jnp.sqrt(diagonal)
+            size = largest(d * roots) + tiny if self.size is None else self.size
+            image = product((d * roots * (1 / size)).astype(jnp.float32), unit).astype(d.dtype) * roots * size
+        return self.stretch * image + self.damping * d
 
     def smooth_value(self, x: Array) -> Array:
         return inner(self.slope + self.times(x - self.anchor) / 2, x - self.anchor)
@@ -80,16 +69,3 @@ class Model(Problem):
 
     def prox(self, x: Array, step: Array) -> Array:
         return self.penalty.prox(x, step, self.lam)
-
-
-@compiled
-def _product(source: PenalizedProblem | None, hessian: Hessian, d: Array) -> Array:
-    return product(d, hessian.matrix) if source is None else source.hessian_times(hessian.recipe, d)
-
-
-@compiled
-def _rough_product(curvature: Curvature, d: Array, size: Array) -> Array:
-    """Two to three times faster. d is a correction to x, so its seven digits add to those that x has already."""
-    roots = jnp.sqrt(curvature.hessian.diagonal)
-    size = wide(largest(d * roots) + np.finfo(d.dtype).tiny if size is None else size)
-    return product((d * roots * (1 / size)).astype(jnp.float32), curvature.coarse).astype(d.dtype) * roots * size

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxlearn.certificates.certificate import RUNNING, Certificate
-from jaxlearn.certificates.constrained import certificate_of, imbalance, kkt_errors, rough_gradient
+from jaxlearn.certificates.constrained import certificate_of, gradient_change, imbalance, kkt_errors
 from jaxlearn.lanes import select
 from jaxlearn.linalg import epsilon, inner, largest, probes
 from jaxlearn.problems.constrained import Augmented, Constrained
@@ -49,7 +49,7 @@ class MethodOfMultipliers(Solver):
         grad, length = objective.grad(x), jnp.maximum(largest(x), 1)
         units = problem.gradient_norms(x)
         units = jnp.where(units > 0, units, jnp.where(values != 0, jnp.abs(values) / length, 1))
-        stiffness = GROWTH * jnp.maximum(largest(grad), rough_gradient(problem, x)) / length
+        stiffness = GROWTH * jnp.maximum(largest(grad), gradient_change(problem, x)) / length
         stiffness, extent = jnp.where(stiffness > 0, stiffness, 1), jnp.minimum(largest(x), 1)
         errors = kkt_errors(problem, x, 0 * values, extent, largest(grad))
         found = certificate_of(problem, x, errors), zero + jnp.inf, extent, errors.force, largest(grad)

@@ -1,13 +1,13 @@
 from typing import NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 
-from jaxlearn.lanes import wide
 from jaxlearn.linalg import inner
 from jaxlearn.problems.base import Problem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.steps import StepArgument, StepRule
-from jaxlearn.trees import Array, namespace, positive
+from jaxlearn.trees import Array, positive
 
 
 class NesterovState(NamedTuple):
@@ -55,23 +55,23 @@ class Nesterov(Solver):
         self.strong_convexity = None if strong_convexity is None else positive(strong_convexity, "strong_convexity")
 
     def init(self, problem: Problem, x: Array) -> NesterovState:
-        xp = namespace(x)
-        return NesterovState(x, x, xp.ones(x.shape[:-1], x.dtype), self.rule.first(problem, x), xp.zeros((), xp.int32))
+        return NesterovState(
+            x, x, jnp.ones(x.shape[:-1], x.dtype), self.rule.first(problem, x), jnp.zeros((), jnp.int32)
+        )
 
     def step(self, problem: Problem, state: NesterovState) -> NesterovState:
-        xp = namespace(state.x)
         # The textbook bound needs steps that never grow.
         x, step_size = self.rule.descend(problem, state.ahead, state.step_size, state.count, grow=self.restart)
-        reset = xp.array(False)
+        reset = jnp.array(False)
         if self.rule.searches(problem):
             # Momentum can carry `ahead` out of the domain of f, where no step is found.
-            reset = xp.any(xp.isnan(x)) & xp.any(state.ahead != state.x)
-            x = xp.where(reset, state.x, x)
+            reset = jnp.any(jnp.isnan(x)) & jnp.any(state.ahead != state.x)
+            x = jnp.where(reset, state.x, x)
         if self.restart:
             reset = reset | (inner((state.ahead - x) / step_size, x - state.x) > 0)
         t, beta = momentum(state.t)
         if self.strong_convexity is not None:
-            q = xp.sqrt(xp.minimum(self.strong_convexity / (1 / step_size + problem._prox_curvature()), 1))
+            q = jnp.sqrt(jnp.minimum(self.strong_convexity / (1 / step_size + problem._prox_curvature()), 1))
             beta = (1 - q) / (1 + q)
-        ahead = x + wide(xp.where(reset, 0, beta)) * (x - state.x)
-        return NesterovState(x, ahead, xp.where(reset, 1, t), step_size, state.count + 1)
+        ahead = x + jnp.where(reset, 0, beta) * (x - state.x)
+        return NesterovState(x, ahead, jnp.where(reset, 1, t), step_size, state.count + 1)

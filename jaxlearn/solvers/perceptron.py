@@ -3,9 +3,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.lanes import compiled
 from jaxlearn.linalg import inner
 from jaxlearn.problems.examples import Examples
+from jaxlearn.programs import compiled
 from jaxlearn.solvers.base import Solver
 from jaxlearn.trees import Array
 

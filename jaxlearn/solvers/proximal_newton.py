@@ -1,15 +1,18 @@
 from typing import Any, NamedTuple, cast
 
-import numpy as np
+import equinox as eqx
+import jax
+import jax.numpy as jnp
 
-from jaxlearn.lanes import if_any, select, while_loop, wide
-from jaxlearn.linalg import inner, largest
+from jaxlearn.arrays import Count, Flag, Scalar, Vector
+from jaxlearn.lanes import any_lane, gather_lanes, select
+from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver
-from jaxlearn.solvers.curvature import Curvature, curvature_at, refresh_groups
+from jaxlearn.solvers.curvature import Curvature
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.quadratic import minimize_model
-from jaxlearn.trees import Array, blank, is_traced, namespace
+from jaxlearn.trees import Array, blank
 
 # A subproblem cuts the violation by what convergence needs, but by no more than its model can deliver.
 LEAST_REDUCTION = 0.1
@@ -17,21 +20,36 @@ REDUCTION = 0.01
 EXACT_REDUCTION = 1e-4  # where the model is the problem
 SLOW = 0.3  # a step that leaves more than this share of the violation calls for a new Hessian
 MAX_TRIALS = 12
+FLOAT32_STEPS = 12  # a run that takes longer gets its Hessians in full precision
 SMOOTHING = 3  # the Hessian is averaged over this many times the last step
 
 
+class SharedHessian(NamedTuple):
+    """What the lambdas of a block have in common, and what the next block can use again."""
+
+    curvature: Curvature
+    precise: Flag  # it was formed in the problem's own precision, and all later ones will be
+    usable: Flag
+
+    @classmethod
+    def blank(cls, problem: PenalizedProblem) -> "SharedHessian":
+        x, no = problem.scale(), jnp.array(False)
+        return cls(blank(lambda: Curvature.of(problem, problem.hessian(x, problem.lam, x, no))), no, no)
+
+
 class NewtonState(NamedTuple):
-    x: Array
-    value: Array  # of the smooth part
-    grad: Array
-    violation: Array
-    curvature: Curvature | None
-    stale: Array
-    leader: Array  # a group's lanes share the Hessian of the one lane where this is set
-    own_hessian: Array  # the last step used this lane's Hessian at its own iterate
-    stretch: Array  # this lane's curvature over the shared Hessian's
-    move: Array  # the last step
-    radius: Array  # of the region where the model is trusted; 0 before the first step
+    x: Vector
+    value: Scalar  # of the smooth part
+    grad: Vector
+    violation: Scalar
+    shared: SharedHessian
+    stale: Flag  # this lane wants a new Hessian
+    leader: Flag  # the Hessian is taken at the one lane where this is set
+    own_hessian: Flag  # the last step used this lane's Hessian at its own iterate
+    stretch: Scalar  # this lane's curvature over the shared Hessian's
+    move: Vector  # the last step
+    radius: Scalar  # of the region where the model is trusted; 0 before the first step
+    steps: Count
 
 
 class _Trial(NamedTuple):
@@ -39,7 +57,7 @@ class _Trial(NamedTuple):
     value: Array
     grad: Array
     length: Array
-    bend: Array  # the curvature met, over the model's
+    curvature_ratio: Array  # the curvature met, over the model's
     accepted: Array
 
 
@@ -59,102 +77,120 @@ class ProximalNewton(Solver):
     default_max_iter = 1000
     patience = 4
     centred = True
+    _axis_name = cast(Any, None)
 
-    def init(self, problem: PenalizedProblem, x: Array) -> NewtonState:  # type: ignore[override]
-        xp = namespace(x)
+    def init(self, problem: PenalizedProblem, x: Vector) -> NewtonState:  # type: ignore[override]
+        return self._resume(problem, x, SharedHessian.blank(problem))
+
+    def _resume(self, problem: PenalizedProblem, x: Vector, shared: SharedHessian) -> NewtonState:
         value, grad = problem.smooth_value_and_grad(x)
-        # A compiled loop needs the shapes from the start.
-        curvature = blank(lambda x: curvature_at(problem, x, problem.lam, x), x) if is_traced(x) else None
-        no, one = xp.zeros(value.shape, bool), xp.ones_like(value)
-        return NewtonState(x, value, grad, problem.violation(x, grad), curvature, ~no, no, no, one, 0 * x, 0 * one)
+        no, one, violation = jnp.array(False), jnp.ones_like(value), problem.violation(x, grad)
+        return NewtonState(x, value, grad, violation, shared, no, no, no, one, 0 * x, 0 * one, jnp.int32(0))
 
     def step(self, problem: PenalizedProblem, state: NewtonState) -> NewtonState:  # type: ignore[override]
-        return self._step_lanes(problem, state, state.stale | True, 0 * state.value)
+        return self._step_lanes(problem, state, jnp.array(True), jnp.zeros_like(state.value))
 
     def _tried_in_earnest(self, state: NewtonState) -> Array:
-        return state.own_hessian
+        return state.own_hessian & state.shared.precise
 
     def _step_lanes(self, problem: PenalizedProblem, state: NewtonState, active: Array, wanted: Array) -> NewtonState:  # type: ignore[override]
-        xp, scale = namespace(state.x), problem.scale()
-        state = _update_curvature(problem, state, active)
+        scale = problem.scale()
+        state = _update_curvature(problem, state, active, self._axis_name)
         model, radius = _damped_model(problem, state)
         most = EXACT_REDUCTION if problem.is_quadratic() else REDUCTION
-        reduction = xp.fmin(xp.fmax(wanted / 2, most), LEAST_REDUCTION)
-        goal = minimize_model(model, scale, reduction.astype(scale.dtype), active)
+        reduction = jnp.fmin(jnp.fmax(wanted / 2, most), LEAST_REDUCTION)
+        goal = minimize_model(model, scale, jnp.where(active, reduction, jnp.inf).astype(scale.dtype))
         trial = _line_search(problem, state, model, goal, active)
 
         x, value, grad = select(trial.accepted, trial[:3], state[:3])
         violation = problem.violation(x, grad)
-        move = (goal - state.x) * wide(trial.length)
+        move = (goal - state.x) * trial.length
         radius = _next_radius(radius, largest(move * scale), 1 + largest(x * scale), trial, state.own_hessian)
-        bend = xp.where(xp.isfinite(trial.bend), xp.clip(trial.bend, 0.5, 4), 4)
-        stretch = xp.clip(state.stretch * bend, 1e-2, 1e4)
-        stale = (violation > SLOW * state.violation) & (not problem.is_quadratic())
+        curvature_ratio = jnp.where(jnp.isfinite(trial.curvature_ratio), jnp.clip(trial.curvature_ratio, 0.5, 4), 4)
+        stretch = jnp.clip(state.stretch * curvature_ratio, 1e-2, 1e4)
+        # The other lanes of a block could not have their own Hessians, however cheap.
+        slow = problem.slow_share() if self._axis_name is None else SLOW
+        stale = (violation > slow * state.violation) & (not problem.is_quadratic())
         return state._replace(
             x=x, value=value, grad=grad, violation=violation, stale=stale, stretch=stretch, radius=radius, move=move
         )
 
 
-def _update_curvature(problem: Any, state: NewtonState, active: Array) -> NewtonState:
-    xp, point = namespace(state.x), (state.x, problem.lam, SMOOTHING * state.move)
-    if active.ndim:
-        # A leader keeps its place until it finishes, so at worst a group's lanes take their Newton steps in turn.
-        middle = active & (active.cumsum(axis=1) == active.sum(axis=1, keepdims=True) // 2 + 1)
-        leader = np.where((state.leader & active).any(axis=1, keepdims=True), state.leader, middle)
-        refresh = (state.stale & active).any(axis=1, keepdims=True)
-        curvature = refresh_groups(problem, state.curvature, point, leader.argmax(axis=1), refresh[:, 0])
-    else:
-        leader, refresh = active, state.stale & active
-        curvature = if_any(refresh, lambda: curvature_at(problem, *point), cast(Curvature, state.curvature))
+class BlockNewton(ProximalNewton):
+    """Under a `vmap` with this axis name, whose lanes share a Hessian."""
+
+    _axis_name: str | None = eqx.field(static=True)
+
+
+def _update_curvature(
+    problem: PenalizedProblem, state: NewtonState, active: Flag, axis_name: str | None
+) -> NewtonState:
+    """A block reuses the Hessian of one lambda until that one converges, so at worst each has its own in turn."""
+    all_active, leading, points = gather_lanes(
+        (active, state.leader & active, (state.x, problem.lam, SMOOTHING * state.move)), axis_name
+    )
+    middle = all_active & (all_active.cumsum() == all_active.sum() // 2 + 1)
+    index = jnp.argmax(jnp.where(leading.any(), leading, middle))
+    leader = active if axis_name is None else jax.lax.axis_index(axis_name) == index
+
+    old, precise = state.shared, jnp.array(True)
+    if problem.gains_from_float32():
+        precise = old.precise | (state.steps >= FLOAT32_STEPS)
+    refresh = any_lane((state.stale & active) | ~old.usable | (precise != old.precise))
+
+    def new_curvature() -> Curvature:
+        x, lam, move = (array[index] for array in points)
+        return Curvature.of(problem, problem.hessian(x, lam, move, precise))
+
+    shared = SharedHessian(jax.lax.cond(refresh, new_curvature, lambda: old.curvature), precise, jnp.array(True))
     own = (refresh & leader) | problem.is_quadratic()
-    return state._replace(curvature=curvature, leader=leader, own_hessian=own, stretch=xp.where(own, 1, state.stretch))
+    stretch = jnp.where(own, 1, state.stretch)
+    return state._replace(shared=shared, leader=leader, own_hessian=own, stretch=stretch, steps=state.steps + 1)
 
 
 def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model, Array]:
     """Damping by violation / radius keeps a step near the radius where H is flat, and vanishes at the optimum."""
-    assert state.curvature is not None
-    xp, eps, scale = namespace(state.x), problem.precision(), problem.scale()
-    diagonal = state.curvature.hessian.diagonal
-    typical = xp.mean(diagonal / scale**2, axis=-1)
+    scale, diagonal = problem.scale(), state.shared.curvature.hessian.diagonal
+    eps = jnp.where(state.shared.precise, epsilon(scale), jnp.finfo(jnp.float32).eps).astype(scale.dtype)
+    typical = jnp.mean(diagonal / scale**2, axis=-1)
     generous = state.violation / (typical * (eps if problem.is_quadratic() else 1e-4))
-    radius = xp.where(state.radius > 0, state.radius, xp.where(typical > 0, generous, 1 + largest(state.x * scale)))
-    damping = wide(xp.where(radius > 0, state.violation / radius, 0)) * scale**2
-    damping = damping + 16 * eps * xp.where(diagonal > 0, diagonal, wide(typical) * scale**2)
-    damping = xp.where(damping > 0, damping, 1)
-    return Model.of(problem, state.x, state.grad, state.curvature, state.stretch, damping), radius
+    radius = jnp.where(state.radius > 0, state.radius, jnp.where(typical > 0, generous, 1 + largest(state.x * scale)))
+    damping = jnp.where(radius > 0, state.violation / radius, 0) * scale**2
+    damping = damping + 16 * eps * jnp.where(diagonal > 0, diagonal, typical * scale**2)
+    damping = jnp.where(damping > 0, damping, 1)
+    return Model.of(problem, state.x, state.grad, state.shared.curvature, state.stretch, damping), radius
 
 
 def _next_radius(radius: Array, reach: Array, width: Array, trial: _Trial, own_hessian: Array) -> Array:
     """Wider after a full step, and narrower after a short one, unless a borrowed Hessian may be to blame."""
-    xp = namespace(radius)
     # Where f is not convex the model may have no minimum, and its step no meaningful length.
-    narrower = xp.fmin(xp.where(trial.accepted, radius / 2, xp.minimum(radius, width) / 10), 100 * reach)
+    narrower = jnp.fmin(jnp.where(trial.accepted, radius / 2, jnp.minimum(radius, width) / 10), 100 * reach)
     full = trial.accepted & (trial.length == 1)
-    return xp.where(full, xp.maximum(radius, 10 * reach), xp.where(own_hessian, narrower, radius))
+    return jnp.where(full, jnp.maximum(radius, 10 * reach), jnp.where(own_hessian, narrower, radius))
 
 
 def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, goal: Array, active: Array) -> _Trial:
-    xp, eps, d = namespace(goal), problem.precision(), goal - state.x
+    eps, d = epsilon(goal), goal - state.x
     penalty = problem.prox_value(state.x)
     objective = state.value + penalty
     promised = inner(state.grad, d) + problem.prox_value(goal) - penalty
     model_curvature = inner(d, model.times(d))
-    trials = xp.where(state.own_hessian & (model_curvature != 0), MAX_TRIALS, 2)
+    trials = jnp.where(state.own_hessian & (model_curvature != 0), MAX_TRIALS, 2)
 
     def attempt(carry: tuple[_Trial, Array]) -> tuple[_Trial, Array]:
         last, count = carry
-        shorter = xp.fmin(xp.fmax(1 / last.bend, last.length / 10), last.length / 2)
-        length = xp.where(last.accepted | (count == 0), last.length, shorter)
-        x = xp.where(wide(length == 1), goal, state.x + wide(length) * d)  # the goal itself, for its exact zeros
+        shorter = jnp.fmin(jnp.fmax(1 / last.curvature_ratio, last.length / 10), last.length / 2)
+        length = jnp.where(last.accepted | (count == 0), last.length, shorter)
+        x = jnp.where((length == 1), goal, state.x + length * d)  # the goal itself, for its exact zeros
         value, grad = problem.smooth_value_and_grad(x)
         change = value + problem.prox_value(x) - objective
-        bend = inner(grad - state.grad, d) / (length * model_curvature)
+        curvature_ratio = inner(grad - state.grad, d) / (length * model_curvature)
         # Near the optimum, rounding swamps differences of values long before it swamps differences of gradients.
         level = abs(change) <= eps**0.5 * abs(objective)
-        descends = (length * bend <= 1.5) & (promised <= 16 * eps * abs(penalty))
-        accepted = xp.where(level, descends, change <= 0.1 * length * xp.minimum(promised, 0))
-        return _Trial(x, value, grad, length, bend, accepted & xp.isfinite(grad).all(axis=-1)), count + 1
+        descends = (length * curvature_ratio <= 1.5) & (promised <= 16 * eps * abs(penalty))
+        accepted = jnp.where(level, descends, change <= 0.1 * length * jnp.minimum(promised, 0))
+        return _Trial(x, value, grad, length, curvature_ratio, accepted & jnp.isfinite(grad).all(axis=-1)), count + 1
 
-    one = xp.ones_like(state.value)
+    one = jnp.ones_like(state.value)
     first = _Trial(*state[:3], one, one, one < 0)
-    return while_loop(lambda carry: active & ~carry[0].accepted & (carry[1] < trials), attempt, (first, 0))[0]
+    return jax.lax.while_loop(lambda carry: active & ~carry[0].accepted & (carry[1] < trials), attempt, (first, 0))[0]

@@ -2,14 +2,14 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 
-from jaxlearn.lanes import while_loop
 from jaxlearn.linalg import epsilon, inner
 from jaxlearn.losses import Absolute, Pinball
 from jaxlearn.penalties.concave import Concave
 from jaxlearn.problems.base import PenalizedProblem, Problem
-from jaxlearn.problems.kinked import KinkedProblem
+from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.solvers.curvature import Curvature
 from jaxlearn.solvers.mm import Surrogate, no_worse
 from jaxlearn.solvers.model import Model
@@ -52,7 +52,7 @@ class ReweightedL1(Surrogate):
         def iterate(carry: tuple[NewtonState, int]) -> tuple[NewtonState, int]:
             return newton.step(tangent, carry[0]), carry[1] + 1
 
-        last = while_loop(
+        last = jax.lax.while_loop(
             lambda carry: (carry[0].violation > enough) & (carry[1] < MAX_NEWTON_STEPS), iterate, (first, 0)
         )
         return no_worse(tangent, last[0].x, anchor)
@@ -72,7 +72,7 @@ class ReweightedLeastSquares(Surrogate):
 
     def check(self, problem: Problem) -> None:
         if not (
-            isinstance(problem, KinkedProblem)
+            isinstance(problem, NonsmoothProblem)
             and type(problem.risk.loss) in (Absolute, Pinball)
             and not problem.penalty.smooth
         ):
@@ -81,24 +81,24 @@ class ReweightedLeastSquares(Surrogate):
                 f"not '{getattr(problem, 'description', problem)}'"
             )
 
-    def _parabolas(self, problem: KinkedProblem, anchor: Array) -> tuple[Array, Array, Array]:
+    def _parabolas(self, problem: NonsmoothProblem, anchor: Array) -> tuple[Array, Array, Array]:
         """Each row's bound is tilt * r + curvature * (r^2 + c^2) / 2."""
         rows = problem.rows()
         sizes = jnp.maximum(abs(problem.residuals(anchor)), epsilon(anchor) ** 0.6 * rows.spread())
         return (rows.upper + rows.lower) / 2, (rows.upper - rows.lower) / (2 * sizes), sizes
 
-    def value(self, problem: KinkedProblem, x: Array, anchor: Array) -> Array:  # type: ignore[override]
+    def value(self, problem: NonsmoothProblem, x: Array, anchor: Array) -> Array:  # type: ignore[override]
         (tilt, curvatures, sizes), r = self._parabolas(problem, anchor), problem.residuals(x)
         return inner(problem.risk.weights, tilt * r + curvatures * (r**2 + sizes**2) / 2)
 
-    def multipliers(self, problem: KinkedProblem, x: Array, anchor: Array) -> Array:
+    def multipliers(self, problem: NonsmoothProblem, x: Array, anchor: Array) -> Array:
         """Minus the parabolas' slopes at x. At their minimizer they are nearly a dual point."""
         tilt, curvatures, _ = self._parabolas(problem, anchor)
         return tilt + curvatures * problem.residuals(x)
 
-    def minimize(self, problem: KinkedProblem, anchor: Array, prepared: PyTree) -> Array:  # type: ignore[override]
+    def minimize(self, problem: NonsmoothProblem, anchor: Array, prepared: PyTree) -> Array:  # type: ignore[override]
         curvature = Curvature.of(problem, problem.gram(problem.risk.weights * self._parabolas(problem, anchor)[1]))
         eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
         grad = problem.risk_grad(self.multipliers(problem, anchor, anchor))
         model = Model.of(problem, anchor, grad, curvature, 1.0, jnp.where(diagonal > 0, 16 * eps * diagonal, 1))
-        return no_worse(model, minimize_model(model, problem.scale(), eps**0.6, True), anchor)
+        return no_worse(model, minimize_model(model, problem.scale(), eps**0.6), anchor)

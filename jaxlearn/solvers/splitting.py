@@ -9,13 +9,15 @@ targets do no harm. The fit is the penalty's prox, with exact zeros.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
+
 from jaxlearn.iterative import conjugate_gradient, find_root
-from jaxlearn.lanes import fetch, while_loop
 from jaxlearn.linalg import epsilon, inner, largest, product, solve_on
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.problems.kinked import KinkedProblem, Rows
+from jaxlearn.problems.nonsmooth import NonsmoothProblem, Rows
 from jaxlearn.solvers.base import Solver
-from jaxlearn.trees import Array, namespace
+from jaxlearn.trees import Array
 
 MAX_NEWTON_STEPS = 30
 MAX_CG_STEPS = 500
@@ -40,7 +42,7 @@ class _Point(NamedTuple):
 
 
 class _Envelope(NamedTuple):
-    problem: KinkedProblem
+    problem: NonsmoothProblem
     rows: Rows
     penalty: FlatPenalty
     stiffness: Array
@@ -49,7 +51,7 @@ class _Envelope(NamedTuple):
     def slopes(self, point: _Point) -> tuple[Array, Array, Array]:
         """a, b with the smooth penalty's gradient, and the fit."""
         fit = self.penalty.prox(point.coordinates, 1 / self.metric, self.problem.lam)
-        b = self.problem.add_smooth_penalty(point.x, 0, self.metric * (point.coordinates - fit))[1]
+        b = self.problem.add_smooth_penalty(point.x, 0 * self.stiffness, self.metric * (point.coordinates - fit))[1]
         return self.rows.clip(point.rows, self.stiffness), b, fit
 
     def direction(self, point: _Point, a: Array, grad: Array) -> Array:
@@ -65,7 +67,7 @@ class _Envelope(NamedTuple):
 
             def times(d: Array) -> Array:
                 coupled = 0 if passes.ndim == 1 else self.metric * product(d, passes, 1)
-                return fetch(problem.hessian_times(recipe, d)) + own * d - coupled
+                return problem.hessian_times(recipe, d) + own * d - coupled
 
             enough = 1e-4 * inner(grad, grad)
             return conjugate_gradient(times, -grad, enough, MAX_CG_STEPS, lambda left: left / (diagonal + own))[0]
@@ -74,7 +76,7 @@ class _Envelope(NamedTuple):
         return solve_on(scale > 0, matrix / scale / scale[:, None], own / scale**2, -grad / scale) / scale
 
     def descend(self, point: _Point, d: Array, grad: Array) -> _Point:
-        dz = fetch(self.problem.predictions(d))
+        dz = self.problem.predictions(d)
         weighted = self.rows.weights * dz
 
         def at(t: Array) -> _Point:
@@ -92,7 +94,7 @@ def _search(slope: Callable[[Array], Array], enough: Array) -> Array:
         here = slope(t)
         return here, (here - slope(0.99 * t)) / (0.01 * t), enough
 
-    one = namespace(enough).ones_like(enough)
+    one = jnp.ones_like(enough)
     return find_root(with_derivative, one, one, 0.0)
 
 
@@ -103,20 +105,20 @@ class Splitting(Solver):
     patience = 12
     centred = True
 
-    def init(self, problem: KinkedProblem, x: Array) -> SplitState:  # type: ignore[override]
+    def init(self, problem: NonsmoothProblem, x: Array) -> SplitState:  # type: ignore[override]
         return self.resume(problem, x, 0 * problem.risk.weights)
 
-    def resume(self, problem: KinkedProblem, x: Array, a: Array) -> SplitState:
+    def resume(self, problem: NonsmoothProblem, x: Array, a: Array) -> SplitState:
         """The first state, from a guess at the multipliers too."""
-        xp, rows = namespace(x), problem.rows()
-        b = -problem.add_smooth_penalty(x, 0, problem.risk_grad(a))[1]
+        rows = problem.rows()
+        b = -problem.add_smooth_penalty(x, 0 * problem.lam, problem.risk_grad(a))[1]
         typical = inner(rows.weights, abs(problem.residuals(x))) + epsilon(x) ** 0.25 * rows.spread()
-        return SplitState(x, a, b, x, xp.where(a.any(), 30, 1) * rows.slope() / xp.minimum(typical, rows.spread()))
+        return SplitState(x, a, b, x, jnp.where(a.any(), 30, 1) * rows.slope() / jnp.minimum(typical, rows.spread()))
 
-    def step(self, problem: KinkedProblem, state: SplitState) -> SplitState:  # type: ignore[override]
-        xp, eps, rows, scale = namespace(state.x), epsilon(state.x), problem.rows(), problem.scale()
+    def step(self, problem: NonsmoothProblem, state: SplitState) -> SplitState:  # type: ignore[override]
+        eps, rows, scale = epsilon(state.x), problem.rows(), problem.scale()
         penalty, stiffness = problem.penalty.proximal.majorizer(state.x, problem.lam), state.stiffness
-        share = xp.maximum(inner(rows.weights, rows.are_free(state.a)), inner(rows.weights, rows.weights))
+        share = jnp.maximum(inner(rows.weights, rows.are_free(state.a)), inner(rows.weights, rows.weights))
         metric = penalty.metric(stiffness * share * scale**2)
         envelope = _Envelope(problem, rows, penalty, stiffness, metric)
         x = state.inner_x
@@ -133,12 +135,14 @@ class Splitting(Solver):
             return assess(envelope.descend(point, envelope.direction(point, a, grad), grad), count + 1)
 
         first = assess(_Point(x, state.a + stiffness * problem.residuals(x), x + state.b / metric), 0)
-        point, a, _, unsolved, _ = while_loop(
+        point, a, _, unsolved, _ = jax.lax.while_loop(
             lambda carry: (carry[3] | (carry[4] == 0)) & (carry[4] < MAX_NEWTON_STEPS), iterate, first
         )
         _, b, fit = envelope.slopes(point)
         # Stiffer envelopes bring the two points together sooner, and blur the multipliers with more rounding.
         apart = (inner(rows.weights, abs(a - state.a)) / stiffness + largest((fit - point.x) * scale)) / rows.spread()
-        blur = noise / xp.where(b.any() & (problem.lam > 0), largest(b / scale), rows.slope())
-        factor = xp.where(unsolved | (apart < blur), 1 / GROWTH**0.5, xp.where(apart > GROWTH * blur, GROWTH, 1))
+        rounding_error = noise / jnp.where(b.any() & (problem.lam > 0), largest(b / scale), rows.slope())
+        factor = jnp.where(
+            unsolved | (apart < rounding_error), 1 / GROWTH**0.5, jnp.where(apart > GROWTH * rounding_error, GROWTH, 1)
+        )
         return SplitState(fit, a, metric * (point.coordinates - fit), point.x, (stiffness * factor).astype(x.dtype))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.problems.base import Problem
-from jaxlearn.trees import Array, as_pytree, namespace, positive
+from jaxlearn.trees import Array, as_pytree, positive
 
 StepArgument = float | Callable[[Array], Array] | Literal["backtracking"] | None
 
@@ -47,7 +47,7 @@ class StepRule(eqx.Module):
         if self.schedule is not None:
             return jnp.asarray(self.schedule(jnp.zeros((), jnp.int32)), x.dtype)
         if self.fixed is not None:
-            return namespace(x).asarray(self.fixed, x.dtype)
+            return jnp.asarray(self.fixed, x.dtype)
         bound: Array = problem.curvature_bound()
         return 1 / jnp.where(bound > 0, bound, 1)
 

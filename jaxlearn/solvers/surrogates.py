@@ -69,7 +69,7 @@ class _RowBound(Surrogate):
         model = Model.of(
             problem, anchor, problem.grad(anchor), curvature, 1.0, jnp.where(diagonal > 0, 16 * eps * diagonal, 1)
         )
-        return no_worse(problem, minimize_model(model, problem.scale(), eps**0.6, True), anchor)
+        return no_worse(problem, minimize_model(model, problem.scale(), eps**0.6), anchor)
 
 
 class Boehning(_RowBound):

@@ -23,6 +23,8 @@ class Options(NamedTuple):
     max_iter: Array
     trace_length: int
     record: loop.Record | None
+    each_iterate: bool = False  # must be certified, and left as it is
+    n_zero: int = 0  # the lambdas that are known to be zero
 
 
 def read_max_iter(max_iter: Any, solver: Solver) -> int:
@@ -38,9 +40,9 @@ def read_options(solver: Solver, tol: Any, max_iter: Any, trace: Any) -> Options
     elif trace:
         raise ValueError("with trace=, max_iter sets the length of the trace, so it cannot be a traced value")
     record = as_pytree(trace, "trace") if trace and trace is not True else None
-    return Options(
-        solver, None if tol is None else one_number(tol, "tol"), max_iter, int(max_iter) + 1 if trace else 0, record
-    )
+    tol = None if tol is None else one_number(tol, "tol")
+    each_iterate = bool(trace) or any(not is_traced(own) and bool(own == 0) for own in (tol, max_iter))
+    return Options(solver, tol, max_iter, int(max_iter) + 1 if trace else 0, record, each_iterate)
 
 
 def one_number(value: Any, name: str) -> Array:

@@ -14,6 +14,7 @@ from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.penalties.sums import describe, is_smooth, split
 from jaxlearn.problems.constrained import Constrained, Constraint
 from jaxlearn.problems.function import MAX_DENSE_HESSIAN, FunctionProblem
+from jaxlearn.programs import compiled
 from jaxlearn.results import Solution
 from jaxlearn.solvers import Nesterov, Optax, ProximalNewton, Solver
 from jaxlearn.solvers.base import as_solver, iterate_of
@@ -113,7 +114,7 @@ def function_problem(
     return FunctionProblem(parts, one, f"a function, {describe(penalty)}", is_smooth(penalty), fn, args, layout), x
 
 
-@eqx.filter_jit
+@compiled
 def _minimize(
     fn: Callable[..., Array],
     x0: PyTree,

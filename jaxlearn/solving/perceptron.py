@@ -42,6 +42,6 @@ def _run(task: Task, options: driver.Options) -> Fit:
         return Certificate(value, jnp.nan * value, wrong, jnp.where(wrong > 0, jnp.inf, wrong), value == value)
 
     ended = driver.iterate(examples, Perceptron().init(examples, x), task.valid, certify, options)
-    coef, intercept = examples.unpack(ended.x)
-    dual_coef = ended.state.mistakes * examples.gains * task.y + 0 * intercept
-    return Fit(coef=coef, intercept=intercept, lam=task.lam, dual_coef=dual_coef, **driver.result_fields(ended))
+    coef, level = examples.unpack(ended.x)
+    dual_coef = ended.state.mistakes * examples.gains * task.y + 0 * level
+    return Fit(coef=coef, intercept=level, lam=task.lam, dual_coef=dual_coef, **driver.result_fields(ended))

@@ -10,6 +10,7 @@ from jaxlearn import losses
 from jaxlearn.kernels import Linear, Nystrom, Precomputed
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.objective import Objective
+from jaxlearn.operators import SparseMatrix
 from jaxlearn.penalties import Penalty
 from jaxlearn.penalties.sums import is_ridge, terms_of
 from jaxlearn.problems.build import is_least_squares
@@ -88,13 +89,13 @@ def check_shape(objective: Objective, shape: tuple[int, ...]) -> None:
         raise ValueError(f"with kernels.Precomputed, X must be the kernel's square matrix, but has shape {shape}")
 
 
-def choose_solver(objective: Objective, solver: Any) -> Solver:
+def choose_solver(objective: Objective, solver: Any, X: Any) -> Solver:
     """For a route that has no dual."""
     if solver is not None:
         return as_solver(solver)
     if isinstance(objective.loss, losses.Perceptron):
         return Perceptron()
-    return Direct() if is_least_squares(objective) else ProximalNewton()
+    return Direct() if is_least_squares(objective) and not isinstance(X, SparseMatrix) else ProximalNewton()
 
 
 def choose_dual_solver(objective: Objective, solver: Solver | None, n: int, lanes: int, room: int) -> Solver:

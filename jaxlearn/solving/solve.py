@@ -1,19 +1,20 @@
 import dataclasses
 from typing import Any
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
 
+from jaxlearn import costs, hardware
+from jaxlearn.inputs import read_array, read_table
 from jaxlearn.linalg import precision_of, product
 from jaxlearn.losses import Multinomial
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.objective import Objective
+from jaxlearn.operators import SparseMatrix
 from jaxlearn.penalties import L1
 from jaxlearn.penalties.sums import is_ridge, terms_of
 from jaxlearn.problems.build import check_objective, risk_of, shape_targets, with_classes, with_outputs_of
+from jaxlearn.programs import compiled
 from jaxlearn.results import Fit
 from jaxlearn.solvers import ProximalNewton
 from jaxlearn.solvers.base import as_solver
@@ -24,14 +25,13 @@ from jaxlearn.solving.features import FeatureMap, without_kernel
 from jaxlearn.solving.implicit.fits import differentiable
 from jaxlearn.solving.implicit.models import Found
 from jaxlearn.solving.implicit.rules import without_derivatives
-from jaxlearn.solving.kinked import solve_kinked
+from jaxlearn.solving.linear import solve_linear, traced_matrix
 from jaxlearn.solving.perceptron import solve_perceptron
-from jaxlearn.solving.primal import solve_primal
 from jaxlearn.solving.routes import Route, check_shape, choose_dual_solver, choose_route, choose_solver
 from jaxlearn.solving.task import Start, Task
 from jaxlearn.solving.traced_dual import solve_dual
 from jaxlearn.spaces.base import largest_matrix
-from jaxlearn.tables import as_numbers, check_matrix_shape, map_targets, one_per_row, read_matrix, read_offset
+from jaxlearn.tables import check_matrix_shape, map_targets, one_per_row, read_offset
 from jaxlearn.trees import Array, floats_as_arrays, is_traced
 
 
@@ -58,7 +58,7 @@ def solve(
 
     Args:
         objective: the loss and the penalty.
-        X: shape (n, p).
+        X: shape (n, p), dense or sparse, from NumPy, JAX, pandas or SciPy.
         y: one target per row. A margin loss takes labels -1 and +1, and `Multinomial` takes 0 to K - 1.
         lam: the weight of the penalty; None means 0, or 1 for `HardMargin`, where it scales only the value.
         radius: in place of lam, minimize the mean loss subject to penalty(w) <= radius, for `L1` or `L2`. `value` is
@@ -74,7 +74,7 @@ def solve(
         trace: True records the value, gap and residual of each iterate. A function of `(coef, intercept)`, as one
             named pair, is recorded as well. The dual solvers give it `dual_coef`.
 
-    >>> import jaxlearn as jl
+    >>> import jax.numpy as jnp, jaxlearn as jl
     >>> X, y = jnp.array([[-1.0], [1.0]]), jnp.array([-2.0, 2.0])
     >>> lasso = jl.Objective(jl.losses.Squared(), jl.penalties.L1())
     >>> fits = jax.vmap(lambda lam: solve(lasso, X, y, lam))(jnp.array([2.0, 1.5, 0.5]))
@@ -82,22 +82,20 @@ def solve(
     ([0.0, 0.5, 1.5], True)
     """
     check_objective(objective)
-    X, names = (_array(X, "X"), None) if isinstance(X, jax.Array) or is_traced(X) else read_matrix(X)
-    if sparse.issparse(X):
-        raise ValueError("solve takes a dense X; for a sparse one use path(objective, X, y, [lam])")
+    X, names = (read_array(X, "X"), None) if isinstance(X, jax.Array) else read_table(X)
     check_matrix_shape(X.shape)
     n, p = X.shape
     if not n or not p:
         raise ValueError(f"X needs at least one row and one feature, but has shape {X.shape}")
     check_shape(objective, X.shape)
-    y = map_targets(lambda leaf: _array(leaf, "y"), y)
+    y = map_targets(lambda leaf: read_array(leaf, "y"), y)
     objective = with_outputs_of(objective, y)
     y = objective.loss._narrowed(shape_targets(objective, y, n))
     if sample_weight is not None:
-        sample_weight = one_per_row(_array(sample_weight, "sample_weight"), n, "sample_weight")
+        sample_weight = one_per_row(read_array(sample_weight, "sample_weight"), n, "sample_weight")
     if isinstance(objective.loss, Multinomial) and not objective.loss.outputs:
         objective = with_classes(objective, _count_classes(y))
-    offset = read_offset(_array(0 if offset is None else offset, "offset"), n, objective.loss.outputs)
+    offset = read_offset(read_array(0 if offset is None else offset, "offset"), n, objective.loss.outputs)
     if radius is not None:
         _check_ball(objective, lam, trace)
         radius = driver.one_number(radius, "radius")
@@ -106,6 +104,11 @@ def solve(
     # Within a radius a smooth loss has a lam of 0, and one with a kink searches among positive ones.
     solver, has_kink = None if solver is None else as_solver(solver), isinstance(objective.loss, Piecewise)
     route, room = choose_route(objective, solver, None if has_kink and radius is not None else lam), largest_matrix()
+    X = traced_matrix(X, solver)
+    if isinstance(X, SparseMatrix) and route not in (Route.PRIMAL, Route.SPLIT):
+        if n * p > costs.max_cells():
+            raise ValueError(f"solve would make this sparse X dense for '{objective}'; use path, or an estimator")
+        X = X.toarray()
     solved = without_kernel(objective) if route is Route.FEATURES else objective
     if route is Route.SPLIT:
         if radius is not None:
@@ -114,10 +117,12 @@ def solve(
     elif has_kink or route is Route.DUAL:
         solver = choose_dual_solver(solved, solver, n, 1, room)
     else:
-        solver = choose_solver(solved, solver or (None if radius is None else ProximalNewton()))
+        solver = choose_solver(solved, solver or (None if radius is None else ProximalNewton()), X)
     options = driver.read_options(solver, tol, max_iter, trace)
+    options = options._replace(n_zero=int(route is Route.SPLIT and not is_traced(lam) and lam == 0))
     task = Task(objective, X, y, sample_weight, offset, lam, radius, _read_init(objective, init, n, p))
-    fit = _solve(floats_as_arrays(task), floats_as_arrays(options), route, room, precision_of(X))
+    with hardware.beside(X):
+        fit = _solve(floats_as_arrays(task), floats_as_arrays(options), route, room, precision_of(X))
     return dataclasses.replace(fit, feature_names=names)
 
 
@@ -131,15 +136,6 @@ def _check_ball(objective: Objective, lam: Any, trace: Any) -> None:
         raise ValueError("HardMargin is a constraint already, and takes no radius")
     if trace and isinstance(objective.loss, Piecewise):
         raise ValueError("with a kink in the loss, radius searches over many fits, which have no one trace")
-
-
-def _array(values: Any, name: str) -> Array:
-    if not (isinstance(values, jax.Array) or is_traced(values)):
-        return as_numbers(values, name)
-    values = jnp.asarray(values)
-    if jnp.iscomplexobj(values):
-        raise ValueError(f"{name} must hold real numbers, but its type is {values.dtype}")
-    return values
 
 
 def _count_classes(y: Array) -> int:
@@ -156,24 +152,24 @@ def _read_init(objective: Objective, init: Any, n: int, p: int) -> Start:
     if isinstance(init, Fit):
         beta, init = init.dual_coef if is_dual else None, (init.coef, init.intercept)
     elif objective.kernel is not None:
-        beta, init = _array(init, "init"), (None, 0.0)
+        beta, init = read_array(init, "init"), (None, 0.0)
     if (beta is not None or objective.kernel) and np.shape(beta) != ((n, outputs) if outputs else (n,)):
         raise ValueError(f"init must have a dual coefficient for each of the {n} rows, not the shape {np.shape(beta)}")
     if objective.kernel is not None:
         return Start(None, init[1], beta)
 
     coef, intercept = init if isinstance(init, tuple) and len(init) == 2 and np.ndim(init[0]) else (init, 0.0)
-    coef = _array(coef, "init")
+    coef = read_array(coef, "init")
     if outputs:
         if coef.shape != (p, outputs) or np.shape(intercept) not in ((), (outputs,)):
             raise ValueError(f"init must have coefficients of shape {(p, outputs)} and {outputs} intercepts")
-        return Start(coef, _array(intercept, "init's intercept"))
+        return Start(coef, read_array(intercept, "init's intercept"))
     if coef.shape != (p,):
         raise ValueError(f"init must have one coefficient for each of the {p} features, but has shape {coef.shape}")
     return Start(coef, driver.one_number(intercept, "init's intercept"), beta)
 
 
-@eqx.filter_jit
+@compiled
 def _solve(task: Task, options: driver.Options, route: Route, room: int, eps: float) -> Fit:
     task = task.checked()
     if route is Route.PERCEPTRON:
@@ -183,11 +179,11 @@ def _solve(task: Task, options: driver.Options, route: Route, room: int, eps: fl
 
 
 def _find(task: Task, options: driver.Options, route: Route, room: int, eps: float) -> tuple[Fit, Found]:
-    if route is Route.SPLIT:
-        fit, multipliers = solve_kinked(task, options)
+    if route in (Route.PRIMAL, Route.SPLIT):
+        fit, multipliers = solve_linear(task, options)
         return fit, Found(fit.coef, multipliers=multipliers)
-    if route is not Route.FEATURES:
-        fit = solve_primal(task, options) if route is Route.PRIMAL else solve_dual(task, options, room, eps)
+    if route is Route.DUAL:
+        fit = solve_dual(task, options, room, eps)
         return fit, Found(fit.dual_coef if fit.coef is None else fit.coef)
 
     objective, start = task.objective, task.start
@@ -198,8 +194,12 @@ def _find(task: Task, options: driver.Options, route: Route, room: int, eps: flo
         start = start._replace(coef=product(start.dual_coef.T, columns).T)
     valid = task.valid & features.health.symmetric
     task = task._replace(objective=without_kernel(objective), X=columns, start=start, valid=valid)
-    fit = solve_dual(task, options, room, eps) if isinstance(objective.loss, Piecewise) else solve_primal(task, options)
-    slopes = risk_of(objective, task.y, task.weights, task.offset).value_and_slopes(fit.predict(columns).T)[1]
+    fit = (
+        solve_dual(task, options, room, eps)
+        if isinstance(objective.loss, Piecewise)
+        else solve_linear(task, options)[0]
+    )
+    slopes = risk_of(objective.loss, task.y, task.weights, task.offset).value_and_slopes(fit.predict(columns).T)[1]
     strength = fit.lam * ridge_weights(objective, 1, columns.dtype)[0]
     lifted = features.lift(fit, -slopes, strength, driver.tolerance(options, columns.dtype))
     return lifted, Found(fit.coef, features.landmarks, features.whitening)

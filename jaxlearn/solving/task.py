@@ -35,12 +35,12 @@ class Task(NamedTuple):
         objective, X, y = self[:3]
         is_wide = X.dtype == jnp.float64 or not jnp.issubdtype(X.dtype, jnp.floating)
         dtype = jnp.result_type(float) if is_wide else jnp.dtype(jnp.float32)
-        numbers = X, jnp.ones(len(X)) if self.weights is None else self.weights, *self[4:8]
-        X, weights, offset, lam, radius, start = jax.tree.map(lambda array: jnp.asarray(array, dtype), numbers)
-        X = jax.lax.optimization_barrier(X)  # XLA would take seconds to fold the work on an X that is closed over
+        numbers = jnp.ones(X.shape[0]) if self.weights is None else self.weights, *self[4:8]
+        weights, offset, lam, radius, start = jax.tree.map(lambda array: jnp.asarray(array, dtype), numbers)
+        X = jax.lax.optimization_barrier(X.astype(dtype))  # XLA would take seconds to fold the work on a constant X
         y = y.astype(dtype) if takes_numbers(objective) and not objective.loss.outputs else y
 
-        valid = (lam >= 0) & jnp.all(weights >= 0) & jnp.any(weights > 0)
+        valid = jnp.all(lam >= 0) & jnp.all(weights >= 0) & jnp.any(weights > 0)
         for array in jax.tree.leaves((X, y, lam, radius, weights, offset)):
             valid &= jnp.all(jnp.isfinite(array))
         if (allowed := objective.loss._allows(y)) is not None:

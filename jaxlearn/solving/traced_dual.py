@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.certificates.dual import Point
-from jaxlearn.design.dense import traced_design
 from jaxlearn.lanes import select
 from jaxlearn.linalg import epsilon
 from jaxlearn.losses.risk import Risk
+from jaxlearn.operators import Dense
 from jaxlearn.problems.dual import BoxProblem, DualProblem
 from jaxlearn.results import Fit
 from jaxlearn.solvers import Solver
@@ -48,10 +48,8 @@ def embed(task: Task, solver: Solver, room: int, eps: float) -> Embedding:
     objective, X, p = task.objective, task.X, task.X.shape[1]
     if objective.kernel is not None:
         return Embedding.of_kernel(objective, X, solver, room, eps)
-    design = traced_design(X, task.weights, objective.intercept)
-    return Embedding.of_columns(
-        design.matrix[:, :p], design.mean[:p], design.scale[:p], ridge_weights(objective, p, X.dtype)
-    )
+    design = Dense.of(X, task.weights, False, objective.intercept)[0]
+    return Embedding.of_columns(design.to_array().T, design.mean, design.scale, ridge_weights(objective, p, X.dtype))
 
 
 def start_of(task: Task, embedding: Embedding, problem: DualProblem) -> tuple[Array, Array]:

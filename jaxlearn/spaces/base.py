@@ -8,8 +8,9 @@ from scipy import sparse
 from sklearn import get_config
 
 from jaxlearn import hardware
-from jaxlearn.lanes import compiled, fetch, to_device, wide
+from jaxlearn.lanes import wide
 from jaxlearn.linalg import inner, product
+from jaxlearn.programs import compiled, fetch, to_device
 from jaxlearn.trees import Array, Module, namespace
 
 # The dual solvers weigh their methods in nanoseconds of a CPU. Only the ratios matter.
@@ -18,7 +19,7 @@ FLOP, READ, ELEMENTWISE = 0.02, 0.3, 20.0
 
 def largest_matrix() -> int:
     """The side of the largest kernel matrix in float64 that the memory budget allows."""
-    return int((hardware.room() * get_config()["working_memory"] * 2**20 / 8) ** 0.5)
+    return int((hardware.memory_factor() * get_config()["working_memory"] * 2**20 / 8) ** 0.5)
 
 
 class Bend(NamedTuple):

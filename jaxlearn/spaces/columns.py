@@ -4,8 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from jaxlearn.iterative import conjugate_gradient
-from jaxlearn.lanes import compiled, each_lane, fetched, wide
+from jaxlearn.lanes import each_lane, wide
 from jaxlearn.linalg import contract, epsilon, inner, largest, product
+from jaxlearn.programs import compiled, fetched
 from jaxlearn.spaces.base import ELEMENTWISE, FLOP, READ, Bend, Space, multiply, shifted_solve
 from jaxlearn.tables import to_dense
 from jaxlearn.trees import Array, namespace

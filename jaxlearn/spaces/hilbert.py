@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxlearn.iterative import conjugate_gradient
 from jaxlearn.kernels import Kernel, tiles
-from jaxlearn.lanes import each_lane, fetch, if_any, select, wide
+from jaxlearn.lanes import each_lane, if_any, select, wide
 from jaxlearn.linalg import epsilon, inner, product
+from jaxlearn.programs import fetch
 from jaxlearn.spaces.base import ELEMENTWISE, FLOP, READ, Bend, Space, multiply, placed
 from jaxlearn.spaces.landmarks import draw_rows, whitening
 from jaxlearn.trees import Array, namespace

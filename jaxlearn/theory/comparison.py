@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxlearn.lanes import in_float64
 from jaxlearn.plots.rates import plot_rates
+from jaxlearn.programs import in_float64
 from jaxlearn.solvers import MM, Solver
 from jaxlearn.solvers.base import as_solver
 from jaxlearn.solving.driver import read_max_iter

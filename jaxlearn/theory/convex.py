@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlearn.lanes import compiled, fetch, in_float64
 from jaxlearn.layout import Layout
 from jaxlearn.losses import HardMargin, Squared
 from jaxlearn.objective import Objective
@@ -17,6 +16,7 @@ from jaxlearn.paths.request import read_request
 from jaxlearn.penalties.base import as_penalty
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import split
+from jaxlearn.programs import compiled, fetch, in_float64
 from jaxlearn.results import Fit, Solution
 from jaxlearn.solvers import Nesterov, ProjectedDualAscent
 from jaxlearn.solving.general import choose_inner_solver, minimize, read_args, read_point

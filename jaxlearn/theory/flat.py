@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxlearn.certificates import function, linear
-from jaxlearn.design.dense import traced_design
 from jaxlearn.losses.piecewise import Piecewise
-from jaxlearn.problems.build import linear_problem, risk_of
+from jaxlearn.operators import Dense
+from jaxlearn.problems.build import Model, risk_of
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import iterate_of
 from jaxlearn.solving.general import function_problem
@@ -26,9 +26,10 @@ def flatten(posed: Task | tuple[Any, ...], solver: Solver) -> tuple[Any, Array]:
     else:
         objective, X, y, weights, offset, lam, _, start, _ = task = posed.checked()
         if isinstance(objective.loss, Piecewise):
-            problem = embed(task, solver, 0, 0.0).problem(objective, risk_of(objective, y, weights, offset), lam)
+            problem = embed(task, solver, 0, 0.0).problem(objective, risk_of(objective.loss, y, weights, offset), lam)
             return problem, jnp.zeros_like(weights)
-        problem = linear_problem(objective, traced_design(X, weights, objective.intercept), y, weights, offset, lam)
+        model, design = Model.of(objective, X.shape[1], X.dtype), Dense.of(X, weights, *[objective.intercept] * 2)[0]
+        problem = model.problem(design, y, weights, offset)
         problem = linear.with_baseline(dataclasses.replace(problem, raw=not solver.centred).with_free_basis())[0].at(
             lam
         )

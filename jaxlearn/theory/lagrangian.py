@@ -9,7 +9,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxlearn.certificates.certificate import RUNNING, Certificate, default_tol, relative
-from jaxlearn.certificates.constrained import kkt_errors, rough_gradient
+from jaxlearn.certificates.constrained import gradient_change, kkt_errors
 from jaxlearn.linalg import inner, largest
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.problems.constrained import Constrained, Constraint
@@ -97,7 +97,7 @@ def _dual(lagrangian: Lagrangian, multipliers: Any, x0: PyTree, n_starts: int) -
     problem, x, weights = lagrangian._at(x0, multipliers)
     objective, length, tol = problem.objective, jnp.maximum(largest(x), 1), 10 * default_tol(x.dtype)
 
-    typical = rough_gradient(problem, x)
+    typical = gradient_change(problem, x)
 
     def fn(parameters: PyTree, *args: Any) -> Array:
         return objective.fn(parameters, *args) + inner(
@@ -138,7 +138,7 @@ def _kkt(lagrangian: Lagrangian, point: PyTree, multipliers: Any, tol: Array) ->
     problem, x, weights = lagrangian._at(point, multipliers)
     objective, is_inequality, lengths = problem.objective, problem.is_inequality(x), jnp.maximum(jnp.abs(x), 1)
     tol, values, norms = 10 * default_tol(x.dtype) if tol is None else tol, problem.values(x), problem.gradient_norms(x)
-    errors = kkt_errors(problem, x, weights, 1.0, rough_gradient(problem, x))
+    errors = kkt_errors(problem, x, weights, 1.0, gradient_change(problem, x))
     negative, products = jnp.where(is_inequality, jnp.minimum(weights, 0), 0), is_inequality * weights * values
     outside, reach = x - objective.feasible(x), problem.gradient_norms(x, lengths)
     feasibility = jnp.maximum(errors.feasibility, largest(outside / lengths))

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.lanes import compiled, fetch, in_float64
 from jaxlearn.linalg import largest
+from jaxlearn.programs import compiled, fetch, in_float64
 from jaxlearn.solvers import MM
 from jaxlearn.solving.task import Task
 from jaxlearn.theory.convex import ConvexProblem

@@ -2,7 +2,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxlearn.linalg import thin_svd
 from jaxlearn.paths.inputs import read_lams
 from jaxlearn.plots.axes import lambda_axes
 from jaxlearn.tables import as_numbers, check_finite, read_matrix, to_dense
@@ -48,7 +47,7 @@ class RidgeRisk:
         check_finite(coef, "coef")
         self.lams, noise = read_lams(lams), non_negative(noise_std, "noise_std") ** 2
         X = X - X[0] if intercept else X  # which makes a constant column exactly zero
-        _, singular, directions = thin_svd(X - intercept * X.mean(axis=0))
+        _, singular, directions = np.linalg.svd(X - intercept * X.mean(axis=0), full_matrices=False)
         kept = singular > max(n, p) * np.finfo(float).eps * singular[0]
         squares, self._directions, a = singular[kept] ** 2, directions[kept], n * self.lams[:, None]
 

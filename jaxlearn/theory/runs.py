@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.lanes import compiled, fetch
+from jaxlearn.programs import compiled, fetch
 from jaxlearn.solvers import Solver
 from jaxlearn.theory.flat import flatten, value_of
 from jaxlearn.trees import Array, PyTree, cast_floats

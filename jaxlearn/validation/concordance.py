@@ -1,34 +1,44 @@
 """Harrell's concordance index."""
 
-import numpy as np
-from scipy import stats
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxlearn.arrays import Scalar, Weights
 
 
-def discordance(y: tuple[np.ndarray, np.ndarray], z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def ranks_of(values: Array) -> Array:
+    """How many values are below each."""
+    return jnp.searchsorted(jnp.sort(values), values)
+
+
+def discordance(y: tuple[Array, Array], z: Float[Array, "lambdas rows"], weights: Weights) -> Float[Array, " lambdas"]:
     """For each lambda, the share of comparable pairs in which the earlier failure has the lower hazard.
 
     A pair is an event and a row that outlasts it, or is censored at its time. It weighs the product of their weights,
     and counts half if their z tie. Without such a pair the share is NaN.
     """
-    time, event = y[0], y[1] != 0
-    later = 2 * stats.rankdata(time, "dense").astype(int) + ~event
-    order = np.argsort(later, kind="stable")
-    later, failing, weights = later[order], (weights * event)[order], weights[order]
+    later = 2 * ranks_of(y[0]) + (y[1] == 0)
+    order = jnp.argsort(later)
+    later, failing, weights = later[order], jnp.where(y[1] != 0, weights, 0)[order], jnp.asarray(weights)[order]
 
-    def pairs(parts: np.ndarray, left: np.ndarray, right: np.ndarray) -> float:
+    def pairs(parts: Array, left: Weights, right: Weights) -> Scalar:
         """The weight of the pairs within a part that have an earlier left row and a later right one."""
-        rows = np.argsort(parts, kind="stable")
-        new_part = np.append(True, np.diff(parts[rows]) != 0)
-        new_time = new_part | np.append(True, np.diff(later[rows]) != 0)
-        before = np.cumsum(left[rows]) - left[rows]
-        return right[rows] @ (np.maximum.accumulate(before * new_time) - np.maximum.accumulate(before * new_part))
+        rows = jnp.argsort(parts, stable=True)
+        new_part = jnp.diff(parts[rows], prepend=-1) != 0
+        new_time = new_part | (jnp.diff(later[rows], prepend=-1) != 0)
+        before = jnp.cumsum(left[rows]) - left[rows]
+        return right[rows] @ (jax.lax.cummax(before * new_time) - jax.lax.cummax(before * new_part))
 
-    def misordered(ranks: np.ndarray) -> float:
-        # Two unequal ranks share their high bits, and then differ in one.
-        bits = [(ranks >> (bit + 1), (ranks >> bit) & 1) for bit in range(int(ranks.max()).bit_length())]
-        return pairs(ranks, failing, weights) / 2 + sum(
-            pairs(high, failing * (1 - own), weights * own) for high, own in bits
-        )
+    def misordered(z: Weights) -> Scalar:
+        ranks = ranks_of(z[order])
 
-    ranks = stats.rankdata(np.nan_to_num(z[:, order]), "dense", axis=1).astype(np.min_scalar_type(len(order)))
-    return np.array([misordered(own) for own in ranks]) / (pairs(0 * later, failing, weights) or np.nan)
+        def differing_in(bit: Array) -> Scalar:
+            """Two unequal ranks share their high bits, and then differ in one."""
+            own = (ranks >> bit) & 1
+            return pairs(ranks >> (bit + 1), failing * (1 - own), weights * own)
+
+        return pairs(ranks, failing, weights) / 2 + jax.lax.map(differing_in, jnp.arange(len(z).bit_length())).sum()
+
+    total = pairs(0 * later, failing, weights)
+    return jax.lax.map(misordered, z) / jnp.where(total > 0, total, jnp.nan)

@@ -1,21 +1,27 @@
+import contextlib
+import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxlearn.lanes import in_float64
+from jaxlearn import hardware
 from jaxlearn.losses import Coupled
 from jaxlearn.objective import Objective
 from jaxlearn.paths.batches import fit_paths
+from jaxlearn.paths.inputs import read_numbers
 from jaxlearn.paths.placement import place
 from jaxlearn.paths.processes import from_first, spans_processes
 from jaxlearn.paths.reporting import Report
 from jaxlearn.paths.request import Request, read_request
-from jaxlearn.results import CrossValidation
+from jaxlearn.paths.traced import traced_paths
+from jaxlearn.programs import in_float64
+from jaxlearn.results import CrossValidation, Path
 from jaxlearn.results.validation import Fold, SingleRows
-from jaxlearn.tables import as_numbers
+from jaxlearn.trees import Array
 from jaxlearn.validation.folds import Weightings, read_folds
 from jaxlearn.validation.leave_one_out import leave_one_out, require_few_refits
 from jaxlearn.validation.metrics import Metric, read_metric
@@ -48,6 +54,9 @@ def cross_validate(
     With fold scores s_k and held-out weights V_k, mean = sum V_k s_k / sum V_k, and se^2 is the weighted mean of
     (s_k - mean)^2 over K - 1. All folds share the grid of the whole path. `standardize` sees only training rows.
 
+    It works under `jit`, `vmap` and `grad`, as `path` does. The folds cannot depend on what is traced, so a count of
+    folds is not stratified by a traced y.
+
     Args:
         cv: a count of shuffled folds, which are stratified for labels and events; a scikit-learn splitter; pairs of
             (train, test) rows; or "loo". That leaves out each row, without refitting if the loss is smooth in each:
@@ -78,83 +87,106 @@ def cross_validate(
         "tol": tol,
         "max_iter": max_iter,
     }
-    table = X
-    if not (isinstance(cv, str) and cv == "loo"):
-        rows = {"y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
-        table, y, sample_weight, offset, groups = place(mesh, objective, X, settings | {"metric": metric}, **rows)
-    elif mesh is not None:
-        raise ValueError(
-            "cv='loo' takes no mesh, because its shortcuts need all of X on one host; use a count of folds"
+    rows = {"y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
+    with hardware.beside(X):
+        table, is_loo = X, isinstance(cv, str) and cv == "loo"
+        if not is_loo:
+            table, y, sample_weight, offset, groups = place(mesh, objective, X, settings | {"metric": metric}, **rows)
+        elif mesh is not None:
+            raise ValueError(
+                "cv='loo' takes no mesh, because its shortcuts need all of X on one host; use a count of folds"
+            )
+        request = read_request(
+            objective, table, y, sample_weight=sample_weight, offset=offset, progress=progress, **settings
         )
-    request = read_request(
-        objective, table, y, sample_weight=sample_weight, offset=offset, progress=progress, **settings
-    )
-    scorer, report = read_metric(metric, request.objective.loss, request.data), Report()
-    weights = np.ones(len(request.data.weights))  # in the user's units, for a user's metric
-    if sample_weight is not None:
-        weights *= as_numbers(sample_weight, "sample_weight").ravel()
-    if isinstance(cv, str) and cv == "loo":
-        if groups is not None:
-            raise ValueError("cv='loo' leaves out rows, not groups; use sklearn.model_selection.LeaveOneGroupOut()")
-        if isinstance(metric, str) and metric in ("auc", "concordance"):
-            raise ValueError(f"one held-out row has no {scorer.name[4:]}; use a count of folds")
-        if request.relax < 1:
-            cv = _single_rows(np.flatnonzero(weights), "the relaxed lasso")
-        elif scorer.coupled or isinstance(request.objective.loss, Coupled):
-            cv = _single_rows(np.flatnonzero(weights), "a loss that couples the rows")
-    if isinstance(cv, str) and cv == "loo":
-        result = _each_row(request, scorer, weights, report)
-    elif spans_processes(mesh):  # no process has the X that a splitter would see
-        blank = np.broadcast_to(np.nan, request.data.X.shape)
-        folds = from_first(lambda: read_folds(cv, request.data, blank, y, groups, random_state))
-        result = _each_fold(request, folds, scorer, weights, report)
-    else:
-        result = _each_fold(request, read_folds(cv, request.data, X, y, groups, random_state), scorer, weights, report)
-    report.warn()
+        scorer, report, data = read_metric(metric, request.objective.loss, request.data), Report(), request.data.known()
+        weights = np.ones(len(data.weights))  # in the user's units, for a user's metric
+        if sample_weight is not None:
+            weights = weights * read_numbers(sample_weight, "sample_weight").ravel()
+
+        if is_loo and (cv := _read_loo(request, scorer, groups)) is None:
+            result = _each_row(request, scorer, weights, report)
+        elif spans_processes(mesh):  # no process has the X that a splitter would see
+            blank = np.broadcast_to(np.nan, data.X.shape)
+            folds = from_first(lambda: read_folds(cv, data, blank, y, groups, random_state))
+            result = _each_fold(request, folds, scorer, weights, report)
+        else:
+            result = _each_fold(request, read_folds(cv, data, X, y, groups, random_state), scorer, weights, report)
+    if not request.traced:
+        report.warn()
+        _warn_of_unscored(result)
+    return result
+
+
+def _warn_of_unscored(result: CrossValidation) -> None:
     if unscored := np.flatnonzero(np.isnan(result.scores).all(axis=1)).tolist():
         warnings.warn(
             f"the mean leaves out {len(unscored)} of {len(result.folds)} folds, the first being fold {unscored[0]}: "
-            f"their held-out rows give no {scorer.name}",
-            stacklevel=2,
+            f"their held-out rows give no {result.metric}",
+            stacklevel=3,
         )
     if (unscored_lams := result.lams[np.isnan(result.mean)]).size:
         why = " With cv='loo' that means too many rows determine their own prediction." * result.approximate
         warnings.warn(
             f"{unscored_lams.size} of {len(result.lams)} lambdas have a NaN score and cannot be chosen, the largest "
             f"being {unscored_lams.max():.4g}.{why}",
-            stacklevel=2,
+            stacklevel=3,
         )
-    return result
 
 
-def _single_rows(rows: np.ndarray, what: str) -> SingleRows:
-    require_few_refits(len(rows), what)
+def _read_loo(request: Request, metric: Metric, groups: Any) -> SingleRows | None:
+    """The folds, if each row must be refitted. None if there is a shortcut."""
+    if groups is not None:
+        raise ValueError("cv='loo' leaves out rows, not groups; use sklearn.model_selection.LeaveOneGroupOut()")
+    if metric.of_fold is not None:
+        raise ValueError(f"one held-out row has no {metric.name[4:]}; use a count of folds")
+    if request.traced:
+        raise ValueError("the shortcuts of cv='loo' cannot be traced; pass sklearn.model_selection.LeaveOneOut()")
+    is_coupled = metric.coupled or isinstance(request.objective.loss, Coupled)
+    if not (request.is_relaxed or is_coupled):
+        return None
+    rows = np.flatnonzero(request.data.weights)
+    require_few_refits(len(rows), "the relaxed lasso" if request.is_relaxed else "a loss that couples the rows")
     return SingleRows(rows, rows)
 
 
+def _paths(request: Request, weightings: Weightings, report: Report) -> Iterator[Path]:
+    """On all rows, and then on each training fold."""
+    if request.traced:
+        stacked = traced_paths(request, np.array(list(weightings), float))
+        return (stacked._map_fits(operator.itemgetter(index)) for index in range(len(weightings)))
+    return (report.add(path, request, weightings[index]) for index, path in enumerate(fit_paths(request, weightings)))
+
+
 def _each_fold(
-    request: Request, folds: Sequence[Fold], metric: Metric, weights: np.ndarray, report: Report
+    request: Request, folds: Sequence[Fold], metric: Metric, weights: Array, report: Report
 ) -> CrossValidation:
-    data, weightings = request.data, Weightings(folds, len(weights))
-    paths = fit_paths(request, weightings)
-    whole = report.add(next(paths), request)
-    scores, status = np.full((len(folds), len(whole)), np.nan), np.zeros((len(folds), len(whole)), np.int32)
-    predictions, times_held = np.zeros((len(weights), len(whole), *data.offset.shape[1:])), np.zeros(len(weights))
+    data, weightings, is_used = request.data, Weightings(folds, len(weights)), request.data.known().weights > 0
+    paths = _paths(request, weightings, report)
+    whole, scores, status = next(paths), [], []
+    xp = jnp if request.traced else np
+    predictions = xp.zeros((len(weights), len(whole), *data.offset.shape[1:]), whole.value.dtype)
     for index, ((_, test), path) in enumerate(zip(folds, paths, strict=True)):
-        status[index] = report.add(path, request, weightings[index + 1]).status
-        with in_float64():
-            z, counted = data.predictions(path, test), weights[test] > 0
-            if counted.any() and metric.coupled:
+        with contextlib.nullcontext() if request.traced else in_float64():
+            z, rows = data.predictions(path, test), test[is_used[test]]
+            if not len(rows):
+                scores.append(np.full(len(whole), np.nan))
+            elif metric.coupled:
                 own = weights * weightings[index + 1], weights * np.bincount(test, minlength=len(weights))
-                scores[index] = metric.added(data.y, data.predictions(path), *own)
-            elif counted.any():
-                rows = test[counted]
-                scores[index] = metric(data.targets(rows), z if counted.all() else z[:, counted], weights[rows])
-            predictions[test] += z.swapaxes(0, 1)
-        times_held[test] += 1
-    predictions /= np.where(times_held > 0, times_held, np.nan).reshape(-1, *[1] * (predictions.ndim - 1))
-    held = np.array([data.weights[test].sum() for _, test in folds])
-    return CrossValidation.of(whole, folds, scores, held, status, predictions.swapaxes(0, 1), metric.name, False)
+                scores.append(metric.added(data.y, data.predictions(path), *own))
+            else:
+                scores.append(metric(data.targets(rows), z[:, is_used[test]], weights[rows]))
+        status.append(path.status)
+        held_out, first = np.unique(test, return_index=True)
+        if request.traced:
+            predictions = predictions.at[held_out].add(z[:, first].swapaxes(0, 1))
+        else:
+            predictions[held_out] += z[:, first].swapaxes(0, 1)
+    times_held = sum(np.bincount(test, minlength=len(weights)) > 0 for _, test in folds)
+    times_held = np.reshape(times_held, (-1, *[1] * (predictions.ndim - 1)))
+    predictions = xp.where(times_held > 0, predictions / np.maximum(times_held, 1), np.nan).swapaxes(0, 1)
+    held = xp.array([data.weights[test].sum() for _, test in folds])
+    return CrossValidation.of(whole, folds, xp.array(scores), held, xp.array(status), predictions, metric.name, False)
 
 
 def _each_row(request: Request, metric: Metric, weights: np.ndarray, report: Report) -> CrossValidation:
@@ -164,8 +196,7 @@ def _each_row(request: Request, metric: Metric, weights: np.ndarray, report: Rep
         if metric.of_rows is None:
             scores = np.array([metric(data.targets([row]), z[:, [row]], weights[[row]]) for row in rows])
         else:
-            finite = np.isfinite(z[:, rows]).reshape(len(z), len(rows), -1).all(axis=-1)
-            scores = np.where(finite, metric.of_rows(data.targets(rows), z[:, rows]), np.nan).T
+            scores = metric.each_row(data.targets(rows), z[:, rows]).T
     status = np.broadcast_to(path.status, scores.shape)
     return CrossValidation.of(
         path, SingleRows(rows, rows), scores, data.weights[rows], status, z, metric.name, not exact

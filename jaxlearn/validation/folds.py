@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
-from jaxlearn.design.sharded import ShardedTable
 from jaxlearn.losses import Cox
+from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.paths.inputs import Data
 from jaxlearn.paths.labels import class_counts
 from jaxlearn.results.validation import Fold

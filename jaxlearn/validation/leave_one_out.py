@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlearn.lanes import in_float64
+from jaxlearn.engine.plan import Structure
 from jaxlearn.paths.batches import fit_paths
+from jaxlearn.paths.jobs import make_job
 from jaxlearn.paths.kernels import Explicit, with_standardized_kernel
 from jaxlearn.paths.labels import class_counts
-from jaxlearn.paths.prepare import prepare
+from jaxlearn.paths.linear import checked_batch
 from jaxlearn.paths.reporting import Report
 from jaxlearn.paths.request import Request
 from jaxlearn.problems.build import is_least_squares
+from jaxlearn.programs import in_float64
 from jaxlearn.results import Path
 from jaxlearn.validation.one_step import OneStepShortcut
 from jaxlearn.validation.ridge import RidgeShortcut
@@ -63,9 +65,11 @@ def _choose_shortcut(request: Request) -> Callable[[Path], tuple[np.ndarray, np.
     """It gives the predictions, those that need a real refit, and whether the rest are exact."""
     used = request.data.weights > 0
     if request.objective.loss.smooth:
-        prepared = prepare(request, np.ones((1, len(used))))
-        is_ridge = is_least_squares(request.objective)
-        return RidgeShortcut(prepared.problem, request.summed) if is_ridge else OneStepShortcut(prepared)
+        job, weights = make_job(dataclasses.replace(request, solver=None), np.ones((1, len(used))), 1, shortcuts=False)
+        prepared = checked_batch(job, weights, request.data).first()
+        if is_least_squares(request.objective):
+            return RidgeShortcut(prepared.problem, request)
+        return OneStepShortcut(prepared, request.data, Structure.of(request.objective, job.model).is_ridge)
     require_few_refits(int(used.sum()), "a loss with a kink")
     return lambda path: (np.zeros((len(path), len(used))), np.tile(used, (len(path), 1)), True)
 

@@ -5,63 +5,96 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from scipy import special, stats
 
-from jaxlearn.lanes import compiled, fetched
+from jaxlearn import costs
 from jaxlearn.losses import Cox, HardMargin, Logistic, Loss, Multinomial
-from jaxlearn.losses.coupled import Coupled, CoupledRisk
+from jaxlearn.losses.coupled import Coupled
 from jaxlearn.losses.log_link import LogLink
-from jaxlearn.losses.risk import Risk, VectorRisk
 from jaxlearn.paths.inputs import Data
-from jaxlearn.trees import Array, PyTree, cast_floats
-from jaxlearn.validation.concordance import discordance
-
-CHUNK_ROWS = 4096
+from jaxlearn.problems.build import risk_of
+from jaxlearn.programs import compiled, fetch
+from jaxlearn.trees import Array, PyTree, floats_as_arrays, is_traced
+from jaxlearn.validation.concordance import discordance, ranks_of
 
 
 class Metric(NamedTuple):
-    """Each function takes z for all lambdas, of shape (lambdas, rows) or (lambdas, rows, outputs)."""
+    """Each function takes z for all lambdas, of shape (lambdas, rows) or (lambdas, rows, outputs).
+
+    Attributes:
+        of_rows: (loss, y, z), where the score is a mean over the rows.
+        of_fold: (y, z, weights), where it is not.
+        users: a function of one lambda, which may be written in NumPy.
+        coupled: the score is what the held-out rows add to `loss`, so it needs the training rows too.
+    """
 
     name: str
-    of_rows: Callable[[PyTree, np.ndarray], np.ndarray] | None = None  # where the score is a mean over the rows
-    of_fold: Callable[[PyTree, np.ndarray, np.ndarray], np.ndarray] | None = None
-    coupled: Coupled | None = None  # whose score needs the training rows too
+    loss: Loss | None = None
+    of_rows: Callable[[Any, PyTree, Array], Array] | None = None
+    of_fold: Callable[[PyTree, Array, Array], Array] | None = None
+    users: Callable[..., Any] | None = None
+    coupled: bool = False
 
-    def added(self, y: PyTree, z: np.ndarray, train: np.ndarray, held: np.ndarray) -> np.ndarray:
+    def added(self, y: PyTree, z: Array, train: Array, held: Array) -> Array:
         """What the held-out weights add to a coupled loss's total, over their sum. y and z cover all rows."""
-        assert self.coupled is not None
-        loss, y = cast_floats((self.coupled, y), float, np)
-        risk = CoupledRisk(loss, loss._prepare(y), np.stack([train + held, train])[:, None] / held.sum(), np.zeros(()))
-        return np.where(np.isfinite(z).all(axis=1), np.subtract(*_totals(risk, z)), np.nan)
+        return fetch(_added(floats_as_arrays(self.loss), y, z, train, held))
 
-    def __call__(self, y: PyTree, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        if self.of_fold is not None:
-            scores = self.of_fold(y, z, weights)
-        else:
-            assert self.of_rows is not None
-            scores = self.of_rows(y, z) @ weights / weights.sum()
-        return np.where(np.isfinite(z).reshape(len(z), -1).all(axis=1), scores, np.nan)
+    def each_row(self, y: PyTree, z: Array) -> Array:
+        return fetch(_each_row(floats_as_arrays(self), y, z))
+
+    def __call__(self, y: PyTree, z: Array, weights: Array) -> Array:
+        if self.users is not None:
+            return _ask(self.users, y, z, weights)
+        # Folds are padded with rows of no weight, so that those of unequal size share one program.
+        places = np.arange(costs.bucket(len(weights), 128))
+        rows = np.minimum(places, len(weights) - 1)
+        y, weights = jax.tree.map(lambda leaf: leaf[rows], y), weights[rows] * (places == rows)
+        return fetch(_score(floats_as_arrays(self), y, z.take(rows, axis=1), weights / weights.max()))
+
+
+@compiled
+def _each_row(metric: Metric, y: PyTree, z: Array) -> Array:
+    assert metric.of_rows is not None
+    return jnp.where(jnp.isfinite(z).reshape(*z.shape[:2], -1).all(axis=-1), metric.of_rows(metric.loss, y, z), jnp.nan)
+
+
+@compiled
+def _score(metric: Metric, y: PyTree, z: Array, weights: Array) -> Array:
+    weights = weights.astype(z.dtype)
+    if metric.of_fold is None:
+        return jnp.where(weights > 0, _each_row(metric, y, z), 0) @ weights / weights.sum()
+    return jnp.where(jnp.isfinite(z).reshape(len(z), -1).all(axis=1), metric.of_fold(y, z, weights), jnp.nan)
+
+
+@compiled
+def _added(loss: Loss, y: PyTree, z: Array, train: Array, held: Array) -> Array:
+    def totals(weights: Array) -> Array:
+        return jax.lax.map(risk_of(loss, y, (weights / held.sum()).astype(z.dtype), jnp.zeros((), z.dtype)), z)
+
+    return jnp.where(
+        jnp.isfinite(z).all(axis=1), jnp.subtract(*jax.lax.map(totals, jnp.stack([train + held, train]))), jnp.nan
+    )
 
 
 def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
     if isinstance(loss, Coupled) and (metric is None or (isinstance(metric, str) and metric == "loss")):
-        return Metric("loss", coupled=loss)
+        return Metric("loss", loss, coupled=True)
     if isinstance(metric, Coupled):
-        return Metric(f"{type(metric).__name__} loss", coupled=metric)
+        return Metric(f"{type(metric).__name__} loss", metric, coupled=True)
     if isinstance(metric, Loss):
         if isinstance(loss, Cox):
             raise ValueError(f"the metric {type(metric).__name__} does not take the (time, event) of Cox")
         if (metric.margin and not data.labels) or (metric.outputs is None) != (loss.outputs is None):
             raise ValueError(f"the metric {type(metric).__name__} does not take the y and z of {type(loss).__name__}")
-        return Metric(f"{type(metric).__name__} loss", lambda y, z: _losses(metric, y, z))
+        return Metric(f"{type(metric).__name__} loss", metric, _losses)
     if callable(metric):
-        return Metric(getattr(metric, "__name__", "metric"), of_fold=lambda y, z, weights: _ask(metric, y, z, weights))
+        return Metric(getattr(metric, "__name__", "metric"), users=metric)
     named = {
-        "loss": Metric("loss", lambda y, z: _losses(loss, y, z)),
-        "squared_error": Metric("squared error", lambda y, z: np.square(_errors(loss, y, z)).sum(axis=-1)),
-        "absolute_error": Metric("absolute error", lambda y, z: np.abs(_errors(loss, y, z)).sum(axis=-1)),
-        "zero_one": Metric("0/1 error", _mistakes),
+        "loss": Metric("loss", loss, _losses),
+        "squared_error": Metric("squared error", loss, _squared_errors),
+        "absolute_error": Metric("absolute error", loss, _absolute_errors),
+        "zero_one": Metric("0/1 error", of_rows=_mistakes),
         "auc": Metric("1 - AUC", of_fold=_auc_shortfall),
         "concordance": Metric("1 - concordance", of_fold=discordance),
     }
@@ -78,68 +111,57 @@ def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
     return named[metric]
 
 
-def _ask(metric: Callable[..., Any], y: PyTree, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _ask(metric: Callable[..., Any], y: PyTree, z: Array, weights: Array) -> Array:
     by_name = "sample_weight" in inspect.signature(metric).parameters  # as scikit-learn's metrics want it
 
-    def score(own: np.ndarray) -> float:
-        value = np.asarray(metric(y, own, sample_weight=weights) if by_name else metric(y, own, weights), float)
-        if value.size != 1:
-            raise ValueError(f"metric(y, z, sample_weight) must give one number, but gave shape {value.shape}")
-        return value.item()
+    def score(own: Array) -> Array:
+        value = metric(y, own, sample_weight=weights) if by_name else metric(y, own, weights)
+        if np.size(value) != 1:
+            raise ValueError(f"metric(y, z, sample_weight) must give one number, but gave shape {np.shape(value)}")
+        return np.reshape(value, ())
 
-    return np.array([score(own) if np.isfinite(own).all() else np.nan for own in z])
-
-
-def _losses(loss: Loss, y: PyTree, z: np.ndarray) -> np.ndarray:
-    # Chunks are padded to a few sizes, so that folds of unequal size share one program.
-    n, (loss, y) = z.shape[1], cast_floats((loss, y), float, np)
-    size = min(max(1 << (n - 1).bit_length(), 256), CHUNK_ROWS)
-
-    def chunk(first: int) -> np.ndarray:
-        rows = np.minimum(first + np.arange(size), n - 1)
-        return _chunk_losses(loss, jax.tree.map(lambda leaf: leaf[rows], y), z.take(rows, 1))[:, : n - first]
-
-    return np.concatenate([chunk(first) for first in range(0, n, size)], axis=1)
+    if is_traced(z):
+        return jax.vmap(lambda own: jnp.where(jnp.isfinite(own).all(), score(own), jnp.nan))(z)
+    return np.array([score(own) if np.isfinite(own).all() else np.nan for own in z], float)
 
 
-@fetched
-@compiled
-def _chunk_losses(loss: Loss, y: PyTree, z: Array) -> Array:
-    risk = (VectorRisk if loss.outputs else Risk)(loss, y, np.ones(z.shape[1]), 0.0)
+def _losses(loss: Loss, y: PyTree, z: Array) -> Array:
+    risk = risk_of(loss, y, jnp.ones(z.shape[1], z.dtype), jnp.zeros((), z.dtype))
     return risk.samples(z.mT if loss.outputs else z)
 
 
-@fetched
-@compiled
-def _totals(risk: Risk, z: Array) -> Array:
-    return risk(z)
+def _squared_errors(loss: Loss, y: Array, z: Array) -> Array:
+    return jnp.square(_errors(loss, y, z)).sum(axis=-1)
 
 
-def _errors(loss: Loss, y: np.ndarray, z: np.ndarray) -> np.ndarray:
+def _absolute_errors(loss: Loss, y: Array, z: Array) -> Array:
+    return jnp.abs(_errors(loss, y, z)).sum(axis=-1)
+
+
+def _errors(loss: Loss, y: Array, z: Array) -> Array:
     """With a last axis of outputs. As in glmnet, they are those of the mean, or of each class's probability."""
     if isinstance(loss, Multinomial):
-        return special.softmax(z, axis=-1) - (y[:, None] == np.arange(z.shape[-1]))
+        return jax.nn.softmax(z, axis=-1) - (y[:, None] == np.arange(z.shape[-1]))
     if isinstance(loss, Logistic):
-        return special.expit(-y * z)[..., None].repeat(2, axis=-1)
-    z = np.exp(z) if isinstance(loss, LogLink) else z
+        return jax.nn.sigmoid(-y * z)[..., None].repeat(2, axis=-1)
+    z = jnp.exp(z) if isinstance(loss, LogLink) else z
     return (z - y.reshape(z.shape[1:])).reshape(*z.shape[:2], -1)
 
 
-def _mistakes(y: np.ndarray, z: np.ndarray) -> np.ndarray:
+def _mistakes(loss: None, y: Array, z: Array) -> Array:
     """A tie goes to the first class, as in a classifier's `predict`."""
-    return ((z > 0) != (y > 0) if z.ndim == 2 else z.argmax(axis=-1) != y).astype(float)
+    return ((z > 0) != (y > 0) if z.ndim == 2 else z.argmax(axis=-1) != y).astype(z.dtype)
 
 
-def _auc_shortfall(y: np.ndarray, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _auc_shortfall(y: Array, z: Array, weights: Array) -> Array:
     """With more than two classes, the mean of each class against the rest. NaN if a class is missing."""
     if z.ndim == 3:
-        odds = special.log_softmax(z, axis=-1)
-        return np.mean([_auc_shortfall(y == k, odds[..., k], weights) for k in range(z.shape[-1])], axis=0)
+        members = y == jnp.arange(z.shape[-1])[:, None]
+        return jax.vmap(_auc_shortfall, (0, 2, None))(members, jax.nn.log_softmax(z), weights).mean(axis=0)
     positive, negative = weights * (y > 0), weights * (y <= 0)
 
-    def misordered(ranks: np.ndarray) -> Array:
-        ups, downs = np.bincount(ranks, positive), np.bincount(ranks, negative)
-        return downs @ (np.cumsum(ups) - ups / 2)  # a tie counts half
+    def misordered(z: Array) -> Array:
+        ups, downs = (jnp.zeros_like(own).at[ranks_of(z)].add(own) for own in (positive, negative))
+        return downs @ (jnp.cumsum(ups) - ups / 2)  # a tie counts half
 
-    ranks = stats.rankdata(np.nan_to_num(z), "dense", axis=1).astype(int)
-    return np.array([misordered(own) for own in ranks]) / (positive.sum() * negative.sum())
+    return jax.vmap(misordered)(z) / (positive.sum() * negative.sum())

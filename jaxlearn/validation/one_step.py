@@ -5,19 +5,22 @@ weight v, slope g and curvature W, its prediction moves by (I - v Q_i W)^-1 v (Q
 gradient `grad` enters because the other rows' weights grow to sum to 1 again, against the same lam.
 """
 
-import dataclasses
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.lanes import fetch
-from jaxlearn.linalg import epsilon, solve_on
-from jaxlearn.losses import Squared
-from jaxlearn.paths import rotation
-from jaxlearn.paths.prepare import Prepared, ready
+from jaxlearn import costs
+from jaxlearn.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector
+from jaxlearn.engine.prepare import Prepared
+from jaxlearn.engine.subproblems import RowSpace
+from jaxlearn.linalg import epsilon
+from jaxlearn.paths.inputs import Data
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.programs import compiled, fetch
 from jaxlearn.results import Path
-from jaxlearn.trees import Array
 from jaxlearn.validation.limits import COMPONENT_CHUNK, require_room
 
 SATURATED = 0.02  # with less of 1 - v Q W left, a row all but determines its own prediction, and the step means little
@@ -25,111 +28,114 @@ MAX_REFITS = 256
 
 
 class OneStepShortcut:
-    """`prepared` has one group."""
-
-    def __init__(self, prepared: Prepared) -> None:
-        self.prepared, problem = prepared, prepared.problem
-        self.outputs = problem.risk.loss.outputs or 1
-        self.rotated = rotation.is_worthwhile(problem)
-        if self.rotated:
-            baseline = problem.baseline._replace(start_grad=problem.baseline.start_grad[None, None])
-            problem = fetch(rotation.Rotation(ready(dataclasses.replace(problem, baseline=baseline))).problem)
-        self.problem, penalty = problem.group(0), problem.penalty.proximal
-        self.selects, outline = problem.penalty.selects and not self.rotated, penalty.outline()
-        require_room(np.sum(outline.l1 == 0) if outline is not None and self.selects else problem.design.size)
+    def __init__(self, prepared: Prepared, data: Data, is_ridge: bool) -> None:
+        self.prepared, self.data, problem = prepared, data, prepared.problem
+        self.outputs = problem.design.shape.outputs
+        self.in_row_space = is_ridge and costs.reduces_to_row_space(problem.design.shape)
+        self.problem = _in_row_space(problem) if self.in_row_space else problem
+        self.selects = problem.penalty.selects and not self.in_row_space
+        if outline := self.selects and fetch(prepared.penalty).outline():
+            require_room(int(np.sum((outline.l1 == 0) & (outline.lower < outline.upper))))
+        else:
+            require_room(self.problem.design.size)
 
     def __call__(self, path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
         """The predictions, shaped as `path.predict` gives them; which to refit; and that they are not exact.
 
         A saturated row's prediction is NaN. It is refitted unless its lambda has too many of those.
         """
-        data, problem = self.prepared.request.data, self.problem
+        data, problem = self.data, self.problem
         x = np.zeros((len(path), problem.design.size))
         moves = np.ones(x.shape, bool)
-        if not self.rotated:  # a ridge penalty's Hessian is the same everywhere
+        if not self.in_row_space:  # a ridge penalty's Hessian is the same everywhere
             x[:, : path.coef[0].size] = path.coef.reshape(len(path), -1)
-            if isinstance(self.prepared.penalty, Elastic):
-                moves = self.prepared.penalty.prox_jacobian(x, 0, path.lams) > 0
-            elif self.selects:
-                moves = (
-                    problem.penalty.proximal.in_use(x) | problem.penalty.proximal.is_free() | (path.lams == 0)[:, None]
-                )
-            x *= self.prepared.divisor.ravel()
+            x, moves = fetch(_coordinates(self.prepared, x, path.lams))
         if self.selects:
-            ever: Array = moves.reshape(len(path), -1, self.outputs).any(axis=(0, 2))
+            ever: Any = moves.reshape(len(path), -1, self.outputs).any(axis=(0, 2))
             ever[-1] = True
-            columns = np.flatnonzero(ever.repeat(self.outputs))
-            require_room(len(columns))
-            problem, x, moves = problem.restrict(columns), x[:, columns], moves[:, columns]
-        problem = dataclasses.replace(problem, design=problem.design.on_device(), description="")
+            require_room(ever.sum() * self.outputs)
+            features = np.sort(np.argsort(~ever, kind="stable")[: costs.bucket(int(ever.sum()))])
+            columns = (features[:, None] * self.outputs + np.arange(self.outputs)).ravel()
+            problem, x, moves = _restrict(problem, columns), x[:, columns], moves[:, columns]
 
-        predictions, hessian = path._predictions(data.X, np.zeros(())), None
-        for index in range(len(path)):
-            z = np.ascontiguousarray(predictions[index].T)
-            if hessian is None or type(problem.risk.loss) is not Squared:
-                hessian = fetch(problem.risk_hessian(z))
-            usable = np.isfinite(hessian).all() and np.isfinite(x[index]).all()
-            change = self._change(problem, path.lam[index], x[index], moves[index], z, hessian) if usable else np.nan
-            predictions[index] += change + data.offset
+        predictions, n = path._predictions(data.X, np.zeros(())), len(data.weights)
+        for z, *fit in zip(predictions, path.lams, x, moves, strict=True):
+            padded = np.pad(z.T, [(0, 0)] * (z.ndim - 1) + [(0, problem.design.shape.rows - n)])
+            z += fetch(_change(problem, *fit, padded))[:n] + data.offset
         unsure = np.isnan(predictions).reshape(*predictions.shape[:2], -1).any(axis=-1) & (data.weights > 0)
         falling = np.argsort(-path.lams)
         unsure[falling] &= np.logical_or.accumulate(unsure[falling]).sum(axis=1, keepdims=True) <= MAX_REFITS
         return predictions, unsure, False
 
-    def _change(
-        self,
-        problem: LinearProblem,
-        lam: np.ndarray,
-        x: np.ndarray,
-        moves: np.ndarray,
-        z: np.ndarray,
-        hessian: np.ndarray,
-    ) -> np.ndarray:
-        risk, n, outputs = problem.risk, z.shape[-1], self.outputs
-        slopes = fetch(risk.value_and_slopes(z)[1])
-        grad = fetch(problem.design.transposed_times(slopes))
-        root = _inverse_root(problem, lam, x, moves, grad, hessian)
-        spread, drift = np.zeros((n, outputs, outputs)), np.zeros((outputs, n))
-        for first in range(0, len(root), COMPONENT_CHUNK):
-            chunk = root[first : first + COMPONENT_CHUNK]
-            chunk = np.pad(chunk, ((0, COMPONENT_CHUNK - len(chunk)), (0, 0)))
-            images = fetch(problem.design.times(chunk)).reshape(-1, outputs, n)
-            spread += np.einsum("cki,cli->ikl", images, images, optimize=outputs > 1)
-            drift += np.tensordot(chunk @ grad, images, 1)
 
-        # The slopes and the curvatures carry their rows' weights.
-        units = np.eye(outputs)[..., None].repeat(n, axis=-1)
-        bends = risk.bend(z, units.reshape(outputs, *z.shape)).reshape(units.shape).T
-        pull = np.einsum("ikl,li->ik", spread, slopes.reshape(outputs, n)) - (risk.weights * drift).T
-        system = np.eye(outputs) - spread @ bends
-        change = solve_on(np.ones(pull.shape, bool), system, 0 * pull, pull)
-        change[np.linalg.eigvals(system).real.min(axis=1) < SATURATED] = np.nan
-        return change.reshape(z.T.shape)
+@compiled
+def _in_row_space(problem: LinearProblem) -> LinearProblem:
+    return RowSpace.of(problem).problem(problem)
 
 
-def _inverse_root(
-    problem: LinearProblem, lam: np.ndarray, x: np.ndarray, moves: np.ndarray, grad: np.ndarray, hessian: np.ndarray
-) -> np.ndarray:
+@compiled
+def _restrict(problem: LinearProblem, columns: Indices) -> LinearProblem:
+    return problem.restrict(columns, jnp.ones(len(columns), bool))
+
+
+@compiled
+def _coordinates(prepared: Prepared, coef: Matrix, lams: Vector) -> tuple[Matrix, Mask]:
+    """Each fit's x, and which of its coordinates can move."""
+    penalty = prepared.penalty
+
+    def moves(x: Vector, lam: Scalar) -> Mask:
+        if isinstance(penalty, Elastic):
+            return penalty.moves(x, lam)
+        return penalty.in_use(x) | penalty.is_free() | (lam == 0) | (not prepared.problem.penalty.selects)
+
+    return coef * prepared.divisor, jax.vmap(moves)(coef, lams)
+
+
+@compiled
+def _change(problem: LinearProblem, lam: Scalar, x: Vector, moves: Mask, z: Predictions) -> Matrix:
+    """Of each row's predictions, with the rows first."""
+    risk, n, outputs = problem.risk, z.shape[-1], problem.design.shape.outputs
+    slopes = risk.value_and_slopes(z)[1]
+    grad = problem.design.rmv(slopes)
+    root = _inverse_root(problem, lam, x, moves, grad, problem.risk_hessian(z))
+
+    def add(spread: Matrix, chunk: Matrix) -> tuple[Matrix, None]:
+        images = jax.vmap(problem.design.mv)(chunk).reshape(-1, outputs, n)
+        return spread + jnp.einsum("cki,cli->ikl", images, images), None
+
+    size = min(len(root), COMPONENT_CHUNK)
+    chunks = jnp.pad(root, ((0, -len(root) % size), (0, 0))).reshape(-1, size, len(x))
+    spread = jax.lax.scan(add, jnp.zeros((n, outputs, outputs)), chunks)[0]
+    drift = problem.design.mv(root @ grad @ root).reshape(outputs, n)
+    # The slopes and the curvatures carry their rows' weights.
+    units = jnp.eye(outputs)[..., None].repeat(n, axis=-1)
+    curvatures = jax.vmap(lambda unit: risk.hessian_times(z, unit.reshape(z.shape)))(units).reshape(units.shape).T
+    rhs = jnp.einsum("ikl,li->ik", spread, slopes.reshape(outputs, n)) - (risk.weights * drift).T
+    change = jnp.linalg.solve(jnp.eye(outputs) - spread @ curvatures, rhs[..., None])[..., 0]
+    values, vectors = jnp.linalg.eigh(spread)  # Q W has the eigenvalues of the symmetric Q^1/2 W Q^1/2
+    half = vectors * jnp.sqrt(jnp.maximum(values, 0))[:, None]
+    left = 1 - jnp.linalg.eigvalsh(half.mT @ curvatures @ half)[:, -1:]
+    return jnp.where((left >= SATURATED) & jnp.isfinite(x).all(), change, jnp.nan).reshape(z.T.shape)
+
+
+def _inverse_root(problem: LinearProblem, lam: Scalar, x: Vector, moves: Mask, grad: Vector, hessian: Matrix) -> Matrix:
     """R with R'R = H^-1 along the directions that the penalty lets x move in, where H is singular too."""
-    penalty = problem.penalty.proximal
+    penalty, basis = problem.penalty.proximal, None
     if problem.penalty.smooth:
         hessian = hessian + problem.penalty.smooth_hessian(x, lam)
         grad = grad + problem.penalty.smooth_value_and_grad(x, lam)[1]
     if isinstance(penalty, Elastic):
-        basis, system = None, hessian[np.ix_(moves, moves)] + np.diag(lam * penalty.l2[moves])
+        system = hessian + jnp.diag(lam * penalty.l2)
     else:
         # Along a direction in which the penalty has curvature c, its prox has the derivative 1 / (1 + step c).
-        step = 1 / np.diag(hessian).max()
-        jacobian = penalty.prox_jacobian(x - step * grad, np.full_like(x, step), lam)
-        passes, basis = (jacobian, np.eye(len(x))) if penalty.separable else np.linalg.eigh(jacobian)
-        basis, passes = basis[:, passes > 1e-9], passes[passes > 1e-9]
-        system = basis.T @ hessian @ basis + np.diag((1 / passes - 1) / step)
-    units = np.where(np.diag(system) > 0, np.diag(system) ** -0.5, 0)
-    values, vectors = np.linalg.eigh(system * np.outer(units, units))
-    kept = values > 64 * len(values) * epsilon(values)
-    root = (vectors[:, kept] / np.sqrt(values[kept])).T * units
-    if basis is not None:
-        return root @ basis.T
-    full = np.zeros((len(root), len(x)))
-    full[:, moves] = root
-    return full
+        step = 1 / jnp.diag(hessian).max()
+        passes = penalty.prox_jacobian(x - step * grad, jnp.full_like(x, step), lam)
+        if not penalty.separable:
+            passes, basis = jnp.linalg.eigh(passes)
+            hessian = basis.T @ hessian @ basis
+        moves = passes > 1e-9
+        system = hessian + jnp.diag(jnp.where(moves, 1 / passes - 1, 0) / step)
+    units = jnp.where(moves & (jnp.diag(system) > 0), jnp.diag(system) ** -0.5, 0)
+    values, vectors = jnp.linalg.eigh(system * jnp.outer(units, units))
+    root = (vectors * jnp.where(values <= 64 * moves.sum() * epsilon(values), 0, values**-0.5)).T * units
+    return root if basis is None else root @ basis.T

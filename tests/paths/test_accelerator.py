@@ -1,18 +1,18 @@
 """The configuration for an accelerator, on whatever device is present."""
 
-import re
+import contextlib
 
 import jax
 import numpy as np
 import pytest
+from scipy import sparse
 
 import jaxlearn as jl
-from jaxlearn import hardware, lanes
-from jaxlearn.paths import placement
+from jaxlearn import hardware, programs
 from tests.placements import CASES, LABELS, LOGISTIC, Case, X, assert_same
 
 rng = np.random.default_rng(0)
-TALL = rng.normal(size=(8192, 130))  # large enough to iterate in float32
+TALL = rng.normal(size=(8192, 130))  # large enough for Hessians in float32
 CLASSES = TALL[:, :5].sum(axis=1) + rng.normal(size=len(TALL)) > 0
 SVM = jl.Objective(jl.losses.Hinge(), jl.penalties.L2(), kernel=jl.kernels.RBF(0.1))
 MORE = {
@@ -23,7 +23,6 @@ MORE = {
 
 def accelerate(monkeypatch):
     monkeypatch.setattr(hardware, "platform", lambda: "gpu")
-    monkeypatch.setattr(placement, "FEWEST_CELLS", 0)
 
 
 @pytest.mark.parametrize("name", CASES | MORE)
@@ -35,21 +34,35 @@ def test_it_matches_the_cpus_configuration(name, monkeypatch):
     assert_same(case.run(), expected)
 
 
-def test_x_stays_on_the_device_and_few_results_come_back(monkeypatch, programs):
+@pytest.mark.parametrize("form", [jax.numpy.asarray, lambda X: sparse.csr_array(X * (X > 2))], ids=["dense", "sparse"])
+def test_a_default_path_stays_on_the_device_and_seldom_waits_for_it(form, monkeypatch):
     accelerate(monkeypatch)
-    fetched, fetch_leaf = [], lanes._fetch_leaf
+    events, sizes, fetch_leaf, is_transformed = [], [], programs._fetch_leaf, programs.is_transformed
 
     def counted(leaf):
         if isinstance(leaf, jax.Array):
-            fetched.append(leaf.shape)
+            events.append("wait ")
+            sizes.extend(leaf.shape)
         return fetch_leaf(leaf)
 
-    monkeypatch.setattr(lanes, "_fetch_leaf", counted)
-    assert jl.path(LOGISTIC, jax.numpy.asarray(TALL), CLASSES).converged.all()
-    assert sum(np.prod(shape) for shape in fetched if len(TALL) in shape) <= 3 * len(TALL)
-    assert (1, 50, 131) in fetched  # two blocks for the hundred lambdas
-    assert sum(shape[-1:] == (131,) for shape in fetched) < 120
-    assert any(re.search(r"f32\[\d+,8192\]|f32\[8192,\d+\]", text) for text in programs())
+    monkeypatch.setattr(programs, "_fetch_leaf", counted)
+    monkeypatch.setattr(programs, "is_transformed", lambda: events.append("program ") or is_transformed())
+    assert jl.path(LOGISTIC, form(TALL), CLASSES).converged.all()
+    assert 2 <= "".join(events).count("program wait") <= 10
+    assert sizes.count(len(TALL)) <= 1  # which rows have a NaN
+
+
+@pytest.mark.parametrize("placed", [False, True], ids=["the default device", "an array's own"])
+def test_the_chosen_device_does_the_work(placed, monkeypatch):
+    device, seen, fetch_leaf = jax.devices("cpu")[2], set(), programs._fetch_leaf
+    monkeypatch.setattr(
+        programs, "_fetch_leaf", lambda leaf: seen.add(getattr(leaf, "device", "cpu")) or fetch_leaf(leaf)
+    )
+    with contextlib.nullcontext() if placed else jax.default_device(device):
+        given = jax.device_put(X, device) if placed else X
+        jl.cross_validate(LOGISTIC, given, LABELS, cv=2, n_lams=3)
+        assert jl.solve(jl.Objective(jl.losses.Squared()), given, X[:, 0]).coef.device == device
+    assert seen - {"cpu"} == {device}
 
 
 def test_no_product_may_use_tf32(monkeypatch):
@@ -66,5 +79,6 @@ def test_no_product_may_use_tf32(monkeypatch):
     jl.cross_validate(LOGISTIC, TALL, CLASSES, cv=2, n_lams=3)
     MORE["kernel svm folds"].run()
     jl.solve(LOGISTIC, X.astype(np.float32), 2.0 * (LABELS == "yes") - 1, 0.01)
+    jl.minimize(lambda x, A: x @ A @ x, np.ones(3, np.float32), args=np.eye(3, dtype=np.float32))
     assert len(precisions) > 10
     assert all(precisions)

@@ -1,4 +1,3 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -52,6 +51,7 @@ def test_inputs_are_not_changed_and_results_repeat(n):
     assert_array_equal(first.coef, second.coef)
 
 
+@pytest.mark.usefixtures("stays_sparse")
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -103,8 +103,3 @@ def test_inputs_are_not_changed_and_results_repeat(n):
 def test_bad_input_names_its_cause(change, message):
     with pytest.raises(ValueError, match=message):
         jl.path(**{"objective": LASSO, "X": X, "y": y} | change)
-
-
-def test_path_cannot_be_traced():
-    with pytest.raises(ValueError, match="use solve"):
-        jax.jit(lambda X: jl.path(LASSO, X, y))(X)

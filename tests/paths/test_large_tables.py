@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import sparse, special
+from scipy import special
 from sklearn import config_context
 from sklearn.linear_model import Lasso
 from sklearn.metrics.pairwise import rbf_kernel
@@ -15,10 +15,8 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxlearn as jl
-from jaxlearn import losses, penalties, threads
-from jaxlearn.paths import descent
-from jaxlearn.problems import linear
-from jaxlearn.solvers import ProximalNewton, curvature, quadratic
+from jaxlearn import costs, losses, penalties, threads
+from jaxlearn.solvers import ProximalNewton
 from jaxlearn.spaces import rough
 from jaxlearn.spaces.hilbert import Stored
 from tests.placements import LASSO, LOGISTIC, Case, assert_same
@@ -100,8 +98,8 @@ def test_a_plain_function_that_works_in_float64_alone():
 
 
 def test_a_hessian_that_is_kept_in_float32_alone(monkeypatch):
-    for module in (curvature, quadratic):
-        monkeypatch.setattr(module, "MAX_NEWTON_SIZE", 100)
+    for choice in ("factorizes", "factorizes_at_once"):
+        monkeypatch.setattr(costs, choice, lambda size: False)
     cv = jl.cross_validate(LOGISTIC, X[:1000, :111], LABELS[:1000], cv=2, n_lams=10, lam_min_ratio=0.01, tol=1e-9)
     assert (cv.status == 0).all()
     assert (logistic_gaps(cv.path, X[:1000, :111], LABELS[:1000]) <= 1e-9 * cv.path.value).all()
@@ -121,8 +119,7 @@ def test_rough_products_with_a_hessian_that_is_not_formed(loss, y, monkeypatch):
         jl.Objective(loss, penalties.L2()), X[:120], y, {"lams": [1.0, 0.1], "solver": ProximalNewton(), "tol": 1e-11}
     )
     expected = case.run()
-    monkeypatch.setattr(linear, "MAX_DENSE_HESSIAN", 8)
-    monkeypatch.setattr(descent, "ROUGH_CELLS", 1)
+    monkeypatch.setattr(costs, "forms_hessian", lambda shape: False)
     jax.clear_caches()  # programs hold the choice
     assert_same(case.run(), expected)
     jax.clear_caches()
@@ -168,9 +165,6 @@ def test_no_copy_in_float32_beyond_the_budget_or_its_digits():
 
 
 SHARED = {
-    "gram in place": Case(LASSO, X, Y, {}),
-    "gram of folds": Case(LASSO, X + 50, Y, {"cv": 3, "sample_weight": rng.random(len(X))}),
-    "sparse lanes": Case(LASSO, sparse.csc_array(X[:300] * (X[:300] > 1)), Y[:300], {"n_lams": 10}),
     "dual lanes": Case(SVM, X[:200], LABELS[:200], {"cv": 3}),
 }
 

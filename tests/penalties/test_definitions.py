@@ -1,6 +1,7 @@
 """Every built-in prox against its definition, and every conjugate against Fenchel and Young's inequality."""
 
 import functools
+from types import SimpleNamespace
 
 import cvxpy as cp
 import jax
@@ -26,7 +27,22 @@ draws = {"seed": st.integers(0, 999), "outputs": st.integers(1, 2), "lam": st.sa
 
 @functools.cache
 def flat(name, outputs):
-    return split(CONVEX[name].ours, Layout(np.zeros((P, outputs))), np.float64).proximal
+    penalty = split(CONVEX[name].ours, Layout(np.zeros((P, outputs))), np.float64).proximal
+    methods = "value", "prox", "metric", "dual_shrinks", "conjugate", "prox_jacobian"
+    return SimpleNamespace(
+        separable=penalty.separable, **{name: in_float64(getattr(penalty, name)) for name in methods}
+    )
+
+
+def in_float64(method):
+    compiled = jax.jit(method)
+
+    def call(*arrays):
+        with jax.enable_x64(True):
+            found = compiled(*arrays)
+            return found if isinstance(arrays[0], jax.core.Tracer) else jax.device_get(found)
+
+    return call
 
 
 def minimum(name, outputs, lam, rest):

@@ -117,6 +117,7 @@ def test_a_held_out_outlier_does_not_touch_its_fold(n, standardize, value):
     assert_allclose(cv.scores, clean.scores, rtol=1e-4)
 
 
+@pytest.mark.usefixtures("stays_sparse")
 @pytest.mark.parametrize("n", [40, 20_000])
 @pytest.mark.parametrize("convert", [np.array, sparse.csr_array])
 @pytest.mark.parametrize("intercept", [True, False])

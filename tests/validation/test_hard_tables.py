@@ -37,6 +37,7 @@ def assert_same(first, second):
     assert_allclose(first.scores, second.scores, rtol=1e-4)
 
 
+@pytest.mark.usefixtures("stays_sparse")
 @forms
 @every_loss
 @pytest.mark.parametrize("l1_ratio", [0.5, 0.0])
@@ -47,6 +48,7 @@ def test_zero_and_constant_columns_change_nothing_not_even_the_grid(loss, form, 
     assert_same(longer, validate(loss, X, **options))
 
 
+@pytest.mark.usefixtures("stays_sparse")
 @forms
 @pytest.mark.parametrize("cv", [5, "loo"])
 @pytest.mark.parametrize("penalty", [penalties.L1(), penalties.L2()], ids=["l1", "l2"])
@@ -75,6 +77,7 @@ def test_raw_columns_reach_the_optimum_by_default(form, target):
     assert np.abs(grad.T / np.maximum(raw.std(axis=0), 1)).max() < 1e-3
 
 
+@pytest.mark.usefixtures("stays_sparse")
 @forms
 @every_loss
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -50,6 +50,7 @@ def test_ridge_equals_explicit_refits_at_lam_zero_too(data):
     assert not cv.approximate and len(cv.folds) == len(y)
 
 
+@pytest.mark.usefixtures("stays_sparse")
 @given(st.integers(0, 1000), st.integers(6, 14), st.integers(2, 14), st.booleans(), st.booleans(), st.booleans())
 def test_ridge_with_weights_offsets_and_a_free_feature(seed, n, p, intercept, as_sparse, free):
     rng, (X, y) = np.random.default_rng(seed), table(seed, n, p)
@@ -65,6 +66,7 @@ def test_ridge_with_weights_offsets_and_a_free_feature(seed, n, p, intercept, as
         assert_allclose(cv.predictions[0, row], A[row] @ x + offset[row], atol=1e-7)
 
 
+@pytest.mark.usefixtures("stays_sparse")
 def test_sparse_ridge_on_unscaled_columns():
     X, y = table(n=60)
     X = X * (X > 0) * [1e-3, 1, 1e2, 1e5, 1, 1]
@@ -119,6 +121,7 @@ def test_a_row_that_alone_holds_a_feature_is_refitted_or_reported(monkeypatch):
         jl.cross_validate(lasso, X, y, [0.001, 5.0], cv="loo")
 
 
+@pytest.mark.usefixtures("stays_sparse")
 def test_sparse_ridge_is_approximate_where_it_must_refit():
     X, y = with_a_repeated_row()
     assert jl.cross_validate(RIDGE, sparse.csr_array(X), y, [0.0], cv="loo").approximate

@@ -1,7 +1,7 @@
 """The optimality conditions of `solve`."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 
@@ -13,12 +13,12 @@ from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.penalties.elastic import soft
 from jaxlearn.problems.build import risk_of
 from jaxlearn.problems.dual import BoxProblem
-from jaxlearn.problems.kinked import Rows
+from jaxlearn.problems.nonsmooth import Rows
 from jaxlearn.results import Fit
 from jaxlearn.results.basis import Basis
 from jaxlearn.solving.dual import is_hard, ridge_weights
 from jaxlearn.solving.implicit import models
-from jaxlearn.solving.implicit.rules import root, with_derivatives, without_derivatives
+from jaxlearn.solving.implicit.rules import only_if, root, with_derivatives, without_derivatives
 from jaxlearn.solving.implicit.support import with_exact_support
 from jaxlearn.solving.task import Task
 from jaxlearn.trees import Array, constant
@@ -47,7 +47,7 @@ def differentiable(fit: Fit, task: Task, found: models.Found, room: int) -> Fit:
             strength = ridge_weights(objective, 1 if kernel else task.X.shape[1], task.X.dtype).max()
         model: models.Model
         if kernel is None or isinstance(kernel, Linear):
-            model = models.Linear.of(objective, task.X, task.weights, found.w)
+            model = models.Linear.of(objective, task.X, task.weights, found)
         elif found.whitening is None:
             model = models.Expansion.of(kernel, task.X, room, strength)
         else:
@@ -66,7 +66,8 @@ def differentiable(fit: Fit, task: Task, found: models.Found, room: int) -> Fit:
         if task.radius is not None:  # it moves to keep the penalty at the radius, unless that is slack
             lam = root(lambda lam: jnp.where(fit.lam > 0, model.penalty(optimum(lam).w, 1.0) - task.radius, 0), fit.lam)
         fields = _fields(task, model, found, optimum(jnp.where(is_hard(objective), 1, lam)), lam, strength)
-        return {name: fields[name] * (1 if face is None else jnp.where(face.converged, 1, jnp.nan)) for name in values}
+        fields = {name: fields[name] for name in values}
+        return fields if face is None else only_if(face.converged, fields)
 
     return dataclasses.replace(fit, basis=basis, **with_derivatives(values, formula, fit.converged))
 
@@ -94,9 +95,9 @@ def _fields(task: Task, model: models.Model, found: models.Found, at: Optimum, l
 def _risk(task: Task, z: Array) -> tuple[Array, Array]:
     """Its value and its pulls. A row of zero weight has a derivative in that weight too, unless it overflows."""
     if isinstance(task.objective.loss, Coupled):
-        value, slopes = risk_of(task.objective, task.y, task.weights, task.offset).value_and_slopes(z)
+        value, slopes = risk_of(task.objective.loss, task.y, task.weights, task.offset).value_and_slopes(z)
         return value, -slopes
-    risk = risk_of(task.objective, task.y, jnp.ones_like(task.weights), task.offset)
+    risk = risk_of(task.objective.loss, task.y, jnp.ones_like(task.weights), task.offset)
     counted = (task.weights > 0) | without_derivatives(lambda: jnp.isfinite(risk.samples(z) ** 2))
     risk = dataclasses.replace(risk, weights=counted.astype(z.dtype))
     value = jnp.sum(task.weights * jnp.where(counted, risk.samples(z), 0))
@@ -105,7 +106,7 @@ def _risk(task: Task, z: Array) -> tuple[Array, Array]:
 
 def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Array) -> Optimum:
     objective, level = task.objective, constant(fit.intercept + model.at_centre(found))
-    risk = risk_of(objective, task.y, task.weights, task.offset)
+    risk = risk_of(objective.loss, task.y, task.weights, task.offset)
     z = constant(model.times(found) + level[..., None])
     # One output's curvature, since a shift of them all may change nothing.
     shift = (
@@ -113,7 +114,7 @@ def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Ar
         if isinstance(objective.loss, Coupled)
         else jnp.zeros_like(z).at[0 if z.ndim > 1 else ...].set(1)
     )
-    curvature = without_derivatives(lambda: abs(risk.bend(z, shift)).sum())
+    curvature = without_derivatives(lambda: abs(risk.hessian_times(z, shift)).sum())
 
     def at(unknowns: tuple[Array, Array]) -> Optimum:
         w, level = model.on_face(unknowns[0], lam), objective.intercept * unknowns[1]
@@ -147,7 +148,8 @@ def _at_kinks(task: Task, fit: Fit, model: models.Model, lam: Array, strength: A
         w, level, pulls = at(unknowns)
         residuals = target - model.times(w)
         # With no free row, the intercept is the middle of its interval.
-        box: Any = constant(BoxProblem.of(None, True, risk_of(objective, task.y, weights, task.offset), unit, True))  # type: ignore[arg-type]
+        risk, no_space = risk_of(loss, task.y, weights, task.offset), cast(Any, None)
+        box = constant(BoxProblem.of(no_space, True, risk, unit, True))
         middle = 0.0 if is_hard(objective) else best_intercept(dataclasses.replace(box, tube=tube), residuals)
         balance = jnp.where(free.any(), -pulls.sum() / unit, level - middle) * objective.intercept
         imbalance = 0 * w if isinstance(model, models.Expansion) else model.imbalance(w, pulls, lam, 1.0) / unit

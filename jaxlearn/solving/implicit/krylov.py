@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.linalg import epsilon, inner, largest, product
-from jaxlearn.trees import Array
 
 MEMORY = 512  # directions kept; a system with fewer unknowns that matter is solved exactly
 REFINEMENTS = 3

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
+from jaxlearn.engine.prepare import design_of
 from jaxlearn.kernels import Kernel, Precomputed, tiles
 from jaxlearn.layout import Layout
 from jaxlearn.linalg import product
 from jaxlearn.objective import Objective
+from jaxlearn.operators import Dense, Operator, Sparse, SparseMatrix
+from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import Split, split
-from jaxlearn.trees import Array, Module, constant
+from jaxlearn.trees import Array, Module, constant, replace
 
 
 class Found(NamedTuple):
@@ -20,6 +23,8 @@ class Found(NamedTuple):
     landmarks: Array = None
     whitening: Array = None
     multipliers: Array = None  # of the rows, for a loss with a kink that was not solved through its dual
+    standardized: bool = False
+    relaxed: bool = False  # the features that w leaves out were not on offer
 
 
 class Model(Module):
@@ -45,37 +50,53 @@ class Model(Module):
 
 
 class Linear(Model):
-    """The columns are X less a fixed centre."""
+    """The columns are X less a fixed centre. The penalty sees w * divisor."""
 
-    columns: Array
-    centre: Array
+    design: Operator
+    divisor: Array
     squares: Array
     parts: Split
     found: Array
 
     @classmethod
-    def of(cls, objective: Objective, X: Array, weights: Array, found: Array) -> "Linear":
-        row = X[jnp.argmax(weights)]  # subtracting it first makes a constant column exactly zero
-        centre = constant(objective.intercept * (row + product(weights, X - row)))
-        parts = split(objective.penalty, Layout(found, False, objective.loss.outputs), X.dtype)
-        return cls(X - centre, centre, constant(product(weights, (X - centre) ** 2)), parts, found)
+    def of(cls, objective: Objective, X: Array, weights: Array, found: Found) -> "Linear":
+        # The columns move with X, at a scale of 1.
+        centre, ones = constant(design_of(X, weights, False, True)[0].mean), jnp.ones(X.shape[1], X.dtype)
+
+        def about(centre: Array) -> Operator:
+            return (
+                Sparse(centre, ones, X, centre) if isinstance(X, SparseMatrix) else Dense(centre, ones, (X - centre).T)
+            )
+
+        design, divisor, outputs = about(objective.intercept * centre), ones, objective.loss.outputs or 1
+        if found.standardized:
+            variance = about(centre).gram_diagonal(weights) - about(centre).rmv(weights) ** 2
+            divisor = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+        divisor, squares = divisor.repeat(outputs), constant(design.gram_diagonal(weights)).repeat(outputs)
+        parts = split(objective.penalty, Layout(found.w, False, objective.loss.outputs), X.dtype)
+        penalty = parts.proximal.with_scaled_box(divisor) if isinstance(parts.proximal, Elastic) else parts.proximal
+        penalty = penalty.on_support_of(found.w.ravel(), outputs) if found.relaxed else penalty
+        return cls(design, divisor, squares, replace(parts, proximal=penalty), found.w.ravel() * constant(divisor))
 
     def times(self, w: Array) -> Array:
-        return product(w.T, self.columns, 1)
+        return jnp.vectorize(self.design.mv, signature="(p)->(n)")(w.T)
 
     def at_centre(self, w: Array) -> Array:
-        return product(w.T, self.centre[:, None])[..., 0]
+        return product(w.T, self.design.mean[:, None])[..., 0]
 
     def penalty(self, w: Array, lam: Array) -> Array:
-        return self.parts.proximal.value(w.ravel(), lam) + self.parts.smooth_value(w.ravel(), lam)
+        x = w.ravel() * self.divisor
+        return self.parts.proximal.value(x, lam) + self.parts.smooth_value(x, lam)
 
     def on_face(self, w: Array, lam: Array) -> Array:
-        return self.parts.proximal.on_face(w.ravel(), self.found.ravel(), lam).reshape(w.shape)
+        x = self.parts.proximal.on_face(w.ravel() * self.divisor, self.found, lam)
+        return (x / self.divisor).reshape(w.shape)
 
     def imbalance(self, w: Array, pulls: Array, lam: Array, curvature: Array) -> Array:
-        grad = self.parts.smooth_value_and_grad(w.ravel(), lam)[1] - product(pulls, self.columns).T.ravel()
-        diagonal = curvature * self.squares.repeat(w.size // len(w))
-        return self.parts.proximal.stationarity(w.ravel(), grad, self.found.ravel(), lam, diagonal).reshape(w.shape)
+        x, risk_grad = w.ravel() * self.divisor, -jnp.vectorize(self.design.rmv, signature="(n)->(p)")(pulls).T.ravel()
+        grad = self.parts.smooth_value_and_grad(x, lam)[1] + risk_grad / self.divisor
+        diagonal = curvature * self.squares / constant(self.divisor) ** 2
+        return (self.parts.proximal.stationarity(x, grad, self.found, lam, diagonal) * self.divisor).reshape(w.shape)
 
 
 class Features(Model):

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from jaxlearn.lanes import batched_like
 from jaxlearn.solving.implicit.krylov import solve_linear
 from jaxlearn.trees import Array, PyTree, constant
 
@@ -23,16 +24,36 @@ def with_derivatives(values: PyTree, formula: Callable[[], PyTree], exist: Array
 
 @eqx.filter_custom_jvp
 def _carry(values: PyTree, formula: Callable[[], PyTree], exist: Array) -> PyTree:
-    return values
+    return batched_like((values, formula, exist), values)  # JAX needs a rule and its function to agree on that
 
 
 @_carry.def_jvp
 def _(primals: Any, tangents: Any) -> tuple[PyTree, PyTree]:
     _, formula, exist = primals
-    changes = _change(lambda formula: formula(), formula, tangents[1])
-    # NaN must reach every input, also backwards and where the formula has no slope.
-    spoiled = jnp.where(exist, 0, jnp.nan) * jnp.asarray(sum(own.sum() for own in jax.tree.leaves(tangents[1])))
-    return _carry(*primals), jax.tree.map(lambda own: jnp.where(exist, own, spoiled.astype(own.dtype)), changes)
+    # The formula of a fit that failed may hold NaN. Backwards, this keeps that from the inputs of other lanes.
+    changes = _change(
+        lambda formula: formula(), formula, jax.tree.map(lambda own: jnp.where(exist, own, 0), tangents[1])
+    )
+    # NaN must reach every input that moves, and every output that is used, also where the formula has no slope.
+    spoiled = sum(_nan_unless(exist, jnp.where(exist, 0, own)).sum() for own in jax.tree.leaves(tangents[1]))
+    changes = jax.tree.map(
+        lambda own: _nan_unless(exist, jnp.where(exist, own, jnp.asarray(spoiled, own.dtype))), changes
+    )
+    return _carry(*primals), changes
+
+
+def _nan_unless(exist: Array, change: Array) -> Array:
+    """A change times NaN where no derivative exists, but with zero left at zero, both forwards and backwards."""
+
+    def scale(_: Any, change: Array) -> Array:
+        return jnp.where(exist | (change == 0), change, jnp.nan)
+
+    return jax.lax.custom_linear_solve(lambda change: change, change, scale, symmetric=True)
+
+
+def only_if(exist: Array, values: PyTree) -> PyTree:
+    """The values, with their own derivatives where those exist."""
+    return with_derivatives(constant(values), lambda: values, exist)
 
 
 def root(conditions: Callable[[PyTree], PyTree], found: PyTree) -> PyTree:
@@ -43,7 +64,7 @@ def root(conditions: Callable[[PyTree], PyTree], found: PyTree) -> PyTree:
 
 @eqx.filter_custom_jvp
 def _root(x: Array, conditions: Callable[[Array], Array]) -> Array:
-    return x
+    return batched_like(conditions, x)
 
 
 @_root.def_jvp

@@ -1,0 +1,13 @@
+"""The shapes of the arrays in compiled code. Each belongs to one fit: `vmap` adds the axes of lambdas and folds."""
+
+from jaxtyping import Array, Bool, Float, Int
+
+Scalar = Float[Array, ""]
+Flag = Bool[Array, ""]
+Count = Int[Array, ""]  # or a status code
+Vector = Float[Array, " size"]  # the coefficients and then the intercepts, or a gradient in them
+Mask = Bool[Array, " size"]
+Indices = Int[Array, " count"]
+Weights = Float[Array, " rows"]  # or any other one number for each row
+Predictions = Float[Array, "*outputs rows"]  # or the loss's slopes in them
+Matrix = Float[Array, "_ _"]

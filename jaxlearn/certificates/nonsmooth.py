@@ -1,0 +1,61 @@
+"""The gap and the residual of a linear model with a kink in its loss. Autodiff cannot give its dual point."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxlearn.certificates.certificate import Certificate, relative
+from jaxlearn.certificates.linear import dual_bound, has_gap
+from jaxlearn.linalg import epsilon, inner, product, solve_on
+from jaxlearn.problems.nonsmooth import NonsmoothProblem, Rows
+
+MAX_REPAIRS = 6
+
+
+def certify_nonsmooth(problem: NonsmoothProblem, x: Array, a: Array) -> Certificate:
+    """From any x, and any multipliers of the rows."""
+    assert problem.free is not None
+    eps, rows, residuals = epsilon(x), problem.rows(), problem.residuals(x)
+    a, is_balanced = _balance(rows, problem.free.columns, rows.clip(a))
+    risk = inner(rows.weights, rows.losses(residuals))
+    smooth_value, grad = problem.add_smooth_penalty(x, risk, problem.risk_grad(a))
+    value, gap = smooth_value + problem.prox_value(x), np.nan * risk
+    if has_gap(problem):
+
+        def cost(shrink: Array) -> Array:
+            return rows.slack(residuals, shrink * a) + (1 - shrink) ** 2 * (smooth_value - risk)
+
+        bound = dual_bound(problem, x, smooth_value, grad, cost)
+        gap = jnp.maximum(value - jnp.maximum(bound * (is_balanced & problem.free.resolved), 0), 0)
+
+    # A residual's rounding counts in full, since the loss has a slope on either side of the kink.
+    floor = 8 * eps * inner(rows.weights * (rows.upper - rows.lower), abs(rows.target) + abs(residuals))
+    slack = relative(rows.slack(residuals, a) - floor, abs(value) + eps**0.5 * rows.slope() * rows.spread())
+    residual = jnp.maximum(relative(problem.violation(x, grad), rows.slope()), slack)
+    error = jnp.where(jnp.isnan(gap), residual, relative(gap - floor, abs(value)))
+    return Certificate(value, gap, residual, error, jnp.ones((), bool))
+
+
+def _balance(rows: Rows, columns: Array, a: Array) -> tuple[Array, Array]:
+    """Move the multipliers within their box until they do not pull on the free columns. No bound holds before."""
+    if not len(columns):
+        return a, jnp.array(True)
+    eps = epsilon(a)
+
+    def pull(a: Array) -> Array:
+        return product(rows.weights * a, columns, 1)
+
+    noise = 16 * eps * product(rows.weights * (rows.upper - rows.lower), abs(columns), 1)
+
+    def repair(carry: tuple[Array, int]) -> tuple[Array, int]:
+        a = carry[0]
+        room = jnp.minimum(a - rows.lower, rows.upper - a) * rows.are_free(a)
+        system = product(columns * (rows.weights * room), columns, 1)
+        shift = solve_on(noise > 0, system, 0 * noise + 16 * eps * jnp.trace(system) + eps**2, pull(a))
+        return rows.clip(a - room * product(shift, columns)), carry[1] + 1
+
+    a = jax.lax.while_loop(
+        lambda carry: (abs(pull(carry[0])) > noise).any() & (carry[1] < MAX_REPAIRS), repair, (a, 0)
+    )[0]
+    return a, (abs(pull(a)) <= noise).all()

@@ -1,0 +1,231 @@
+"""The cost model. Every choice of a method by the size of a problem is made here.
+
+It counts arithmetic, memory traffic and kernel launches, at rough rates for a CPU and for an accelerator. A choice
+changes how long a fit takes, and never what its certificate proves.
+"""
+
+from typing import NamedTuple
+
+from jaxlearn import hardware
+
+
+class Rates(NamedTuple):
+    """Seconds."""
+
+    flop: float  # within a matrix product in float64
+    read: float  # one number from memory
+    gather: float  # one entry of a sparse matrix
+    loss: float  # one prediction's loss and slope
+    launch: float  # the fixed cost of one iteration's kernels
+
+
+CPU = Rates(flop=2e-11, read=3e-10, gather=6e-10, loss=1e-8, launch=3e-5)
+ACCELERATOR = Rates(flop=1e-13, read=5e-12, gather=3e-11, loss=2e-11, launch=3e-4)  # from data sheets, not measured
+
+COMPILE_SECONDS = 3.0  # for one more capacity of the working set
+PAUSE_SECONDS = 0.5  # between two chances to draw the progress bar and to take Ctrl-C
+FISTA_STEPS = 30  # that a quadratic model typically takes
+SPARSE_TILE = 2048
+CELLS = 1 << 25  # in the largest kind of array that the engine may make, on a machine of `hardware.CPU_BYTES`
+
+
+def rates() -> Rates:
+    return ACCELERATOR if hardware.on_accelerator() else CPU
+
+
+def max_cells() -> int:
+    return hardware.memory_factor() * CELLS
+
+
+class Shape(NamedTuple):
+    """Of a design. `entries` counts what a sparse one stores."""
+
+    rows: int
+    features: int
+    outputs: int = 1
+    entries: int | None = None
+
+    @property
+    def size(self) -> int:
+        return self.features * self.outputs
+
+    def product_seconds(self, lanes: int = 1) -> float:
+        """With the vectors of this many lambdas at once."""
+        if self.entries is not None:
+            return self.entries * lanes * self.outputs * rates().gather
+        return self.rows * self.features * max(rates().read, 2 * lanes * self.outputs * rates().flop)
+
+    def gradient_seconds(self, lanes: int = 1) -> float:
+        return 2 * self.product_seconds(lanes) + lanes * self.rows * self.outputs * rates().loss
+
+    def hessian_seconds(self) -> float:
+        """To form it. A sparse one takes two products for each column."""
+        column = 2 * self.rows * self.features * rates().flop
+        if self.entries is not None:
+            column = 2 * self.entries * rates().gather
+        return self.outputs * (self.outputs + 1) // 2 * self.features * column
+
+    def step_seconds(self, lanes: int = 1) -> float:
+        """Of one Newton step."""
+        model = FISTA_STEPS * 2 * self.product_seconds(lanes)
+        if forms_hessian(self):
+            model = self.hessian_seconds() + lanes * _cholesky_seconds(min(self.size, 6 * FISTA_STEPS))
+        return rates().launch + self.gradient_seconds(lanes) + model
+
+
+def _cholesky_seconds(size: int) -> float:
+    """It runs at a quarter of a product's rate, and its columns must come one after another."""
+    return size**3 / 3 * 4 * rates().flop + size * rates().launch / 100
+
+
+def forms_hessian(shape: Shape) -> bool:
+    """Or else it is applied as two products with the design. A matrix also allows exact steps, which is worth more."""
+    if 3 * shape.size**2 > max_cells():
+        return False
+    if shape.entries is not None:
+        return shape.hessian_seconds() <= FISTA_STEPS * max(2 * shape.product_seconds(), 10 * rates().launch)
+    return shape.size <= 2 * shape.rows or factorizes(shape.size)
+
+
+def factorizes(size: int) -> bool:
+    """Whether a quadratic model on which FISTA is slow may be finished by factorizations of its matrix."""
+    return size <= 1024 * hardware.memory_factor() ** 0.5
+
+
+def factorizes_at_once(size: int) -> bool:
+    """Whether a few of those cost less than FISTA would."""
+    return 3 * _cholesky_seconds(size) <= FISTA_STEPS * (rates().launch / 4 + size**2 * rates().read)
+
+
+def gains_from_float32(shape: Shape) -> bool:
+    """Whether forming a Hessian takes long enough for half the digits to pay."""
+    return shape.hessian_seconds() > 20 * rates().launch
+
+
+def block_width(whole: Shape, part: Shape) -> int:
+    """How many lambdas are solved together, on a working set of the shape `part`.
+
+    They share a Hessian and each pass over X. Alone, a lambda has the closer start and needs fewer steps.
+    """
+    if hardware.on_accelerator():
+        return 50
+    shared = whole.product_seconds() + part.step_seconds()
+    return 10 if shared > 20 * rates().launch else 1
+
+
+def capacities(shape: Shape, n_fits: int) -> tuple[int, ...]:
+    """The numbers of features that a working set may hold, each four times the last, and then all of them.
+
+    Each takes time to compile. So the first is the likely one, unless a smaller one would save more than that.
+    """
+    size = likely_capacity(shape)
+    ladder = [size << 2 * step for step in range(shape.features.bit_length()) if 2 * size << 2 * step <= shape.features]
+    ladder.append(shape.features)
+    while ladder[0] >= 64:
+        smaller = ladder[0] // 64 * 16
+        if (_fit_seconds(shape, ladder[0]) - _fit_seconds(shape, smaller)) * n_fits <= COMPILE_SECONDS:
+            break
+        ladder.insert(0, smaller)
+    return tuple(ladder)
+
+
+def _fit_seconds(shape: Shape, capacity: int) -> float:
+    part = shape._replace(features=capacity)
+    lanes = block_width(shape, part)
+    return part.step_seconds(lanes) / lanes
+
+
+def likely_capacity(shape: Shape) -> int:
+    """A lasso selects at most one feature for each row. A sparse working set costs only the entries that it needs."""
+    size = shape.rows + max(shape.rows // 4, 16)
+    size = bucket(size if shape.entries is None else min(size, shape.features // 4))
+    return size if 2 * size <= shape.features and not factorizes_at_once(shape.size) else shape.features
+
+
+def weightings_at_once(shape: Shape, lanes: int, segment: int) -> int:
+    """On a CPU they gain nothing from each other's company, and would all wait for the slowest."""
+    if not hardware.on_accelerator():
+        return 1
+    design = shape.rows * shape.features if shape.entries is None else 3 * shape.entries
+    own = design + 8 * lanes * shape.rows * shape.outputs + 3 * min(shape.size, shape.rows) ** 2 + segment * shape.size
+    return max(4 * max_cells() // own, 1)
+
+
+def steps_between_pauses(shape: Shape, lanes: int, newton_steps: int) -> int:
+    """Of steps that each hold this many Newton steps. No clock is read, so the processes of a mesh pause together."""
+    seconds = rates().launch + newton_steps * (shape.step_seconds(lanes) - rates().launch)
+    return max(int(PAUSE_SECONDS / seconds), 8)
+
+
+def stays_sparse(shape: Shape) -> bool:
+    """Or else a dense copy is smaller, or too small to matter."""
+    assert shape.entries is not None
+    return shape.rows * shape.features > max(3 * shape.entries, 1 << 16)
+
+
+def reduces_to_gram(shape: Shape, parts: int) -> bool:
+    """Whether a squared loss is solved on its Gram matrix, which is summed from this many parts of the rows."""
+    cells = shape.rows * shape.features
+    is_worthwhile = shape.rows >= 2 * shape.features and shape.product_seconds() > rates().launch
+    return is_worthwhile and parts * shape.features**2 <= max(cells // 4, max_cells())
+
+
+def reduces_to_row_space(shape: Shape) -> bool:
+    """Whether ridge is solved on the principal components, of which there is one for each row."""
+    return shape.entries is None and shape.features >= 2 * shape.rows and not factorizes_at_once(shape.size)
+
+
+def whitens(shape: Shape) -> bool:
+    """Whether a dense orthonormal basis of all the columns is affordable."""
+    return shape.features <= shape.rows and shape.rows * shape.features <= max_cells()
+
+
+def bucket(size: int, least_step: int = 16) -> int:
+    """Rounded up by at most a sixteenth, or to a multiple of `least_step`, so that nearby sizes share their code."""
+    step = max(1 << max(size.bit_length() - 5, 0), least_step)
+    return -(-size // step) * step
+
+
+def padded_shape(rows: int, columns: int) -> tuple[int, int]:
+    """A tiny table takes much padding, which costs nothing beside the launches."""
+    columns = bucket(max(columns, 12), 4)
+    return bucket(rows, 128 if columns <= 16 else 16), columns
+
+
+def segment_length(shape: Shape, n_lams: int, most: int) -> int:
+    """How many fits a program holds at a time. Small ones take the full room, which then suits any path."""
+    if most * shape.size * rates().read <= rates().launch:
+        return most
+    return max(min(n_lams, most, max_cells() // shape.size), 1)
+
+
+def differentiates_together(size: int, n_lams: int) -> bool:
+    """Whether the linear systems of a path's derivatives are solved side by side. Each keeps about size^2 numbers."""
+    return hardware.on_accelerator() and 2 * n_lams * size**2 <= max_cells()
+
+
+def padded_chunks(count: int) -> int:
+    """Of a sparse matrix: a whole number of tiles."""
+    return bucket(count + 1, SPARSE_TILE if count >= SPARSE_TILE else 16)
+
+
+def sparse_tile(chunks: int) -> int:
+    """The chunks that a sparse product takes at a time. A CPU keeps their terms in its cache."""
+    return chunks if hardware.on_accelerator() or chunks % SPARSE_TILE else SPARSE_TILE
+
+
+def scans_in_turn() -> bool:
+    """A CPU compiles a loop over numbers into one kernel. An accelerator needs a tree of array operations."""
+    return not hardware.on_accelerator()
+
+
+def slow_share(shape: Shape, coupled: bool) -> float:
+    """A Newton step that leaves more than this share of the violation calls for a new Hessian, by what one costs."""
+    step = rates().launch + shape.gradient_seconds()
+    hessian = shape.features * step if coupled else shape.hessian_seconds()
+    return min(0.01 * (1 + hessian / step), 0.3) if forms_hessian(shape) else 0.3
+
+
+def fits_in_cache(cells: int) -> bool:
+    """Then a pass over an array of this size is too short to share among a CPU's threads."""
+    return cells * CPU.read <= 5 * CPU.launch

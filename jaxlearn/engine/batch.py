@@ -1,0 +1,229 @@
+"""The paths of a batch of weightings, from their null models to their results."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxlearn.arrays import Flag, Vector
+from jaxlearn.engine.advance import advance, first_state
+from jaxlearn.engine.drivers import Driver
+from jaxlearn.engine.families import Nonsmooth
+from jaxlearn.engine.lambda_max import LambdaMax, Search, lambda_max
+from jaxlearn.engine.plan import Method, Plan, Scope
+from jaxlearn.engine.prepare import Prepared, Solution, Table, prepare, restore
+from jaxlearn.engine.rounds import Recording
+from jaxlearn.engine.state import Lane, Limits, PathState, Point, Segment
+from jaxlearn.lanes import over_lanes
+from jaxlearn.penalties.sums import Split
+from jaxlearn.problems.build import Model
+from jaxlearn.programs import compiled
+from jaxlearn.solvers import Solver
+from jaxlearn.solvers.splitting import Splitting
+from jaxlearn.status import Status
+from jaxlearn.trees import PyTree, replace
+
+Lams = Float[Array, "weightings lambdas"]
+
+
+class Job(NamedTuple):
+    """What all the batches of one call share. `solver` is None for the engine's own."""
+
+    plan: Plan
+    model: Model
+    solver: Solver | None
+    table: Table
+    standardize: Flag
+    limits: Limits
+    recording: Recording = Recording()
+
+
+class Findings(NamedTuple):
+    """What preparing a weighting has shown, for the edge to check."""
+
+    column_sizes: Vector
+    starts_finite: Flag
+    status: Array
+    lambda_max: LambdaMax
+
+
+def each_weighting(fn: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """Compile fn(shared, *own), and map it over the first axis of `own`."""
+
+    @compiled
+    @functools.wraps(fn)
+    def mapped(shared: PyTree, *own: PyTree) -> PyTree:
+        return over_lanes(lambda *own: (fn(shared, *own), None), *own)[0]
+
+    return mapped
+
+
+class Batch:
+    """Every array here starts with an axis of weightings. Row g of `weights` sums to 1."""
+
+    def __init__(self, job: Job, driver: Driver, weights: Array, valid: Array) -> None:
+        self.job, self.driver, self.method = job, driver, job.plan.method
+        shared = self.method, job.model, job.solver, job.table, job.standardize, job.recording
+        self.prepared, self.state, self.findings = _prepare(shared, weights, valid)
+        self.has_null = not self.method.fits_null
+
+    def start_at(self, coef: Array | None, intercept: Array | None) -> None:
+        """In place of the null model, which is then not fitted. None keeps the guess at it."""
+        if coef is not None:
+            self.state = _start_at((self.method, self.job.recording, coef, intercept), self.prepared)
+        self.method, self.has_null = self.method._replace(fits_null=False), True
+
+    def first(self) -> Prepared:
+        """The first weighting's problem."""
+        return _first(self.prepared)
+
+    def lambda_max(self) -> LambdaMax:
+        if not self.method.fits_null:
+            return self.findings.lambda_max
+        self._fit_null()
+        first = _lambda_max(None, self.prepared)
+        if not isinstance(self.prepared.family, Nonsmooth):
+            return first
+        kinks = self._with_kinks_alone()
+
+        def iterate(search: Search) -> Search:
+            return _next_search(None, kinks, search, self._fit_exactly(kinks, search.lam, search.point))
+
+        search = self.driver.while_loop(lambda search: search.going, iterate, _first_search(None, kinks, first))
+        return LambdaMax(search.found, first.zeroes)
+
+    def solve(self, lams: Lams, n_zero: int = 0, relax: Any = None, relax_is_zero: bool = False) -> Solution:
+        """Decreasing lambdas, of which the last `n_zero` are known to be zero."""
+        if isinstance(self.prepared.family, Nonsmooth):
+            self._fit_null()
+        plan, total, parts = self.job.plan, lams.shape[1], []
+        positive = total - n_zero * plan.whitens
+        whitened = self.method._replace(scope=Scope.ORTHONORMAL) if plan.whitens else self.method
+        firsts = [*range(0, positive, self.method.segment), *range(positive, total, self.method.segment)]
+        capacities = plan.capacities
+        for first, stop in zip(firsts, [*firsts[1:], total], strict=True):
+            method, count = whitened if first >= positive else self.method, stop - first
+            own = lams[:, np.minimum(first + np.arange(method.segment), stop - 1)]
+            self.state, capacities = self._follow(method, capacities, self.prepared, Segment(own), count, self.state)
+            refits = None
+            if relax is not None:
+                segment, method = Segment(relax * own, self.state.fits.point.x), whitened if relax_is_zero else method
+                refits = self._follow(method, capacities, self.prepared, segment, count, self.state)[0].fits
+            parts.append((_restore(self.job.limits.tol, self.prepared, self.state.fits, refits), count))
+        return self.driver.join(parts)
+
+    def _follow(
+        self,
+        method: Method,
+        capacities: tuple[int, ...],
+        prepared: Prepared,
+        segment: Segment,
+        count: int,
+        state: PathState,
+        limits: Limits | None = None,
+    ) -> tuple[PathState, tuple[int, ...]]:
+        def step(capacity: int, *rest: Any) -> Any:
+            fixed = self.job.recording, prepared, segment, np.int32(count), limits or self.job.limits
+            return advance(method, capacity, *fixed, *rest)
+
+        driver = self.driver if limits is None and segment.supports is None else self.driver.quiet()
+        if method.scope is Scope.WORKING_SET:
+            return driver.follow(step, capacities, state, count)
+        return driver.follow(step, (0,), state, count)[0], capacities
+
+    def _with_kinks_alone(self) -> Prepared:
+        """For the engine's own solver, with the part of the penalty that holds coefficients at zero."""
+        prepared, penalty = self.prepared._replace(solver=None), self.prepared.problem.penalty
+        is_plain = penalty.proximal.convex and not penalty.smooth
+        return prepared if is_plain or not isinstance(prepared.family, Nonsmooth) else _kinks_alone(None, prepared)
+
+    def _fit_exactly(self, prepared: Prepared, lam: Array, start: Point) -> Point:
+        method, dtype = self.method._replace(scope=Scope.WORKING_SET), start.x.dtype
+        tol: Any = dtype.type(max(1e-10, 100 * np.finfo(dtype).eps))
+        limits = Limits(tol, tol, np.int32(Splitting.default_max_iter))  # type: ignore[arg-type]
+        state, segment = _one_fit(method, prepared, start, lam)
+        state = self._follow(method, self.job.plan.capacities, prepared, segment, 1, state, limits)[0]
+        return _first_point(None, state.block)
+
+    def _fit_null(self) -> None:
+        if not self.has_null:
+            null = self.prepared.family.null
+            huge = np.full(len(null.x), np.finfo(null.x.dtype).max ** 0.25)  # beyond any pull, and far from overflow
+            null = self._fit_exactly(self._with_kinks_alone(), huge, null)  # type: ignore[arg-type]
+            self.prepared = self.prepared._replace(family=self.prepared.family._replace(null=null))
+            self.state, self.has_null = _restart((self.method, self.job.recording), self.prepared), True
+
+
+def _from_null(method: Method, prepared: Prepared, recording: Recording) -> PathState:
+    null = prepared.family.null
+    return first_state(method, prepared, null._replace(x=prepared.as_solved(null.x[0]).uncentre(null.x)), recording)
+
+
+@each_weighting
+def _prepare(shared: Any, weights: Array, valid: Flag) -> tuple[Prepared, PathState, Findings]:
+    method, model, solver, table, standardize, recording = shared
+    prepared, sizes = prepare(method, model, solver, table, weights, standardize, valid)
+    is_finite = jnp.isfinite(jnp.hstack(prepared.problem.baseline)).all()
+    findings = Findings(sizes, is_finite, prepared.status, lambda_max(prepared.problem, prepared.family))
+    return prepared, _from_null(method, prepared, recording), findings
+
+
+@compiled
+def _first(prepared: Prepared) -> Prepared:
+    return jax.tree.map(lambda leaf: leaf[0] if isinstance(leaf, jax.Array) else leaf, prepared)
+
+
+@each_weighting
+def _restart(shared: tuple[Method, Recording], prepared: Prepared) -> PathState:
+    return _from_null(shared[0], prepared, shared[1])
+
+
+@each_weighting
+def _start_at(shared: Any, prepared: Prepared) -> PathState:
+    method, recording, coef, intercept = shared
+    x = prepared.as_solved(prepared.problem.lam).pack((coef, intercept))
+    return first_state(method, prepared, prepared.family.null._replace(x=x), recording)
+
+
+@each_weighting
+def _kinks_alone(_: None, prepared: Prepared) -> Prepared:
+    problem = prepared.problem
+    kinks = problem.penalty.proximal.majorizer(jnp.zeros_like(problem.scale()), 1 + 0 * problem.lam)
+    return prepared._replace(problem=replace(problem, penalty=Split((), kinks)).with_free_basis())
+
+
+@each_weighting
+def _one_fit(method: Method, prepared: Prepared, start: Point, lam: Array) -> tuple[PathState, Segment]:
+    return first_state(method, prepared, start, Recording()), Segment(jnp.full(method.segment, lam))
+
+
+@each_weighting
+def _first_point(_: None, block: Lane) -> Point:
+    return jax.tree.map(lambda array: array[0], block.point)
+
+
+@each_weighting
+def _lambda_max(_: None, prepared: Prepared) -> LambdaMax:
+    return lambda_max(prepared.problem, prepared.family)
+
+
+@each_weighting
+def _first_search(_: None, prepared: Prepared, first: LambdaMax) -> Search:
+    return Search.start(prepared.problem, prepared.family.null, first)
+
+
+@each_weighting
+def _next_search(_: None, prepared: Prepared, search: Search, point: Point) -> Search:
+    return search.after(prepared.problem, point)
+
+
+@each_weighting
+def _restore(tol: Array, prepared: Prepared, fits: Lane, refits: Lane | None) -> Solution:
+    if refits is not None:  # a relaxed fit has converged only if the one that chose its features has too
+        status = jnp.where(fits.status == Status.CONVERGED.value, refits.status, fits.status)
+        fits = refits._replace(status=status, n_iter=fits.n_iter + refits.n_iter)
+    return jax.vmap(lambda fit: restore(prepared, fit, tol))(fits)

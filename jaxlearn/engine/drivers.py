@@ -1,0 +1,80 @@
+"""The two ways to call the engine's programs. Neither holds any numerics."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.engine.state import Cursor, PathState
+from jaxlearn.programs import fetch
+from jaxlearn.solvers.loop import NEVER
+from jaxlearn.threads import one_blas_thread
+from jaxlearn.trees import PyTree
+
+Carry = TypeVar("Carry")
+Step = Callable[[int, Any, PathState, Cursor], tuple[PathState, Cursor]]  # of a capacity and a budget
+Capacities = tuple[int, ...]
+START: Any = Cursor(np.int32(0), np.True_, np.False_)  # type: ignore[arg-type]
+
+
+class Traced(NamedTuple):
+    """Under `jit`, `vmap` or `grad`. The whole path is one program, which holds every capacity."""
+
+    def quiet(self) -> "Traced":
+        return self
+
+    def follow(self, step: Step, capacities: Capacities, state: PathState, count: int) -> tuple[PathState, Capacities]:
+        cursor = START
+        for capacity in capacities:
+            state, cursor = step(capacity, np.int32(NEVER), state, cursor)
+        return state, capacities
+
+    def while_loop(self, going: Callable[[Carry], Any], iterate: Callable[[Carry], Carry], carry: Carry) -> Carry:
+        return jax.lax.while_loop(lambda carry: going(carry).any(), iterate, carry)
+
+    def join(self, parts: Sequence[tuple[PyTree, int]]) -> PyTree:
+        """The first `count` lambdas of each segment, in turn."""
+        return _join(jnp.concatenate, parts)
+
+
+class Concrete(NamedTuple):
+    """A Python loop, which compiles only the capacities that are reached, and lets Ctrl-C through between calls.
+
+    Attributes:
+        report: is told how many more lambdas are finished.
+    """
+
+    budget: int
+    report: Callable[[int], object]
+
+    def quiet(self) -> "Concrete":
+        """For fits that are only steps towards the ones asked for."""
+        return self._replace(report=lambda _: self.report(0))
+
+    def follow(self, step: Step, capacities: Capacities, state: PathState, count: int) -> tuple[PathState, Capacities]:
+        cursor = START
+        while (done := int(cursor.done)) < count:
+            with one_blas_thread():
+                state, cursor = step(capacities[0], np.int32(self.budget), state, cursor)
+                cursor = fetch(cursor)
+            capacities = capacities[int(cursor.overflowed) :]
+            self.report(min(int(cursor.done), count) - done)
+        return state, capacities
+
+    def while_loop(self, going: Callable[[Carry], Any], iterate: Callable[[Carry], Carry], carry: Carry) -> Carry:
+        while fetch(going(carry)).any():
+            carry = iterate(carry)
+        return carry
+
+    def join(self, parts: Sequence[tuple[PyTree, int]]) -> PyTree:
+        return _join(np.concatenate, fetch(parts))
+
+
+def _join(concatenate: Callable[..., Any], parts: Sequence[tuple[PyTree, int]]) -> PyTree:
+    cut = [jax.tree.map(lambda array, count=count: array[:, :count], tree) for tree, count in parts]
+    return jax.tree.map(lambda *arrays: concatenate(arrays, axis=1), *cut)
+
+
+Driver = Traced | Concrete

@@ -1,0 +1,119 @@
+"""A squared loss on many rows, rewritten on p + 2 rows with the same Gram matrix.
+
+Rows that every weighting counts alike form one part, as a fold does. Each weighting's matrix is then a sum of a few
+parts' matrices, and X is read once. Sums keep the digits that the whole less a fold would lose.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxlearn.arrays import Flag, Matrix, Scalar, Vector, Weights
+from jaxlearn.linalg import contract, epsilon, inner
+from jaxlearn.operators import Dense
+from jaxlearn.operators.base import or_one
+from jaxlearn.programs import compiled
+
+ENTRY_ERROR = 32  # epsilons allowed for in each entry of the Gram matrix, scaled to a unit diagonal, and in its factor
+FLAT = 1e-4  # a column whose variance is below this share of its mean square loses too many digits in centring
+PANEL = 128  # columns whose products are computed together, so that most of one triangle is skipped
+SAMPLE = 31
+
+
+class Moments(NamedTuple):
+    """Of the columns [[X, y] - shift, 1], for each part of the rows."""
+
+    grams: Float[Array, "parts columns columns"]
+    peaks: Float[Array, "parts columns"]  # the largest entries, which tell a zero column from one that underflows
+    shift: Float[Array, " columns"]
+
+
+class Chunks(NamedTuple):
+    """Rows of X, grouped so that each chunk lies in one part. Padding has no weight."""
+
+    rows: Int[Array, "chunks length"]
+    weights: Float[Array, "chunks length"]
+    parts: Int[Array, " chunks"]
+
+
+@compiled
+def moments(X: Matrix, y: Weights, chunks: Chunks, sample: Int[Array, " sample"], count: int) -> Moments:
+    """For `count` parts. The median of a sample of rows is near enough to the mean, and keeps a constant exact."""
+
+    def rows_of(indices: Array) -> Matrix:
+        own = X.at[indices].get(mode="promise_in_bounds").astype(y.dtype)
+        return jnp.column_stack([own, y[indices], jnp.ones(len(indices))])
+
+    shift = jnp.sort(rows_of(sample), axis=0)[len(sample) // 2].at[-1].set(0)
+    size = len(shift)
+    ends = [size * index // max(size // PANEL, 1) for index in range(max(size // PANEL, 1) + 1)]
+
+    def add(totals: tuple[list[Array], Array], chunk: Chunks) -> tuple[tuple[list[Array], Array], None]:
+        rows = jnp.where(chunk.weights[:, None] > 0, rows_of(chunk.rows) - shift, 0) * jnp.sqrt(chunk.weights)[:, None]
+        columns = jax.lax.optimization_barrier(rows.T)
+        panels = [contract(columns[first:last], columns[:last], 1, 1) for first, last in itertools.pairwise(ends)]
+        sums = [total.at[chunk.parts].add(panel) for total, panel in zip(totals[0], panels, strict=True)]
+        return (sums, totals[1].at[chunk.parts].max(abs(columns).max(axis=1))), None
+
+    zeros = [jnp.zeros((count, last - first, last)) for first, last in itertools.pairwise(ends)]
+    panels, peaks = jax.lax.scan(add, (zeros, jnp.zeros((count, size))), chunks)[0]
+    lower = jnp.concatenate([jnp.pad(panel, ((0, 0), (0, 0), (0, size - panel.shape[2]))) for panel in panels], axis=1)
+    return Moments(jnp.where(jnp.tri(size, dtype=bool), lower, lower.mT), peaks, shift)
+
+
+class Reduced(NamedTuple):
+    """Rows of equal weight, whose risk is the original's at every x, up to the Gram matrix's rounding.
+
+    Attributes:
+        sizes: of the columns and of y, as they entered the Gram matrix, times the root of an entry's relative error.
+        resolved: the rounding leaves every column's variance its digits.
+    """
+
+    design: Dense
+    deviation: Vector
+    y: Weights
+    sizes: Vector
+    resolved: Flag
+
+    @classmethod
+    def of(cls, moments: Moments, counts: Float[Array, " parts"], intercept: bool) -> "Reduced":
+        gram = jnp.where(counts[:, None, None] > 0, counts[:, None, None] * moments.grams, 0).sum(axis=0)
+        gram, is_zero = (
+            gram / gram[-1, -1],
+            ~(jnp.where(counts[:, None] > 0, moments.peaks, 0)[:, :-1] != 0).any(axis=0),
+        )
+        rest, sizes = gram[-1, :-1], jnp.sqrt(gram.diagonal()[:-1])
+        units = 1 / or_one(sizes)
+        covariance = (gram[:-1, :-1] - jnp.outer(rest, rest)) * units * units[:, None]
+        factor, jitter = _cholesky(covariance)
+        spreads = sizes * jnp.sqrt(abs(covariance.diagonal()))
+        in_range = (sizes > jnp.finfo(gram.dtype).tiny ** 0.45) & (sizes < jnp.inf)
+        resolved = (is_zero | in_range).all() & (is_zero | (covariance.diagonal() >= FLAT))[:-1].all()
+
+        # The last row carries the means, and with an intercept y gives its place to the column of ones.
+        means, count = moments.shift[:-1] + rest, len(gram)
+        columns = count**0.5 * jnp.column_stack([factor * sizes[:, None], means])
+        y, last = columns[-1], jnp.arange(count) == count - 1
+        columns = (columns * ~last).at[-1].set(count**0.5 * last) if intercept else columns[:-1]
+        design = Dense.of_columns(columns, jnp.full(count, 1 / count))
+        design = Dense(intercept * means.at[-1].set(0)[: len(columns)], design.scale, design.columns)
+        error = ENTRY_ERROR * epsilon(gram) + jitter
+        return cls(design, spreads.at[-1].set(0)[: len(columns)], y, sizes * error**0.5, resolved)
+
+
+def rounding_error(sizes: Vector, coef: Vector) -> Scalar:
+    """How far the two risks may differ, at this coef and at an optimum of like size, together."""
+    return 2 * (inner(abs(coef), sizes[:-1]) + sizes[-1]) ** 2
+
+
+def _cholesky(matrix: Matrix) -> tuple[Matrix, Scalar]:
+    """Of a matrix that may be singular, plus the least multiple of the identity that makes it succeed."""
+
+    def attempt(carry: tuple[Matrix, Scalar]) -> tuple[Matrix, Scalar]:
+        return jnp.linalg.cholesky(matrix + 8 * carry[1] * jnp.eye(len(matrix)), symmetrize_input=False), 8 * carry[1]
+
+    first = jnp.full_like(matrix, jnp.nan), jnp.asarray(epsilon(matrix))
+    return jax.lax.while_loop(lambda carry: jnp.isnan(carry[0][-1, -1]) & (carry[1] < 1e-10), attempt, first)

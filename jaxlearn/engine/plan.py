@@ -1,0 +1,132 @@
+"""What is decided before a path starts, from shapes and from the form of the objective."""
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlearn import costs
+from jaxlearn.costs import Shape
+from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.objective import Objective
+from jaxlearn.penalties.coordinatewise import L2, Box
+from jaxlearn.penalties.sums import is_ridge, terms_of
+from jaxlearn.problems.build import Model
+from jaxlearn.trees import is_traced
+
+SEGMENT = 100  # lambdas whose fits a program holds at a time, so that their number compiles nothing
+SOLVER_LANES = 10
+NEWTON_STEPS = 10  # in a typical update of the multipliers, under a loss with a kink
+
+
+class Scope(enum.Enum):
+    """What a solver iterates on between two certificates."""
+
+    WHOLE = enum.auto()  # the problem as it is, with a certificate for every iterate
+    WORKING_SET = enum.auto()
+    ROW_SPACE = enum.auto()
+    ORTHONORMAL = enum.auto()
+
+
+class Method(NamedTuple):
+    """The part of a plan that shapes the compiled programs.
+
+    Attributes:
+        lanes: the lambdas in a block.
+        fits_null: the null model takes a fit of its own, because of a kink in the loss or of bounds.
+        shards: the devices that hold the rows.
+    """
+
+    scope: Scope
+    lanes: int
+    segment: int
+    fits_null: bool = False
+    keeps_multipliers: bool = False
+    shards: int = 1
+
+
+class Plan(NamedTuple):
+    """How a path will be computed.
+
+    Attributes:
+        capacities: the sizes of the working set, in features. Each is compiled only if it is reached.
+        weightings: how many of them the memory allows at once.
+        budget: the steps between two returns to the host.
+        whitens: a fit at lam = 0 has the scope ORTHONORMAL.
+    """
+
+    method: Method
+    capacities: tuple[int, ...]
+    weightings: int
+    budget: int
+    whitens: bool
+
+
+class Structure(NamedTuple):
+    """What is known of a penalty: from its numbers, or from its terms where those are traced."""
+
+    has_kinks: bool
+    has_bounds: bool
+    has_bounded_free: bool  # a coefficient with a bound and no weight
+    is_ridge: bool  # with one weight for all the outputs of a feature
+
+    @classmethod
+    def of(cls, objective: Objective, model: Model) -> "Structure":
+        penalty, terms = model.penalty.proximal, terms_of(objective.penalty)
+        if (outline := penalty.outline()) is None:
+            return cls(True, True, False, False)
+        if is_traced(outline):
+            has_bounds = any(isinstance(term, Box) for term in terms)
+            has_kinks = any(term._defines("prox") and not isinstance(term, L2 | Box) for term in terms)
+            ridge = bool(terms) and is_ridge(objective.penalty) and not objective.loss.outputs and outline.max_free <= 1
+            return cls(has_kinks, has_bounds, has_bounds and outline.max_free > model.intercept, ridge)
+        bounded = (np.isfinite(outline.lower) | np.isfinite(outline.upper)) & (outline.lower < outline.upper)
+        l2 = outline.l2.reshape(-1, objective.loss.outputs or 1)
+        ridge = not (outline.l1.any() or bounded.any() or model.penalty.smooth) and bool(np.all(l2 == l2[:, :1]))
+        ridge &= outline.is_free().sum() <= outline.max_free <= l2.size / 2
+        free = bounded & (outline.l1 + outline.l2 == 0)
+        return cls(bool(outline.l1.any()), bool(bounded.any()), bool(free.any()), bool(ridge))
+
+
+def make_plan(
+    objective: Objective,
+    model: Model,
+    shape: Shape,
+    n_lams: int,
+    n_weightings: int,
+    *,
+    whole: bool,
+    traced: bool,
+    shortcuts: bool = True,
+    shards: int = 1,
+) -> Plan:
+    """`shape` counts the column of ones. With `whole`, the solver must see the whole problem."""
+    structure, is_smooth = Structure.of(objective, model), not isinstance(model.loss, Piecewise)
+    scope, part = Scope.WHOLE if whole else Scope.WORKING_SET, shape
+    capacities: tuple[int, ...] = (shape.features,)
+    if model.penalty.selects and structure.has_kinks:
+        part = shape._replace(features=costs.likely_capacity(shape))
+        # A traced path compiles all its capacities, reached or not.
+        few = tuple(sorted({part.features, shape.features}))
+        capacities = few if traced else costs.capacities(shape, n_lams * n_weightings)
+    elif (
+        shortcuts
+        and not whole
+        and is_smooth
+        and structure.is_ridge
+        and shards == 1
+        and costs.reduces_to_row_space(shape)
+    ):
+        scope, part = Scope.ROW_SPACE, shape._replace(features=shape.rows)
+
+    lanes = SOLVER_LANES if whole else costs.block_width(shape, part)
+    # Without convexity the start decides which minimum is found. The rows on a kink differ for each lambda.
+    lanes = min(lanes, n_lams) if is_smooth and model.penalty.proximal.convex else 1
+    segment = -(-(n_lams if traced else costs.segment_length(shape, n_lams, SEGMENT)) // lanes) * lanes
+    fits_null = structure.has_kinks and (structure.has_bounded_free or not is_smooth)
+    method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards)
+    weightings = n_weightings if traced else min(costs.weightings_at_once(shape, lanes, segment), n_weightings)
+    whitens = not (is_smooth or whole or structure.has_bounds) and costs.whitens(shape)
+    whitens &= model.penalty.proximal.outline() is not None
+    budget = costs.steps_between_pauses(part, lanes, weightings * (1 if is_smooth else NEWTON_STEPS))
+    return Plan(method, capacities, weightings, budget, whitens)

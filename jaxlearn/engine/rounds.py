@@ -1,0 +1,155 @@
+"""One round of work on one lambda. A block's lambdas run it together, under `vmap`."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.arrays import Count, Flag, Vector
+from jaxlearn.certificates.certificate import RUNNING
+from jaxlearn.engine.plan import Method, Scope
+from jaxlearn.engine.prepare import Prepared
+from jaxlearn.engine.state import Lane, Limits
+from jaxlearn.engine.subproblems import Everything, Orthonormal, Subproblem, WorkingSet
+from jaxlearn.lanes import any_lane, batched_like, select
+from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.solvers import loop
+from jaxlearn.solvers.proximal_newton import SharedHessian
+from jaxlearn.status import Status
+from jaxlearn.trees import PyTree
+
+AXIS = "lambdas"
+# The share of its target that a solver is run to, after each time that the certificate disagreed with it.
+# A negative one means until its steps stall.
+STRICTNESS = 0.25, 0.03, -1.0
+SHORTEST_RUN = 32  # steps before a round may pause, since the next starts its solver afresh and must see a stall
+
+
+class Shared(NamedTuple):
+    """What a block's lanes have in common, and hand on to the next block."""
+
+    working_set: WorkingSet | None
+    hessian: SharedHessian | None
+    overflowed: Flag
+    steps: Count  # since `advance` was called
+
+
+def axis_name(method: Method) -> str | None:
+    return AXIS if method.lanes > 1 else None
+
+
+def problem_at(prepared: Prepared, lane: Lane, support: Vector | None) -> LinearProblem:
+    problem = prepared.as_solved(lane.lam)
+    if support is not None:
+        problem = problem.with_proximal(problem.penalty.proximal.on_support_of(support, problem.design.shape.outputs))
+    return problem.at(lane.lam)
+
+
+def _subproblem(method: Method, prepared: Prepared, whole: LinearProblem, working_set: WorkingSet | None) -> Subproblem:
+    if method.scope is Scope.ORTHONORMAL:
+        return Orthonormal.of(whole)
+    return prepared.row_space if method.scope is Scope.ROW_SPACE else working_set or Everything()  # type: ignore[return-value]
+
+
+def first_shared(method: Method, capacity: int, prepared: Prepared) -> Shared:
+    whole, working_set, hessian = prepared.problem, None, None
+    if method.scope is Scope.WORKING_SET and capacity < whole.design.shape.features:
+        working_set = WorkingSet(jnp.zeros(capacity, jnp.int32), jnp.zeros(capacity, bool))
+    if method.scope in (Scope.WORKING_SET, Scope.ROW_SPACE):
+        hessian = prepared.family.blank_memory(_subproblem(method, prepared, whole, working_set).problem(whole))
+    return Shared(working_set, hessian, jnp.array(False), jnp.int32(0))
+
+
+def screened_round(
+    method: Method,
+    prepared: Prepared,
+    limits: Limits,
+    budget: Count,
+    shared: Shared,
+    lane: Lane,
+    support: Vector | None,
+) -> tuple[Lane, Shared]:
+    """Choose a working set, iterate on it, and certify on the whole problem. If no set is large enough, do nothing."""
+    whole = problem_at(prepared, lane, support)
+    lane = lane._replace(point=lane.point._replace(x=whole.feasible(lane.point.x)))
+    if shared.working_set is None:
+        return _descend(method, prepared, limits, budget, whole, lane, shared)
+
+    scores = WorkingSet.scores(whole, *lane.point[:2], lane.status == RUNNING, axis_name(method))
+    overflowed = any_lane(WorkingSet.wanted_size(scores) > len(shared.working_set.features))
+    working_set, is_kept = shared.working_set.renewed(scores, whole.design.is_sparse)
+    hessian = shared.hessian and shared.hessian._replace(usable=shared.hessian.usable & is_kept)
+    shared = Shared(working_set, hessian, overflowed, shared.steps)
+    status = jnp.where(overflowed, Status.CONVERGED.value, lane.status)  # which makes the round pass over it
+    new, shared = _descend(method, prepared, limits, budget, whole, lane._replace(status=status), shared)
+    return new._replace(status=jnp.where(overflowed, lane.status, new.status)), shared
+
+
+def _descend(
+    method: Method, prepared: Prepared, limits: Limits, budget: Count, whole: LinearProblem, lane: Lane, shared: Shared
+) -> tuple[Lane, Shared]:
+    family, sub = prepared.family, _subproblem(method, prepared, whole, shared.working_set)
+    enough, aim = family.targets(whole, limits)
+    tol = jnp.where(aim > 0, aim * jnp.array(STRICTNESS, aim.dtype)[jnp.minimum(lane.disagreements, 2)], -1)
+    x = sub.forward(whole, lane.point.x)
+    solver, part, state = family.begin(sub.problem(whole), x, lane.point, shared.hessian, axis_name(method))
+    run = loop.start(part, state, lane.status)
+    if method.lanes > 1:  # `vmap` traces a loop again for each part of its carry that turns out to differ by lane
+        run, state = batched_like(
+            lane.lam, (run._replace(state=None, count=None), state._replace(shared=None, steps=None))
+        )
+        run = run._replace(state=state._replace(shared=shared.hessian, steps=jnp.int32(0)), count=jnp.int32(0))
+    run = loop.advance(
+        solver, part, run, family.monitor, tol, limits.max_iter - lane.n_iter, jnp.maximum(budget, SHORTEST_RUN)
+    )
+    point, certificate = family.conclude(whole, sub, part, run, enough, method.fits_null)
+
+    n_iter, is_stuck = lane.n_iter + run.n_iter, ~sub.lacks_a_column(whole, point.grad)
+    status = certificate.verdict(enough)
+    for has_ended, reason in (
+        (run.status == Status.NOT_FINITE.value, Status.NOT_FINITE),
+        (n_iter >= limits.max_iter, Status.MAX_ITER),
+        (is_stuck & (run.status == Status.PRECISION.value), Status.PRECISION),
+    ):
+        status = jnp.where((status == RUNNING) & has_ended, reason.value, status)
+    fell_short = (status == Status.MAX_ITER.value) | (status == Status.PRECISION.value)
+    status = jnp.where(fell_short & (certificate.error <= limits.tol), Status.CONVERGED.value, status)
+    # A round without a step counts too, so that no lane can go round for ever.
+    disagrees = (run.status == Status.CONVERGED.value) & (is_stuck | (run.n_iter == 0))
+    new = Lane(lane.lam, point, certificate, status, n_iter, lane.disagreements + disagrees)
+    new = select(lane.status == RUNNING, new, lane)
+    return new, shared._replace(hessian=family.memory(run.state), steps=shared.steps + run.count)
+
+
+class Recording(NamedTuple):
+    """Of every iterate, for `trace=`."""
+
+    length: int = 0
+    record: loop.Record | None = None
+
+
+def first_run(prepared: Prepared, problem: LinearProblem, lane: Lane, recording: Recording) -> loop.Run:
+    assert prepared.solver is not None
+    return loop.start(problem, prepared.solver.init(problem, problem.feasible(lane.point.x)), lane.status, *recording)
+
+
+def whole_round(
+    prepared: Prepared,
+    limits: Limits,
+    budget: Count,
+    recording: Recording,
+    fresh: Flag,
+    lane: Lane,
+    support: Vector | None,
+    run: loop.Run,
+) -> tuple[tuple[Lane, loop.Run], PyTree]:
+    """Take up to `budget` steps of any solver on the whole problem, with a certificate for each."""
+    assert prepared.solver is not None
+    problem, family = problem_at(prepared, lane, support), prepared.family
+    run = jax.lax.cond(fresh, lambda: first_run(prepared, problem, lane, recording), lambda: run)
+    pause_at = jnp.minimum(run.count, loop.NEVER - budget) + budget
+    run = loop.advance(
+        prepared.solver, problem, run, family.certify_iterate, limits.tol, limits.max_iter, pause_at, recording.record
+    )
+    point = lane.point._replace(x=run.x, multipliers=family.multipliers(problem, run.state))
+    return (Lane(lane.lam, point, run.certificate, run.status, run.n_iter, lane.disagreements), run), None

@@ -1,0 +1,68 @@
+"""What the engine carries from one call of `advance` to the next."""
+
+from typing import NamedTuple
+
+from jaxtyping import Array, Float
+
+from jaxlearn.arrays import Count, Flag, Scalar, Vector, Weights
+from jaxlearn.certificates.certificate import Certificate
+from jaxlearn.solvers.loop import Run
+
+
+class Limits(NamedTuple):
+    tol: Scalar
+    aim: Scalar  # at most tol: a fit with a gap goes on to this, but has not failed if it ends between the two
+    max_iter: Count
+
+
+class Point(NamedTuple):
+    """Where one lambda's fit stands."""
+
+    x: Vector
+    grad: Vector  # of the risk, or a guess at it
+    multipliers: Weights | None = None  # of the rows, under a loss with a kink
+
+
+class Lane(NamedTuple):
+    """One lambda's fit. Stacked, these are a block or a segment of the path."""
+
+    lam: Scalar
+    point: Point
+    certificate: Certificate
+    status: Count
+    n_iter: Count
+    disagreements: Count  # the rounds in which the certificate refused what the solver took to be converged
+
+
+class PathState(NamedTuple):
+    """Of one weighting of the rows.
+
+    Attributes:
+        fits: the segment's, without their gradients.
+        behind: two finished lambdas and their points, from which the next block is extrapolated.
+        runs: the block's, for a solver that sees the whole problem. It may pause within a lambda.
+    """
+
+    fits: Lane
+    block: Lane
+    behind: tuple[Float[Array, "2"], Point]
+    runs: Run | None
+
+
+class Cursor(NamedTuple):
+    """Common to the weightings, which move from block to block together."""
+
+    done: Count  # the lambdas that are finished
+    fresh: Flag  # the next block has yet to start
+    overflowed: Flag  # it needs a larger working set
+
+
+class Segment(NamedTuple):
+    """Consecutive lambdas of one weighting, padded to a fixed length.
+
+    Attributes:
+        supports: for a relaxed fit, the x whose features it may use, and where it starts.
+    """
+
+    lams: Float[Array, " segment"]
+    supports: Float[Array, "segment size"] | None = None

@@ -1,0 +1,173 @@
+"""Smaller or better-conditioned problems, on which a solver iterates in place of the whole one."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.arrays import Count, Flag, Indices, Mask, Matrix, Scalar, Vector
+from jaxlearn.lanes import any_lane, gather_lanes, select
+from jaxlearn.linalg import epsilon, product, thin_svd
+from jaxlearn.operators import Dense, Stacked
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.sums import Split
+from jaxlearn.problems.free import FreeBasis, free_basis
+from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.trees import replace
+
+SPARE = 8  # features that a working set has room for, beyond those in use
+NEAR = 0.9  # a feature whose score is above this may well enter
+
+
+class Everything(NamedTuple):
+    """All the columns. The other subproblems have the same methods."""
+
+    def problem(self, whole: LinearProblem) -> LinearProblem:
+        return whole
+
+    def forward(self, whole: LinearProblem, x: Vector) -> Vector:
+        return x
+
+    def back(self, whole: LinearProblem, x: Vector) -> Vector:
+        return x
+
+    def lacks_a_column(self, whole: LinearProblem, grad: Vector) -> Flag:
+        """Whether a coefficient that it holds at zero should not be."""
+        return jnp.array(False)
+
+
+def screening_scores(problem: LinearProblem, x: Vector, grad: Vector) -> Vector:
+    """For each feature, the lam at which it would enter over the problem's lam. It is infinite for one in use."""
+    penalty = problem.penalty.proximal
+    outline = penalty.outline()
+    assert outline is not None
+    ratios = penalty.entry_lams(-grad) / jnp.maximum(problem.lam, jnp.finfo(x.dtype).tiny ** 0.5)
+    ratios = jnp.fmin(ratios, 1e30).astype(jnp.float32)  # which `top_k` is fast on
+    scores = jnp.where(penalty.in_use(x) | outline.is_never_held(), jnp.inf, ratios)
+    return scores.reshape(-1, problem.design.shape.outputs).max(axis=1)
+
+
+class WorkingSet(NamedTuple):
+    """Sorted features, so that the intercept stays last. It holds all their outputs.
+
+    Attributes:
+        needed: the others only fill it up. They cost a dense design nothing, and are left out of a sparse one.
+    """
+
+    features: Indices
+    needed: Mask
+
+    @staticmethod
+    def scores(problem: LinearProblem, x: Vector, grad: Vector, running: Flag, axis_name: str | None) -> Vector:
+        """Each feature's highest score in any running lane of a block."""
+        return gather_lanes(jnp.where(running, screening_scores(problem, x, grad), 0), axis_name).max(axis=0)
+
+    @staticmethod
+    def wanted_size(scores: Vector) -> Count:
+        """Most violators at a poor start never enter, so it asks for room for only some of them."""
+        in_use = jnp.sum(scores == jnp.inf)
+        return jnp.minimum(jnp.sum(scores > 1), in_use + jnp.maximum(in_use // 8, SPARE))
+
+    def renewed(self, scores: Vector, is_sparse: bool) -> tuple["WorkingSet", Flag]:
+        """The best features, unless these include all that are near to entering; and whether they were kept."""
+        is_kept = (jnp.sum(self.needed & (scores[self.features] > NEAR)) == jnp.sum(scores > NEAR)) & self.needed.any()
+
+        def best() -> WorkingSet:
+            features = jnp.sort(jax.lax.top_k(scores, len(self.features))[1])
+            return select(is_kept, self, WorkingSet(features, (scores[features] > NEAR**2) | (not is_sparse)))
+
+        return jax.lax.cond(any_lane(~is_kept), best, lambda: self), is_kept
+
+    def _columns(self, whole: LinearProblem) -> Indices:
+        outputs = whole.design.shape.outputs
+        return (self.features[:, None] * outputs + jnp.arange(outputs, dtype=jnp.int32)).ravel()
+
+    def problem(self, whole: LinearProblem) -> LinearProblem:
+        return whole.restrict(self._columns(whole), self.needed.repeat(whole.design.shape.outputs))
+
+    def forward(self, whole: LinearProblem, x: Vector) -> Vector:
+        return x.at[self._columns(whole)].get(mode="promise_in_bounds")
+
+    def back(self, whole: LinearProblem, x: Vector) -> Vector:
+        return jnp.zeros_like(whole.scale()).at[self._columns(whole)].set(x, mode="promise_in_bounds")
+
+    def lacks_a_column(self, whole: LinearProblem, grad: Vector) -> Flag:
+        violated = ~(whole.penalty.proximal.entry_lams(-grad) <= whole.lam)
+        return violated.sum() > (self.forward(whole, violated).reshape(len(self.needed), -1).T & self.needed).sum()
+
+
+def _with_design(whole: LinearProblem, design: Dense, l2: Vector, max_free: int) -> LinearProblem:
+    outputs = whole.risk.loss.outputs
+    l2 = l2.repeat(outputs or 1)
+    penalty = Split((), Elastic(0 * l2, l2, l2 - jnp.inf, l2 + jnp.inf, max_free))
+    return replace(whole, design=Stacked.of(design, outputs) if outputs else design, penalty=penalty, free=None)
+
+
+class RowSpace(NamedTuple):
+    """A ridge solution lies in the span of the rows, so their principal components can stand for any number of columns.
+
+    Attributes:
+        design: the components, and then the unpenalized columns.
+        to_part, to_whole: a row for each of those, and a column for each feature.
+    """
+
+    design: Dense
+    to_part: Matrix
+    to_whole: Matrix
+
+    @classmethod
+    def of(cls, whole: LinearProblem) -> "RowSpace":
+        design, penalty, weights = whole.feature_design(), whole.penalty.proximal, whole.risk.weights
+        assert isinstance(design, Dense) and isinstance(penalty, Elastic)
+        columns, roots = design.to_array(), jnp.sqrt(penalty.l2[:: whole.design.shape.outputs])
+        units = jnp.where((roots > 0) & columns.any(axis=1), 1 / roots, 0)
+        v, s, ut = thin_svd(columns * units[:, None])
+        real = s > 4 * epsilon(s) * s[0]  # the others become columns of zeros, so that the rank changes no shape
+        indices, is_free = whole.free_columns()
+        free = (indices[:, None] == jnp.arange(design.size)) & is_free[:, None]
+        parts = jnp.vstack([ut * (s * real)[:, None], columns[indices] * is_free[:, None]])
+        vt = v.T * real[:, None]
+        return cls(Dense.of_columns(parts, weights), jnp.vstack([vt * roots, free]), jnp.vstack([vt * units, free]))
+
+    def problem(self, whole: LinearProblem) -> LinearProblem:
+        is_component = jnp.arange(self.design.size) < self.design.size - len(whole.free_columns()[0])
+        return _with_design(whole, self.design, is_component.astype(whole.lam.dtype), whole.penalty.proximal.max_free)
+
+    def forward(self, whole: LinearProblem, x: Vector) -> Vector:
+        return product(self.to_part, x.reshape(self.to_part.shape[1], -1)).ravel()
+
+    def back(self, whole: LinearProblem, x: Vector) -> Vector:
+        return product(x.reshape(self.design.size, -1).T, self.to_whole).T.ravel()
+
+    def lacks_a_column(self, whole: LinearProblem, grad: Vector) -> Flag:
+        return jnp.array(False)
+
+
+class Orthonormal(NamedTuple):
+    """At lam = 0, nearly dependent columns hide much of the objective behind a small residual. These cannot."""
+
+    basis: FreeBasis
+
+    @classmethod
+    def of(cls, whole: LinearProblem) -> "Orthonormal":
+        outline, weights = whole.penalty.proximal.outline(), whole.risk.weights
+        assert outline is not None
+        used: Mask = (whole.design.gram_diagonal(weights) > 0) & (outline.lower < outline.upper)
+        basis = free_basis(whole.design, weights, jnp.diag(used).astype(weights.dtype), whole.shards)
+        return cls(basis._replace(to_x=basis.to_x * used))
+
+    def problem(self, whole: LinearProblem) -> LinearProblem:
+        zeros: Scalar = jnp.zeros_like(whole.scale())
+        return replace(_with_design(whole, Dense(zeros, zeros + 1, self.basis.columns), zeros, 0), intercept=False)
+
+    def forward(self, whole: LinearProblem, x: Vector) -> Vector:
+        return product(whole.risk.weights * whole.predictions(x), self.basis.columns, 1)
+
+    def back(self, whole: LinearProblem, x: Vector) -> Vector:
+        return product(x, self.basis.to_x)
+
+    def lacks_a_column(self, whole: LinearProblem, grad: Vector) -> Flag:
+        return jnp.array(False)
+
+
+Subproblem = Everything | WorkingSet | RowSpace | Orthonormal

@@ -1,0 +1,29 @@
+"""Arguments that may be traced. Only their shapes and types can be checked."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.operators import SparseMatrix
+from jaxlearn.tables import Names, as_numbers, check_matrix_shape, is_jax_sparse, read_matrix
+from jaxlearn.trees import Array, is_traced
+
+
+def read_array(values: Any, name: str) -> Array:
+    """Real numbers. A JAX array stays one."""
+    if not (isinstance(values, jax.Array) or is_traced(values)):
+        return as_numbers(values, name)
+    values = jnp.asarray(values)
+    if jnp.iscomplexobj(values):
+        raise ValueError(f"{name} must hold real numbers, but its type is {values.dtype}")
+    return values
+
+
+def read_table(X: Any, expected: Names = None) -> tuple[Any, Names]:
+    """As `read_matrix`, but a traced X stays as it is, and if it is sparse becomes a `SparseMatrix`."""
+    if not is_traced(X):
+        return read_matrix(X, expected)
+    X = X if is_jax_sparse(X) else read_array(X, "X")
+    check_matrix_shape(X.shape)
+    return SparseMatrix.of_bcoo(X) if is_jax_sparse(X) else X, None

@@ -1,0 +1,94 @@
+import abc
+from collections.abc import Callable
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.costs import Shape
+from jaxlearn.linalg import squared_norm_bound
+from jaxlearn.trees import Module, replace
+
+MAX_EXACT_NORM = 2048
+PRODUCTS_AT_ONCE = 8
+
+
+class Operator(Module):
+    """The design A with z = A x, for one weighting of the rows. With an intercept it is [X - mean, 1].
+
+    The columns are stored at unit scale, so that float32 has the range for any X.
+
+    Attributes:
+        mean: what was subtracted from each column (0 for the column of ones).
+        scale: each column's weighted root mean square, or 1 for a column of zeros.
+    """
+
+    mean: Vector
+    scale: Vector
+
+    @property
+    def size(self) -> int:
+        return self.scale.shape[-1]
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> Shape: ...
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.shape.entries is not None
+
+    @abc.abstractmethod
+    def mv(self, x: Vector) -> Predictions:
+        """A x."""
+
+    @abc.abstractmethod
+    def rmv(self, r: Predictions) -> Vector:
+        """A' r."""
+
+    def gram(self, weights: Weights) -> Matrix:
+        """A' diag(weights) A."""
+        return self.on_columns(lambda column: self.rmv(weights * column))
+
+    def on_columns(self, fn: Callable[[Predictions], Vector]) -> Matrix:
+        """fn of each column of A, stacked. Only a few columns exist at a time."""
+        units = jnp.arange(self.size + -self.size % PRODUCTS_AT_ONCE)
+        one = self.scale.dtype.type(1)
+        images = jax.lax.map(
+            lambda j: fn(self.mv(one * (jnp.arange(self.size) == j))), units, batch_size=PRODUCTS_AT_ONCE
+        )
+        return images[: self.size]
+
+    @abc.abstractmethod
+    def gram_diagonal(self, weights: Weights) -> Vector:
+        """The diagonal of `gram`."""
+
+    def squared_norm_bound(self, weights: Weights, uncentred: bool) -> Scalar:
+        """An upper bound on the top eigenvalue of `gram`, or of that of [X, 1]. For many columns it is the trace."""
+        mean = self.mean * uncentred
+        if self.size > MAX_EXACT_NORM:
+            return jnp.sum(self.gram_diagonal(weights) + mean**2)
+        ones = (jnp.arange(self.size) == self.size - 1) * mean.any()
+        return jnp.sqrt(squared_norm_bound(self.gram(weights) + jnp.outer(mean, mean + ones) + jnp.outer(ones, mean)))
+
+    @abc.abstractmethod
+    def take(self, indices: Indices, needed: Mask) -> "Operator":
+        """The design of these columns alone. A sparse one makes zeros of those that are not needed."""
+
+    @abc.abstractmethod
+    def in_float32(self) -> "Operator":
+        """With products that are faster, and have seven digits. No certificate may depend on them."""
+
+    def divided_by(self, divisor: Vector) -> Self:
+        """The design of the columns over `divisor`."""
+        return replace(self, mean=self.mean / divisor, scale=self.scale / divisor)
+
+
+def root_mean_square(mean_square: Vector, peak: Vector) -> Vector:
+    """From that of a column over its largest entry, which cannot overflow."""
+    return jnp.where(peak == 0, 0, peak * jnp.sqrt(mean_square))
+
+
+def or_one(scale: Vector) -> Vector:
+    return jnp.where(scale == 0, 1, scale)

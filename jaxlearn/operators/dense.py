@@ -1,0 +1,74 @@
+"""A dense design, centred explicitly: subtracting the means after a product loses too many digits."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxlearn.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.costs import Shape
+from jaxlearn.linalg import contract, squared_norm_bound
+from jaxlearn.operators.base import Operator, or_one, root_mean_square
+from jaxlearn.trees import replace
+
+
+class Dense(Operator):
+    columns: Float[Array, "size rows"]  # as rows, which makes products faster and `take` a plain copy
+
+    @classmethod
+    def of(cls, X: Matrix, weights: Weights, intercept: bool, centre: bool) -> tuple["Dense", Vector]:
+        """The design of X, and each column's standard deviation. A row without a weight becomes zeros."""
+        used = weights[:, None] > 0
+        # Subtracting a row first makes a constant column exactly zero. An index would gather a sharded X.
+        row = jnp.where((jnp.arange(len(X)) == jnp.argmax(weights))[:, None], X, 0).sum(axis=0)
+        shifted = jnp.where(used, X - row, 0)
+        rest, peak = (weights[:, None] * shifted).sum(axis=0), abs(shifted).max(axis=0)
+        deviation = root_mean_square((weights[:, None] * ((shifted - rest) * (1 / peak)) ** 2).sum(axis=0), peak)
+        scale = or_one(deviation if centre else jnp.hypot(deviation, row + rest))
+        columns = (jnp.where(used, shifted - rest if centre else X, 0) * (1 / scale)).T
+        extra = (0, int(intercept))
+        columns = jnp.pad(columns, (extra, (0, 0)), constant_values=1)
+        mean, scale = jnp.pad(centre * (row + rest), extra), jnp.pad(scale, extra, constant_values=1)
+        return cls(mean, scale, columns), jnp.pad(deviation, extra)
+
+    @classmethod
+    def of_columns(cls, columns: Matrix, weights: Weights) -> "Dense":
+        """With these as its columns, as they are."""
+        scale = or_one(jnp.sqrt(contract(weights, columns**2, 0, 1)))
+        return cls(jnp.zeros_like(scale), scale, columns / scale[:, None])
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.columns.shape[1], self.size)
+
+    def mv(self, x: Vector) -> Predictions:
+        return contract((x * self.scale).astype(self.columns.dtype), self.columns, 0, 0)
+
+    def rmv(self, r: Predictions) -> Vector:
+        # Under `vmap`, this order is twice as fast on a CPU. The barrier keeps XLA from swapping it.
+        return jax.lax.optimization_barrier(contract(self.columns, r.astype(self.columns.dtype), 1, 0)) * self.scale
+
+    def gram(self, weights: Weights) -> Matrix:
+        size = or_one(abs(weights).max())
+        gram = contract((weights / size).astype(self.columns.dtype) * self.columns, self.columns, 1, 1)
+        return gram * (size * self.scale) * self.scale[:, None]
+
+    def on_columns(self, fn: Callable[[Predictions], Vector]) -> Matrix:
+        return jax.vmap(fn)(self.to_array())
+
+    def gram_diagonal(self, weights: Weights) -> Vector:
+        return (weights * self.columns**2).sum(axis=1) * self.scale**2
+
+    def squared_norm_bound(self, weights: Weights, uncentred: bool) -> Scalar:
+        return squared_norm_bound(jnp.sqrt(weights) * (self.to_array() + uncentred * self.mean[:, None]))
+
+    def take(self, indices: Indices, needed: Mask) -> "Dense":
+        return jax.tree.map(lambda array: array.at[indices].get(mode="promise_in_bounds"), self)
+
+    def in_float32(self) -> "Dense":
+        return replace(self, columns=self.columns.astype(jnp.float32))
+
+    def to_array(self) -> Float[Array, "size rows"]:
+        """The transpose of A."""
+        return self.columns * self.scale[:, None]

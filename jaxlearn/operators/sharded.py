@@ -1,0 +1,123 @@
+"""The rows of a dense X, split among the devices of a mesh.
+
+Every device has the same number of slots for rows, and those left over get no weight. Whatever has a number for each
+row is split in the same way, so XLA turns each sum over the rows into local sums and one exchange.
+"""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxlearn.costs import bucket
+from jaxlearn.hardware import mesh_of
+from jaxlearn.linalg import product
+from jaxlearn.programs import compiled, fetched
+from jaxlearn.tables import Names, not_finite
+from jaxlearn.trees import Array, PyTree, namespace
+
+ROWS = "rows"
+
+
+def row_mesh(devices: Iterable[Any]) -> Mesh:
+    """One axis that XLA partitions by itself, with each process's devices together."""
+    return Mesh(np.array(sorted(devices, key=lambda device: device.process_index)), (ROWS,))
+
+
+def _split(mesh: Mesh, axis: int = 0) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*[None] * axis, ROWS))
+
+
+@dataclasses.dataclass(frozen=True)
+class ShardedTable:
+    """X as the user gave it, on the devices. It must be built and used with x64 on.
+
+    Attributes:
+        array: a row for each slot.
+        slots: the slot of each row of X, in increasing order.
+    """
+
+    array: jax.Array
+    slots: np.ndarray
+
+    @classmethod
+    def of_parts(cls, own: Array, counts: dict[int, int], mesh: Mesh) -> "ShardedTable":
+        """From this process's rows, in NumPy or on one device, and the count of rows in each process."""
+        owners = np.array([device.process_index for device in mesh.devices])
+        size = bucket(max(-(-count // int(np.sum(owners == owner))) for owner, count in counts.items()))
+        blocks = []
+        for index, device in enumerate(mesh.local_devices):
+            block = own[index * size : (index + 1) * size]
+            spare = size - len(block)
+            blocks.append(jax.device_put(namespace(own).pad(block, ((0, spare), (0, 0))) if spare else block, device))
+        array = jax.make_array_from_single_device_arrays((mesh.size * size, own.shape[1]), _split(mesh), blocks)
+        slots = [size * np.argmax(owners == owner) + np.arange(count) for owner, count in sorted(counts.items())]
+        return cls(array, np.concatenate(slots))
+
+    @classmethod
+    def of_whole(cls, X: jax.Array, mesh: Mesh) -> "ShardedTable":
+        """From an array on several devices, whose rows divide evenly."""
+        return cls(jax.device_put(X, _split(mesh)), np.arange(len(X)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.slots), self.array.shape[1]
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The row in each slot. A spare slot repeats a row, because a loss is defined at a target that it was given."""
+        return np.searchsorted(self.slots, np.arange(len(self.array)), "right").clip(1) - 1
+
+    def check_finite(self, names: Names) -> None:
+        bad_rows = _faults(self.array)
+        if bad_rows.any():
+            slot = int(bad_rows.argmax())
+            values = _row(self.array, np.arange(len(bad_rows)) == slot)
+            column = int(np.argmin(np.isfinite(values)))
+            raise not_finite("X", values[column], int(self.rows[slot]), column, names)
+
+    def times(self, coef: np.ndarray) -> np.ndarray:
+        """X coef for each lane, with the rows last, in every process."""
+        return _times(self.array, coef)[..., self.slots]
+
+
+@fetched
+@compiled
+def _faults(X: Array) -> Array:
+    return ~jnp.isfinite(X).all(axis=1)
+
+
+@fetched
+@compiled
+def _row(X: Array, chosen: Array) -> Array:
+    return jnp.where(chosen[:, None], X, 0).sum(axis=0)
+
+
+@fetched
+@compiled
+def _times(X: Array, coef: Array) -> Array:
+    return product(coef, X.astype(coef.dtype), 1)
+
+
+def beside_rows(X: PyTree, tree: PyTree, axis: int) -> PyTree:
+    """Arrays that have the rows on this axis, moved to where the rows of a sharded X are."""
+    if (mesh := mesh_of(X)) is None:
+        return tree
+
+    def place(array: Array) -> Array:
+        if mesh_of(array) is not None:
+            return array
+        return jax.make_array_from_callback(array.shape, _split(mesh, axis % array.ndim), array.__getitem__)
+
+    return jax.tree.map(place, tree)
+
+
+def condensed(matrix: Array, shards: int) -> Array:
+    """A few rows with the same singular values and right vectors, from a QR factorization of each device's rows."""
+    if shards == 1:
+        return matrix
+    return jnp.linalg.qr(matrix.reshape(shards, -1, matrix.shape[1]), mode="r").reshape(-1, matrix.shape[1])

@@ -1,0 +1,229 @@
+"""A sparse design, centred implicitly.
+
+Summing entries one by one into their places is slow in XLA. So each column is cut into chunks of a few entries, which
+are summed side by side, and only the chunks' totals are scattered. A second copy does the same for the rows.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array, Float, Int
+from scipy import sparse
+
+from jaxlearn import costs
+from jaxlearn.arrays import Count, Indices, Mask, Predictions, Vector, Weights
+from jaxlearn.costs import Shape
+from jaxlearn.linalg import inner
+from jaxlearn.operators.base import Operator, or_one, root_mean_square
+from jaxlearn.trees import Module, replace
+
+CHUNK = 8
+Entries = Float[Array, "width chunks"]
+
+
+def _at(vector: Array, indices: Array) -> Array:
+    return vector.at[indices].get(mode="promise_in_bounds")
+
+
+class Chunks(NamedTuple):
+    """The lines of a matrix: its columns, or its rows. Padding is entries of zero.
+
+    Attributes:
+        count: if it is set, only this many chunks have entries, and a product stops after them.
+    """
+
+    values: Entries
+    places: Int[Array, "width chunks"]  # within the line
+    lines: Int[Array, " chunks"]
+    count: Count | None = None  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, matrix: sparse.csc_array | sparse.csr_array) -> "Chunks":
+        lengths = np.diff(matrix.indptr)
+        counts = -(-lengths // CHUNK)
+        total = costs.padded_chunks(int(counts.sum()))
+        slots = np.arange(matrix.nnz) + np.repeat(CHUNK * (counts.cumsum() - counts) - matrix.indptr[:-1], lengths)
+        values, places = np.zeros(total * CHUNK), np.zeros(total * CHUNK, np.int32)
+        values[slots], places[slots] = matrix.data, matrix.indices
+        lines = np.pad(np.arange(len(counts), dtype=np.int32).repeat(counts), (0, total - counts.sum()))
+        parts: Any = values.reshape(total, CHUNK).T, places.reshape(total, CHUNK).T, lines
+        return cls(*parts)
+
+    def sums(self, terms: Entries, count: int) -> Array:
+        """Of each line's terms."""
+        return jnp.zeros(count, terms.dtype).at[self.lines].add(sum(terms), mode="promise_in_bounds")
+
+    def times(self, vector: Array, size: int) -> Array:
+        """Each of `size` lines' inner product with the vector."""
+        return _product(self, vector.astype(self.values.dtype), size)
+
+    def only(self, kept: Array) -> "Chunks":
+        """With the other entries zero, and the chunks that have any left moved to the front."""
+        values = jnp.where(kept, self.values, 0)
+        is_used = (values != 0).any(axis=0)
+        order, count = jnp.flatnonzero(is_used, size=len(is_used)), is_used.sum()
+        values, places = (own.at[:, order].get(mode="promise_in_bounds") for own in (values, self.places))
+        return Chunks(values * (jnp.arange(len(order)) < count), places, _at(self.lines, order), count)
+
+
+def _plain_product(chunks: Chunks, vectors: Array, size: int) -> Array:
+    """Any lanes are the last axes of `vectors`."""
+    vectors = jax.lax.optimization_barrier(vectors)  # or they are computed again for each entry
+    tile, lanes = costs.sparse_tile(len(chunks.lines)), tuple(range(2, vectors.ndim + 1))
+
+    def add_tile(index: Count, totals: Array) -> Array:
+        values, places, lines = (jax.lax.dynamic_slice_in_dim(own, index * tile, tile, -1) for own in chunks[:3])
+        # Written out, the sum over a chunk is one vectorized loop.
+        sums = sum(own * _at(vectors, where) for own, where in zip(jnp.expand_dims(values, lanes), places, strict=True))
+        return totals.at[lines].add(sums, mode="promise_in_bounds")
+
+    tiles = len(chunks.lines) // tile if chunks.count is None else -(-chunks.count // tile)
+    return jax.lax.fori_loop(0, tiles, add_tile, jnp.zeros((size, *vectors.shape[1:]), vectors.dtype))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _product(chunks: Chunks, vectors: Array, size: int) -> Array:
+    """`vmap` would put its lanes first, and fetch each lane's entries alone. This keeps them side by side."""
+
+    @jax.custom_batching.custom_vmap
+    def product(chunks: Chunks, vectors: Array) -> Array:
+        return _plain_product(chunks, vectors, size)
+
+    @product.def_vmap
+    def _(count: int, batched: list[Any], chunks: Chunks, vectors: Array) -> tuple[Array, bool]:
+        if not any(batched[0]):
+            return jnp.moveaxis(product(chunks, jnp.moveaxis(vectors, 0, -1)), -1, 0), True
+        axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
+        return jax.vmap(functools.partial(_plain_product, size=size), axes)(chunks, vectors), True
+
+    return product(chunks, vectors)
+
+
+@functools.partial(_product.defjvp, symbolic_zeros=True)
+def _(size: int, primals: tuple[Chunks, Array], tangents: tuple[Chunks, Array]) -> tuple[Array, Array]:
+    (chunks, vectors), (moved, change) = primals, tangents
+    pairs = (chunks.values, change), (moved.values, vectors)
+    terms = [
+        _plain_product(chunks._replace(values=values), own, size)
+        for values, own in pairs
+        if not isinstance(values, SymbolicZero) and not isinstance(own, SymbolicZero)
+    ]
+    return _product(chunks, vectors, size), functools.reduce(jnp.add, terms)
+
+
+class SparseMatrix(Module):
+    """X as JAX can take it, with no entry stored twice."""
+
+    by_column: Chunks
+    by_row: Chunks
+    shape: tuple[int, int] = eqx.field(static=True)
+
+    @classmethod
+    def of_scipy(cls, X: sparse.csc_array, shape: tuple[int, int]) -> "SparseMatrix":
+        """With empty rows and columns up to `shape`."""
+        # With the fullest columns first, a working set's entries tend to share their rows' chunks.
+        order = np.argsort(-np.diff(X.indptr), kind="stable").astype(np.int32)
+        by_row: Any = Chunks.of(X[:, order].tocsr())
+        return cls(Chunks.of(X), by_row._replace(places=order[by_row.places]), shape)
+
+    @classmethod
+    def of_bcoo(cls, X: Any) -> "SparseMatrix":
+        """Its entries may be traced, so each is a chunk of its own."""
+        X = (X.to_bcoo() if hasattr(X, "indptr") else X).update_layout(n_batch=0, n_dense=0)
+        X = X if X.unique_indices else X.sum_duplicates(nse=X.nse)
+        inside = (X.indices < np.array(X.shape)).all(axis=1)  # the others are padding
+        values, (rows, columns) = jnp.where(inside, X.data * 1.0, 0), jnp.where(inside, X.indices.T, 0)
+        return cls(Chunks(values[None], rows[None], columns), Chunks(values[None], columns[None], rows), X.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.by_column.values.dtype
+
+    def times(self, x: Array) -> Array:
+        """X x, for each vector along the last axis."""
+        return jnp.vectorize(lambda x: self.by_row.times(x, self.shape[0]), signature="(p)->(n)")(x)
+
+    def toarray(self) -> Array:
+        values, rows, columns, _ = self.by_column
+        return jnp.zeros(self.shape, self.dtype).at[rows, columns].add(values)
+
+    def map(self, fn: Callable[[Entries, Array, Array], Entries]) -> "SparseMatrix":
+        """With fn(value, row, column) in place of each value."""
+        by_column, by_row = self.by_column, self.by_row
+        by_column = by_column._replace(values=fn(by_column.values, by_column.places, by_column.lines))
+        return SparseMatrix(
+            by_column, by_row._replace(values=fn(by_row.values, by_row.lines, by_row.places)), self.shape
+        )
+
+    def take(self, indices: Indices, needed: Mask, size: int) -> "SparseMatrix":
+        """The needed ones of these columns, out of `size`. Its products cost what their entries do."""
+        places = (
+            jnp.full(size, -1, jnp.int32)
+            .at[indices]
+            .set(jnp.where(needed, jnp.arange(len(indices), dtype=jnp.int32), -1))
+        )
+        lines, row_places = _at(places, self.by_column.lines), _at(places, self.by_row.places)
+        by_column = self.by_column._replace(lines=jnp.maximum(lines, 0)).only(lines >= 0)
+        by_row = self.by_row._replace(places=jnp.maximum(row_places, 0)).only(row_places >= 0)
+        return SparseMatrix(by_column, by_row, (self.shape[0], len(indices)))
+
+    def astype(self, dtype: Any) -> "SparseMatrix":
+        return self.map(lambda values, *_: values.astype(dtype))
+
+
+class Sparse(Operator):
+    """(matrix - shift) * scale. The column of ones is an empty one with a shift of -1."""
+
+    matrix: SparseMatrix
+    shift: Vector
+
+    @classmethod
+    def of(cls, X: SparseMatrix, weights: Weights, intercept: bool, centre: bool) -> tuple["Sparse", Vector]:
+        """The design of X, and each column's standard deviation. Rows without a weight lose their entries."""
+        size, chunks = X.shape[1] + intercept, X.by_column
+        shares = jnp.where(chunks.values != 0, _at(weights, chunks.places), 0)
+        # A column with an entry in every row may be nearly constant, so one row's value is subtracted from its entries.
+        is_full = chunks.sums((shares > 0).astype(jnp.int32), size) == (weights > 0).sum()
+        row = is_full * chunks.sums(jnp.where(chunks.places == jnp.argmax(weights), chunks.values, 0), size)
+        shifted = jnp.where(shares > 0, chunks.values - _at(row, chunks.lines), 0)
+        rest, peak = chunks.sums(shares * shifted, size), jnp.zeros_like(row).at[chunks.lines].max(abs(shifted).max(0))
+        stored = chunks.sums(shares * ((shifted - _at(rest, chunks.lines)) / _at(peak, chunks.lines)) ** 2, size)
+        absent = ~is_full * jnp.maximum(1 - chunks.sums(shares, size), 0) * (rest / peak) ** 2
+        deviation = root_mean_square(stored + absent, peak)
+        scale = or_one(deviation if centre else jnp.hypot(deviation, row + rest))
+
+        def entry(values: Entries, rows: Array, columns: Array) -> Entries:
+            kept = (values != 0) & (_at(weights, rows) > 0)
+            return jnp.where(kept, (values - centre * _at(row, columns)) / _at(scale, columns), 0)
+
+        shift = centre * rest / scale - (jnp.arange(size) == X.shape[1])
+        return cls(centre * (row + rest), scale, X.map(entry), shift), deviation
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.matrix.shape[0], self.size, entries=self.matrix.by_column.values.size)
+
+    def mv(self, x: Vector) -> Predictions:
+        x = x * self.scale
+        return self.matrix.by_row.times(x, self.shape.rows) - inner(self.shift, x).astype(self.matrix.dtype)
+
+    def rmv(self, r: Predictions) -> Vector:
+        return (self.matrix.by_column.times(r, self.size) - self.shift * r.sum()) * self.scale
+
+    def gram_diagonal(self, weights: Weights) -> Vector:
+        chunks = self.matrix.by_column
+        terms = _at(weights, chunks.places) * chunks.values * (chunks.values - 2 * _at(self.shift, chunks.lines))
+        return abs(chunks.sums(terms, self.size) + self.shift**2 * weights.sum()) * self.scale**2
+
+    def take(self, indices: Indices, needed: Mask) -> "Sparse":
+        mean, scale, shift = (_at(own, indices) for own in (self.mean, self.scale, self.shift))
+        return Sparse(mean, scale, self.matrix.take(indices, needed, self.size), shift * needed)
+
+    def in_float32(self) -> "Sparse":
+        return replace(self, matrix=self.matrix.astype(jnp.float32))

@@ -1,0 +1,49 @@
+"""The same design for each of several outputs."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.costs import Shape
+from jaxlearn.operators.base import Operator
+from jaxlearn.trees import replace
+
+
+class Stacked(Operator):
+    """x is a flattened matrix of features by outputs, and z has the axes (outputs, rows)."""
+
+    inner: Operator
+    outputs: int = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, inner: Operator, outputs: int) -> "Stacked":
+        return cls(inner.mean.repeat(outputs), inner.scale.repeat(outputs), inner, outputs)
+
+    @property
+    def shape(self) -> Shape:
+        return self.inner.shape._replace(outputs=self.outputs)
+
+    def mv(self, x: Vector) -> Predictions:
+        return jax.vmap(self.inner.mv)(x.reshape(-1, self.outputs).T)
+
+    def rmv(self, r: Predictions) -> Vector:
+        return jax.vmap(self.inner.rmv)(r).T.ravel()
+
+    def gram(self, weights: Weights) -> Matrix:
+        return jnp.kron(self.inner.gram(weights), jnp.eye(self.outputs, dtype=self.scale.dtype))
+
+    def gram_diagonal(self, weights: Weights) -> Vector:
+        return self.inner.gram_diagonal(weights).repeat(self.outputs)
+
+    def squared_norm_bound(self, weights: Weights, uncentred: bool) -> Scalar:
+        return self.inner.squared_norm_bound(weights, uncentred)
+
+    def take(self, indices: Indices, needed: Mask) -> "Stacked":
+        """`indices` holds all the outputs of each of its features."""
+        return Stacked.of(
+            self.inner.take(indices[:: self.outputs] // self.outputs, needed[:: self.outputs]), self.outputs
+        )
+
+    def in_float32(self) -> "Stacked":
+        return replace(self, inner=self.inner.in_float32())

@@ -1,0 +1,73 @@
+"""Newton steps on a convex quadratic plus an elastic net with bounds.
+
+Between its kinks and bounds the sum is quadratic. Each step factorizes it on the coordinates that lie inside such a
+piece or press to enter one, and goes as far as pays. A coordinate that meets an end is held there until the others are
+optimal, so the method cannot zigzag.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.arrays import Count, Flag, Mask, Scalar, Vector
+from jaxlearn.linalg import cholesky_solve_on, epsilon, inner, largest
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.solvers.model import Model
+
+MAX_STEPS = 50
+LENGTHS = 1.0, 0.5, 0.125  # tried beside the step to the first end
+
+
+class _State(NamedTuple):
+    x: Vector
+    grad: Vector  # of the model's quadratic
+    held: Mask
+    jitter: Scalar  # added to the diagonal, after rounding has made a factorization fail
+    going: Flag
+    steps: Count
+
+
+def active_set_steps(model: Model, x: Vector, scale: Vector, reduction: Scalar | float) -> Vector:
+    """From x, until the violation is `reduction` times that at the model's anchor."""
+    penalty, (diagonal, matrix, _) = model.penalty, model.curvature.hessian
+    assert isinstance(penalty, Elastic)
+    l1, l2 = model.lam * penalty.l1, model.lam * penalty.l2
+
+    def least_slope(x: Vector, grad: Vector) -> Vector:
+        up, down = grad + l2 * x + jnp.where(x < 0, -l1, l1), grad + l2 * x + jnp.where(x > 0, l1, -l1)
+        return jnp.where((up < 0) & (x < penalty.upper), up, jnp.where((down > 0) & (x > penalty.lower), down, 0))
+
+    target = reduction * largest(least_slope(model.anchor, model.slope) / scale)
+
+    def iterate(state: _State) -> _State:
+        x, slope = state.x, least_slope(state.x, state.grad)
+        side = jnp.sign(jnp.where(x == 0, -slope, x)) * l1
+        low = jnp.where(side > 0, jnp.maximum(penalty.lower, 0), penalty.lower)
+        high = jnp.where(side < 0, jnp.minimum(penalty.upper, 0), penalty.upper)
+        moving = (penalty.moves(x, model.lam) | (slope != 0)) & ~state.held
+        own = (model.damping + l2) / model.stretch + state.jitter * diagonal
+        d = cholesky_solve_on(moving, matrix, own, -slope / model.stretch)
+
+        end = jnp.where(d > 0, high, low)
+        reach = jnp.where(d == 0, jnp.inf, (end - x) / d)  # 0 for an entrant that the step would send the wrong way
+        first = jnp.where(reach > 0, reach, 1).min(initial=1)
+        lengths = jnp.append(jnp.array(LENGTHS, x.dtype), first)
+        trials = jnp.where(lengths[:, None] >= reach, end, x + lengths[:, None] * d)
+        images = jax.vmap(model.times)(trials - x)
+        changes = inner(trials - x, slope + (images + l2 * (trials - x)) / 2)
+        best = jnp.argmin(changes)
+        gains, failed = changes[best] < 0, ~jnp.isfinite(changes[0])
+        new, grad = jnp.where(gains, trials[best], x), state.grad + jnp.where(gains, images[best], 0)
+
+        stopped = gains * lengths[best] >= reach
+        is_face_solved = (reach > 1).all() | ~(gains | stopped.any())
+        held = (state.held | stopped) & ~is_face_solved
+        can_gain = gains | stopped.any() | state.held.any()
+        going = jnp.where(failed, state.jitter < 1, can_gain & (largest(least_slope(new, grad) / scale) > target))
+        jitter = jnp.where(failed, 1000 * (state.jitter + epsilon(x)), state.jitter)
+        return _State(new, grad, held, jitter, going & (state.steps + 1 < MAX_STEPS), state.steps + 1)
+
+    grad, zero = model.slope if x is model.anchor else model.grad(x), jnp.zeros((), x.dtype)
+    first = _State(x, grad, jnp.zeros(x.shape, bool), zero, target < jnp.inf, jnp.int32(0))
+    return jax.lax.while_loop(lambda state: state.going, iterate, first).x
