@@ -1,12 +1,12 @@
 """Penalized risk minimization in JAX: certified lambda paths for any loss."""
 
 from jaxlearn import estimators, kernels, losses, penalties, solvers, theory
+from jaxlearn.api.minimize import minimize
+from jaxlearn.api.path import path
+from jaxlearn.api.solve import solve
 from jaxlearn.objective import Objective
-from jaxlearn.paths.path import path
 from jaxlearn.results import CrossValidation, Fit, Path, Solution, Trace
 from jaxlearn.results.load import load
-from jaxlearn.solving.general import minimize
-from jaxlearn.solving.solve import solve
 from jaxlearn.status import Status
 from jaxlearn.validation.cross_validate import cross_validate
 

@@ -4,7 +4,9 @@ It counts arithmetic, memory traffic and kernel launches, at rough rates for a C
 changes how long a fit takes, and never what its certificate proves.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from sklearn import get_config
 
 from jaxlearn import hardware
 
@@ -26,6 +28,7 @@ COMPILE_SECONDS = 3.0  # for one more capacity of the working set
 PAUSE_SECONDS = 0.5  # between two chances to draw the progress bar and to take Ctrl-C
 FISTA_STEPS = 30  # that a quadratic model typically takes
 SPARSE_TILE = 2048
+PART_ROWS = 2048  # that a large dual problem is solved in at a time
 CELLS = 1 << 25  # in the largest kind of array that the engine may make, on a machine of `hardware.CPU_BYTES`
 
 
@@ -48,6 +51,10 @@ class Shape(NamedTuple):
     @property
     def size(self) -> int:
         return self.features * self.outputs
+
+    @property
+    def cells(self) -> int:
+        return self.rows * self.features if self.entries is None else self.entries
 
     def product_seconds(self, lanes: int = 1) -> float:
         """With the vectors of this many lambdas at once."""
@@ -192,6 +199,11 @@ def padded_shape(rows: int, columns: int) -> tuple[int, int]:
     return bucket(rows, 128 if columns <= 16 else 16), columns
 
 
+def padded_rows(rows: int) -> int:
+    """Of a kernel's table."""
+    return bucket(rows, 64)
+
+
 def segment_length(shape: Shape, n_lams: int, most: int) -> int:
     """How many fits a program holds at a time. Small ones take the full room, which then suits any path."""
     if most * shape.size * rates().read <= rates().launch:
@@ -229,3 +241,91 @@ def slow_share(shape: Shape, coupled: bool) -> float:
 def fits_in_cache(cells: int) -> bool:
     """Then a pass over an array of this size is too short to share among a CPU's threads."""
     return cells * CPU.read <= 5 * CPU.launch
+
+
+def tile_height(width: int, columns: int) -> int:
+    """How many rows of this many columns a kernel takes at a time, if it makes `width` numbers for each."""
+    cells = max_cells() // (4 if hardware.on_accelerator() else 64)
+    return max(min(max(cells // width, 64), max_cells() // (8 * columns)), 1)
+
+
+def max_kernel_rows() -> int:
+    """The side of the largest kernel matrix in float64 that scikit-learn's `working_memory` allows."""
+    return int((hardware.memory_factor() * get_config()["working_memory"] * 2**20 / 8) ** 0.5)
+
+
+def keeps_float32_copy(rows: int, max_rows: int) -> bool:
+    """Of a kernel's matrix. Products with it are then twice as fast."""
+    return not fits_in_cache(rows**2) and 1.5 * rows**2 <= max_rows**2
+
+
+def preconditioner_rank(rows: int, max_rows: int) -> int:
+    """Of the approximation that stands in for a kernel's matrix, if that is too large to store."""
+    return max(min(PART_ROWS // 2, max_rows**2 // (2 * rows), rows), 1)
+
+
+def decomposes(rows: int, n_fits: int, max_rows: int) -> bool:
+    """Whether a kernel's dual is solved a part at a time. A few fits share too little of a large matrix to pay."""
+    return rows > max_rows or (rows > 2 * PART_ROWS and n_fits < shared_lanes())
+
+
+def shared_lanes() -> int:
+    """About how many vectors a product with a large matrix takes in the time that reading it does."""
+    return round(rates().read / (2 * rates().flop))
+
+
+def dual_lanes(shape: Shape, n_weightings: int) -> tuple[int, int]:
+    """The weightings, and the lambdas of each, that share the products of a dual solver with a matrix of this shape.
+
+    Weightings are the better company: at one lambda they take about as many steps, and each has a close start.
+    """
+    most = max(max_cells() // (64 * shape.rows), 1)
+    if hardware.on_accelerator():
+        return min(n_weightings, most), min(max(most // n_weightings, 1), 50)
+    if shape.product_seconds() <= rates().launch + shape.rows * rates().loss:
+        return 1, 1
+    weightings = min(n_weightings, 2 * shared_lanes(), most)
+    return weightings, max(min(shared_lanes(), most) // weightings, 1)
+
+
+def ascent_seconds(shape: Shape) -> float:
+    """One lane's share of a step of dual ascent."""
+    return rates().launch + 2 * shape.rows * rates().loss + shape.product_seconds(shared_lanes()) / shared_lanes()
+
+
+def system_seconds(size: Any, terms: Any = 0) -> Any:
+    """To form a linear system whose entries are sums of this many terms, and to solve it."""
+    return _cholesky_seconds(size) + size**2 * (10 * rates().read + 2 * terms * rates().flop)
+
+
+def system_sizes(rows: int) -> tuple[int, ...]:
+    """Rising, for a system among some of the rows. Each takes time to compile, so the least is one that is cheap."""
+    sizes = [rows]
+    while system_seconds(sizes[0]) > 5 * rates().launch:
+        sizes.insert(0, sizes[0] * 3 // 5)
+    return tuple(sizes)
+
+
+def solves_among_columns(shape: Shape) -> bool:
+    """Whether a linear model's dual solver forms its Newton systems with a row for each column of X."""
+    if shape.entries is not None:
+        return forms_hessian(shape)
+    is_cheap = _cholesky_seconds(shape.features) <= 20 * rates().launch
+    return is_cheap or (shape.features <= shape.rows and 3 * shape.features**2 <= max_cells())
+
+
+def solves_among_rows(shape: Shape) -> bool:
+    """Or else from the rows' Gram matrix, if that takes less memory and time than iterations would."""
+    fits = 3 * shape.rows**2 <= max_cells()
+    return fits and not solves_among_columns(shape) and shape.rows <= shape.features
+
+
+def prefers_primal(shape: Shape) -> bool:
+    """Whether Newton steps on w are so cheap that dual ascent would only delay them."""
+    step = rates().launch + shape.product_seconds()
+    return solves_among_columns(shape) and _cholesky_seconds(shape.features) <= 20 * step
+
+
+def dual_steps_between_pauses(shape: Shape, lanes: int) -> int:
+    """Each is a burst of ascent or a Newton step."""
+    return max(int(PAUSE_SECONDS / (FISTA_STEPS * lanes * ascent_seconds(shape))), 1)

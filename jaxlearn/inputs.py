@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxlearn.numerics.trees import Array, is_traced
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.tables import Names, as_numbers, check_matrix_shape, is_jax_sparse, read_matrix
-from jaxlearn.trees import Array, is_traced
 
 
 def read_array(values: Any, name: str) -> Array:

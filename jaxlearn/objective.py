@@ -7,9 +7,9 @@ import equinox as eqx
 from jaxlearn import losses
 from jaxlearn.kernels.base import Kernel, as_kernel
 from jaxlearn.losses.coupled import is_shiftless
+from jaxlearn.numerics.trees import Array, PyTree
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.penalties.sums import describe
-from jaxlearn.trees import Array, PyTree
 
 
 class Objective(eqx.Module):

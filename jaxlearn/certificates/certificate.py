@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
+from jaxlearn.numerics.trees import Array
 from jaxlearn.status import Status
-from jaxlearn.trees import Array, namespace
 
 RUNNING = -1  # a status code that no result shows
 
@@ -31,15 +32,13 @@ class Certificate(NamedTuple):
 
     def verdict(self, tol: Array) -> Array:
         """CONVERGED, NOT_FINITE, INVALID_INPUT or RUNNING."""
-        xp = namespace(self, tol)
-        status = xp.where(self.error <= tol, Status.CONVERGED.value, RUNNING)
-        status = xp.where(self.valid, status, Status.INVALID_INPUT.value)
-        finite = xp.isfinite(self.value) & xp.isfinite(self.residual)
-        return xp.where(finite, status, Status.NOT_FINITE.value).astype(np.int32)
+        status = jnp.where(self.error <= tol, Status.CONVERGED.value, RUNNING)
+        status = jnp.where(self.valid, status, Status.INVALID_INPUT.value)
+        finite = jnp.isfinite(self.value) & jnp.isfinite(self.residual)
+        return jnp.where(finite, status, Status.NOT_FINITE.value).astype(np.int32)
 
 
 def relative(amount: Array, reference: Array) -> Array:
     """amount / reference, with 0 for an amount that is not positive, and never infinite for a finite amount."""
-    xp = namespace(amount, reference)
-    ratio = xp.minimum(amount / reference, np.finfo(amount.dtype).max)
-    return xp.where(amount <= 0, 0, xp.where(xp.isfinite(amount) & xp.isfinite(reference), ratio, xp.inf))
+    ratio = jnp.minimum(amount / reference, np.finfo(amount.dtype).max)
+    return jnp.where(amount <= 0, 0, jnp.where(jnp.isfinite(amount) & jnp.isfinite(reference), ratio, jnp.inf))

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxlearn.certificates.certificate import Certificate, relative
-from jaxlearn.linalg import epsilon, inner, largest, probes
+from jaxlearn.numerics.linalg import epsilon, inner, largest, probes
+from jaxlearn.numerics.trees import Array
 from jaxlearn.problems.constrained import Constrained
-from jaxlearn.trees import Array
 
 
 class Errors(NamedTuple):

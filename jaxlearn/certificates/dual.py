@@ -6,13 +6,16 @@ is negative, so nothing cancels.
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.certificates.certificate import Certificate, relative
-from jaxlearn.lanes import if_any, select, wide
-from jaxlearn.linalg import epsilon, inner, largest
+from jaxlearn.numerics.arrays import Scalar, Vector, Weights
+from jaxlearn.numerics.lanes import only_where, select
+from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.quantiles import weighted_quantiles
+from jaxlearn.numerics.trees import Array
 from jaxlearn.problems.dual import BoxProblem, DualProblem, Response, SmoothProblem
-from jaxlearn.trees import Array, namespace
 
 
 class Point(NamedTuple):
@@ -26,6 +29,15 @@ class Point(NamedTuple):
     infeasible: Array
     certificate: Certificate
 
+    @classmethod
+    def uncertified(cls, beta: Weights, w: Vector) -> "Point":
+        nan = jnp.full((), jnp.nan, beta.dtype)
+        return cls(beta, w, nan, nan, nan, nan < 0, Certificate(nan, nan, nan, jnp.full_like(nan, jnp.inf), nan != 0))
+
+    def or_better(self, new: "Point") -> "Point":
+        """The one with the smaller error. A loss that broke its declaration must not be forgotten."""
+        return select((new.certificate.error <= self.certificate.error) | ~new.certificate.valid, new, self)
+
 
 class _Primal(NamedTuple):
     stretch: Array  # of w and beta
@@ -34,109 +46,108 @@ class _Primal(NamedTuple):
     gap: Array
 
 
-def best_intercept(problem: BoxProblem, residuals: Array) -> Array:
+def best_intercept(problem: BoxProblem, residuals: Weights) -> Scalar:
     """The middle of the interval of intercepts that are optimal for this w: a weighted quantile of the residuals."""
-    xp = namespace(residuals)
     kinks, jumps = residuals, problem.upper - problem.lower
     if problem.tube is not None:
-        kinks = xp.concatenate([residuals - problem.tube, residuals + problem.tube], axis=-1)
-        jumps = xp.concatenate([problem.upper, -problem.lower], axis=-1)
-    order, unit = xp.argsort(kinks, axis=-1), wide(jumps.max(axis=-1))  # in which equal weights sum exactly
-    passed = xp.cumsum(xp.take_along_axis(jumps / unit, order, -1), axis=-1)
-    level = (problem.upper / unit).sum(axis=-1, keepdims=True) - wide(problem.total) / unit
-    slack = epsilon(kinks) ** 0.5
-    ends = xp.stack([(passed < level - slack).sum(axis=-1), (passed <= level + slack).sum(axis=-1)], axis=-1)
-    rows = xp.take_along_axis(order, xp.minimum(ends, kinks.shape[-1] - 1), -1)
-    return xp.take_along_axis(kinks, rows, -1).mean(axis=-1)
+        kinks = jnp.concatenate([residuals - problem.tube, residuals + problem.tube])
+        jumps = jnp.concatenate([problem.upper, -problem.lower])
+    unit, slack = jumps.max(), epsilon(kinks) ** 0.5  # in this unit, equal weights sum exactly
+    level = (problem.upper / unit).sum() - problem.total / unit
+    return weighted_quantiles(kinks, jumps / unit, level + jnp.array([-slack, slack], kinks.dtype)).mean()
 
 
 def certify_box(problem: BoxProblem, beta: Array, w: Array, image: Array, combined: Array) -> Point:
     """`image` is the space's times(w), and `combined` its combine(beta), which is w itself in a kernel's space."""
-    xp, space = namespace(beta), problem.space
-    norm, blur = space.dot(w, w, image), space.blur(w)
+    space = problem.space
+    norm, noise = space.dot(w, w, image), space.rounding_error(w)
 
     def distance(stretch: Array) -> Array:
-        apart = wide(stretch) * w - combined
-        return space.dot(apart, apart, wide(stretch - 1) * image) / 2
+        apart = stretch * w - combined
+        return space.dot(apart, apart, (stretch - 1) * image) / 2
 
-    one, infeasible = xp.ones_like(norm), norm != norm
+    one, infeasible = jnp.ones_like(norm), norm != norm
     if problem.hard:
-        primal = _separating(problem, beta, image, norm, blur, distance)
+        primal = _separating(problem, beta, image, norm, noise, distance)
         infeasible = space.vanishes(beta, combined, image) & (inner(beta, problem.target) > 0)
     else:
-        primal = _soft(problem, beta, image, norm, blur, distance(one))
+        primal = _soft(problem, beta, image, norm, noise, distance(one))
 
-        def better() -> _Primal:
+        def stretched() -> _Primal:
             # At a large C, the slightest shortfall of a margin costs far more than stretching w to remove it.
-            other = _separating(problem, beta, image, norm, blur, distance)
+            other = _separating(problem, beta, image, norm, noise, distance)
             return select(other.gap < primal.gap, other, primal)
 
         if problem.margin:
-            primal = if_any(~problem.is_bounded(beta).any(axis=-1), better, primal)
+            primal = only_where(~problem.is_bounded(beta).any(), stretched, primal)
 
-    residuals = problem.target - image - wide(primal.intercept / primal.stretch)
+    residuals = problem.target - image - (primal.intercept / primal.stretch)
     violation = problem.worst_violation(beta, residuals) / problem.spread
-    residual = xp.maximum(violation, relative(distance(one), abs(primal.value)) ** 0.5)
-    stretch = wide(primal.stretch)
+    residual = jnp.maximum(violation, relative(distance(one), abs(primal.value)) ** 0.5)
+    stretch = primal.stretch
     fit = stretch * beta, stretch * w, primal.intercept, primal.stretch**2 * norm
     return _point(problem, fit, primal.value, primal.gap, residual, 0, infeasible, norm == norm)
 
 
-def _soft(problem: BoxProblem, beta: Array, image: Array, norm: Array, blur: Array, distance: Array) -> _Primal:
-    xp, tube, residuals = namespace(beta), problem.tube, problem.target - image
+def _soft(problem: BoxProblem, beta: Array, image: Array, norm: Array, noise: Array, distance: Array) -> _Primal:
+    tube, residuals = problem.tube, problem.target - image
     intercept = best_intercept(problem, residuals) if problem.intercept else 0 * norm
-    beyond = residuals = residuals - wide(intercept)
+    beyond = residuals = residuals - intercept
     gap, near = distance, abs(residuals)
     if tube is not None:
-        inside = xp.clip(residuals, -tube, tube)
-        beyond, near, gap = residuals - inside, abs(near - tube), gap + (tube * abs(beta) - beta * inside).sum(axis=-1)
-    pull = xp.where(beyond > 0, problem.upper, problem.lower)
-    gap = gap + inner(pull - beta, beyond)
+        inside = jnp.clip(residuals, -tube, tube)
+        beyond, near, gap = residuals - inside, abs(near - tube), gap + (tube * abs(beta) - beta * inside).sum()
+    multipliers = jnp.where(beyond > 0, problem.upper, problem.lower)
+    gap = gap + inner(multipliers - beta, beyond)
     # Rounding may hide the gap of a row near its kink, and the sum of beta is the total only up to rounding.
-    gap = gap + blur * inner(near < wide(blur), problem.upper - problem.lower)
+    gap = gap + noise * inner(near < noise, problem.upper - problem.lower)
     if problem.intercept:
-        gap = gap + abs(beta.sum(axis=-1) - problem.total) * problem.spread
-    return _Primal(xp.ones_like(norm), intercept, norm / 2 + inner(pull, beyond), gap)
+        gap = gap + abs(beta.sum() - problem.total) * problem.spread
+    return _Primal(jnp.ones_like(norm), intercept, norm / 2 + inner(multipliers, beyond), gap)
 
 
-def _separating(problem: BoxProblem, beta: Array, image: Array, norm: Array, blur: Array, distance: Array) -> _Primal:
+def _separating(problem: BoxProblem, beta: Array, image: Array, norm: Array, noise: Array, distance: Array) -> _Primal:
     """w stretched until every row is beyond its margin. The gap is infinite if that cannot be done."""
-    xp, sign, residuals = namespace(beta), namespace(beta).sign(problem.lower + problem.upper), problem.target - image
+    sign, residuals = jnp.sign(problem.lower + problem.upper), problem.target - image
     intercept = 0 * norm
     if problem.intercept:
-        lowest, highest = (xp.where(sign * side > 0, side * residuals, -np.inf).max(axis=-1) for side in (1, -1))
+        lowest, highest = (jnp.where(sign * side > 0, side * residuals, -np.inf).max() for side in (1, -1))
         intercept = (lowest - highest) / 2
-    z, needed = image + wide(intercept), sign * problem.target
-    reached = sign * z - wide(2 * blur + 4 * epsilon(z) * abs(intercept))
-    stretch = xp.where((needed > 0) & (reached > 0), needed / reached, 1).max(axis=-1, initial=1) * (1 + 4 * epsilon(z))
+    z, needed = image + intercept, sign * problem.target
+    reached = sign * z - (2 * noise + 4 * epsilon(z) * abs(intercept))
+    stretch = jnp.where((needed > 0) & (reached > 0), needed / reached, 1).max(initial=1) * (1 + 4 * epsilon(z))
     # Stretching does not help a row that its offset alone puts beyond the margin, so that one must be there already.
-    slack = xp.where(needed > 0, 0, epsilon(z) ** 0.75 * wide(problem.spread) + wide(4 * blur))
-    beta_fits = wide(stretch) * abs(beta) <= problem.upper - problem.lower
-    feasible = ((sign == 0) | ((wide(stretch) * reached >= needed - slack) & beta_fits)).all(axis=-1)
-    stretch = xp.where(feasible, stretch, 1)
-    gap = distance(stretch) + inner(abs(beta), xp.maximum(wide(stretch) * sign * z - needed, 0))
-    return _Primal(stretch, stretch * intercept, stretch**2 * norm / 2, xp.where(feasible, gap, np.inf))
+    slack = jnp.where(needed > 0, 0, epsilon(z) ** 0.75 * problem.spread + (4 * noise))
+    beta_fits = stretch * abs(beta) <= problem.upper - problem.lower
+    feasible = ((sign == 0) | ((stretch * reached >= needed - slack) & beta_fits)).all()
+    stretch = jnp.where(feasible, stretch, 1)
+    gap = distance(stretch) + inner(abs(beta), jnp.maximum(stretch * sign * z - needed, 0))
+    return _Primal(stretch, stretch * intercept, stretch**2 * norm / 2, jnp.where(feasible, gap, np.inf))
 
 
 def certify_smooth(
-    problem: SmoothProblem, w: Array, image: Array, intercept: Array, loss: Array, response: Response, start_pull: Array
+    problem: SmoothProblem,
+    w: Weights,
+    image: Weights,
+    intercept: Scalar,
+    loss: Scalar,
+    response: Response,
+    unit: Scalar,
 ) -> Point:
-    """The intercept must be optimal, so that the pulls sum to zero. They are one dual point, and w is another."""
-    xp, eps, space, (pull, curvature) = namespace(w), epsilon(w), problem.space, response
-    z, norm, bend = image + wide(intercept), inner(w, image), xp.maximum(curvature, 0)
-    balanced = (abs(pull.sum(axis=-1)) <= 4 * pull_noise(response, z)) | (not problem.intercept)
-    by_pull = xp.where(balanced, abs(inner(w - pull, space.times(w - pull))) / 2, np.inf)
-    by_w = xp.maximum(problem.fenchel_gap(z, w), 0) + problem.intercept * abs(w.sum(axis=-1)) * (1 + largest(image))
-    gap = xp.fmin(by_pull, by_w) + bend.sum(axis=-1) * space.blur(w) ** 2 / 2
-    convex = (curvature >= -(eps**0.5) * (abs(pull) + problem.weights / wide(problem.lam))).all(axis=-1)
-    residual = relative(largest(w - pull), xp.maximum(start_pull, largest(w)))
-    floor = inner(bend, (4 * eps * (abs(z) + abs(problem.risk.offset))) ** 2)  # as for a constant y
+    """The intercept must be optimal, so that the multipliers sum to zero. They are one dual point, and w is another.
+
+    `unit` is the size of the multipliers before any fitting.
+    """
+    eps, space, (multipliers, curvatures) = epsilon(w), problem.space, response
+    z, norm, apart, positive = image + intercept, inner(w, image), w - multipliers, jnp.maximum(curvatures, 0)
+    balanced = (abs(multipliers.sum()) <= 4 * response.rounding_error(z)) | (not problem.intercept)
+    by_multipliers = jnp.where(balanced, abs(inner(apart, space.times(apart))) / 2, jnp.inf)
+    by_w = jnp.maximum(problem.fenchel_gap(z, w), 0) + problem.intercept * abs(w.sum()) * (1 + largest(image))
+    gap = jnp.fmin(by_multipliers, by_w) + positive.sum() * space.rounding_error(w) ** 2 / 2
+    convex = (curvatures >= -(eps**0.5) * (abs(multipliers) + problem.risk.weights / problem.lam)).all()
+    residual = relative(largest(apart), jnp.maximum(unit, largest(w)))
+    floor = inner(positive, (4 * eps * (abs(z) + abs(problem.risk.offset))) ** 2)  # as for a constant y
     return _point(problem, (w, w, intercept, norm), norm / 2 + loss, gap, residual, floor, norm != norm, convex)
-
-
-def pull_noise(response: Response, z: Array) -> Array:
-    """What rounding does to the sum of the pulls."""
-    return 4 * epsilon(z) * (abs(response.pull) + abs(response.curvature) * (1 + abs(z))).sum(axis=-1)
 
 
 def _point(
@@ -149,9 +160,9 @@ def _point(
     infeasible: Array,
     valid: Array,
 ) -> Point:
-    xp, unit = namespace(value), getattr(problem, "unit", None)
-    gap = xp.maximum(gap, 0)
+    unit = getattr(problem, "unit", None)
+    gap = jnp.maximum(gap, 0)
     error = relative(gap - floor - 16 * epsilon(value) * abs(value), abs(value) if unit is None else unit)
-    error = xp.where(infeasible, 0, xp.where(problem.definite, error, residual))  # either ends the run
-    scaled = xp.where(problem.definite, xp.where(gap < np.inf, problem.lam * gap, gap), np.nan)
+    error = jnp.where(infeasible, 0, jnp.where(problem.definite, error, residual))  # either ends the run
+    scaled = jnp.where(problem.definite, jnp.where(gap < np.inf, problem.lam * gap, gap), np.nan)
     return Point(*fit, gap, infeasible, Certificate(problem.lam * value, scaled, residual, error, valid))

@@ -5,10 +5,10 @@ import dataclasses
 import jax.numpy as jnp
 
 from jaxlearn.certificates.certificate import Certificate, relative
-from jaxlearn.lanes import if_any
-from jaxlearn.linalg import epsilon, largest
+from jaxlearn.numerics.lanes import only_where
+from jaxlearn.numerics.linalg import epsilon, largest
+from jaxlearn.numerics.trees import Array
 from jaxlearn.problems.function import FunctionProblem
-from jaxlearn.trees import Array
 
 
 def _noise(problem: FunctionProblem, x: Array, grad: Array) -> Array:
@@ -33,6 +33,6 @@ def certify(problem: FunctionProblem, x: Array) -> Certificate:
     # Beside a huge gradient at the start, any other looks small. So it must also be small beside the value here.
     size = jnp.maximum(jnp.abs(value), 1)
     decides = relative(violation, size) ** 2 > residual
-    noise = if_any(decides, lambda: _noise(problem, x, grad), jnp.zeros_like(violation))
+    noise = only_where(decides, lambda: _noise(problem, x, grad), jnp.zeros_like(violation))
     error = jnp.maximum(residual, relative(violation - noise, size) ** 2)
     return Certificate(value, jnp.full_like(value, jnp.nan), residual, error, jnp.array(True))

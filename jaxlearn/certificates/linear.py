@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxlearn.certificates.certificate import Certificate, relative
 from jaxlearn.certificates.unpenalized import PartialFit, fit_unpenalized
-from jaxlearn.lanes import any_lane
-from jaxlearn.linalg import epsilon, inner, largest
 from jaxlearn.losses.base import has_conjugate
+from jaxlearn.numerics.lanes import any_lane
+from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.trees import Array, replace
 from jaxlearn.problems.linear import Baseline, LinearProblem
-from jaxlearn.trees import Array, replace
 
 
 def has_gap(problem: LinearProblem) -> bool:

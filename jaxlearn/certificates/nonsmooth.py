@@ -7,7 +7,7 @@ from jaxtyping import Array
 
 from jaxlearn.certificates.certificate import Certificate, relative
 from jaxlearn.certificates.linear import dual_bound, has_gap
-from jaxlearn.linalg import epsilon, inner, product, solve_on
+from jaxlearn.numerics.linalg import epsilon, inner, product, solve_on
 from jaxlearn.problems.nonsmooth import NonsmoothProblem, Rows
 
 MAX_REPAIRS = 6

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.arrays import Flag, Matrix, Predictions, Scalar
-from jaxlearn.linalg import epsilon, inner, product
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.coupled import CoupledRisk
 from jaxlearn.losses.risk import Risk, VectorRisk
+from jaxlearn.numerics.arrays import Flag, Matrix, Predictions, Scalar
+from jaxlearn.numerics.linalg import epsilon, inner, product
 
 Shift = Float[Array, "*outputs count"]  # a number for each output and each free column
 

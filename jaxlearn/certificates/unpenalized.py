@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.arrays import Count, Flag, Predictions, Scalar, Vector
 from jaxlearn.certificates.probe import Probe, Shift, probe_at
-from jaxlearn.lanes import select
-from jaxlearn.linalg import epsilon, largest, solve_on
+from jaxlearn.numerics.arrays import Count, Flag, Predictions, Scalar, Vector
+from jaxlearn.numerics.lanes import select
+from jaxlearn.numerics.linalg import epsilon, largest, solve_on
 from jaxlearn.problems.linear import LinearProblem
 
 MAX_STEPS = 200

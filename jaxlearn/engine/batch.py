@@ -9,23 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlearn.arrays import Flag, Vector
-from jaxlearn.engine.advance import advance, first_state
+from jaxlearn.engine.advance import AnyPrepared, advance, first_state
 from jaxlearn.engine.drivers import Driver
-from jaxlearn.engine.families import Nonsmooth
-from jaxlearn.engine.lambda_max import LambdaMax, Search, lambda_max
+from jaxlearn.engine.dual import PreparedDual
+from jaxlearn.engine.embedding import Embedding
+from jaxlearn.engine.lambda_max import LambdaMax, Search
 from jaxlearn.engine.plan import Method, Plan, Scope
-from jaxlearn.engine.prepare import Prepared, Solution, Table, prepare, restore
+from jaxlearn.engine.prepare import Prepared, Table, prepare
 from jaxlearn.engine.rounds import Recording
-from jaxlearn.engine.state import Lane, Limits, PathState, Point, Segment
-from jaxlearn.lanes import over_lanes
+from jaxlearn.engine.state import Lane, Limits, PathState, Point, Segment, Solution
+from jaxlearn.numerics.arrays import Flag, Scalar, Vector
+from jaxlearn.numerics.lanes import over_lanes
+from jaxlearn.numerics.programs import compiled
+from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.penalties.sums import Split
 from jaxlearn.problems.build import Model
-from jaxlearn.programs import compiled
+from jaxlearn.problems.task import Start
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.splitting import Splitting
 from jaxlearn.status import Status
-from jaxlearn.trees import PyTree, replace
 
 Lams = Float[Array, "weightings lambdas"]
 
@@ -69,12 +71,13 @@ class Batch:
         self.job, self.driver, self.method = job, driver, job.plan.method
         shared = self.method, job.model, job.solver, job.table, job.standardize, job.recording
         self.prepared, self.state, self.findings = _prepare(shared, weights, valid)
-        self.has_null = not self.method.fits_null
+        self.embedding = job.table.X if isinstance(job.table.X, Embedding) else None
+        self.has_null, self.is_split = not self.method.fits_null, not (job.model.loss.smooth or self.embedding)
 
-    def start_at(self, coef: Array | None, intercept: Array | None) -> None:
-        """In place of the null model, which is then not fitted. None keeps the guess at it."""
-        if coef is not None:
-            self.state = _start_at((self.method, self.job.recording, coef, intercept), self.prepared)
+    def start_at(self, start: Start, lam: Scalar) -> None:
+        """In place of the null model, which is then not fitted. An empty start keeps the guess at it."""
+        if start.coef is not None or start.dual_coef is not None:
+            self.state = _start_at((self.method, self.job.recording, self.embedding, start, lam), self.prepared)
         self.method, self.has_null = self.method._replace(fits_null=False), True
 
     def first(self) -> Prepared:
@@ -86,7 +89,7 @@ class Batch:
             return self.findings.lambda_max
         self._fit_null()
         first = _lambda_max(None, self.prepared)
-        if not isinstance(self.prepared.family, Nonsmooth):
+        if not self.is_split:
             return first
         kinks = self._with_kinks_alone()
 
@@ -98,7 +101,7 @@ class Batch:
 
     def solve(self, lams: Lams, n_zero: int = 0, relax: Any = None, relax_is_zero: bool = False) -> Solution:
         """Decreasing lambdas, of which the last `n_zero` are known to be zero."""
-        if isinstance(self.prepared.family, Nonsmooth):
+        if self.is_split:
             self._fit_null()
         plan, total, parts = self.job.plan, lams.shape[1], []
         positive = total - n_zero * plan.whitens
@@ -113,7 +116,9 @@ class Batch:
             if relax is not None:
                 segment, method = Segment(relax * own, self.state.fits.point.x), whitened if relax_is_zero else method
                 refits = self._follow(method, capacities, self.prepared, segment, count, self.state)[0].fits
-            parts.append((_restore(self.job.limits.tol, self.prepared, self.state.fits, refits), count))
+            parts.append(
+                (_restore((self.job.limits.tol, self.embedding), self.prepared, self.state.fits, refits), count)
+            )
         return self.driver.join(parts)
 
     def _follow(
@@ -127,7 +132,7 @@ class Batch:
         limits: Limits | None = None,
     ) -> tuple[PathState, tuple[int, ...]]:
         def step(capacity: int, *rest: Any) -> Any:
-            fixed = self.job.recording, prepared, segment, np.int32(count), limits or self.job.limits
+            fixed = self.job.recording, self.embedding, prepared, segment, np.int32(count), limits or self.job.limits
             return advance(method, capacity, *fixed, *rest)
 
         driver = self.driver if limits is None and segment.supports is None else self.driver.quiet()
@@ -139,7 +144,7 @@ class Batch:
         """For the engine's own solver, with the part of the penalty that holds coefficients at zero."""
         prepared, penalty = self.prepared._replace(solver=None), self.prepared.problem.penalty
         is_plain = penalty.proximal.convex and not penalty.smooth
-        return prepared if is_plain or not isinstance(prepared.family, Nonsmooth) else _kinks_alone(None, prepared)
+        return prepared if is_plain or not self.is_split else _kinks_alone(None, prepared)
 
     def _fit_exactly(self, prepared: Prepared, lam: Array, start: Point) -> Point:
         method, dtype = self.method._replace(scope=Scope.WORKING_SET), start.x.dtype
@@ -158,18 +163,18 @@ class Batch:
             self.state, self.has_null = _restart((self.method, self.job.recording), self.prepared), True
 
 
-def _from_null(method: Method, prepared: Prepared, recording: Recording) -> PathState:
-    null = prepared.family.null
-    return first_state(method, prepared, null._replace(x=prepared.as_solved(null.x[0]).uncentre(null.x)), recording)
-
-
 @each_weighting
-def _prepare(shared: Any, weights: Array, valid: Flag) -> tuple[Prepared, PathState, Findings]:
+def _prepare(shared: Any, weights: Array, valid: Flag) -> tuple[AnyPrepared, PathState, Findings]:
     method, model, solver, table, standardize, recording = shared
-    prepared, sizes = prepare(method, model, solver, table, weights, standardize, valid)
-    is_finite = jnp.isfinite(jnp.hstack(prepared.problem.baseline)).all()
-    findings = Findings(sizes, is_finite, prepared.status, lambda_max(prepared.problem, prepared.family))
-    return prepared, _from_null(method, prepared, recording), findings
+    prepared: Any
+    if isinstance(table.X, Embedding):
+        prepared, sizes, is_finite = PreparedDual.of(model, solver, table, weights, valid), weights[:0], jnp.array(True)
+    else:
+        prepared, sizes = prepare(method, model, solver, table, weights, standardize, valid)
+        is_finite = jnp.isfinite(jnp.hstack(prepared.problem.baseline)).all()
+    whole = prepared.within(table.X)
+    findings = Findings(sizes, is_finite, prepared.status, whole.lambda_max())
+    return prepared, first_state(method, whole, whole.null(), recording), findings
 
 
 @compiled
@@ -179,14 +184,14 @@ def _first(prepared: Prepared) -> Prepared:
 
 @each_weighting
 def _restart(shared: tuple[Method, Recording], prepared: Prepared) -> PathState:
-    return _from_null(shared[0], prepared, shared[1])
+    return first_state(shared[0], prepared, prepared.null(), shared[1])
 
 
 @each_weighting
-def _start_at(shared: Any, prepared: Prepared) -> PathState:
-    method, recording, coef, intercept = shared
-    x = prepared.as_solved(prepared.problem.lam).pack((coef, intercept))
-    return first_state(method, prepared, prepared.family.null._replace(x=x), recording)
+def _start_at(shared: Any, prepared: AnyPrepared) -> PathState:
+    method, recording, embedding, start, lam = shared
+    prepared = prepared.within(embedding)
+    return first_state(method, prepared, prepared.point_from(start, lam), recording)
 
 
 @each_weighting
@@ -208,7 +213,7 @@ def _first_point(_: None, block: Lane) -> Point:
 
 @each_weighting
 def _lambda_max(_: None, prepared: Prepared) -> LambdaMax:
-    return lambda_max(prepared.problem, prepared.family)
+    return prepared.lambda_max()
 
 
 @each_weighting
@@ -222,8 +227,9 @@ def _next_search(_: None, prepared: Prepared, search: Search, point: Point) -> S
 
 
 @each_weighting
-def _restore(tol: Array, prepared: Prepared, fits: Lane, refits: Lane | None) -> Solution:
+def _restore(shared: Any, prepared: AnyPrepared, fits: Lane, refits: Lane | None) -> Solution:
     if refits is not None:  # a relaxed fit has converged only if the one that chose its features has too
         status = jnp.where(fits.status == Status.CONVERGED.value, refits.status, fits.status)
         fits = refits._replace(status=status, n_iter=fits.n_iter + refits.n_iter)
-    return jax.vmap(lambda fit: restore(prepared, fit, tol))(fits)
+    tol, embedding = shared
+    return jax.vmap(lambda fit: prepared.within(embedding).restore(fit, tol))(fits)

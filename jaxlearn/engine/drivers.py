@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.engine.state import Cursor, PathState
-from jaxlearn.programs import fetch
+from jaxlearn.numerics.programs import fetch, one_blas_thread
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.solvers.loop import NEVER
-from jaxlearn.threads import one_blas_thread
-from jaxlearn.trees import PyTree
 
 Carry = TypeVar("Carry")
 Step = Callable[[int, Any, PathState, Cursor], tuple[PathState, Cursor]]  # of a capacity and a budget

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.arrays import Scalar, Vector
 from jaxlearn.certificates import linear
 from jaxlearn.certificates.certificate import Certificate
 from jaxlearn.certificates.nonsmooth import certify_nonsmooth
 from jaxlearn.engine.state import Limits, Point
 from jaxlearn.engine.subproblems import Orthonormal, Subproblem
-from jaxlearn.lanes import select
-from jaxlearn.linalg import epsilon, inner
+from jaxlearn.numerics.arrays import Scalar, Vector
+from jaxlearn.numerics.lanes import select
+from jaxlearn.numerics.linalg import epsilon, inner
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.solvers import Solver, loop
@@ -21,7 +22,6 @@ from jaxlearn.solvers.mm import MMState
 from jaxlearn.solvers.proximal_newton import BlockNewton, NewtonState, SharedHessian
 from jaxlearn.solvers.reweighting import ReweightedLeastSquares
 from jaxlearn.solvers.splitting import SplitState, Splitting
-from jaxlearn.trees import PyTree
 
 FINEST_AIM = 450  # epsilons: a smaller relative gap is lost in rounding
 

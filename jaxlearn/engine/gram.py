@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlearn.arrays import Flag, Matrix, Scalar, Vector, Weights
-from jaxlearn.linalg import contract, epsilon, inner
+from jaxlearn.numerics.arrays import Flag, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.linalg import contract, epsilon, inner
+from jaxlearn.numerics.programs import compiled
 from jaxlearn.operators import Dense
 from jaxlearn.operators.base import or_one
-from jaxlearn.programs import compiled
 
 ENTRY_ERROR = 32  # epsilons allowed for in each entry of the Gram matrix, scaled to a unit diagonal, and in its factor
 FLAT = 1e-4  # a column whose variance is below this share of its mean square loses too many digits in centring

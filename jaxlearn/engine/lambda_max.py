@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.engine.families import Family
 from jaxlearn.engine.state import Point
-from jaxlearn.lanes import select
-from jaxlearn.linalg import epsilon, inner
+from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
+from jaxlearn.numerics.lanes import select
+from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.linear import LinearProblem
 

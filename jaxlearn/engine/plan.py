@@ -8,11 +8,11 @@ import numpy as np
 from jaxlearn import costs
 from jaxlearn.costs import Shape
 from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.coordinatewise import L2, Box
 from jaxlearn.penalties.sums import is_ridge, terms_of
 from jaxlearn.problems.build import Model
-from jaxlearn.trees import is_traced
 
 SEGMENT = 100  # lambdas whose fits a program holds at a time, so that their number compiles nothing
 SOLVER_LANES = 10
@@ -35,6 +35,7 @@ class Method(NamedTuple):
         lanes: the lambdas in a block.
         fits_null: the null model takes a fit of its own, because of a kink in the loss or of bounds.
         shards: the devices that hold the rows.
+        is_heavy: its work is worth several threads, however small its arrays are.
     """
 
     scope: Scope
@@ -43,6 +44,7 @@ class Method(NamedTuple):
     fits_null: bool = False
     keeps_multipliers: bool = False
     shards: int = 1
+    is_heavy: bool = False
 
 
 class Plan(NamedTuple):
@@ -124,9 +126,18 @@ def make_plan(
     lanes = min(lanes, n_lams) if is_smooth and model.penalty.proximal.convex else 1
     segment = -(-(n_lams if traced else costs.segment_length(shape, n_lams, SEGMENT)) // lanes) * lanes
     fits_null = structure.has_kinks and (structure.has_bounded_free or not is_smooth)
-    method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards)
+    method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards, lanes > 1)
     weightings = n_weightings if traced else min(costs.weightings_at_once(shape, lanes, segment), n_weightings)
     whitens = not (is_smooth or whole or structure.has_bounds) and costs.whitens(shape)
     whitens &= model.penalty.proximal.outline() is not None
     budget = costs.steps_between_pauses(part, lanes, weightings * (1 if is_smooth else NEWTON_STEPS))
     return Plan(method, capacities, weightings, budget, whitens)
+
+
+def make_dual_plan(shape: Shape, n_lams: int, n_weightings: int, *, traced: bool) -> Plan:
+    """`shape` is that of the space's matrix."""
+    weightings, lanes = costs.dual_lanes(shape, n_weightings)
+    lanes, size = min(lanes, n_lams), Shape(shape.rows, shape.rows + shape.features)
+    segment = -(-(n_lams if traced else costs.segment_length(size, n_lams, SEGMENT)) // lanes) * lanes
+    method = Method(Scope.WHOLE, lanes, segment, is_heavy=not costs.fits_in_cache(shape.cells * lanes * weightings))
+    return Plan(method, (), weightings, costs.dual_steps_between_pauses(shape, lanes * weightings), False)

@@ -1,32 +1,38 @@
 """From a table and one weighting of its rows to a problem, and from that problem's solutions back to coefficients."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from jaxlearn.arrays import Count, Flag, Matrix, Predictions, Scalar, Vector, Weights
-from jaxlearn.certificates.certificate import RUNNING
+from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.costs import Shape
-from jaxlearn.engine.families import Family, family_of
+from jaxlearn.engine.families import Family, Smooth, family_of
 from jaxlearn.engine.gram import Moments, Reduced, rounding_error
+from jaxlearn.engine.lambda_max import LambdaMax, lambda_max
 from jaxlearn.engine.plan import Method, Scope
-from jaxlearn.engine.state import Lane
+from jaxlearn.engine.state import Lane, Limits, Point, Solution
 from jaxlearn.engine.subproblems import RowSpace
+from jaxlearn.numerics.arrays import Count, Flag, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.operators import Dense, Operator, Sparse, SparseMatrix
 from jaxlearn.operators.base import or_one
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.build import Model
 from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.problems.task import Start
 from jaxlearn.solvers import Solver
+from jaxlearn.solvers.loop import Run
 from jaxlearn.status import Status
-from jaxlearn.trees import PyTree, replace
+
+MAX_REACH = 10.0  # how far an extrapolation may go, in lengths of the stretch that it is taken from
 
 
 class Table(NamedTuple):
     """The data that all the weightings share. `Moments` stand for all three, and weight parts in place of rows."""
 
-    X: Matrix | SparseMatrix | Moments
+    X: Any  # an array, a `SparseMatrix`, `Moments`, or the `Embedding` of a dual problem
     y: PyTree = None
     offset: Predictions | None = None
 
@@ -54,6 +60,73 @@ class Prepared(NamedTuple):
     def as_solved(self, lam: Scalar) -> LinearProblem:
         """The problem in the coordinates of its solver."""
         return replace(self.problem, lam=lam, raw=self.solver is not None and not self.solver.centred)
+
+    def within(self, embedding: Any) -> "Prepared":
+        """The weightings of a linear problem share nothing."""
+        return self
+
+    def problem_at(self, lam: Scalar, support: Vector | None = None) -> LinearProblem:
+        """With `support`, only the features that it uses are on offer."""
+        problem = self.as_solved(lam)
+        if support is not None:
+            problem = problem.with_proximal(
+                problem.penalty.proximal.on_support_of(support, problem.design.shape.outputs)
+            )
+        return problem.at(lam)
+
+    def lambda_max(self) -> LambdaMax:
+        return lambda_max(self.problem, self.family)
+
+    def null(self) -> Point:
+        null = self.family.null
+        return null._replace(x=self.as_solved(self.problem.lam).uncentre(null.x))
+
+    def point_from(self, start: Start, lam: Scalar) -> Point:
+        return self.family.null._replace(x=self.as_solved(lam).pack(start[:2]))
+
+    def guess(self, lams: Float[Array, "2"], before: Point, last: Point, lam: Scalar, support: Vector | None) -> Point:
+        """From the fits at two lambdas, linearly: that is exact for the lasso between its knots."""
+        penalty = self.problem.penalty.proximal
+        if support is not None:
+            return last._replace(x=support)
+        if not (isinstance(self.family, Smooth) and penalty.convex):
+            return last
+        reach = jnp.where(lams[0] > lams[1], jnp.minimum((lams[1] - lam) / (lams[0] - lams[1]), MAX_REACH), 0)
+        x, grad = (new + reach * (new - old) for old, new in zip(before[:2], last[:2], strict=True))
+        return Point(jnp.where(penalty.has_kink_at_zero() & (x * jnp.sign(last.x) <= 0), 0, x), grad)
+
+    def begin(self, problem: LinearProblem, point: Point) -> PyTree:
+        assert self.solver is not None
+        return self.solver.init(problem, problem.feasible(point.x))
+
+    def aim(self, limits: Limits) -> Scalar:
+        return limits.tol
+
+    def certify(self, problem: LinearProblem, state: PyTree) -> Certificate:
+        return self.family.certify_iterate(problem, state)
+
+    def reached(self, problem: LinearProblem, start: Point, run: Run) -> Point:
+        return start._replace(x=run.x, multipliers=self.family.multipliers(problem, run.state))
+
+    def kept(self, point: Point, multipliers: bool) -> Point:
+        """What `restore` needs."""
+        return Point(point.x, None, point.multipliers if multipliers else None)  # type: ignore[arg-type]
+
+    def restore(self, fit: Lane, tol: Scalar) -> Solution:
+        problem, penalty, status = self.as_solved(fit.lam), self.penalty, fit.status
+        x, intercept = problem.canonical(fit.point.x), problem.reported(fit.point.x).intercept
+        x = penalty.unscale(x, self.divisor) if isinstance(penalty, Elastic) else x / self.divisor
+        coef, (value, gap, residual) = problem.unpack(x).coef, fit.certificate[:3]
+        if self.gram_sizes is not None:
+            error = rounding_error(self.gram_sizes, coef)
+            gap = gap + error
+            unsure = (error > 0.01 * tol * value) | (gap > tol * value)
+            status = jnp.where(unsure & (status == Status.CONVERGED.value), Status.PRECISION.value, status)
+        is_refused = jnp.isnan(value) & (status != Status.NOT_FINITE.value)
+        coef, intercept = (
+            jnp.where(is_refused, jnp.nan, jnp.where(own == 0, 0, own)) for own in (coef, intercept)
+        )  # no -0.0
+        return Solution(coef, intercept, value, gap, residual, status, fit.n_iter, multipliers=fit.point.multipliers)
 
 
 def shape_of(X: Matrix | SparseMatrix, model: Model) -> Shape:
@@ -94,33 +167,3 @@ def prepare(
     status = jnp.where(valid & penalty.is_valid(), status, Status.INVALID_INPUT.value)
     row_space = RowSpace.of(problem) if method.scope is Scope.ROW_SPACE else None
     return Prepared(problem, family, solver, status, divisor, penalty, row_space, gram_sizes), design.scale
-
-
-class Solution(NamedTuple):
-    """One fit, in the data's own units. `coef` includes any padding."""
-
-    coef: Vector
-    intercept: Scalar
-    value: Scalar
-    gap: Scalar
-    residual: Scalar
-    status: Count
-    n_iter: Count
-    multipliers: Weights | None
-
-
-def restore(prepared: Prepared, fit: Lane, tol: Scalar) -> Solution:
-    problem, penalty, status = prepared.as_solved(fit.lam), prepared.penalty, fit.status
-    x, intercept = problem.canonical(fit.point.x), problem.reported(fit.point.x).intercept
-    x = penalty.unscale(x, prepared.divisor) if isinstance(penalty, Elastic) else x / prepared.divisor
-    coef, (value, gap, residual) = problem.unpack(x).coef, fit.certificate[:3]
-    if prepared.gram_sizes is not None:
-        error = rounding_error(prepared.gram_sizes, coef)
-        gap = gap + error
-        unsure = (error > 0.01 * tol * value) | (gap > tol * value)
-        status = jnp.where(unsure & (status == Status.CONVERGED.value), Status.PRECISION.value, status)
-    is_refused = jnp.isnan(value) & (status != Status.NOT_FINITE.value)
-    coef, intercept = (
-        jnp.where(is_refused, jnp.nan, jnp.where(own == 0, 0, own)) for own in (coef, intercept)
-    )  # no -0.0
-    return Solution(coef, intercept, value, gap, residual, status, fit.n_iter, fit.point.multipliers)

@@ -1,22 +1,22 @@
 """One round of work on one lambda. A block's lambdas run it together, under `vmap`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.arrays import Count, Flag, Vector
-from jaxlearn.certificates.certificate import RUNNING
+from jaxlearn.certificates.certificate import RUNNING, Certificate
+from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.plan import Method, Scope
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.state import Lane, Limits
 from jaxlearn.engine.subproblems import Everything, Orthonormal, Subproblem, WorkingSet
-from jaxlearn.lanes import any_lane, batched_like, select
+from jaxlearn.numerics.arrays import Count, Flag, Vector
+from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, select
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.proximal_newton import SharedHessian
 from jaxlearn.status import Status
-from jaxlearn.trees import PyTree
 
 AXIS = "lambdas"
 # The share of its target that a solver is run to, after each time that the certificate disagreed with it.
@@ -38,20 +38,13 @@ def axis_name(method: Method) -> str | None:
     return AXIS if method.lanes > 1 else None
 
 
-def problem_at(prepared: Prepared, lane: Lane, support: Vector | None) -> LinearProblem:
-    problem = prepared.as_solved(lane.lam)
-    if support is not None:
-        problem = problem.with_proximal(problem.penalty.proximal.on_support_of(support, problem.design.shape.outputs))
-    return problem.at(lane.lam)
-
-
 def _subproblem(method: Method, prepared: Prepared, whole: LinearProblem, working_set: WorkingSet | None) -> Subproblem:
     if method.scope is Scope.ORTHONORMAL:
         return Orthonormal.of(whole)
     return prepared.row_space if method.scope is Scope.ROW_SPACE else working_set or Everything()  # type: ignore[return-value]
 
 
-def first_shared(method: Method, capacity: int, prepared: Prepared) -> Shared:
+def first_shared(method: Method, capacity: int, prepared: Any) -> Shared:
     whole, working_set, hessian = prepared.problem, None, None
     if method.scope is Scope.WORKING_SET and capacity < whole.design.shape.features:
         working_set = WorkingSet(jnp.zeros(capacity, jnp.int32), jnp.zeros(capacity, bool))
@@ -70,7 +63,7 @@ def screened_round(
     support: Vector | None,
 ) -> tuple[Lane, Shared]:
     """Choose a working set, iterate on it, and certify on the whole problem. If no set is large enough, do nothing."""
-    whole = problem_at(prepared, lane, support)
+    whole = prepared.problem_at(lane.lam, support)
     lane = lane._replace(point=lane.point._replace(x=whole.feasible(lane.point.x)))
     if shared.working_set is None:
         return _descend(method, prepared, limits, budget, whole, lane, shared)
@@ -112,8 +105,7 @@ def _descend(
         (is_stuck & (run.status == Status.PRECISION.value), Status.PRECISION),
     ):
         status = jnp.where((status == RUNNING) & has_ended, reason.value, status)
-    fell_short = (status == Status.MAX_ITER.value) | (status == Status.PRECISION.value)
-    status = jnp.where(fell_short & (certificate.error <= limits.tol), Status.CONVERGED.value, status)
+    status = _unless_near_enough(status, certificate, limits)
     # A round without a step counts too, so that no lane can go round for ever.
     disagrees = (run.status == Status.CONVERGED.value) & (is_stuck | (run.n_iter == 0))
     new = Lane(lane.lam, point, certificate, status, n_iter, lane.disagreements + disagrees)
@@ -128,28 +120,33 @@ class Recording(NamedTuple):
     record: loop.Record | None = None
 
 
-def first_run(prepared: Prepared, problem: LinearProblem, lane: Lane, recording: Recording) -> loop.Run:
-    assert prepared.solver is not None
-    return loop.start(problem, prepared.solver.init(problem, problem.feasible(lane.point.x)), lane.status, *recording)
+def first_run(prepared: Prepared | PreparedDual, problem: Any, lane: Lane, recording: Recording) -> loop.Run:
+    return loop.start(problem, prepared.begin(problem, lane.point), lane.status, *recording)
 
 
 def whole_round(
-    prepared: Prepared,
+    prepared: Prepared | PreparedDual,
     limits: Limits,
     budget: Count,
     recording: Recording,
     fresh: Flag,
     lane: Lane,
-    support: Vector | None,
+    support: Any,
     run: loop.Run,
-) -> tuple[tuple[Lane, loop.Run], PyTree]:
-    """Take up to `budget` steps of any solver on the whole problem, with a certificate for each."""
+) -> tuple[tuple[Lane, loop.Run], Count]:
+    """Take up to `budget` steps of any solver on the whole problem, with a certificate for each. Also count them."""
     assert prepared.solver is not None
-    problem, family = problem_at(prepared, lane, support), prepared.family
+    problem: Any = prepared.problem_at(lane.lam, support)
     run = jax.lax.cond(fresh, lambda: first_run(prepared, problem, lane, recording), lambda: run)
-    pause_at = jnp.minimum(run.count, loop.NEVER - budget) + budget
-    run = loop.advance(
-        prepared.solver, problem, run, family.certify_iterate, limits.tol, limits.max_iter, pause_at, recording.record
-    )
-    point = lane.point._replace(x=run.x, multipliers=family.multipliers(problem, run.state))
-    return (Lane(lane.lam, point, run.certificate, run.status, run.n_iter, lane.disagreements), run), None
+    count = max_over_lanes(run.count)
+    until = prepared.aim(limits), limits.max_iter, jnp.minimum(count, loop.NEVER - budget) + budget
+    run = batched_like(lane.lam, run._replace(count=None))._replace(count=count)
+    run = loop.advance(prepared.solver, problem, run, prepared.certify, *until, recording.record)
+    point, status = prepared.reached(problem, lane.point, run), _unless_near_enough(run.status, run.certificate, limits)
+    return (Lane(lane.lam, point, run.certificate, status, run.n_iter, lane.disagreements), run), run.count - count
+
+
+def _unless_near_enough(status: Count, certificate: Certificate, limits: Limits) -> Count:
+    """A fit that ends between its aim and the tolerance has converged."""
+    fell_short = (status == Status.MAX_ITER.value) | (status == Status.PRECISION.value)
+    return jnp.where(fell_short & (certificate.error <= limits.tol), Status.CONVERGED.value, status)

@@ -1,11 +1,11 @@
 """What the engine carries from one call of `advance` to the next."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxtyping import Array, Float
 
-from jaxlearn.arrays import Count, Flag, Scalar, Vector, Weights
 from jaxlearn.certificates.certificate import Certificate
+from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector, Weights
 from jaxlearn.solvers.loop import Run
 
 
@@ -27,7 +27,7 @@ class Lane(NamedTuple):
     """One lambda's fit. Stacked, these are a block or a segment of the path."""
 
     lam: Scalar
-    point: Point
+    point: Any  # a `Point`, or that of a dual problem
     certificate: Certificate
     status: Count
     n_iter: Count
@@ -45,7 +45,7 @@ class PathState(NamedTuple):
 
     fits: Lane
     block: Lane
-    behind: tuple[Float[Array, "2"], Point]
+    behind: tuple[Float[Array, "2"], Any]
     runs: Run | None
 
 
@@ -66,3 +66,24 @@ class Segment(NamedTuple):
 
     lams: Float[Array, " segment"]
     supports: Float[Array, "segment size"] | None = None
+
+
+class Solution(NamedTuple):
+    """One fit, in the data's own units, with any padding. All but the last two fields are those of a result."""
+
+    coef: Vector | None
+    intercept: Scalar
+    value: Scalar
+    gap: Scalar
+    residual: Scalar
+    status: Count
+    n_iter: Count
+    dual_coef: Weights | None = None
+    bounded_support: Mask | None = None
+    margin: Scalar | None = None
+    row_coef: Vector | None = None
+    multipliers: Weights | None = None  # of the rows, for the derivatives of a loss with a kink
+    squared_norm: Scalar | None = None  # of a dual problem's w
+
+    def fields(self) -> dict[str, Any]:
+        return dict(zip(self._fields[:-2], self, strict=False))

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.arrays import Count, Flag, Indices, Mask, Matrix, Scalar, Vector
-from jaxlearn.lanes import any_lane, gather_lanes, select
-from jaxlearn.linalg import epsilon, product, thin_svd
+from jaxlearn.numerics.arrays import Count, Flag, Indices, Mask, Matrix, Scalar, Vector
+from jaxlearn.numerics.lanes import any_lane, gather_lanes, select
+from jaxlearn.numerics.linalg import epsilon, product, thin_svd
+from jaxlearn.numerics.trees import replace
 from jaxlearn.operators import Dense, Stacked
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import Split
 from jaxlearn.problems.free import FreeBasis, free_basis
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.trees import replace
 
 SPARE = 8  # features that a working set has room for, beyond those in use
 NEAR = 0.9  # a feature whose score is above this may well enter

@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxlearn.paths.inputs import normalized
+from jaxlearn.api.data import normalized
 from jaxlearn.results import Fit
 from jaxlearn.tables import Matrix, as_numbers, check_finite, is_frame, one_per_row, read_matrix
 

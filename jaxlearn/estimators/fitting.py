@@ -11,13 +11,13 @@ from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
+from jaxlearn.api.reporting import Report
+from jaxlearn.api.request import FINEST_AIM, Request, read_request
+from jaxlearn.api.weightings import fit_paths
 from jaxlearn.estimators.parameters import flag, number
 from jaxlearn.kernels import Kernel
 from jaxlearn.losses import Loss
 from jaxlearn.objective import Objective
-from jaxlearn.paths.batches import fit_paths
-from jaxlearn.paths.reporting import Report
-from jaxlearn.paths.request import FINEST_AIM, Request, read_request
 from jaxlearn.penalties import Penalty
 from jaxlearn.results import Fit, Path
 from jaxlearn.results.validation import Fold

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from jaxlearn import kernels
 from jaxlearn.estimators.parameters import number
+from jaxlearn.numerics.trees import Array
 from jaxlearn.tables import Matrix
-from jaxlearn.trees import Array
 
 NAMES = ("linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed")
 

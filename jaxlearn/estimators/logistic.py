@@ -2,11 +2,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxlearn.api.request import Request
 from jaxlearn.estimators.base import Classifier, rows_of
 from jaxlearn.estimators.fitting import Fitter, best_of, score
 from jaxlearn.estimators.parameters import flag, grid_size, number, numbers_in
 from jaxlearn.losses import Logistic, Multinomial
-from jaxlearn.paths.request import Request
 from jaxlearn.penalties import ElasticNet
 
 

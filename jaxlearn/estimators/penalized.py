@@ -8,13 +8,13 @@ from sklearn.base import is_classifier
 from sklearn.utils import Tags
 
 from jaxlearn import losses, penalties
+from jaxlearn.api.path import path
 from jaxlearn.estimators.base import Classifier, Estimator, Regressor, rows_of
 from jaxlearn.estimators.parameters import number
 from jaxlearn.kernels import Precomputed
 from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.log_link import LogLink
 from jaxlearn.objective import Objective
-from jaxlearn.paths.path import path
 from jaxlearn.problems.build import check_objective, takes_labels
 from jaxlearn.results import CrossValidation, Fit
 from jaxlearn.tables import Matrix, Named

@@ -11,8 +11,8 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from jaxlearn.estimators.base import Classifier
 from jaxlearn.estimators.parameters import flag, number
+from jaxlearn.numerics.programs import fetch, in_float64
 from jaxlearn.problems.examples import Examples, SparseRows
-from jaxlearn.programs import fetch, in_float64
 from jaxlearn.solvers.perceptron import one_pass
 
 

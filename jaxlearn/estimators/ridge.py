@@ -3,11 +3,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 
+from jaxlearn.api.request import Request
 from jaxlearn.estimators.base import Regressor
 from jaxlearn.estimators.fitting import Fitter, best_of, score
 from jaxlearn.estimators.parameters import alpha_of_each_target, flag, numbers_in, signed
 from jaxlearn.losses import Squared
-from jaxlearn.paths.request import Request
 from jaxlearn.penalties import L2
 from jaxlearn.validation.leave_one_out import leave_one_out
 

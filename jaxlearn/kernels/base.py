@@ -9,10 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlearn import costs
 from jaxlearn.kernels import tiles
-from jaxlearn.programs import compiled, fetch, in_float64
-from jaxlearn.tables import read_matrix, to_dense
-from jaxlearn.trees import Array, Module, as_pytree, cast_floats, namespace, non_negative
+from jaxlearn.kernels.rows import place_rows
+from jaxlearn.kernels.tiles import Rows
+from jaxlearn.numerics.arrays import Matrix
+from jaxlearn.numerics.programs import compiled, fetch, in_float64
+from jaxlearn.numerics.trees import Array, Module, as_pytree, cast_floats, non_negative
+from jaxlearn.operators import SparseMatrix
+from jaxlearn.tables import read_matrix
 
 ROWS_AT_ONCE = 64  # bounds the memory of a function whose work XLA cannot fuse
 
@@ -40,20 +45,22 @@ class Kernel(Module):
     def matrix(self, X: Any, Z: Any = None) -> Array:
         """k(x, z) for each row x of X and each row z of Z, which is X by default. NumPy data is computed in float64."""
         Z = X if Z is None else Z
-        xp = namespace(self, X, Z)
-        X, Z = (read_matrix(rows)[0].astype(float) if xp is np else jnp.asarray(rows) * 1.0 for rows in (X, Z))
+        is_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((self, X, Z)))
+        X, Z = (jnp.asarray(rows) * 1.0 if is_jax else read_matrix(rows)[0] for rows in (X, Z))
         if X.shape[1:] != Z.shape[1:]:
             raise ValueError(f"X and Z must have the same columns, but have the shapes {X.shape} and {Z.shape}")
-        if xp is jnp:
-            return tiles.matrix(cast_floats(self, X.dtype), X, Z.astype(X.dtype))
+        if is_jax:
+            return _matrix(cast_floats(self, X.dtype), X, Z.astype(X.dtype))
+        if not (X.shape[0] and Z.shape[0]):
+            return np.zeros((X.shape[0], Z.shape[0]))
         with in_float64():
-            return tiles.matrix(cast_floats(self, float, np), X, Z)
+            return fetch(_matrix(cast_floats(self, float), place_rows(X), place_rows(Z)))[
+                : X.shape[0], : Z.shape[0]
+            ].copy()
 
-    def _block(self, X: Array, Z: Array) -> Array:
-        """The matrix of one tile: in NumPy, unless the rows are JAX arrays. On the host they may be sparse."""
-        if namespace(X, Z) is jnp:
-            return _pairs(self, X, Z)
-        return fetch(_pairs(self, *(tiles.padded(to_dense(rows)) for rows in (X, Z))))[: X.shape[0], : Z.shape[0]]
+    def _block(self, X: Matrix, Z: Rows) -> Matrix:
+        """The matrix of a few dense rows against all those of Z."""
+        return _on_dense_rows(lambda Z: _pairs(self, X, Z), X, Z)
 
     def __add__(self, other: Any) -> "Kernel":
         return Sum(_term(self), _term(other))
@@ -67,8 +74,14 @@ class Kernel(Module):
         return type(self).__name__
 
 
-@compiled
-def _pairs(kernel: Kernel, X: Array, Z: Array) -> Array:
+_matrix = compiled(tiles.matrix, lambda _, X, Z: not costs.fits_in_cache(X.shape[0] * Z.shape[0]))
+
+
+def _on_dense_rows(block: Callable[[Matrix], Matrix], X: Matrix, Z: Rows) -> Matrix:
+    return tiles.map_rows(lambda rows: block(rows).T, Z, len(X)).T if isinstance(Z, SparseMatrix) else block(Z)
+
+
+def _pairs(kernel: Kernel, X: Matrix, Z: Matrix) -> Matrix:
     def pair(x: Array, z: Array) -> Array:
         try:
             value = jnp.asarray(kernel(x, z), X.dtype)
@@ -110,7 +123,7 @@ class BuiltIn(Kernel):
         return self._block(*(jnp.atleast_1d(jnp.asarray(row) * 1.0)[None] for row in (x, z)))[0, 0]
 
     @abc.abstractmethod
-    def _block(self, X: Array, Z: Array) -> Array: ...
+    def _block(self, X: Matrix, Z: Rows) -> Matrix: ...
 
 
 class Whole(Kernel):
@@ -125,8 +138,8 @@ class Constant(BuiltIn):
 
     definite = True
 
-    def _block(self, X: Array, Z: Array) -> Array:
-        return self.value * namespace(X, Z).ones((X.shape[0], Z.shape[0]), X.dtype)
+    def _block(self, X: Matrix, Z: Rows) -> Matrix:
+        return self.value * jnp.ones((X.shape[0], Z.shape[0]), X.dtype)
 
 
 class _Pair(BuiltIn):
@@ -139,12 +152,12 @@ class _Pair(BuiltIn):
 
 
 class Sum(_Pair):
-    def _block(self, X: Array, Z: Array) -> Array:
+    def _block(self, X: Matrix, Z: Rows) -> Matrix:
         return self.left._block(X, Z) + self.right._block(X, Z)
 
 
 class Product(_Pair):
-    def _block(self, X: Array, Z: Array) -> Array:
+    def _block(self, X: Matrix, Z: Rows) -> Matrix:
         return self.left._block(X, Z) * self.right._block(X, Z)
 
 
@@ -159,8 +172,8 @@ class Standardized(BuiltIn):
     def definite(self) -> bool:  # type: ignore[override]
         return self.kernel.definite
 
-    def _block(self, X: Array, Z: Array) -> Array:
-        return self.kernel._block(*((to_dense(rows) - self.mean) / self.scale for rows in (X, Z)))
+    def _block(self, X: Matrix, Z: Rows) -> Matrix:
+        return _on_dense_rows(lambda Z: self.kernel._block(*((rows - self.mean) / self.scale for rows in (X, Z))), X, Z)
 
 
 def as_kernel(kernel: Kernel | Callable[[Array, Array], Array]) -> Kernel:

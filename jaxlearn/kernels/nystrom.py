@@ -4,7 +4,7 @@ from collections.abc import Callable
 import equinox as eqx
 
 from jaxlearn.kernels.base import Kernel, Whole, as_kernel
-from jaxlearn.trees import Array
+from jaxlearn.numerics.trees import Array
 
 
 class Nystrom(Whole):

@@ -1,19 +1,21 @@
 """The built-in kernels."""
 
 import numbers
+from collections.abc import Callable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from jaxlearn.kernels.base import BuiltIn, Whole
-from jaxlearn.linalg import epsilon, product
-from jaxlearn.tables import to_dense
-from jaxlearn.trees import Array, namespace, non_negative, positive, scalar
+from jaxlearn.kernels.tiles import Rows
+from jaxlearn.numerics.arrays import Matrix
+from jaxlearn.numerics.linalg import epsilon, product
+from jaxlearn.numerics.trees import Array, non_negative, positive, scalar
+from jaxlearn.operators import SparseMatrix
 
-FEW_COLUMNS = 16
+FEW_COLUMNS = 16  # a sum over so few is written out, and then vectorizes
 
 
 class Linear(BuiltIn):
@@ -25,7 +27,7 @@ class Linear(BuiltIn):
 
     definite = True
 
-    def _block(self, X: Array, Z: Array) -> Array:
+    def _block(self, X: Matrix, Z: Rows) -> Matrix:
         return _inner_products(X, Z)
 
 
@@ -48,7 +50,7 @@ class Polynomial(BuiltIn):
         self.coef0 = scalar(coef0, "coef0", "finite", np.isfinite)
         self.definite = isinstance(self.coef0, float) and self.coef0 >= 0
 
-    def _block(self, X: Array, Z: Array) -> Array:
+    def _block(self, X: Matrix, Z: Rows) -> Matrix:
         return (self.gamma * _inner_products(X, Z) + self.coef0) ** self.degree
 
 
@@ -66,8 +68,8 @@ class RBF(BuiltIn):
     def __init__(self, gamma: float = 1.0) -> None:
         self.gamma = positive(gamma, "gamma")
 
-    def _block(self, X: Array, Z: Array) -> Array:
-        return namespace(X, Z).exp(-self.gamma * _squared_distances(X, Z))
+    def _block(self, X: Matrix, Z: Rows) -> Matrix:
+        return jnp.exp(-self.gamma * _squared_distances(X, Z))
 
 
 class Laplacian(BuiltIn):
@@ -84,13 +86,8 @@ class Laplacian(BuiltIn):
     def __init__(self, gamma: float = 1.0) -> None:
         self.gamma = positive(gamma, "gamma")
 
-    def _block(self, X: Array, Z: Array) -> Array:
-        if namespace(X, Z) is jnp:
-            return jnp.exp(-self.gamma * _summed(jnp.abs, X, Z))
-        if sparse.issparse(X) and sparse.issparse(Z):
-            used = np.union1d(X.nonzero()[1], Z.nonzero()[1])
-            X, Z = X[:, used], Z[:, used]
-        return np.exp(-self.gamma * cdist(to_dense(X), to_dense(Z), "cityblock"))
+    def _block(self, X: Matrix, Z: Rows) -> Matrix:
+        return jnp.exp(-self.gamma * _summed(jnp.abs, X, Z))
 
 
 class Precomputed(Whole):
@@ -104,24 +101,34 @@ class Precomputed(Whole):
     """
 
 
-def _inner_products(X: Array, Z: Array) -> Array:
-    return to_dense(X @ Z.T) if sparse.issparse(X) or sparse.issparse(Z) else product(X, Z, 1)
+def _inner_products(X: Matrix, Z: Rows) -> Matrix:
+    return Z.times(X) if isinstance(Z, SparseMatrix) else product(X, Z, 1)
 
 
-def _summed(fn: Array, X: Array, Z: Array) -> Array:
-    """The sum over the columns of fn(x - z). Written out for a few columns, it vectorizes."""
+def _summed(fn: Callable[[Array], Array], X: Matrix, Z: Rows) -> Matrix:
+    """The sum over the columns of fn(x - z)."""
+    if isinstance(Z, SparseMatrix):
+        chunks = Z.by_row
+
+        def of_row(x: Array) -> Array:
+            met = x[chunks.places]
+            return jnp.maximum(fn(x).sum() + chunks.sums(fn(met - chunks.values) - fn(met), Z.shape[0]), 0)
+
+        return jax.lax.map(of_row, X)
     if X.shape[1] > FEW_COLUMNS:
         return fn(X[:, None] - Z).sum(axis=-1)
-    return sum(fn(x[:, None] - z) for x, z in zip(X.T, Z.T, strict=True))
+    return sum(fn(x[:, None] - z) for x, z in zip(X.T, Z.T, strict=True))  # type: ignore[return-value]
 
 
-def _squared_distances(X: Array, Z: Array) -> Array:
-    xp = namespace(X, Z)
+def _squared_distances(X: Matrix, Z: Rows) -> Matrix:
     # Expanding the square is fast, but loses the digits of near neighbours in a wide cloud. Those are what count.
-    if X.shape[1] <= FEW_COLUMNS or X.dtype == np.float32:
-        return _summed(jnp.square, X, Z) if xp is jnp else cdist(to_dense(X), to_dense(Z), "sqeuclidean")
-    if not (sparse.issparse(X) or sparse.issparse(Z)):
+    if isinstance(Z, SparseMatrix):
+        own = Z.by_row.sums(Z.by_row.values**2, Z.shape[0])
+    elif X.shape[1] <= FEW_COLUMNS or X.dtype == np.float32:
+        return _summed(jnp.square, X, Z)
+    else:
         X, Z = X - Z[0], Z - Z[0]
-    sizes = (X * X).sum(axis=1)[:, None] + (Z * Z).sum(axis=1)
+        own = (Z * Z).sum(axis=1)
+    sizes = (X * X).sum(axis=1)[:, None] + own
     squares = sizes - 2 * _inner_products(X, Z)
-    return xp.where(squares < 8 * epsilon(sizes) * sizes, 0, squares)
+    return jnp.where(squares < 8 * epsilon(sizes) * sizes, 0, squares)

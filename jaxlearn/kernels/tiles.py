@@ -1,114 +1,88 @@
-"""A kernel's matrix and its products, computed a tile at a time."""
+"""A kernel's matrix and its products, computed for a few rows at a time."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from scipy import sparse
+from jaxtyping import Array, Float
 
-from jaxlearn.hardware import on_accelerator
-from jaxlearn.lanes import side_by_side
-from jaxlearn.linalg import product
-from jaxlearn.programs import compiled, fetch
-from jaxlearn.trees import Array, namespace
+from jaxlearn import costs
+from jaxlearn.numerics.arrays import Count, Indices, Matrix, Weights
+from jaxlearn.numerics.lanes import max_over_lanes
+from jaxlearn.numerics.linalg import indices_of, product
+from jaxlearn.operators import SparseMatrix
 
-SIDE = 512  # of a tile, which then stays in a cache
-ACCELERATED_SIDE = 2048  # each tile is a call from the host
-COMPILED_CELLS = 1 << 20  # a smaller matrix is done in NumPy before a program would have compiled
+Rows = Matrix | SparseMatrix
 
 
-def _side(compiles: bool) -> int:
-    return ACCELERATED_SIDE if compiles and on_accelerator() else SIDE
+class Blocks(Protocol):
+    """What this needs of a kernel."""
+
+    def _block(self, X: Matrix, Z: Rows) -> Matrix: ...
 
 
-def padded(rows: np.ndarray, count: int | None = None) -> np.ndarray:
-    """With the last row repeated, up to `count` or to one of a few sizes."""
-    count = count or (64 if len(rows) <= 64 else SIDE)
-    return rows if len(rows) >= count else rows[np.minimum(np.arange(count), len(rows) - 1)]
+def take_rows(X: Rows, indices: Indices) -> Matrix:
+    return X.rows(indices) if isinstance(X, SparseMatrix) else X.at[indices].get(mode="clip")
 
 
-def matrix(kernel: Any, X: Array, Z: Array) -> Array:
-    if namespace(kernel, X, Z) is jnp:
-        return kernel._block(jnp.asarray(X), jnp.asarray(Z))
-    whole, compiles, is_square = np.empty((X.shape[0], Z.shape[0])), _compiles(X, Z), X is Z and kernel.definite
-    downs, acrosses, side = _cut(X, compiles), _cut(Z, compiles), _side(compiles)
+def map_rows(fn: Callable[[Matrix], Array], X: Rows, width: int) -> Array:
+    """fn of a few dense rows at a time, joined. It makes about `width` numbers for each."""
+    n = X.shape[0]
+    height = min(costs.tile_height(width, X.shape[1]), n)
+    if height == n:
+        return fn(X.toarray() if isinstance(X, SparseMatrix) else X)
 
-    def fill(i: int) -> None:
-        for j in range(i if is_square else 0, len(acrosses)):
-            place = whole[i * side : (i + 1) * side, j * side : (j + 1) * side]
-            tile = fetch(_tile(kernel, downs[i], acrosses[j])) if compiles else kernel._block(downs[i], acrosses[j])
-            place[:] = tile[: place.shape[0], : place.shape[1]]
-            if is_square and j > i:
-                whole[j * side : (j + 1) * side, i * side : (i + 1) * side] = place.T
+    def tile(first: Count) -> Array:
+        return fn(take_rows(X, first + jnp.arange(height)))
 
-    side_by_side(fill, len(downs))
-    return whole
+    def fill(index: Count, whole: Array) -> Array:
+        first = jnp.minimum(index * height, n - height)
+        return jax.lax.dynamic_update_slice_in_dim(whole, tile(first), first, 0)
 
-
-def times(kernel: Any, coef: Array, Z: Array, X: Array) -> Array:
-    """sum_j coef_j k(z_j, x) for each lane and each row x of X. On the host, rows that no lane uses cost nothing."""
-    if namespace(kernel, coef, Z, X) is jnp:
-        return _traced_times(kernel, *map(jnp.asarray, (coef, Z, X)))
-    lanes = coef.reshape(-1, coef.shape[-1])
-    live, used = np.flatnonzero(lanes.any(axis=1)), np.flatnonzero(lanes.any(axis=0))
-    image = np.zeros((len(lanes), X.shape[0]))
-    if len(used) and X.shape[0]:
-        image[live] = _host_times(kernel, lanes[np.ix_(live, used)], Z[used], X)
-    return image.reshape(*coef.shape[:-1], X.shape[0])
+    like = jax.eval_shape(tile, 0)
+    return jax.lax.fori_loop(0, -(-n // height), fill, jnp.zeros((n, *like.shape[1:]), like.dtype))
 
 
-def _host_times(kernel: Any, coef: np.ndarray, Z: Array, X: Array) -> np.ndarray:
-    count, compiles = len(coef), _compiles(X, Z)
-    side = _side(compiles)
-    if compiles:  # to a few shapes
-        coef = np.pad(coef, ((0, 4 ** -(-(count - 1).bit_length() // 2) - count), (0, -coef.shape[1] % side)))
-    downs, acrosses = _cut(Z, compiles), _cut(X, compiles)
-    parts = np.split(coef, range(side, coef.shape[1], side), axis=1)
-
-    def strip(j: int) -> np.ndarray:
-        total = np.zeros((len(coef), acrosses[j].shape[0]))
-        for part, down in zip(parts, downs, strict=True):
-            total = add(kernel, total, part, down, acrosses[j])
-        return total
-
-    add = _compiled_add_tile if compiles else _add_tile
-    images = side_by_side(strip, len(acrosses))
-    return np.concatenate(images, axis=1)[:count, : X.shape[0]]
+def matrix(kernel: Blocks, X: Rows, Z: Rows) -> Matrix:
+    return map_rows(lambda rows: kernel._block(rows, Z), X, Z.shape[0])
 
 
-def _traced_times(kernel: Any, coef: Array, Z: Array, X: Array) -> Array:
-    side = max(min(_side(True), len(X)), 1)
-    strips = jnp.pad(X, ((0, -len(X) % side), (0, 0))).reshape(-1, side, X.shape[1])
-    images = jax.lax.map(jax.checkpoint(lambda strip: product(coef, kernel._block(strip, Z), 1)), strips)
-    return jnp.moveaxis(images, 0, -2).reshape(*coef.shape[:-1], -1)[..., : len(X)]
+def against(kernel: Blocks, X: Rows, indices: Indices) -> Matrix:
+    """Some rows of the matrix of X."""
+    return map_rows(lambda own: kernel._block(take_rows(X, own[:, 0]), X), indices[:, None], max(X.shape))
 
 
-def _compiles(X: Array, Z: Array) -> bool:
-    return X.shape[0] * Z.shape[0] > COMPILED_CELLS and not (sparse.issparse(X) or sparse.issparse(Z))
+def submatrix(kernel: Blocks, X: Rows, indices: Indices) -> Matrix:
+    """The matrix of some rows of X. Those of a sparse one may be too long to be dense together."""
+    if isinstance(X, SparseMatrix):
+        return map_rows(lambda own: against(kernel, X, own[:, 0])[:, indices], indices[:, None], max(X.shape))
+    return matrix(kernel, X[indices], X[indices])
 
 
-def _cut(rows: Array, to_full_tiles: bool) -> list[Array]:
-    rows = rows.tocsr() if sparse.issparse(rows) else rows
-    side = _side(to_full_tiles)
-    parts = [rows[first : first + side] for first in range(0, rows.shape[0], side)]
-    return [padded(part, side) for part in parts] if to_full_tiles else parts
+def diagonal(kernel: Blocks, X: Rows) -> Weights:
+    return map_rows(jax.vmap(lambda x: kernel._block(x[None], x[None])[0, 0]), X, 1)
 
 
-@compiled
-def _tile(kernel: Any, X: Array, Z: Array) -> Array:
-    return kernel._block(X, Z)
+def times(
+    kernel: Blocks, coef: Float[Array, "*fits basis"], Z: Rows, X: Rows, skips_zeros: bool = False
+) -> Float[Array, "*fits rows"]:
+    """sum_j coef_j k(z_j, x) for each row x of X.
 
+    With `skips_zeros`, a row of Z that no lane uses costs nothing, and there are no derivatives.
+    """
+    n = Z.shape[0]
+    height = min(costs.tile_height(X.shape[0], X.shape[1]), n)
+    order, count = jnp.arange(n), n
+    if skips_zeros:
+        used = max_over_lanes((coef != 0).reshape(-1, n).any(axis=0))
+        order, count = indices_of(used), used.sum()  # type: ignore[assignment]
+    order = jnp.pad(order, (0, -n % height), constant_values=n)
 
-def _add_tile(kernel: Any, total: Array, coef: Array, Z: Array, X: Array) -> Array:
-    return total + product(coef, kernel._block(Z, X))
+    @jax.checkpoint
+    def add(index: Count, total: Array) -> Array:
+        rows = jax.lax.dynamic_slice_in_dim(order, index * height, height)
+        block = kernel._block(take_rows(Z, jnp.minimum(rows, n - 1)), X)
+        return total + product(coef.at[..., rows].get(mode="fill", fill_value=0), block)
 
-
-_compiled_add_tile = compiled(_add_tile)
-
-
-def diagonal(kernel: Any, X: Array) -> Array:
-    if namespace(kernel, X) is jnp:
-        return jax.vmap(lambda x: kernel._block(x[None], x[None])[0, 0])(X)
-    parts = (X[first : first + 64] for first in range(0, X.shape[0], 64))
-    return np.concatenate([kernel._block(part, part).diagonal() for part in parts])
+    return jax.lax.fori_loop(0, -(-count // height), add, jnp.zeros((*coef.shape[:-1], X.shape[0]), coef.dtype))

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import equinox as eqx
 
-from jaxlearn.trees import Array, PyTree
+from jaxlearn.numerics.trees import Array, PyTree
 
 
 class Loss(eqx.Module):

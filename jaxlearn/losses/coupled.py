@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
 from jaxlearn.losses.risk import Risk
-from jaxlearn.trees import PyTree
+from jaxlearn.numerics.trees import PyTree
 
 
 class Coupled(Loss):

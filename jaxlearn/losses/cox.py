@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn import costs
-from jaxlearn.linalg import total
 from jaxlearn.losses.coupled import Coupled
-from jaxlearn.trees import Array, PyTree, constant, namespace
+from jaxlearn.numerics.linalg import total
+from jaxlearn.numerics.trees import Array, PyTree, constant
 
 
 class Timeline(NamedTuple):
@@ -67,7 +67,7 @@ class Cox(Coupled):
 
     def _narrowed(self, y: PyTree) -> PyTree:
         time, event = y
-        if namespace(time) is not np:
+        if isinstance(time, jax.Array):
             return y
         return np.where(np.isfinite(time), np.unique(time, return_inverse=True)[1], np.nan), event
 

@@ -5,7 +5,7 @@ import equinox as eqx
 import numpy as np
 
 from jaxlearn.losses.base import Loss, read_outputs
-from jaxlearn.trees import Array, PyTree, as_pytree, positive, scalar
+from jaxlearn.numerics.trees import Array, PyTree, as_pytree, positive, scalar
 
 
 class Custom(Loss):

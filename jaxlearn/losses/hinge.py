@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 
 from jaxlearn.losses.piecewise import Piecewise
-from jaxlearn.trees import Array, namespace
+from jaxlearn.numerics.trees import Array
 
 
 class Hinge(Piecewise):
@@ -14,7 +14,7 @@ class Hinge(Piecewise):
     margin = True
 
     def _slopes(self, y: Array) -> tuple[Array, Array]:
-        return namespace(y).minimum(y, 0), namespace(y).maximum(y, 0)
+        return jnp.minimum(y, 0), jnp.maximum(y, 0)
 
 
 class HardMargin(Hinge):

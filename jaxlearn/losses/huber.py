@@ -2,7 +2,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import positive
+from jaxlearn.numerics.trees import positive
 
 
 class Huber(Loss):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import Array, is_traced, scalar
+from jaxlearn.numerics.trees import Array, is_traced, scalar
 
 
 class LogLink(Loss):

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import Array
+from jaxlearn.numerics.trees import Array
 
 
 class ZeroOne(Loss):

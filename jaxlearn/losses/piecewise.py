@@ -5,7 +5,7 @@ import abc
 import jax.numpy as jnp
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import Array, non_negative, scalar
+from jaxlearn.numerics.trees import Array, non_negative, scalar
 
 
 class Piecewise(Loss):
@@ -17,7 +17,7 @@ class Piecewise(Loss):
 
     @abc.abstractmethod
     def _slopes(self, y: Array) -> tuple[Array, Array]:
-        """lower <= 0 and upper >= 0, in the namespace of y."""
+        """lower <= 0 and upper >= 0."""
 
     def _tube(self) -> Array:
         """None if there is none."""

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.linalg import epsilon, total
 from jaxlearn.losses.base import Loss
-from jaxlearn.trees import Array, Module, PyTree
+from jaxlearn.numerics.linalg import epsilon, total
+from jaxlearn.numerics.trees import Array, Module, PyTree
 
 
 class Risk(Module):

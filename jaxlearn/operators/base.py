@@ -5,10 +5,10 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.costs import Shape
-from jaxlearn.linalg import squared_norm_bound
-from jaxlearn.trees import Module, replace
+from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.linalg import squared_norm_bound
+from jaxlearn.numerics.trees import Module, replace
 
 MAX_EXACT_NORM = 2048
 PRODUCTS_AT_ONCE = 8

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.costs import Shape
-from jaxlearn.linalg import contract, squared_norm_bound
+from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.linalg import contract, squared_norm_bound
+from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import Operator, or_one, root_mean_square
-from jaxlearn.trees import replace
 
 
 class Dense(Operator):

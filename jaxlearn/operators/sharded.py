@@ -15,10 +15,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlearn.costs import bucket
 from jaxlearn.hardware import mesh_of
-from jaxlearn.linalg import product
-from jaxlearn.programs import compiled, fetched
+from jaxlearn.numerics.linalg import product
+from jaxlearn.numerics.programs import compiled, fetch
+from jaxlearn.numerics.trees import Array, PyTree, concatenate
 from jaxlearn.tables import Names, not_finite
-from jaxlearn.trees import Array, PyTree, namespace
 
 ROWS = "rows"
 
@@ -53,7 +53,11 @@ class ShardedTable:
         for index, device in enumerate(mesh.local_devices):
             block = own[index * size : (index + 1) * size]
             spare = size - len(block)
-            blocks.append(jax.device_put(namespace(own).pad(block, ((0, spare), (0, 0))) if spare else block, device))
+            blocks.append(
+                jax.device_put(
+                    concatenate([block, np.zeros((spare, own.shape[1]), own.dtype)]) if spare else block, device
+                )
+            )
         array = jax.make_array_from_single_device_arrays((mesh.size * size, own.shape[1]), _split(mesh), blocks)
         slots = [size * np.argmax(owners == owner) + np.arange(count) for owner, count in sorted(counts.items())]
         return cls(array, np.concatenate(slots))
@@ -73,31 +77,28 @@ class ShardedTable:
         return np.searchsorted(self.slots, np.arange(len(self.array)), "right").clip(1) - 1
 
     def check_finite(self, names: Names) -> None:
-        bad_rows = _faults(self.array)
+        bad_rows = fetch(_faults(self.array))
         if bad_rows.any():
             slot = int(bad_rows.argmax())
-            values = _row(self.array, np.arange(len(bad_rows)) == slot)
+            values = fetch(_row(self.array, np.arange(len(bad_rows)) == slot))
             column = int(np.argmin(np.isfinite(values)))
             raise not_finite("X", values[column], int(self.rows[slot]), column, names)
 
     def times(self, coef: np.ndarray) -> np.ndarray:
         """X coef for each lane, with the rows last, in every process."""
-        return _times(self.array, coef)[..., self.slots]
+        return fetch(_times(self.array, coef))[..., self.slots]
 
 
-@fetched
 @compiled
 def _faults(X: Array) -> Array:
     return ~jnp.isfinite(X).all(axis=1)
 
 
-@fetched
 @compiled
 def _row(X: Array, chosen: Array) -> Array:
     return jnp.where(chosen[:, None], X, 0).sum(axis=0)
 
 
-@fetched
 @compiled
 def _times(X: Array, coef: Array) -> Array:
     return product(coef, X.astype(coef.dtype), 1)

@@ -17,11 +17,11 @@ from jaxtyping import Array, Float, Int
 from scipy import sparse
 
 from jaxlearn import costs
-from jaxlearn.arrays import Count, Indices, Mask, Predictions, Vector, Weights
 from jaxlearn.costs import Shape
-from jaxlearn.linalg import inner
+from jaxlearn.numerics.arrays import Count, Indices, Mask, Predictions, Vector, Weights
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.trees import Module, replace
 from jaxlearn.operators.base import Operator, or_one, root_mean_square
-from jaxlearn.trees import Module, replace
 
 CHUNK = 8
 Entries = Float[Array, "width chunks"]
@@ -117,6 +117,10 @@ def _(size: int, primals: tuple[Chunks, Array], tangents: tuple[Chunks, Array]) 
     return _product(chunks, vectors, size), functools.reduce(jnp.add, terms)
 
 
+def stays_sparse(X: sparse.sparray) -> bool:
+    return costs.stays_sparse(Shape(*X.shape, entries=X.nnz))
+
+
 class SparseMatrix(Module):
     """X as JAX can take it, with no entry stored twice."""
 
@@ -131,6 +135,13 @@ class SparseMatrix(Module):
         order = np.argsort(-np.diff(X.indptr), kind="stable").astype(np.int32)
         by_row: Any = Chunks.of(X[:, order].tocsr())
         return cls(Chunks.of(X), by_row._replace(places=order[by_row.places]), shape)
+
+    @classmethod
+    def for_program(cls, X: Any) -> Any:
+        """A SciPy matrix becomes one of these or, if it is small, an array. Any other X stays as it is."""
+        if not sparse.issparse(X):
+            return X
+        return cls.of_scipy(sparse.csc_array(X), X.shape) if stays_sparse(X) else X.toarray()
 
     @classmethod
     def of_bcoo(cls, X: Any) -> "SparseMatrix":
@@ -148,6 +159,23 @@ class SparseMatrix(Module):
     def times(self, x: Array) -> Array:
         """X x, for each vector along the last axis."""
         return jnp.vectorize(lambda x: self.by_row.times(x, self.shape[0]), signature="(p)->(n)")(x)
+
+    def transposed_times(self, r: Array) -> Array:
+        return jnp.vectorize(lambda r: self.by_column.times(r, self.shape[1]), signature="(n)->(p)")(r)
+
+    def rows(self, indices: Indices) -> Array:
+        """These rows, as a dense array. An index beyond the last gives zeros."""
+        values, columns, rows, _ = self.by_row
+        count = len(indices)
+        slots = (
+            jnp.full(self.shape[0], count, jnp.int32).at[indices].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
+        )
+        dense = jnp.zeros((count, self.shape[1]), self.dtype).at[_at(slots, rows), columns].add(values, mode="drop")
+        return dense.at[slots.at[indices].get(mode="fill", fill_value=count)].get(mode="fill", fill_value=0)
+
+    def to_scipy(self) -> sparse.csr_array:
+        values, rows, columns = (own.ravel() for own in np.broadcast_arrays(*self.by_column[:3]))
+        return sparse.csr_array((values[values != 0], (rows[values != 0], columns[values != 0])), self.shape)
 
     def toarray(self) -> Array:
         values, rows, columns, _ = self.by_column

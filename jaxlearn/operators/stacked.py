@@ -4,10 +4,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.costs import Shape
+from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import Operator
-from jaxlearn.trees import replace
 
 
 class Stacked(Operator):

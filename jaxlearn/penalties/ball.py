@@ -3,11 +3,11 @@
 import equinox as eqx
 import jax.numpy as jnp
 
-from jaxlearn.iterative import find_root
-from jaxlearn.linalg import epsilon, inner, largest
+from jaxlearn.numerics.iterative import find_root
+from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.trees import Array
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.trees import Array
 
 
 class Ball(FlatPenalty):

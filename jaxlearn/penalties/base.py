@@ -7,7 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 
-from jaxlearn.trees import Array, PyTree, non_negative
+from jaxlearn.numerics.trees import Array, PyTree, non_negative
 
 
 class Penalty(eqx.Module):

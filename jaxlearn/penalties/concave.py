@@ -6,12 +6,12 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.layout import Layout
-from jaxlearn.linalg import inner
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.trees import Array, PyTree, scalar
 from jaxlearn.penalties.coordinatewise import L1
 from jaxlearn.penalties.elastic import Elastic, soft
 from jaxlearn.penalties.structured import Joined, Structured, padded
-from jaxlearn.trees import Array, PyTree, scalar
 
 
 class Folded(Structured):

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.layout import Layout
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.trees import Array, PyTree, concatenate, is_number, is_traced, parameter, scalar
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.trees import Array, PyTree, is_number, is_traced, namespace, parameter, scalar
 
 # Traced weights hide how many of them are zero. A certificate then makes room for this many free features.
 TRACED_MAX_FREE = 8
@@ -32,10 +32,9 @@ class Coordinatewise(Penalty):
 
     def _spread(self, layout: Layout, dtype: Any) -> Elastic:
         own = self._elastic()
-        xp = namespace(own)
 
         def spread(values: PyTree) -> Array:
-            return xp.concatenate([xp.ravel(leaf) for leaf in _broadcast(values, layout, xp)]).astype(dtype)
+            return concatenate([leaf.ravel() for leaf in _broadcast(values, layout)]).astype(dtype)
 
         max_free = own.max_free * (layout.outputs or 1)
         return Elastic(spread(own.l1), spread(own.l2), spread(own.lower), spread(own.upper), max_free)
@@ -54,13 +53,13 @@ class Coordinatewise(Penalty):
         return layout.unpack(elastic.prox(x, layout.pack(step), lam))
 
 
-def _broadcast(values: PyTree, layout: Layout, xp: Any) -> list[Array]:
+def _broadcast(values: PyTree, layout: Layout) -> list[Array]:
     """One array per leaf of the coefficients, from a number, an array or a pytree of them."""
     if jax.tree_util.all_leaves([values]):
         if np.shape(values) == (layout.size,):
             return [values]
         if [len(shape) for shape in layout.shapes] == [2] and np.shape(values) == layout.shapes[0][:1]:
-            return [xp.repeat(values, layout.shapes[0][1])]  # one per feature serves all its outputs
+            return [values.repeat(layout.shapes[0][1])]  # one per feature serves all its outputs
         leaves = [values] * len(layout.shapes)
     else:
         template = layout.structure.unflatten(range(len(layout.shapes)))
@@ -76,12 +75,12 @@ def _broadcast(values: PyTree, layout: Layout, xp: Any) -> list[Array]:
             raise ValueError(
                 f"the penalty's weights or bounds have shape {np.shape(leaf)}, but the coefficients have shape {shape}"
             )
-    return [xp.broadcast_to(leaf, shape) for leaf, shape in zip(leaves, layout.shapes, strict=True)]
+    return [leaf + np.zeros(shape) for leaf, shape in zip(leaves, layout.shapes, strict=True)]
 
 
 def _per_feature(values: Any, name: str, rule: str, holds: Callable[[Any], Any]) -> PyTree:
     if isinstance(values, list | tuple) and all(is_number(value) and np.ndim(value) == 0 for value in values):
-        values = namespace(values).asarray(values)
+        values = concatenate([value + np.zeros(1) for value in values]) if values else np.zeros(0)
     values = eqx.filter(values, lambda leaf: not callable(leaf))
     return jax.tree.map(lambda leaf: parameter(leaf, name, rule, holds), values)
 

@@ -2,8 +2,8 @@ from collections.abc import Callable
 
 import equinox as eqx
 
+from jaxlearn.numerics.trees import Array, PyTree, as_pytree
 from jaxlearn.penalties.base import Penalty
-from jaxlearn.trees import Array, PyTree, as_pytree
 
 
 class Custom(Penalty):

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.linalg import epsilon, inner, largest
+from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.trees import Array, concatenate, replace
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.trees import Array, namespace, replace
 
 
 class Elastic(FlatPenalty):
@@ -30,8 +30,8 @@ class Elastic(FlatPenalty):
         return self
 
     def plus(self, other: "Elastic") -> "Elastic":
-        xp = namespace(self.l1, other)
-        lower, upper = xp.maximum(self.lower, other.lower), xp.minimum(self.upper, other.upper)
+        lower = concatenate([self.lower[None], other.lower[None]]).max(axis=0)
+        upper = concatenate([self.upper[None], other.upper[None]]).min(axis=0)
         return Elastic(self.l1 + other.l1, self.l2 + other.l2, lower, upper, max(self.max_free, other.max_free))
 
     def times(self, factor: Array) -> "Elastic":
@@ -47,8 +47,8 @@ class Elastic(FlatPenalty):
         return self._extended(count, self.l1.max(), 0.0, 0.0) if count else self
 
     def _extended(self, count: int, l1: float, lower: float, upper: float) -> "Elastic":
-        xp, new = namespace(self), Elastic(l1, 0.0, lower, upper, self.max_free)
-        return jax.tree.map(lambda array, last: xp.append(array, np.full(count, last, array.dtype)), self, new)
+        new = Elastic(l1, 0.0, lower, upper, self.max_free)
+        return jax.tree.map(lambda array, last: concatenate([array, np.full(count, last, array.dtype)]), self, new)
 
     def with_elastic(self, change: Callable[["Elastic"], "Elastic"]) -> "Elastic":
         return change(self)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, cast
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.linalg import epsilon, largest
-from jaxlearn.trees import Array, Module
+from jaxlearn.numerics.linalg import epsilon, largest
+from jaxlearn.numerics.trees import Array, Module
 
 if TYPE_CHECKING:
     from jaxlearn.penalties.elastic import Elastic

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.layout import Layout
-from jaxlearn.linalg import epsilon, inner, largest
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.trees import Array
 from jaxlearn.penalties.coordinatewise import count_free, read_weights
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.structured import Even, Norm, features_by_outputs, padded, weights_in
 from jaxlearn.penalties.taut_string import taut_string
-from jaxlearn.trees import Array
 
 MAX_STEPS = 60
 

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.linalg import epsilon, inner
+from jaxlearn.numerics.linalg import epsilon, inner
+from jaxlearn.numerics.programs import fetch
+from jaxlearn.numerics.segments import segment_maxima, segment_sums
+from jaxlearn.numerics.trees import Array, constant
 from jaxlearn.penalties.elastic import soft
 from jaxlearn.penalties.structured import Norm
-from jaxlearn.programs import fetch
-from jaxlearn.segments import segment_maxima, segment_sums
-from jaxlearn.trees import Array, constant
 
 MAX_STEPS = 60
 EVEN_SCALES = 2.0

@@ -7,13 +7,13 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from jaxlearn.layout import Layout
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.trees import Array, scalar
 from jaxlearn.penalties.coordinatewise import L1, count_free, read_weights
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.grouped import Grouped
 from jaxlearn.penalties.structured import Structured, features_by_outputs, padded, weights_in
 from jaxlearn.penalties.sums import Sum
-from jaxlearn.trees import Array, namespace, scalar
 
 
 class GroupLasso(Structured):
@@ -50,7 +50,7 @@ class GroupLasso(Structured):
         if np.shape(weights) not in ((), sizes.shape):
             raise ValueError(f"there are {len(sizes)} groups, but their weights have shape {np.shape(weights)}")
         ids = np.append(codes.repeat(outputs), len(sizes) + np.arange(layout.intercepts)).astype(np.int32)
-        weights = namespace(weights, factor).broadcast_to(factor * weights, sizes.shape)[ids[: layout.size]]
+        weights = (factor * weights + np.zeros(sizes.shape))[ids[: layout.size]]
         max_free = min(self.max_free, features) * outputs + layout.intercepts
         return Grouped(rest, padded(weights, rest.l1), max_free, ids, **weights_in(rest))
 

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.layout import Layout
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.trees import Array
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.trees import Array
 
 
 class Lifted(FlatPenalty):

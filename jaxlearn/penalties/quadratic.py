@@ -4,10 +4,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.linalg import precision_of, product
+from jaxlearn.numerics.linalg import precision_of, product
+from jaxlearn.numerics.trees import Array, constant, is_traced
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.tables import as_numbers, check_finite, to_dense
-from jaxlearn.trees import Array, constant, is_traced, namespace
 
 
 class Quadratic(Penalty):
@@ -37,17 +37,17 @@ class Quadratic(Penalty):
             matrix = matrix.astype(float)
             if abs(matrix - matrix.T).max() > eps**0.5 * abs(matrix).max():
                 raise ValueError("Q must be symmetric")
-        xp, matrix = namespace(matrix), (matrix + matrix.T) / 2
+        matrix = (matrix + matrix.T) / 2
         # On a unit diagonal, a small eigenvalue is not lost beside a large entry.
-        roots = xp.sqrt(abs(constant(matrix).diagonal()))
-        self.roots = roots = xp.where(roots > 0, roots, 1)
-        values, vectors = xp.linalg.eigh(constant(matrix) / roots / roots[:, None])
+        roots = abs(constant(matrix).diagonal()) ** 0.5
+        self.roots = roots = roots + (roots == 0)
+        values, vectors = (jnp.linalg.eigh if traced else np.linalg.eigh)(constant(matrix) / roots / roots[:, None])
         size = 4 * len(matrix) ** 0.5 * abs(values).max()
         if not traced and values[0] < -eps * size:
             lowest = np.linalg.eigvalsh(matrix)[0]
             raise ValueError(f"Q must be positive semi-definite, but has the eigenvalue {lowest:.3g}")
         rounding = precision_of(matrix) * size
-        self.values, self.vectors = xp.where(values > rounding, values, 0), vectors / roots[:, None]
+        self.values, self.vectors = abs(values) * (values > rounding), vectors / roots[:, None]
         self.nullity = 0 if traced else int(np.sum(self.values == 0))
         if not traced and values[0] < -rounding:  # left by a narrower type's rounding
             factor = roots[:, None] * vectors * np.sqrt(self.values)

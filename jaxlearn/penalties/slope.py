@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from jaxlearn.layout import Layout
-from jaxlearn.linalg import inner
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.trees import Array, is_traced, scalar
 from jaxlearn.penalties.coordinatewise import read_weights
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.structured import Even, Norm, padded, weights_in
 from jaxlearn.penalties.taut_string import taut_string
-from jaxlearn.trees import Array, is_traced, scalar
 
 
 class SLOPE(Even):

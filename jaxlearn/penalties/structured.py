@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.layout import Layout
-from jaxlearn.linalg import epsilon, inner, largest
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.programs import compiled
+from jaxlearn.numerics.trees import Array, PyTree, cast_floats, concatenate, is_traced, replace
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import Box, Coordinatewise
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.programs import compiled
-from jaxlearn.trees import Array, PyTree, cast_floats, is_traced, namespace, replace
 
 
 class Structured(Penalty):
@@ -94,7 +94,7 @@ def weights_in(rest: Elastic) -> dict[str, Any]:
 
 def padded(values: Array, like: Array) -> Array:
     """With zeros for the intercepts."""
-    return namespace(values).pad(values.astype(like.dtype), (0, like.size - values.size))
+    return concatenate([values, np.zeros(like.size - values.size)]).astype(like.dtype)
 
 
 class Joined(FlatPenalty):

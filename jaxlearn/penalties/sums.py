@@ -7,7 +7,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.layout import Layout
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.trees import Array, Module, PyTree, cast_floats
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
 from jaxlearn.penalties.elastic import Elastic
@@ -15,7 +16,6 @@ from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.penalties.lifted import Lifted
 from jaxlearn.penalties.quadratic import Quadratic
 from jaxlearn.penalties.structured import Structured, prox_of
-from jaxlearn.trees import Array, Module, PyTree, cast_floats, namespace
 
 
 class Sum(Penalty):
@@ -146,7 +146,7 @@ def split(penalty: Penalty | None, layout: Layout, dtype: Any, padding: int = 0)
     Coordinatewise terms alone can take `padding`: that many more coordinates before the intercepts, which stay at zero.
     """
     require_a_prox(penalty)
-    terms = () if penalty is None else cast_floats(penalty._terms(), dtype, namespace(penalty))
+    terms = () if penalty is None else cast_floats(penalty._terms(), dtype)
     simple = [(factor, term) for factor, term in terms if isinstance(term, Coordinatewise)]
     smooth = tuple(Lifted(factor, term, layout) for factor, term in terms if not term._defines("prox"))
     factor, own = next(((factor, term) for factor, term in terms if _has_own_prox(term)), (None, None))

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.linalg import epsilon
-from jaxlearn.segments import segment_maxima, segment_sums
-from jaxlearn.trees import Array, constant
+from jaxlearn.numerics.linalg import epsilon
+from jaxlearn.numerics.segments import segment_maxima, segment_sums
+from jaxlearn.numerics.trees import Array, constant
 
 
 def taut_string(x: Array, up: Array, down: Array, mass: Array = 1) -> Array:

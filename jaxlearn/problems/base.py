@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import equinox as eqx
 import jax
 
-from jaxlearn.linalg import largest, probes
+from jaxlearn.numerics.linalg import largest, probes
+from jaxlearn.numerics.trees import Array, Module, PyTree
 from jaxlearn.penalties.sums import Split
-from jaxlearn.trees import Array, Module, PyTree
 
 
 class Hessian(NamedTuple):

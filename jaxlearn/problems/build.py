@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.layout import Layout
 from jaxlearn.losses import Loss, Multinomial, Perceptron, Squared, ZeroOne
 from jaxlearn.losses.coupled import Coupled, CoupledRisk, is_shiftless
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.risk import Risk, VectorRisk
 from jaxlearn.losses.squared import SquaredOutputs
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.trees import Array, PyTree, cast_floats
 from jaxlearn.objective import Objective
 from jaxlearn.operators import Operator, Stacked
 from jaxlearn.penalties.sums import Split, is_ridge, is_smooth, require_a_prox, split
@@ -20,7 +21,6 @@ from jaxlearn.problems.linear import Baseline, LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.problems.vector import VectorProblem
 from jaxlearn.tables import one_per_row
-from jaxlearn.trees import Array, PyTree, cast_floats, namespace
 
 
 def check_objective(objective: Objective) -> None:
@@ -45,7 +45,7 @@ def is_least_squares(objective: Objective) -> bool:
 
 
 def risk_of(loss: Loss, y: PyTree, weights: Array, offset: Array) -> Risk:
-    loss, y = cast_floats((loss, y), weights.dtype, namespace(weights))
+    loss, y = cast_floats((loss, y), weights.dtype)
     if isinstance(loss, Coupled):
         return CoupledRisk(loss, loss._prepare(y, weights), weights, offset)
     return VectorRisk(loss, y, weights, offset.T) if loss.outputs else Risk(loss, y, weights, offset)
@@ -76,7 +76,7 @@ class Model(NamedTuple):
         outputs = objective.loss.outputs
         layout = Layout(np.zeros((features, outputs) if outputs else features), objective.intercept, outputs)
         penalty = split(objective.penalty, layout, dtype, padding * (outputs or 1))
-        model = cls(cast_floats(objective.loss, dtype, namespace(objective.loss)), penalty, objective.intercept)
+        model = cls(cast_floats(objective.loss, dtype), penalty, objective.intercept)
         if not described:
             return model
         return cls(*model[:3], str(objective), is_smooth(objective.penalty), is_least_squares(objective))

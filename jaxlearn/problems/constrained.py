@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxlearn.linalg import inner
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.trees import Array, Module, PyTree, as_pytree
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.results.base import Multipliers
-from jaxlearn.trees import Array, Module, PyTree, as_pytree
 
 MAX_EXACT_NORMS = 64  # beyond this many variables and constraints, the gradients' norms are estimated
 

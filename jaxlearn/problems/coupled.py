@@ -1,9 +1,9 @@
 """A linear problem whose loss couples the rows."""
 
-from jaxlearn.arrays import Flag, Matrix, Predictions, Vector
+from jaxlearn.numerics.arrays import Flag, Matrix, Predictions, Vector
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.trees import PyTree
 
 
 class CoupledProblem(LinearProblem):

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from jaxlearn.linalg import product
+from jaxlearn.numerics.linalg import product
+from jaxlearn.numerics.trees import Array, Module
 from jaxlearn.problems.linear import Parameters
-from jaxlearn.trees import Array, Module
 
 
 class SparseRows(Module):

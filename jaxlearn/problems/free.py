@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.arrays import Flag, Matrix, Weights
-from jaxlearn.linalg import epsilon, product, thin_svd
+from jaxlearn.numerics.arrays import Flag, Matrix, Weights
+from jaxlearn.numerics.linalg import epsilon, product, thin_svd
 from jaxlearn.operators import Operator
 from jaxlearn.operators.sharded import condensed
 

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.layout import Layout
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.trees import Array, PyTree
 from jaxlearn.problems.base import Hessian, PenalizedProblem, estimated_diagonal
-from jaxlearn.trees import Array, PyTree
 
 MAX_DENSE_HESSIAN = 512
 

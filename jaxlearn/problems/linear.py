@@ -8,17 +8,17 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn import costs
-from jaxlearn.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector, Weights
-from jaxlearn.linalg import inner, product
 from jaxlearn.losses import Coupled, Squared
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
+from jaxlearn.numerics.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.linalg import inner, product
+from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.operators import Operator
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.base import Hessian, PenalizedProblem, estimated_diagonal
 from jaxlearn.problems.free import FreeBasis, free_basis
-from jaxlearn.trees import PyTree, replace
 
 
 class Parameters(NamedTuple):

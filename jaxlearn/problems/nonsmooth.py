@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from jaxlearn.linalg import inner
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.trees import Array
 from jaxlearn.penalties.elastic import soft
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.trees import Array
 
 
 class Rows(NamedTuple):

@@ -6,10 +6,10 @@ import numpy as np
 
 from jaxlearn.losses.risk import VectorRisk
 from jaxlearn.losses.squared import SquaredOutputs
+from jaxlearn.numerics.trees import Array, replace
 from jaxlearn.operators import Operator, Stacked
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.linear import LinearProblem, Parameters
-from jaxlearn.trees import Array, replace
 
 
 class VectorProblem(LinearProblem):

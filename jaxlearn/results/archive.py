@@ -13,10 +13,11 @@ import numpy as np
 from scipy import sparse
 
 from jaxlearn.kernels.records import MissingKernelError, from_record, to_record
+from jaxlearn.numerics.trees import PyTree
+from jaxlearn.operators import SparseMatrix
 from jaxlearn.results.base import Trace
 from jaxlearn.results.basis import Basis
 from jaxlearn.status import Status
-from jaxlearn.trees import PyTree
 
 FORMAT, VERSION = "jaxlearn", 1
 REQUIRED = ("intercept", "lam", "value", "gap", "residual", "status", "n_iter")
@@ -59,6 +60,7 @@ def write_result(result: Any, file: str | os.PathLike[str]) -> None:
 
 
 def _row_arrays(rows: Any) -> dict[str, np.ndarray]:
+    rows = rows.to_scipy() if isinstance(rows, SparseMatrix) else rows
     if not sparse.issparse(rows):
         return {"rows": np.asarray(rows)}
     rows = rows.tocsr()

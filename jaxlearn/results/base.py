@@ -3,8 +3,8 @@ from typing import NamedTuple
 import equinox as eqx
 import numpy as np
 
+from jaxlearn.numerics.trees import Array, Module, PyTree, is_traced
 from jaxlearn.status import Status
-from jaxlearn.trees import Array, Module, PyTree, is_traced
 
 
 class Trace(eqx.Module):

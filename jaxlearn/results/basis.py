@@ -3,12 +3,17 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxlearn import costs
 from jaxlearn.kernels import Kernel, tiles
-from jaxlearn.programs import in_float64
-from jaxlearn.tables import to_dense
-from jaxlearn.trees import Array, Module, cast_floats, namespace
+from jaxlearn.kernels.rows import place_rows
+from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
+from jaxlearn.numerics.trees import Array, Module, cast_floats
+from jaxlearn.operators import SparseMatrix
+
+_times = compiled(tiles.times, lambda _, coef, Z, X, skips: not costs.fits_in_cache(Z.shape[0] * X.shape[0]))
 
 
 class Basis(Module):
@@ -18,14 +23,21 @@ class Basis(Module):
     rows: Any
 
     def times(self, coef: Array, X: Any) -> Array:
-        """Each lane's function at the rows of X."""
-        xp = namespace(self, coef, X)
-        if xp is np:
-            with in_float64():
-                return tiles.times(self.kernel, coef.astype(float), self.rows.astype(float), X.astype(float))
-        if np.ndim(self.rows) > 2:  # fits from vmap have one each
-            return jax.vmap(lambda basis, own: basis.times(own, X))(self, coef)
-        X = to_dense(X)
-        dtype = xp.result_type(coef, X)
-        coef, rows, X = (xp.asarray(to_dense(array), dtype) for array in (coef, self.rows, X))
-        return tiles.times(cast_floats(self.kernel, dtype), coef, rows, X)
+        """Each fit's function at the rows of X."""
+        if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((self, coef, X))) and not is_transformed():
+            return self._times_in_float64(coef, X)
+        if np.ndim(self.rows.by_row.values if isinstance(self.rows, SparseMatrix) else self.rows) > 2:
+            return jax.vmap(lambda basis, own: basis.times(own, X))(self, coef)  # fits from vmap have one each
+        rows, X = SparseMatrix.for_program(self.rows), SparseMatrix.for_program(X)
+        dtype = jnp.result_type(float, coef.dtype) if coef.dtype == np.float64 else jnp.result_type(coef.dtype, X.dtype)
+        return _times(cast_floats(self.kernel, dtype), coef.astype(dtype), rows.astype(dtype), X.astype(dtype), False)
+
+    def _times_in_float64(self, coef: np.ndarray, X: Any) -> np.ndarray:
+        n = X.shape[0]
+        if not (n and coef.size):
+            return np.zeros((*coef.shape[:-1], n))
+        with in_float64():
+            rows, fits = place_rows(self.rows), coef.reshape(-1, coef.shape[-1]).astype(float)
+            fits = np.pad(fits, ((0, 0), (0, rows.shape[0] - fits.shape[1])))
+            z = fetch(_times(cast_floats(self.kernel, float), fits, rows, place_rows(X), True))
+        return z[:, :n].reshape(*coef.shape[:-1], n)

@@ -11,14 +11,14 @@ from scipy import sparse
 
 from jaxlearn.inputs import read_table
 from jaxlearn.kernels import Kernel, Precomputed
-from jaxlearn.linalg import product
+from jaxlearn.numerics.linalg import product
+from jaxlearn.numerics.trees import Array, is_traced
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.plots.boundary import plot_boundary
 from jaxlearn.results.archive import write_result
 from jaxlearn.results.base import Result, Trace
 from jaxlearn.results.basis import Basis
 from jaxlearn.tables import Names, as_numbers, check_finite, read_matrix, read_offset, to_dense
-from jaxlearn.trees import Array, is_traced
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -123,7 +123,7 @@ class LinearResult(Result):
         if sparse.issparse(X) and is_traced((coef, offset)):
             X = SparseMatrix.of_scipy(sparse.csc_array(X), X.shape)
         if self.basis is not None and self.basis.rows is not None:
-            z = self.basis.times(coef, X.toarray() if isinstance(X, SparseMatrix) else X) + intercept[..., None]
+            z = self.basis.times(coef, X) + intercept[..., None]
         elif isinstance(X, SparseMatrix):
             z = jax.tree.map(jnp.asarray, X).astype(jnp.result_type(coef)).times(coef) + intercept[..., None]
         elif sparse.issparse(X) or not (isinstance(coef, jax.Array) or is_traced((X, offset))):

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, overload
 import jax
 import numpy as np
 
+from jaxlearn.numerics.trees import Array, is_traced
 from jaxlearn.plots.paths import plot_coefficients
 from jaxlearn.results.fit import Fit, LinearResult
 from jaxlearn.status import Status
-from jaxlearn.trees import Array, is_traced
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,12 +5,12 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlearn.numerics.trees import Array, is_traced
 from jaxlearn.plots.validation import plot_curve
 from jaxlearn.results.base import describe_statuses
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.path import Path
 from jaxlearn.status import Status
-from jaxlearn.trees import Array, is_traced
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.arrays import Count, Flag, Mask, Scalar, Vector
-from jaxlearn.linalg import cholesky_solve_on, epsilon, inner, largest
+from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector
+from jaxlearn.numerics.linalg import cholesky_solve_on, epsilon, inner, largest
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.solvers.model import Model
 

@@ -3,9 +3,9 @@ from typing import Any
 
 import equinox as eqx
 
-from jaxlearn.lanes import select
+from jaxlearn.numerics.lanes import select
+from jaxlearn.numerics.trees import Array, Module, PyTree
 from jaxlearn.problems.base import Problem
-from jaxlearn.trees import Array, Module, PyTree
 
 
 class Solver(Module):
@@ -45,6 +45,10 @@ class Solver(Module):
     def _prepared(self, problem: Problem) -> "Solver":
         """The solver with any work done that all the lambdas of a path share."""
         return self
+
+    def _certified(self, problem: Problem, state: PyTree) -> PyTree:
+        """For a solver that keeps its certificate in its state. It runs after `init` and after each `step`."""
+        return state
 
     def _step_lanes(self, problem: Problem, state: PyTree, active: Array, wanted: Array) -> PyTree:
         """Under `vmap`, some lanes may have finished. `wanted` is the factor by which the error has yet to fall."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxlearn import costs
-from jaxlearn.arrays import Matrix, Scalar
-from jaxlearn.linalg import estimate_top_eigenvalue, product
+from jaxlearn.numerics.arrays import Matrix, Scalar
+from jaxlearn.numerics.linalg import estimate_top_eigenvalue, product
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.base import Hessian, PenalizedProblem
 

@@ -1,101 +1,91 @@
 """A large kernel problem with a kink, solved a working set of rows at a time."""
 
-import dataclasses
 from typing import NamedTuple
 
 import equinox as eqx
-import numpy as np
+import jax
+import jax.numpy as jnp
 
+from jaxlearn.certificates.certificate import RUNNING
 from jaxlearn.certificates.dual import Point, certify_box
-from jaxlearn.lanes import select, wide
-from jaxlearn.linalg import inner, largest
+from jaxlearn.numerics.arrays import Flag, Indices, Scalar, Vector, Weights
+from jaxlearn.numerics.lanes import max_over_lanes, select
+from jaxlearn.numerics.linalg import inner, largest
+from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.dual import BoxProblem
+from jaxlearn.solvers import loop
 from jaxlearn.solvers.dual_finish import AscentThenNewton
-from jaxlearn.solvers.dual_loop import DualSolver, finish
-from jaxlearn.solvers.dual_newton import better
-from jaxlearn.spaces.hilbert import Hilbert
-from jaxlearn.trees import Array, is_traced, namespace
+from jaxlearn.solvers.dual_loop import KeepsBest, certificate_of
+from jaxlearn.status import Status
 
-FEWEST_ROWS, MOST_ROWS = 1024, 4096
 REDUCTION = 0.03  # of a working set's own gap
 MAX_INNER_STEPS = 200
 
 
 class State(NamedTuple):
-    point: Point  # the best so far
-    beta: Array
-    image: Array
-    intercept: Array
-    reduction: Array
-    gained: Array  # the last round raised the dual by more than rounding
+    point: Point
+    is_new: Flag
+    beta: Weights
+    image: Weights
+    intercept: Scalar
+    reduction: Scalar
+    gained: Flag  # the last round raised the dual by more than rounding
 
     @property
-    def x(self) -> Array:
+    def x(self) -> Weights:
         return self.point.x
 
 
-class Decomposition(DualSolver):
-    """Block coordinate ascent. The lanes share a working set, its matrix, and one product with the rows that moved.
+class Decomposition(KeepsBest):
+    """Block coordinate ascent. The lanes share a working set, its matrix, and one product with the rows that moved."""
 
-    Attributes:
-        room: the most rows whose matrix the memory budget allows.
-    """
-
-    room: int = eqx.field(static=True)
+    size: int = eqx.field(static=True)  # of a working set
 
     default_max_iter = 1000
     patience = 5
 
-    def begin(self, problem: BoxProblem, beta: Array, w: Array) -> State:
-        image = problem.space.times(beta)
-        point = certify_box(problem, beta, beta, image, beta)
-        return State(point, beta, image, point.intercept, REDUCTION + 0 * point.gap, point.norm == point.norm)
+    def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> State:
+        zero, true = jnp.zeros_like(problem.total), jnp.array(True)
+        return State(Point.uncertified(beta, w), true, beta, problem.space.times(beta), zero, zero + REDUCTION, true)
 
-    def step(self, problem: BoxProblem, state: State) -> State:  # type: ignore[override]
-        assert isinstance(problem.space, Hilbert)
-        xp, residuals = namespace(state.beta), problem.target - state.image - wide(state.intercept)
-        rows = self._choose(problem, state.beta, residuals)
-        old, slopes = state.beta[..., rows], residuals[..., rows]
-        new = _solve_part(problem, rows, old, slopes, state.reduction)
-        change = problem.space.part_times(rows, new - old)
-        gain = inner(new - old, slopes - change[..., rows] / 2)
+    def certify(self, problem: BoxProblem, state: State) -> State:
+        point = certify_box(problem, state.beta, state.beta, state.image, state.beta)
+        intercept = point.intercept * jnp.where(point.x.any(), largest(state.beta) / largest(point.x), 1)
+        return state._replace(point=state.point.or_better(point), intercept=intercept)
+
+    def step_if(self, active: Flag, problem: BoxProblem, state: State) -> State:
+        residuals = problem.target - state.image - state.intercept
+        rows = self._choose(active, problem, state.beta, residuals)
+        part = problem.among(rows, state.beta[rows], residuals[rows])
+        solved = _solve_part(active, part, state.beta[rows], residuals[rows], state.reduction)
+        beta = jnp.where(active, state.beta.at[rows].set(solved), state.beta)
+        change = problem.space.times(beta - state.beta)
+        gain = inner(beta - state.beta, residuals - change / 2)
         if problem.tube is not None:
-            gain = gain - problem.tube * (abs(new) - abs(old)).sum(axis=-1)
-        noise = problem.space.blur(state.beta) * abs(new - old).sum(axis=-1)
-
-        if is_traced(new):
-            beta = state.beta.at[rows].set(new)
-        else:
-            beta = state.beta.copy()
-            beta[:, rows] = new
+            gain = gain - problem.tube * (abs(beta) - abs(state.beta)).sum()
+        noise = problem.space.rounding_error(state.beta) * abs(beta - state.beta).sum()
         beta, image = select(gain >= -noise, (beta, state.image + change), (state.beta, state.image))
-        point = certify_box(problem, beta, beta, image, beta)
-        intercept = point.intercept * xp.where(point.x.any(axis=-1), largest(beta) / largest(point.x), 1)
-        reduction = xp.where(gain > noise, xp.minimum(2 * state.reduction, REDUCTION), state.reduction / 30)
-        return State(better(point, state.point), beta, image, intercept, reduction, gain > noise)
+        reduction = jnp.where(gain > noise, jnp.minimum(2 * state.reduction, REDUCTION), state.reduction / 30)
+        return State(state.point, active, beta, image, state.intercept, reduction, gain > noise)
 
-    def _tried_in_earnest(self, state: State) -> Array:
+    def _tried_in_earnest(self, state: State) -> Flag:
         return ~state.gained
 
-    def _choose(self, problem: BoxProblem, beta: Array, residuals: Array) -> Array:
+    def _choose(self, active: Flag, problem: BoxProblem, beta: Weights, residuals: Weights) -> Indices:
         """Half free rows, and a quarter each of those that press hardest up and down: the equality needs both."""
-        xp, n = namespace(beta), beta.shape[-1]
-        free, (rising, falling) = problem.is_free(beta), problem.violations(beta, residuals)
-
-        def ranks(scores: Array) -> Array:
-            """Each row's best place in any lane, so that no lane starves."""
-            return xp.where(scores > -np.inf, xp.argsort(xp.argsort(-scores)), 2 * n).reshape(-1, n).min(axis=0)
-
-        turns = xp.minimum(ranks(xp.where(free, xp.maximum(rising, falling), -np.inf)), 2 * ranks(rising))
-        free = free.reshape(-1, n).any(axis=0)
-        wanted = 2 * FEWEST_ROWS if is_traced(beta) else np.clip(1.5 * free.sum(), FEWEST_ROWS, MOST_ROWS)
-        return xp.sort(xp.argsort(xp.minimum(turns, 2 * ranks(falling)))[: min(int(wanted), self.room)])
+        n, (rising, falling) = len(beta), problem.violations(beta, residuals)
+        size = min(self.size, n)
+        scores = jnp.stack([jnp.where(problem.is_free(beta), jnp.maximum(rising, falling), -jnp.inf), rising, falling])
+        best, rows = jax.lax.top_k((scores / problem.spread).astype(jnp.float32), size)  # which it is fast on
+        turns = jnp.where(active & (best > -jnp.inf), jnp.array([[1], [2], [2]]) * jnp.arange(size), 2 * n)
+        # Each row has its earliest turn in any lane, so that no lane starves.
+        priority = max_over_lanes(jnp.full(n, -2.0 * n, jnp.float32).at[rows].max(-turns.astype(jnp.float32)))
+        return jax.lax.top_k(priority, size)[1]
 
 
-def _solve_part(problem: BoxProblem, rows: Array, beta: Array, residuals: Array, reduction: Array) -> Array:
-    """Raise the dual through these rows alone."""
-    xp, solver, part = namespace(beta), AscentThenNewton(), problem.among(rows, beta, residuals)
-    unit = reduction * solver.init(part, beta).point.gap + np.finfo(beta.dtype).tiny
-    part = dataclasses.replace(part, unit=unit)
-    tol = xp.where(problem.definite, 1, 1e-8).astype(beta.dtype)  # an indefinite part has only its residual
-    return finish(solver, part, solver.init(part, beta), tol, MAX_INNER_STEPS)[0].x
+def _solve_part(active: Flag, part: BoxProblem, beta: Weights, residuals: Weights, reduction: Scalar) -> Weights:
+    solver, gap = AscentThenNewton(), certify_box(part, beta, beta, part.target - residuals, beta).gap
+    part = replace(part, unit=reduction * gap + jnp.finfo(beta.dtype).tiny)
+    tol = jnp.where(part.definite, 1, 1e-8).astype(beta.dtype)  # an indefinite part has only its residual
+    run = loop.start(part, solver.init(part, beta), jnp.where(active, RUNNING, Status.CONVERGED.value))
+    return loop.advance(solver, part, run, certificate_of, tol, jnp.int32(MAX_INNER_STEPS)).state.x

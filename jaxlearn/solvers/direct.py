@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.linalg import epsilon, product, thin_svd
+from jaxlearn.numerics.linalg import epsilon, product, thin_svd
 from jaxlearn.operators import Dense
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.base import Problem

@@ -1,14 +1,17 @@
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 
 from jaxlearn.certificates.dual import Point, certify_box
-from jaxlearn.lanes import if_any, select, wide
-from jaxlearn.linalg import inner
+from jaxlearn.numerics.arrays import Vector, Weights
+from jaxlearn.numerics.lanes import select
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.trees import Array, positive
 from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.solvers.dual_loop import DualSolver
 from jaxlearn.solvers.nesterov import momentum
-from jaxlearn.trees import Array, namespace, positive
 
 GROWTH = 1.05
 LONGEST = 1e8  # times the step that suits one row alone
@@ -72,29 +75,27 @@ class ProjectedDualAscent(DualSolver):
                 f"not '{getattr(problem, 'description', problem)}'. Leave solver=None."
             )
 
-    def begin(self, problem: BoxProblem, beta: Array, w: Array) -> AscentState:
-        ascent = self.first(problem, beta)
-        return AscentState(certify_ascent(problem, ascent), ascent)
+    def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> AscentState:
+        return _certified(problem, self.first(problem, beta, problem.space.times(problem.space.combine(beta))))
 
     def step(self, problem: BoxProblem, state: AscentState) -> AscentState:  # type: ignore[override]
-        ascent = self.ascend(problem, state.ascent)
-        return AscentState(certify_ascent(problem, ascent), ascent)
+        space = problem.space
+        return _certified(problem, self.ascend(problem, state.ascent, lambda beta: space.times(space.combine(beta))))
 
-    def first(self, problem: BoxProblem, beta: Array) -> Ascent:
-        image, one = problem.gram_times(beta), 1 + 0 * problem.total
+    def first(self, problem: BoxProblem, beta: Weights, image: Weights) -> Ascent:
+        one = jnp.ones_like(problem.total)
         step_size = 1 / problem.space.variance if self.step_size is None else self.step_size
         return Ascent(beta, image, beta, image, 0 * one, one, one * step_size)
 
-    def ascend(self, problem: BoxProblem, old: Ascent) -> Ascent:
-        xp = namespace(old.beta)
-        slope = problem.target - old.ahead_image - wide(old.intercept)
-        beta, shift = problem.balance(old.ahead + wide(old.step_size) * slope, old.step_size)
-        image, move, progress = problem.gram_times(beta), beta - old.ahead, beta - old.beta
+    def ascend(self, problem: BoxProblem, old: Ascent, gram_times: Callable[[Weights], Weights]) -> Ascent:
+        slope = problem.target - old.ahead_image - old.intercept
+        beta, shift = problem.balance(old.ahead + old.step_size * slope, old.step_size)
+        image, move, progress = gram_times(beta), beta - old.ahead, beta - old.beta
         t, share = momentum(old.t)
         reset = (self.restart & (inner(move, progress) < 0)) | (not self.accelerated)
-        share = wide(xp.where(reset, 0, share))
+        share = jnp.where(reset, 0, share)
         ahead = beta + share * progress, image + share * (image - old.image)
-        new = Ascent(beta, image, *ahead, old.intercept + shift, xp.where(reset, 1, t), old.step_size)
+        new = Ascent(beta, image, *ahead, old.intercept + shift, jnp.where(reset, 1, t), old.step_size)
         if self.step_size is not None:
             return new
 
@@ -102,12 +103,12 @@ class ProjectedDualAscent(DualSolver):
         curvature, variance = inner(move, image - old.ahead_image) / inner(move, move), problem.space.variance
         safe = 0.5 / (beta.shape[-1] * variance)
         refused = (curvature * old.step_size > 1) & (old.step_size > safe)
-        longer = xp.where(curvature * old.step_size < 0.9, GROWTH, 1) * old.step_size
-        shorter = xp.maximum(xp.minimum(0.7 * old.step_size, 0.9 / curvature), safe)
-        new = if_any(refused, lambda: select(refused, old, new), new)
-        return new._replace(step_size=xp.where(refused, shorter, xp.minimum(longer, LONGEST / variance)))
+        longer = jnp.where(curvature * old.step_size < 0.9, GROWTH, 1) * old.step_size
+        shorter = jnp.maximum(jnp.minimum(0.7 * old.step_size, 0.9 / curvature), safe)
+        new = select(refused, old, new)
+        return new._replace(step_size=jnp.where(refused, shorter, jnp.minimum(longer, LONGEST / variance)))
 
 
-def certify_ascent(problem: BoxProblem, ascent: Ascent) -> Point:
+def _certified(problem: BoxProblem, ascent: Ascent) -> AscentState:
     w = problem.space.combine(ascent.beta)
-    return certify_box(problem, ascent.beta, w, ascent.image, w)
+    return AscentState(certify_box(problem, ascent.beta, w, ascent.image, w), ascent)

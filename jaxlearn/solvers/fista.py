@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.linalg import epsilon
+from jaxlearn.numerics.linalg import epsilon
+from jaxlearn.numerics.trees import Array, replace
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.nesterov import momentum
-from jaxlearn.trees import Array, replace
 
 LARGE_HESSIAN = 128
 

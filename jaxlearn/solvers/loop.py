@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.certificates.certificate import RUNNING, Certificate
-from jaxlearn.lanes import any_lane, if_any, select, while_loop
-from jaxlearn.linalg import epsilon, largest
+from jaxlearn.numerics.lanes import any_lane, select
+from jaxlearn.numerics.linalg import epsilon, largest
+from jaxlearn.numerics.trees import Array, PyTree
 from jaxlearn.results import Trace
 from jaxlearn.solvers.base import Solver, iterate_of
 from jaxlearn.status import Status
-from jaxlearn.trees import Array, PyTree, namespace
 
 Certify = Callable[[Any, PyTree], Certificate]  # of a solver's state
 Record = Callable[[PyTree], PyTree]  # of the unpacked iterate
@@ -38,8 +38,7 @@ class Run(NamedTuple):
 def start(problem: Any, state: PyTree, status: Array, trace_length: int = 0, record: Record | None = None) -> Run:
     """A run from a solver's first state. Lanes whose status is not RUNNING are left alone."""
     x = iterate_of(state)
-    xp, lanes = namespace(x), x.shape[:-1]
-    nan, zero = xp.full(lanes, np.nan, x.dtype), xp.zeros(lanes, np.int32)
+    nan, zero = jnp.full((), np.nan, x.dtype), jnp.zeros((), np.int32)
     trace = None
     if trace_length:
         recorded = None if record is None else jax.eval_shape(lambda x: record(problem.unpack(x)), x)
@@ -48,8 +47,8 @@ def start(problem: Any, state: PyTree, status: Array, trace_length: int = 0, rec
             Trace(nan, nan, nan, recorded),
         )
     certificate = Certificate(nan, nan, nan, nan, zero == 0)
-    best = xp.full((*lanes, 3), np.inf, x.dtype)
-    return Run(state, x, certificate, xp.asarray(status, np.int32), zero, xp.zeros((), np.int32), best, zero, trace)
+    best = jnp.full(3, np.inf, x.dtype)
+    return Run(state, x, certificate, jnp.asarray(status, np.int32), zero, jnp.zeros((), np.int32), best, zero, trace)
 
 
 def advance(
@@ -66,21 +65,20 @@ def advance(
 
     With tol = 0, only `max_iter` or a failure ends a run. With a negative tol, so does a stall.
     """
-    xp = namespace(run.x)
-    anywhere = np.any if xp is np else any_lane
 
     def iterate(run: Run) -> Run:
         # The certificate comes first, so that it is compiled once and covers the starting point too.
-        x, certificate = iterate_of(run.state), certify(problem, run.state)
-        scores = xp.stack([certificate.value, certificate.error, certificate.residual], axis=-1)
+        state = solver._certified(problem, run.state)
+        x, certificate = iterate_of(state), certify(problem, state)
+        scores = jnp.stack([certificate.value, certificate.error, certificate.residual])
         moved = largest(x - run.x) > epsilon(x) ** 0.5 * largest(x)
-        idle = xp.where((scores < run.best).any(axis=-1) | moved, 0, run.idle + solver._tried_in_earnest(run.state))
+        idle = jnp.where((scores < run.best).any() | moved, 0, run.idle + solver._tried_in_earnest(state))
 
         status, out_of_iterations = certificate.verdict(tol), run.count >= max_iter
         go_on = ((tol == 0) | (run.count < solver._min_iter)) & ~out_of_iterations
-        status = xp.where(go_on & (status == Status.CONVERGED.value), RUNNING, status)
-        status = xp.where((status == RUNNING) & (tol != 0) & (idle >= solver.patience), Status.PRECISION.value, status)
-        status = xp.where((status == RUNNING) & out_of_iterations, Status.MAX_ITER.value, status)
+        status = jnp.where(go_on & (status == Status.CONVERGED.value), RUNNING, status)
+        status = jnp.where((status == RUNNING) & (tol != 0) & (idle >= solver.patience), Status.PRECISION.value, status)
+        status = jnp.where((status == RUNNING) & out_of_iterations, Status.MAX_ITER.value, status)
 
         trace = run.trace
         if trace is not None:
@@ -90,9 +88,9 @@ def advance(
 
         x, certificate, status, n_iter = select(run.status == RUNNING, (x, certificate, status, run.count), run[1:5])
         active = status == RUNNING
-        state = if_any(
-            anywhere(active), lambda: solver._step_lanes(problem, run.state, active, tol / certificate.error), run.state
+        stepped = jax.lax.cond(
+            any_lane(active), lambda: solver._step_lanes(problem, state, active, tol / certificate.error), lambda: state
         )
-        return Run(state, x, certificate, status, n_iter, run.count + 1, xp.minimum(scores, run.best), idle, trace)
+        return Run(stepped, x, certificate, status, n_iter, run.count + 1, jnp.minimum(scores, run.best), idle, trace)
 
-    return while_loop(lambda run: anywhere((run.status == RUNNING) & (run.count < pause_at)), iterate, run)
+    return jax.lax.while_loop(lambda run: any_lane((run.status == RUNNING) & (run.count < pause_at)), iterate, run)

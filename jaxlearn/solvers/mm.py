@@ -6,11 +6,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.linalg import epsilon, largest
+from jaxlearn.numerics.linalg import epsilon, largest
+from jaxlearn.numerics.trees import Array, PyTree, as_pytree
 from jaxlearn.problems.base import Problem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.nesterov import Nesterov, NesterovState
-from jaxlearn.trees import Array, PyTree, as_pytree
 
 MAX_INNER_ITERATIONS = 500
 

@@ -3,11 +3,11 @@
 import equinox as eqx
 import jax.numpy as jnp
 
-from jaxlearn.linalg import inner, largest, product
+from jaxlearn.numerics.linalg import inner, largest, product
+from jaxlearn.numerics.trees import Array
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.solvers.curvature import Curvature, has_active_set
-from jaxlearn.trees import Array
 
 
 class Model(Problem):

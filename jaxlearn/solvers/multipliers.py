@@ -7,13 +7,13 @@ import jax.numpy as jnp
 
 from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.certificates.constrained import certificate_of, gradient_change, imbalance, kkt_errors
-from jaxlearn.lanes import select
-from jaxlearn.linalg import epsilon, inner, largest, probes
+from jaxlearn.numerics.lanes import select
+from jaxlearn.numerics.linalg import epsilon, inner, largest, probes
+from jaxlearn.numerics.trees import Array, PyTree
 from jaxlearn.problems.constrained import Augmented, Constrained
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.base import Solver, iterate_of
-from jaxlearn.trees import Array, PyTree
 
 GROWTH = 10.0
 ENOUGH_PROGRESS = 0.1  # a step that leaves more of the violation than this calls for stiffer constraints

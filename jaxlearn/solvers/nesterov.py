@@ -3,11 +3,11 @@ from typing import NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 
-from jaxlearn.linalg import inner
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.trees import Array, positive
 from jaxlearn.problems.base import Problem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.steps import StepArgument, StepRule
-from jaxlearn.trees import Array, positive
 
 
 class NesterovState(NamedTuple):

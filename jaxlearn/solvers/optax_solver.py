@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxlearn.numerics.trees import Array, PyTree
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.solvers.base import Solver
-from jaxlearn.trees import Array, PyTree
 
 
 class OptaxState(NamedTuple):

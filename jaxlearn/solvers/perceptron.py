@@ -3,11 +3,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.linalg import inner
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.programs import compiled
+from jaxlearn.numerics.trees import Array
 from jaxlearn.problems.examples import Examples
-from jaxlearn.programs import compiled
 from jaxlearn.solvers.base import Solver
-from jaxlearn.trees import Array
 
 
 class PerceptronState(NamedTuple):

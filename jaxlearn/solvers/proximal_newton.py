@@ -4,15 +4,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.arrays import Count, Flag, Scalar, Vector
-from jaxlearn.lanes import any_lane, gather_lanes, select
-from jaxlearn.linalg import epsilon, inner, largest
+from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
+from jaxlearn.numerics.lanes import any_lane, gather_lanes, select
+from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.trees import Array, blank
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.curvature import Curvature
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.quadratic import minimize_model
-from jaxlearn.trees import Array, blank
 
 # A subproblem cuts the violation by what convergence needs, but by no more than its model can deliver.
 LEAST_REDUCTION = 0.1

@@ -2,13 +2,13 @@
 
 import jax.numpy as jnp
 
-from jaxlearn.arrays import Scalar, Vector
-from jaxlearn.linalg import largest
+from jaxlearn.numerics.arrays import Scalar, Vector
+from jaxlearn.numerics.linalg import largest
+from jaxlearn.numerics.trees import replace
 from jaxlearn.solvers.active_set import active_set_steps
 from jaxlearn.solvers.fista import excess, fista
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.semismooth import newton_steps
-from jaxlearn.trees import replace
 
 FLOAT32_REDUCTION = 1e-6  # past this, the error of FISTA's products would pass for convergence
 

@@ -5,8 +5,9 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.linalg import epsilon, inner
 from jaxlearn.losses import Absolute, Pinball
+from jaxlearn.numerics.linalg import epsilon, inner
+from jaxlearn.numerics.trees import Array, PyTree
 from jaxlearn.penalties.concave import Concave
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
@@ -15,7 +16,6 @@ from jaxlearn.solvers.mm import Surrogate, no_worse
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.proximal_newton import NewtonState, ProximalNewton
 from jaxlearn.solvers.quadratic import minimize_model
-from jaxlearn.trees import Array, PyTree
 
 MAX_NEWTON_STEPS = 30
 

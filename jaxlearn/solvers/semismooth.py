@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.lanes import select
-from jaxlearn.linalg import inner, product, solve_on
+from jaxlearn.numerics.lanes import select
+from jaxlearn.numerics.linalg import inner, product, solve_on
+from jaxlearn.numerics.trees import Array
 from jaxlearn.solvers.model import Model
-from jaxlearn.trees import Array
 
 MAX_STEPS = 20
 

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.iterative import conjugate_gradient, find_root
-from jaxlearn.linalg import epsilon, inner, largest, product, solve_on
+from jaxlearn.numerics.iterative import conjugate_gradient, find_root
+from jaxlearn.numerics.linalg import epsilon, inner, largest, product, solve_on
+from jaxlearn.numerics.trees import Array
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.nonsmooth import NonsmoothProblem, Rows
 from jaxlearn.solvers.base import Solver
-from jaxlearn.trees import Array
 
 MAX_NEWTON_STEPS = 30
 MAX_CG_STEPS = 500

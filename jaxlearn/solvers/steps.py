@@ -7,9 +7,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.linalg import epsilon, inner, largest
+from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.trees import Array, as_pytree, positive
 from jaxlearn.problems.base import Problem
-from jaxlearn.trees import Array, as_pytree, positive
 
 StepArgument = float | Callable[[Array], Array] | Literal["backtracking"] | None
 

@@ -4,15 +4,15 @@ import abc
 
 import jax.numpy as jnp
 
-from jaxlearn.linalg import epsilon, inner
 from jaxlearn.losses import Logistic
+from jaxlearn.numerics.linalg import epsilon, inner
+from jaxlearn.numerics.trees import Array, PyTree
 from jaxlearn.problems.base import Problem
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers.curvature import Curvature
 from jaxlearn.solvers.mm import Surrogate, no_worse
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.quadratic import minimize_model
-from jaxlearn.trees import Array, PyTree
 
 
 def _require_bound(name: str, problem: Problem, kind: type = LinearProblem) -> None:

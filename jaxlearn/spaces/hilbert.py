@@ -1,24 +1,32 @@
-"""A kernel's space, with its matrix stored or computed in blocks."""
+"""A kernel's space, with its matrix stored or computed in tiles."""
 
 import abc
 from collections.abc import Callable
+from typing import Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-import numpy as np
+from jaxtyping import Array, Float
 
-from jaxlearn.iterative import conjugate_gradient
+from jaxlearn import costs
+from jaxlearn.costs import Shape
 from jaxlearn.kernels import Kernel, tiles
-from jaxlearn.lanes import each_lane, if_any, select, wide
-from jaxlearn.linalg import epsilon, inner, product
-from jaxlearn.programs import fetch
-from jaxlearn.spaces.base import ELEMENTWISE, FLOP, READ, Bend, Space, multiply, placed
-from jaxlearn.spaces.landmarks import draw_rows, whitening
-from jaxlearn.trees import Array, namespace
+from jaxlearn.kernels.landmarks import draw_rows, whitening
+from jaxlearn.kernels.tiles import Rows
+from jaxlearn.numerics.arrays import Count, Flag, Indices, Matrix, Scalar, Weights
+from jaxlearn.numerics.iterative import conjugate_gradient
+from jaxlearn.numerics.lanes import any_lane, only_where
+from jaxlearn.numerics.linalg import contract, epsilon, inner, largest, product
+from jaxlearn.numerics.trees import replace
+from jaxlearn.operators.base import or_one
+from jaxlearn.spaces.base import Curvature, Space
+from jaxlearn.spaces.systems import gram_of_columns, solve_among_rows
 
 CG_ACCURACY = 1e-6  # of a squared residual
 FEWEST_CG_STEPS, MAX_CG_STEPS = 8, 300
-MAX_RANK = 2048  # of a preconditioner
+SAMPLE = 256  # rows from which the variance is estimated
+MOST_EXCESS = 100  # of a k(x, x) over the variance, which float32 can still resolve
 
 
 class Hilbert(Space):
@@ -28,150 +36,160 @@ class Hilbert(Space):
         sizes: each |phi_i|.
     """
 
-    sizes: Array
+    sizes: Weights
 
-    def combine(self, beta: Array) -> Array:
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.sizes.shape[-1], self.sizes.shape[-1])
+
+    def with_variance(self, count: Count, intercept: bool) -> Self:
+        """Half the mean squared distance between the first `count` rows, unless they are all alike."""
+        index, squares = jnp.arange(len(self.sizes)), self.sizes**2
+        sample = (index < count) & (index % (count // SAMPLE + 1) == 0)
+        even, sample = ((own / own.sum()).astype(squares.dtype) for own in (index < count, sample))
+        size = inner(even, squares)
+        variance = (size + inner(sample, squares)) / 2 - (inner(even, self.times(sample)) if intercept else 0)
+        return replace(self, variance=jnp.where(variance > 4 * epsilon(size) * or_one(size), variance, or_one(size)))
+
+    def combine(self, beta: Weights) -> Weights:
         return beta
 
-    def coefficients(self, w: Array, estimate: Array) -> Array:
-        return w
-
-    def dot(self, u: Array, w: Array, image: Array) -> Array:
+    def dot(self, u: Weights, w: Weights, image: Weights) -> Scalar:
         return inner(u, image)
 
-    def blur(self, w: Array) -> Array:
+    def rounding_error(self, w: Weights) -> Scalar:
         return 2 * epsilon(w) * self.sizes.max() * inner(w * self.sizes, w * self.sizes) ** 0.5
 
-    def vanishes(self, beta: Array, w: Array, image: Array) -> Array:
+    def vanishes(self, beta: Weights, w: Weights, image: Weights) -> Flag:
         return abs(inner(w, image)) <= epsilon(w) ** 0.8 * inner(abs(beta), self.sizes) ** 2
 
-    def newton(self, descent: Array, bend: Bend, slack: Array) -> Array:
+    def newton(self, descent: Weights, curvature: Curvature, slack: Scalar | None) -> Weights:
         # Split off the part that the curvature cannot absorb, so that a large curvature cancels nothing.
-        xp, curved = namespace(descent), bend.roots > 0
-        ratios = xp.where(curved, descent / bend.roots, 0)
-        flat = xp.where(curved, bend.roots * bend.unit * wide(inner(bend.unit, ratios)), descent)
-        image = self.times(flat)
-        rhs = bend.project(ratios) - bend.times(image)
-        return flat + bend.transposed_times(self._solve(bend, rhs, slack))
+        roots, unit = curvature
+        ratios = jnp.where(roots > 0, descent / roots, 0)
+        flat = jnp.where(roots > 0, roots * unit * inner(unit, ratios), descent)
+        rhs = curvature.project(ratios) - curvature.mv(self.times(flat))
+        return flat + curvature.rmv(self._solve(curvature, rhs, slack))
 
     def _iterate(
-        self, bend: Bend, rhs: Array, slack: Array, max_steps: Array, *precondition: Callable
-    ) -> tuple[Array, Array]:
-        def times(rows: Array) -> Array:
-            return rows + bend.times(self.times(bend.transposed_times(rows)))
+        self,
+        curvature: Curvature,
+        rhs: Weights,
+        slack: Scalar | None,
+        max_steps: Scalar | int,
+        *precondition: Callable[[Weights], Weights],
+    ) -> tuple[Weights, Flag]:
+        def times(rows: Weights) -> Weights:
+            return rows + curvature.mv(self.times(curvature.rmv(rows)))
 
         # Half the squared residual bounds the model's error.
-        enough = namespace(rhs).minimum(CG_ACCURACY * inner(rhs, rhs), np.inf if slack is None else 2 * slack)
+        enough = jnp.minimum(CG_ACCURACY * inner(rhs, rhs), jnp.inf if slack is None else 2 * slack)
         return conjugate_gradient(times, rhs, enough, max_steps, *precondition)
 
     @abc.abstractmethod
-    def _solve(self, bend: Bend, rhs: Array, slack: Array) -> Array:
+    def _solve(self, curvature: Curvature, rhs: Weights, slack: Scalar | None) -> Weights:
         """(I + B K B')^-1 rhs."""
 
     @abc.abstractmethod
-    def part(self, rows: Array) -> "Stored":
+    def part(self, rows: Indices) -> "Stored":
         """The space of these rows alone."""
-
-    @abc.abstractmethod
-    def part_times(self, rows: Array, w: Array) -> Array:
-        """`times` of a w that has coefficients for these rows alone."""
 
 
 class Stored(Hilbert):
-    matrix: Array
-    rough: Array = None  # if `with_rough_matrix` made it: the matrix over the variance, in float32
+    """K is in memory.
+
+    Attributes:
+        definite: it is known to be positive semi-definite.
+        in_float32: a copy of it over its largest entry, or None.
+    """
+
+    matrix: Matrix
+    definite: bool = eqx.field(static=True)
+    in_float32: Matrix | None = None
 
     @classmethod
-    def of(cls, matrix: Array, intercept: bool) -> "Stored":
-        xp, diagonal, sample = namespace(matrix), abs(matrix.diagonal()), slice(None, None, len(matrix) // 256 + 1)
-        size = xp.where(diagonal.any(), diagonal.mean(), 1)
-        # Half the mean squared distance between rows, unless they are all alike.
-        variance = (diagonal.mean() + diagonal[sample].mean()) / 2 - intercept * matrix[sample].mean()
-        variance = xp.where(variance > 4 * epsilon(matrix) * size, variance, size)
-        return cls(variance, xp.sqrt(diagonal), placed(matrix))
+    def of(cls, matrix: Matrix, definite: bool) -> "Stored":
+        """With its variance still to come."""
+        return cls(jnp.ones((), matrix.dtype), jnp.sqrt(abs(matrix.diagonal())), matrix, definite)
 
-    def times(self, w: Array) -> Array:
-        return multiply(w, self.matrix)
+    def with_float32_copy(self, max_rows: int) -> "Stored":
+        if self.matrix.dtype == jnp.float32 or not costs.keeps_float32_copy(len(self.sizes), max_rows):
+            return self
+        return replace(self, in_float32=(self.matrix * self.sizes.max() ** -2).astype(jnp.float32))
 
-    def newton_price(self, free: Array) -> Array:
-        n = len(self.sizes)
-        side = 1.0 * free if namespace(free) is np else n + 0.0 * free  # compiled code has one shape
-        return 3 + (FLOP * side + 10) * side**2 / (ELEMENTWISE * n + n * n * (2 * FLOP + READ / free.size))
+    def times(self, w: Weights) -> Weights:
+        return _product(self.matrix, w)
 
-    def _solve(self, bend: Bend, rhs: Array, slack: Array) -> Array:
-        xp = namespace(rhs)
-        found, done = xp.zeros_like(rhs), xp.zeros(rhs.shape[:-1], bool)
-        if (
-            slack is not None
-        ):  # iterations share their products among the lanes, and may cost as much as a factorization
-            price = self.newton_price((bend.roots > 0).sum(axis=-1))
-            found, done = self._iterate(bend, rhs, slack, xp.where(price > FEWEST_CG_STEPS, price, 0))
-        if xp is jnp:
-            return if_any(~done, lambda: select(done, found, bend.solve(self.matrix, rhs)), found)
-        matrix = fetch(self.matrix)
-        for lane in np.flatnonzero(~done):
-            own = Bend(bend.roots[lane], bend.unit[lane])
-            found[lane] = own.solve_on_support(lambda rows: matrix[np.ix_(rows, rows)], rhs[lane])
-        return found
-
-    def part(self, rows: Array) -> "Stored":
-        matrix = self.matrix if namespace(rows) is jnp else fetch(self.matrix)
-        return Stored(self.variance, self.sizes[rows], matrix[rows[:, None], rows])
-
-    def part_times(self, rows: Array, w: Array) -> Array:
-        if namespace(w) is jnp:
-            return product(w, self.matrix[rows])
-        moved = np.flatnonzero(w.any(axis=0))
-        return w[:, moved] @ fetch(self.matrix)[rows[moved]]
-
-
-class Blockwise(Hilbert):
-    """Each product computes the kernel again, a tile at a time. `room` is the side of the largest matrix to form."""
-
-    kernel: Kernel
-    rows: Array
-    room: int = eqx.field(static=True)
-
-    @classmethod
-    def of(cls, kernel: Kernel, rows: Array, intercept: bool, room: int) -> "Blockwise":
-        n, xp = rows.shape[0], namespace(kernel, rows)
-        sample = rows[:: n // 256 + 1]
-        variance = Stored.of(tiles.matrix(kernel, sample, sample), intercept).variance
-        return cls(variance, xp.sqrt(abs(tiles.diagonal(kernel, rows))), kernel, rows, room)
-
-    def times(self, w: Array) -> Array:
-        return tiles.times(self.kernel, w, self.rows, self.rows)
-
-    def newton_price(self, free: Array) -> Array:
-        return MAX_CG_STEPS / 4 + 0 * free
-
-    def _solve(self, bend: Bend, rhs: Array, slack: Array) -> Array:
-        """Conjugate gradients, preconditioned by the same system for a Nystrom approximation of K."""
-        xp, n, lanes = namespace(rhs), rhs.shape[-1], rhs.size // rhs.shape[-1]
-        rank = max(min(int(MAX_RANK / lanes**0.5), self.room**2 // (2 * n), n), 1)
-        landmarks = self.rows[draw_rows(np.ones(n), rank, 0)]
-        features = product(
-            tiles.matrix(self.kernel, self.rows, landmarks),
-            whitening(tiles.matrix(self.kernel, landmarks, landmarks))[0],
+    def approximate_gram_times(self, beta: Weights) -> Weights:
+        if (copy := self.in_float32) is None:
+            return self.times(beta)
+        size, top = or_one(largest(beta)), self.sizes.max() ** 2
+        return jax.lax.cond(
+            any_lane(~(top <= MOST_EXCESS * self.variance)),
+            lambda: self.times(beta),
+            lambda: _product(copy, (beta / size).astype(jnp.float32)) * (size * top),
         )
 
-        def small_inverse(roots: Array, unit: Array) -> Array:
-            rows = roots[:, None] * features
-            gram = product(rows.T, rows) - xp.outer(*[product(unit, rows)] * 2)
-            return xp.linalg.inv(gram + xp.eye(len(gram), dtype=gram.dtype))
+    def newton_price(self, curved: Count) -> Scalar:
+        return 3 + costs.system_seconds(curved.astype(self.sizes.dtype)) / costs.ascent_seconds(self.shape)
 
-        inverses = each_lane(small_inverse, *bend)
+    def _solve(self, curvature: Curvature, rhs: Weights, slack: Scalar | None) -> Weights:
+        if slack is None:
+            return solve_among_rows(self.matrix, curvature, rhs, self.definite)
+        # Iterations share their products among the lanes, and may cost as much as a factorization would.
+        price = self.newton_price(jnp.sum(curvature.roots > 0))
+        found, done = self._iterate(curvature, rhs, slack, jnp.where(price > FEWEST_CG_STEPS, price, 0))
+        left = Curvature(curvature.roots * ~done, curvature.unit)
+        return only_where(~done, lambda: solve_among_rows(self.matrix, left, rhs, self.definite), found)
 
-        def precondition(left: Array) -> Array:
-            small = (inverses * product(bend.transposed_times(left), features)[..., None, :]).sum(axis=-1)
-            return left - bend.times(product(small, features, 1))
+    def part(self, rows: Indices) -> "Stored":
+        return Stored(self.variance, self.sizes[rows], self.matrix[rows[:, None], rows], self.definite)
 
-        return self._iterate(bend, rhs, slack, MAX_CG_STEPS, precondition)[0]
 
-    def part(self, rows: Array) -> Stored:
-        own = self.rows[rows]
-        matrix = tiles.matrix(self.kernel, own, own)
-        return Stored(self.variance, self.sizes[rows], placed(matrix))
+def _product(matrix: Matrix, w: Weights) -> Weights:
+    # Under `vmap`, this order is twice as fast on a CPU. The barrier keeps XLA from swapping it.
+    return jax.lax.optimization_barrier(contract(matrix, w, 1, 0))
 
-    def part_times(self, rows: Array, w: Array) -> Array:
-        return tiles.times(self.kernel, w, self.rows[rows], self.rows)
+
+class Tiled(Hilbert):
+    """Each product computes the kernel again, for the rows whose coefficient is not zero.
+
+    Attributes:
+        features: those of a Nystrom approximation of K, which precondition Newton's systems.
+    """
+
+    kernel: Kernel
+    rows: Rows
+    features: Float[Array, "rank rows"] | None = None
+
+    @classmethod
+    def of(cls, kernel: Kernel, rows: Rows) -> "Tiled":
+        """With its variance still to come."""
+        return cls(jnp.ones((), rows.dtype), jnp.sqrt(abs(tiles.diagonal(kernel, rows))), kernel, rows)
+
+    def with_preconditioner(self, max_rows: int) -> "Tiled":
+        rank = costs.preconditioner_rank(len(self.sizes), max_rows)
+        landmarks = draw_rows(jnp.ones_like(self.sizes), rank, 0)
+        across = tiles.against(self.kernel, self.rows, landmarks)
+        return replace(self, features=contract(whitening(across[:, landmarks])[0], across, 0, 0))
+
+    def times(self, w: Weights) -> Weights:
+        return tiles.times(self.kernel, w, self.rows, self.rows, skips_zeros=True)
+
+    def newton_price(self, curved: Count) -> Scalar:
+        return jnp.full_like(self.variance, MAX_CG_STEPS / 4)
+
+    def _solve(self, curvature: Curvature, rhs: Weights, slack: Scalar | None) -> Weights:
+        features = self.features
+        assert features is not None
+        inverse = jnp.linalg.inv(gram_of_columns(features, curvature) + jnp.eye(len(features), dtype=rhs.dtype))
+
+        def precondition(residual: Weights) -> Weights:
+            return residual - curvature.mv(product(inverse @ product(curvature.rmv(residual), features, 1), features))
+
+        return self._iterate(curvature, rhs, slack, MAX_CG_STEPS, precondition)[0]
+
+    def part(self, rows: Indices) -> Stored:
+        return Stored(
+            self.variance, self.sizes[rows], tiles.submatrix(self.kernel, self.rows, rows), self.kernel.definite
+        )

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxlearn.api.options import read_max_iter
+from jaxlearn.api.routes import choose_route
+from jaxlearn.numerics.programs import in_float64
+from jaxlearn.numerics.trees import non_negative
 from jaxlearn.plots.rates import plot_rates
-from jaxlearn.programs import in_float64
+from jaxlearn.problems.task import Task
 from jaxlearn.solvers import MM, Solver
 from jaxlearn.solvers.base import as_solver
-from jaxlearn.solving.driver import read_max_iter
-from jaxlearn.solving.routes import choose_route
-from jaxlearn.solving.task import Task
 from jaxlearn.theory.convex import ConvexProblem
 from jaxlearn.theory.runs import fit_rate, measure
-from jaxlearn.trees import non_negative
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,26 +5,26 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlearn.layout import Layout
+from jaxlearn.api.data import Data
+from jaxlearn.api.features import Explicit
+from jaxlearn.api.minimize import choose_inner_solver, minimize, read_args, read_point
+from jaxlearn.api.reporting import Report
+from jaxlearn.api.request import read_request
+from jaxlearn.api.weightings import fit_paths
 from jaxlearn.losses import HardMargin, Squared
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.programs import compiled, fetch, in_float64
+from jaxlearn.numerics.trees import Array, PyTree, as_pytree, floats_as_arrays, non_negative, positive
 from jaxlearn.objective import Objective
-from jaxlearn.paths.batches import fit_paths
-from jaxlearn.paths.inputs import Data
-from jaxlearn.paths.kernels import Explicit
-from jaxlearn.paths.reporting import Report
-from jaxlearn.paths.request import read_request
 from jaxlearn.penalties.base import as_penalty
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import split
-from jaxlearn.programs import compiled, fetch, in_float64
+from jaxlearn.problems.task import Start, Task
 from jaxlearn.results import Fit, Solution
 from jaxlearn.solvers import Nesterov, ProjectedDualAscent
-from jaxlearn.solving.general import choose_inner_solver, minimize, read_args, read_point
-from jaxlearn.solving.task import Start, Task
 from jaxlearn.tables import to_dense
 from jaxlearn.theory.bounds import Bounds
 from jaxlearn.theory.flat import flatten, value_of
-from jaxlearn.trees import Array, PyTree, as_pytree, floats_as_arrays, non_negative, positive
 
 AIM, ENOUGH = 1e-14, 1e-9  # tolerances of the optimum
 

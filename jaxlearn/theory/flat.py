@@ -5,16 +5,17 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxlearn.api.minimize import function_problem
 from jaxlearn.certificates import function, linear
+from jaxlearn.engine.embedding import Embedding
 from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.numerics.trees import Array, PyTree
 from jaxlearn.operators import Dense
 from jaxlearn.problems.build import Model, risk_of
+from jaxlearn.problems.dual import BoxProblem
+from jaxlearn.problems.task import Task
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import iterate_of
-from jaxlearn.solving.general import function_problem
-from jaxlearn.solving.task import Task
-from jaxlearn.solving.traced_dual import embed
-from jaxlearn.trees import Array, PyTree
 
 
 def flatten(posed: Task | tuple[Any, ...], solver: Solver) -> tuple[Any, Array]:
@@ -26,8 +27,11 @@ def flatten(posed: Task | tuple[Any, ...], solver: Solver) -> tuple[Any, Array]:
     else:
         objective, X, y, weights, offset, lam, _, start, _ = task = posed.checked()
         if isinstance(objective.loss, Piecewise):
-            problem = embed(task, solver, 0, 0.0).problem(objective, risk_of(objective.loss, y, weights, offset), lam)
-            return problem, jnp.zeros_like(weights)
+            space, strength, health, _ = Embedding.of_task(task, solver, False, 0, 0 * lam)
+            problem = BoxProblem.of(
+                space, health.definite, risk_of(objective.loss, y, weights, offset), objective.intercept
+            )
+            return problem.at(lam * strength), jnp.zeros_like(weights)
         model, design = Model.of(objective, X.shape[1], X.dtype), Dense.of(X, weights, *[objective.intercept] * 2)[0]
         problem = model.problem(design, y, weights, offset)
         problem = linear.with_baseline(dataclasses.replace(problem, raw=not solver.centred).with_free_basis())[0].at(

@@ -1,7 +1,7 @@
 import equinox as eqx
 import jax.numpy as jnp
 
-from jaxlearn.trees import Array, PyTree, is_traced
+from jaxlearn.numerics.trees import Array, PyTree, is_traced
 
 CONDITIONS = ("stationarity", "primal_feasibility", "dual_feasibility", "complementary_slackness")
 

@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from jaxlearn.api.minimize import choose_inner_solver, function_problem, read_args, read_point
 from jaxlearn.certificates.certificate import RUNNING, Certificate, default_tol, relative
 from jaxlearn.certificates.constrained import gradient_change, kkt_errors
-from jaxlearn.linalg import inner, largest
+from jaxlearn.numerics.linalg import inner, largest
+from jaxlearn.numerics.trees import Array, PyTree, as_pytree, floats_as_arrays
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.problems.constrained import Constrained, Constraint
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.results.base import Multipliers
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.base import iterate_of
-from jaxlearn.solving.general import choose_inner_solver, function_problem, read_args, read_point
 from jaxlearn.status import Status
 from jaxlearn.theory.kkt import CONDITIONS, KKT
-from jaxlearn.trees import Array, PyTree, as_pytree, floats_as_arrays
 
 FAR = 1e9  # times the start's size: a descent that gets there has no end
 

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.linalg import largest
-from jaxlearn.programs import compiled, fetch, in_float64
+from jaxlearn.numerics.linalg import largest
+from jaxlearn.numerics.programs import compiled, fetch, in_float64
+from jaxlearn.numerics.trees import Array, PyTree, cast_floats
+from jaxlearn.problems.task import Task
 from jaxlearn.solvers import MM
-from jaxlearn.solving.task import Task
 from jaxlearn.theory.convex import ConvexProblem
 from jaxlearn.theory.flat import flatten
-from jaxlearn.trees import Array, PyTree, cast_floats
 
 ROUNDING = 1e-9
 LENGTHS = np.geomspace(1e-3, 10, 9)  # of a move, over the problem's size

@@ -4,9 +4,9 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from jaxlearn.api.path import path
 from jaxlearn.losses import HardMargin
 from jaxlearn.objective import Objective
-from jaxlearn.paths.path import path
 from jaxlearn.penalties import L2
 from jaxlearn.tables import read_matrix, to_dense
 

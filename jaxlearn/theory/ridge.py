@@ -2,10 +2,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxlearn.paths.inputs import read_lams
+from jaxlearn.api.data import read_lams
+from jaxlearn.numerics.trees import non_negative
 from jaxlearn.plots.axes import lambda_axes
 from jaxlearn.tables import as_numbers, check_finite, read_matrix, to_dense
-from jaxlearn.trees import non_negative
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.programs import compiled, fetch
+from jaxlearn.numerics.programs import compiled, fetch
+from jaxlearn.numerics.trees import Array, PyTree, cast_floats
 from jaxlearn.solvers import Solver
 from jaxlearn.theory.flat import flatten, value_of
-from jaxlearn.trees import Array, PyTree, cast_floats
 
 REPEATS, LONG_SECONDS = 3, 0.2  # a run that takes longer is timed once
 

@@ -6,10 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlearn.numerics.trees import Array, as_pytree, positive
 from jaxlearn.results import Solution
 from jaxlearn.status import Status
 from jaxlearn.theory.convex import ConvexProblem
-from jaxlearn.trees import Array, as_pytree, positive
 
 
 def _chain(x: Array, smoothness: Array) -> Array:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.arrays import Scalar, Weights
+from jaxlearn.numerics.arrays import Scalar, Weights
 
 
 def ranks_of(values: Array) -> Array:

@@ -1,7 +1,6 @@
 import contextlib
-import operator
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,19 +8,18 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxlearn import hardware
+from jaxlearn.api.data import read_numbers
+from jaxlearn.api.placement import place
+from jaxlearn.api.processes import from_first, spans_processes
+from jaxlearn.api.reporting import Report
+from jaxlearn.api.request import Request, read_request
+from jaxlearn.api.weightings import fit_paths
 from jaxlearn.losses import Coupled
+from jaxlearn.numerics.programs import in_float64
+from jaxlearn.numerics.trees import Array
 from jaxlearn.objective import Objective
-from jaxlearn.paths.batches import fit_paths
-from jaxlearn.paths.inputs import read_numbers
-from jaxlearn.paths.placement import place
-from jaxlearn.paths.processes import from_first, spans_processes
-from jaxlearn.paths.reporting import Report
-from jaxlearn.paths.request import Request, read_request
-from jaxlearn.paths.traced import traced_paths
-from jaxlearn.programs import in_float64
-from jaxlearn.results import CrossValidation, Path
+from jaxlearn.results import CrossValidation
 from jaxlearn.results.validation import Fold, SingleRows
-from jaxlearn.trees import Array
 from jaxlearn.validation.folds import Weightings, read_folds
 from jaxlearn.validation.leave_one_out import leave_one_out, require_few_refits
 from jaxlearn.validation.metrics import Metric, read_metric
@@ -150,19 +148,11 @@ def _read_loo(request: Request, metric: Metric, groups: Any) -> SingleRows | Non
     return SingleRows(rows, rows)
 
 
-def _paths(request: Request, weightings: Weightings, report: Report) -> Iterator[Path]:
-    """On all rows, and then on each training fold."""
-    if request.traced:
-        stacked = traced_paths(request, np.array(list(weightings), float))
-        return (stacked._map_fits(operator.itemgetter(index)) for index in range(len(weightings)))
-    return (report.add(path, request, weightings[index]) for index, path in enumerate(fit_paths(request, weightings)))
-
-
 def _each_fold(
     request: Request, folds: Sequence[Fold], metric: Metric, weights: Array, report: Report
 ) -> CrossValidation:
     data, weightings, is_used = request.data, Weightings(folds, len(weights)), request.data.known().weights > 0
-    paths = _paths(request, weightings, report)
+    paths = (report.add(path, request, weightings[index]) for index, path in enumerate(fit_paths(request, weightings)))
     whole, scores, status = next(paths), [], []
     xp = jnp if request.traced else np
     predictions = xp.zeros((len(weights), len(whole), *data.offset.shape[1:]), whole.value.dtype)

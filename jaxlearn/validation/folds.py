@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
+from jaxlearn.api.data import Data
+from jaxlearn.api.labels import class_counts
 from jaxlearn.losses import Cox
 from jaxlearn.operators.sharded import ShardedTable
-from jaxlearn.paths.inputs import Data
-from jaxlearn.paths.labels import class_counts
 from jaxlearn.results.validation import Fold
 from jaxlearn.tables import one_per_row
 

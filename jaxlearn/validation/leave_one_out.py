@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlearn.api.concrete import checked_batch
+from jaxlearn.api.features import Explicit
+from jaxlearn.api.jobs import make_job
+from jaxlearn.api.kernels import with_standardized_kernel
+from jaxlearn.api.labels import class_counts
+from jaxlearn.api.reporting import Report
+from jaxlearn.api.request import Request
+from jaxlearn.api.weightings import fit_paths
 from jaxlearn.engine.plan import Structure
-from jaxlearn.paths.batches import fit_paths
-from jaxlearn.paths.jobs import make_job
-from jaxlearn.paths.kernels import Explicit, with_standardized_kernel
-from jaxlearn.paths.labels import class_counts
-from jaxlearn.paths.linear import checked_batch
-from jaxlearn.paths.reporting import Report
-from jaxlearn.paths.request import Request
+from jaxlearn.kernels import Linear
+from jaxlearn.numerics.programs import in_float64
 from jaxlearn.problems.build import is_least_squares
-from jaxlearn.programs import in_float64
 from jaxlearn.results import Path
 from jaxlearn.validation.one_step import OneStepShortcut
 from jaxlearn.validation.ridge import RidgeShortcut
@@ -39,7 +41,8 @@ def leave_one_out(request: Request, report: Report) -> LeftOut:
     if data.needs and (rows := used[data.needs._informs(data.y)[used]]).size < 2:
         raise ValueError(data.needs._lacking.format(f"the data without row {rows[0]}, which cv='loo' leaves out"))
     if request.objective.kernel is not None and request.objective.loss.smooth:
-        explicit = Explicit(with_standardized_kernel(request, everything[0]))
+        in_kernel = request.standardize and not isinstance(request.objective.kernel, Linear)
+        explicit = Explicit(with_standardized_kernel(request, everything[0]) if in_kernel else request)
         path, predictions, exact = leave_one_out(explicit.request, Report())
         path = report.add(explicit.lift(path, everything[0]), request)
         return LeftOut(path, predictions, exact and not request.standardize)
@@ -65,7 +68,9 @@ def _choose_shortcut(request: Request) -> Callable[[Path], tuple[np.ndarray, np.
     """It gives the predictions, those that need a real refit, and whether the rest are exact."""
     used = request.data.weights > 0
     if request.objective.loss.smooth:
-        job, weights = make_job(dataclasses.replace(request, solver=None), np.ones((1, len(used))), 1, shortcuts=False)
+        job, weights, _ = make_job(
+            dataclasses.replace(request, solver=None), np.ones((1, len(used))), 1, shortcuts=False
+        )
         prepared = checked_batch(job, weights, request.data).first()
         if is_least_squares(request.objective):
             return RidgeShortcut(prepared.problem, request)

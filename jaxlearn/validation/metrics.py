@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn import costs
+from jaxlearn.api.data import Data
 from jaxlearn.losses import Cox, HardMargin, Logistic, Loss, Multinomial
 from jaxlearn.losses.coupled import Coupled
 from jaxlearn.losses.log_link import LogLink
-from jaxlearn.paths.inputs import Data
+from jaxlearn.numerics.programs import compiled, fetch
+from jaxlearn.numerics.trees import Array, PyTree, floats_as_arrays, is_traced
 from jaxlearn.problems.build import risk_of
-from jaxlearn.programs import compiled, fetch
-from jaxlearn.trees import Array, PyTree, floats_as_arrays, is_traced
 from jaxlearn.validation.concordance import discordance, ranks_of
 
 

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn import costs
-from jaxlearn.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector
+from jaxlearn.api.data import Data
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.subproblems import RowSpace
-from jaxlearn.linalg import epsilon
-from jaxlearn.paths.inputs import Data
+from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector
+from jaxlearn.numerics.linalg import epsilon
+from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.programs import compiled, fetch
 from jaxlearn.results import Path
 from jaxlearn.validation.limits import COMPONENT_CHUNK, require_room
 

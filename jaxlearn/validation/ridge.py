@@ -14,12 +14,12 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import sparse
 
-from jaxlearn.arrays import Flag, Matrix, Scalar, Vector, Weights
-from jaxlearn.linalg import epsilon, thin_svd
-from jaxlearn.paths.request import Request
+from jaxlearn.api.request import Request
+from jaxlearn.numerics.arrays import Flag, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.linalg import epsilon, thin_svd
+from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.programs import compiled, fetch
 from jaxlearn.results import Path
 from jaxlearn.solvers import direct
 from jaxlearn.validation.limits import COMPONENT_CHUNK, require_room

@@ -8,7 +8,8 @@ import pytest
 from scipy import sparse
 
 import jaxlearn as jl
-from jaxlearn import hardware, programs
+from jaxlearn import hardware
+from jaxlearn.numerics import programs
 from tests.placements import CASES, LABELS, LOGISTIC, Case, X, assert_same
 
 rng = np.random.default_rng(0)

@@ -1,6 +1,6 @@
 """Losses with a kink, and smooth ones with a kernel."""
 
-import tracemalloc
+import re
 
 import cvxpy as cp
 import numpy as np
@@ -16,7 +16,6 @@ from sklearn.svm import SVC
 
 import jaxlearn as jl
 from jaxlearn import kernels, losses, penalties, solvers
-from jaxlearn.spaces.hilbert import Stored
 from tests.oracles import KINKS, LOSSES, classes, features_of, ridge_minimum, ridge_value, table, weights_and_offset
 
 CASES = KINKS | {name: LOSSES[name] for name in ("squared", "logistic", "custom")}
@@ -152,24 +151,17 @@ def test_leave_one_out_with_a_kernel_equals_refits(name):
     assert_allclose(cv.predictions, np.diagonal(refits.predict(X), axis1=0, axis2=2), atol=1e-5)
 
 
-def test_lanes_share_their_products_and_leave_when_they_finish(monkeypatch):
-    widths, times = [], Stored.times
-    monkeypatch.setattr(Stored, "times", lambda self, w: widths.append(len(w)) or times(self, w))
-    cv = jl.cross_validate(RBF_SVM, *table(labels=True), n_lams=10, solver=solvers.ProjectedDualAscent())
-    assert cv.converged.all() and widths[0] == 60
-    assert widths == sorted(widths, reverse=True) and widths[-1] < 10
+def test_folds_share_one_matrix_and_each_product_with_it(programs):
+    assert jl.cross_validate(RBF_SVM, *table(n=640, labels=True), n_lams=3).converged.all()
+    assert any(re.search(r"\[640,6\]\S* dot\(", text) for text in programs())
+    assert not any("[6,640,640]" in text for text in programs())
 
 
 @pytest.mark.parametrize("loss", [losses.Hinge(), losses.Logistic()])
 @pytest.mark.parametrize("kernel", [None, kernels.Linear(), kernels.Nystrom(RBF, 20)], ids=str)
-def test_linear_models_build_no_square_matrix(kernel, loss):
-    X, y = table(n=8000, labels=True)
-    objective = jl.Objective(loss, L2, kernel=kernel)
-    jl.path(objective, X, y, [1e-2])
-    tracemalloc.start()
-    jl.path(objective, X, y, [1e-3])
-    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
-    assert peak < 0.05 * 8 * 8000**2
+def test_linear_models_build_no_square_matrix(kernel, loss, programs):
+    assert jl.path(jl.Objective(loss, L2, kernel=kernel), *table(n=8192, labels=True), [1e-2]).converged.all()
+    assert any("8192" in text for text in programs()) and not any("8192,8192" in text for text in programs())
 
 
 def test_a_wide_sparse_svm_agrees_with_libsvm():

@@ -1,4 +1,4 @@
-"""Tables large enough for float32, threads and padding. None of those may change an answer or weaken a certificate."""
+"""Tables large enough for float32 and padding. None of those may change an answer or weaken a certificate."""
 
 import equinox as eqx
 import jax
@@ -8,17 +8,14 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import special
-from sklearn import config_context
 from sklearn.linear_model import Lasso
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxlearn as jl
-from jaxlearn import costs, losses, penalties, threads
+from jaxlearn import costs, losses, penalties
 from jaxlearn.solvers import ProximalNewton
-from jaxlearn.spaces import rough
-from jaxlearn.spaces.hilbert import Stored
 from tests.placements import LASSO, LOGISTIC, Case, assert_same
 
 rng = np.random.default_rng(0)
@@ -139,7 +136,7 @@ SVM = jl.Objective(losses.Hinge(), penalties.L2(), kernel=jl.kernels.RBF(0.01))
 @pytest.mark.parametrize(("tol", "unit"), [(1e-3, 1.0), (1e-10, 1.0), (1e-8, 1e-60), (1e-8, 1e60)])
 def test_ascent_in_float32_has_the_gap_of_float64(tol, unit):
     K, y = rbf_kernel(X[:1100], gamma=0.01), LABELS[:1100]
-    assert rough.with_rough_matrix(Stored.of(unit * K, True)).rough.dtype == np.float32
+    assert costs.keeps_float32_copy(len(K), costs.max_kernel_rows())
     given = jl.Objective(losses.Hinge(), penalties.L2(), kernel=jl.kernels.Precomputed())
     lams = 1 / (len(y) * np.array([0.1, 1, 2]))
     path = jl.path(given, unit * K, y, unit * lams, tol=tol)
@@ -157,24 +154,17 @@ def test_ascent_in_float32_has_the_gap_of_float64(tol, unit):
     )
 
 
-def test_no_copy_in_float32_beyond_the_budget_or_its_digits():
-    K = rbf_kernel(X[:1100], gamma=0.01)
-    assert rough.with_rough_matrix(Stored.of(K + 1e4, True)).rough is None
-    with config_context(working_memory=1.2 * K.nbytes / 2**20):
-        assert rough.with_rough_matrix(Stored.of(K, True)).rough is None
+def test_a_matrix_beyond_the_digits_of_float32_converges_too():
+    K, given = (
+        rbf_kernel(X[:1100], gamma=0.01),
+        jl.Objective(losses.Hinge(), penalties.L2(), kernel=jl.kernels.Precomputed()),
+    )
+    plain, shifted = (jl.path(given, own, LABELS[:1100], [1e-2, 1e-3, 5e-4]) for own in (K, K + 1e5))
+    assert_allclose(shifted.value, plain.value, rtol=2e-6)
 
 
-SHARED = {
-    "dual lanes": Case(SVM, X[:200], LABELS[:200], {"cv": 3}),
-}
-
-
-@pytest.mark.parametrize("name", SHARED)
-def test_threads_change_no_answer_and_leave_blas_as_it_was(name, monkeypatch):
-    expected = SHARED[name].run()
-    monkeypatch.setattr(threads, "LEAST_CELLS", 1)
+def test_blas_is_left_as_it_was():
     with threadpool_limits(3):
         before = threadpool_info()
-        assert_same(SHARED[name].run(), expected)
-        assert len(threads.over_rows(lambda rows: rows, 10, 1)) == 3
+        jl.path(SVM, X[:100], LABELS[:100], [0.1])
         assert threadpool_info() == before

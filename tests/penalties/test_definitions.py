@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate
 
 from jaxlearn import penalties
-from jaxlearn.layout import Layout
+from jaxlearn.numerics.layout import Layout
 from jaxlearn.penalties.sums import split
 from tests.oracles import P
 from tests.pairs import CURVATURE, DIFFERENCES, PENALTIES, SUMS, folded_slope

@@ -1,0 +1,132 @@
+"""The concrete paths: checks, batches that fit in memory, and a second try where a shortcut fails."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from jaxlearn.api.data import Data, require_in_range
+from jaxlearn.api.dual_jobs import make_dual_job
+from jaxlearn.api.grid import Grid
+from jaxlearn.api.jobs import Weighted, make_job
+from jaxlearn.api.request import Request
+from jaxlearn.api.routes import Route
+from jaxlearn.engine.batch import Batch, Job
+from jaxlearn.engine.drivers import Concrete
+from jaxlearn.engine.gram import Moments
+from jaxlearn.engine.plan import Scope
+from jaxlearn.numerics.programs import fetch
+from jaxlearn.operators.sharded import beside_rows
+from jaxlearn.results import Path
+from jaxlearn.results.basis import Basis
+from jaxlearn.solvers import Direct
+from jaxlearn.status import Status
+
+MAX_WEIGHTINGS = 64  # whose weights exist at a time
+
+
+class Work:
+    """It must run with x64 on."""
+
+    def __init__(self, request: Request, weightings: Sequence[np.ndarray], bar: tqdm) -> None:
+        self.request, self.weightings, self.bar = request, weightings, bar
+        self.jobs: dict[int, Weighted] = {}  # the last one
+        self.kept: dict[tuple[int, ...], Batch] = {}  # the one that set the grid
+        self.basis: Basis | None = None
+        self.batches: list[tuple[int, ...]] = []
+        most = self._job(0).job.plan.weightings
+        for first in range(0, len(weightings), MAX_WEIGHTINGS):
+            self.batches += _batches(first, min(first + MAX_WEIGHTINGS, len(weightings)), most)
+
+    def _counts(self, indices: Sequence[int]) -> np.ndarray:
+        return np.array([self.weightings[index] for index in indices], float)
+
+    def _job(self, index: int) -> Weighted:
+        first = index - index % MAX_WEIGHTINGS
+        if first not in self.jobs:
+            self.jobs.clear()
+            counts = self._counts(range(first, min(first + MAX_WEIGHTINGS, len(self.weightings))))
+            self.jobs[first] = (make_dual_job if self.request.route is Route.DUAL else make_job)(
+                self.request, counts, self.request.n_lams
+            )
+        return self.jobs[first]
+
+    def _batch(self, indices: tuple[int, ...]) -> Batch:
+        job, weights, self.basis = self._job(indices[0])
+        return checked_batch(job, weights[np.array(indices) % MAX_WEIGHTINGS], self.request.data, self.bar.update)
+
+    def _plain_batch(self, index: int, n_lams: int) -> Batch:
+        job, weights, _ = make_job(self.request, self._counts([index]), n_lams, shortcuts=False)
+        return checked_batch(job, weights, self.request.data, self.bar.update)
+
+    def default_lams(self, grid: Grid, count: int) -> np.ndarray:
+        tops: list[Any] = []
+        for indices in reversed([indices for indices in self.batches if indices[0] < count]):
+            self.kept.clear()
+            batch = self.kept[indices] = self._batch(indices)
+            for index, status, *top in zip(indices, batch.findings.status, *fetch(batch.lambda_max()), strict=True):
+                if index < count:
+                    is_resolved = status != Status.PRECISION
+                    tops.append(top if is_resolved else fetch(self._plain_batch(index, 1).lambda_max()))
+        data = self.request.data
+        return grid.lams(
+            *map(np.hstack, zip(*tops, strict=True)), tall=np.count_nonzero(data.weights) > data.X.shape[1]
+        )
+
+    def solve(self, indices: tuple[int, ...], lams: np.ndarray) -> Path:
+        """What a shortcut leaves of a weighting is solved again without it."""
+        lams = self.request.lams_of([self.weightings[index] for index in indices], lams)
+        batch = self.kept.pop(indices, None) or self._batch(indices)
+        paths, job = self._solve(batch, lams), batch.job
+        del batch  # and its copy of X
+        is_direct = isinstance(job.solver, Direct) and self.request.solver is None
+        if not (is_direct or isinstance(job.table.X, Moments) or job.plan.method.scope is Scope.ROW_SPACE):
+            return paths
+        for place, index in enumerate(dict.fromkeys(indices)):
+            left = ~paths.converged[place] & (paths.status[place] != Status.INVALID_INPUT)
+            if left.any():
+                self.bar.total += int(left.sum())
+                again = self._solve(self._plain_batch(index, int(left.sum())), lams[None, place, left])
+                for old, new in zip(jax.tree.leaves(paths), jax.tree.leaves(again), strict=True):
+                    old[place, left] = new[0]
+        return paths
+
+    def _solve(self, batch: Batch, lams: Any) -> Path:
+        data, relax = self.request.data, self.request.relax
+        found, (n, p) = (
+            batch.solve(lams, int(np.sum(lams[0] == 0)), None if relax == 1 else relax, relax == 0),
+            data.X.shape,
+        )
+        fields = found.fields()
+        for name, size in {"coef": p, "dual_coef": n, "bounded_support": n}.items():
+            fields[name] = None if fields[name] is None else fields[name][:, :, :size]
+        return Path(
+            lam=np.array(lams), basis=self.basis, labels=data.labels, feature_names=data.feature_names, **fields
+        )
+
+
+def checked_batch(job: Job, weights: np.ndarray, data: Data, report: Any = lambda finished: None) -> Batch:
+    """Raise a ValueError for what preparing the weightings shows to be wrong."""
+    count, valid = len(weights), np.ones(len(weights), bool)
+    driver = Concrete(job.plan.budget, lambda finished: report(count * finished))
+    batch = Batch(job, driver, beside_rows(job.table, weights, 1), valid)  # type: ignore[arg-type]
+    batch.findings = sizes, is_finite, status, _ = fetch(batch.findings)
+    is_used = status != Status.PRECISION
+    require_in_range(sizes[is_used], data)
+    if not is_finite[is_used].all():
+        raise ValueError(
+            "the loss or its derivative is not finite at the start, where every coefficient is zero. "
+            "Check the scale of y and of the offset, and that the loss is defined at z = offset."
+        )
+    if batch.embedding is None:
+        problem = batch.prepared.problem
+        batch.prepared = batch.prepared._replace(problem=problem.with_proximal(problem.penalty.proximal.specialized()))
+    return batch
+
+
+def _batches(first: int, stop: int, most: int) -> list[tuple[int, ...]]:
+    """They have one size, so that they share their programs. The last repeats its last weighting if it must."""
+    size = -(-(stop - first) // -(-(stop - first) // most))
+    return [tuple(min(start + i, stop - 1) for i in range(size)) for start in range(first, stop, size)]

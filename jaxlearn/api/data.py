@@ -1,0 +1,179 @@
+"""Reading and checking what a user gives to `path` and `cross_validate`."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlearn.api.labels import encode_labels, require_every_class
+from jaxlearn.inputs import read_array, read_table
+from jaxlearn.losses import Loss, Multinomial
+from jaxlearn.losses.base import is_binary
+from jaxlearn.numerics.trees import PyTree, is_traced
+from jaxlearn.objective import Objective
+from jaxlearn.operators import SparseMatrix
+from jaxlearn.operators.sharded import ShardedTable
+from jaxlearn.problems.build import needs_a_row, shape_targets, takes_labels, takes_numbers
+from jaxlearn.results.fit import LinearResult
+from jaxlearn.tables import (
+    Matrix,
+    Named,
+    Names,
+    as_numbers,
+    check_finite,
+    column_name,
+    map_targets,
+    one_per_row,
+    read_offset,
+)
+
+SIZE_RANGE = 1e-146, 1e154  # of a column whose squares keep their digits in float64
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """Checked data. The arrays may be the caller's own, so nothing writes to them.
+
+    Of a traced array only the shape is checked here. The engine reports wrong values in `status`.
+    """
+
+    X: Matrix  # or a ShardedTable, and while that is being fitted its array
+    y: PyTree  # labels are -1 and +1, or 0 to K - 1
+    weights: np.ndarray  # in float64, summing to 1
+    offset: np.ndarray  # shaped like the predictions
+    labels: tuple[Any, ...] | None
+    feature_names: Names
+    needs: Loss | None = None  # the loss, if a fit needs a row that `_informs` it
+
+    def require_a_fit(self, counts: np.ndarray | float, what: str) -> None:
+        """Refuse a weighting of the rows that leaves the intercept no finite optimum."""
+        weights = counts * self.known().weights
+        if is_traced((self.y, counts)):
+            return
+        require_every_class(self.y, self.labels, weights, what)
+        if self.needs and not self.needs._informs(self.y)[weights > 0].any():
+            raise ValueError(self.needs._lacking.format(what))
+
+    def known(self) -> "Data":
+        """What folds can be drawn from: traced weights count as equal, and traced targets as absent."""
+        n = len(self.weights)
+        changes: Any = {"weights": np.full(n, 1 / n)} if is_traced(self.weights) else {}
+        changes |= {"y": None, "labels": None, "needs": None} if is_traced(self.y) else {}
+        changes |= {"X": np.broadcast_to(np.nan, self.X.shape)} if is_traced(self.X) else {}
+        return dataclasses.replace(self, **changes) if changes else self
+
+    def targets(self, rows: Any) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf[rows], self.y)
+
+    def in_slots(self, rows: np.ndarray, slots: np.ndarray) -> "Data":
+        """With these rows of all but X. Only the slots named have a weight, and the others are padding."""
+        weights = np.zeros(len(rows))
+        weights[slots] = self.weights
+        return dataclasses.replace(self, y=self.targets(rows), weights=weights, offset=self.offset[rows])
+
+    def check_finite(self) -> None:
+        if not isinstance(self.X, jax.Array):  # which was checked when it was placed
+            check_finite(self.X, "X", self.feature_names)
+
+    def predictions(self, result: LinearResult, rows: Any = None) -> np.ndarray:
+        """For these rows, or for all."""
+        offset = self.offset if rows is None else self.offset[rows]
+        if isinstance(self.X, SparseMatrix):
+            z = result._predictions(self.X, self.offset)
+            return z if rows is None else z[:, rows]
+        if not isinstance(self.X, ShardedTable):
+            return result._predictions(self.X if rows is None else self.X[rows], offset)
+        z = self.X.times(result.coef.mT if result._outputs else result.coef) + np.asarray(result.intercept)[..., None]
+        z = z if rows is None else z[..., rows]
+        return (z.mT if result._outputs else z) + offset
+
+
+def read_data(objective: Objective, X: Any, y: Any, sample_weight: Any, offset: Any) -> Data:
+    """X is checked for NaN later, where its column scales show one for free."""
+    X, names = X if isinstance(X, Named) and isinstance(X.matrix, ShardedTable) else read_table(X)
+    n, p = X.shape
+    if n < 2 or p < 1:
+        raise ValueError(f"X needs at least two rows and one feature, but has shape {X.shape}")
+    weights = np.full(n, 1 / n)
+    if sample_weight is not None:
+        weights = normalized(one_per_row(read_numbers(sample_weight, "sample_weight"), n, "sample_weight"))
+    if y is None:
+        raise ValueError("y is None; give one target for each row of X")
+
+    labels, outputs = None, objective.loss.outputs
+    if is_traced(y):  # so its labels are encoded already
+        if isinstance(objective.loss, Multinomial) and not outputs:
+            raise ValueError("the number of classes cannot be read from a traced y; pass losses.Multinomial(n_classes)")
+        y = shape_targets(objective, map_targets(lambda leaf: read_numbers(leaf, "y"), y), n)
+        labels = (-1, 1) if is_binary(objective.loss) else tuple(range(outputs)) if takes_labels(objective) else None
+    elif takes_labels(objective):
+        y, labels = encode_labels(objective.loss, y, np.ones(n) if is_traced(weights) else weights)
+        outputs = len(labels) if isinstance(objective.loss, Multinomial) else outputs
+    else:
+        y = shape_targets(objective, map_targets(_read_targets, y), n)
+        for leaf in jax.tree.leaves(y):
+            check_finite(leaf, "y")
+        y = y.astype(float, copy=False) if takes_numbers(objective) else y
+        _require_allowed(objective.loss, y)
+    offset = read_offset(read_numbers(0.0 if offset is None else offset, "offset"), n, outputs)
+    if not is_traced(offset):
+        check_finite(offset, "offset")
+    needs = objective.loss if needs_a_row(objective) else None
+    data = Data(X, y, weights, offset + np.zeros((n, outputs) if outputs else n), labels, names, needs)
+    data.require_a_fit(1.0, "the data")
+    return data
+
+
+def read_numbers(values: Any, name: str) -> Any:
+    """In NumPy, unless they are traced."""
+    return read_array(values, name) if is_traced(values) else as_numbers(values, name)
+
+
+def _require_allowed(loss: Loss, y: np.ndarray) -> None:
+    if loss._rule and not is_traced(loss._allows(y)) and not (allowed := loss._allows(y)).all():
+        row = int(allowed.argmin())
+        found = ", ".join(f"{leaf[row]:g}" for leaf in jax.tree.leaves(y))
+        raise ValueError(f"{type(loss).__name__} needs {loss._rule}, but y is {found} in row {row}")
+
+
+def _read_targets(values: Any) -> np.ndarray:
+    """Integers stay integers, so that a user's loss can index with them."""
+    numbers = as_numbers(values, "y")
+    return np.asarray(values) if hasattr(values, "iloc") and np.asarray(values).dtype.kind in "biu" else numbers
+
+
+def normalized(weights: np.ndarray, name: str = "sample_weight") -> np.ndarray:
+    """Checked weights, as a new array that sums to 1."""
+    if is_traced(weights):
+        weights = weights / abs(weights).max()
+        return weights / abs(weights).sum()
+    check_finite(weights, name)
+    if weights.min() < 0:
+        raise ValueError(f"{name} is negative in row {np.argmax(weights < 0)}")
+    if not weights.any():
+        raise ValueError(f"{name} is zero in every row")
+    weights = weights.astype(float) / weights.max()
+    return weights / weights.sum()
+
+
+def read_lams(lams: Any) -> np.ndarray:
+    lams = read_numbers(lams, "lams")
+    lams = lams if lams.ndim else lams[None]
+    if lams.ndim != 1 or not lams.size:
+        raise ValueError(f"lams must be a list of at least one number, but has shape {lams.shape}")
+    if is_traced(lams):
+        return lams
+    lams = lams.astype(float)
+    bad = np.flatnonzero(~np.isfinite(lams) | (lams < 0))
+    if bad.size:
+        raise ValueError(f"lams must be finite and not negative, but lams[{bad[0]}] is {lams[bad[0]]}")
+    return lams
+
+
+def require_in_range(sizes: np.ndarray, data: Data) -> None:
+    in_range = ((sizes > SIZE_RANGE[0]) & (sizes < SIZE_RANGE[1])).all(axis=0)
+    if not in_range.all():
+        data.check_finite()
+        column = column_name(int(np.argmin(in_range)), data.feature_names)
+        raise ValueError(f"the scale of {column} of X is too large or too small to square; rescale it")

@@ -1,0 +1,155 @@
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxlearn.api import options as driver
+from jaxlearn.certificates import function as certificates
+from jaxlearn.implicit.functions import differentiable
+from jaxlearn.implicit.rules import without_derivatives
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.programs import compiled
+from jaxlearn.numerics.trees import Array, PyTree, as_pytree, cast_floats, floats_as_arrays, is_number
+from jaxlearn.penalties.base import Penalty, as_penalty
+from jaxlearn.penalties.sums import describe, is_smooth, split
+from jaxlearn.problems.constrained import Constrained, Constraint
+from jaxlearn.problems.function import MAX_DENSE_HESSIAN, FunctionProblem
+from jaxlearn.results import Solution
+from jaxlearn.solvers import Nesterov, Optax, ProximalNewton, Solver
+from jaxlearn.solvers.base import as_solver, iterate_of
+from jaxlearn.solvers.multipliers import MethodOfMultipliers
+from jaxlearn.status import Status
+
+_LBFGS = Optax(optax.lbfgs())  # one instance, because each new one would compile again
+
+
+def minimize(
+    fn: Callable[..., Array],
+    x0: PyTree,
+    *,
+    args: Any = (),
+    penalty: Penalty | Callable[[PyTree], Array] | None = None,
+    eq: Any = None,
+    ineq: Any = None,
+    solver: Any = None,
+    tol: Any = None,
+    max_iter: Any = None,
+    trace: Any = False,
+) -> Solution:
+    """Minimize fn(x, *args) + penalty(x) over a pytree x, from x0. It works under `jit`, `vmap` and `grad`.
+
+    There is no gap. The residual is the largest violation of the optimality conditions, relative to its size at x0.
+    For a function that is not convex, convergence means a stationary point.
+
+    With constraints it runs the method of multipliers, and the residual covers feasibility and complementarity too.
+    An iteration is then one update of the multipliers, after a run of `solver`. The status INFEASIBLE means that the
+    violation has reached a stationary point, which for convex constraints is its minimum.
+
+    Args:
+        fn: a smooth function that returns one number.
+        x0: any pytree. Its numbers are optimized, as floats; other leaves, such as functions, stay as they are.
+        args: a tuple of further arguments of fn; anything else is one argument.
+        penalty: scale it with `*`. A built-in penalty covers every leaf, and its weights or bounds may be a pytree
+            like x0.
+        eq, ineq: the smooth constraints eq(x) = 0 and ineq(x) <= 0. Each is a function that returns a number, an array
+            or a pytree; or a list or dict of such functions. One that has parameters for `args` gets them too.
+        solver, tol, max_iter, trace: as in `solve`. The default solver is L-BFGS, or Nesterov's method with
+            backtracking if the penalty needs its prox. A function given as `trace` gets the pytree. With
+            constraints on at most 512 numbers, the default is `ProximalNewton`.
+
+    >>> import jaxlearn as jl
+    >>> fn = lambda x: ((x["a"] - 3) ** 2 + (x["b"] - 0.5) ** 2) / 2
+    >>> x = minimize(fn, {"a": 0.0, "b": 0.0}, penalty=jl.penalties.L1()).x
+    >>> round(float(x["a"]), 3), float(x["b"])
+    (2.0, 0.0)
+    >>> solution = minimize(lambda x: x @ x, jnp.zeros(2), ineq=lambda x: 2 - x.sum())
+    >>> [round(float(value), 2) for value in (*solution.x, solution.multipliers.ineq)]
+    [1.0, 1.0, 2.0]
+    """
+    penalty = None if penalty is None else as_penalty(penalty)
+    x0, constraints = read_point(x0), (Constraint(eq, "eq"), Constraint(ineq, "ineq"))
+    if not any(own.takes_args for own in constraints):
+        solver = _first_order(penalty) if solver is None else as_solver(solver)
+    else:
+        inner = choose_inner_solver(penalty, Layout(x0).size) if solver is None else as_solver(solver)
+        solver = MethodOfMultipliers(inner, None)
+    options = driver.read_options(solver, tol, max_iter, trace)
+    return _minimize(*floats_as_arrays((as_pytree(fn, "fn"), x0, read_args(args), penalty, constraints, options)))
+
+
+def read_point(x: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: np.asarray(float(leaf)) if type(leaf) in (int, float) else leaf, x)
+
+
+def read_args(args: Any) -> tuple[Any, ...]:
+    return args if isinstance(args, tuple) else (args,)
+
+
+def _first_order(penalty: Penalty | None) -> Solver:
+    return _LBFGS if is_smooth(penalty) else Nesterov()
+
+
+def choose_inner_solver(penalty: Penalty | None, size: int) -> Solver:
+    """Stiff constraints make a problem ill-conditioned, which Newton's method does not mind."""
+    return ProximalNewton() if size <= MAX_DENSE_HESSIAN else _first_order(penalty)
+
+
+def function_problem(
+    fn: Callable[..., Array], x0: PyTree, args: tuple[Any, ...], penalty: Penalty | None
+) -> tuple[FunctionProblem, Array]:
+    """The problem, and x0 as its flat vector."""
+    layout = Layout(x0)
+    if not layout.size:
+        raise ValueError("x0 holds no numbers to optimize")
+    dtype = jnp.result_type(float, *jax.tree.leaves(eqx.filter(x0, is_number)))
+    if not jnp.issubdtype(dtype, jnp.floating):
+        raise ValueError(f"x0 must hold real numbers, but its type is {dtype}")
+    x = layout.pack(x0).astype(jnp.promote_types(dtype, jnp.float32))
+    parts, one = split(penalty, layout, x.dtype), jnp.ones((), x.dtype)
+    return FunctionProblem(parts, one, f"a function, {describe(penalty)}", is_smooth(penalty), fn, args, layout), x
+
+
+@compiled
+def _minimize(
+    fn: Callable[..., Array],
+    x0: PyTree,
+    args: tuple[Any, ...],
+    penalty: Penalty | None,
+    constraints: tuple[Constraint, Constraint],
+    options: driver.Options,
+) -> Solution:
+    problem, x = function_problem(fn, x0, args, penalty)
+    constrained, has_constraints = Constrained(problem, *constraints), isinstance(options.solver, MethodOfMultipliers)
+    find = _find_within if has_constraints else _find
+    x, multipliers, fields = without_derivatives(lambda: find(constrained, x, options))
+    converged = fields["status"] == Status.CONVERGED.value
+    x, multipliers, fields["value"] = differentiable(constrained, x, multipliers, fields["value"], converged)
+    return Solution(x=problem.unpack(x), multipliers=constrained.like_parts(x, multipliers), **fields)
+
+
+def _find(problem: Constrained, x: Array, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:
+    options.solver.check(problem.objective)
+    objective = certificates.with_baseline(problem.objective, problem.objective.feasible(x))
+    ended = driver.run(objective, x, jnp.array(True), _certify_state, options)
+    return ended.x, x[:0], driver.result_fields(ended)
+
+
+def _find_within(problem: Constrained, x: Array, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:
+    solver: Any = dataclasses.replace(options.solver, tol=driver.tolerance(options, x.dtype))  # type: ignore[call-arg]
+    solver, penalty = cast_floats(solver, x.dtype), problem.objective.penalty.proximal
+    solver.inner.check(problem.objective)
+    state, valid = solver.init(problem, problem.objective.feasible(x)), jnp.isfinite(x).all() & penalty.is_valid()
+    options = options._replace(solver=solver)
+    ended = driver.iterate(problem, state, valid, lambda _, state: state.certificate, options, penalty.is_feasible())
+    multipliers = jnp.where(ended.state.infeasible, jnp.nan, ended.state.multipliers + 0 * ended.x[0])
+    status = jnp.where(ended.state.infeasible, Status.INFEASIBLE.value, ended.status)
+    return ended.x, multipliers, driver.result_fields(ended._replace(status=status))
+
+
+def _certify_state(problem: Any, state: PyTree) -> certificates.Certificate:
+    return certificates.certify(problem, iterate_of(state))

@@ -1,0 +1,80 @@
+"""What `solve` and `minimize` share: their options, and the run from a start to a result's fields."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.certificates.certificate import RUNNING, default_tol
+from jaxlearn.numerics.trees import Array, PyTree, as_pytree, cast_floats, is_traced
+from jaxlearn.problems.base import PenalizedProblem
+from jaxlearn.solvers import Solver, loop
+from jaxlearn.solvers.base import iterate_of
+from jaxlearn.status import Status
+
+
+class Options(NamedTuple):
+    """Static in `trace_length` and the functions; everything else is an array, so new values compile nothing."""
+
+    solver: Solver
+    tol: Array
+    max_iter: Array
+    trace_length: int
+    record: loop.Record | None
+    each_iterate: bool = False  # must be certified, and left as it is
+    n_zero: int = 0  # the lambdas that are known to be zero
+
+
+def read_max_iter(max_iter: Any, solver: Solver) -> int:
+    max_iter = solver.default_max_iter if max_iter is None else max_iter
+    if not (isinstance(max_iter, numbers.Real) and max_iter >= 0 and float(max_iter).is_integer()):  # type: ignore[operator]
+        raise ValueError(f"max_iter must be a whole number that is not negative, but got {max_iter!r}")
+    return min(int(max_iter), np.iinfo(np.int32).max - 1)  # type: ignore[call-overload]
+
+
+def read_options(solver: Solver, tol: Any, max_iter: Any, trace: Any) -> Options:
+    if not is_traced(max_iter):
+        max_iter = np.int32(read_max_iter(max_iter if max_iter is None else np.asarray(max_iter).item(), solver))
+    elif trace:
+        raise ValueError("with trace=, max_iter sets the length of the trace, so it cannot be a traced value")
+    record = as_pytree(trace, "trace") if trace and trace is not True else None
+    tol = None if tol is None else one_number(tol, "tol")
+    each_iterate = bool(trace) or any(not is_traced(own) and bool(own == 0) for own in (tol, max_iter))
+    return Options(solver, tol, max_iter, int(max_iter) + 1 if trace else 0, record, each_iterate)
+
+
+def one_number(value: Any, name: str) -> Array:
+    if np.ndim(value):
+        hint = "; use path() or jax.vmap for many" if name == "lam" else ""
+        raise ValueError(f"{name} must be one number, but has shape {np.shape(value)}{hint}")
+    return value if isinstance(value, jax.Array) else np.asarray(value, float)
+
+
+def tolerance(options: Options, dtype: Any) -> Array:
+    return jnp.asarray(default_tol(dtype) if options.tol is None else options.tol, dtype)
+
+
+def iterate(
+    problem: Any, state: PyTree, valid: Array, certify: loop.Certify, options: Options, feasible: Array = True
+) -> loop.Run:
+    """Run from the solver's first state. `valid` is what the caller found of its own inputs."""
+    dtype = iterate_of(state).dtype
+    solver, tol = cast_floats(options.solver, dtype), tolerance(options, dtype)
+    status = jnp.where(feasible, RUNNING, Status.INFEASIBLE.value)
+    status = jnp.where(valid & (tol >= 0), status, Status.INVALID_INPUT.value)
+    begun = loop.start(problem, state, status, options.trace_length, options.record)
+    ended = loop.advance(solver, problem, begun, certify, tol, options.max_iter, record=options.record)
+    return ended._replace(x=jnp.where(status == RUNNING, ended.x, jnp.nan))
+
+
+def run(problem: PenalizedProblem, x: Array, valid: Array, certify: loop.Certify, options: Options) -> loop.Run:
+    penalty, state = problem.penalty.proximal, cast_floats(options.solver, x.dtype).init(problem, problem.feasible(x))
+    valid &= jnp.all(jnp.isfinite(x)) & penalty.is_valid()
+    return iterate(problem, state, valid, certify, options, penalty.is_feasible())
+
+
+def result_fields(ended: loop.Run) -> dict[str, Any]:
+    (value, gap, residual), trace = ended.certificate[:3], ended.trace
+    return dict(value=value, gap=gap, residual=residual, status=ended.status, n_iter=ended.n_iter, trace=trace)

@@ -1,0 +1,106 @@
+"""Putting X on a mesh, or on the accelerator, before anything else reads it."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from scipy import sparse
+
+from jaxlearn import hardware
+from jaxlearn.api import processes
+from jaxlearn.numerics.programs import in_float64, is_transformed
+from jaxlearn.objective import Objective
+from jaxlearn.operators.sharded import ShardedTable, row_mesh
+from jaxlearn.problems.build import check_objective
+from jaxlearn.solvers import Direct
+from jaxlearn.tables import Matrix, Named, Names, check_matrix_shape, read_matrix
+
+
+def place(mesh: Any, objective: Objective, X: Any, settings: dict[str, Any], **rows: Any) -> tuple[Any, ...]:
+    """X, and the arguments in `rows`, which have an entry for each row. Across processes those are joined."""
+    if mesh is None:
+        check_objective(objective)
+        return _on_accelerator(objective, X), *rows.values()
+    if not isinstance(mesh, Mesh) or mesh.empty:
+        raise TypeError(f"mesh must be a jax.sharding.Mesh of devices, as from jax.make_mesh, but got {mesh!r}")
+    if is_transformed():
+        raise ValueError("mesh= cannot be traced; under jit, vmap or grad, pass an X that is sharded by rows instead")
+    owners = {device.process_index for device in mesh.devices.flat}
+    if owners != {jax.process_index()} and len(owners) < jax.process_count():
+        raise ValueError("mesh must have devices of every process, or of this one alone")
+    mesh = row_mesh(mesh.devices.ravel())
+    with in_float64():
+        if len(owners) > 1:
+            return _across_processes(mesh, objective, X, settings, rows)
+        matrix, names = _read(objective, X, settings["solver"])
+        return _shard(matrix, names, {jax.process_index(): len(matrix)}, mesh), *rows.values()
+
+
+def _on_accelerator(objective: Objective, X: Any) -> Any:
+    """An array that lies there stays there, unless it is the rows of a kernel, which its result keeps on the host."""
+    if objective.kernel is not None or not (isinstance(X, jax.Array) and hardware.on_accelerator()) or is_transformed():
+        return X
+    matrix, names = _read_matrix(X)
+    with in_float64():
+        return _shard(matrix, names, {jax.process_index(): len(matrix)}, row_mesh([hardware.device()]))
+
+
+def _across_processes(
+    mesh: Mesh, objective: Objective, X: Any, settings: dict[str, Any], rows: dict[str, Any]
+) -> tuple[Any, ...]:
+    read: list[Any] = []
+
+    def describe() -> tuple[int, np.dtype]:
+        read.extend(_read(objective, X, settings["solver"]))
+        return len(read[0]), read[0].dtype
+
+    counts, types = zip(*processes.from_each(describe), strict=True)
+    matrix, names = read
+    is_global = processes.is_global(matrix)
+    columns = {"the number of columns of X": matrix.shape[1], "the column names of X": names}
+    processes.require_same(columns | {"the kind of X": is_global, "objective": (str(objective), objective)} | settings)
+    count = None if is_global else len(matrix)
+    joined = [processes.joined(value, name, count, _rows_axis(name, value)) for name, value in rows.items()]
+    if len(set(types)) > 1:
+        matrix = matrix.astype(np.result_type(*types))
+    return _shard(matrix, names, dict(enumerate(counts)), mesh), *joined
+
+
+def _rows_axis(name: str, value: Any) -> int:
+    """Several weightings have the rows last."""
+    return int(name == "sample_weight" and np.ndim(value) == 2 and np.shape(value)[1] != 1)
+
+
+def _read(objective: Objective, X: Any, solver: Any) -> tuple[Matrix, Names]:
+    check_objective(objective)
+    if objective.kernel is not None:
+        raise ValueError("mesh= takes no kernel, which needs every row on every device; pass explicit features as X")
+    if isinstance(solver, Direct):
+        raise ValueError("mesh= cannot use Direct, which factorizes all of X on one host; use solver=None")
+    matrix, names = _read_matrix(X)
+    if sparse.issparse(matrix):
+        raise ValueError("mesh= needs a dense X, whose rows can be split evenly")
+    return matrix, names
+
+
+def _read_matrix(X: Any) -> tuple[Matrix, Names]:
+    """A JAX array stays where it is."""
+    if isinstance(X, jax.Array) and X.dtype.kind in "biuf":
+        check_matrix_shape(X.shape)
+        return X, None
+    return read_matrix(X)
+
+
+def _shard(matrix: Matrix, names: Names, counts: dict[int, int], mesh: Mesh) -> Named:
+    if not (any(counts.values()) and matrix.shape[1]):
+        raise ValueError(f"X needs at least two rows and one feature, but has shape {matrix.shape}")
+    is_spread = hardware.mesh_of(matrix) is not None
+    if is_spread and not len(matrix) % mesh.size:
+        table = ShardedTable.of_whole(matrix, mesh)
+    elif processes.is_global(matrix):
+        raise ValueError(f"the {len(matrix)} rows of a global X do not divide by {mesh.size}; pass each process's own")
+    else:
+        table = ShardedTable.of_parts(np.asarray(matrix) if is_spread else matrix, counts, mesh)
+    table.check_finite(names)
+    return Named(table, names)

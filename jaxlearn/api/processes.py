@@ -1,0 +1,80 @@
+"""Several processes that run one path. All keep the same books, so they take the same steps and fail alike."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+
+from jaxlearn.numerics.programs import fetch
+from jaxlearn.numerics.trees import PyTree, is_number
+from jaxlearn.tables import as_labels, map_targets
+
+Value = TypeVar("Value")
+
+
+def spans_processes(mesh: Any) -> bool:
+    return mesh is not None and bool(mesh.is_multi_process)
+
+
+def from_each(compute: Callable[[], Value]) -> list[Value]:
+    """Every process's result. If one fails they all raise, so that none is left waiting."""
+    failure, value = None, None
+    try:
+        value = compute()
+    except Exception as error:
+        failure = error
+    own = np.frombuffer(pickle.dumps((failure and str(failure), value)), np.uint8)
+    longest = int(process_allgather(np.int32(len(own))).max())
+    outcomes = [pickle.loads(sent.tobytes()) for sent in process_allgather(np.pad(own, (0, longest - len(own))))]
+    if failure is not None:
+        raise failure
+    for index, (message, _) in enumerate(outcomes):
+        if message is not None:
+            raise ValueError(f"in process {index}: {message}")
+    return [value for _, value in outcomes]
+
+
+def from_first(compute: Callable[[], Value]) -> Any:
+    """What process 0 computes, for what may be random."""
+    return from_each(lambda: None if jax.process_index() else compute())[0]
+
+
+def require_same(settings: dict[str, Any]) -> None:
+    """As far as their numbers and texts show."""
+
+    def digest(value: Any) -> Any:
+        leaves = [leaf for leaf in jax.tree.leaves(value) if is_number(leaf) or isinstance(leaf, str | bool)]
+        return type(value).__name__, repr([np.asarray(leaf).tolist() for leaf in leaves])
+
+    first, *others = from_each(lambda: {name: digest(value) for name, value in settings.items()})
+    for index, other in enumerate(others, 1):
+        for name in first:
+            if other[name] != first[name]:
+                raise ValueError(f"{name} must be the same in every process, but differs between 0 and {index}")
+
+
+def is_global(array: Any) -> bool:
+    return isinstance(array, jax.Array) and not array.is_fully_addressable
+
+
+def joined(value: PyTree, name: str, count: int | None, axis: int = 0) -> PyTree:
+    """An argument that has the rows on this axis, for all processes. This one has `count` rows, if that is known."""
+
+    def own_rows(leaf: Any) -> np.ndarray:
+        array = as_labels(leaf)
+        if array.ndim and count is not None and array.shape[axis] != count:
+            raise ValueError(f"{name} has shape {array.shape}, but this process has {count} rows of X")
+        return array
+
+    def form(array: np.ndarray) -> str:
+        return repr(np.delete(array.shape, axis) if array.ndim else array)
+
+    if all(from_each(lambda: any(map(is_global, jax.tree.leaves(value))))):
+        return fetch(value)
+    parts = from_each(lambda: map_targets(own_rows, value))
+    if any(jax.tree.map(form, part) != jax.tree.map(form, parts[0]) for part in parts):
+        raise ValueError(f"{name} must be alike in every process, apart from its number of rows")
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis) if arrays[0].ndim else arrays[0], *parts)

@@ -1,0 +1,59 @@
+"""Telling the user which fits cannot be trusted."""
+
+import warnings
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from jaxlearn.api.request import Request
+from jaxlearn.numerics.programs import in_float64
+from jaxlearn.results import Path
+from jaxlearn.results.base import describe_statuses
+from jaxlearn.status import Status
+
+
+class Report:
+    """Collects the failures of many paths into one warning."""
+
+    def __init__(self) -> None:
+        self.paths = self.fits = 0
+        self.failures: list[np.ndarray] = [np.zeros((4, 0))]
+        self.separated = False
+
+    def add(self, path: Path, request: Request, counts: np.ndarray | float = 1.0) -> Path:
+        if request.traced:
+            return path
+        if np.any(path.status == Status.INVALID_INPUT):
+            raise ValueError(
+                "the loss contradicts its declaration: it has negative curvature though convex=True, "
+                "or goes below its lower_bound"
+            )
+        self.paths, self.fits = self.paths + 1, self.fits + len(path)
+        self.failures.append(np.array([path.lam, path.gap, path.residual, path.status])[:, ~path.converged])
+        data = request.data
+        unpenalized = request.objective.penalty is None or not (request.relax * path.lam).all()
+        if data.labels and request.objective.loss.smooth and unpenalized:
+            with in_float64():
+                z = data.predictions(path[int(path.lam.argmin())])
+            right = data.y * z > 0 if z.ndim == 1 else z.argmax(axis=1) == data.y
+            self.separated |= bool(right[counts * data.weights > 0].all())
+        return path
+
+    def warn(self, stacklevel: int = 3) -> None:
+        lams, gaps, residuals, statuses = np.concatenate(self.failures, axis=1)
+        messages = []
+        if lams.size:
+            gaps = gaps[~np.isnan(gaps)]
+            left = f"gap is {gaps.max():.1e}" if gaps.size else f"residual is {residuals.max():.1e}"
+            what = "lambdas" if self.paths == 1 else f"fits in {self.paths} paths"
+            messages.append(
+                f"{lams.size} of {self.fits} {what} did not converge, the largest lambda being {lams.max():.4g}. "
+                f"Their largest {left}. {describe_statuses(statuses.astype(int))}."
+            )
+        if self.separated:
+            messages.append(
+                "The classes are perfectly separated, so without a penalty the data do not determine the "
+                "coefficients. Use a penalty with a positive lam."
+            )
+        if messages:
+            warnings.warn(" ".join(messages), ConvergenceWarning, stacklevel=stacklevel)

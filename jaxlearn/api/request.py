@@ -1,0 +1,105 @@
+"""The arguments that `path` and `cross_validate` share, checked."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxlearn.api.data import Data, read_data, read_lams, read_numbers
+from jaxlearn.api.grid import Grid
+from jaxlearn.api.relaxed import read_relax
+from jaxlearn.api.routes import Route, check_shape, choose_route
+from jaxlearn.certificates.certificate import default_tol
+from jaxlearn.kernels import Precomputed
+from jaxlearn.losses import HardMargin, Multinomial, Perceptron, Squared
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.programs import is_transformed
+from jaxlearn.numerics.trees import is_traced, non_negative
+from jaxlearn.objective import Objective
+from jaxlearn.problems.build import check_objective, with_classes, with_outputs_of
+from jaxlearn.solvers import Solver
+from jaxlearn.solvers.base import as_solver
+from jaxlearn.tables import map_targets
+
+FINEST_AIM = 1e-13  # a smaller relative gap is lost in rounding
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What to fit.
+
+    Attributes:
+        aim: the tolerance to iterate to, where there is a gap. It is at most `tol`, which decides the status.
+        summed: each weighting keeps lam times its total weight, as if the loss were summed and not averaged.
+        traced: the call is under `jit`, `vmap` or `grad`. `tol` may then be None, for the default of its type.
+    """
+
+    objective: Objective
+    data: Data
+    lams: np.ndarray | Grid
+    standardize: bool
+    solver: Solver | None
+    tol: Any
+    aim: Any
+    max_iter: Any
+    progress: bool | None
+    summed: bool = False
+    relax: float = 1.0
+    traced: bool = False
+
+    @property
+    def is_relaxed(self) -> bool:
+        return is_traced(self.relax) or self.relax < 1
+
+    @property
+    def n_lams(self) -> int:
+        return self.lams.n_lams if isinstance(self.lams, Grid) else len(self.lams)
+
+    @property
+    def route(self) -> Route:
+        return choose_route(self.objective, self.solver, None if isinstance(self.lams, Grid) else self.lams)
+
+    def lams_of(self, weightings: Sequence[np.ndarray], lams: np.ndarray) -> np.ndarray:
+        """A row of lambdas for each weighting."""
+        return lams / np.array([[inner(counts, self.data.weights) if self.summed else 1.0] for counts in weightings])
+
+
+def read_request(
+    objective: Objective,
+    X: Any,
+    y: Any,
+    lams: Any = None,
+    *,
+    n_lams: int = 100,
+    lam_min_ratio: float | None = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    standardize: bool = False,
+    relax: float | None = None,
+    solver: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> Request:
+    check_objective(objective)
+    if isinstance(objective.loss, Perceptron):
+        raise ValueError("the perceptron has no lambda, so it has no path; use solve or estimators.Perceptron")
+    if type(objective.loss) is Squared and y is not None:
+        objective = with_outputs_of(objective, map_targets(lambda leaf: read_numbers(leaf, "y"), y))
+    data = read_data(objective, X, y, sample_weight, offset)
+    if isinstance(objective.loss, Multinomial) and data.labels:
+        objective = with_classes(objective, len(data.labels))
+    check_shape(objective, data.X.shape)
+    if standardize and isinstance(objective.kernel, Precomputed):
+        raise ValueError("a precomputed kernel has no columns to standardize")
+    grid = Grid.read(n_lams, lam_min_ratio)
+    lams = read_lams(lams) if lams is not None else np.ones(1) if isinstance(objective.loss, HardMargin) else grid
+    tol = None if tol is None else non_negative(tol, "tol")
+    solver = None if solver is None else as_solver(solver)
+    relax = read_relax(relax, objective)
+    traced = is_transformed()  # the arguments may not show it: a tracer can hide in the closure of a loss
+    tol = default_tol(np.dtype(float)) if tol is None and not traced else tol
+    return Request(
+        objective, data, lams, bool(standardize), solver, tol, tol, max_iter, progress, relax=relax, traced=traced
+    )

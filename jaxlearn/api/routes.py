@@ -1,0 +1,114 @@
+"""Which form of an objective is solved."""
+
+import enum
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlearn import costs, losses
+from jaxlearn.engine.features import without_kernel
+from jaxlearn.kernels import Linear, Nystrom, Precomputed
+from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.numerics.trees import is_traced
+from jaxlearn.objective import Objective
+from jaxlearn.operators import SparseMatrix
+from jaxlearn.penalties import Penalty
+from jaxlearn.penalties.sums import is_ridge, terms_of
+from jaxlearn.problems.build import is_least_squares
+from jaxlearn.solvers import MM, Direct, Perceptron, ProximalNewton, ReweightedLeastSquares, Solver
+from jaxlearn.solvers.decomposition import Decomposition
+from jaxlearn.solvers.dual_finish import AscentThenNewton
+from jaxlearn.solvers.dual_loop import DualSolver
+from jaxlearn.solvers.dual_newton import KernelNewton
+from jaxlearn.solvers.splitting import Splitting
+
+
+class Route(enum.Enum):
+    PRIMAL = enum.auto()  # a smooth loss on the columns of X
+    DUAL = enum.auto()
+    SPLIT = enum.auto()  # a loss with a kink, where no ridge penalty makes the dual smooth
+    PERCEPTRON = enum.auto()
+    FEATURES = enum.auto()  # the kernel becomes explicit columns, and one of the others follows
+
+
+def choose_route(objective: Objective, solver: Solver | None, lams: Any) -> Route:
+    """Raise a ValueError for what no route solves. `lams` is None if they are not known yet, or under a radius."""
+    loss, kernel, has_kink = objective.loss, objective.kernel, isinstance(objective.loss, Piecewise)
+    if isinstance(loss, losses.Perceptron) or isinstance(solver, Perceptron):
+        if (
+            not isinstance(loss, losses.Perceptron)
+            or not isinstance(solver, Perceptron | None)
+            or objective.penalty
+            or kernel
+        ):
+            raise ValueError(
+                "solvers.Perceptron and Objective(losses.Perceptron()) need each other, and no penalty or kernel"
+            )
+        return Route.PERCEPTRON
+    if not has_kink and kernel is None:
+        return Route.PRIMAL
+    has_zero = lams is not None and not is_traced(lams) and bool(np.any(np.asarray(lams) == 0))
+    if kernel is None and not isinstance(loss, losses.HardMargin) and not isinstance(solver, DualSolver):
+        if isinstance(solver, MM) and isinstance(solver.surrogate, ReweightedLeastSquares):
+            return Route.SPLIT
+        if solver is None and (has_zero or not _is_strict_ridge(objective.penalty)):
+            return Route.SPLIT
+    if has_kink and not isinstance(solver, DualSolver | None):
+        raise ValueError(
+            f"{type(solver).__name__} needs a smooth loss, and the one in '{objective}' has a kink. Use solver=None; "
+            "with L2, ProjectedDualAscent(); or for Absolute and Pinball, MM(ReweightedLeastSquares())."
+        )
+    _check_penalty(objective, solver)
+    if has_kink and has_zero and not isinstance(loss, losses.HardMargin):
+        hint = "; losses.HardMargin is the limit of large C" if loss.margin else ""
+        raise ValueError(f"'{objective}' needs a positive lam, because it is solved through its dual{hint}")
+    if isinstance(kernel, Linear | Nystrom):
+        return Route.FEATURES
+    suits_newton = solver is None and loss.convex and not (loss.outputs or has_zero or isinstance(loss, losses.Coupled))
+    return Route.DUAL if has_kink or suits_newton else Route.FEATURES
+
+
+def _is_strict_ridge(penalty: Penalty | None) -> bool:
+    """L2 with no weight that is known to be zero."""
+    leaves = [leaf for leaf in jax.tree.leaves(penalty) if not is_traced(leaf)]
+    return penalty is not None and is_ridge(penalty) and all(np.all(np.asarray(leaf) > 0) for leaf in leaves)
+
+
+def _check_penalty(objective: Objective, solver: Solver | None) -> None:
+    if objective.penalty is None or not is_ridge(objective.penalty):
+        why = "a kernel" if objective.kernel else type(solver or objective.loss).__name__
+        raise ValueError(f"'{objective}' cannot be solved: {why} needs the penalty L2()")
+    if objective.kernel and any(np.ndim(leaf) for leaf in jax.tree.leaves(terms_of(objective.penalty))):
+        raise ValueError("with a kernel, w has no coordinates, so L2 cannot have a weight for each feature")
+
+
+def check_shape(objective: Objective, shape: tuple[int, ...]) -> None:
+    if isinstance(objective.kernel, Precomputed) and shape[0] != shape[1]:
+        raise ValueError(f"with kernels.Precomputed, X must be the kernel's square matrix, but has shape {shape}")
+
+
+def choose_solver(objective: Objective, route: Route, solver: Solver | None, X: Any, n_fits: int) -> Solver:
+    """For traced fits, which cannot try one solver and then another."""
+    if solver is not None:
+        return solver
+    if route is Route.PERCEPTRON:
+        return Perceptron()
+    if route is Route.SPLIT:
+        return Splitting()
+    if route is Route.DUAL or not objective.loss.smooth:
+        solved = objective if route is Route.DUAL else without_kernel(objective)
+        return choose_dual_solver(solved, None, X.shape[0], n_fits, costs.max_kernel_rows())
+    is_dense = not isinstance(X, SparseMatrix) or not isinstance(objective.kernel, Linear | None)
+    return Direct() if is_least_squares(objective) and is_dense else ProximalNewton()
+
+
+def choose_dual_solver(objective: Objective, solver: Solver | None, n: int, n_fits: int, max_rows: int) -> Solver:
+    """`max_rows` is the side of the largest matrix that the memory budget allows."""
+    if solver is not None:
+        return solver
+    if not isinstance(objective.loss, Piecewise):
+        return KernelNewton()
+    if objective.kernel and costs.decomposes(n, n_fits, max_rows):
+        return Decomposition(max(min(costs.PART_ROWS, max_rows // 2), 4))
+    return AscentThenNewton()

@@ -1,0 +1,236 @@
+"""Fits as one program, whose derivatives come from their optimality conditions: `solve`, and paths under a trace."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import sparse
+
+from jaxlearn import costs
+from jaxlearn.api.grid import Grid
+from jaxlearn.api.options import Options, read_options, tolerance
+from jaxlearn.api.radius import ball_model, ball_multiplier, within_radius
+from jaxlearn.api.request import Request
+from jaxlearn.api.routes import Route, choose_solver
+from jaxlearn.engine.batch import Batch, Job
+from jaxlearn.engine.drivers import Traced
+from jaxlearn.engine.embedding import Embedding, ridge_weights
+from jaxlearn.engine.features import FeatureMap, count_landmarks, exact_kernel, explicit_columns, without_kernel
+from jaxlearn.engine.plan import make_dual_plan, make_plan
+from jaxlearn.engine.prepare import Table, shape_of
+from jaxlearn.engine.rounds import Recording
+from jaxlearn.engine.state import Limits, Solution
+from jaxlearn.implicit.fits import differentiable
+from jaxlearn.implicit.models import Found, landmark_rows
+from jaxlearn.implicit.rules import without_derivatives
+from jaxlearn.kernels import Linear, Nystrom, Precomputed
+from jaxlearn.kernels.landmarks import draw_rows
+from jaxlearn.losses import HardMargin
+from jaxlearn.numerics.arrays import Indices, Matrix, Scalar, Weights
+from jaxlearn.numerics.lanes import take_lanes
+from jaxlearn.numerics.linalg import precision_of, product
+from jaxlearn.numerics.programs import compiled
+from jaxlearn.numerics.trees import PyTree, cast_floats, floats_as_arrays, is_traced, replace
+from jaxlearn.operators import SparseMatrix
+from jaxlearn.problems.build import Model, risk_of
+from jaxlearn.problems.task import Start, Task
+from jaxlearn.results import Fit, Path, Trace
+from jaxlearn.results.basis import Basis
+from jaxlearn.solvers import ProximalNewton, Solver
+from jaxlearn.solvers.splitting import Splitting
+
+Weightings = Float[Array, "weightings rows"]
+
+
+class Settings(NamedTuple):
+    """What shapes the program, besides the options.
+
+    Attributes:
+        max_rows: of a kernel's matrix in memory.
+        eps: the precision that X came in.
+        grid: None if the task has its own lambdas.
+        is_path: or else it is `solve`, which starts where it is told to and not at the null model.
+    """
+
+    route: Route
+    max_rows: int
+    eps: Any
+    is_path: bool = False
+    grid: Grid | None = None
+    grid_from: int = 1
+    standardize: bool = False
+    relax: Any = None
+    relax_is_zero: bool = False
+
+
+class _Outcome(NamedTuple):
+    lams: Float[Array, " lambdas"]
+    fits: Solution  # for each weighting and each lambda
+    w: Array  # as the solver saw it
+    trace: Trace | None
+    landmarks: Indices | None = None
+    whitening: Matrix | None = None
+
+
+def traced_matrix(X: Any, route: Route, solver: Solver | None) -> Any:
+    """X in a form that a program can take. A sparse one stays so for a linear model's chosen solver, however small."""
+    if sparse.issparse(X) and solver is not None and route in (Route.PRIMAL, Route.SPLIT):
+        return SparseMatrix.of_scipy(X, X.shape)
+    return SparseMatrix.for_program(X)
+
+
+def traced_paths(request: Request, weightings: Sequence[Any], grid_from: int) -> Path:
+    """One path for each weighting, stacked."""
+    objective, data, lams, route = request.objective, request.data, request.lams, request.route
+    X, grid = traced_matrix(data.X, route, request.solver), lams if isinstance(lams, Grid) else None
+    solver = choose_solver(objective, route, request.solver, X, len(weightings) * request.n_lams)
+    options = read_options(solver, request.tol, request.max_iter, False)
+    options = options._replace(each_iterate=False, n_zero=0 if grid or is_traced(lams) else int(np.sum(lams == 0)))
+    relax = request.relax if request.is_relaxed else None
+    shaping = grid, grid_from, request.standardize, relax, not is_traced(relax) and relax == 0
+    settings = Settings(route, costs.max_kernel_rows(), precision_of(X), True, *shaping)
+    y = objective.loss._narrowed(data.y)
+    task = Task(objective, X, y, data.weights, data.offset, np.ones(1) if grid else lams, None, Start())
+    fields = vars(_paths(*floats_as_arrays((task, list(weightings), options, settings))))
+    fields = fields | {"labels": data.labels, "feature_names": data.feature_names}
+    return Path(**{name: own for name, own in fields.items() if name != "trace"})
+
+
+@compiled
+def _paths(task: Task, weightings: list[Weights], options: Options, settings: Settings) -> Fit:
+    task = task.checked()
+
+    def weighted(counts: Weights) -> tuple[Weights, Array]:
+        own = task._replace(weights=counts * task.weights).checked()
+        return own.weights, own.valid & task.valid
+
+    return fits(task, *jax.vmap(weighted)(jnp.stack(weightings)), options, settings)
+
+
+def fits(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> Fit:
+    """For each row of `weights` and each lambda of a checked task."""
+    relax = None if settings.relax is None else settings.relax.astype(task.lam.dtype)
+    settings, kernel = settings._replace(relax=relax), task.objective.kernel
+    find = _find_on_features if settings.route is Route.FEATURES else _find
+    lams, found, w, trace, *features = without_derivatives(lambda: find(task, weights, valid, options, settings))
+    lams = task.lam if settings.grid is None and task.radius is None else lams
+
+    def of_fit(weights: Weights, lam: Scalar, found: Solution, w: Array) -> Fit:
+        how = Found(w, *features, found.multipliers, settings.standardize, relax is not None)
+        own = task._replace(weights=weights, lam=lam if relax is None else relax * lam)
+        fit = differentiable(Fit(lam=own.lam, **found.fields()), own, how, settings.max_rows)
+        return fit if relax is None else replace(fit, lam=lam)
+
+    def of_weighting(weights: Weights, found: Solution, w: Array) -> Fit:
+        at_once = len(lams) if costs.differentiates_together(w[0].size, len(lams)) else None
+        return _each(lambda *fit: of_fit(weights, *fit), (lams, found, w), at_once)
+
+    result = replace(_each(of_weighting, (weights, found, w)), trace=trace)
+    if kernel is None:
+        return result
+    rows = None if isinstance(kernel, Linear | Precomputed) else landmark_rows(task.X, features[0])
+    return replace(result, basis=Basis(exact_kernel(kernel), rows))
+
+
+def _each(fn: Callable[..., PyTree], arguments: tuple[PyTree, ...], at_once: int | None = None) -> PyTree:
+    if len(arguments[0]) == 1:  # the derivatives of a loop take longer to trace
+        return take_lanes(fn(*take_lanes(arguments, 0)), None)
+    return jax.lax.map(lambda own: fn(*own), arguments, batch_size=at_once)
+
+
+def _find(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> _Outcome:
+    grid, lams, is_dual = settings.grid, task.lam, settings.route is Route.DUAL
+    valid &= jnp.array([jnp.isfinite(own).all() for own in jax.tree.leaves(task.start)], bool).all()
+    if is_dual and not isinstance(task.objective.loss, HardMargin):
+        valid &= (lams > 0).all() if task.radius is None else task.radius > 0
+    batch = _batch(task, weights, valid, options, settings, is_dual)
+    if is_dual and task.radius is not None:
+        lams, found = within_radius(batch, task)
+        return _Outcome(lams, found, found.dual_coef if found.coef is None else found.coef, None)
+    if grid:
+        tops: Any = take_lanes(batch.lambda_max(), slice(settings.grid_from))
+        lams = grid.lams(*tops, tall=jnp.count_nonzero(task.weights) > task.X.shape[1]).astype(weights.dtype)
+    elif not settings.is_path:
+        batch.start_at(task.start if is_dual else _from_zero(task), lams[0])
+    order = jnp.argsort(-lams, stable=True) if len(lams) > 1 else np.zeros(1, int)
+    falling = jnp.broadcast_to(lams[order], (len(weights), len(lams)))
+    found = batch.solve(falling, options.n_zero, settings.relax, settings.relax_is_zero)
+    found = take_lanes(found, (slice(None), jnp.argsort(order))) if len(lams) > 1 else found
+    lams = lams if task.radius is None else ball_multiplier(batch, found)
+    return _Outcome(
+        lams, found, found.dual_coef if found.coef is None else found.coef, batch.state.runs and batch.state.runs.trace
+    )
+
+
+def _from_zero(task: Task) -> Start:
+    """A smooth loss that is given no start begins as the textbook iterations do."""
+    if task.start.coef is not None or not task.objective.loss.smooth:
+        return task.start._replace(dual_coef=None)
+    outputs, dtype = task.objective.loss.outputs, task.lam.dtype
+    return Start(jnp.zeros((task.X.shape[1], *[outputs] * bool(outputs)), dtype), jnp.zeros((), dtype))
+
+
+def _batch(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings, is_dual: bool) -> Batch:
+    objective, X, solver = task.objective, task.X, cast_floats(options.solver, weights.dtype)
+    n_lams, model = (
+        settings.grid.n_lams if settings.grid else len(task.lam),
+        Model.of(objective, X.shape[1], weights.dtype),
+    )
+    if is_dual:
+        task = task._replace(weights=weights[0]) if settings.standardize else task
+        X = Embedding.of_task(task, solver, settings.standardize, settings.max_rows, settings.eps)
+        plan = make_dual_plan(X.space.shape, n_lams, len(weights), traced=True)
+    else:
+        whole = type(solver) not in (ProximalNewton, Splitting) or options.each_iterate or task.radius is not None
+        model, solver = model if task.radius is None else ball_model(task, model), solver if whole else None
+        plan = make_plan(objective, model, shape_of(X, model), n_lams, len(weights), whole=whole, traced=True)
+    tol, recording = tolerance(options, weights.dtype), Recording(options.trace_length, options.record)
+    table, limits = Table(X, task.y, task.offset), Limits(tol, tol, options.max_iter)
+    job = Job(plan, model, solver, table, jnp.asarray(settings.standardize), limits, recording)
+    return Batch(job, Traced(), weights, valid & (tol >= 0))
+
+
+def _find_on_features(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> _Outcome:
+    objective, X, start, kernel = task.objective, task.X, task.start, task.objective.kernel
+    assert kernel is not None
+    features, landmarks = FeatureMap(), None
+    if not isinstance(kernel, Linear):
+        count, used = count_landmarks(kernel, X.shape[0], settings.max_rows), task.weights > 0
+        if isinstance(kernel, Nystrom):
+            landmarks = draw_rows(task.weights, count, kernel.random_state)
+            used = used[landmarks]
+        features = FeatureMap.of(kernel, landmark_rows(X, landmarks), used, settings.eps)
+        assert features.whitening is not None and features.health is not None
+        X, valid = (
+            explicit_columns(kernel, X, landmark_rows(X, landmarks), features.whitening),
+            valid & features.health.symmetric,
+        )
+    if start.dual_coef is not None:
+        combined = (
+            X.transposed_times(start.dual_coef.T) if isinstance(X, SparseMatrix) else product(start.dual_coef.T, X)
+        )
+        start = start._replace(coef=combined.T)
+    outcome = _find(
+        task._replace(objective=without_kernel(objective), X=X, start=start),
+        weights,
+        valid,
+        options,
+        settings._replace(route=Route.PRIMAL if objective.loss.smooth else Route.DUAL),
+    )
+    strengths, tol = outcome.lams * ridge_weights(objective, 1, X.dtype)[0], tolerance(options, X.dtype)
+
+    def lift(weights: Weights, strength: Scalar, fit: Any) -> Solution:
+        if not objective.loss.smooth:
+            return features.lift(fit, None, strength, tol)
+        z = (X.times(fit.coef.T) if isinstance(X, SparseMatrix) else product(fit.coef.T, X, 1)) + fit.intercept[
+            ..., None
+        ]
+        return features.lift(
+            fit, risk_of(objective.loss, task.y, weights, task.offset).value_and_slopes(z)[1], strength, tol
+        )
+
+    lifted = jax.vmap(jax.vmap(lift, (None, 0, 0)), (0, None, 0))(weights, strengths, outcome.fits)
+    return outcome._replace(fits=lifted, landmarks=landmarks, whitening=features.whitening)

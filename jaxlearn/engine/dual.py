@@ -1,0 +1,138 @@
+"""One weighting's dual problem, as the engine's loops see it. It has the methods of a `Prepared` linear one."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxlearn.certificates.certificate import RUNNING, Certificate
+from jaxlearn.certificates.dual import Point
+from jaxlearn.engine.embedding import Embedding
+from jaxlearn.engine.lambda_max import LambdaMax
+from jaxlearn.engine.prepare import Table
+from jaxlearn.engine.state import Lane, Limits, Solution
+from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.numerics.arrays import Count, Flag, Scalar, Weights
+from jaxlearn.numerics.lanes import select
+from jaxlearn.numerics.linalg import epsilon, inner
+from jaxlearn.numerics.trees import PyTree, replace
+from jaxlearn.problems.build import Model, risk_of
+from jaxlearn.problems.dual import BoxProblem, DualProblem, SmoothProblem
+from jaxlearn.problems.task import Start
+from jaxlearn.solvers.dual_loop import DualSolver
+from jaxlearn.spaces.columns import Columns
+from jaxlearn.status import Status
+
+
+class PreparedDual(NamedTuple):
+    """What all the lambdas of one weighting share.
+
+    Attributes:
+        problem: at lam = 1, and without its space.
+        embedding: only `within` sets it, so that `vmap` over the weightings makes no copies.
+    """
+
+    problem: DualProblem
+    solver: DualSolver
+    status: Count
+    embedding: Any = None
+
+    @classmethod
+    def of(cls, model: Model, solver: DualSolver, table: Table, weights: Weights, valid: Flag) -> "PreparedDual":
+        embedding, risk = table.X, risk_of(model.loss, table.y, weights, table.offset)
+        kind: Any = BoxProblem if isinstance(model.loss, Piecewise) else SmoothProblem
+        problem = kind.of(None, embedding.health.definite, risk, model.intercept)
+        solver.check(problem)
+        if model.loss.margin and model.intercept:
+            valid &= jnp.any((risk.y > 0) & (weights > 0)) & jnp.any((risk.y < 0) & (weights > 0))
+        return cls(
+            problem,
+            solver,
+            jnp.where(valid & embedding.is_valid, RUNNING, Status.INVALID_INPUT.value).astype(jnp.int32),
+        )
+
+    def within(self, embedding: Embedding) -> "PreparedDual":
+        return self._replace(embedding=embedding)
+
+    def problem_at(self, lam: Scalar, support: None = None) -> DualProblem:
+        return replace(self.problem, space=self.embedding.space).at(lam * self.embedding.strength)
+
+    def lambda_max(self) -> LambdaMax:
+        """A lam that leaves little but a constant."""
+        problem, (space, strength, *_) = self.problem, self.embedding
+        if isinstance(problem, SmoothProblem):  # as for a linear model
+            zero = jnp.zeros_like(problem.risk.weights)
+            curvature = problem.derivatives(zero + problem.best_intercept(zero, problem.total))[1].curvatures.sum()
+            top = 10 * jnp.where(curvature == 0, 1, curvature)
+        else:  # no prediction can then move by much more than the targets' spread
+            top = 1 / problem.spread
+        return LambdaMax(jnp.nan_to_num(top * space.variance / strength, posinf=0), jnp.array(False))
+
+    def null(self) -> Point:
+        shape, dtype = self.embedding.space.shape, self.problem.lam.dtype
+        return Point.uncertified(jnp.zeros(shape.rows, dtype), jnp.zeros(shape.features, dtype))
+
+    def point_from(self, start: Start, lam: Scalar) -> Point:
+        """A user's start, made feasible."""
+        problem, (beta, w, *_) = self.problem_at(lam), self.null()
+        if start.dual_coef is not None and isinstance(problem, BoxProblem):
+            beta = problem.balance(
+                start.dual_coef, epsilon(w) * problem.typical_size(start.dual_coef) / problem.spread
+            )[0]
+        elif start.dual_coef is not None and isinstance(problem, SmoothProblem):
+            beta = start.dual_coef * (problem.risk.weights > 0)
+            beta = beta - problem.intercept * problem.risk.weights * beta.sum()
+        return Point.uncertified(
+            beta, problem.space.combine(beta) if start.coef is None else start.coef / self.embedding.units
+        )
+
+    def guess(self, lams: Float[Array, "2"], before: Point, last: Point, lam: Scalar, support: None) -> Point:
+        """Rows at a bound move with it, and the others in proportion."""
+        beta, w = select(jnp.isfinite(last.x).all() & ~last.infeasible, last, self.null())[:2]
+        old, new = self.problem_at(jnp.where(lams[1] > 0, lams[1], lam)), self.problem_at(lam)
+        if isinstance(old, BoxProblem) and isinstance(new, BoxProblem):
+            bounded = old.is_bounded(beta)
+            beta = jnp.clip(beta * jnp.where(bounded.any(), old.lam / new.lam, 1), new.lower, new.upper)
+            beta = jnp.where(bounded, jnp.where(beta > 0, new.upper, new.lower), beta)
+        return Point.uncertified(beta, w)
+
+    def begin(self, problem: DualProblem, point: Point) -> PyTree:
+        return self.solver.begin(problem, point.x, point.w)
+
+    def aim(self, limits: Limits) -> Scalar:
+        return limits.aim
+
+    def certify(self, problem: DualProblem, state: PyTree) -> Certificate:
+        return state.point.certificate
+
+    def reached(self, problem: DualProblem, start: Point, run: Any) -> Point:
+        return run.state.point
+
+    def kept(self, point: Point, multipliers: bool) -> Point:
+        return point._replace(w=None if self.embedding.units is None else point.w, gap=None, certificate=None)  # type: ignore[arg-type]
+
+    def restore(self, fit: Lane, tol: Scalar) -> Solution:
+        problem, point, (value, gap, residual) = self.problem_at(fit.lam), fit.point, fit.certificate[:3]
+        space, w, has_run = (
+            problem.space,
+            point.x if point.w is None else point.w,
+            fit.status != Status.INVALID_INPUT.value,
+        )
+        is_infeasible = has_run & point.infeasible
+        # Negative curvature within the rounding of K passes its check, yet a small enough lam exploits it.
+        is_indefinite = has_run & (point.norm < -space.rounding_error(w) * abs(point.x).sum())
+        status = jnp.where(is_indefinite, Status.INDEFINITE.value, fit.status)
+        status = jnp.where(is_infeasible, Status.INFEASIBLE.value, status)
+        status, gap = self.embedding.health.flagged(status, jnp.where(is_infeasible | is_indefinite, jnp.nan, gap))
+        beta, w, intercept, norm = (
+            jnp.where(has_run & ~is_infeasible, jnp.where(own == 0, 0, own), jnp.nan)  # no -0.0
+            for own in (point.x, w, point.intercept, point.norm)
+        )
+        value = jnp.where(is_infeasible, jnp.inf, value)
+        found = Solution(None, intercept, value, gap, residual, status, fit.n_iter, dual_coef=beta, squared_norm=norm)
+        if isinstance(space, Columns):
+            found = found._replace(coef=w * self.embedding.units, intercept=intercept - inner(w, space.design.mean))
+        if isinstance(problem, BoxProblem):
+            margin = jnp.where(problem.definite, 2 / jnp.sqrt(abs(norm)), jnp.nan) if problem.margin else None
+            found = found._replace(bounded_support=problem.is_bounded(beta), margin=margin)
+        return found

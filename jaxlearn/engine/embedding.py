@@ -1,0 +1,112 @@
+"""From a table to the space of its dual problem, which all the weightings of its rows share."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.engine.prepare import design_of
+from jaxlearn.kernels import Kernel, Precomputed, tiles
+from jaxlearn.kernels.health import Health
+from jaxlearn.kernels.landmarks import draw_rows
+from jaxlearn.kernels.tiles import Rows
+from jaxlearn.numerics.arrays import Count, Flag, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.objective import Objective
+from jaxlearn.operators import SparseMatrix
+from jaxlearn.operators.base import or_one
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.sums import split
+from jaxlearn.problems.task import Task
+from jaxlearn.solvers import Solver
+from jaxlearn.solvers.decomposition import Decomposition
+from jaxlearn.solvers.dual_finish import AscentThenNewton
+from jaxlearn.solvers.dual_newton import KernelNewton
+from jaxlearn.spaces.base import Space
+from jaxlearn.spaces.columns import Columns
+from jaxlearn.spaces.hilbert import Hilbert, Stored, Tiled
+
+CHECKED_ROWS = 2048  # of a kernel whose matrix is too large to check whole
+
+
+def ridge_weights(objective: Objective, features: int, dtype: Any) -> Vector:
+    """The l2 with penalty(w) = sum_j l2_j w_j^2 / 2."""
+    penalty = split(objective.penalty, Layout(np.zeros(features)), dtype).proximal
+    assert isinstance(penalty, Elastic)
+    return penalty.l2
+
+
+def stores_matrix(kernel: Kernel, rows: int, solver: Solver, max_rows: int) -> bool:
+    """Decomposition needs only parts of it, unless the whole must be checked."""
+    is_needed = not (isinstance(solver, Decomposition) and kernel.definite)
+    return isinstance(kernel, Precomputed) or (rows <= max_rows and is_needed)
+
+
+class Embedding(NamedTuple):
+    """A space in which the penalty is strength * |w|^2 / 2.
+
+    Attributes:
+        units: a linear model's coef is w * units.
+    """
+
+    space: Space
+    strength: Scalar
+    health: Health
+    units: Vector | None = None
+
+    @classmethod
+    def of_columns(
+        cls, X: Rows, weights: Weights, l2: Vector, intercept: bool, standardize: Flag, is_sharded: bool = False
+    ) -> "Embedding":
+        design, deviation = design_of(X, weights, False, intercept)
+        units = jnp.sqrt(l2.max() / l2) / jnp.where(standardize, or_one(deviation), 1)
+        return cls(Columns.of(design.divided_by(1 / units), weights, is_sharded), l2.max(), Health.sound(), units)
+
+    @classmethod
+    def of_kernel(
+        cls,
+        kernel: Kernel,
+        X: Rows,
+        count: Count,
+        l2: Vector,
+        intercept: bool,
+        solver: Solver,
+        max_rows: int,
+        eps: Scalar,
+    ) -> "Embedding":
+        """The rows after the first `count` repeat those. `eps` is the precision that a precomputed matrix came in."""
+        space: Hilbert
+        if isinstance(kernel, Precomputed):
+            space = Stored.of(X.toarray() if isinstance(X, SparseMatrix) else X, False)
+        elif stores_matrix(kernel, X.shape[0], solver, max_rows):
+            space = Stored.of(tiles.matrix(kernel, X, X), kernel.definite)
+        else:
+            space = Tiled.of(kernel, X)
+        health = (
+            Health.of(kernel, _checked_matrix(space, max_rows), intercept, eps)
+            if not kernel.definite
+            else Health.sound()
+        )
+        if isinstance(space, Stored) and isinstance(solver, AscentThenNewton):
+            space = space.with_float32_copy(max_rows)
+        if isinstance(space, Tiled) and isinstance(solver, KernelNewton):
+            space = space.with_preconditioner(max_rows)
+        return cls(space.with_variance(count, intercept), l2[0], health)
+
+    @classmethod
+    def of_task(cls, task: Task, solver: Solver, standardize: bool, max_rows: int, eps: Scalar) -> "Embedding":
+        objective, X, (n, p) = task.objective, task.X, task.X.shape
+        l2 = jnp.asarray(ridge_weights(objective, 1 if objective.kernel else p, X.dtype))
+        if objective.kernel is None:
+            return cls.of_columns(X, task.weights, l2, objective.intercept, jnp.array(standardize))
+        return cls.of_kernel(objective.kernel, X, jnp.int32(n), l2, objective.intercept, solver, max_rows, eps)
+
+    @property
+    def is_valid(self) -> Flag:
+        return (self.strength > 0) & jnp.isfinite(self.space.variance) & self.health.symmetric
+
+
+def _checked_matrix(space: Hilbert, max_rows: int) -> Matrix:
+    if isinstance(space, Stored) and len(space.sizes) <= max_rows:
+        return space.matrix
+    return space.part(draw_rows(jnp.ones_like(space.sizes), CHECKED_ROWS, 0)).matrix

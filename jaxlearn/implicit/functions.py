@@ -1,0 +1,32 @@
+"""The optimality conditions of `minimize`."""
+
+import jax.numpy as jnp
+
+from jaxlearn.implicit.rules import constant, root, with_derivatives, without_derivatives
+from jaxlearn.numerics.linalg import largest, probes
+from jaxlearn.numerics.trees import Array
+from jaxlearn.problems.constrained import Constrained
+
+
+def differentiable(problem: Constrained, x: Array, multipliers: Array, value: Array, exist: Array) -> tuple[Array, ...]:
+    """These three, with their derivatives."""
+    objective, penalty = problem.objective, problem.objective.penalty.proximal
+    active = ~problem.is_inequality(x) | (multipliers > 0)
+
+    def formula() -> tuple[Array, ...]:
+        nudge = 1e-3 * jnp.where(x.any(), largest(x), 1) * probes(1, x)[0]
+        curvature = without_derivatives(lambda: largest(objective.grad(x + nudge) - objective.grad(x)) / largest(nudge))
+
+        def on_face(unknowns: tuple[Array, Array]) -> tuple[Array, Array]:
+            return penalty.on_face(unknowns[0], x, objective.lam), jnp.where(active, unknowns[1], 0)
+
+        def conditions(unknowns: tuple[Array, Array]) -> tuple[Array, Array]:
+            point, prices = on_face(unknowns)
+            grad = objective.grad(point) + problem.push(point, prices)
+            stationarity = penalty.stationarity(point, grad, x, objective.lam, curvature + 0 * x)
+            return stationarity, jnp.where(active, problem.values(point), 0)
+
+        point, prices = on_face(root(conditions, constant((x, multipliers))))
+        return point, prices, objective.value(point)
+
+    return with_derivatives((x, multipliers, value), formula, exist)

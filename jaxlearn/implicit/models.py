@@ -1,0 +1,159 @@
+"""A fit's predictions and penalty, as plain differentiable functions of its coefficients w."""
+
+import abc
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxlearn.engine.features import explicit_columns
+from jaxlearn.engine.prepare import design_of
+from jaxlearn.kernels import Kernel, Precomputed, tiles
+from jaxlearn.kernels.tiles import Rows
+from jaxlearn.numerics.arrays import Indices, Vector, Weights
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.linalg import product
+from jaxlearn.numerics.trees import Array, Module, constant, replace
+from jaxlearn.objective import Objective
+from jaxlearn.operators import Dense, Operator, Sparse, SparseMatrix
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.sums import Split, split
+
+
+class Found(NamedTuple):
+    """What the solver's w was, and for explicit features of a kernel, how they were made."""
+
+    w: Array
+    landmarks: Array = None
+    whitening: Array = None
+    multipliers: Array = None  # of the rows, for a loss with a kink that was not solved through its dual
+    standardized: bool = False
+    relaxed: bool = False  # the features that w leaves out were not on offer
+
+
+def landmark_rows(X: Rows, landmarks: Indices | None) -> Rows:
+    return X if landmarks is None else tiles.take_rows(X, landmarks)
+
+
+def about(X: Rows, centre: Vector) -> Operator:
+    """The columns less a fixed centre. They move with X."""
+    ones = jnp.ones_like(centre)
+    return Sparse(centre, ones, X, centre) if isinstance(X, SparseMatrix) else Dense(centre, ones, (X - centre).T)
+
+
+def moments(X: Rows, weights: Weights, centre: Vector) -> tuple[Vector, Vector]:
+    """Each column's mean and variance. The centre is near the mean."""
+    rest = about(X, centre).rmv(weights)
+    return centre + rest, about(X, centre).gram_diagonal(weights) - rest**2
+
+
+class Model(Module):
+    """z and the multipliers end with the rows. A row's multiplier is minus the risk's slope in its z."""
+
+    @abc.abstractmethod
+    def times(self, w: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def penalty(self, w: Array, lam: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def imbalance(self, w: Array, multipliers: Array, lam: Array, curvature: Array) -> Array:
+        """Zero where w is optimal. `curvature` is about the loss's second derivative."""
+
+    def on_face(self, w: Array, lam: Array) -> Array:
+        """w, with what the penalty holds in place held."""
+        return w
+
+    def at_centre(self, w: Array) -> Array:
+        """What `times` lacks of the predictions."""
+        return jnp.zeros(w.shape[1:], w.dtype)
+
+
+class Linear(Model):
+    """The columns are X less a fixed centre. The penalty sees w * divisor."""
+
+    design: Operator
+    divisor: Array
+    squares: Array
+    parts: Split
+    found: Array
+
+    @classmethod
+    def of(cls, objective: Objective, X: Array, weights: Array, found: Found) -> "Linear":
+        centre, outputs = constant(design_of(X, weights, False, True)[0].mean), objective.loss.outputs or 1
+        design, divisor = about(X, objective.intercept * centre), jnp.ones_like(centre)
+        if found.standardized:
+            variance = moments(X, weights, centre)[1]
+            divisor = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+        divisor, squares = divisor.repeat(outputs), constant(design.gram_diagonal(weights)).repeat(outputs)
+        parts = split(objective.penalty, Layout(found.w, False, objective.loss.outputs), X.dtype)
+        penalty = parts.proximal.with_scaled_box(divisor) if isinstance(parts.proximal, Elastic) else parts.proximal
+        penalty = penalty.on_support_of(found.w.ravel(), outputs) if found.relaxed else penalty
+        return cls(design, divisor, squares, replace(parts, proximal=penalty), found.w.ravel() * constant(divisor))
+
+    def times(self, w: Array) -> Array:
+        return jnp.vectorize(self.design.mv, signature="(p)->(n)")(w.T)
+
+    def at_centre(self, w: Array) -> Array:
+        return product(w.T, self.design.mean[:, None])[..., 0]
+
+    def penalty(self, w: Array, lam: Array) -> Array:
+        x = w.ravel() * self.divisor
+        return self.parts.proximal.value(x, lam) + self.parts.smooth_value(x, lam)
+
+    def on_face(self, w: Array, lam: Array) -> Array:
+        x = self.parts.proximal.on_face(w.ravel() * self.divisor, self.found, lam)
+        return (x / self.divisor).reshape(w.shape)
+
+    def imbalance(self, w: Array, multipliers: Array, lam: Array, curvature: Array) -> Array:
+        x, risk_grad = (
+            w.ravel() * self.divisor,
+            -jnp.vectorize(self.design.rmv, signature="(n)->(p)")(multipliers).T.ravel(),
+        )
+        grad = self.parts.smooth_value_and_grad(x, lam)[1] + risk_grad / self.divisor
+        diagonal = curvature * self.squares / constant(self.divisor) ** 2
+        return (self.parts.proximal.stationarity(x, grad, self.found, lam, diagonal) * self.divisor).reshape(w.shape)
+
+
+class Features(Model):
+    """A kernel's explicit features. Their whitening is held fixed, so the norm has a Gram matrix that moves instead."""
+
+    columns: Array
+    gram: Array
+    strength: Array
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: Array, found: Found, strength: Array) -> "Features":
+        columns = explicit_columns(kernel, X, landmark_rows(X, found.landmarks), found.whitening)
+        return cls(columns, product(found.whitening.T, landmark_rows(columns, found.landmarks)), strength)
+
+    def times(self, w: Array) -> Array:
+        return product(w.T, self.columns, 1)
+
+    def penalty(self, w: Array, lam: Array) -> Array:
+        return lam * self.strength * jnp.sum(w.T * product(w.T, self.gram)) / 2
+
+    def imbalance(self, w: Array, multipliers: Array, lam: Array, curvature: Array) -> Array:
+        return (lam * self.strength * product(w.T, self.gram) - product(multipliers, self.columns)).T
+
+
+class Expansion(Model):
+    """w is `dual_coef`. Without a kernel, `rows` is its matrix."""
+
+    kernel: Kernel | None
+    rows: Array
+    strength: Array
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: Array, max_rows: int, strength: Array) -> "Expansion":
+        if isinstance(kernel, Precomputed):
+            return cls(None, X.toarray() if isinstance(X, SparseMatrix) else X, strength)
+        return cls(None, tiles.matrix(kernel, X, X), strength) if X.shape[0] <= max_rows else cls(kernel, X, strength)
+
+    def times(self, w: Array) -> Array:
+        return product(w, self.rows, 1) if self.kernel is None else tiles.times(self.kernel, w, self.rows, self.rows)
+
+    def penalty(self, w: Array, lam: Array) -> Array:
+        return lam * self.strength * jnp.sum(w * self.times(w)) / 2
+
+    def imbalance(self, w: Array, multipliers: Array, lam: Array, curvature: Array) -> Array:
+        return lam * self.strength * w - multipliers

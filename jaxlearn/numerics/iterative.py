@@ -1,0 +1,87 @@
+"""Roots of increasing functions, and solutions of linear systems."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
+from jaxlearn.numerics.lanes import batched_like
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.trees import Array
+
+MAX_ROOT_STEPS = 200
+
+
+class _Search(NamedTuple):
+    t: Array
+    low: Array
+    high: Array
+    reach: Array
+    going: Array
+    steps: Array
+
+
+def find_root(
+    fn: Callable[[Array], tuple[Array, Array, Array]], start: Array, reach: Array, low: float = -np.inf
+) -> Array:
+    """Newton's method, kept within a bracket. It ends exactly on a piecewise linear function.
+
+    `fn(t)` gives the value, the slope, and the size of a value that counts as zero. Where the slope is no guide, the
+    search moves by `reach`, and then further each time. The root is known to be above `low`.
+    """
+
+    def iterate(search: _Search) -> _Search:
+        t, (value, slope, slack) = search.t, fn(search.t)
+        low, high = jnp.where(value < 0, t, search.low), jnp.where(value > 0, t, search.high)
+        newton = t - value / slope
+        guided = (low < newton) & (newton < high) & ((abs(newton - t) < 1e6 * search.reach) | (high - low < np.inf))
+        blind = jnp.where(high - low < np.inf, (low + high) / 2, t - jnp.sign(value) * search.reach)
+        new = jnp.where(guided, newton, blind)
+        going = search.going & (abs(value) > slack) & (low < new) & (new < high) & (newton != t)
+        return _Search(
+            jnp.where(going, new, t), low, high, jnp.where(guided, 1, 4) * search.reach, going, search.steps + 1
+        )
+
+    far = jnp.full_like(start, np.inf)
+    first = _Search(start, jnp.full_like(start, low), far, reach + jnp.zeros_like(start), far > 0, jnp.int32(0))
+    return jax.lax.while_loop(
+        lambda search: search.going & (search.steps < MAX_ROOT_STEPS), iterate, batched_like((start, reach), first)
+    ).t
+
+
+class _Descent(NamedTuple):
+    x: Vector
+    residual: Vector
+    direction: Vector
+    size: Scalar
+    going: Flag
+    steps: Count
+
+
+def conjugate_gradient(
+    times: Callable[[Vector], Vector],
+    rhs: Vector,
+    enough: Scalar,
+    max_steps: Scalar | int,
+    precondition: Callable[[Vector], Vector] = lambda residual: residual,
+) -> tuple[Vector, Flag]:
+    """Solve times(x) = rhs from zero, until the residual's squared norm is `enough`. Also return whether it is."""
+
+    def iterate(state: _Descent) -> _Descent:
+        image = times(state.direction)
+        curvature = inner(state.direction, image)
+        length = jnp.where(curvature > 0, state.size / curvature, 0)
+        residual = state.residual - length * image
+        scaled = precondition(residual)
+        size = inner(residual, scaled)
+        going = (curvature > 0) & (inner(residual, residual) > enough) & (state.steps + 1 < max_steps)
+        direction = scaled + size / state.size * state.direction
+        return _Descent(state.x + length * state.direction, residual, direction, size, going, state.steps + 1)
+
+    scaled, going = precondition(rhs), (inner(rhs, rhs) > enough) & (max_steps > 0)
+    first = _Descent(jnp.zeros_like(rhs), rhs, scaled, inner(rhs, scaled), going, jnp.int32(0))
+    last = jax.lax.while_loop(lambda state: state.going, iterate, batched_like((rhs, enough), first))
+    return last.x, inner(last.residual, last.residual) <= enough

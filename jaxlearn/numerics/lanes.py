@@ -1,0 +1,72 @@
+"""The lanes of a `vmap`. Code is written for one lane, and these let the lanes decide or work together."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.numerics.arrays import Flag
+from jaxlearn.numerics.programs import Static
+from jaxlearn.numerics.trees import Array, PyTree
+
+Carry = TypeVar("Carry")
+
+
+@jax.custom_batching.custom_vmap
+def max_over_lanes(values: Array) -> Array:
+    """Entry by entry, over the lanes of every enclosing `vmap`."""
+    return values
+
+
+@max_over_lanes.def_vmap
+def _(size: int, batched: list[bool], values: Array) -> tuple[Array, bool]:
+    return max_over_lanes(values.max(axis=0)), False
+
+
+def any_lane(flag: Array) -> Flag:
+    """A `cond` on this runs one branch under `vmap`, and a loop on this leaves what the lanes share unbatched."""
+    return max_over_lanes(flag.any())
+
+
+def over_lanes(fn: Callable[..., PyTree], *lanes: PyTree, axis_name: str | None = None) -> tuple[PyTree, PyTree]:
+    """`vmap` of a function that returns each lane's result, and one that the lanes share.
+
+    A single lane skips `vmap`, which would trace every loop several times more.
+    """
+    static, arrays = Static.split(lanes)
+
+    def lane(arrays: list[Array]) -> tuple[PyTree, PyTree]:
+        own, shared = fn(*static.join(arrays))
+        return Static.split(own), shared
+
+    if len(arrays[0]) > 1:
+        (result, arrays), shared = jax.vmap(lane, out_axes=(0, None), axis_name=axis_name)(arrays)
+        return result.join(arrays), shared
+    (result, arrays), shared = lane([array[0] for array in arrays])
+    return result.join([array[None] for array in arrays]), shared
+
+
+def batched_like(inputs: PyTree, outputs: PyTree) -> PyTree:
+    """The outputs, with every axis of `vmap` that an input has. It costs nothing, as XLA sees through it."""
+    arrays = [leaf for leaf in jax.tree.leaves(inputs) if isinstance(leaf, jax.core.Tracer)]
+    flag = sum((leaf != leaf).ravel()[:1].sum() for leaf in arrays) > 0
+    return jax.tree.map(lambda own: jnp.where(flag, own, own), outputs)
+
+
+def gather_lanes(tree: PyTree, axis_name: str | None) -> PyTree:
+    """Every lane's values, stacked. Without an axis there is one lane."""
+    return jax.tree.map(lambda leaf: leaf[None], tree) if axis_name is None else jax.lax.all_gather(tree, axis_name)
+
+
+def select(flag: Flag, if_true: PyTree, if_false: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), if_true, if_false)
+
+
+def only_where(flag: Flag, then: Callable[[], Carry], otherwise: Carry) -> Carry:
+    """`then()` where the flag is set. If it is set in no lane, that is not computed."""
+    return jax.lax.cond(any_lane(flag), lambda: select(flag, then(), otherwise), lambda: otherwise)
+
+
+def take_lanes(tree: PyTree, index: Any) -> PyTree:
+    return jax.tree.map(lambda array: array[index], tree)

@@ -1,0 +1,138 @@
+"""Compiling programs, and moving arrays to and from them."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+from jax.extend.core import get_opaque_trace_state
+from threadpoolctl import ThreadpoolController
+
+from jaxlearn import costs
+from jaxlearn.numerics.trees import Array, PyTree, is_traced
+
+Result = TypeVar("Result")
+_limiting_blas = threading.Lock()  # the limit belongs to the process, so overlapping changes would not be undone
+
+
+def is_transformed() -> bool:
+    """Whether the caller runs under `jit`, `vmap`, `grad` or the like."""
+    state = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return state != get_opaque_trace_state()
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Static:
+    """A pytree less its arrays."""
+
+    structure: Any
+    others: tuple[Any, ...]  # the leaves, with None for each array
+
+    @classmethod
+    def split(cls, tree: PyTree) -> tuple["Static", list[Array]]:
+        leaves, structure = jax.tree.flatten(tree)
+        others = tuple(None if isinstance(leaf, jax.Array | np.ndarray | np.generic) else leaf for leaf in leaves)
+        return cls(structure, others), [leaf for leaf, other in zip(leaves, others, strict=True) if other is None]
+
+    def join(self, arrays: list[Array]) -> PyTree:
+        left = iter(arrays)
+        return self.structure.unflatten([next(left) if other is None else other for other in self.others])
+
+
+def _compiler_options(in_float64: bool, is_small: bool) -> dict[str, Any]:
+    """With these a CPU compiles in half the time, and runs as fast. Those that the user has set take precedence."""
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    # This pass makes three kernels of every sum, for digits that float64 can spare. `linalg.total` keeps a long sum's.
+    passes = ["tree_reduction_rewriter"] * in_float64
+    if is_small:  # threads take longer to wake than its loops and products take to run
+        passes.append("cpu-parallel-task-assigner")
+        options["xla_cpu_multi_thread_eigen"] = False
+    if passes:
+        options["xla_disable_hlo_passes"] = ",".join(passes)
+    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
+
+
+def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *args: False) -> Callable[..., Result]:
+    """`jit` over any positional arguments: arrays are traced, and other leaves are static. Unlike
+    `equinox.filter_jit`, it does not wait for the result.
+
+    Products, those in users' functions too, get the highest precision: TF32 is too coarse for a certificate. On
+    small arrays the program keeps to one thread, unless `is_heavy` of its arguments.
+    """
+
+    def program(static: Static, arrays: list[Array]) -> tuple[Static, list[Array]]:
+        with jax.default_matmul_precision("highest"):
+            return Static.split(fn(*static.join(arrays)))
+
+    program.__name__ = fn.__name__  # for profiles and compilation logs
+    nested: Callable[..., Any] = jax.jit(program)
+
+    @functools.cache
+    def outermost(*kind: bool) -> Callable[..., Any]:
+        """Only this one may have options."""
+        return jax.jit(program, compiler_options=_compiler_options(*kind))
+
+    @functools.wraps(fn)
+    def call(*args: Any) -> Any:
+        (static, arrays), jitted = Static.split(args), nested
+        if not is_transformed():
+            largest = max(arrays, key=lambda array: array.size, default=np.zeros(0))
+            is_small = costs.fits_in_cache(largest.size) and not is_heavy(*args)
+            jitted = outermost(jax.enable_x64.value and largest.dtype != np.float32, is_small)
+        static, arrays = jitted(static, arrays)
+        return static.join(arrays)
+
+    return call
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """The host's settings. Overflow and 0 / 0 are part of the method: masks and statuses deal with them."""
+    with jax.enable_x64(True), jax.set_mesh(None), np.errstate(all="ignore"):
+        yield
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """XLA's factorizations on a CPU call BLAS, whose own threads would spin beside XLA's."""
+    with contextlib.ExitStack() as stack:
+        if _limiting_blas.acquire(blocking=False):
+            stack.callback(_limiting_blas.release)
+            stack.enter_context(_blas().limit(limits=1))
+        yield
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def fetch(tree: PyTree) -> PyTree:
+    """On the host, bring results into NumPy. What is not fetched stays on the device for the next compiled piece."""
+    if is_traced(tree):
+        return tree
+    for leaf in jax.tree.leaves(tree):  # so that there is one wait for them all
+        if isinstance(leaf, jax.Array) and leaf.is_fully_addressable:
+            leaf.copy_to_host_async()
+    return jax.tree.map(_fetch_leaf, tree)
+
+
+def _fetch_leaf(leaf: Any) -> Any:
+    if not isinstance(leaf, jax.Array):
+        return leaf
+    return np.asarray(leaf) if leaf.is_fully_addressable or leaf.is_fully_replicated else process_allgather(leaf, True)
+
+
+def to_device(tree: PyTree) -> PyTree:
+    """The reverse of `fetch`. What lies on devices already stays there."""
+    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), tree)

@@ -1,0 +1,94 @@
+"""Helpers for pytrees whose leaves may be NumPy arrays, JAX arrays or tracers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+PyTree = Any
+Array = Any  # a NumPy array on the host, a JAX array or a tracer in compiled code
+AnyModule = TypeVar("AnyModule", bound=eqx.Module)
+
+
+class Module(eqx.Module):
+    """Its methods are plain. equinox makes a pytree of each, which takes 100 microseconds and `jax.jit` cannot hash."""
+
+    __getattribute__ = object.__getattribute__
+
+
+def replace(module: AnyModule, **changes: Any) -> AnyModule:
+    """`dataclasses.replace` without equinox's checks, which take a hundred times as long as the copy."""
+    copy = object.__new__(type(module))
+    vars(copy).update(vars(module), **changes)
+    return copy
+
+
+def concatenate(parameters: Sequence[Any]) -> Any:
+    """A user's numbers stay in NumPy unless one is a JAX array, so that a plan can read them under `jit` too."""
+    return (jnp if any(isinstance(own, jax.Array) for own in parameters) else np).concatenate(parameters)
+
+
+def is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def blank(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    """Zeros in the shape of fn's result, without computing it."""
+    return jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), jax.eval_shape(fn, *args))
+
+
+def is_number(leaf: Any) -> bool:
+    """Whether the leaf is a number or an array of numbers. Booleans are not."""
+    return type(leaf) in (int, float, complex) or (eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.number))
+
+
+def cast_floats(tree: PyTree, dtype: Any) -> PyTree:
+    """Make every floating leaf an array of one dtype. Python floats become arrays, so new values compile nothing."""
+    return jax.tree.map(lambda leaf: leaf.astype(dtype) if eqx.is_inexact_array(leaf) else leaf, floats_as_arrays(tree))
+
+
+def floats_as_arrays(tree: PyTree) -> PyTree:
+    """Turn Python floats into arrays, which `eqx.filter_jit` traces instead of compiling for each value."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, float) else leaf, tree)
+
+
+def as_pytree(fn: Callable[..., Any], what: str) -> Callable[..., Any]:
+    """Wrap a plain function so that it passes through `jit`. A callable pytree keeps its parameters as leaves."""
+    if isinstance(fn, type):
+        raise TypeError(f"{what} is the class {fn.__name__}; pass an instance, as in {fn.__name__}()")
+    if not callable(fn):
+        raise TypeError(f"{what} must be a function, not {fn!r}")
+    return jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
+
+
+def parameter(value: Any, name: str, rule: str, holds: Callable[[Any], Any]) -> Any:
+    """A numeric parameter as a float or a private array, checked against its rule unless it is being traced."""
+    if is_traced(value):
+        return value
+    array = np.array(value, dtype=float)
+    if not np.all(holds(array)):
+        raise ValueError(f"{name} must be {rule}, but got {value}")
+    return array if array.ndim else float(array)
+
+
+def scalar(value: Any, name: str, rule: str, holds: Callable[[Any], Any]) -> Any:
+    """A `parameter` that is one number."""
+    if np.ndim(value):
+        raise ValueError(f"{name} must be one number, but has shape {np.shape(value)}")
+    return parameter(value, name, rule, holds)
+
+
+def positive(value: Any, name: str) -> Any:
+    return scalar(value, name, "positive and finite", lambda a: np.isfinite(a) & (a > 0))
+
+
+def non_negative(value: Any, name: str) -> Any:
+    return scalar(value, name, "finite and not negative", lambda a: np.isfinite(a) & (a >= 0))
+
+
+def constant(tree: PyTree) -> PyTree:
+    """The same values, with no derivatives."""
+    return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf, tree)

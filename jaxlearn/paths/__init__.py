@@ -1,1 +1,0 @@
-"""The host layer: it checks its input, keeps its books in NumPy, and runs a few compiled programs."""

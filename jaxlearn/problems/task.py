@@ -1,0 +1,58 @@
+"""The arguments of `solve`, as arrays of one type."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlearn.losses.base import is_binary
+from jaxlearn.numerics.trees import Array, PyTree, cast_floats
+from jaxlearn.objective import Objective
+from jaxlearn.problems.build import needs_a_row, takes_labels, takes_numbers
+
+
+class Start(NamedTuple):
+    """What `init` gave. Any part may be None."""
+
+    coef: Array = None
+    intercept: Array = None
+    dual_coef: Array = None
+
+
+class Task(NamedTuple):
+    objective: Objective
+    X: Array
+    y: PyTree
+    weights: Array
+    offset: Array
+    lam: Array
+    radius: Array
+    start: Start
+    valid: Any = True
+
+    def checked(self) -> "Task":
+        """With weights that sum to 1, and `valid` set. It is traced."""
+        objective, X, y = self[:3]
+        is_wide = X.dtype == jnp.float64 or not jnp.issubdtype(X.dtype, jnp.floating)
+        dtype = jnp.result_type(float) if is_wide else jnp.dtype(jnp.float32)
+        numbers = jnp.ones(X.shape[0]) if self.weights is None else self.weights, *self[4:8]
+        weights, offset, lam, radius, start = jax.tree.map(lambda array: jnp.asarray(array, dtype), numbers)
+        X = jax.lax.optimization_barrier(X.astype(dtype))  # XLA would take seconds to fold the work on a constant X
+        y = y.astype(dtype) if takes_numbers(objective) and not objective.loss.outputs else y
+
+        valid = jnp.all(lam >= 0) & jnp.all(weights >= 0) & jnp.any(weights > 0)
+        for array in jax.tree.leaves((X, y, lam, radius, weights, offset)):
+            valid &= jnp.all(jnp.isfinite(array))
+        if (allowed := objective.loss._allows(y)) is not None:
+            valid &= allowed.all()
+        if needs_a_row(objective):
+            valid &= jnp.any(objective.loss._informs(y) & (weights > 0))
+        if is_binary(objective.loss):
+            valid &= jnp.all((jnp.abs(y) == 1) | (weights == 0))
+        elif takes_labels(objective):  # a class with no row has no finite intercept
+            members = (y[:, None] == jnp.arange(objective.loss.outputs)) & (weights[:, None] > 0)
+            valid &= jnp.all(members.any(axis=1) | (weights == 0))
+            valid &= members.any(axis=0).all() | (not objective.intercept)
+
+        weights = weights / jnp.max(weights)
+        return Task(cast_floats(objective, dtype), X, y, weights / jnp.sum(weights), offset, lam, radius, start, valid)

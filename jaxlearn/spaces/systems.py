@@ -1,0 +1,58 @@
+"""Newton's linear systems. Only the rows that have curvature enter them, and the others cost nothing."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxlearn import costs
+from jaxlearn.numerics.arrays import Count, Matrix, Weights
+from jaxlearn.numerics.linalg import contract, indices_of, inner
+from jaxlearn.spaces.base import Curvature
+
+CHUNK_ROWS = 256
+
+
+def solve_among_rows(gram: Matrix, curvature: Curvature, rhs: Weights, definite: bool) -> Weights:
+    """(I + B gram B')^-1 rhs, or NaN if rounding has made that singular."""
+    sizes = costs.system_sizes(len(gram))
+
+    def of_size(size: int, gram: Matrix, rows: Array, vectors: Float[Array, "3 rows"]) -> Weights:
+        roots, unit, rhs = vectors[:, :size]
+        system = gram.at[rows[:size, None], rows[:size]].get(mode="clip") * roots * roots[:, None]
+        overlap = contract(system, unit, 1, 0)
+        overlap = overlap - inner(overlap, unit) / 2 * unit
+        system = system - overlap * unit[:, None] - unit * overlap[:, None] + jnp.eye(size, dtype=gram.dtype)
+        if definite:  # the transpose is the layout that LAPACK wants
+            solution = jax.scipy.linalg.cho_solve(
+                (jax.lax.linalg.cholesky(system.T, symmetrize_input=False), True), rhs
+            )
+        else:
+            solution = jnp.linalg.solve(system, rhs)
+        return jnp.pad(solution, (0, len(gram) - size))
+
+    @jax.custom_batching.sequential_vmap  # so that each lane has a size of its own, and one system exists at a time
+    def solve(gram: Matrix, curvature: Curvature, rhs: Weights) -> Weights:
+        rows = indices_of(curvature.roots > 0)
+        vectors = jnp.stack([*curvature, rhs]).at[:, rows].get(mode="fill", fill_value=0)
+        branch = jnp.sum(jnp.array(sizes) < jnp.sum(curvature.roots > 0))
+        solution = jax.lax.switch(branch, [functools.partial(of_size, size) for size in sizes], gram, rows, vectors)
+        return jnp.zeros_like(rhs).at[rows].set(solution, mode="drop")
+
+    return solve(gram, curvature, rhs)
+
+
+def gram_of_columns(columns: Float[Array, "size rows"], curvature: Curvature) -> Matrix:
+    """(B X)'(B X), where `columns` is the transpose of X."""
+    (size, n), (roots, unit) = columns.shape, curvature
+    height, total = min(CHUNK_ROWS, n), inner(unit, roots)
+    order = jnp.pad(indices_of(roots > 0), (0, -n % height), constant_values=n)
+    centre = contract(columns, unit * roots, 1, 0) / jnp.where(total > 0, total, 1)
+
+    def add(index: Count, gram: Matrix) -> Matrix:
+        rows = jax.lax.dynamic_slice_in_dim(order, index * height, height)
+        chunk = (columns.at[:, rows].get(mode="clip") - centre[:, None]) * roots.at[rows].get(mode="fill", fill_value=0)
+        return gram + contract(chunk, chunk, 1, 1)
+
+    return jax.lax.fori_loop(0, -(-jnp.sum(roots > 0) // height), add, jnp.zeros((size, size), columns.dtype))
