@@ -5,12 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.numerics.trees import Array, is_traced
+from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.trees import is_traced
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.tables import Names, as_numbers, check_matrix_shape, is_jax_sparse, read_matrix
 
 
-def read_array(values: Any, name: str) -> Array:
+def read_array(values: Any, name: str) -> AnyArray:
     """Real numbers. A JAX array stays one."""
     if not (isinstance(values, jax.Array) or is_traced(values)):
         return as_numbers(values, name)

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 import equinox as eqx
+from jaxtyping import Array
 
 from jaxlearn import losses
 from jaxlearn.kernels.base import Kernel, as_kernel
 from jaxlearn.losses.coupled import is_shiftless
-from jaxlearn.numerics.trees import Array, PyTree
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.penalties.sums import describe
 

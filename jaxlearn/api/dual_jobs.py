@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from scipy import sparse
 
@@ -55,7 +54,7 @@ def make_dual_job(request: Request, counts: np.ndarray, n_lams: int) -> Weighted
 def _of_columns(request: Request, counts: Any, l2: Any) -> Embedding:
     X, weights = request.data.X, counts * request.data.weights
     X = X.toarray() if sparse.issparse(X) and not stays_sparse(X) else X
-    X = place_matrix(X, X.shape if isinstance(X, jax.Array) else costs.padded_shape(*X.shape))
+    X = place_matrix(X, costs.padded_shape(*X.shape))
     weights = beside_rows(X, np.pad(weights / weights.sum(), (0, X.shape[0] - len(weights))), 0)
     l2, standardize = np.pad(l2, (0, X.shape[1] - len(l2)), "maximum"), np.bool_(request.standardize)
     embedding: Any = _embed_columns(X, weights, l2, request.objective.intercept, standardize, mesh_of(X) is not None)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlearn.numerics.trees import Array, scalar
+from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.trees import scalar
 
 
 class Grid(NamedTuple):
@@ -20,7 +21,7 @@ class Grid(NamedTuple):
             min_ratio = scalar(min_ratio, "lam_min_ratio", "above 0 and at most 1", lambda a: (a > 0) & (a <= 1))
         return cls(int(n_lams), min_ratio)
 
-    def lams(self, tops: Array, zeroes: Array, *, tall: Array) -> Array:
+    def lams(self, tops: AnyArray, zeroes: AnyArray, *, tall: AnyArray) -> AnyArray:
         """One grid for several weightings of the rows, from the fields of their `LambdaMax`."""
         top, zeroes = tops.max(), zeroes.all()
         ratio = zeroes * 1e-2 ** (1 + tall) + ~zeroes * 1e-6 if self.min_ratio is None else self.min_ratio

@@ -18,7 +18,7 @@ from jaxlearn.kernels.base import Standardized
 from jaxlearn.kernels.health import Health
 from jaxlearn.kernels.rows import place_rows
 from jaxlearn.kernels.tiles import Rows
-from jaxlearn.numerics.arrays import Vector, Weights
+from jaxlearn.numerics.arrays import AnyArray, Vector, Weights
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
 from jaxlearn.numerics.trees import constant
 from jaxlearn.objective import Objective
@@ -64,7 +64,7 @@ def with_standardized_kernel(request: Request, counts: Any) -> Request:
     return dataclasses.replace(request, objective=objective, standardize=False)
 
 
-def _checked_moments(data: Data, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _checked_moments(data: Data, weights: np.ndarray) -> tuple[AnyArray, AnyArray]:
     with in_float64():
         X = place_rows(data.X)
         mean, scale = fetch(_moments(X, np.pad(weights, (0, X.shape[0] - len(weights)))))

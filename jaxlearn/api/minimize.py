@@ -7,14 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import Array
 
 from jaxlearn.api import options as driver
 from jaxlearn.certificates import function as certificates
 from jaxlearn.implicit.functions import differentiable
 from jaxlearn.implicit.rules import without_derivatives
+from jaxlearn.numerics.arrays import Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import Array, PyTree, as_pytree, cast_floats, floats_as_arrays, is_number
+from jaxlearn.numerics.trees import PyTree, as_pytree, cast_floats, floats_as_arrays, is_number
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.penalties.sums import describe, is_smooth, split
 from jaxlearn.problems.constrained import Constrained, Constraint
@@ -132,14 +134,14 @@ def _minimize(
     return Solution(x=problem.unpack(x), multipliers=constrained.like_parts(x, multipliers), **fields)
 
 
-def _find(problem: Constrained, x: Array, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:
+def _find(problem: Constrained, x: Vector, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:
     options.solver.check(problem.objective)
     objective = certificates.with_baseline(problem.objective, problem.objective.feasible(x))
     ended = driver.run(objective, x, jnp.array(True), _certify_state, options)
     return ended.x, x[:0], driver.result_fields(ended)
 
 
-def _find_within(problem: Constrained, x: Array, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:
+def _find_within(problem: Constrained, x: Vector, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:
     solver: Any = dataclasses.replace(options.solver, tol=driver.tolerance(options, x.dtype))  # type: ignore[call-arg]
     solver, penalty = cast_floats(solver, x.dtype), problem.objective.penalty.proximal
     solver.inner.check(problem.objective)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.certificates.certificate import RUNNING, default_tol
-from jaxlearn.numerics.trees import Array, PyTree, as_pytree, cast_floats, is_traced
+from jaxlearn.numerics.arrays import AnyArray, Count, Flag, FlagLike, Scalar, Vector
+from jaxlearn.numerics.trees import PyTree, as_pytree, cast_floats, is_traced
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers import Solver, loop
 from jaxlearn.solvers.base import iterate_of
@@ -19,8 +20,8 @@ class Options(NamedTuple):
     """Static in `trace_length` and the functions; everything else is an array, so new values compile nothing."""
 
     solver: Solver
-    tol: Array
-    max_iter: Array
+    tol: Scalar
+    max_iter: Count
     trace_length: int
     record: loop.Record | None
     each_iterate: bool = False  # must be certified, and left as it is
@@ -45,19 +46,19 @@ def read_options(solver: Solver, tol: Any, max_iter: Any, trace: Any) -> Options
     return Options(solver, tol, max_iter, int(max_iter) + 1 if trace else 0, record, each_iterate)
 
 
-def one_number(value: Any, name: str) -> Array:
+def one_number(value: Any, name: str) -> AnyArray:
     if np.ndim(value):
         hint = "; use path() or jax.vmap for many" if name == "lam" else ""
         raise ValueError(f"{name} must be one number, but has shape {np.shape(value)}{hint}")
     return value if isinstance(value, jax.Array) else np.asarray(value, float)
 
 
-def tolerance(options: Options, dtype: Any) -> Array:
+def tolerance(options: Options, dtype: Any) -> Scalar:
     return jnp.asarray(default_tol(dtype) if options.tol is None else options.tol, dtype)
 
 
 def iterate(
-    problem: Any, state: PyTree, valid: Array, certify: loop.Certify, options: Options, feasible: Array = True
+    problem: Any, state: PyTree, valid: Flag, certify: loop.Certify, options: Options, feasible: FlagLike = True
 ) -> loop.Run:
     """Run from the solver's first state. `valid` is what the caller found of its own inputs."""
     dtype = iterate_of(state).dtype
@@ -69,7 +70,7 @@ def iterate(
     return ended._replace(x=jnp.where(status == RUNNING, ended.x, jnp.nan))
 
 
-def run(problem: PenalizedProblem, x: Array, valid: Array, certify: loop.Certify, options: Options) -> loop.Run:
+def run(problem: PenalizedProblem, x: Vector, valid: Flag, certify: loop.Certify, options: Options) -> loop.Run:
     penalty, state = problem.penalty.proximal, cast_floats(options.solver, x.dtype).init(problem, problem.feasible(x))
     valid &= jnp.all(jnp.isfinite(x)) & penalty.is_valid()
     return iterate(problem, state, valid, certify, options, penalty.is_feasible())

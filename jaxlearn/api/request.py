@@ -13,7 +13,6 @@ from jaxlearn.api.routes import Route, check_shape, choose_route
 from jaxlearn.certificates.certificate import default_tol
 from jaxlearn.kernels import Precomputed
 from jaxlearn.losses import HardMargin, Multinomial, Perceptron, Squared
-from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.programs import is_transformed
 from jaxlearn.numerics.trees import is_traced, non_negative
 from jaxlearn.objective import Objective
@@ -62,7 +61,7 @@ class Request:
 
     def lams_of(self, weightings: Sequence[np.ndarray], lams: np.ndarray) -> np.ndarray:
         """A row of lambdas for each weighting."""
-        return lams / np.array([[inner(counts, self.data.weights) if self.summed else 1.0] for counts in weightings])
+        return lams / np.array([[counts @ self.data.weights if self.summed else 1.0] for counts in weightings])
 
 
 def read_request(

@@ -12,9 +12,10 @@ from jaxlearn.api.traced import Settings, fits, traced_matrix
 from jaxlearn.inputs import read_array, read_table
 from jaxlearn.losses import HardMargin, Multinomial
 from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.linalg import precision_of
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import Array, floats_as_arrays, is_traced
+from jaxlearn.numerics.trees import floats_as_arrays, is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.penalties import L1
@@ -124,7 +125,7 @@ def _check_ball(objective: Objective, lam: Any, trace: Any) -> None:
         raise ValueError("with a kink in the loss, radius searches over many fits, which have no one trace")
 
 
-def _count_classes(y: Array) -> int:
+def _count_classes(y: AnyArray) -> int:
     if is_traced(y):
         raise ValueError("the number of classes cannot be read from a traced y; pass losses.Multinomial(n_classes)")
     return max(int(np.nan_to_num(y, posinf=0).max()) + 1, 2)
@@ -134,7 +135,7 @@ def _read_init(objective: Objective, init: Any, n: int, p: int) -> Start:
     if init is None:
         return Start()
     outputs, is_dual = objective.loss.outputs, objective.kernel is not None or isinstance(objective.loss, Piecewise)
-    beta: Array = None
+    beta: AnyArray = None
     if isinstance(init, Fit):
         beta, init = init.dual_coef if is_dual else None, (init.coef, init.intercept)
     elif objective.kernel is not None:

@@ -69,7 +69,7 @@ class Settings(NamedTuple):
 class _Outcome(NamedTuple):
     lams: Float[Array, " lambdas"]
     fits: Solution  # for each weighting and each lambda
-    w: Array  # as the solver saw it
+    w: Any  # as the solver saw it
     trace: Trace | None
     landmarks: Indices | None = None
     whitening: Matrix | None = None
@@ -115,11 +115,13 @@ def fits(task: Task, weights: Weightings, valid: Array, options: Options, settin
     relax = None if settings.relax is None else settings.relax.astype(task.lam.dtype)
     settings, kernel = settings._replace(relax=relax), task.objective.kernel
     find = _find_on_features if settings.route is Route.FEATURES else _find
-    lams, found, w, trace, *features = without_derivatives(lambda: find(task, weights, valid, options, settings))
+    lams, found, w, trace, landmarks, whitening = without_derivatives(
+        lambda: find(task, weights, valid, options, settings)
+    )
     lams = task.lam if settings.grid is None and task.radius is None else lams
 
     def of_fit(weights: Weights, lam: Scalar, found: Solution, w: Array) -> Fit:
-        how = Found(w, *features, found.multipliers, settings.standardize, relax is not None)
+        how = Found(w, landmarks, whitening, found.multipliers, settings.standardize, relax is not None)
         own = task._replace(weights=weights, lam=lam if relax is None else relax * lam)
         fit = differentiable(Fit(lam=own.lam, **found.fields()), own, how, settings.max_rows)
         return fit if relax is None else replace(fit, lam=lam)
@@ -131,7 +133,7 @@ def fits(task: Task, weights: Weightings, valid: Array, options: Options, settin
     result = replace(_each(of_weighting, (weights, found, w)), trace=trace)
     if kernel is None:
         return result
-    rows = None if isinstance(kernel, Linear | Precomputed) else landmark_rows(task.X, features[0])
+    rows = None if isinstance(kernel, Linear | Precomputed) else landmark_rows(task.X, landmarks)
     return replace(result, basis=Basis(exact_kernel(kernel), rows))
 
 

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
-from jaxlearn.numerics.trees import Array
+from jaxlearn.numerics.arrays import Count, Flag, Scalar, ScalarLike
 from jaxlearn.status import Status
 
 RUNNING = -1  # a status code that no result shows
@@ -24,13 +25,13 @@ class Certificate(NamedTuple):
         valid: nothing seen at this point contradicts what was declared about the loss.
     """
 
-    value: Array
-    gap: Array
-    residual: Array
-    error: Array
-    valid: Array
+    value: Scalar
+    gap: Scalar
+    residual: Scalar
+    error: Scalar
+    valid: Flag
 
-    def verdict(self, tol: Array) -> Array:
+    def verdict(self, tol: ScalarLike) -> Count:
         """CONVERGED, NOT_FINITE, INVALID_INPUT or RUNNING."""
         status = jnp.where(self.error <= tol, Status.CONVERGED.value, RUNNING)
         status = jnp.where(self.valid, status, Status.INVALID_INPUT.value)
@@ -38,7 +39,7 @@ class Certificate(NamedTuple):
         return jnp.where(finite, status, Status.NOT_FINITE.value).astype(np.int32)
 
 
-def relative(amount: Array, reference: Array) -> Array:
+def relative(amount: Array, reference: ScalarLike) -> Scalar:
     """amount / reference, with 0 for an amount that is not positive, and never infinite for a finite amount."""
     ratio = jnp.minimum(amount / reference, np.finfo(amount.dtype).max)
     return jnp.where(amount <= 0, 0, jnp.where(jnp.isfinite(amount) & jnp.isfinite(reference), ratio, jnp.inf))

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.certificates.certificate import Certificate, relative
+from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon, inner, largest, probes
-from jaxlearn.numerics.trees import Array
 from jaxlearn.problems.constrained import Constrained
 
 
@@ -19,7 +20,9 @@ class Errors(NamedTuple):
     force: Array  # the size of the gradients that must balance
 
 
-def kkt_errors(problem: Constrained, x: Array, multipliers: Array, extent: Array, start_gradient: Array) -> Errors:
+def kkt_errors(
+    problem: Constrained, x: Vector, multipliers: Array, extent: Vector | float, start_gradient: Vector
+) -> Errors:
     """`extent` is the least size that a coordinate counts as, and `start_gradient` one of f's that is not rounding."""
     objective, eps, lengths = problem.objective, epsilon(x), jnp.maximum(jnp.abs(x), extent)
     (value, grad), push = objective.smooth_value_and_grad(x), problem.push(x, multipliers)
@@ -32,8 +35,8 @@ def kkt_errors(problem: Constrained, x: Array, multipliers: Array, extent: Array
 
     # A constraint's reach is how much it changes when each coordinate changes by its own size.
     values, reach, work = problem.values(x), problem.gradient_norms(x, lengths), force * largest(lengths)
-    room, shares = relative(-values, reach), relative(multipliers * reach, work)
-    pressing = jnp.where(problem.is_inequality(x), jnp.minimum(room, shares), 0)
+    slack, shares = relative(-values, reach), relative(multipliers * reach, work)
+    pressing = jnp.where(problem.is_inequality(x), jnp.minimum(slack, shares), 0)
     priced = inner(jnp.abs(multipliers), jnp.maximum(jnp.abs(values) - 4 * eps * reach, 0))
     return Errors(
         imbalance(jnp.maximum(violations - noise, 0), force, lengths, value),
@@ -43,18 +46,18 @@ def kkt_errors(problem: Constrained, x: Array, multipliers: Array, extent: Array
     )
 
 
-def imbalance(violations: Array, force: Array, lengths: Array, value: Array) -> Array:
+def imbalance(violations: Array, force: Array, lengths: Array, value: Scalar) -> Array:
     """The relative error of stationarity."""
     gain = relative(largest(violations * lengths), jnp.maximum(jnp.abs(value), 1))
     return jnp.maximum(relative(largest(violations), force), jnp.minimum(gain, 1) ** 2)
 
 
-def certificate_of(problem: Constrained, x: Array, errors: Errors) -> Certificate:
+def certificate_of(problem: Constrained, x: Vector, errors: Errors) -> Certificate:
     value, residual = problem.objective.value(x), jnp.stack(errors[:3]).max()
     return Certificate(value, jnp.full_like(value, jnp.nan), residual, residual, jnp.array(True))
 
 
-def gradient_change(problem: Constrained, x: Array) -> Array:
+def gradient_change(problem: Constrained, x: Vector) -> Array:
     """About how much the gradient of f changes over x's size, or over 1 if that is more."""
     grad, step = problem.objective.grad, 1e-2 * jnp.maximum(largest(x), 1) * probes(1, x)[0]
     return 100 * jnp.nan_to_num(largest(grad(x + step) - grad(x)), posinf=0)

@@ -4,29 +4,30 @@ For any w and b, and any feasible beta, it is |w - sum_i beta_i phi_i|^2 / 2 plu
 is negative, so nothing cancels.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.certificates.certificate import Certificate, relative
-from jaxlearn.numerics.arrays import Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Flag, Scalar, ScalarLike, Vector, Weights
 from jaxlearn.numerics.lanes import only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.quantiles import weighted_quantiles
-from jaxlearn.numerics.trees import Array
 from jaxlearn.problems.dual import BoxProblem, DualProblem, Response, SmoothProblem
 
 
 class Point(NamedTuple):
     """A fit and what is proven about it. The certificate is in the units of P, and `gap` in those of the dual."""
 
-    x: Array  # beta
-    w: Array
+    x: Vector  # beta
+    w: Vector
     intercept: Array
-    norm: Array  # |w|^2
-    gap: Array
-    infeasible: Array
+    norm: Scalar  # |w|^2
+    gap: Scalar
+    infeasible: Flag
     certificate: Certificate
 
     @classmethod
@@ -40,10 +41,10 @@ class Point(NamedTuple):
 
 
 class _Primal(NamedTuple):
-    stretch: Array  # of w and beta
+    stretch: Scalar  # of w and beta
     intercept: Array
-    value: Array
-    gap: Array
+    value: Scalar
+    gap: Scalar
 
 
 def best_intercept(problem: BoxProblem, residuals: Weights) -> Scalar:
@@ -57,12 +58,12 @@ def best_intercept(problem: BoxProblem, residuals: Weights) -> Scalar:
     return weighted_quantiles(kinks, jumps / unit, level + jnp.array([-slack, slack], kinks.dtype)).mean()
 
 
-def certify_box(problem: BoxProblem, beta: Array, w: Array, image: Array, combined: Array) -> Point:
+def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, combined: Array) -> Point:
     """`image` is the space's times(w), and `combined` its combine(beta), which is w itself in a kernel's space."""
     space = problem.space
     norm, noise = space.dot(w, w, image), space.rounding_error(w)
 
-    def distance(stretch: Array) -> Array:
+    def distance(stretch: Scalar) -> Array:
         apart = stretch * w - combined
         return space.dot(apart, apart, (stretch - 1) * image) / 2
 
@@ -89,7 +90,7 @@ def certify_box(problem: BoxProblem, beta: Array, w: Array, image: Array, combin
     return _point(problem, fit, primal.value, primal.gap, residual, 0, infeasible, norm == norm)
 
 
-def _soft(problem: BoxProblem, beta: Array, image: Array, norm: Array, noise: Array, distance: Array) -> _Primal:
+def _soft(problem: BoxProblem, beta: Weights, image: Weights, norm: Scalar, noise: Scalar, distance: Scalar) -> _Primal:
     tube, residuals = problem.tube, problem.target - image
     intercept = best_intercept(problem, residuals) if problem.intercept else 0 * norm
     beyond = residuals = residuals - intercept
@@ -106,7 +107,14 @@ def _soft(problem: BoxProblem, beta: Array, image: Array, norm: Array, noise: Ar
     return _Primal(jnp.ones_like(norm), intercept, norm / 2 + inner(multipliers, beyond), gap)
 
 
-def _separating(problem: BoxProblem, beta: Array, image: Array, norm: Array, noise: Array, distance: Array) -> _Primal:
+def _separating(
+    problem: BoxProblem,
+    beta: Weights,
+    image: Weights,
+    norm: Scalar,
+    noise: Scalar,
+    distance: Callable[[Scalar], Scalar],
+) -> _Primal:
     """w stretched until every row is beyond its margin. The gap is infinite if that cannot be done."""
     sign, residuals = jnp.sign(problem.lower + problem.upper), problem.target - image
     intercept = 0 * norm
@@ -153,12 +161,12 @@ def certify_smooth(
 def _point(
     problem: DualProblem,
     fit: tuple[Array, Array, Array, Array],
-    value: Array,
-    gap: Array,
-    residual: Array,
-    floor: Array,
-    infeasible: Array,
-    valid: Array,
+    value: Scalar,
+    gap: Scalar,
+    residual: Scalar,
+    floor: ScalarLike,
+    infeasible: Flag,
+    valid: Flag,
 ) -> Point:
     unit = getattr(problem, "unit", None)
     gap = jnp.maximum(gap, 0)

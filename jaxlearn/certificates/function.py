@@ -3,21 +3,22 @@
 import dataclasses
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.certificates.certificate import Certificate, relative
+from jaxlearn.numerics.arrays import Vector
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, largest
-from jaxlearn.numerics.trees import Array
 from jaxlearn.problems.function import FunctionProblem
 
 
-def _noise(problem: FunctionProblem, x: Array, grad: Array) -> Array:
+def _noise(problem: FunctionProblem, x: Vector, grad: Vector) -> Array:
     """What rounding x does to the gradient."""
     noise = largest(problem.grad(x * (1 + 4 * epsilon(x))) - grad) + 4 * epsilon(x) * largest(grad)
     return jnp.where(jnp.isfinite(noise), noise, 0)
 
 
-def with_baseline(problem: FunctionProblem, x: Array) -> FunctionProblem:
+def with_baseline(problem: FunctionProblem, x: Vector) -> FunctionProblem:
     """Measure the starting point."""
     grad = problem.grad(x)
     problem = dataclasses.replace(problem, start_gradient=largest(grad))
@@ -26,7 +27,7 @@ def with_baseline(problem: FunctionProblem, x: Array) -> FunctionProblem:
     return dataclasses.replace(problem, start_violation=start, noise=noise)
 
 
-def certify(problem: FunctionProblem, x: Array) -> Certificate:
+def certify(problem: FunctionProblem, x: Vector) -> Certificate:
     value, grad = problem.smooth_value_and_grad(x)
     value, violation = value + problem.prox_value(x), problem.violation(x, grad)
     residual = relative(violation - problem.noise, problem.start_violation)

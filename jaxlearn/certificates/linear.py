@@ -6,13 +6,15 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.certificates.certificate import Certificate, relative
 from jaxlearn.certificates.unpenalized import PartialFit, fit_unpenalized
 from jaxlearn.losses.base import has_conjugate
+from jaxlearn.numerics.arrays import FlagLike, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.lanes import any_lane
 from jaxlearn.numerics.linalg import epsilon, inner, largest
-from jaxlearn.numerics.trees import Array, replace
+from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.linear import Baseline, LinearProblem
 
 
@@ -31,7 +33,7 @@ def with_baseline(problem: LinearProblem) -> tuple[LinearProblem, PartialFit]:
     return dataclasses.replace(problem, baseline=baseline), null
 
 
-def certify(problem: LinearProblem, x: Array) -> Certificate:
+def certify(problem: LinearProblem, x: Vector) -> Certificate:
     """The certificate of any point."""
     problem, x = problem.centred(), problem.centre(x)
     # Inside a ball the fit is one at lam = 0, where a gap would be its gradient's rounding times the radius.
@@ -40,7 +42,7 @@ def certify(problem: LinearProblem, x: Array) -> Certificate:
     return _assess(problem, x, *problem.smooth_value_and_grad(x), *proof)
 
 
-def fit_unpenalized_and_certify(problem: LinearProblem, x: Array, z: Array) -> tuple[Array, Array, Certificate]:
+def fit_unpenalized_and_certify(problem: LinearProblem, x: Vector, z: Array) -> tuple[Array, Array, Certificate]:
     """Move x, which predicts z, to where its gap is proven. Return it with the risk's gradient and its certificate."""
     proof: tuple[Array, ...] = ()
     if has_gap(problem):
@@ -52,7 +54,7 @@ def fit_unpenalized_and_certify(problem: LinearProblem, x: Array, z: Array) -> t
     return x, grad, _assess(problem, x, *problem.add_smooth_penalty(x, risk, grad), *proof)
 
 
-def forecast(problem: LinearProblem, x: Array, smooth_value: Array, grad: Array) -> Certificate:
+def forecast(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad: Vector) -> Certificate:
     """About what `certify` would say, without touching the data. It proves nothing: it says when to ask for proof."""
     if not has_gap(problem):
         return _assess(problem, x, smooth_value, grad)
@@ -69,11 +71,11 @@ def forecast(problem: LinearProblem, x: Array, smooth_value: Array, grad: Array)
 def _shrink_cost(problem: LinearProblem, risk: Array, shrink: Array, power: int = 1) -> Array:
     """With power 1, a bound on the Fenchel-Young gap at shrink * slopes, because the conjugate is convex."""
     lower_bound = problem.risk.loss.lower_bound
-    room = np.inf if lower_bound is None else risk - lower_bound
-    return jnp.where(shrink < 1, (1 - shrink) ** power * room, 0)
+    excess = np.inf if lower_bound is None else risk - lower_bound
+    return jnp.where(shrink < 1, (1 - shrink) ** power * excess, 0)
 
 
-def dual_bound(problem: LinearProblem, x: Array, risk: Array, grad: Array, cost: Callable[[Array], Array]) -> Array:
+def dual_bound(problem: LinearProblem, x: Vector, risk: Array, grad: Vector, cost: Callable[[Array], Array]) -> Array:
     """The dual value at the loss's slopes, shrunk until they are feasible; NaN where that bound would not close.
 
     `risk` and `grad` include any quadratic penalty.
@@ -86,7 +88,7 @@ def dual_bound(problem: LinearProblem, x: Array, risk: Array, grad: Array, cost:
     neg_grad = jnp.where(penalty.is_free(), 0, -grad)
     shrinks = jnp.stack(penalty.dual_shrinks(neg_grad, lam))
 
-    def value(shrink: Array) -> Array:
+    def value(shrink: Array) -> Scalar:
         return risk - cost(shrink) + shrink * inner(neg_grad, x) - penalty.conjugate(shrink * neg_grad, lam)
 
     # Each may take a pass over the rows, and for the lasso they are equal.
@@ -116,12 +118,12 @@ def _proven_bound(problem: LinearProblem, fitted: PartialFit) -> tuple[Array, Ar
 
 def _assess(
     problem: LinearProblem,
-    x: Array,
-    smooth_value: Array,
-    grad: Array,
-    bound: Array = np.nan,
-    rounding: Array = 0.0,
-    valid: Array = True,
+    x: Vector,
+    smooth_value: Scalar,
+    grad: Vector,
+    bound: ScalarLike = np.nan,
+    rounding: ScalarLike = 0.0,
+    valid: FlagLike = True,
 ) -> Certificate:
     baseline, eps = problem.baseline, epsilon(x)
     value = smooth_value + problem.prox_value(x)

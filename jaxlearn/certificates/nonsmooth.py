@@ -38,24 +38,24 @@ def certify_nonsmooth(problem: NonsmoothProblem, x: Array, a: Array) -> Certific
 
 
 def _balance(rows: Rows, columns: Array, a: Array) -> tuple[Array, Array]:
-    """Move the multipliers within their box until they do not pull on the free columns. No bound holds before."""
+    """Move the multipliers within their box until the gradient in the free columns is zero. No bound holds before."""
     if not len(columns):
         return a, jnp.array(True)
     eps = epsilon(a)
 
-    def pull(a: Array) -> Array:
+    def neg_grad(a: Array) -> Array:
         return product(rows.weights * a, columns, 1)
 
     noise = 16 * eps * product(rows.weights * (rows.upper - rows.lower), abs(columns), 1)
 
     def repair(carry: tuple[Array, int]) -> tuple[Array, int]:
         a = carry[0]
-        room = jnp.minimum(a - rows.lower, rows.upper - a) * rows.are_free(a)
-        system = product(columns * (rows.weights * room), columns, 1)
-        shift = solve_on(noise > 0, system, 0 * noise + 16 * eps * jnp.trace(system) + eps**2, pull(a))
-        return rows.clip(a - room * product(shift, columns)), carry[1] + 1
+        slack = jnp.minimum(a - rows.lower, rows.upper - a) * rows.are_free(a)
+        system = product(columns * (rows.weights * slack), columns, 1)
+        shift = solve_on(noise > 0, system, 0 * noise + 16 * eps * jnp.trace(system) + eps**2, neg_grad(a))
+        return rows.clip(a - slack * product(shift, columns)), carry[1] + 1
 
     a = jax.lax.while_loop(
-        lambda carry: (abs(pull(carry[0])) > noise).any() & (carry[1] < MAX_REPAIRS), repair, (a, 0)
+        lambda carry: (abs(neg_grad(carry[0])) > noise).any() & (carry[1] < MAX_REPAIRS), repair, (a, 0)
     )[0]
-    return a, (abs(pull(a)) <= noise).all()
+    return a, (abs(neg_grad(a)) <= noise).all()

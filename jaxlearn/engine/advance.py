@@ -97,13 +97,10 @@ def _repeat(tree: PyTree, count: int) -> PyTree:
     return jax.tree.map(lambda array: jnp.broadcast_to(array, (count, *array.shape)), tree)
 
 
-def _kept(method: Method, prepared: AnyPrepared, lane: Lane) -> Lane:
+def _kept(method: Method, prepared: AnyPrepared, lane: Any) -> Lane:
     """What a result needs of a lane."""
-    point, certificate = (
-        prepared.kept(lane.point, method.keeps_multipliers),
-        lane.certificate._replace(error=None, valid=None),
-    )  # type: ignore[arg-type]
-    return lane._replace(point=point, certificate=certificate, disagreements=None)  # type: ignore[arg-type]
+    point, certificate = prepared.kept(lane.point, method.keeps_multipliers), lane.certificate
+    return lane._replace(point=point, certificate=certificate._replace(error=None, valid=None), disagreements=None)
 
 
 def _next_block(

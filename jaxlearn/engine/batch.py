@@ -157,7 +157,9 @@ class Batch:
     def _fit_null(self) -> None:
         if not self.has_null:
             null = self.prepared.family.null
-            huge = np.full(len(null.x), np.finfo(null.x.dtype).max ** 0.25)  # beyond any pull, and far from overflow
+            huge = np.full(
+                len(null.x), np.finfo(null.x.dtype).max ** 0.25
+            )  # beyond any gradient, and far from overflow
             null = self._fit_exactly(self._with_kinks_alone(), huge, null)  # type: ignore[arg-type]
             self.prepared = self.prepared._replace(family=self.prepared.family._replace(null=null))
             self.state, self.has_null = _restart((self.method, self.job.recording), self.prepared), True

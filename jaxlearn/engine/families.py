@@ -108,6 +108,7 @@ class Nonsmooth(NamedTuple):
     def begin(
         self, part: Any, x: Vector, point: Point, memory: Any, axis_name: str | None
     ) -> tuple[Solver, LinearProblem, PyTree]:
+        assert point.multipliers is not None
         part = part if part.free else part.with_free_basis()
         return Splitting(), part, Splitting().resume(part, x, point.multipliers)
 

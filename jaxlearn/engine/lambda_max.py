@@ -18,7 +18,7 @@ MAX_SEARCH_STEPS = 30
 
 
 class LambdaMax(NamedTuple):
-    lam: Scalar  # 0 if nothing pulls on the coefficients
+    lam: Scalar  # 0 if the gradient is zero at the null model
     zeroes: Flag  # the penalized coefficients are zero there
 
 
@@ -41,7 +41,7 @@ def _bracket(penalty: FlatPenalty, x: Vector, neg_grad: Vector) -> tuple[Scalar,
 
     def bisect(_: int, carry: tuple[Scalar, Scalar, Scalar]) -> tuple[Scalar, Scalar, Scalar]:
         lam, low, high = carry
-        holds = jnp.all((penalty.prox(x + neg_grad, 1.0, lam) == x) | penalty.is_free())
+        holds = jnp.all((penalty.prox(x + neg_grad, jnp.ones_like(lam), lam) == x) | penalty.is_free())
         low, high = jnp.where(holds, low, lam), jnp.where(holds, lam, high)
         return jnp.sqrt(jnp.maximum(low, size / reach)) * jnp.sqrt(jnp.minimum(high, size * reach)), low, high
 
@@ -64,7 +64,7 @@ def _shrinking_lam(problem: LinearProblem, curvature: Scalar) -> Scalar:
 class Search(NamedTuple):
     """For lambda_max under a loss with a kink.
 
-    Tied targets leave many multipliers, and those found may pull much harder than others. Any point that beats the null
+    Tied targets leave many multipliers, and those found may give the largest gradient. Any point that beats the null
     model shows a lam at which it does so still, and such lams rise to lambda_max (Dinkelbach's method).
     """
 

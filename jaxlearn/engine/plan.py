@@ -85,7 +85,7 @@ class Structure(NamedTuple):
         bounded = (np.isfinite(outline.lower) | np.isfinite(outline.upper)) & (outline.lower < outline.upper)
         l2 = outline.l2.reshape(-1, objective.loss.outputs or 1)
         ridge = not (outline.l1.any() or bounded.any() or model.penalty.smooth) and bool(np.all(l2 == l2[:, :1]))
-        ridge &= outline.is_free().sum() <= outline.max_free <= l2.size / 2
+        ridge &= int(outline.is_free().sum()) <= outline.max_free <= l2.size / 2
         free = bounded & (outline.l1 + outline.l2 == 0)
         return cls(bool(outline.l1.any()), bool(bounded.any()), bool(free.any()), bool(ridge))
 

@@ -13,7 +13,7 @@ from jaxlearn.engine.lambda_max import LambdaMax, lambda_max
 from jaxlearn.engine.plan import Method, Scope
 from jaxlearn.engine.state import Lane, Limits, Point, Solution
 from jaxlearn.engine.subproblems import RowSpace
-from jaxlearn.numerics.arrays import Count, Flag, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Count, Flag, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.operators import Dense, Operator, Sparse, SparseMatrix
 from jaxlearn.operators.base import or_one
@@ -34,7 +34,7 @@ class Table(NamedTuple):
 
     X: Any  # an array, a `SparseMatrix`, `Moments`, or the `Embedding` of a dual problem
     y: PyTree = None
-    offset: Predictions | None = None
+    offset: Any = None
 
 
 class Prepared(NamedTuple):

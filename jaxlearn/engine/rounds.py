@@ -68,7 +68,7 @@ def screened_round(
     if shared.working_set is None:
         return _descend(method, prepared, limits, budget, whole, lane, shared)
 
-    scores = WorkingSet.scores(whole, *lane.point[:2], lane.status == RUNNING, axis_name(method))
+    scores = WorkingSet.scores(whole, lane.point.x, lane.point.grad, lane.status == RUNNING, axis_name(method))
     overflowed = any_lane(WorkingSet.wanted_size(scores) > len(shared.working_set.features))
     working_set, is_kept = shared.working_set.renewed(scores, whole.design.is_sparse)
     hessian = shared.hessian and shared.hessian._replace(usable=shared.hessian.usable & is_kept)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from jaxlearn import kernels
 from jaxlearn.estimators.parameters import number
-from jaxlearn.numerics.trees import Array
+from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.tables import Matrix
 
 NAMES = ("linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed")
@@ -18,10 +18,10 @@ NAMES = ("linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed")
 class Sigmoid(eqx.Module):
     """tanh(gamma * x . z + coef0), which is seldom positive semi-definite."""
 
-    gamma: Array
-    coef0: Array
+    gamma: AnyArray
+    coef0: AnyArray
 
-    def __call__(self, x: Array, z: Array) -> Array:
+    def __call__(self, x: AnyArray, z: AnyArray) -> AnyArray:
         return jnp.tanh(self.gamma * x @ z + self.coef0)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.certificates.dual import best_intercept
 from jaxlearn.engine.embedding import ridge_weights
@@ -14,8 +15,9 @@ from jaxlearn.implicit.support import with_exact_support
 from jaxlearn.kernels import Linear, Nystrom
 from jaxlearn.losses import Coupled, HardMargin
 from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.numerics.arrays import Predictions, Scalar, Vector
 from jaxlearn.numerics.linalg import probes, product
-from jaxlearn.numerics.trees import Array, constant
+from jaxlearn.numerics.trees import constant
 from jaxlearn.penalties.elastic import soft
 from jaxlearn.problems.build import risk_of
 from jaxlearn.problems.dual import BoxProblem
@@ -27,7 +29,7 @@ MOVING = ("coef", "intercept", "value", "dual_coef", "row_coef", "margin", "lam"
 
 
 class Optimum(NamedTuple):
-    w: Array
+    w: Vector
     level: Array  # the intercept of the model's `times`
     multipliers: Array
 
@@ -38,7 +40,8 @@ def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> 
     objective, kernel = task.objective, task.objective.kernel and exact_kernel(task.objective.kernel)
 
     def formula() -> dict[str, Array]:
-        strength, has_kink = None, isinstance(objective.loss, Piecewise) and found.multipliers is None
+        strength: Any = None
+        has_kink = isinstance(objective.loss, Piecewise) and found.multipliers is None
         if kernel is not None or has_kink:
             strength = ridge_weights(objective, 1 if kernel else task.X.shape[1], task.X.dtype).max()
         model: models.Model
@@ -51,7 +54,7 @@ def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> 
 
         face = without_derivatives(lambda: with_exact_support(task, fit, model, found, max_rows)) if has_kink else None
 
-        def optimum(lam: Array) -> Optimum:
+        def optimum(lam: Scalar) -> Optimum:
             if found.multipliers is not None:
                 return _at_vertex(task, fit, model, found, lam)
             if face is None:
@@ -70,13 +73,13 @@ def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> 
     return dataclasses.replace(fit, **with_derivatives(values, formula, fit.converged))
 
 
-def _fields(task: Task, model: models.Model, found: models.Found, at: Optimum, lam: Array, strength: Array) -> Any:
+def _fields(task: Task, model: models.Model, found: models.Found, at: Optimum, lam: Scalar, strength: Scalar) -> Any:
     objective, (w, level, multipliers), is_hard_margin = task.objective, at, isinstance(task.objective.loss, HardMargin)
     intercept = level - model.at_centre(w)
     if objective.loss._shift_invariant:  # as the fit is reported
         intercept = intercept - intercept.mean()
     value = 0.0 if is_hard_margin else _risk(task, model.times(w) + level[..., None])[0]
-    fields = {"coef": w, "intercept": intercept, "lam": lam, "row_coef": w}
+    fields: dict[str, Any] = {"coef": w, "intercept": intercept, "lam": lam, "row_coef": w}
     fields["value"] = value + (model.penalty(w, lam) if task.radius is None else 0)
     if strength is not None:
         fields["dual_coef"] = multipliers.T / (strength * (1 if is_hard_margin else lam))
@@ -90,7 +93,7 @@ def _fields(task: Task, model: models.Model, found: models.Found, at: Optimum, l
     return fields
 
 
-def _risk(task: Task, z: Array) -> tuple[Array, Array]:
+def _risk(task: Task, z: Predictions) -> tuple[Array, Array]:
     """Its value and its multipliers. A row of zero weight has a derivative in that weight too, unless it overflows."""
     if isinstance(task.objective.loss, Coupled):
         value, slopes = risk_of(task.objective.loss, task.y, task.weights, task.offset).value_and_slopes(z)
@@ -102,7 +105,7 @@ def _risk(task: Task, z: Array) -> tuple[Array, Array]:
     return value, -task.weights * risk.value_and_slopes(z)[1]
 
 
-def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Array) -> Optimum:
+def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Scalar) -> Optimum:
     objective, level = task.objective, constant(fit.intercept + model.at_centre(found))
     risk = risk_of(objective.loss, task.y, task.weights, task.offset)
     z = constant(model.times(found) + level[..., None])
@@ -125,7 +128,7 @@ def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Ar
     return at(root(conditions, (found, level)))
 
 
-def _at_kinks(task: Task, fit: Fit, model: models.Model, lam: Array, strength: Array) -> Optimum:
+def _at_kinks(task: Task, fit: Fit, model: models.Model, lam: Scalar, strength: Scalar) -> Optimum:
     """A free row stays on its kink, and its multiplier is unknown. The others' are slopes of the loss."""
     found = fit.dual_coef if fit.coef is None else fit.coef
     objective, weights, level = task.objective, task.weights, constant(fit.intercept + model.at_centre(found))
@@ -164,7 +167,7 @@ def _at_kinks(task: Task, fit: Fit, model: models.Model, lam: Array, strength: A
     return at(root(conditions, (found, level, beta)))
 
 
-def _at_vertex(task: Task, fit: Fit, model: models.Model, found: models.Found, lam: Array) -> Optimum:
+def _at_vertex(task: Task, fit: Fit, model: models.Model, found: models.Found, lam: Scalar) -> Optimum:
     """Likewise under any penalty, with the free rows that the solver's multipliers show."""
     loss: Any = task.objective.loss
     (lower, upper), tube, a = loss._slopes(task.y), loss._tube(), found.multipliers

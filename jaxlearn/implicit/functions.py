@@ -1,14 +1,17 @@
 """The optimality conditions of `minimize`."""
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.implicit.rules import constant, root, with_derivatives, without_derivatives
+from jaxlearn.numerics.arrays import Flag, Scalar, Vector
 from jaxlearn.numerics.linalg import largest, probes
-from jaxlearn.numerics.trees import Array
 from jaxlearn.problems.constrained import Constrained
 
 
-def differentiable(problem: Constrained, x: Array, multipliers: Array, value: Array, exist: Array) -> tuple[Array, ...]:
+def differentiable(
+    problem: Constrained, x: Vector, multipliers: Array, value: Scalar, exist: Flag
+) -> tuple[Array, ...]:
     """These three, with their derivatives."""
     objective, penalty = problem.objective, problem.objective.penalty.proximal
     active = ~problem.is_inequality(x) | (multipliers > 0)

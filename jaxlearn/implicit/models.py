@@ -4,15 +4,16 @@ import abc
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.engine.features import explicit_columns
 from jaxlearn.engine.prepare import design_of
 from jaxlearn.kernels import Kernel, Precomputed, tiles
 from jaxlearn.kernels.tiles import Rows
-from jaxlearn.numerics.arrays import Indices, Vector, Weights
+from jaxlearn.numerics.arrays import AnyArray, Indices, Matrix, Scalar, ScalarLike, Vector, Weights
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import product
-from jaxlearn.numerics.trees import Array, Module, constant, replace
+from jaxlearn.numerics.trees import Module, constant, replace
 from jaxlearn.objective import Objective
 from jaxlearn.operators import Dense, Operator, Sparse, SparseMatrix
 from jaxlearn.penalties.elastic import Elastic
@@ -22,10 +23,10 @@ from jaxlearn.penalties.sums import Split, split
 class Found(NamedTuple):
     """What the solver's w was, and for explicit features of a kernel, how they were made."""
 
-    w: Array
-    landmarks: Array = None
-    whitening: Array = None
-    multipliers: Array = None  # of the rows, for a loss with a kink that was not solved through its dual
+    w: Vector
+    landmarks: Indices | None = None
+    whitening: AnyArray = None
+    multipliers: AnyArray = None  # of the rows, for a loss with a kink that was not solved through its dual
     standardized: bool = False
     relaxed: bool = False  # the features that w leaves out were not on offer
 
@@ -50,20 +51,20 @@ class Model(Module):
     """z and the multipliers end with the rows. A row's multiplier is minus the risk's slope in its z."""
 
     @abc.abstractmethod
-    def times(self, w: Array) -> Array: ...
+    def times(self, w: Vector) -> Array: ...
 
     @abc.abstractmethod
-    def penalty(self, w: Array, lam: Array) -> Array: ...
+    def penalty(self, w: Vector, lam: ScalarLike) -> Scalar: ...
 
     @abc.abstractmethod
-    def imbalance(self, w: Array, multipliers: Array, lam: Array, curvature: Array) -> Array:
+    def imbalance(self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike) -> Array:
         """Zero where w is optimal. `curvature` is about the loss's second derivative."""
 
-    def on_face(self, w: Array, lam: Array) -> Array:
+    def on_face(self, w: Vector, lam: Scalar) -> Vector:
         """w, with what the penalty holds in place held."""
         return w
 
-    def at_centre(self, w: Array) -> Array:
+    def at_centre(self, w: Vector) -> Array:
         """What `times` lacks of the predictions."""
         return jnp.zeros(w.shape[1:], w.dtype)
 
@@ -78,7 +79,7 @@ class Linear(Model):
     found: Array
 
     @classmethod
-    def of(cls, objective: Objective, X: Array, weights: Array, found: Found) -> "Linear":
+    def of(cls, objective: Objective, X: Matrix, weights: Weights, found: Found) -> "Linear":
         centre, outputs = constant(design_of(X, weights, False, True)[0].mean), objective.loss.outputs or 1
         design, divisor = about(X, objective.intercept * centre), jnp.ones_like(centre)
         if found.standardized:
@@ -90,21 +91,21 @@ class Linear(Model):
         penalty = penalty.on_support_of(found.w.ravel(), outputs) if found.relaxed else penalty
         return cls(design, divisor, squares, replace(parts, proximal=penalty), found.w.ravel() * constant(divisor))
 
-    def times(self, w: Array) -> Array:
+    def times(self, w: Vector) -> Array:
         return jnp.vectorize(self.design.mv, signature="(p)->(n)")(w.T)
 
-    def at_centre(self, w: Array) -> Array:
+    def at_centre(self, w: Vector) -> Array:
         return product(w.T, self.design.mean[:, None])[..., 0]
 
-    def penalty(self, w: Array, lam: Array) -> Array:
+    def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
         x = w.ravel() * self.divisor
         return self.parts.proximal.value(x, lam) + self.parts.smooth_value(x, lam)
 
-    def on_face(self, w: Array, lam: Array) -> Array:
+    def on_face(self, w: Vector, lam: Scalar) -> Vector:
         x = self.parts.proximal.on_face(w.ravel() * self.divisor, self.found, lam)
         return (x / self.divisor).reshape(w.shape)
 
-    def imbalance(self, w: Array, multipliers: Array, lam: Array, curvature: Array) -> Array:
+    def imbalance(self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike) -> Array:
         x, risk_grad = (
             w.ravel() * self.divisor,
             -jnp.vectorize(self.design.rmv, signature="(n)->(p)")(multipliers).T.ravel(),
@@ -118,21 +119,25 @@ class Features(Model):
     """A kernel's explicit features. Their whitening is held fixed, so the norm has a Gram matrix that moves instead."""
 
     columns: Array
-    gram: Array
-    strength: Array
+    gram: Matrix
+    strength: Scalar
 
     @classmethod
-    def of(cls, kernel: Kernel, X: Array, found: Found, strength: Array) -> "Features":
+    def of(cls, kernel: Kernel, X: Matrix, found: Found, strength: Scalar) -> "Features":
         columns = explicit_columns(kernel, X, landmark_rows(X, found.landmarks), found.whitening)
-        return cls(columns, product(found.whitening.T, landmark_rows(columns, found.landmarks)), strength)
+        return cls(
+            columns,
+            product(found.whitening.T, columns if found.landmarks is None else columns[found.landmarks]),
+            strength,
+        )
 
-    def times(self, w: Array) -> Array:
+    def times(self, w: Vector) -> Array:
         return product(w.T, self.columns, 1)
 
-    def penalty(self, w: Array, lam: Array) -> Array:
+    def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
         return lam * self.strength * jnp.sum(w.T * product(w.T, self.gram)) / 2
 
-    def imbalance(self, w: Array, multipliers: Array, lam: Array, curvature: Array) -> Array:
+    def imbalance(self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike) -> Array:
         return (lam * self.strength * product(w.T, self.gram) - product(multipliers, self.columns)).T
 
 
@@ -141,19 +146,19 @@ class Expansion(Model):
 
     kernel: Kernel | None
     rows: Array
-    strength: Array
+    strength: Scalar
 
     @classmethod
-    def of(cls, kernel: Kernel, X: Array, max_rows: int, strength: Array) -> "Expansion":
+    def of(cls, kernel: Kernel, X: Matrix, max_rows: int, strength: Scalar) -> "Expansion":
         if isinstance(kernel, Precomputed):
             return cls(None, X.toarray() if isinstance(X, SparseMatrix) else X, strength)
         return cls(None, tiles.matrix(kernel, X, X), strength) if X.shape[0] <= max_rows else cls(kernel, X, strength)
 
-    def times(self, w: Array) -> Array:
+    def times(self, w: Vector) -> Array:
         return product(w, self.rows, 1) if self.kernel is None else tiles.times(self.kernel, w, self.rows, self.rows)
 
-    def penalty(self, w: Array, lam: Array) -> Array:
+    def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
         return lam * self.strength * jnp.sum(w * self.times(w)) / 2
 
-    def imbalance(self, w: Array, multipliers: Array, lam: Array, curvature: Array) -> Array:
+    def imbalance(self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike) -> Array:
         return lam * self.strength * w - multipliers

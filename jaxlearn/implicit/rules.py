@@ -7,23 +7,25 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Array
 
 from jaxlearn.implicit.krylov import solve_linear
+from jaxlearn.numerics.arrays import FlagLike, Vector
 from jaxlearn.numerics.lanes import batched_like
-from jaxlearn.numerics.trees import Array, PyTree, constant
+from jaxlearn.numerics.trees import PyTree, constant
 
 
 def without_derivatives(compute: Callable[[], PyTree]) -> PyTree:
     return constant(eqx.filter_closure_convert(compute))()
 
 
-def with_derivatives(values: PyTree, formula: Callable[[], PyTree], exist: Array) -> PyTree:
+def with_derivatives(values: PyTree, formula: Callable[[], PyTree], exist: FlagLike) -> PyTree:
     """The values, with the derivatives of a formula for them, or with NaN. Only a derivative runs the formula."""
     return _carry(values, eqx.filter_closure_convert(formula), exist)
 
 
 @eqx.filter_custom_jvp
-def _carry(values: PyTree, formula: Callable[[], PyTree], exist: Array) -> PyTree:
+def _carry(values: PyTree, formula: Callable[[], PyTree], exist: FlagLike) -> PyTree:
     return batched_like((values, formula, exist), values)  # JAX needs a rule and its function to agree on that
 
 
@@ -42,16 +44,16 @@ def _(primals: Any, tangents: Any) -> tuple[PyTree, PyTree]:
     return _carry(*primals), changes
 
 
-def _nan_unless(exist: Array, change: Array) -> Array:
+def _nan_unless(exist: FlagLike, change: Array) -> Array:
     """A change times NaN where no derivative exists, but with zero left at zero, both forwards and backwards."""
 
-    def scale(_: Any, change: Array) -> Array:
+    def scale(_: Any, change: Array) -> Vector:
         return jnp.where(exist | (change == 0), change, jnp.nan)
 
     return jax.lax.custom_linear_solve(lambda change: change, change, scale, symmetric=True)
 
 
-def only_if(exist: Array, values: PyTree) -> PyTree:
+def only_if(exist: FlagLike, values: PyTree) -> PyTree:
     """The values, with their own derivatives where those exist."""
     return with_derivatives(constant(values), lambda: values, exist)
 
@@ -63,7 +65,7 @@ def root(conditions: Callable[[PyTree], PyTree], found: PyTree) -> PyTree:
 
 
 @eqx.filter_custom_jvp
-def _root(x: Array, conditions: Callable[[Array], Array]) -> Array:
+def _root(x: Vector, conditions: Callable[[Array], Array]) -> Array:
     return batched_like(conditions, x)
 
 

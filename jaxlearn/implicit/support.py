@@ -1,14 +1,16 @@
 """Exact support vectors. A small gap leaves doubt about which rows are free, and derivatives depend on that."""
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn import costs
 from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.features import without_kernel
 from jaxlearn.implicit.models import Expansion, Features, Found, Model
 from jaxlearn.losses.risk import Risk
+from jaxlearn.numerics.arrays import Weights
 from jaxlearn.numerics.linalg import epsilon, inner
-from jaxlearn.numerics.trees import Array, replace
+from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.problems.task import Task
 from jaxlearn.results import Fit
@@ -30,7 +32,7 @@ def with_exact_support(task: Task, fit: Fit, model: Model, found: Found, max_row
         task, Decomposition(size), found.standardized, max_rows, 0 * fit.lam
     )
     problem = BoxProblem.of(space, health.definite, risk, objective.intercept).at(fit.lam * strength)
-    if isinstance(space, Columns):
+    if isinstance(space, Columns) and units is not None:
         beta, (w, _, level) = sharpen(problem, fit.dual_coef, found.w / units)
         fit = replace(fit, coef=w * units, intercept=level - inner(w, space.design.mean))
     else:
@@ -42,7 +44,7 @@ def with_exact_support(task: Task, fit: Fit, model: Model, found: Found, max_row
     return replace(fit, dual_coef=beta, bounded_support=problem.is_bounded(beta), status=status)
 
 
-def _near_kinks(problem: BoxProblem, beta: Array, intercept: Array, count: int) -> tuple[Array, Array]:
+def _near_kinks(problem: BoxProblem, beta: Weights, intercept: Array, count: int) -> tuple[Array, Array]:
     """Sharpen the rows in most doubt, and hold the others."""
     residuals = problem.target - problem.space.times(beta) - intercept
     rows = jnp.argsort(-jnp.maximum(*problem.violations(beta, residuals)))[:count]

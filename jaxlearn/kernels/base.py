@@ -8,14 +8,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn import costs
 from jaxlearn.kernels import tiles
 from jaxlearn.kernels.rows import place_rows
 from jaxlearn.kernels.tiles import Rows
-from jaxlearn.numerics.arrays import Matrix
+from jaxlearn.numerics.arrays import AnyArray, Matrix, Scalar, Vector
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
-from jaxlearn.numerics.trees import Array, Module, as_pytree, cast_floats, non_negative
+from jaxlearn.numerics.trees import Module, as_pytree, cast_floats, non_negative
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.tables import read_matrix
 
@@ -39,10 +40,10 @@ class Kernel(Module):
     __array_ufunc__ = None  # so that a NumPy number times a kernel reaches __rmul__
 
     @abc.abstractmethod
-    def __call__(self, x: Array, z: Array) -> Array:
+    def __call__(self, x: Vector, z: Array) -> Array:
         """The inner product of the features of two rows."""
 
-    def matrix(self, X: Any, Z: Any = None) -> Array:
+    def matrix(self, X: Any, Z: Any = None) -> AnyArray:
         """k(x, z) for each row x of X and each row z of Z, which is X by default. NumPy data is computed in float64."""
         Z = X if Z is None else Z
         is_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((self, X, Z)))
@@ -82,7 +83,7 @@ def _on_dense_rows(block: Callable[[Matrix], Matrix], X: Matrix, Z: Rows) -> Mat
 
 
 def _pairs(kernel: Kernel, X: Matrix, Z: Matrix) -> Matrix:
-    def pair(x: Array, z: Array) -> Array:
+    def pair(x: Vector, z: Array) -> Array:
         try:
             value = jnp.asarray(kernel(x, z), X.dtype)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
@@ -112,14 +113,14 @@ class Custom(Kernel):
     def __init__(self, fn: Callable[[Array, Array], Array], *, definite: bool = False) -> None:
         self.fn, self.definite = as_pytree(fn, "the kernel"), bool(definite)
 
-    def __call__(self, x: Array, z: Array) -> Array:
+    def __call__(self, x: Vector, z: Array) -> Array:
         return self.fn(x, z)
 
 
 class BuiltIn(Kernel):
     """A kernel that is written for whole tiles."""
 
-    def __call__(self, x: Array, z: Array) -> Array:
+    def __call__(self, x: Vector, z: Array) -> Array:
         return self._block(*(jnp.atleast_1d(jnp.asarray(row) * 1.0)[None] for row in (x, z)))[0, 0]
 
     @abc.abstractmethod
@@ -129,12 +130,12 @@ class BuiltIn(Kernel):
 class Whole(Kernel):
     """A kernel that is no function of two rows alone, so it cannot be part of another."""
 
-    def __call__(self, x: Array, z: Array) -> Array:
+    def __call__(self, x: Vector, z: Array) -> Array:
         raise TypeError(f"{type(self).__name__} is not a function of two rows; pass it to an Objective by itself")
 
 
 class Constant(BuiltIn):
-    value: Array
+    value: Scalar
 
     definite = True
 
@@ -166,7 +167,7 @@ class Standardized(BuiltIn):
 
     kernel: Kernel
     mean: Array
-    scale: Array
+    scale: Vector
 
     @property
     def definite(self) -> bool:  # type: ignore[override]

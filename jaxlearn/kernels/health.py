@@ -27,9 +27,10 @@ class Health(NamedTuple):
         eps, top = jnp.maximum(eps, epsilon(matrix)).astype(matrix.dtype), abs(matrix).max()
         is_symmetric = abs(matrix - matrix.T).max() <= eps**0.5 * top
         # With an intercept, beta sums to zero, and never meets the curvature along the constant.
-        means = intercept * matrix.mean(axis=0)
+        shifted = matrix - intercept * matrix[0, 0]  # or a large constant would round the means
+        means = intercept * shifted.mean(axis=0)
         slack = 4 * eps * len(matrix) * top + jnp.finfo(matrix.dtype).tiny ** 0.5
-        centred = matrix - means - (means - means.mean())[:, None] + slack * jnp.eye(len(matrix), dtype=matrix.dtype)
+        centred = shifted - means - (means - means.mean())[:, None] + slack * jnp.eye(len(matrix), dtype=matrix.dtype)
         return cls(jnp.isfinite(matrix).all(), is_symmetric, jnp.isfinite(jnp.linalg.cholesky(centred)[-1, -1]))
 
     def flagged(self, status: Count, gap: Scalar) -> tuple[Count, Scalar]:

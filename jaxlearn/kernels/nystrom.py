@@ -2,9 +2,9 @@ import numbers
 from collections.abc import Callable
 
 import equinox as eqx
+from jaxtyping import Array
 
 from jaxlearn.kernels.base import Kernel, Whole, as_kernel
-from jaxlearn.numerics.trees import Array
 
 
 class Nystrom(Whole):

@@ -7,12 +7,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.kernels.base import BuiltIn, Whole
 from jaxlearn.kernels.tiles import Rows
-from jaxlearn.numerics.arrays import Matrix
+from jaxlearn.numerics.arrays import Matrix, Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon, product
-from jaxlearn.numerics.trees import Array, non_negative, positive, scalar
+from jaxlearn.numerics.trees import non_negative, positive, scalar
 from jaxlearn.operators import SparseMatrix
 
 FEW_COLUMNS = 16  # a sum over so few is written out, and then vectorizes
@@ -39,8 +40,8 @@ class Polynomial(BuiltIn):
     """
 
     degree: int = eqx.field(static=True)
-    gamma: Array
-    coef0: Array
+    gamma: Scalar
+    coef0: Scalar
     definite: bool = eqx.field(static=True, default=False, repr=False)
 
     def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 1.0) -> None:
@@ -61,7 +62,7 @@ class RBF(BuiltIn):
     [[1.0, 0.1353]]
     """
 
-    gamma: Array
+    gamma: Scalar
 
     definite = True
 
@@ -79,7 +80,7 @@ class Laplacian(BuiltIn):
     [[0.3679]]
     """
 
-    gamma: Array
+    gamma: Scalar
 
     definite = True
 
@@ -110,7 +111,7 @@ def _summed(fn: Callable[[Array], Array], X: Matrix, Z: Rows) -> Matrix:
     if isinstance(Z, SparseMatrix):
         chunks = Z.by_row
 
-        def of_row(x: Array) -> Array:
+        def of_row(x: Vector) -> Array:
             met = x[chunks.places]
             return jnp.maximum(fn(x).sum() + chunks.sums(fn(met - chunks.values) - fn(met), Z.shape[0]), 0)
 

@@ -5,8 +5,10 @@ import numbers
 from typing import Any, cast
 
 import equinox as eqx
+from jaxtyping import Array
 
-from jaxlearn.numerics.trees import Array, PyTree
+from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.trees import PyTree
 
 
 class Loss(eqx.Module):
@@ -57,10 +59,10 @@ class Loss(eqx.Module):
         """A y with the same loss, which loses nothing in float32."""
         return y
 
-    def _allows(self, y: PyTree) -> Array:
+    def _allows(self, y: PyTree) -> AnyArray:
         """Which rows have a target that the model can give, or None for all."""
 
-    def _informs(self, y: PyTree) -> Array:
+    def _informs(self, y: PyTree) -> AnyArray:
         """The rows of which a fit needs at least one, or None."""
 
 

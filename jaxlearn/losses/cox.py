@@ -7,11 +7,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn import costs
 from jaxlearn.losses.coupled import Coupled
+from jaxlearn.numerics.arrays import Weights
 from jaxlearn.numerics.linalg import total
-from jaxlearn.numerics.trees import Array, PyTree, constant
+from jaxlearn.numerics.trees import PyTree, constant
 
 
 class Timeline(NamedTuple):
@@ -21,7 +23,7 @@ class Timeline(NamedTuple):
     """
 
     order: Array
-    weights: Array
+    weights: Weights
     failing: Array  # the weights of the events
     ending: Array  # at the last of some tied events, the weight of them all
     infimum: Array
@@ -77,7 +79,7 @@ class Cox(Coupled):
     def _informs(self, y: PyTree) -> Array:
         return y[1] == 1
 
-    def _prepare(self, y: PyTree, weights: Array) -> Timeline:
+    def _prepare(self, y: PyTree, weights: Weights) -> Timeline:
         if isinstance(y, Timeline):
             return y
         time, event = constant(self._read(y))
@@ -99,7 +101,7 @@ class Cox(Coupled):
         ties = first, tied_sum(places * is_last), counted * mass / count, gone / (1 - gone)
         return Timeline(order, weights, failing, mass * is_last, infimum, *ties if self.ties == "efron" else [None] * 4)
 
-    def total(self, y: PyTree, z: Array, weights: Array) -> Array:
+    def total(self, y: PyTree, z: Array, weights: Weights) -> Array:
         rows = self._prepare(y, weights)
         z = jnp.asarray(z).at[rows.order].get(mode="promise_in_bounds", unique_indices=True)
         at_risk = _log_cumulative_sums(rows.weights, z)
@@ -110,7 +112,7 @@ class Cox(Coupled):
         return total(terms) - rows.infimum
 
 
-def _log_cumulative_sums(weights: Array, z: Array) -> Array:
+def _log_cumulative_sums(weights: Weights, z: Array) -> Array:
     """log cumsum(weights * exp(z)), for any spread of z. Each sum is kept in units of its own largest exp(z)."""
     z = jnp.where(weights > 0, z, jnp.finfo(z.dtype).min / 4)
     tops = _accumulate(jnp.maximum, jax.lax.stop_gradient(z), -jnp.inf)

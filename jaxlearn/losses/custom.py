@@ -3,9 +3,10 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss, read_outputs
-from jaxlearn.numerics.trees import Array, PyTree, as_pytree, positive, scalar
+from jaxlearn.numerics.trees import PyTree, as_pytree, positive, scalar
 
 
 class Custom(Loss):

@@ -1,7 +1,7 @@
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.losses.piecewise import Piecewise
-from jaxlearn.numerics.trees import Array
 
 
 class Hinge(Piecewise):

@@ -4,9 +4,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.numerics.trees import Array, is_traced, scalar
+from jaxlearn.numerics.arrays import AnyArray, Scalar
+from jaxlearn.numerics.trees import is_traced, scalar
 
 
 class LogLink(Loss):
@@ -21,7 +23,7 @@ class LogLink(Loss):
     def _rule(self) -> str:  # type: ignore[override]
         return "y >= 0" if self._allows(0.0) else "y > 0"
 
-    def _allows(self, y: Array) -> Array:
+    def _allows(self, y: AnyArray) -> Array:
         return y >= 0
 
     def _informs(self, y: Array) -> Array:
@@ -51,7 +53,7 @@ class Gamma(LogLink):
     0.3069
     """
 
-    def _allows(self, y: Array) -> Array:
+    def _allows(self, y: AnyArray) -> Array:
         return y > 0
 
     def __call__(self, y: Array, z: Array) -> Array:
@@ -59,7 +61,7 @@ class Gamma(LogLink):
         return jnp.expm1(-lead) + lead
 
     def fenchel_gap(self, y: Array, z: Array, u: Array) -> Array:
-        return Poisson().fenchel_gap(1.0, jnp.log(y) - z, -u)
+        return Poisson().fenchel_gap(jnp.ones_like(z), jnp.log(y) - z, -u)
 
 
 class Tweedie(LogLink):
@@ -73,14 +75,14 @@ class Tweedie(LogLink):
     2.0
     """
 
-    power: Array
+    power: Scalar
     convex: bool = eqx.field(static=True, default=True, repr=False)
 
     def __init__(self, power: float = 1.5) -> None:
         self.power = scalar(power, "power", "finite and at least 1", lambda a: np.isfinite(a) & (a >= 1))
         self.convex = not is_traced(self.power) and self.power <= 2
 
-    def _allows(self, y: Array) -> Array:
+    def _allows(self, y: AnyArray) -> Array:
         return (y > 0) | ((y == 0) & (self.power < 2))
 
     def __call__(self, y: Array, z: Array) -> Array:

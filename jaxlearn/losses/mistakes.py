@@ -1,9 +1,9 @@
 """Losses that only misclassified rows pay."""
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.numerics.trees import Array
 
 
 class ZeroOne(Loss):

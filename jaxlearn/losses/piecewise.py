@@ -3,9 +3,11 @@
 import abc
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.numerics.trees import Array, non_negative, scalar
+from jaxlearn.numerics.arrays import Scalar, ScalarLike
+from jaxlearn.numerics.trees import non_negative, scalar
 
 
 class Piecewise(Loss):
@@ -16,15 +18,14 @@ class Piecewise(Loss):
     lower_bound = 0.0
 
     @abc.abstractmethod
-    def _slopes(self, y: Array) -> tuple[Array, Array]:
+    def _slopes(self, y: Array) -> tuple[ScalarLike, ScalarLike]:
         """lower <= 0 and upper >= 0."""
 
-    def _tube(self) -> Array:
-        """None if there is none."""
+    def _tube(self) -> Scalar | None:
+        return None
 
     def __call__(self, y: Array, z: Array) -> Array:
-        (lower, upper), tube = self._slopes(y), self._tube()
-        tube = 0.0 if tube is None else tube
+        (lower, upper), tube = self._slopes(y), 0.0 if (own := self._tube()) is None else own
         return upper * jnp.maximum(y - z - tube, 0) - lower * jnp.maximum(z - y - tube, 0)
 
 
@@ -37,7 +38,7 @@ class Absolute(Piecewise):
 
     real_target = True
 
-    def _slopes(self, y: Array) -> tuple[Array, Array]:
+    def _slopes(self, y: Array) -> tuple[ScalarLike, ScalarLike]:
         return -1.0, 1.0
 
 
@@ -48,7 +49,7 @@ class EpsilonInsensitive(Absolute):
     1.5
     """
 
-    epsilon: Array
+    epsilon: Scalar
 
     def __init__(self, epsilon: float = 0.1) -> None:
         self.epsilon = non_negative(epsilon, "epsilon")
@@ -64,12 +65,12 @@ class Pinball(Piecewise):
     (0.5, 1.5)
     """
 
-    quantile: Array
+    quantile: Scalar
 
     real_target = True
 
     def __init__(self, quantile: float = 0.5) -> None:
         self.quantile = scalar(quantile, "quantile", "strictly between 0 and 1", lambda a: (a > 0) & (a < 1))
 
-    def _slopes(self, y: Array) -> tuple[Array, Array]:
+    def _slopes(self, y: Array) -> tuple[ScalarLike, ScalarLike]:
         return self.quantile - 1, self.quantile

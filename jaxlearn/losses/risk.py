@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
+from jaxlearn.numerics.arrays import Predictions, Weights
 from jaxlearn.numerics.linalg import epsilon, total
-from jaxlearn.numerics.trees import Array, Module, PyTree
+from jaxlearn.numerics.trees import Module, PyTree
 
 
 class Risk(Module):
@@ -18,7 +20,7 @@ class Risk(Module):
 
     loss: Loss
     y: PyTree
-    weights: Array
+    weights: Weights
     offset: Array
 
     own_axes = 1  # of z, after the lanes
@@ -27,7 +29,7 @@ class Risk(Module):
         """One value per row, ready to broadcast against z."""
         return rows
 
-    def _sample(self, y: PyTree, z: Array) -> Array:
+    def _sample(self, y: PyTree, z: Predictions) -> Array:
         try:
             value = jnp.asarray(self.loss(y, z), z.dtype)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
@@ -38,7 +40,7 @@ class Risk(Module):
             raise ValueError(f"loss(y, z) must give one number for one sample, but gave shape {value.shape}")
         return value.reshape(())
 
-    def _each_row(self, fn: Callable[..., Array], *arrays: Array) -> Array:
+    def _each_row(self, fn: Callable[..., PyTree], *arrays: Array) -> PyTree:
         """fn(y_i, ...) for every row of every lane, where the arrays are shaped like z."""
         fn = jax.vmap(fn, (0, *[-1] * len(arrays)), -1)
         for _ in range(arrays[0].ndim - self.own_axes):
@@ -48,27 +50,27 @@ class Risk(Module):
     def mean(self, values: Array) -> Array:
         return total(_weighted(self.weights, values))
 
-    def _masked(self, z: Array) -> Array:
+    def _masked(self, z: Predictions) -> Array:
         """A zero weight times an overflow would be NaN in the derivatives."""
         return jnp.where(self.like_z(self.weights) > 0, z + self.offset, 0)
 
-    def samples(self, z: Array) -> Array:
+    def samples(self, z: Predictions) -> Array:
         return self._each_row(self._sample, self._masked(z))
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: Predictions) -> Array:
         return self.mean(self.samples(z))
 
-    def value_and_slopes(self, z: Array) -> tuple[Array, Array]:
+    def value_and_slopes(self, z: Predictions) -> tuple[Array, Array]:
         """The risk and its gradient in z. Row by row, XLA keeps fewer arrays than for the gradient of the sum."""
         values, slopes = self._each_row(jax.value_and_grad(self._sample, argnums=1), self._masked(z))
         return self.mean(values), _weighted(self.like_z(self.weights), slopes).astype(z.dtype)
 
-    def derivatives(self, z: Array) -> tuple[Array, Array, Array]:
+    def derivatives(self, z: Predictions) -> tuple[Array, Array, Array]:
         """The risk, its gradient in z, and the diagonal of its Hessian in z (0 where that is undefined)."""
         (value, slopes), (_, curvatures) = jax.jvp(self.value_and_slopes, (z,), (jnp.ones_like(z),))
         return value, slopes, jnp.where(jnp.isfinite(curvatures), curvatures, 0)
 
-    def hessian_times(self, z: Array, shift: Array) -> Array:
+    def hessian_times(self, z: Predictions, shift: Array) -> Array:
         """The Hessian in z, times a shift of z."""
         z, shift = jnp.broadcast_to(z, shift.shape), shift.astype(z.dtype)  # a product may be in float32
         image = jax.jvp(lambda z: self.value_and_slopes(z)[1], (z,), (shift,))[1]
@@ -85,14 +87,14 @@ class Risk(Module):
         secants = change / (2 * reach + 4 * epsilon(z) * jnp.abs(z + self.offset))
         return jnp.maximum(jnp.maximum(curvatures[1], jnp.where(jnp.isfinite(secants), secants, 0)), 0)
 
-    def fenchel_gap(self, z: Array, shrink: Array) -> Array:
+    def fenchel_gap(self, z: Predictions, shrink: Array) -> Array:
         """The mean Fenchel-Young gap between z and `shrink` times the loss's slope at z."""
         z = z + self.offset
         dual = self._each_row(jax.grad(self._sample, argnums=1), z) * self.like_z(shrink[..., None])
         return self.mean(self._each_row(self.loss.fenchel_gap, z, dual).astype(z.dtype))
 
 
-def _weighted(weights: Array, values: Array) -> Array:
+def _weighted(weights: Weights, values: Array) -> Array:
     # Without the outer mask, XLA on a CPU writes out the weights once for every lane before it sums.
     return jnp.where(weights > 0, weights * jnp.where(weights > 0, values, 0), 0)
 
@@ -105,7 +107,7 @@ class VectorRisk(Risk):
     def like_z(self, rows: Array) -> Array:
         return rows[..., None, :]
 
-    def couplings(self, z: Array, output: Array) -> Array:
+    def couplings(self, z: Predictions, output: Array) -> Array:
         """The second derivatives in this output and each other one, for every row."""
         unit = (jnp.arange(z.shape[-2]) == output).astype(z.dtype)
         return self.hessian_times(z, jnp.broadcast_to(unit[:, None], z.shape))

@@ -20,6 +20,6 @@ class SquaredHinge(Loss):
         return jnp.maximum(0, 1 - y * z) ** 2
 
     def fenchel_gap(self, y: Array, z: Array, u: Array) -> Array:
-        pull, shortfall = -y * u, 1 - y * z
-        gap = (jnp.maximum(shortfall, 0) - pull / 2) ** 2 + pull * jnp.maximum(-shortfall, 0)
-        return jnp.where(pull >= 0, gap, jnp.inf)
+        alpha, shortfall = -y * u, 1 - y * z
+        gap = (jnp.maximum(shortfall, 0) - alpha / 2) ** 2 + alpha * jnp.maximum(-shortfall, 0)
+        return jnp.where(alpha >= 0, gap, jnp.inf)

@@ -1,5 +1,8 @@
 """The shapes of the arrays in compiled code. Each belongs to one fit: `vmap` adds the axes of lambdas and folds."""
 
+from typing import Any
+
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 Scalar = Float[Array, ""]
@@ -11,3 +14,11 @@ Indices = Int[Array, " count"]
 Weights = Float[Array, " rows"]  # or any other one number for each row
 Predictions = Float[Array, "*outputs rows"]  # or the loss's slopes in them
 Matrix = Float[Array, "_ _"]
+
+# Where a constant will do.
+ScalarLike = Scalar | float
+FlagLike = Flag | bool | np.bool_
+CountLike = Count | int | np.int32
+
+# What users give and get: NumPy on the host, and JAX after a traced call. A union would make them narrow every use.
+AnyArray = Any

@@ -7,26 +7,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
+from jaxlearn.numerics.arrays import Count, Flag, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.lanes import batched_like
 from jaxlearn.numerics.linalg import inner
-from jaxlearn.numerics.trees import Array
 
 MAX_ROOT_STEPS = 200
 
 
 class _Search(NamedTuple):
-    t: Array
-    low: Array
-    high: Array
-    reach: Array
-    going: Array
-    steps: Array
+    t: Scalar
+    low: Scalar
+    high: Scalar
+    reach: Scalar
+    going: Flag
+    steps: Count
 
 
 def find_root(
-    fn: Callable[[Array], tuple[Array, Array, Array]], start: Array, reach: Array, low: float = -np.inf
-) -> Array:
+    fn: Callable[[Scalar], tuple[Scalar, Scalar, ScalarLike]], start: Scalar, reach: ScalarLike, low: float = -np.inf
+) -> Scalar:
     """Newton's method, kept within a bracket. It ends exactly on a piecewise linear function.
 
     `fn(t)` gives the value, the slope, and the size of a value that counts as zero. Where the slope is no guide, the

@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Flag
 from jaxlearn.numerics.programs import Static
-from jaxlearn.numerics.trees import Array, PyTree
+from jaxlearn.numerics.trees import PyTree
 
 Carry = TypeVar("Carry")
 

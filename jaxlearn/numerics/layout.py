@@ -6,8 +6,10 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Array
 
-from jaxlearn.numerics.trees import Array, PyTree, is_number
+from jaxlearn.numerics.arrays import Vector
+from jaxlearn.numerics.trees import PyTree, is_number
 
 
 class Layout(eqx.Module):
@@ -35,5 +37,5 @@ class Layout(eqx.Module):
         leaves = [x[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], self.shapes, strict=False)]
         return eqx.combine(self.structure.unflatten(leaves), self.constants)
 
-    def pack(self, w: PyTree) -> Array:
+    def pack(self, w: PyTree) -> Vector:
         return ravel_pytree(eqx.filter(w, is_number))[0]

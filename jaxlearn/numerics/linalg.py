@@ -5,8 +5,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
-from jaxlearn.numerics.trees import Array
+from jaxlearn.numerics.arrays import AnyArray, Indices, Mask, Scalar
 
 LONGEST_SUM, SUM_BLOCK = 4096, 64
 
@@ -46,7 +47,7 @@ def largest(a: Array) -> Array:
     return jnp.fmin(jnp.abs(a), jnp.inf).max(axis=-1, initial=0)
 
 
-def indices_of(mask: Array) -> Array:
+def indices_of(mask: Array) -> Indices:
     """Where it is set, in order, and then its length in all the other places."""
     n = len(mask)
     places = jnp.where(mask, jnp.cumsum(mask, dtype=jnp.int32) - 1, n)
@@ -62,12 +63,12 @@ def precision_of(data: Array) -> float:
     return float(np.finfo(np.float32 if data.dtype.kind == "f" and data.dtype.itemsize < 8 else float).eps)
 
 
-def probes(count: int, like: Array) -> Array:
+def probes(count: int, like: Array) -> AnyArray:
     """Fixed vectors of random signs."""
     return np.random.default_rng(0).choice([-1, 1], (count, like.size)).astype(like.dtype)
 
 
-def solve_on(support: Array, matrix: Array, diagonal: Array, rhs: Array) -> Array:
+def solve_on(support: Mask, matrix: Array, diagonal: Array, rhs: Array) -> Array:
     """Solve (matrix + diag(diagonal)) d = rhs on the rows and columns in `support`; d is 0 elsewhere.
 
     A singular system gives values that are not finite.
@@ -77,26 +78,26 @@ def solve_on(support: Array, matrix: Array, diagonal: Array, rhs: Array) -> Arra
     return jnp.linalg.solve(units[:, None] * system, units * jnp.where(support, rhs, 0))
 
 
-def cholesky_solve_on(support: Array, matrix: Array, diagonal: Array, rhs: Array) -> Array:
+def cholesky_solve_on(support: Mask, matrix: Array, diagonal: Array, rhs: Array) -> Array:
     """The same for a symmetric system, which gives NaN unless it is positive definite."""
     # The transpose is the layout that LAPACK wants, so it saves a copy.
     factor = jax.lax.linalg.cholesky(_masked(support, matrix, diagonal).T, symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((factor, True), jnp.where(support, rhs, 0))
 
 
-def _masked(support: Array, matrix: Array, diagonal: Array) -> Array:
+def _masked(support: Mask, matrix: Array, diagonal: Array) -> Array:
     on_diagonal = jnp.eye(len(support), dtype=bool)
     return jnp.where(support[:, None] & support, matrix, 0) + jnp.where(on_diagonal, jnp.where(support, diagonal, 1), 0)
 
 
-def squared_norm_bound(matrix: Array) -> Array:
+def squared_norm_bound(matrix: Array) -> Scalar:
     """An upper bound on |matrix|_2^2 that is tight to rounding, from the smaller of its two Gram matrices."""
     longer = int(matrix.shape[1] > matrix.shape[0])
     gram = contract(matrix, matrix, longer, longer)
     return jnp.linalg.eigvalsh(gram)[-1] * (1 + 4 * epsilon(gram) * sum(matrix.shape) ** 0.5)
 
 
-def estimate_top_eigenvalue(times: Callable[[Array], Array], like: Array, iterations: int = 12) -> Array:
+def estimate_top_eigenvalue(times: Callable[[Array], Array], like: Array, iterations: int = 12) -> Scalar:
     """Power iteration. It approaches from below, so a caller needs a margin and a safeguard."""
 
     def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -12,10 +12,11 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.extend.core import get_opaque_trace_state
+from jaxtyping import Array
 from threadpoolctl import ThreadpoolController
 
 from jaxlearn import costs
-from jaxlearn.numerics.trees import Array, PyTree, is_traced
+from jaxlearn.numerics.trees import PyTree, is_traced
 
 Result = TypeVar("Result")
 _limiting_blas = threading.Lock()  # the limit belongs to the process, so overlapping changes would not be undone

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 PyTree = Any
-Array = Any  # a NumPy array on the host, a JAX array or a tracer in compiled code
 AnyModule = TypeVar("AnyModule", bound=eqx.Module)
 
 

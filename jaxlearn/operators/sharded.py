@@ -12,12 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
 
 from jaxlearn.costs import bucket
 from jaxlearn.hardware import mesh_of
+from jaxlearn.numerics.arrays import AnyArray, Matrix
 from jaxlearn.numerics.linalg import product
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import Array, PyTree, concatenate
+from jaxlearn.numerics.trees import PyTree, concatenate
 from jaxlearn.tables import Names, not_finite
 
 ROWS = "rows"
@@ -45,7 +47,7 @@ class ShardedTable:
     slots: np.ndarray
 
     @classmethod
-    def of_parts(cls, own: Array, counts: dict[int, int], mesh: Mesh) -> "ShardedTable":
+    def of_parts(cls, own: AnyArray, counts: dict[int, int], mesh: Mesh) -> "ShardedTable":
         """From this process's rows, in NumPy or on one device, and the count of rows in each process."""
         owners = np.array([device.process_index for device in mesh.devices])
         size = bucket(max(-(-count // int(np.sum(owners == owner))) for owner, count in counts.items()))
@@ -90,17 +92,17 @@ class ShardedTable:
 
 
 @compiled
-def _faults(X: Array) -> Array:
+def _faults(X: Matrix) -> Array:
     return ~jnp.isfinite(X).all(axis=1)
 
 
 @compiled
-def _row(X: Array, chosen: Array) -> Array:
+def _row(X: Matrix, chosen: Array) -> Array:
     return jnp.where(chosen[:, None], X, 0).sum(axis=0)
 
 
 @compiled
-def _times(X: Array, coef: Array) -> Array:
+def _times(X: Matrix, coef: Array) -> Array:
     return product(coef, X.astype(coef.dtype), 1)
 
 
@@ -117,7 +119,7 @@ def beside_rows(X: PyTree, tree: PyTree, axis: int) -> PyTree:
     return jax.tree.map(place, tree)
 
 
-def condensed(matrix: Array, shards: int) -> Array:
+def condensed(matrix: Matrix, shards: int) -> Array:
     """A few rows with the same singular values and right vectors, from a QR factorization of each device's rows."""
     if shards == 1:
         return matrix

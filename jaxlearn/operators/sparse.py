@@ -118,7 +118,7 @@ def _(size: int, primals: tuple[Chunks, Array], tangents: tuple[Chunks, Array]) 
 
 
 def stays_sparse(X: sparse.sparray) -> bool:
-    return costs.stays_sparse(Shape(*X.shape, entries=X.nnz))
+    return costs.stays_sparse(Shape(X.shape[0], X.shape[1], entries=X.nnz))
 
 
 class SparseMatrix(Module):

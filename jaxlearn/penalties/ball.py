@@ -2,10 +2,11 @@
 
 import equinox as eqx
 import jax.numpy as jnp
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import FlagLike, Mask, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.iterative import find_root
 from jaxlearn.numerics.linalg import epsilon, inner, largest
-from jaxlearn.numerics.trees import Array
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
 
@@ -18,7 +19,7 @@ class Ball(FlatPenalty):
     """
 
     norm: Elastic
-    radius: Array
+    radius: Scalar
     round: bool = eqx.field(static=True)
 
     separable = False  # though its prox takes a step for each coordinate
@@ -31,22 +32,22 @@ class Ball(FlatPenalty):
     def metric(self, diagonal: Array) -> Array:
         return diagonal
 
-    def size(self, x: Array) -> Array:
+    def size(self, x: Vector) -> Array:
         return self.norm.value(x, jnp.ones((), x.dtype))
 
-    def binds(self, x: Array) -> Array:
+    def binds(self, x: Vector) -> Array:
         return self.size(x) >= self.radius * (1 - epsilon(x) ** 0.75)
 
-    def value(self, x: Array, lam: Array) -> Array:
+    def value(self, x: Vector, lam: ScalarLike) -> Scalar:
         return jnp.where(self.size(x) <= self.radius * (1 + epsilon(x) ** 0.75), 0, jnp.inf).astype(x.dtype)
 
-    def _normal(self, x: Array) -> Array:
+    def _normal(self, x: Vector) -> Array:
         return self.norm.l1 * jnp.sign(x) + self.norm.l2 * x
 
-    def _pressure(self, x: Array, step: Array) -> Array:
+    def _prox_multiplier(self, x: Vector, step: Array) -> Array:
         """The lam whose prox lands on the ball's surface, or 0 from inside."""
 
-        def excess(lam: Array) -> tuple[Array, Array, Array]:
+        def excess(lam: Scalar) -> tuple[Scalar, Scalar, float]:
             shrunk = self.norm.prox(x, step, lam)
             size, normal = self.size(shrunk), self._normal(shrunk)
             fall = inner(normal, normal * step * self.norm.prox_jacobian(x, step, lam))
@@ -58,57 +59,57 @@ class Ball(FlatPenalty):
 
         return find_root(excess, jnp.zeros((), x.dtype), jnp.finfo(x.dtype).max ** 0.5)
 
-    def prox(self, x: Array, step: Array, lam: Array) -> Array:
-        pressure = self._pressure(x, step)
-        x = self.norm.prox(x, step, pressure)
+    def prox(self, x: Vector, step: Array, lam: Scalar) -> Vector:
+        multiplier = self._prox_multiplier(x, step)
+        x = self.norm.prox(x, step, multiplier)
         # Far outside, rounding leaves the prox off the surface.
         size = self.size(x)
-        factor = jnp.where((pressure > 0) & (size > 0), (self.radius / size) ** (0.5 if self.round else 1), 1)
+        factor = jnp.where((multiplier > 0) & (size > 0), (self.radius / size) ** (0.5 if self.round else 1), 1)
         return jnp.where(self.is_free(), x, x * jnp.where(self.radius > 0, factor, 0))
 
-    def project(self, x: Array) -> Array:
+    def project(self, x: Vector) -> Vector:
         return self.prox(x, jnp.ones_like(x), self.radius)
 
-    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
-        pressure = self._pressure(x, step)
-        passes, normal = self.norm.prox_jacobian(x, step, pressure), self._normal(self.norm.prox(x, step, pressure))
+    def prox_jacobian(self, x: Vector, step: Array, lam: Scalar) -> Array:
+        multiplier = self._prox_multiplier(x, step)
+        passes, normal = self.norm.prox_jacobian(x, step, multiplier), self._normal(self.norm.prox(x, step, multiplier))
         along = passes * normal
         total = inner(step * along, normal)
         matrix = jnp.diag(passes) - jnp.outer(step * along, along) * jnp.where(
-            (pressure > 0) & (total > 0), 1 / total, 0
+            (multiplier > 0) & (total > 0), 1 / total, 0
         )
         return matrix * ((self.radius > 0) | self.is_free())
 
-    def multiplier(self, x: Array, grad: Array) -> Array:
+    def multiplier(self, x: Vector, grad: Vector) -> Array:
         """The lam at which the penalized problem has the same solution, if x solves the constrained one."""
         neg_grad = jnp.where(self.is_free(), 0, -grad)
         zeroing = jnp.where(neg_grad.any(), jnp.inf, 0) if self.round else self._dual_norm(neg_grad)
         lam = jnp.where(self.radius > 0, jnp.maximum(inner(neg_grad, x) / inner(self._normal(x), x), 0), zeroing)
         return jnp.where(self.binds(x), lam, 0)
 
-    def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
+    def violations(self, x: Vector, grad: Vector, lam: Scalar, scale: Vector, grad_size: Scalar) -> Vector:
         found = self.norm.violations(x, grad, jnp.where(self.radius > 0, self.multiplier(x, grad), 0), scale, grad_size)
         return found * ((self.radius > 0) | self.is_free())
 
-    def is_free(self) -> Array:
+    def is_free(self) -> Mask:
         return self.norm.is_free()
 
-    def is_valid(self) -> Array:
+    def is_valid(self) -> FlagLike:
         return self.norm.is_valid() & (self.radius >= 0)
 
-    def gap_closes(self, lam: Array) -> Array:
+    def gap_closes(self, lam: Scalar) -> FlagLike:
         return self.norm.gap_closes(jnp.ones_like(lam))
 
-    def has_finite_conjugate(self) -> Array:
+    def has_finite_conjugate(self) -> FlagLike:
         return jnp.array(True)
 
-    def dual_shrinks(self, neg_grad: Array, lam: Array) -> tuple[Array, ...]:
+    def dual_shrinks(self, neg_grad: Vector, lam: Scalar) -> tuple[Array, ...]:
         return (jnp.ones_like(lam),)
 
-    def _dual_norm(self, neg_grad: Array) -> Array:
+    def _dual_norm(self, neg_grad: Vector) -> Array:
         weights = self.norm.l2**0.5 if self.round else self.norm.l1
         neg_grad = jnp.where(weights > 0, neg_grad / weights, 0)
         return jnp.linalg.norm(neg_grad) if self.round else largest(neg_grad)
 
-    def conjugate(self, neg_grad: Array, lam: Array) -> Array:
+    def conjugate(self, neg_grad: Vector, lam: Scalar) -> Scalar:
         return self._dual_norm(neg_grad) * ((2 * self.radius) ** 0.5 if self.round else self.radius)

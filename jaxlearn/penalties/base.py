@@ -6,8 +6,10 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+from jaxtyping import Array
 
-from jaxlearn.numerics.trees import Array, PyTree, non_negative
+from jaxlearn.numerics.arrays import Scalar, ScalarLike
+from jaxlearn.numerics.trees import PyTree, non_negative
 
 
 class Penalty(eqx.Module):
@@ -33,16 +35,16 @@ class Penalty(eqx.Module):
     def __call__(self, w: PyTree) -> Array:
         """The penalty of the coefficients w."""
 
-    def value(self, w: PyTree, lam: Array) -> Array:
+    def value(self, w: PyTree, lam: ScalarLike) -> Scalar:
         """The term in the objective: lam * penalty(w), but a violated constraint is infinite at lam = 0 too."""
         penalty = self(w)
         return jnp.where(penalty == jnp.inf, jnp.inf, lam * penalty)
 
-    def prox(self, w: PyTree, step: Array, lam: Array) -> PyTree:
+    def prox(self, w: PyTree, step: Array, lam: Scalar) -> PyTree:
         """The minimizer over v of value(v, lam) + |v - w|^2 / (2 step)."""
         raise NotImplementedError(f"{type(self).__name__} has no prox")
 
-    def dual_norm(self, v: PyTree) -> Array:
+    def dual_norm(self, v: PyTree) -> Scalar:
         """Only for a norm: the largest v . w with penalty(w) <= 1. Defining it earns a duality gap."""
         raise NotImplementedError(f"{type(self).__name__} has no dual norm")
 
@@ -55,10 +57,10 @@ class Penalty(eqx.Module):
                 f"solvers would ignore what {type(self).__name__} overrides; derive it from penalties.Penalty"
             )
 
-    def _value_times(self, factor: Array, w: PyTree, lam: Array) -> Array:
+    def _value_times(self, factor: ScalarLike, w: PyTree, lam: ScalarLike) -> Array:
         return self.value(w, lam * factor)
 
-    def _terms(self) -> tuple[tuple[Array, "Penalty"], ...]:
+    def _terms(self) -> tuple[tuple[ScalarLike, "Penalty"], ...]:
         """The penalty as a sum of factor * term."""
         return ((1.0, self),)
 
@@ -81,7 +83,7 @@ class Penalty(eqx.Module):
 # The two imports below are late because those classes derive from Penalty.
 
 
-def _sum(terms: tuple[tuple[Array, Penalty], ...]) -> Penalty:
+def _sum(terms: tuple[tuple[ScalarLike, Penalty], ...]) -> Penalty:
     from jaxlearn.penalties.sums import Sum
 
     return Sum(terms)

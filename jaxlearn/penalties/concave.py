@@ -5,10 +5,12 @@ import dataclasses
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import FlagLike, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import inner
-from jaxlearn.numerics.trees import Array, PyTree, scalar
+from jaxlearn.numerics.trees import PyTree, scalar
 from jaxlearn.penalties.coordinatewise import L1
 from jaxlearn.penalties.elastic import Elastic, soft
 from jaxlearn.penalties.structured import Joined, Structured, padded
@@ -17,7 +19,7 @@ from jaxlearn.penalties.structured import Joined, Structured, padded
 class Folded(Structured):
     """Its slope is lam up to |w| = knee * lam, and falls evenly to 0 at gamma * lam."""
 
-    gamma: Array
+    gamma: Scalar
     lasso: L1
 
     separable = True
@@ -28,7 +30,7 @@ class Folded(Structured):
         self.gamma = scalar(gamma, "gamma", f"finite and above {least}", lambda a: np.isfinite(a) & (a > least))
         self.lasso = L1(weights)
 
-    def _join(self, factor: Array, rest: Elastic, layout: Layout) -> "Concave":
+    def _join(self, factor: ScalarLike, rest: Elastic, layout: Layout) -> "Concave":
         lasso = self.lasso._spread(layout, rest.l1.dtype)
         weights = padded(factor * lasso.l1, rest.l1)
         return Concave(rest, weights, lasso.max_free + layout.intercepts, self.gamma, self._knee)
@@ -65,59 +67,63 @@ class SCAD(Folded):
 
 
 class Concave(Joined):
-    gamma: Array
+    gamma: Scalar
     knee: int = eqx.field(static=True)
 
     separable = True
     has_dual = False
     convex = False
 
-    def _terms(self, size: Array, lam: Array) -> Array:
+    def _terms(self, size: Array, lam: ScalarLike) -> Array:
         size = jnp.minimum(size, self.gamma * lam)
         return lam * size - jnp.maximum(size - self.knee * lam, 0) ** 2 / (2 * (self.gamma - self.knee))
 
-    def value(self, x: Array, lam: Array) -> Array:
+    def value(self, x: Vector, lam: ScalarLike) -> Scalar:
         return self.rest.value(x, lam) + inner(self.weights, self._terms(abs(x), lam))
 
-    def majorizer(self, x: Array, lam: Array) -> Elastic:
+    def majorizer(self, x: Vector, lam: Scalar) -> Elastic:
         share = (self.gamma - abs(x) / jnp.where(lam > 0, lam, 1)) / (self.gamma - self.knee)
         return dataclasses.replace(self.rest, l1=self.rest.l1 + self.weights * jnp.clip(share, 0, 1))
 
-    def near(self, x: Array, lam: Array) -> "Concave":
+    def near(self, x: Vector, lam: Scalar) -> "Concave":
         return dataclasses.replace(self, weights=self.weights * (abs(x) < self.gamma * lam))
 
-    def _prox_and_slope(self, x: Array, step: Array, lam: Array) -> tuple[Array, Array]:
+    def _prox_and_slope(self, x: Vector, step: Array, lam: Scalar) -> tuple[Array, Array]:
         threshold = step * lam
         x, divisor = self.project(soft(x, threshold * self.rest.l1)), 1 + threshold * self.rest.l2
-        size, bend = abs(x), step * self.weights / (self.gamma - self.knee)
-        low, high, is_convex = jnp.maximum(size - threshold * self.weights, 0) / divisor, size / divisor, bend < divisor
-        between = (size - bend * self.gamma * lam) / jnp.where(is_convex, divisor - bend, 1)
+        size, concavity = abs(x), step * self.weights / (self.gamma - self.knee)
+        low, high, is_convex = (
+            jnp.maximum(size - threshold * self.weights, 0) / divisor,
+            size / divisor,
+            concavity < divisor,
+        )
+        between = (size - concavity * self.gamma * lam) / jnp.where(is_convex, divisor - concavity, 1)
         # After a long step the prox's own problem is concave between the two, and the better end wins.
         gain = step * self.weights * (self._terms(high, lam) - self._terms(low, lam)) < divisor * (high - low) ** 2 / 2
         size = jnp.where(is_convex, jnp.minimum(jnp.maximum(between, low), high), jnp.where(gain, high, low))
-        return jnp.sign(x) * size, 1 / (divisor - bend * ((low < size) & (size < high)))
+        return jnp.sign(x) * size, 1 / (divisor - concavity * ((low < size) & (size < high)))
 
-    def prox(self, x: Array, step: Array, lam: Array) -> Array:
+    def prox(self, x: Vector, step: Array, lam: Scalar) -> Vector:
         return self._prox_and_slope(x, step, lam)[0]
 
-    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
+    def prox_jacobian(self, x: Vector, step: Array, lam: Scalar) -> Array:
         v, slope = self._prox_and_slope(x, step, lam)
         return slope * self.outline().moves(v, lam)
 
-    def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
+    def violations(self, x: Vector, grad: Vector, lam: Scalar, scale: Vector, grad_size: Scalar) -> Vector:
         return self.majorizer(x, lam).violations(x, grad, lam, scale, grad_size)
 
-    def on_face(self, x: Array, optimum: Array, lam: Array) -> Array:
+    def on_face(self, x: Vector, optimum: Vector, lam: Scalar) -> Vector:
         return self.outline().on_face(x, optimum, lam)
 
-    def stationarity(self, x: Array, grad: Array, optimum: Array, lam: Array, curvatures: Array) -> Array:
+    def stationarity(self, x: Vector, grad: Vector, optimum: Vector, lam: Scalar, curvatures: Array) -> Vector:
         return self.majorizer(x, lam).stationarity(x, grad, optimum, lam, curvatures)
 
     def restrict(self, columns: Array) -> "Concave":
         return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=self.weights[columns])
 
-    def entry_lams(self, neg_grad: Array) -> Array:
+    def entry_lams(self, neg_grad: Vector) -> Vector:
         return self.outline().entry_lams(neg_grad)
 
-    def is_valid(self) -> Array:
+    def is_valid(self) -> FlagLike:
         return super().is_valid() & (self.gamma > self.knee + 1)

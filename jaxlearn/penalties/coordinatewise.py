@@ -8,9 +8,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Scalar, ScalarLike
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.trees import Array, PyTree, concatenate, is_number, is_traced, parameter, scalar
+from jaxlearn.numerics.trees import PyTree, concatenate, is_number, is_traced, parameter, scalar
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.elastic import Elastic
 
@@ -33,7 +35,7 @@ class Coordinatewise(Penalty):
     def _spread(self, layout: Layout, dtype: Any) -> Elastic:
         own = self._elastic()
 
-        def spread(values: PyTree) -> Array:
+        def spread(values: PyTree) -> Scalar:
             return concatenate([leaf.ravel() for leaf in _broadcast(values, layout)]).astype(dtype)
 
         max_free = own.max_free * (layout.outputs or 1)
@@ -48,7 +50,7 @@ class Coordinatewise(Penalty):
         _, x, elastic = self._flatten(w)
         return elastic.value(x, 1.0)
 
-    def prox(self, w: PyTree, step: Array, lam: Array) -> PyTree:
+    def prox(self, w: PyTree, step: Array, lam: Scalar) -> PyTree:
         layout, x, elastic = self._flatten(w)
         return layout.unpack(elastic.prox(x, layout.pack(step), lam))
 
@@ -112,7 +114,7 @@ class Weighted(Coordinatewise):
         self.weights = read_weights(weights)
         self.max_free = count_free(self.weights)
 
-    def _mix(self, l1_ratio: Array) -> Elastic:
+    def _mix(self, l1_ratio: ScalarLike) -> Elastic:
         l1 = jax.tree.map(lambda weights: l1_ratio * weights, self.weights)
         l2 = jax.tree.map(lambda weights: (1 - l1_ratio) * weights, self.weights)
         return Elastic(l1, l2, -jnp.inf, jnp.inf, self.max_free)
@@ -153,7 +155,7 @@ class ElasticNet(Weighted):
     9.75
     """
 
-    l1_ratio: Array
+    l1_ratio: Scalar
 
     def __init__(self, l1_ratio: float = 0.5, weights: PyTree = None) -> None:
         super().__init__(weights)

@@ -1,8 +1,10 @@
 from collections.abc import Callable
 
 import equinox as eqx
+from jaxtyping import Array
 
-from jaxlearn.numerics.trees import Array, PyTree, as_pytree
+from jaxlearn.numerics.arrays import Scalar
+from jaxlearn.numerics.trees import PyTree, as_pytree
 from jaxlearn.penalties.base import Penalty
 
 
@@ -52,8 +54,8 @@ class Custom(Penalty):
     def _defines(self, method: str) -> bool:
         return method in self.given
 
-    def prox(self, w: PyTree, step: Array, lam: Array) -> PyTree:
+    def prox(self, w: PyTree, step: Array, lam: Scalar) -> PyTree:
         return self.given.get("prox", super().prox)(w, step, lam)
 
-    def dual_norm(self, v: PyTree) -> Array:
+    def dual_norm(self, v: PyTree) -> Scalar:
         return self.given.get("dual_norm", super().dual_norm)(v)

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import FlagLike, Mask, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import epsilon, largest
-from jaxlearn.numerics.trees import Array, Module
+from jaxlearn.numerics.trees import Module
 
 if TYPE_CHECKING:
     from jaxlearn.penalties.elastic import Elastic
@@ -40,17 +42,17 @@ class FlatPenalty(Module):
         """The methods for the duality gap work."""
 
     @abc.abstractmethod
-    def value(self, x: Array, lam: Array) -> Array: ...
+    def value(self, x: Vector, lam: ScalarLike) -> Scalar: ...
 
     @abc.abstractmethod
-    def prox(self, x: Array, step: Array, lam: Array) -> Array: ...
+    def prox(self, x: Vector, step: Array, lam: Scalar) -> Vector: ...
 
     @abc.abstractmethod
-    def project(self, x: Array) -> Array:
+    def project(self, x: Vector) -> Vector:
         """The nearest point that meets the constraints."""
 
     @abc.abstractmethod
-    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
+    def prox_jacobian(self, x: Vector, step: Array, lam: Scalar) -> Array:
         """The derivative of the prox in x: its diagonal if the penalty is separable, and otherwise the matrix."""
 
     def _common(self, values: Array, pick: Callable[..., Array], neutral: float) -> Array:
@@ -62,7 +64,7 @@ class FlatPenalty(Module):
         """The smallest diagonal at least this large whose inverse the prox accepts as its steps."""
         return diagonal if self.separable else self._common(diagonal, jnp.max, 0)
 
-    def suited_to(self, scale: Array) -> "FlatPenalty":
+    def suited_to(self, scale: Vector) -> "FlatPenalty":
         """The same penalty, in the form that is fastest on columns of these scales."""
         return self
 
@@ -74,22 +76,22 @@ class FlatPenalty(Module):
         """For a built-in penalty, one with the same bounds and L2 weights, and an L1 weight wherever it has a kink."""
         return None
 
-    def majorizer(self, x: Array, lam: Array) -> "FlatPenalty":
+    def majorizer(self, x: Vector, lam: Scalar) -> "FlatPenalty":
         """A convex penalty that, plus a constant, lies above this one and touches it at x."""
         return self
 
-    def near(self, x: Array, lam: Array) -> "FlatPenalty":
+    def near(self, x: Vector, lam: Scalar) -> "FlatPenalty":
         """One that is the same around x, less a constant, and offers no lower ground far from x."""
         return self
 
-    def entry_lams(self, neg_grad: Array) -> Array:
+    def entry_lams(self, neg_grad: Vector) -> Vector:
         """With an outline: the smallest lam that holds each coordinate at zero against `neg_grad`, or infinity."""
         raise NotImplementedError
 
-    def has_kink_at_zero(self) -> Array:
+    def has_kink_at_zero(self) -> Mask:
         return ~self.is_free()
 
-    def in_use(self, x: Array) -> Array:
+    def in_use(self, x: Vector) -> Mask:
         """The coordinates that are not zero, and those that enter with them."""
         return x != 0
 
@@ -101,29 +103,29 @@ class FlatPenalty(Module):
         """With its coordinatewise terms changed, if it has any."""
         return self
 
-    def on_support_of(self, x: Array, outputs: int) -> "FlatPenalty":
+    def on_support_of(self, x: Vector, outputs: int) -> "FlatPenalty":
         """With an outline: the features that x leaves out are bound to zero."""
         outline = self.outline()
         assert outline is not None
         kept = ((x != 0) | (outline.l1 == 0)).reshape(-1, outputs).any(axis=1).repeat(outputs)
         return self.with_elastic(lambda elastic: elastic.held_outside(kept))
 
-    def free_directions(self) -> Array:
+    def free_directions(self) -> Matrix | None:
         """None, or rows over the features along which the penalty is constant too. Rows of zeros do not count."""
         return None
 
     @abc.abstractmethod
-    def is_free(self) -> Array:
+    def is_free(self) -> Mask:
         """Which coordinates the penalty does not touch."""
 
-    def is_valid(self) -> Array:
+    def is_valid(self) -> FlagLike:
         """False for parameters that a constructor would have refused, had they not been traced."""
         return np.True_
 
-    def is_feasible(self) -> Array:
+    def is_feasible(self) -> FlagLike:
         return np.True_
 
-    def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
+    def violations(self, x: Vector, grad: Vector, lam: Scalar, scale: Vector, grad_size: Scalar) -> Vector:
         """How far each coordinate is from optimal, divided by its `scale`. `grad_size` is a typical such quotient."""
         # The move of a prox-gradient step, over its length. A long step hides a violation behind the nearest kink and
         # a short one loses it to rounding, so the step moves x by a tenth of its size at most. If columns of different
@@ -141,32 +143,32 @@ class FlatPenalty(Module):
             return measure(scale)
         return jnp.maximum(measure(self._common(scale, jnp.max, 0)), measure(self._common(scale, jnp.min, np.inf)))
 
-    def on_face(self, x: Array, optimum: Array, lam: Array) -> Array:
+    def on_face(self, x: Vector, optimum: Vector, lam: Scalar) -> Vector:
         """For derivatives: x near the optimum, with the coordinates that the penalty holds there held."""
         return x + np.finfo(x.dtype).tiny ** 0.4  # which keeps a norm from its NaN derivative at zero
 
-    def stationarity(self, x: Array, grad: Array, optimum: Array, lam: Array, curvatures: Array) -> Array:
+    def stationarity(self, x: Vector, grad: Vector, optimum: Vector, lam: Scalar, curvatures: Array) -> Vector:
         """For derivatives: a function that is smooth near the optimum, and zero where x is optimal."""
         metric = self.metric(curvatures)
         metric = jnp.where(metric > 0, metric, 1)
         return metric * (x - self.prox(x - grad / metric, 1 / metric, lam))
 
     @abc.abstractmethod
-    def gap_closes(self, lam: Array) -> Array:
+    def gap_closes(self, lam: Scalar) -> FlagLike:
         """Whether the dual bound is tight at the optimum. Without a dual, whether lam holds the coefficients."""
 
-    def binds(self, x: Array) -> Array:
+    def binds(self, x: Vector) -> FlagLike:
         """False where x lies inside a constraint that is the whole penalty. A gap does not close there."""
         return np.True_
 
-    def has_finite_conjugate(self) -> Array:
+    def has_finite_conjugate(self) -> FlagLike:
         """Whether no gradient in the penalized coordinates needs shrinking."""
         return np.False_
 
-    def dual_shrinks(self, neg_grad: Array, lam: Array) -> tuple[Array, ...]:
+    def dual_shrinks(self, neg_grad: Vector, lam: Scalar) -> tuple[Array, ...]:
         """Factors in [0, 1] worth trying on `neg_grad`, each of which makes the conjugate finite."""
         raise NotImplementedError
 
-    def conjugate(self, neg_grad: Array, lam: Array) -> Array:
+    def conjugate(self, neg_grad: Vector, lam: Scalar) -> Scalar:
         """The largest neg_grad . x - value(x, lam), at a neg_grad that one of `dual_shrinks` has shrunk."""
         raise NotImplementedError

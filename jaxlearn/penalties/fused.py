@@ -6,10 +6,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import FlagLike, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, inner, largest
-from jaxlearn.numerics.trees import Array
 from jaxlearn.penalties.coordinatewise import count_free, read_weights
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.structured import Even, Norm, features_by_outputs, padded, weights_in
@@ -36,7 +37,7 @@ class FusedLasso(Even):
         self.weights = read_weights(weights)
         self.breaks = count_free(self.weights)
 
-    def _join(self, factor: Array, rest: Elastic, layout: Layout) -> "Fused":
+    def _join(self, factor: ScalarLike, rest: Elastic, layout: Layout) -> "Fused":
         features, outputs = features_by_outputs(self, layout)
         if np.shape(self.weights) not in ((), (features - 1,)):
             raise ValueError(
@@ -54,11 +55,11 @@ class Fused(Norm):
 
     selects = False
 
-    def _rows(self, x: Array) -> Array:
+    def _rows(self, x: Vector) -> Array:
         """The coefficients, as a row for each output."""
         return x[..., : self.links.size * self.outputs].reshape(*x.shape[:-1], -1, self.outputs).mT
 
-    def norm(self, x: Array) -> Array:
+    def norm(self, x: Vector) -> Scalar:
         return inner(abs(jnp.diff(self._rows(x))), self.links[:-1]).sum(axis=-1)
 
     def metric(self, diagonal: Array) -> Array:
@@ -70,17 +71,17 @@ class Fused(Norm):
         top = largest(threshold * self.weights)
         return top, jnp.where(threshold > 0, top / jnp.where(threshold > 0, threshold, 1), 1)
 
-    def shrink(self, x: Array, threshold: Array, divisor: Array) -> Array:
+    def shrink(self, x: Vector, threshold: Array, divisor: Array) -> Array:
         top, mass = self._masses(threshold)
-        pull, tube = mass * x, top * self.links
-        # Above zero an L1 term is a constant pull down, and below zero a pull up.
-        pull = jnp.stack([pull - top * self.rest.l1, pull + top * self.rest.l1]) if self.has_l1 else pull
-        fused = taut_string(self._rows(pull), tube, tube, self._rows(mass * divisor))
+        targets, tube = mass * x, top * self.links
+        # On either side of zero, an L1 term has a constant slope.
+        targets = jnp.stack([targets - top * self.rest.l1, targets + top * self.rest.l1]) if self.has_l1 else targets
+        fused = taut_string(self._rows(targets), tube, tube, self._rows(mass * divisor))
         fused = jnp.maximum(fused[0], 0) + jnp.minimum(fused[1], 0) if self.has_l1 else fused
         fused = fused.mT.reshape(*x.shape[:-1], -1)
         return self.project(jnp.concatenate([fused, (x / divisor)[..., fused.shape[-1] :]], axis=-1))
 
-    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
+    def prox_jacobian(self, x: Vector, step: Array, lam: Scalar) -> Array:
         (threshold, divisor), v = self._steps(x, step, lam), self.prox(x, step, lam)
         rows, places = self._rows(v), np.arange(x.shape[-1])
         ends = (rows != jnp.roll(rows, -1, -1)) | ((threshold[..., :1]) * self.links == 0)
@@ -100,30 +101,30 @@ class Fused(Norm):
         breaks = self.links == 0
         return ((breaks.cumsum() - breaks) == np.arange(self.max_chains)[:, None]).astype(self.links.dtype)
 
-    def free_directions(self) -> Array:
+    def free_directions(self) -> Matrix | None:
         return self._chains() * self._is_alone()
 
-    def gap_closes(self, lam: Array) -> Array:
+    def gap_closes(self, lam: Scalar) -> FlagLike:
         alone = self._is_alone() & self.links.any() & ((self.links == 0).sum() <= self.max_chains)
         return (lam > 0) & (alone | (self.rest.l1 + self.rest.l2 > 0).any())
 
-    def entry_lams(self, pull: Array) -> Array:
+    def entry_lams(self, neg_grad: Vector) -> Vector:
         """The same for all coefficients. Without an L1 term, it is where each chain becomes constant."""
-        l1, pull = self.rest.l1[0], pull * self.weights
-        tension = jnp.where(self.links > 0, self._rows(pull).cumsum(axis=-1) / self.links, 0)
-        one = jnp.ones_like(pull)
+        l1, neg_grad = self.rest.l1[0], neg_grad * self.weights
+        tension = jnp.where(self.links > 0, self._rows(neg_grad).cumsum(axis=-1) / self.links, 0)
+        one = jnp.ones_like(neg_grad)
 
         def iterate(carry: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
-            # Dinkelbach's steps rise to the dual norm. What is left of the pull adds at most its own L1 dual norm.
-            lam, left = carry[0], self.shrink(pull, carry[0] * one, one)
-            higher = jnp.fmax(inner(pull, left) / (self.norm(left) + inner(self.rest.l1, abs(left))), lam)
+            # Dinkelbach's steps rise to the dual norm. What is left of the gradient adds at most its own L1 dual norm.
+            lam, left = carry[0], self.shrink(neg_grad, carry[0] * one, one)
+            higher = jnp.fmax(inner(neg_grad, left) / (self.norm(left) + inner(self.rest.l1, abs(left))), lam)
             return higher, lam + largest(left) / l1, higher > lam * (1 + 4 * epsilon(lam)), carry[3] + 1
 
-        first = 0 * pull[..., 0], largest(tension).max(axis=-1), (l1 > 0) & (one[..., 0] > 0), 0
+        first = 0 * neg_grad[..., 0], largest(tension).max(axis=-1), (l1 > 0) & (one[..., 0] > 0), 0
         lam = first[1]
         if self.has_l1:
             lam = jax.lax.while_loop(lambda carry: carry[2] & (carry[3] < MAX_STEPS), iterate, first)[1]
         return jnp.where(self.weights > 0, lam, np.inf)
 
-    def is_valid(self) -> Array:
+    def is_valid(self) -> FlagLike:
         return super().is_valid() & (self.links >= 0).all()

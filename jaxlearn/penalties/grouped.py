@@ -5,11 +5,13 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import AnyArray, FlagLike, Mask, Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.programs import fetch
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
-from jaxlearn.numerics.trees import Array, constant
+from jaxlearn.numerics.trees import constant
 from jaxlearn.penalties.elastic import soft
 from jaxlearn.penalties.structured import Norm
 
@@ -23,32 +25,32 @@ class Grouped(Norm):
     If they nearly have, it is `even`: a group then shares a step, and its prox has a closed form.
     """
 
-    ids: Array  # of each coordinate's group
-    even: Array = False
+    ids: AnyArray  # of each coordinate's group
+    even: FlagLike = False
 
-    def suited_to(self, scale: Array) -> "Grouped":
+    def suited_to(self, scale: Vector) -> "Grouped":
         alike = segment_maxima(scale, self.ids) <= EVEN_SCALES * scale
         return dataclasses.replace(self, even=(alike & (segment_maxima(self.rest.l2, self.ids) == self.rest.l2)).all())
 
     def specialized(self) -> "Grouped":
         return dataclasses.replace(self, even=bool(fetch(self.even).all()))
 
-    def _lengths(self, x: Array) -> Array:
+    def _lengths(self, x: Vector) -> Array:
         """Of each coordinate's group. The derivative at zero is zero."""
         squares = segment_sums(x * x, self.ids)
         return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
-    def _directions(self, x: Array) -> Array:
+    def _directions(self, x: Vector) -> Array:
         lengths = self._lengths(x)
         return x / jnp.where(lengths > 0, lengths, 1)
 
-    def norm(self, x: Array) -> Array:
+    def norm(self, x: Vector) -> Scalar:
         return inner(self.weights * x, self._directions(x))
 
     def metric(self, diagonal: Array) -> Array:
         return jnp.where(self.even, segment_maxima(diagonal, self.ids), diagonal)
 
-    def shrink(self, x: Array, threshold: Array, divisor: Array) -> Array:
+    def shrink(self, x: Vector, threshold: Array, divisor: Array) -> Array:
         x = self.project(soft(x, threshold * self.rest.l1))
         acts = threshold * self.weights > 0
         cut = jnp.where(acts, threshold * self.weights, 1)
@@ -56,13 +58,13 @@ class Grouped(Norm):
             return (self._shrink_evenly if self.even else self._shrink_by_root)(x, acts, cut, divisor)
         return jax.lax.cond(self.even, self._shrink_evenly, self._shrink_by_root, x, acts, cut, divisor)
 
-    def _shrink_evenly(self, x: Array, acts: Array, cut: Array, divisor: Array) -> Array:
+    def _shrink_evenly(self, x: Vector, acts: Array, cut: Array, divisor: Array) -> Array:
         return x * jnp.where(acts, 1 - cut / jnp.maximum(self._lengths(x), cut), 1) / divisor
 
-    def _shrink_by_root(self, x: Array, acts: Array, cut: Array, divisor: Array) -> Array:
+    def _shrink_by_root(self, x: Vector, acts: Array, cut: Array, divisor: Array) -> Array:
         # v = x r / (divisor r + cut), where the group's length r solves sum (x / (divisor r + cut))^2 = 1. That sum to
         # the power -1/2 is concave and nearly linear in r, so Newton's steps rise to the root, and quickly.
-        def improve(r: Array, x: Array, divisor: Array, cut: Array) -> Array:
+        def improve(r: Array, x: Vector, divisor: Array, cut: Array) -> Array:
             units = 1 / (divisor * r + cut)
             squares = (x * acts * units) ** 2
             total, fall = segment_sums(squares, self.ids), segment_sums(squares * divisor * units, self.ids)
@@ -79,31 +81,31 @@ class Grouped(Norm):
         )
         return jnp.where(acts, x * r / (divisor * r + cut), x / divisor)
 
-    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
+    def prox_jacobian(self, x: Vector, step: Array, lam: Scalar) -> Array:
         (threshold, divisor), v = self._steps(x, step, lam), self.prox(x, step, lam)
         cut, unit = threshold * self.weights, self._directions(v)
-        bend = jnp.where(cut > 0, cut / self._lengths(v), 0)
-        passes = (self.rest.prox_jacobian(x, step, lam) > 0) / (divisor + bend)
+        curvature = jnp.where(cut > 0, cut / self._lengths(v), 0)
+        passes = (self.rest.prox_jacobian(x, step, lam) > 0) / (divisor + curvature)
         total = segment_sums(unit**2 * divisor * passes, self.ids)
-        along = jnp.where(total > 0, passes * bend * unit / total, 0)
+        along = jnp.where(total > 0, passes * curvature * unit / total, 0)
         together = self.ids[..., None] == self.ids[..., None, :]
         identity = np.eye(x.shape[-1], dtype=x.dtype)
         return together * along[..., None] * (passes * unit)[..., None, :] + passes[..., None] * identity
 
-    def violations(self, x: Array, grad: Array, lam: Array, scale: Array, grad_size: Array) -> Array:
+    def violations(self, x: Vector, grad: Vector, lam: Scalar, scale: Vector, grad_size: Scalar) -> Vector:
         radius = lam * self.weights
-        excess = self.rest.violations(x, grad + radius * self._directions(x), lam, 1, grad_size)
+        excess = self.rest.violations(x, grad + radius * self._directions(x), lam, jnp.ones_like(x), grad_size)
         share = jnp.where(excess > 0, jnp.maximum(1 - radius / self._lengths(excess), 0), 1)
         return excess * jnp.where(self.in_use(x), 1, share) / scale
 
-    def on_face(self, x: Array, optimum: Array, lam: Array) -> Array:
+    def on_face(self, x: Vector, optimum: Vector, lam: Scalar) -> Vector:
         return self.rest.on_face(x, optimum, lam) * (self.in_use(optimum) | (lam * self.weights == 0))
 
-    def stationarity(self, x: Array, grad: Array, optimum: Array, lam: Array, curvatures: Array) -> Array:
+    def stationarity(self, x: Vector, grad: Vector, optimum: Vector, lam: Scalar, curvatures: Array) -> Vector:
         found = self.rest.stationarity(x, grad + lam * self.weights * self._directions(x), optimum, lam, curvatures)
         return found * (self.in_use(optimum) | (lam * self.weights == 0))
 
-    def in_use(self, x: Array) -> Array:
+    def in_use(self, x: Vector) -> Mask:
         return segment_sums(abs(x), self.ids) != 0
 
     def restrict(self, columns: Array) -> "Grouped":
@@ -111,7 +113,7 @@ class Grouped(Norm):
         ids = jnp.zeros_like(self.ids).at[ids].max(places)[ids]  # each group takes the place of its last member
         return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=self.weights[columns], ids=ids)
 
-    def entry_lams(self, neg_grad: Array) -> Array:
+    def entry_lams(self, neg_grad: Vector) -> Vector:
         # The root of |soft(neg_grad, lam l1)| - lam weight. That is convex, with a slope of at most -weight.
         size, l1 = abs(self.project(neg_grad)), self.rest.l1
         weights = jnp.where(self.weights > 0, self.weights, 1)
@@ -133,5 +135,5 @@ class Grouped(Norm):
         flat = (self.rest.l2 == 0).astype(self.weights.dtype)
         return jnp.where(self.weights > 0, segment_sums(flat, self.ids), flat) == 0
 
-    def gap_closes(self, lam: Array) -> Array:
+    def gap_closes(self, lam: Scalar) -> FlagLike:
         return super().gap_closes(lam) & (self._is_curved() == (self.rest.l2 > 0)).all()

@@ -7,8 +7,9 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
+from jaxlearn.numerics.arrays import AnyArray, ScalarLike
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.trees import Array, scalar
+from jaxlearn.numerics.trees import scalar
 from jaxlearn.penalties.coordinatewise import L1, count_free, read_weights
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.grouped import Grouped
@@ -31,7 +32,7 @@ class GroupLasso(Structured):
     """
 
     groups: tuple[int, ...] | int = eqx.field(static=True)
-    weights: Array
+    weights: AnyArray
     max_free: int = eqx.field(static=True, repr=False)
 
     def __init__(self, groups: Any = None, weights: Any = None) -> None:
@@ -40,7 +41,7 @@ class GroupLasso(Structured):
         largest = self.groups if isinstance(self.groups, int) else int(np.bincount(self.groups).max())
         self.max_free = count_free(self.weights) * largest
 
-    def _join(self, factor: Array, rest: Elastic, layout: Layout) -> Grouped:
+    def _join(self, factor: ScalarLike, rest: Elastic, layout: Layout) -> Grouped:
         features, outputs = features_by_outputs(self, layout)
         codes = np.arange(features) // self.groups if isinstance(self.groups, int) else np.array(self.groups)
         if len(codes) != features:

@@ -3,9 +3,11 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Matrix, Vector
 from jaxlearn.numerics.linalg import precision_of, product
-from jaxlearn.numerics.trees import Array, constant, is_traced
+from jaxlearn.numerics.trees import constant, is_traced
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.tables import as_numbers, check_finite, to_dense
 
@@ -20,7 +22,7 @@ class Quadratic(Penalty):
     4.5
     """
 
-    matrix: Array
+    matrix: Matrix
     roots: Array = eqx.field(repr=False)  # of its diagonal
     values: Array = eqx.field(repr=False)  # rising, with Q v = value * roots^2 * v
     vectors: Array = eqx.field(repr=False)
@@ -57,7 +59,7 @@ class Quadratic(Penalty):
     def __check_init__(self) -> None:
         self._refuse_overrides(Quadratic)
 
-    def __call__(self, w: Array) -> Array:
+    def __call__(self, w: Vector) -> Array:
         if np.shape(w)[:1] != self.matrix.shape[:1]:
             raise ValueError(f"Q has shape {self.matrix.shape}, but the coefficients have shape {np.shape(w)}")
         rows = jnp.asarray(w).T * 1.0

@@ -6,11 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 from scipy import special
 
+from jaxlearn.numerics.arrays import AnyArray, FlagLike, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import inner
-from jaxlearn.numerics.trees import Array, is_traced, scalar
+from jaxlearn.numerics.trees import is_traced, scalar
 from jaxlearn.penalties.coordinatewise import read_weights
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.structured import Even, Norm, padded, weights_in
@@ -29,7 +31,7 @@ class SLOPE(Even):
     [-2.75, 2.75]
     """
 
-    weights: Array
+    weights: AnyArray
     q: Array
 
     def __init__(self, weights: Any = None, q: float = 0.1) -> None:
@@ -42,7 +44,7 @@ class SLOPE(Even):
                 f"SLOPE's weights must be a list that starts above zero and never rises, but got {weights}"
             )
 
-    def _join(self, factor: Array, rest: Elastic, layout: Layout) -> "Sorted":
+    def _join(self, factor: ScalarLike, rest: Elastic, layout: Layout) -> "Sorted":
         by_rank, size = self.weights, layout.size
         if by_rank is None:
             quantile = special.ndtri if not is_traced(self.q) else jax.scipy.special.ndtri
@@ -58,26 +60,26 @@ class Sorted(Norm):
 
     by_rank: Array
 
-    def _sort(self, x: Array) -> tuple[Array, Array]:
+    def _sort(self, x: Vector) -> tuple[Array, Array]:
         """The falling sizes, and each coordinate's rank."""
         sizes = abs(x[..., : self.by_rank.size])
         order, ranks = jnp.argsort(-sizes, axis=-1), np.arange(sizes.shape[-1], dtype=np.int32)
         return sizes[order], jnp.zeros_like(ranks).at[order].set(ranks)
 
-    def norm(self, x: Array) -> Array:
+    def norm(self, x: Vector) -> Scalar:
         return inner(self._sort(x)[0], self.by_rank)
 
     def _costs(self) -> Array:
         return self.by_rank + self.rest.l1[..., :1]
 
-    def shrink(self, x: Array, threshold: Array, divisor: Array) -> Array:
+    def shrink(self, x: Vector, threshold: Array, divisor: Array) -> Array:
         x, count = self.project(x), self.by_rank.size
         sizes, ranks = self._sort(x)
         sizes = jnp.maximum(taut_string(sizes - threshold[..., :1] * self._costs(), np.inf, 0), 0)
         shrunk = jnp.sign(x[..., :count]) * jnp.take_along_axis(sizes, ranks, -1)
         return jnp.concatenate([shrunk, x[..., count:]], axis=-1) / divisor
 
-    def prox_jacobian(self, x: Array, step: Array, lam: Array) -> Array:
+    def prox_jacobian(self, x: Vector, step: Array, lam: Scalar) -> Array:
         (threshold, divisor), v = self._steps(x, step, lam), self.prox(x, step, lam)
         acts = threshold * self.weights > 0
         signs = jnp.sign(v) * acts
@@ -90,11 +92,11 @@ class Sorted(Norm):
         weights, by_rank = self.weights[-count:], self.by_rank[: count - self.max_free]
         return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=weights, by_rank=by_rank)
 
-    def entry_lams(self, neg_grad: Array) -> Array:
+    def entry_lams(self, neg_grad: Vector) -> Vector:
         sizes, ranks = self._sort(self.project(neg_grad))
         ratios = (sizes.cumsum(axis=-1) / self._costs().cumsum(axis=-1))[..., ::-1]
         lams = jnp.take_along_axis(jax.lax.cummax(ratios)[..., ::-1], ranks, -1)
         return jnp.concatenate([lams, jnp.full_like(neg_grad[..., self.by_rank.size :], np.inf)], axis=-1)
 
-    def is_valid(self) -> Array:
+    def is_valid(self) -> FlagLike:
         return super().is_valid() & (self.by_rank[:-1] >= self.by_rank[1:]).all() & (self.by_rank[-1] >= 0)

@@ -9,11 +9,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import AnyArray, FlagLike, Mask, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import Array, PyTree, cast_floats, concatenate, is_traced, replace
+from jaxlearn.numerics.trees import PyTree, cast_floats, concatenate, is_traced, replace
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import Box, Coordinatewise
 from jaxlearn.penalties.elastic import Elastic
@@ -27,7 +29,7 @@ class Structured(Penalty):
         self._refuse_overrides(Structured)
 
     @abc.abstractmethod
-    def _join(self, factor: Array, rest: Elastic, layout: Layout) -> "Joined":
+    def _join(self, factor: ScalarLike, rest: Elastic, layout: Layout) -> "Joined":
         """factor * self + rest. `rest` ends with the intercepts."""
 
     def _objection(self, term: Coordinatewise) -> str | None:
@@ -37,7 +39,7 @@ class Structured(Penalty):
             None if all(_is_sign(np.asarray(own)) for own in bounds) else "a Box may only fix signs, with bounds of 0"
         )
 
-    def _flatten(self, w: PyTree, factor: Array = 1.0) -> tuple[Layout, Array, "Joined"]:
+    def _flatten(self, w: PyTree, factor: ScalarLike = 1.0) -> tuple[Layout, Array, "Joined"]:
         layout = Layout(w)
         x = layout.pack(w) * 1.0
         return layout, x, cast_floats(self, x.dtype)._join(factor, Box()._spread(layout, x.dtype), layout)
@@ -45,25 +47,25 @@ class Structured(Penalty):
     def __call__(self, w: PyTree) -> Array:
         return self.value(w, 1.0)
 
-    def value(self, w: PyTree, lam: Array) -> Array:
+    def value(self, w: PyTree, lam: ScalarLike) -> Scalar:
         return self._value_times(1.0, w, lam)
 
-    def _value_times(self, factor: Array, w: PyTree, lam: Array) -> Array:
+    def _value_times(self, factor: ScalarLike, w: PyTree, lam: ScalarLike) -> Array:
         _, x, flat = self._flatten(w, factor)
         return _value(flat, x, jnp.asarray(lam, x.dtype))
 
-    def prox(self, w: PyTree, step: Array, lam: Array) -> PyTree:
+    def prox(self, w: PyTree, step: Array, lam: Scalar) -> PyTree:
         layout, x, flat = self._flatten(w)
         return layout.unpack(prox_of(flat, x, layout.pack(step), jnp.asarray(lam, x.dtype)))
 
 
 @compiled
-def _value(penalty: FlatPenalty, x: Array, lam: Array) -> Array:
+def _value(penalty: FlatPenalty, x: Vector, lam: ScalarLike) -> Array:
     return penalty.value(x, lam)
 
 
 @compiled
-def prox_of(penalty: FlatPenalty, x: Array, step: Array, lam: Array) -> Array:
+def prox_of(penalty: FlatPenalty, x: Vector, step: Array, lam: Scalar) -> Array:
     """For a user's call, which would otherwise compile the prox's loops each time."""
     return penalty.prox(x, jnp.asarray(step, x.dtype), lam)
 
@@ -77,8 +79,8 @@ class Even(Structured):
         return super()._objection(term)
 
 
-def _is_sign(bounds: Array) -> Array:
-    return ((bounds == 0) | (abs(bounds) == np.inf)).all()
+def _is_sign(bounds: np.ndarray) -> bool:
+    return bool(((bounds == 0) | (abs(bounds) == np.inf)).all())
 
 
 def features_by_outputs(penalty: Penalty, layout: Layout) -> tuple[int, int]:
@@ -92,7 +94,7 @@ def weights_in(rest: Elastic) -> dict[str, Any]:
     return {f"has_{name}": is_traced(own) or bool(own.any()) for name, own in {"l1": rest.l1, "l2": rest.l2}.items()}
 
 
-def padded(values: Array, like: Array) -> Array:
+def padded(values: AnyArray, like: AnyArray) -> AnyArray:
     """With zeros for the intercepts."""
     return concatenate([values, np.zeros(like.size - values.size)]).astype(like.dtype)
 
@@ -115,22 +117,22 @@ class Joined(FlatPenalty):
     def outline(self) -> Elastic:
         return dataclasses.replace(self.rest, l1=self.rest.l1 + self.weights, max_free=self.max_free)
 
-    def project(self, x: Array) -> Array:
+    def project(self, x: Vector) -> Vector:
         return self.rest.project(x)
 
     def with_elastic(self, change: Callable[[Elastic], Elastic]) -> Self:
         return replace(self, rest=change(self.rest))
 
-    def has_kink_at_zero(self) -> Array:
+    def has_kink_at_zero(self) -> Mask:
         return (self.outline() if self.selects else self.rest).l1 > 0
 
-    def is_free(self) -> Array:
+    def is_free(self) -> Mask:
         return self.outline().is_free()
 
-    def is_valid(self) -> Array:
+    def is_valid(self) -> FlagLike:
         return self.rest.is_valid() & (self.weights >= 0).all() & _is_sign(self.rest.lower) & _is_sign(self.rest.upper)
 
-    def gap_closes(self, lam: Array) -> Array:
+    def gap_closes(self, lam: Scalar) -> FlagLike:
         return self.outline().gap_closes(lam)
 
 
@@ -145,35 +147,35 @@ class Norm(Joined):
     has_l2: bool = eqx.field(static=True, kw_only=True)
 
     @abc.abstractmethod
-    def norm(self, x: Array) -> Array: ...
+    def norm(self, x: Vector) -> Scalar: ...
 
     @abc.abstractmethod
-    def shrink(self, x: Array, threshold: Array, divisor: Array) -> Array:
+    def shrink(self, x: Vector, threshold: Array, divisor: Array) -> Array:
         """The v within the bounds that minimizes sum (divisor v^2 / 2 - x v) / threshold + l1 . |v| + norm(v)."""
 
-    def value(self, x: Array, lam: Array) -> Array:
+    def value(self, x: Vector, lam: ScalarLike) -> Scalar:
         return self.rest.value(x, lam) + lam * self.norm(x)
 
-    def _steps(self, x: Array, step: Array, lam: Array) -> tuple[Array, Array]:
+    def _steps(self, x: Vector, step: Array, lam: Scalar) -> tuple[Array, Array]:
         threshold = jnp.broadcast_to(step * lam, x.shape)
         return threshold, 1 + threshold * self.rest.l2
 
-    def prox(self, x: Array, step: Array, lam: Array) -> Array:
+    def prox(self, x: Vector, step: Array, lam: Scalar) -> Vector:
         return self.shrink(x, *self._steps(x, step, lam))
 
     def _is_curved(self) -> Array:
         """Where L2 weights keep the conjugate finite."""
         return self.rest.l2 > 0
 
-    def has_finite_conjugate(self) -> Array:
+    def has_finite_conjugate(self) -> FlagLike:
         return (self._is_curved() | self.is_free()).all()
 
-    def dual_shrinks(self, neg_grad: Array, lam: Array) -> tuple[Array, ...]:
+    def dual_shrinks(self, neg_grad: Vector, lam: Scalar) -> tuple[Array, ...]:
         entries = jnp.where(self.outline().l1 > 0, self.entry_lams(neg_grad), 0) * (1 + 4 * epsilon(neg_grad))
         norms = largest(entries * ~self._is_curved()), largest(entries)
         return tuple(jnp.where(norm > lam, lam / norm, 1) for norm in norms)
 
-    def conjugate(self, neg_grad: Array, lam: Array) -> Array:
+    def conjugate(self, neg_grad: Vector, lam: Scalar) -> Scalar:
         if not self.has_l2:
             return 0 * lam
         curved = self._is_curved()

@@ -6,9 +6,11 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import FlagLike, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.trees import Array, Module, PyTree, cast_floats
+from jaxlearn.numerics.trees import Module, PyTree, cast_floats
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
 from jaxlearn.penalties.elastic import Elastic
@@ -21,18 +23,18 @@ from jaxlearn.penalties.structured import Structured, prox_of
 class Sum(Penalty):
     """sum_k factor_k * term_k(w), as `+` and `*` build it."""
 
-    terms: tuple[tuple[Array, Penalty], ...]
+    terms: tuple[tuple[ScalarLike, Penalty], ...]
 
-    def _terms(self) -> tuple[tuple[Array, Penalty], ...]:
+    def _terms(self) -> tuple[tuple[ScalarLike, Penalty], ...]:
         return self.terms
 
     def __call__(self, w: PyTree) -> Array:
         return self.value(w, 1.0)
 
-    def value(self, w: PyTree, lam: Array) -> Array:
-        return sum(term._value_times(factor, w, lam) for factor, term in self.terms)
+    def value(self, w: PyTree, lam: ScalarLike) -> Scalar:
+        return functools.reduce(jnp.add, [term._value_times(factor, w, lam) for factor, term in self.terms])
 
-    def prox(self, w: PyTree, step: Array, lam: Array) -> PyTree:
+    def prox(self, w: PyTree, step: Array, lam: Scalar) -> PyTree:
         layout = Layout(w)
         x = layout.pack(w) * 1.0
         parts = split(self, layout, x.dtype)
@@ -67,7 +69,7 @@ class Split(Module):
         """The term, if a `Quadratic` is the whole penalty."""
         return self.smooth[0] if self.only_smooth and self.has_dual else None
 
-    def gap_closes(self, lam: Array) -> Array:
+    def gap_closes(self, lam: Scalar) -> FlagLike:
         """As for a `FlatPenalty`. What the proximal part leaves free, a smooth term may not."""
         if term := self.lone_quadratic:
             return (
@@ -81,21 +83,21 @@ class Split(Module):
         closes = closes & ~self.proximal.is_free()[..., : self.smooth[0].layout.size].any()
         return closes if directions is None else closes & ~directions.any()
 
-    def free_directions(self) -> Array:
+    def free_directions(self) -> Matrix | None:
         if (term := self.lone_quadratic) and term.penalty.nullity:
             return term.penalty.vectors[:, : term.penalty.nullity].T
         return None if self.smooth else self.proximal.free_directions()
 
-    def smooth_value(self, x: Array, lam: Array) -> Array:
+    def smooth_value(self, x: Vector, lam: ScalarLike) -> Scalar:
         return sum((term.value(x, lam) for term in self.smooth), jnp.zeros((), x.dtype))
 
-    def smooth_value_and_grad(self, x: Array, lam: Array) -> tuple[Array, Array]:
+    def smooth_value_and_grad(self, x: Vector, lam: Scalar) -> tuple[Array, Array]:
         return jax.value_and_grad(self.smooth_value)(x, lam)
 
-    def smooth_hessian(self, x: Array, lam: Array) -> Array:
+    def smooth_hessian(self, x: Vector, lam: Scalar) -> Array:
         return jnp.nan_to_num(jax.hessian(self.smooth_value)(x, lam), posinf=0)
 
-    def smooth_hessian_times(self, d: Array, x: Array, lam: Array) -> Array:
+    def smooth_hessian_times(self, d: Vector, x: Vector, lam: Scalar) -> Array:
         return jax.jvp(lambda x: jax.grad(self.smooth_value)(x, lam), (x,), (d,))[1]
 
 
@@ -149,7 +151,7 @@ def split(penalty: Penalty | None, layout: Layout, dtype: Any, padding: int = 0)
     terms = () if penalty is None else cast_floats(penalty._terms(), dtype)
     simple = [(factor, term) for factor, term in terms if isinstance(term, Coordinatewise)]
     smooth = tuple(Lifted(factor, term, layout) for factor, term in terms if not term._defines("prox"))
-    factor, own = next(((factor, term) for factor, term in terms if _has_own_prox(term)), (None, None))
+    factor, own = next(((factor, term) for factor, term in terms if _has_own_prox(term)), (1.0, None))
     if own is not None and not isinstance(own, Structured):
         return Split(smooth + tuple(Lifted(*pair, layout) for pair in simple), Lifted(factor, own, layout))
     spread = [term._spread(layout, dtype).times(factor) for factor, term in simple]

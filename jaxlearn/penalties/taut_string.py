@@ -3,13 +3,15 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import AnyArray, Vector
 from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
-from jaxlearn.numerics.trees import Array, constant
+from jaxlearn.numerics.trees import constant
 
 
-def taut_string(x: Array, up: Array, down: Array, mass: Array = 1) -> Array:
+def taut_string(x: Vector, up: AnyArray, down: AnyArray, mass: AnyArray = 1) -> Array:
     """The v that minimizes sum mass v^2 / 2 - x v, plus up_j times a rise from v_j to v_(j+1), and down_j times a fall.
 
     The last entries of `up` and `down` are ignored. At the optimum, the tension cumsum(mass v - x) lies in
@@ -19,7 +21,7 @@ def taut_string(x: Array, up: Array, down: Array, mass: Array = 1) -> Array:
     size = x.shape[-1]
     mass = mass * jnp.ones_like(x)
 
-    def levels(rises: Array, falls: Array, x: Array, up: Array, down: Array, mass: Array) -> tuple[Array, Array]:
+    def levels(rises: Array, falls: Array, x: Vector, up: Array, down: Array, mass: Array) -> tuple[Array, Array]:
         tension = jnp.where(np.arange(size) == size - 1, 0, jnp.where(rises, up, 0) - jnp.where(falls, down, 0))
         cuts = (rises | falls).astype(np.int32)
         ids = cuts.cumsum(axis=-1, dtype=np.int32) - cuts
@@ -37,5 +39,5 @@ def taut_string(x: Array, up: Array, down: Array, mass: Array = 1) -> Array:
         return rises | (worst & (tension > up)), falls | (worst & (tension < -down)), worst.any()
 
     known = jnp.broadcast_to((up + down == 0) | (np.arange(size) == size - 1), x.shape)
-    rises, falls, _ = jax.lax.while_loop(lambda carry: carry[2], split, (known, known, True))
+    rises, falls, _ = jax.lax.while_loop(lambda carry: carry[2], split, (known, known, jnp.array(True)))
     return levels(rises, falls, x, up, down, mass)[0]

@@ -26,8 +26,8 @@ def plot_boundary(
 
     if ax is None:
         _, ax = plt.subplots(figsize=(7.5, 5), layout="constrained")
-    room = 0.08 * np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1)
-    across, up = np.meshgrid(*np.linspace(X.min(axis=0) - room, X.max(axis=0) + room, GRID).T)
+    border = 0.08 * np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1)
+    across, up = np.meshgrid(*np.linspace(X.min(axis=0) - border, X.max(axis=0) + border, GRID).T)
     z = np.reshape(predict(np.column_stack([across.ravel(), up.ravel()])), across.shape)
 
     ax.contourf(across, up, z, [-np.inf, 0, np.inf], colors=COLOURS, alpha=0.08)

@@ -6,21 +6,23 @@ from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import AnyArray, Flag, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import largest, probes
-from jaxlearn.numerics.trees import Array, Module, PyTree
+from jaxlearn.numerics.trees import Module, PyTree
 from jaxlearn.penalties.sums import Split
 
 
 class Hessian(NamedTuple):
     """Either a matrix, or a recipe from which `hessian_times` makes products."""
 
-    diagonal: Array
-    matrix: Array = None
+    diagonal: Vector
+    matrix: AnyArray = None
     recipe: PyTree = None
 
     @classmethod
-    def dense(cls, matrix: Array) -> "Hessian":
+    def dense(cls, matrix: Matrix) -> "Hessian":
         return cls(abs(matrix.diagonal()), matrix)
 
 
@@ -40,28 +42,28 @@ class Problem(Module):
     1.0
     """
 
-    def value(self, x: Array) -> Array:
+    def value(self, x: Vector) -> Scalar:
         """f(x) + g(x)."""
         return self.smooth_value(x) + self.prox_value(x)
 
     @abc.abstractmethod
-    def smooth_value(self, x: Array) -> Array:
+    def smooth_value(self, x: Vector) -> Scalar:
         """f(x)."""
 
     @abc.abstractmethod
-    def prox_value(self, x: Array) -> Array:
+    def prox_value(self, x: Vector) -> Scalar:
         """g(x)."""
 
-    def smooth_value_and_grad(self, x: Array) -> tuple[Array, Array]:
+    def smooth_value_and_grad(self, x: Vector) -> tuple[Array, Array]:
         """f(x) and its gradient."""
         return jax.value_and_grad(self.smooth_value)(x)
 
-    def grad(self, x: Array) -> Array:
+    def grad(self, x: Vector) -> Vector:
         """The gradient of f."""
         return self.smooth_value_and_grad(x)[1]
 
     @abc.abstractmethod
-    def prox(self, x: Array, step: Array) -> Array:
+    def prox(self, x: Vector, step: Array) -> Vector:
         """The minimizer over v of g(v) + |v - x|^2 / (2 step)."""
 
     def curvature_bound(self) -> Array | None:
@@ -72,15 +74,15 @@ class Problem(Module):
         """Whether `curvature_bound` gives a number."""
         return False
 
-    def _prox_curvature(self) -> Array:
+    def _prox_curvature(self) -> ScalarLike:
         """The largest second derivative of g, where it has one."""
         return 0.0
 
-    def unpack(self, x: Array) -> PyTree:
+    def unpack(self, x: Vector) -> PyTree:
         """x as the user knows it: `(coef, intercept)` in `solve` and `path`, the pytree in `minimize`."""
         return x
 
-    def pack(self, parameters: PyTree) -> Array:
+    def pack(self, parameters: PyTree) -> Vector:
         """The inverse of `unpack`."""
         return parameters
 
@@ -94,33 +96,33 @@ class PenalizedProblem(Problem):
     """
 
     penalty: Split
-    lam: Array
+    lam: Scalar
     description: str = eqx.field(static=True)
     differentiable: bool = eqx.field(static=True)
 
-    def prox_value(self, x: Array) -> Array:
+    def prox_value(self, x: Vector) -> Scalar:
         return self.penalty.proximal.value(x, self.lam)
 
-    def prox(self, x: Array, step: Array) -> Array:
+    def prox(self, x: Vector, step: Array) -> Vector:
         return self.penalty.proximal.prox(x, step, self.lam)
 
-    def _prox_curvature(self) -> Array:
+    def _prox_curvature(self) -> ScalarLike:
         outline = self.penalty.proximal.outline()
         return 0.0 if outline is None else self.lam * outline.l2.max()
 
-    def feasible(self, x: Array) -> Array:
+    def feasible(self, x: Vector) -> Vector:
         """x, projected onto the constraints."""
         return self.penalty.proximal.project(x)
 
     @abc.abstractmethod
-    def scale(self) -> Array:
+    def scale(self) -> Vector:
         """The factors that put the coordinates in comparable units."""
 
     @abc.abstractmethod
-    def gradient_size(self) -> Array:
+    def gradient_size(self) -> Scalar:
         """The size of the gradient before any fitting, in comparable units."""
 
-    def violation(self, x: Array, grad: Array) -> Array:
+    def violation(self, x: Vector, grad: Vector) -> Scalar:
         """The largest distance of a coordinate from its optimality condition, in comparable units."""
         return largest(self.penalty.proximal.violations(x, grad, self.lam, self.scale(), self.gradient_size()))
 
@@ -144,14 +146,14 @@ class PenalizedProblem(Problem):
         return False
 
     @abc.abstractmethod
-    def hessian(self, x: Array, lam: Array, move: Array, precise: Array) -> Hessian:
+    def hessian(self, x: Vector, lam: Scalar, move: Vector, precise: Flag) -> Hessian:
         """The Hessian of f at x and lam, or a stand-in that holds better over a step like `move`."""
 
-    def hessian_times(self, recipe: PyTree, d: Array) -> Array:
+    def hessian_times(self, recipe: PyTree, d: Vector) -> Vector:
         """The product with a Hessian that was too large to form."""
         raise NotImplementedError
 
 
-def estimated_diagonal(times: Callable[[Array], Array], x: Array) -> Array:
+def estimated_diagonal(times: Callable[[Array], Array], x: Vector) -> Array:
     """Estimated norms of a Hessian's rows, from its products. For a diagonal Hessian they are its diagonal."""
     return (jax.vmap(times)(probes(4, x)) ** 2).mean(axis=0) ** 0.5

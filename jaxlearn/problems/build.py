@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.losses import Loss, Multinomial, Perceptron, Squared, ZeroOne
 from jaxlearn.losses.coupled import Coupled, CoupledRisk, is_shiftless
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.risk import Risk, VectorRisk
 from jaxlearn.losses.squared import SquaredOutputs
+from jaxlearn.numerics.arrays import Weights
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.trees import Array, PyTree, cast_floats
+from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.objective import Objective
 from jaxlearn.operators import Operator, Stacked
 from jaxlearn.penalties.sums import Split, is_ridge, is_smooth, require_a_prox, split
@@ -44,7 +46,7 @@ def is_least_squares(objective: Objective) -> bool:
     return type(objective.loss) is Squared and is_ridge(objective.penalty)
 
 
-def risk_of(loss: Loss, y: PyTree, weights: Array, offset: Array) -> Risk:
+def risk_of(loss: Loss, y: PyTree, weights: Weights, offset: Array) -> Risk:
     loss, y = cast_floats((loss, y), weights.dtype)
     if isinstance(loss, Coupled):
         return CoupledRisk(loss, loss._prepare(y, weights), weights, offset)
@@ -86,7 +88,7 @@ class Model(NamedTuple):
         """Whether centring the columns changes no fit."""
         return self.intercept or is_shiftless(self.loss)
 
-    def problem(self, design: Operator, y: PyTree, weights: Array, offset: Array) -> LinearProblem:
+    def problem(self, design: Operator, y: PyTree, weights: Weights, offset: Array) -> LinearProblem:
         """With its lam, its free basis and its baseline still to come. `weights` sum to 1."""
         design = Stacked.of(design, self.loss.outputs) if self.loss.outputs else design
         one = jnp.ones((), weights.dtype)

@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Vector
 from jaxlearn.numerics.linalg import inner
-from jaxlearn.numerics.trees import Array, Module, PyTree, as_pytree
+from jaxlearn.numerics.trees import Module, PyTree, as_pytree
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.results.base import Multipliers
 
@@ -48,36 +50,36 @@ class Constrained(Module):
     eq: Constraint
     ineq: Constraint
 
-    def unpack(self, x: Array) -> PyTree:
+    def unpack(self, x: Vector) -> PyTree:
         return self.objective.unpack(x)
 
-    def parts(self, x: Array) -> Multipliers:
+    def parts(self, x: Vector) -> Multipliers:
         """Shaped as the user's functions give them."""
         given = Multipliers(*(own(self.unpack(x), self.objective.args) for own in (self.eq, self.ineq)))
         if any(jnp.result_type(leaf) == jnp.bool_ for leaf in jax.tree.leaves(given)):
             raise ValueError("a constraint must give numbers, not a comparison: for a <= b, pass ineq = a - b")
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, x.dtype), given)
 
-    def values(self, x: Array) -> Array:
+    def values(self, x: Vector) -> Array:
         return ravel_pytree(self.parts(x))[0].astype(x.dtype)
 
-    def like_parts(self, x: Array, flat: Array) -> Multipliers:
+    def like_parts(self, x: Vector, flat: Array) -> Multipliers:
         return ravel_pytree(self.parts(x))[1](flat)
 
-    def is_inequality(self, x: Array) -> np.ndarray:
+    def is_inequality(self, x: Vector) -> np.ndarray:
         counts = [sum(leaf.size for leaf in jax.tree.leaves(own)) for own in jax.eval_shape(self.parts, x)]
         return np.repeat([False, True], counts)
 
-    def excess(self, x: Array) -> Array:
+    def excess(self, x: Vector) -> Array:
         """The values, with 0 for an inequality that holds."""
         values = self.values(x)
         return jnp.where(self.is_inequality(x), jnp.maximum(values, 0), values)
 
-    def push(self, x: Array, multipliers: Array) -> Array:
+    def push(self, x: Vector, multipliers: Array) -> Array:
         """The constraints' part of the Lagrangian's gradient."""
         return jax.grad(lambda x: inner(multipliers, self.values(x)))(x)
 
-    def gradient_norms(self, x: Array, lengths: Array = 1.0) -> Array:
+    def gradient_norms(self, x: Vector, lengths: Array | float = 1.0) -> Array:
         """With each coordinate in units of its length."""
         count = len(self.is_inequality(x))
         if min(x.size, count) <= MAX_EXACT_NORMS:
@@ -95,13 +97,13 @@ class Augmented(Module):
     multipliers: Array
     stiffness: Array
 
-    def _shift(self, x: Array) -> tuple[Array, Array]:
+    def _shift(self, x: Vector) -> tuple[Array, Array]:
         """The values, held at the point where an inequality's next multiplier would fall below zero."""
         values, lowest = self.problem.values(x), -self.multipliers / self.stiffness
         slack = self.problem.is_inequality(x) & (values < lowest)
         return jnp.where(slack, lowest, values), slack
 
-    def next_multipliers(self, x: Array) -> Array:
+    def next_multipliers(self, x: Vector) -> Array:
         values, slack = self._shift(x)
         new = self.multipliers + self.stiffness * values
         return jnp.where(self.problem.is_inequality(x), jnp.where(slack, 0, jnp.maximum(new, 0)), new)

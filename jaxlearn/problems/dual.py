@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.losses import HardMargin
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.risk import Risk
-from jaxlearn.numerics.arrays import Flag, Scalar, Weights
+from jaxlearn.numerics.arrays import Flag, Mask, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import find_root
 from jaxlearn.numerics.linalg import epsilon, inner, largest
-from jaxlearn.numerics.trees import Array, Module, replace
+from jaxlearn.numerics.trees import Module, replace
 from jaxlearn.spaces.base import Space
 from jaxlearn.spaces.hilbert import Hilbert
 
@@ -43,13 +44,13 @@ class DualProblem(Module):
     """
 
     space: Space
-    definite: Array
-    lam: Array
+    definite: Flag
+    lam: Scalar
     total: Array
-    spread: Array
+    spread: Scalar
     intercept: bool = eqx.field(static=True)
 
-    def unpack(self, x: Array) -> Array:
+    def unpack(self, x: Vector) -> Array:
         return x
 
     def at(self, lam: Scalar) -> Self:
@@ -66,13 +67,13 @@ class BoxProblem(DualProblem):
         unit: what a gap is measured against, if not the value.
     """
 
-    target: Array
+    target: Weights
     lower: Array
     upper: Array
-    tube: Array
+    tube: Scalar | None
     margin: bool = eqx.field(static=True)
     hard: bool = eqx.field(static=True)
-    unit: Array = None
+    unit: Scalar | None = None
 
     @classmethod
     def of(cls, space: Space, definite: Flag, risk: Risk, intercept: bool) -> "BoxProblem":
@@ -87,10 +88,10 @@ class BoxProblem(DualProblem):
         return cls(*common, target, lower, upper, risk.loss._tube(), risk.loss.margin, hard)
 
     def at(self, lam: Scalar) -> Self:
-        divisor = 1 if self.hard else lam
-        return replace(self, lam=lam, lower=self.lower / divisor, upper=self.upper / divisor)
+        factor = 1 if self.hard else 1 / lam  # a product rounds alike in every program, so bounds compare equal
+        return replace(self, lam=lam, lower=self.lower * factor, upper=self.upper * factor)
 
-    def among(self, rows: Array, beta: Array, residuals: Array) -> "BoxProblem":
+    def among(self, rows: Array, beta: Weights, residuals: Weights) -> "BoxProblem":
         """A kernel's problem in these rows, which have this beta and these residuals, with the others held still."""
         assert isinstance(self.space, Hilbert)
         space = self.space.part(rows)
@@ -106,11 +107,11 @@ class BoxProblem(DualProblem):
             point = point - jnp.clip(point, -(step * self.tube), (step * self.tube))
         return jnp.minimum(jnp.maximum(point, self.lower), self.upper)
 
-    def is_free(self, beta: Array) -> Array:
+    def is_free(self, beta: Weights) -> Mask:
         inside = (self.lower < beta) & (beta < self.upper)
         return inside if self.tube is None else inside & ((beta != 0) | (self.tube == 0))
 
-    def is_bounded(self, beta: Array) -> Array:
+    def is_bounded(self, beta: Weights) -> Mask:
         return (beta != 0) & ((beta <= self.lower) | (beta >= self.upper))
 
     def balance(self, point: Array, step: Array) -> tuple[Array, Array]:
@@ -126,17 +127,17 @@ class BoxProblem(DualProblem):
         shift = find_root(shortfall, 0 * self.total, 0.05 * step * self.spread)
         return self.shrink(point - shift, step), shift / step
 
-    def violations(self, beta: Array, residuals: Array) -> tuple[Array, Array]:
+    def violations(self, beta: Weights, residuals: Weights) -> tuple[Array, Array]:
         """The dual's slope as each beta_i rises and as it falls, or -inf where it cannot."""
         tube = 0.0 if self.tube is None else self.tube
         rising = jnp.where(beta < self.upper, residuals - jnp.where(beta >= 0, tube, -tube), -np.inf)
         falling = jnp.where(beta > self.lower, -residuals - jnp.where(beta <= 0, tube, -tube), -np.inf)
         return rising, falling
 
-    def worst_violation(self, beta: Array, residuals: Array) -> Array:
+    def worst_violation(self, beta: Weights, residuals: Weights) -> Scalar:
         return jnp.maximum(*self.violations(beta, residuals)).max(initial=0)
 
-    def typical_size(self, beta: Array) -> Array:
+    def typical_size(self, beta: Weights) -> Scalar:
         """Of a beta_i at the optimum, as far as this beta shows."""
         return jnp.minimum(
             largest(self.upper - self.lower), jnp.maximum(largest(beta), self.spread / self.space.variance)

@@ -6,19 +6,21 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 from scipy import sparse
 
+from jaxlearn.numerics.arrays import AnyArray, Vector, Weights
 from jaxlearn.numerics.linalg import product
-from jaxlearn.numerics.trees import Array, Module
+from jaxlearn.numerics.trees import Module
 from jaxlearn.problems.linear import Parameters
 
 
 class SparseRows(Module):
     """CSR arrays, padded so that a window of `longest` entries fits after every row's start."""
 
-    entries: Array
-    columns: Array
-    starts: Array
+    entries: AnyArray
+    columns: AnyArray
+    starts: AnyArray
     longest: int = eqx.field(static=True)
 
     @classmethod
@@ -33,7 +35,7 @@ class Examples(Module):
 
     X: Array | SparseRows
     y: Array
-    gains: Array
+    gains: Weights
     offset: Array
     intercept: bool = eqx.field(static=True)
 
@@ -45,9 +47,10 @@ class Examples(Module):
         columns, entries = (jax.lax.dynamic_slice_in_dim(own, first, X.longest) for own in (X.columns, X.entries))
         return columns, jnp.where(first + jnp.arange(X.longest) < X.starts[i + 1], entries, 0)
 
-    def margins(self, x: Array) -> Array:
+    def margins(self, x: Vector) -> Array:
         """y z, for a dense X."""
+        assert not isinstance(self.X, SparseRows)
         return self.y * (product(x[:-1], self.X, 1) + x[-1] + self.offset)
 
-    def unpack(self, x: Array) -> Parameters:
+    def unpack(self, x: Vector) -> Parameters:
         return Parameters(x[:-1], x[-1])

@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import AnyArray, Flag, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.trees import Array, PyTree
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.base import Hessian, PenalizedProblem, estimated_diagonal
 
 MAX_DENSE_HESSIAN = 512
@@ -22,10 +24,10 @@ class FunctionProblem(PenalizedProblem):
     fn: Callable[..., Array]
     args: tuple[Any, ...]
     layout: Layout
-    start_gradient: Array = 0.0
-    start_violation: Array = 0.0
-    noise: Array = 0.0
-    smoothness: Array = None  # if it was stated
+    start_gradient: AnyArray = 0.0
+    start_violation: ScalarLike = 0.0
+    noise: ScalarLike = 0.0
+    smoothness: Scalar | None = None  # if it was stated
 
     def has_curvature_bound(self) -> bool:
         return self.smoothness is not None
@@ -33,28 +35,28 @@ class FunctionProblem(PenalizedProblem):
     def curvature_bound(self) -> Array | None:
         return self.smoothness
 
-    def smooth_value(self, x: Array) -> Array:
+    def smooth_value(self, x: Vector) -> Scalar:
         value = jnp.asarray(self.fn(self.unpack(x), *self.args), x.dtype)
         if value.ndim:
             raise ValueError(f"fn must give one number, but gave shape {value.shape}")
         return value + self.penalty.smooth_value(x, self.lam)
 
-    def scale(self) -> Array:
+    def scale(self) -> Vector:
         return jnp.ones(self.layout.size, self.lam.dtype)
 
-    def hessian(self, x: Array, lam: Array, move: Array, precise: Array) -> Hessian:
+    def hessian(self, x: Vector, lam: Scalar, move: Vector, precise: Flag) -> Hessian:
         if x.size <= MAX_DENSE_HESSIAN:
             return Hessian.dense(jnp.nan_to_num(jax.hessian(self.smooth_value)(x), posinf=0))
         return Hessian(estimated_diagonal(lambda d: self.hessian_times(x, d), x), recipe=x)
 
-    def hessian_times(self, recipe: Array, d: Array) -> Array:
+    def hessian_times(self, recipe: Array, d: Vector) -> Vector:
         return jax.jvp(jax.grad(self.smooth_value), (recipe,), (d,))[1]
 
-    def gradient_size(self) -> Array:
+    def gradient_size(self) -> Scalar:
         return self.start_gradient
 
-    def unpack(self, x: Array) -> PyTree:
+    def unpack(self, x: Vector) -> PyTree:
         return self.layout.unpack(x)
 
-    def pack(self, parameters: PyTree) -> Array:
+    def pack(self, parameters: PyTree) -> Vector:
         return self.layout.pack(parameters)

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.losses.base import is_binary
-from jaxlearn.numerics.trees import Array, PyTree, cast_floats
+from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import needs_a_row, takes_labels, takes_numbers
 
@@ -14,19 +15,19 @@ from jaxlearn.problems.build import needs_a_row, takes_labels, takes_numbers
 class Start(NamedTuple):
     """What `init` gave. Any part may be None."""
 
-    coef: Array = None
-    intercept: Array = None
-    dual_coef: Array = None
+    coef: AnyArray = None
+    intercept: AnyArray = None
+    dual_coef: AnyArray = None
 
 
 class Task(NamedTuple):
     objective: Objective
-    X: Array
+    X: AnyArray  # or a `SparseMatrix`
     y: PyTree
-    weights: Array
-    offset: Array
-    lam: Array
-    radius: Array
+    weights: AnyArray
+    offset: AnyArray
+    lam: AnyArray
+    radius: AnyArray
     start: Start
     valid: Any = True
 

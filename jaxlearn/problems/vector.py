@@ -3,10 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.losses.risk import VectorRisk
 from jaxlearn.losses.squared import SquaredOutputs
-from jaxlearn.numerics.trees import Array, replace
+from jaxlearn.numerics.arrays import Flag, Predictions, Scalar, Vector
+from jaxlearn.numerics.trees import replace
 from jaxlearn.operators import Operator, Stacked
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.linear import LinearProblem, Parameters
@@ -18,55 +20,55 @@ class VectorProblem(LinearProblem):
     design: Stacked
     risk: VectorRisk
 
-    def _matrix(self, x: Array) -> Array:
+    def _matrix(self, x: Vector) -> Array:
         return x.reshape(*x.shape[:-1], -1, self.design.outputs)
 
-    def _at_mean_row(self, x: Array) -> Array:
+    def _at_mean_row(self, x: Vector) -> Array:
         return self._matrix(self.design.mean * x).sum(axis=-2)
 
-    def at(self, lam: Array) -> LinearProblem:
+    def at(self, lam: Scalar) -> LinearProblem:
         # The free basis covers only the features that are free in all their outputs.
         problem, free = super().at(lam), self._matrix(self.penalty.proximal.is_free())
         return replace(problem, gap_closes=problem.gap_closes & (free.any(-1) == free.all(-1)).all())
 
-    def centre(self, x: Array) -> Array:
+    def centre(self, x: Vector) -> Vector:
         return x.at[-self.design.outputs :].add(self._at_mean_row(x)) if self.raw and self.intercept else x
 
-    def uncentre(self, x: Array) -> Array:
+    def uncentre(self, x: Vector) -> Vector:
         return x.at[-self.design.outputs :].add(-self._at_mean_row(x)) if self.raw and self.intercept else x
 
-    def _uncentre_grad(self, grad: Array) -> Array:
+    def _uncentre_grad(self, grad: Vector) -> Array:
         return grad + (self._matrix(grad)[-1] * self._matrix(self.design.mean)).ravel()
 
-    def unpack(self, x: Array) -> Parameters:
+    def unpack(self, x: Vector) -> Parameters:
         matrix = self._matrix(x)
         if not self.intercept:
             return Parameters(matrix, jnp.zeros_like(matrix[..., 0, :]))
         return Parameters(matrix[..., :-1, :], matrix[..., -1, :] - (0 if self.raw else self._at_mean_row(x)))
 
-    def pack(self, parameters: tuple[Array, Array]) -> Array:
+    def pack(self, parameters: tuple[Array, Array]) -> Vector:
         coef, intercept = parameters
         if not self.intercept:
             return coef.ravel()
         x = jnp.append(coef, jnp.broadcast_to(intercept, coef.shape[1:]))
         return x if self.raw else replace(self, raw=True).centre(x)
 
-    def canonical(self, x: Array) -> Array:
+    def canonical(self, x: Vector) -> Vector:
         if not self.risk.loss._shift_invariant:
             return x
         free, outline = self.penalty.proximal.is_free(), self.penalty.proximal.outline()
         if outline is not None:
             free = free | ((self.lam == 0) & (outline.lower == -np.inf) & (outline.upper == np.inf))
         if self.penalty.smooth:  # which may hold any coefficient
-            free = np.arange(x.shape[-1]) >= x.shape[-1] - self.intercept * self.design.outputs
+            free = jnp.arange(x.shape[-1]) >= x.shape[-1] - self.intercept * self.design.outputs
         matrix = self._matrix(x)
         return (matrix - self._matrix(free).all(axis=-1, keepdims=True) * matrix.mean(-1)[..., None]).reshape(x.shape)
 
-    def reported(self, x: Array) -> Parameters:
+    def reported(self, x: Vector) -> Parameters:
         coef, intercept = super().reported(x)
         return Parameters(coef, intercept - self.risk.loss._shift_invariant * intercept.mean(-1, keepdims=True))
 
-    def risk_hessian(self, z: Array, precise: Array = True) -> Array:
+    def risk_hessian(self, z: Predictions, precise: Flag | bool = True) -> Array:
         outputs, (first, second) = self.design.outputs, np.triu_indices(self.design.outputs)
 
         def block(pair: tuple[Array, Array]) -> Array:
@@ -76,7 +78,7 @@ class VectorProblem(LinearProblem):
         places[first, second] = places[second, first] = np.arange(len(first))
         return jax.lax.map(block, (first, second))[places].transpose(2, 0, 3, 1).reshape(self.design.size, -1)
 
-    def _risk_model(self, x: Array, move: Array, precise: Array) -> Hessian:
+    def _risk_model(self, x: Vector, move: Vector, precise: Flag) -> Hessian:
         if type(self.risk.loss) is SquaredOutputs:
             return self.gram(self.risk.weights, precise)
         z = self.predictions(x)

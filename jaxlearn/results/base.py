@@ -3,7 +3,8 @@ from typing import NamedTuple
 import equinox as eqx
 import numpy as np
 
-from jaxlearn.numerics.trees import Array, Module, PyTree, is_traced
+from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.trees import Module, PyTree, is_traced
 from jaxlearn.status import Status
 
 
@@ -20,13 +21,13 @@ class Trace(eqx.Module):
     [8.0, 4.0, 2.0]
     """
 
-    value: Array
-    gap: Array
-    residual: Array
+    value: AnyArray
+    gap: AnyArray
+    residual: AnyArray
     recorded: PyTree = None
 
 
-def describe_statuses(status: Array) -> str:
+def describe_statuses(status: AnyArray) -> str:
     counted = zip(*np.unique(np.asarray(status), return_counts=True), strict=True)
     return ". ".join(f"{count} of {np.size(status)} {Status(code).message}" for code, count in counted)
 
@@ -34,14 +35,14 @@ def describe_statuses(status: Array) -> str:
 class Result(Module):
     """The fields of every result. docs/certificates.md defines them."""
 
-    value: Array
-    gap: Array
-    residual: Array
-    status: Array
-    n_iter: Array
+    value: AnyArray
+    gap: AnyArray
+    residual: AnyArray
+    status: AnyArray
+    n_iter: AnyArray
 
     @property
-    def converged(self) -> Array:
+    def converged(self) -> AnyArray:
         return self.status == Status.CONVERGED.value
 
     @property

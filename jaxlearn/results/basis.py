@@ -3,14 +3,14 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn import costs
 from jaxlearn.kernels import Kernel, tiles
 from jaxlearn.kernels.rows import place_rows
+from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
-from jaxlearn.numerics.trees import Array, Module, cast_floats
+from jaxlearn.numerics.trees import Module, cast_floats
 from jaxlearn.operators import SparseMatrix
 
 _times = compiled(tiles.times, lambda _, coef, Z, X, skips: not costs.fits_in_cache(Z.shape[0] * X.shape[0]))
@@ -22,14 +22,16 @@ class Basis(Module):
     kernel: Kernel
     rows: Any
 
-    def times(self, coef: Array, X: Any) -> Array:
+    def times(self, coef: AnyArray, X: Any) -> AnyArray:
         """Each fit's function at the rows of X."""
         if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((self, coef, X))) and not is_transformed():
             return self._times_in_float64(coef, X)
         if np.ndim(self.rows.by_row.values if isinstance(self.rows, SparseMatrix) else self.rows) > 2:
             return jax.vmap(lambda basis, own: basis.times(own, X))(self, coef)  # fits from vmap have one each
         rows, X = SparseMatrix.for_program(self.rows), SparseMatrix.for_program(X)
-        dtype = jnp.result_type(float, coef.dtype) if coef.dtype == np.float64 else jnp.result_type(coef.dtype, X.dtype)
+        dtype = jax.dtypes.canonicalize_dtype(
+            np.result_type(coef.dtype, X.dtype if X.dtype.kind == "f" else coef.dtype)
+        )
         return _times(cast_floats(self.kernel, dtype), coef.astype(dtype), rows.astype(dtype), X.astype(dtype), False)
 
     def _times_in_float64(self, coef: np.ndarray, X: Any) -> np.ndarray:

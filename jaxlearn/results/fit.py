@@ -11,8 +11,9 @@ from scipy import sparse
 
 from jaxlearn.inputs import read_table
 from jaxlearn.kernels import Kernel, Precomputed
+from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.linalg import product
-from jaxlearn.numerics.trees import Array, is_traced
+from jaxlearn.numerics.trees import is_traced
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.plots.boundary import plot_boundary
 from jaxlearn.results.archive import write_result
@@ -29,14 +30,14 @@ SHOWN_COEFFICIENTS = 12
 class LinearResult(Result):
     """What `Fit` and `Path` share."""
 
-    coef: Array
-    intercept: Array
-    lam: Array
-    dual_coef: Array = None
-    bounded_support: Array = None
-    margin: Array = None
+    coef: AnyArray
+    intercept: AnyArray
+    lam: AnyArray
+    dual_coef: AnyArray = None
+    bounded_support: AnyArray = None
+    margin: AnyArray = None
     basis: Basis | None = None
-    row_coef: Array = None  # of the basis, where that is not `dual_coef`
+    row_coef: AnyArray = None  # of the basis, where that is not `dual_coef`
     # Static, because text cannot pass through jit.
     labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
     feature_names: Names = eqx.field(static=True, default=None)
@@ -47,12 +48,12 @@ class LinearResult(Result):
         return None if self.labels is None else np.array(self.labels)
 
     @property
-    def support(self) -> Array:
+    def support(self) -> AnyArray:
         """Which rows have a `dual_coef` that is not zero, or None if the loss is smooth."""
         return None if self.bounded_support is None else abs(self.dual_coef) > 0
 
     @property
-    def free_support(self) -> Array:
+    def free_support(self) -> AnyArray:
         """Which of those are strictly inside their box, and so lie on the margin."""
         return None if self.bounded_support is None else self.support & ~self.bounded_support
 
@@ -62,7 +63,7 @@ class LinearResult(Result):
         return None if self.basis is None else self.basis.kernel
 
     @property
-    def _weights(self) -> Array:
+    def _weights(self) -> AnyArray:
         """What `predict` multiplies by."""
         return next(array for array in (self.coef, self.row_coef, self.dual_coef) if array is not None)
 
@@ -80,7 +81,7 @@ class LinearResult(Result):
         coef = self.dual_coef if self.coef is None else self.coef
         return np.count_nonzero(np.reshape(coef, (*np.shape(self.lam), -1)), axis=-1)
 
-    def _map_fits(self, fn: Callable[..., Array], *others: Self) -> Self:
+    def _map_fits(self, fn: Callable[..., AnyArray], *others: Self) -> Self:
         """Apply fn to every array that has an entry for each fit."""
         results = [dataclasses.replace(result, basis=None) for result in (self, *others)]
         return dataclasses.replace(jax.tree.map(fn, *results), basis=self.basis)
@@ -101,7 +102,7 @@ class LinearResult(Result):
             return [f"  the largest z predicts one of {', '.join(map(repr, self.labels))}"]
         return [f"  z > 0 predicts {self.labels[1]!r}, otherwise {self.labels[0]!r}"]
 
-    def predict(self, X: Any, offset: Any = None) -> Array:
+    def predict(self, X: Any, offset: Any = None) -> AnyArray:
         """z = X w + b + offset, of shape (rows,) or with K outputs (rows, K). A `Path` puts its own axes first.
 
         With a kernel, X w is the sum of dual_coef_i * k(x_i, x). A DataFrame's columns are matched by name.
@@ -118,7 +119,7 @@ class LinearResult(Result):
             check_finite(offset, "offset")
         return self._predictions(X, read_offset(offset, X.shape[0], self._outputs))
 
-    def _predictions(self, X: Any, offset: Any) -> Array:
+    def _predictions(self, X: Any, offset: Any) -> AnyArray:
         coef, intercept = self._weights.mT if self._outputs else self._weights, self.intercept
         if sparse.issparse(X) and is_traced((coef, offset)):
             X = SparseMatrix.of_scipy(sparse.csc_array(X), X.shape)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, overload
 import jax
 import numpy as np
 
-from jaxlearn.numerics.trees import Array, is_traced
+from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.trees import is_traced
 from jaxlearn.plots.paths import plot_coefficients
 from jaxlearn.results.fit import Fit, LinearResult
 from jaxlearn.status import Status
@@ -32,7 +33,7 @@ class Path(LinearResult):
     """
 
     @property
-    def lams(self) -> Array:
+    def lams(self) -> AnyArray:
         """The grid, which all weightings share."""
         return self.lam[0] if np.ndim(self.lam) > 1 else self.lam
 

@@ -5,7 +5,8 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.numerics.trees import Array, is_traced
+from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.trees import is_traced
 from jaxlearn.plots.validation import plot_curve
 from jaxlearn.results.base import describe_statuses
 from jaxlearn.results.fit import Fit
@@ -22,8 +23,8 @@ Fold = tuple[np.ndarray, np.ndarray]  # the training rows and the held-out rows
 class SingleRows(eqx.Module, Sequence[Fold]):
     """Folds that each hold one of `rows` out. Their pairs are made on demand, since together they are n^2 numbers."""
 
-    rows: Array
-    held: Array
+    rows: AnyArray
+    held: AnyArray
 
     def __len__(self) -> int:
         return len(self.held)
@@ -60,13 +61,13 @@ class CrossValidation(eqx.Module):
 
     path: Path
     folds: Sequence[Fold]
-    scores: Array
-    mean: Array
-    se: Array
+    scores: AnyArray
+    mean: AnyArray
+    se: AnyArray
     best: Fit
     best_1se: Fit
-    predictions: Array
-    status: Array
+    predictions: AnyArray
+    status: AnyArray
     metric: str = eqx.field(static=True)
     approximate: bool = eqx.field(static=True)
 
@@ -93,7 +94,7 @@ class CrossValidation(eqx.Module):
         if xp is np and not np.any(mean < np.inf):
             raise ValueError(f"no lambda has a finite held-out {metric} in every fold. {path.message}.")
 
-        def largest_within(limit: Array) -> Array:
+        def largest_within(limit: AnyArray) -> AnyArray:
             return xp.argmax(xp.where(mean <= limit, path.lams, -1))
 
         lowest = xp.nanmin(mean)  # counts of mistakes often tie, and rounding must not choose among them
@@ -102,19 +103,19 @@ class CrossValidation(eqx.Module):
         return cls(path, folds, scores, mean, se, path[best], path[sparing], predictions, status, metric, approximate)
 
     @property
-    def lams(self) -> Array:
+    def lams(self) -> AnyArray:
         return self.path.lams
 
     @property
-    def lam_min(self) -> Array:
+    def lam_min(self) -> AnyArray:
         return self.best.lam
 
     @property
-    def lam_1se(self) -> Array:
+    def lam_1se(self) -> AnyArray:
         return self.best_1se.lam
 
     @property
-    def converged(self) -> Array:
+    def converged(self) -> AnyArray:
         return self.path.converged & (self.status == Status.CONVERGED.value).all(axis=0)
 
     def _score_name(self) -> str:

@@ -2,9 +2,11 @@ import abc
 from typing import Any
 
 import equinox as eqx
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Flag, FlagLike, Vector
 from jaxlearn.numerics.lanes import select
-from jaxlearn.numerics.trees import Array, Module, PyTree
+from jaxlearn.numerics.trees import Module, PyTree
 from jaxlearn.problems.base import Problem
 
 
@@ -35,7 +37,7 @@ class Solver(Module):
         """Raise a ValueError that says why, if this solver cannot handle the problem. It runs before `init`."""
 
     @abc.abstractmethod
-    def init(self, problem: Problem, x: Array) -> PyTree:
+    def init(self, problem: Problem, x: Vector) -> PyTree:
         """The state at the starting point x."""
 
     @abc.abstractmethod
@@ -50,11 +52,11 @@ class Solver(Module):
         """For a solver that keeps its certificate in its state. It runs after `init` and after each `step`."""
         return state
 
-    def _step_lanes(self, problem: Problem, state: PyTree, active: Array, wanted: Array) -> PyTree:
+    def _step_lanes(self, problem: Problem, state: PyTree, active: Flag, wanted: Array) -> PyTree:
         """Under `vmap`, some lanes may have finished. `wanted` is the factor by which the error has yet to fall."""
         return select(active, self.step(problem, state), state)
 
-    def _tried_in_earnest(self, state: PyTree) -> Array:
+    def _tried_in_earnest(self, state: PyTree) -> FlagLike:
         """Whether a last step that gained nothing counts against `patience`."""
         return True
 
@@ -64,7 +66,7 @@ class _Adopted(Solver):
 
     solver: Any
 
-    def init(self, problem: Problem, x: Array) -> PyTree:
+    def init(self, problem: Problem, x: Vector) -> PyTree:
         return self.solver.init(problem, x)
 
     def step(self, problem: Problem, state: PyTree) -> PyTree:
@@ -84,8 +86,8 @@ def as_solver(solver: Any) -> Solver:
     raise TypeError(f"a solver must have init(problem, x) and step(problem, state){hint}; got {type(solver).__name__}")
 
 
-def iterate_of(state: PyTree) -> Array:
-    x = getattr(state, "x", state)
+def iterate_of(state: PyTree) -> Vector:
+    x: Any = getattr(state, "x", state)
     if not eqx.is_array(x):
         raise TypeError("a solver's state must be the iterate, or a pytree with the iterate as its attribute x")
     return x

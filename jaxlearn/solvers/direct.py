@@ -113,5 +113,5 @@ def _correct(problem: LinearProblem, factors: Factors, x: Array) -> Array:
         return x + product(product(residuals(x), free_inverse, 1), selector)
 
     x = fit_free(x)  # first, so that a large mean of y does not leak through the rounding in u
-    pull = s * product(residuals(x), u) - lam * product(x * jnp.sqrt(l2), vt, 1)
-    return fit_free(x + units * product(jnp.where(s > 0, pull / (s * s + lam), 0), vt))
+    neg_grad = s * product(residuals(x), u) - lam * product(x * jnp.sqrt(l2), vt, 1)
+    return fit_free(x + units * product(jnp.where(s > 0, neg_grad / (s * s + lam), 0), vt))

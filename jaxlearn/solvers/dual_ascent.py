@@ -3,12 +3,13 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.certificates.dual import Point, certify_box
-from jaxlearn.numerics.arrays import Vector, Weights
+from jaxlearn.numerics.arrays import Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import inner
-from jaxlearn.numerics.trees import Array, positive
+from jaxlearn.numerics.trees import positive
 from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.solvers.dual_loop import DualSolver
 from jaxlearn.solvers.nesterov import momentum
@@ -20,13 +21,13 @@ LONGEST = 1e8  # times the step that suits one row alone
 class Ascent(NamedTuple):
     """Each point has its product with K beside it, so an iteration needs only one."""
 
-    beta: Array
-    image: Array
-    ahead: Array
-    ahead_image: Array
+    beta: Weights
+    image: Weights
+    ahead: Vector
+    ahead_image: Weights
     intercept: Array  # the last projection's shift, which starts the next one near its answer
-    t: Array
-    step_size: Array
+    t: Scalar
+    step_size: Scalar
 
 
 class AscentState(NamedTuple):
@@ -58,7 +59,7 @@ class ProjectedDualAscent(DualSolver):
     ([-0.5, 0.5, 0.0], [1.0])
     """
 
-    step_size: Array
+    step_size: Scalar | None
     accelerated: bool = eqx.field(static=True)
     restart: bool = eqx.field(static=True)
 

@@ -5,16 +5,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Count, Weights
 from jaxlearn.numerics.linalg import epsilon
-from jaxlearn.numerics.trees import Array, replace
+from jaxlearn.numerics.trees import replace
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.nesterov import momentum
 
 LARGE_HESSIAN = 128
 
 
-def fista(model: Model, steps: Array, units: Array, target: Array) -> tuple[Array, Array]:
+def fista(model: Model, steps: Count, units: Array, target: Weights) -> tuple[Array, Array]:
     """Iterate until the violation, in these units, is at most `target`. Return x and the violation that is left."""
     model = replace(model, source=model.source and model.source.in_float32())
     points, numbers, _ = jax.lax.while_loop(
@@ -40,22 +42,22 @@ class _Fista(NamedTuple):
 
     points: Array
     numbers: Array
-    count: Array  # type: ignore[assignment]
+    count: Count  # type: ignore[assignment]
 
     @classmethod
     def start(cls, model: Model) -> "_Fista":
         x = model.anchor
         one = jnp.ones(x.shape[:-1], x.dtype)
         numbers = jnp.stack([one, one, one * np.finfo(x.dtype).max])
-        return cls(jnp.stack([x, model.slope] * 2), numbers, np.int32(0))
+        return cls(jnp.stack([x, model.slope] * 2), numbers, jnp.int32(0))
 
 
-def _unfinished(model: Model, state: _Fista, target: Array) -> Array:
+def _unfinished(model: Model, state: _Fista, target: Weights) -> Array:
     budget = 300 if model.source is not None else 100 + 2 * model.anchor.shape[-1]  # a few Newton steps' price
     return (state.numbers[2] > target) & (state.numbers[2] < np.inf) & (state.count < budget)
 
 
-def _iterate(model: Model, state: _Fista, steps: Array, units: Array) -> _Fista:
+def _iterate(model: Model, state: _Fista, steps: Count, units: Array) -> _Fista:
     """The step adapts to the curvature that it meets, which on a sparse x is far below the largest. The model's
     gradient is linear, so that costs no further product."""
     # Adapting amplifies rounding, so that equal problems get slightly different fits. Small ones gain little from it.
@@ -65,8 +67,8 @@ def _iterate(model: Model, state: _Fista, steps: Array, units: Array) -> _Fista:
     x = model.prox(ahead - step * ahead_grad, step)
     grad, move = model.grad(x), x - ahead
     terms = move * (grad - ahead_grad), move * move / steps, move * (x - old) / steps
-    bent, length, onwards, violation = _sums_and_maximum(*terms, excess(ahead, x) * units)
-    curvature_ratio = stride * bent / length  # above 1, the step overshot
+    curvature, length, onwards, violation = _sums_and_maximum(*terms, excess(ahead, x) * units)
+    curvature_ratio = stride * curvature / length  # above 1, the step overshot
     taken, reset = ~(curvature_ratio > 1) | (stride <= 1), onwards < 0
     t, beta = momentum(old_t)
     beta = jnp.where(reset, 0, beta)

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.certificates.certificate import RUNNING, Certificate
+from jaxlearn.numerics.arrays import Count, CountLike, ScalarLike, Vector
 from jaxlearn.numerics.lanes import any_lane, select
 from jaxlearn.numerics.linalg import epsilon, largest
-from jaxlearn.numerics.trees import Array, PyTree
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.results import Trace
 from jaxlearn.solvers.base import Solver, iterate_of
 from jaxlearn.status import Status
@@ -25,17 +27,17 @@ class Run(NamedTuple):
     """A run in progress. `x`, `certificate` and `n_iter` stop changing once `status` is set."""
 
     state: PyTree
-    x: Array
+    x: Vector
     certificate: Certificate
-    status: Array
-    n_iter: Array
-    count: Array  # the steps that the state has taken, the same in all lanes
+    status: Count
+    n_iter: Count
+    count: Any  # the steps that the state has taken, the same in all lanes
     best: Array  # the lowest value, error and residual so far
-    idle: Array  # steps since any of them fell
+    idle: Count  # steps since any of them fell
     trace: Trace | None
 
 
-def start(problem: Any, state: PyTree, status: Array, trace_length: int = 0, record: Record | None = None) -> Run:
+def start(problem: Any, state: PyTree, status: Count, trace_length: int = 0, record: Record | None = None) -> Run:
     """A run from a solver's first state. Lanes whose status is not RUNNING are left alone."""
     x = iterate_of(state)
     nan, zero = jnp.full((), np.nan, x.dtype), jnp.zeros((), np.int32)
@@ -56,9 +58,9 @@ def advance(
     problem: Any,
     run: Run,
     certify: Certify,
-    tol: Array,
-    max_iter: Array,
-    pause_at: Array = NEVER,
+    tol: ScalarLike,
+    max_iter: CountLike,
+    pause_at: CountLike = NEVER,
     record: Record | None = None,
 ) -> Run:
     """Iterate until every lane has a status, or until `count` reaches `pause_at`.

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon, largest
-from jaxlearn.numerics.trees import Array, PyTree, as_pytree
+from jaxlearn.numerics.trees import PyTree, as_pytree
 from jaxlearn.problems.base import Problem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.nesterov import Nesterov, NesterovState
@@ -37,15 +39,15 @@ class Surrogate(eqx.Module):
     def check(self, problem: Problem) -> None:
         """Raise a ValueError if this is no surrogate for the problem."""
 
-    def prepare(self, problem: Problem, x: Array) -> PyTree:
+    def prepare(self, problem: Problem, x: Vector) -> PyTree:
         """Work that every iteration can reuse. `minimize` receives the result."""
         return None
 
     @abc.abstractmethod
-    def value(self, problem: Problem, x: Array, anchor: Array) -> Array:
+    def value(self, problem: Problem, x: Vector, anchor: Vector) -> Scalar:
         """The surrogate of f at x."""
 
-    def minimize(self, problem: Problem, anchor: Array, prepared: PyTree) -> Array:
+    def minimize(self, problem: Problem, anchor: Vector, prepared: PyTree) -> Array:
         """The minimizer of value(x) + g(x), or any point that is no worse than the anchor."""
         bound = _Bound(self, problem, anchor)
         nesterov = Nesterov("backtracking")
@@ -63,7 +65,7 @@ class Surrogate(eqx.Module):
         return no_worse(bound, last.x, first.x)
 
 
-def no_worse(problem: Problem, x: Array, fallback: Array) -> Array:
+def no_worse(problem: Problem, x: Vector, fallback: Array) -> Array:
     """x, unless the fallback is better by more than rounding."""
     reference = problem.value(fallback)
     return jnp.where(problem.value(x) <= reference + 4 * epsilon(x) * jnp.abs(reference), x, fallback)
@@ -74,29 +76,29 @@ class _Bound(Problem):
 
     surrogate: Surrogate
     outer: Problem
-    anchor: Array
+    anchor: Vector
 
-    def smooth_value(self, x: Array) -> Array:
+    def smooth_value(self, x: Vector) -> Scalar:
         return jnp.asarray(self.surrogate.value(self.outer, x, self.anchor), x.dtype)
 
-    def prox_value(self, x: Array) -> Array:
+    def prox_value(self, x: Vector) -> Scalar:
         return self.outer.prox_value(x)
 
-    def prox(self, x: Array, step: Array) -> Array:
+    def prox(self, x: Vector, step: Array) -> Vector:
         return self.outer.prox(x, step)
 
 
 class _FunctionSurrogate(Surrogate):
     fn: Callable[[PyTree, PyTree], Array]
 
-    def value(self, problem: Problem, x: Array, anchor: Array) -> Array:
+    def value(self, problem: Problem, x: Vector, anchor: Vector) -> Scalar:
         return self.fn(problem.unpack(x), problem.unpack(anchor))
 
 
 class MMState(NamedTuple):
-    x: Array
+    x: Vector
     prepared: PyTree
-    anchor: Array  # the iterate before
+    anchor: Vector  # the iterate before
 
 
 class MM(Solver):
@@ -132,7 +134,7 @@ class MM(Solver):
     def check(self, problem: Problem) -> None:
         self.surrogate.check(problem)
 
-    def init(self, problem: Problem, x: Array) -> MMState:
+    def init(self, problem: Problem, x: Vector) -> MMState:
         return MMState(x, self.surrogate.prepare(problem, x), x)
 
     def step(self, problem: Problem, state: MMState) -> MMState:

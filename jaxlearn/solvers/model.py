@@ -2,9 +2,10 @@
 
 import equinox as eqx
 import jax.numpy as jnp
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import inner, largest, product
-from jaxlearn.numerics.trees import Array
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.solvers.curvature import Curvature, has_active_set
@@ -19,24 +20,24 @@ class Model(Problem):
     """
 
     penalty: FlatPenalty
-    lam: Array
-    anchor: Array
+    lam: Scalar
+    anchor: Vector
     slope: Array
     curvature: Curvature
-    stretch: Array
+    stretch: ScalarLike
     damping: Array
     source: PenalizedProblem | None
     has_active_set: bool = eqx.field(static=True)
-    size: Array = None
+    size: Array | None = None
 
     @classmethod
     def of(
         cls,
         problem: PenalizedProblem,
-        anchor: Array,
+        anchor: Vector,
         slope: Array,
         curvature: Curvature,
-        stretch: Array,
+        stretch: ScalarLike,
         damping: Array,
     ) -> "Model":
         source = problem if curvature.hessian.recipe is not None else None
@@ -45,7 +46,7 @@ class Model(Problem):
         penalty = penalty if problem.is_quadratic() else penalty.near(anchor, problem.lam)
         return cls(penalty, problem.lam, anchor, slope, curvature, stretch, damping, source, has_active_set(problem))
 
-    def times(self, d: Array) -> Array:
+    def times(self, d: Vector) -> Array:
         (diagonal, matrix, recipe), unit, tiny = self.curvature.hessian, self.curvature.unit, jnp.finfo(d.dtype).tiny
         if self.source is not None:  # whose products may lack the range for d
             size = largest(d * self.source.scale()) + tiny
@@ -53,19 +54,20 @@ class Model(Problem):
         elif self.size is None and matrix is not None:
             image = product(d, matrix)
         else:  # d is a correction to x, so the seven digits of float32 add to those that x has already
+            assert unit is not None
             roots = jnp.sqrt(diagonal)
             size = largest(d * roots) + tiny if self.size is None else self.size
             image = product((d * roots * (1 / size)).astype(jnp.float32), unit).astype(d.dtype) * roots * size
         return self.stretch * image + self.damping * d
 
-    def smooth_value(self, x: Array) -> Array:
+    def smooth_value(self, x: Vector) -> Scalar:
         return inner(self.slope + self.times(x - self.anchor) / 2, x - self.anchor)
 
-    def grad(self, x: Array) -> Array:
+    def grad(self, x: Vector) -> Vector:
         return self.slope + self.times(x - self.anchor)
 
-    def prox_value(self, x: Array) -> Array:
+    def prox_value(self, x: Vector) -> Scalar:
         return self.penalty.value(x, self.lam)
 
-    def prox(self, x: Array, step: Array) -> Array:
+    def prox(self, x: Vector, step: Array) -> Vector:
         return self.penalty.prox(x, step, self.lam)

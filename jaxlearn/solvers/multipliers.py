@@ -1,15 +1,17 @@
 """The method of multipliers, for `minimize` with constraints."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.certificates.constrained import certificate_of, gradient_change, imbalance, kkt_errors
+from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import epsilon, inner, largest, probes
-from jaxlearn.numerics.trees import Array, PyTree
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.constrained import Augmented, Constrained
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.solvers import loop
@@ -22,29 +24,29 @@ STALLS = 6  # stiffer steps that get no closer, before the constraints may be ca
 
 
 class State(NamedTuple):
-    x: Array
+    x: Vector
     multipliers: Array
     stiffness: Array
     units: Array  # of the constraints: their gradients' norms at the start
     certificate: Certificate
-    distance: Array  # from feasibility and complementarity, in those units
+    distance: Scalar  # from feasibility and complementarity, in those units
     extent: Array  # the largest size of x so far, up to 1
     force: Array
-    start_gradient: Array
-    stalls: Array
-    infeasible: Array
+    start_gradient: Vector
+    stalls: Count
+    infeasible: Flag
 
 
 class MethodOfMultipliers(Solver):
     """Minimize f + multipliers . c + stiffness |c|^2 / 2 by `inner`, then add stiffness * c to the multipliers."""
 
     inner: Solver
-    tol: Array
+    tol: Any  # None until the precision is known
 
     default_max_iter = 100
     patience = 12
 
-    def init(self, problem: Constrained, x: Array) -> State:  # type: ignore[override]
+    def init(self, problem: Constrained, x: Vector) -> State:  # type: ignore[override]
         objective, values, zero = problem.objective, problem.values(x), jnp.zeros((), x.dtype)
         grad, length = objective.grad(x), jnp.maximum(largest(x), 1)
         units = problem.gradient_norms(x)
@@ -101,11 +103,11 @@ class MethodOfMultipliers(Solver):
         return loop.advance(self.inner, problem, run, certify, tol, self.inner.default_max_iter).x
 
 
-def _far(x: Array) -> Array:
+def _far(x: Vector) -> Array:
     return RUNAWAY * jnp.maximum(largest(x), 1)
 
 
-def _cannot_improve(problem: Constrained, x: Array, units: Array) -> Array:
+def _cannot_improve(problem: Constrained, x: Vector, units: Array) -> Array:
     """Whether the violation is at a stationary point. For convex constraints, that is its minimum."""
     excess = problem.excess(x) / units
     step = jnp.maximum(largest(x), 1) / largest(excess)

@@ -2,23 +2,25 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Count, Scalar, Vector
 from jaxlearn.numerics.linalg import inner
-from jaxlearn.numerics.trees import Array, positive
+from jaxlearn.numerics.trees import positive
 from jaxlearn.problems.base import Problem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.steps import StepArgument, StepRule
 
 
 class NesterovState(NamedTuple):
-    x: Array
-    ahead: Array  # where the next gradient is taken
-    t: Array
-    step_size: Array
-    count: Array  # type: ignore[assignment]
+    x: Vector
+    ahead: Vector  # where the next gradient is taken
+    t: Scalar
+    step_size: Scalar
+    count: Count  # type: ignore[assignment]
 
 
-def momentum(t: Array) -> tuple[Array, Array]:
+def momentum(t: Scalar) -> tuple[Array, Array]:
     """The next t, and the share of the last move that is added."""
     after = (1 + (1 + 4 * t**2) ** 0.5) / 2
     return after, (t - 1) / after
@@ -42,7 +44,7 @@ class Nesterov(Solver):
     """
 
     rule: StepRule
-    strong_convexity: Array
+    strong_convexity: Scalar | None
     restart: bool = eqx.field(static=True)
 
     patience = 1000
@@ -54,7 +56,7 @@ class Nesterov(Solver):
         self.restart = bool(restart)
         self.strong_convexity = None if strong_convexity is None else positive(strong_convexity, "strong_convexity")
 
-    def init(self, problem: Problem, x: Array) -> NesterovState:
+    def init(self, problem: Problem, x: Vector) -> NesterovState:
         return NesterovState(
             x, x, jnp.ones(x.shape[:-1], x.dtype), self.rule.first(problem, x), jnp.zeros((), jnp.int32)
         )

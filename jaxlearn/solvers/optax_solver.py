@@ -4,14 +4,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array
 
-from jaxlearn.numerics.trees import Array, PyTree
+from jaxlearn.numerics.arrays import Vector
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.solvers.base import Solver
 
 
 class OptaxState(NamedTuple):
-    x: Array
+    x: Vector
     inner: PyTree
 
 
@@ -40,7 +42,7 @@ class Optax(Solver):
                 "constraint. Use ProximalNewton, Nesterov, GradientDescent or MM, which apply its prox."
             )
 
-    def init(self, problem: Problem, x: Array) -> OptaxState:
+    def init(self, problem: Problem, x: Vector) -> OptaxState:
         state = OptaxState(x, self.transformation.init(_arrays(problem, x)))
         # Some transformations start with other dtypes than they go on with, which a compiled loop refuses.
         later = jax.eval_shape(lambda: self._update(problem, state))
@@ -61,5 +63,5 @@ class Optax(Solver):
         return OptaxState(problem.pack(optax.apply_updates(parameters, updates)), inner)
 
 
-def _arrays(problem: Problem, x: Array) -> PyTree:
+def _arrays(problem: Problem, x: Vector) -> PyTree:
     return eqx.filter(problem.unpack(x), eqx.is_inexact_array)

@@ -2,16 +2,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Vector
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import Array
 from jaxlearn.problems.examples import Examples
 from jaxlearn.solvers.base import Solver
 
 
 class PerceptronState(NamedTuple):
-    x: Array
+    x: Vector
     mistakes: Array  # of each row
 
 
@@ -35,7 +36,7 @@ class Perceptron(Solver):
         if not isinstance(problem, Examples):
             raise ValueError("solvers.Perceptron needs solve and Objective(losses.Perceptron())")
 
-    def init(self, problem: Any, x: Array) -> PerceptronState:
+    def init(self, problem: Any, x: Vector) -> PerceptronState:
         return PerceptronState(x, jnp.zeros(len(problem.y), jnp.int32))
 
     def step(self, problem: Any, state: PerceptronState) -> PerceptronState:
@@ -44,10 +45,10 @@ class Perceptron(Solver):
 
 
 @compiled
-def one_pass(examples: Examples, x: Array, order: Array) -> tuple[Array, Array]:
+def one_pass(examples: Examples, x: Vector, order: Array) -> tuple[Array, Array]:
     """The new iterate, and each row's y z when its turn came."""
 
-    def visit(x: Array, i: Array) -> tuple[Array, Array]:
+    def visit(x: Vector, i: Array) -> tuple[Array, Array]:
         columns, entries = examples.row(i)
         margin = examples.y[i] * (inner(x[columns], entries) + x[-1] + examples.offset[i])
         update = jnp.where(margin <= 0, examples.gains[i] * examples.y[i], 0)

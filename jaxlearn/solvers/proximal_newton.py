@@ -3,11 +3,12 @@ from typing import Any, NamedTuple, cast
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.lanes import any_lane, gather_lanes, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
-from jaxlearn.numerics.trees import Array, blank
+from jaxlearn.numerics.trees import blank
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.curvature import Curvature
@@ -53,12 +54,12 @@ class NewtonState(NamedTuple):
 
 
 class _Trial(NamedTuple):
-    x: Array
-    value: Array
-    grad: Array
+    x: Vector
+    value: Scalar
+    grad: Vector
     length: Array
-    curvature_ratio: Array  # the curvature met, over the model's
-    accepted: Array
+    curvature_ratio: Scalar  # the curvature met, over the model's
+    accepted: Flag
 
 
 class ProximalNewton(Solver):
@@ -90,10 +91,10 @@ class ProximalNewton(Solver):
     def step(self, problem: PenalizedProblem, state: NewtonState) -> NewtonState:  # type: ignore[override]
         return self._step_lanes(problem, state, jnp.array(True), jnp.zeros_like(state.value))
 
-    def _tried_in_earnest(self, state: NewtonState) -> Array:
+    def _tried_in_earnest(self, state: NewtonState) -> Flag:
         return state.own_hessian & state.shared.precise
 
-    def _step_lanes(self, problem: PenalizedProblem, state: NewtonState, active: Array, wanted: Array) -> NewtonState:  # type: ignore[override]
+    def _step_lanes(self, problem: PenalizedProblem, state: NewtonState, active: Flag, wanted: Array) -> NewtonState:  # type: ignore[override]
         scale = problem.scale()
         state = _update_curvature(problem, state, active, self._axis_name)
         model, radius = _damped_model(problem, state)
@@ -161,7 +162,7 @@ def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model,
     return Model.of(problem, state.x, state.grad, state.shared.curvature, state.stretch, damping), radius
 
 
-def _next_radius(radius: Array, reach: Array, width: Array, trial: _Trial, own_hessian: Array) -> Array:
+def _next_radius(radius: Scalar, reach: Array, width: Array, trial: _Trial, own_hessian: Array) -> Array:
     """Wider after a full step, and narrower after a short one, unless a borrowed Hessian may be to blame."""
     # Where f is not convex the model may have no minimum, and its step no meaningful length.
     narrower = jnp.fmin(jnp.where(trial.accepted, radius / 2, jnp.minimum(radius, width) / 10), 100 * reach)
@@ -169,7 +170,7 @@ def _next_radius(radius: Array, reach: Array, width: Array, trial: _Trial, own_h
     return jnp.where(full, jnp.maximum(radius, 10 * reach), jnp.where(own_hessian, narrower, radius))
 
 
-def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, goal: Array, active: Array) -> _Trial:
+def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, goal: Array, active: Flag) -> _Trial:
     eps, d = epsilon(goal), goal - state.x
     penalty = problem.prox_value(state.x)
     objective = state.value + penalty
@@ -193,4 +194,6 @@ def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, go
 
     one = jnp.ones_like(state.value)
     first = _Trial(*state[:3], one, one, one < 0)
-    return jax.lax.while_loop(lambda carry: active & ~carry[0].accepted & (carry[1] < trials), attempt, (first, 0))[0]
+    return jax.lax.while_loop(
+        lambda carry: active & ~carry[0].accepted & (carry[1] < trials), attempt, (first, jnp.int32(0))
+    )[0]

@@ -4,10 +4,12 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.losses import Absolute, Pinball
+from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon, inner
-from jaxlearn.numerics.trees import Array, PyTree
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.penalties.concave import Concave
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
@@ -36,15 +38,15 @@ class ReweightedL1(Surrogate):
         if not (isinstance(problem, PenalizedProblem) and isinstance(problem.penalty.proximal, Concave)):
             raise ValueError(f"ReweightedL1 needs MCP or SCAD, not '{getattr(problem, 'description', problem)}'")
 
-    def _tangent(self, problem: PenalizedProblem, anchor: Array) -> PenalizedProblem:
+    def _tangent(self, problem: PenalizedProblem, anchor: Vector) -> PenalizedProblem:
         lasso = problem.penalty.proximal.majorizer(anchor, problem.lam)
         return dataclasses.replace(problem, penalty=dataclasses.replace(problem.penalty, proximal=lasso))
 
-    def value(self, problem: PenalizedProblem, x: Array, anchor: Array) -> Array:  # type: ignore[override]
+    def value(self, problem: PenalizedProblem, x: Vector, anchor: Vector) -> Scalar:  # type: ignore[override]
         tangent = self._tangent(problem, anchor)
         return tangent.value(x) - tangent.prox_value(anchor) + problem.prox_value(anchor) - problem.prox_value(x)
 
-    def minimize(self, problem: PenalizedProblem, anchor: Array, prepared: PyTree) -> Array:  # type: ignore[override]
+    def minimize(self, problem: PenalizedProblem, anchor: Vector, prepared: PyTree) -> Array:  # type: ignore[override]
         tangent, newton = self._tangent(problem, anchor), ProximalNewton()
         first = newton.init(tangent, anchor)
         enough = epsilon(anchor) ** 0.5 * first.violation + 8 * epsilon(anchor) * problem.gradient_size()
@@ -81,22 +83,22 @@ class ReweightedLeastSquares(Surrogate):
                 f"not '{getattr(problem, 'description', problem)}'"
             )
 
-    def _parabolas(self, problem: NonsmoothProblem, anchor: Array) -> tuple[Array, Array, Array]:
+    def _parabolas(self, problem: NonsmoothProblem, anchor: Vector) -> tuple[Array, Array, Array]:
         """Each row's bound is tilt * r + curvature * (r^2 + c^2) / 2."""
         rows = problem.rows()
         sizes = jnp.maximum(abs(problem.residuals(anchor)), epsilon(anchor) ** 0.6 * rows.spread())
         return (rows.upper + rows.lower) / 2, (rows.upper - rows.lower) / (2 * sizes), sizes
 
-    def value(self, problem: NonsmoothProblem, x: Array, anchor: Array) -> Array:  # type: ignore[override]
+    def value(self, problem: NonsmoothProblem, x: Vector, anchor: Vector) -> Scalar:  # type: ignore[override]
         (tilt, curvatures, sizes), r = self._parabolas(problem, anchor), problem.residuals(x)
         return inner(problem.risk.weights, tilt * r + curvatures * (r**2 + sizes**2) / 2)
 
-    def multipliers(self, problem: NonsmoothProblem, x: Array, anchor: Array) -> Array:
+    def multipliers(self, problem: NonsmoothProblem, x: Vector, anchor: Vector) -> Array:
         """Minus the parabolas' slopes at x. At their minimizer they are nearly a dual point."""
         tilt, curvatures, _ = self._parabolas(problem, anchor)
         return tilt + curvatures * problem.residuals(x)
 
-    def minimize(self, problem: NonsmoothProblem, anchor: Array, prepared: PyTree) -> Array:  # type: ignore[override]
+    def minimize(self, problem: NonsmoothProblem, anchor: Vector, prepared: PyTree) -> Array:  # type: ignore[override]
         curvature = Curvature.of(problem, problem.gram(problem.risk.weights * self._parabolas(problem, anchor)[1]))
         eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
         grad = problem.risk_grad(self.multipliers(problem, anchor, anchor))

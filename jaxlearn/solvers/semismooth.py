@@ -11,17 +11,18 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Count, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import inner, product, solve_on
-from jaxlearn.numerics.trees import Array
 from jaxlearn.solvers.model import Model
 
 MAX_STEPS = 20
 
 
 def newton_steps(
-    model: Model, steps: Array, x: Array, left: Array, target: Array, violation: Callable[[Array, Array], Array]
+    model: Model, steps: Count, x: Vector, left: Array, target: Weights, violation: Callable[[Array, Array], Array]
 ) -> Array:
     """Improve x, whose violation is `left`, until that reaches `target`. `steps` must be below 1 / curvature."""
 
@@ -32,7 +33,7 @@ def newton_steps(
         d = _direction(model, steps, point, forward, image - point)
         forward_d = d - steps * model.times(d)
 
-        def slope(t: Array, image: Array) -> Array:
+        def slope(t: Scalar, image: Weights) -> Array:
             return inner(forward_d / steps, point + t * d - image)
 
         t, image = _first_root(lambda t: model.prox(forward + t * forward_d, steps), slope, image)
@@ -41,10 +42,12 @@ def newton_steps(
         point, image = select(improves, (point, image), carry[:2])
         return point, image, jnp.where(improves, violation(point, image), 0), count + 1
 
-    return jax.lax.while_loop(lambda carry: (carry[2] > target) & (carry[3] < MAX_STEPS), iterate, (x, x, left, 0))[1]
+    return jax.lax.while_loop(
+        lambda carry: (carry[2] > target) & (carry[3] < MAX_STEPS), iterate, (x, x, left, jnp.int32(0))
+    )[1]
 
 
-def _direction(model: Model, steps: Array, point: Array, forward: Array, move: Array) -> Array:
+def _direction(model: Model, steps: Count, point: Array, forward: Array, move: Vector) -> Array:
     """Solve (I - J + J T H) d = move, where J is the prox's Jacobian and T holds the steps."""
     matrix = model.curvature.hessian.matrix
     passes = model.penalty.prox_jacobian(forward, steps, model.lam)

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Count, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import conjugate_gradient, find_root
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product, solve_on
-from jaxlearn.numerics.trees import Array
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.nonsmooth import NonsmoothProblem, Rows
 from jaxlearn.solvers.base import Solver
@@ -26,17 +27,17 @@ INEXACTNESS = 1e-2
 
 
 class SplitState(NamedTuple):
-    x: Array
-    a: Array
+    x: Vector
+    a: Weights
     b: Array
-    inner_x: Array  # which the predictions come from; it meets x in the end
+    inner_x: Vector  # which the predictions come from; it meets x in the end
     stiffness: Array  # the envelope's curvature in a row on its kink
 
 
 class _Point(NamedTuple):
     """The arguments of the two proxes move by increments, so that the rounding of the predictions is not amplified."""
 
-    x: Array
+    x: Vector
     rows: Array
     coordinates: Array
 
@@ -54,7 +55,7 @@ class _Envelope(NamedTuple):
         b = self.problem.add_smooth_penalty(point.x, 0 * self.stiffness, self.metric * (point.coordinates - fit))[1]
         return self.rows.clip(point.rows, self.stiffness), b, fit
 
-    def direction(self, point: _Point, a: Array, grad: Array) -> Array:
+    def direction(self, point: _Point, a: Weights, grad: Vector) -> Array:
         problem, scale = self.problem, self.problem.scale()
         passes = self.penalty.prox_jacobian(point.coordinates, 1 / self.metric, problem.lam)
         # Where too few rows have curvature, this keeps the step within the targets' spread.
@@ -65,7 +66,7 @@ class _Envelope(NamedTuple):
         if matrix is None:
             recipe = (recipe, point.x, problem.lam) if problem.penalty.smooth else recipe
 
-            def times(d: Array) -> Array:
+            def times(d: Vector) -> Array:
                 coupled = 0 if passes.ndim == 1 else self.metric * product(d, passes, 1)
                 return problem.hessian_times(recipe, d) + own * d - coupled
 
@@ -75,14 +76,14 @@ class _Envelope(NamedTuple):
         matrix = matrix + problem.penalty.smooth_hessian(point.x, problem.lam) if problem.penalty.smooth else matrix
         return solve_on(scale > 0, matrix / scale / scale[:, None], own / scale**2, -grad / scale) / scale
 
-    def descend(self, point: _Point, d: Array, grad: Array) -> _Point:
+    def descend(self, point: _Point, d: Vector, grad: Vector) -> _Point:
         dz = self.problem.predictions(d)
         weighted = self.rows.weights * dz
 
-        def at(t: Array) -> _Point:
+        def at(t: Scalar) -> _Point:
             return _Point(point.x + t * d, point.rows - t * self.stiffness * dz, point.coordinates + t * d)
 
-        def slope(t: Array) -> Array:
+        def slope(t: Scalar) -> Array:
             a, b, _ = self.slopes(at(t))
             return inner(b, d) - inner(a, weighted)
 
@@ -90,7 +91,7 @@ class _Envelope(NamedTuple):
 
 
 def _search(slope: Callable[[Array], Array], enough: Array) -> Array:
-    def with_derivative(t: Array) -> tuple[Array, Array, Array]:
+    def with_derivative(t: Scalar) -> tuple[Array, Array, Array]:
         here = slope(t)
         return here, (here - slope(0.99 * t)) / (0.01 * t), enough
 
@@ -105,10 +106,10 @@ class Splitting(Solver):
     patience = 12
     centred = True
 
-    def init(self, problem: NonsmoothProblem, x: Array) -> SplitState:  # type: ignore[override]
+    def init(self, problem: NonsmoothProblem, x: Vector) -> SplitState:  # type: ignore[override]
         return self.resume(problem, x, 0 * problem.risk.weights)
 
-    def resume(self, problem: NonsmoothProblem, x: Array, a: Array) -> SplitState:
+    def resume(self, problem: NonsmoothProblem, x: Vector, a: Weights) -> SplitState:
         """The first state, from a guess at the multipliers too."""
         rows = problem.rows()
         b = -problem.add_smooth_penalty(x, 0 * problem.lam, problem.risk_grad(a))[1]
@@ -124,7 +125,7 @@ class Splitting(Solver):
         x = state.inner_x
         noise = 4 * eps * (rows.slope() + largest(metric * x * ~penalty.is_free() / scale))
 
-        def assess(point: _Point, count: Array) -> tuple[_Point, Array, Array, Array, Array]:
+        def assess(point: _Point, count: Count) -> tuple[_Point, Array, Array, Array, Array]:
             a, b, _ = envelope.slopes(point)
             grad = problem.risk_grad(a) + b
             allowed = noise + INEXACTNESS * inner(rows.weights, abs(a - state.a))
@@ -134,12 +135,12 @@ class Splitting(Solver):
             point, a, grad, _, count = carry
             return assess(envelope.descend(point, envelope.direction(point, a, grad), grad), count + 1)
 
-        first = assess(_Point(x, state.a + stiffness * problem.residuals(x), x + state.b / metric), 0)
+        first = assess(_Point(x, state.a + stiffness * problem.residuals(x), x + state.b / metric), jnp.int32(0))
         point, a, _, unsolved, _ = jax.lax.while_loop(
             lambda carry: (carry[3] | (carry[4] == 0)) & (carry[4] < MAX_NEWTON_STEPS), iterate, first
         )
         _, b, fit = envelope.slopes(point)
-        # Stiffer envelopes bring the two points together sooner, and blur the multipliers with more rounding.
+        # Stiffer envelopes bring the two points together sooner, and put more rounding in the multipliers.
         apart = (inner(rows.weights, abs(a - state.a)) / stiffness + largest((fit - point.x) * scale)) / rows.spread()
         rounding_error = noise / jnp.where(b.any() & (problem.lam > 0), largest(b / scale), rows.slope())
         factor = jnp.where(

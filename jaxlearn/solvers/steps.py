@@ -6,9 +6,11 @@ from typing import Any, Literal
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Count, Flag, Vector
 from jaxlearn.numerics.linalg import epsilon, inner, largest
-from jaxlearn.numerics.trees import Array, as_pytree, positive
+from jaxlearn.numerics.trees import as_pytree, positive
 from jaxlearn.problems.base import Problem
 
 StepArgument = float | Callable[[Array], Array] | Literal["backtracking"] | None
@@ -41,17 +43,17 @@ class StepRule(eqx.Module):
             return False
         return self.backtracking or not problem.has_curvature_bound()
 
-    def first(self, problem: Problem, x: Array) -> Array:
+    def first(self, problem: Problem, x: Vector) -> Array:
         if self.searches(problem):
             return _secant_step(problem, x)
         if self.schedule is not None:
             return jnp.asarray(self.schedule(jnp.zeros((), jnp.int32)), x.dtype)
         if self.fixed is not None:
             return jnp.asarray(self.fixed, x.dtype)
-        bound: Array = problem.curvature_bound()
+        bound: Any = problem.curvature_bound()
         return 1 / jnp.where(bound > 0, bound, 1)
 
-    def descend(self, problem: Problem, x: Array, step: Array, count: Array, grow: bool) -> tuple[Array, Array]:
+    def descend(self, problem: Problem, x: Vector, step: Array, count: Count, grow: bool) -> tuple[Array, Array]:
         """One proximal gradient step from x, and the step size that it used."""
         if self.searches(problem):
             return _backtrack(problem, x, jnp.minimum(GROWTH * step, 1e30) if grow else step)
@@ -60,7 +62,7 @@ class StepRule(eqx.Module):
         return problem.prox(x - step * problem.grad(x), step), step
 
 
-def _secant_step(problem: Problem, x: Array) -> Array:
+def _secant_step(problem: Problem, x: Vector) -> Array:
     """A first step to try: the inverse curvature along the gradient, which is never below 1/L."""
     grad = problem.grad(x)
     probe = 1e-3 * (1 + largest(x)) / largest(grad)
@@ -69,7 +71,7 @@ def _secant_step(problem: Problem, x: Array) -> Array:
     return jnp.where(jnp.isfinite(step) & (step > 0), step, 1)
 
 
-def _backtrack(problem: Problem, x: Array, step: Array) -> tuple[Array, Array]:
+def _backtrack(problem: Problem, x: Vector, step: Array) -> tuple[Array, Array]:
     """Halve the step until the quadratic with curvature 1/step lies above f at the new point."""
     value, grad = problem.smooth_value_and_grad(x)
 
@@ -84,8 +86,8 @@ def _backtrack(problem: Problem, x: Array, step: Array) -> tuple[Array, Array]:
         excess = jnp.where(level, inner(new_grad - grad, move) / 2, new_value - value - inner(grad, move))
         return new, step, excess <= inner(move, move) / (2 * step), count + 1
 
-    def unfinished(carry: tuple[Array, Array, Array, Array]) -> Array:
+    def unfinished(carry: tuple[Array, Array, Array, Array]) -> Flag:
         return ~carry[2] & (carry[3] < MAX_HALVINGS) & (jnp.isfinite(value) | (carry[3] == 0))
 
-    new, found, accepted, _ = jax.lax.while_loop(unfinished, attempt, (x, 2 * step, jnp.array(False), 0))
+    new, found, accepted, _ = jax.lax.while_loop(unfinished, attempt, (x, 2 * step, jnp.array(False), jnp.int32(0)))
     return jnp.where(accepted, new, jnp.nan), jnp.where(accepted, found, step)

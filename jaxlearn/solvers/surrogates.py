@@ -1,12 +1,15 @@
 """The built-in quadratic surrogates of MM."""
 
 import abc
+from typing import Any
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.losses import Logistic
+from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon, inner
-from jaxlearn.numerics.trees import Array, PyTree
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.base import Problem
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers.curvature import Curvature
@@ -34,15 +37,15 @@ class Lipschitz(Surrogate):
     def check(self, problem: Problem) -> None:
         _require_bound("Lipschitz", problem, Problem)
 
-    def prepare(self, problem: Problem, x: Array) -> Array:
-        bound: Array = problem.curvature_bound()
+    def prepare(self, problem: Problem, x: Vector) -> Array:
+        bound: Any = problem.curvature_bound()
         return jnp.where(bound > 0, bound, 1)
 
-    def value(self, problem: Problem, x: Array, anchor: Array) -> Array:
+    def value(self, problem: Problem, x: Vector, anchor: Vector) -> Scalar:
         value, grad = problem.smooth_value_and_grad(anchor)
         return value + inner(grad + self.prepare(problem, x) * (x - anchor) / 2, x - anchor)
 
-    def minimize(self, problem: Problem, anchor: Array, prepared: Array) -> Array:
+    def minimize(self, problem: Problem, anchor: Vector, prepared: Array) -> Array:
         return problem.prox(anchor - problem.grad(anchor) / prepared, 1 / prepared)
 
 
@@ -52,18 +55,18 @@ class _RowBound(Surrogate):
     centred = True  # the iterates do not depend on the coordinates
 
     @abc.abstractmethod
-    def _row_curvatures(self, problem: LinearProblem, anchor: Array) -> Array:
+    def _row_curvatures(self, problem: LinearProblem, anchor: Vector) -> Array:
         """h, times the sample weights."""
 
-    def value(self, problem: LinearProblem, x: Array, anchor: Array) -> Array:  # type: ignore[override]
+    def value(self, problem: LinearProblem, x: Vector, anchor: Vector) -> Scalar:  # type: ignore[override]
         value, grad = problem.smooth_value_and_grad(anchor)
         move = problem.predictions(x) - problem.predictions(anchor)
         return value + inner(grad, x - anchor) + jnp.sum(self._row_curvatures(problem, anchor) * move**2) / 2
 
-    def _curvature(self, problem: LinearProblem, anchor: Array) -> Curvature:
+    def _curvature(self, problem: LinearProblem, anchor: Vector) -> Curvature:
         return Curvature.of(problem, problem.gram(self._row_curvatures(problem, anchor)))
 
-    def minimize(self, problem: LinearProblem, anchor: Array, prepared: PyTree) -> Array:  # type: ignore[override]
+    def minimize(self, problem: LinearProblem, anchor: Vector, prepared: PyTree) -> Array:  # type: ignore[override]
         curvature = prepared or self._curvature(problem, anchor)
         eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
         model = Model.of(
@@ -84,10 +87,10 @@ class Boehning(_RowBound):
     def check(self, problem: Problem) -> None:
         _require_bound("Boehning", problem)
 
-    def _row_curvatures(self, problem: LinearProblem, anchor: Array) -> Array:
+    def _row_curvatures(self, problem: LinearProblem, anchor: Vector) -> Array:
         return problem.risk.loss.curvature * problem.risk.weights
 
-    def prepare(self, problem: LinearProblem, x: Array) -> Curvature:  # type: ignore[override]
+    def prepare(self, problem: LinearProblem, x: Vector) -> Curvature:  # type: ignore[override]
         return self._curvature(problem, x)
 
 
@@ -106,6 +109,6 @@ class JaakkolaJordan(_RowBound):
             raise ValueError(f"the Jaakkola-Jordan bound holds for losses.Logistic only, not for '{description}'")
         _require_bound("JaakkolaJordan", problem)
 
-    def _row_curvatures(self, problem: LinearProblem, anchor: Array) -> Array:
+    def _row_curvatures(self, problem: LinearProblem, anchor: Vector) -> Array:
         z = jnp.maximum(jnp.abs(problem.predictions(anchor) + problem.risk.offset), 1e-10)
         return problem.risk.weights * jnp.tanh(z / 2) / (2 * z)

@@ -49,7 +49,8 @@ class Hilbert(Space):
         even, sample = ((own / own.sum()).astype(squares.dtype) for own in (index < count, sample))
         size = inner(even, squares)
         variance = (size + inner(sample, squares)) / 2 - (inner(even, self.times(sample)) if intercept else 0)
-        return replace(self, variance=jnp.where(variance > 4 * epsilon(size) * or_one(size), variance, or_one(size)))
+        is_resolved = variance > 4 * len(squares) ** 0.5 * epsilon(size) * or_one(size)
+        return replace(self, variance=jnp.where(is_resolved, variance, or_one(size)))
 
     def combine(self, beta: Weights) -> Weights:
         return beta

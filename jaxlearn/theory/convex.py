@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.api.data import Data
 from jaxlearn.api.features import Explicit
@@ -12,9 +13,10 @@ from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import read_request
 from jaxlearn.api.weightings import fit_paths
 from jaxlearn.losses import HardMargin, Squared
+from jaxlearn.numerics.arrays import Scalar, ScalarLike
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
-from jaxlearn.numerics.trees import Array, PyTree, as_pytree, floats_as_arrays, non_negative, positive
+from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays, non_negative, positive
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.base import as_penalty
 from jaxlearn.penalties.elastic import Elastic
@@ -138,7 +140,7 @@ def _constants(objective: Objective, data: Data, lam: float) -> tuple[float, flo
 
 
 @compiled
-def _ends(posed: Any, optimum: PyTree) -> tuple[Array, Array]:
+def _ends(posed: Any, optimum: PyTree) -> tuple[Scalar, ScalarLike]:
     """The value at the start, and the squared norm of the smallest subgradient at the optimum."""
     if isinstance(posed, Task) and not posed.objective.loss.smooth:
         solver: Any = ProjectedDualAscent()

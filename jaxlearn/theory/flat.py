@@ -4,12 +4,13 @@ import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxlearn.api.minimize import function_problem
 from jaxlearn.certificates import function, linear
 from jaxlearn.engine.embedding import Embedding
 from jaxlearn.losses.piecewise import Piecewise
-from jaxlearn.numerics.trees import Array, PyTree
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.operators import Dense
 from jaxlearn.problems.build import Model, risk_of
 from jaxlearn.problems.dual import BoxProblem

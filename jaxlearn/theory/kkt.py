@@ -1,7 +1,8 @@
 import equinox as eqx
 import jax.numpy as jnp
 
-from jaxlearn.numerics.trees import Array, PyTree, is_traced
+from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.trees import PyTree, is_traced
 
 CONDITIONS = ("stationarity", "primal_feasibility", "dual_feasibility", "complementary_slackness")
 
@@ -29,16 +30,16 @@ class KKT(eqx.Module):
       complementary slackness  4.0e+00  fails
     """
 
-    stationarity: Array
-    primal_feasibility: Array
-    dual_feasibility: Array
-    complementary_slackness: Array
+    stationarity: AnyArray
+    primal_feasibility: AnyArray
+    dual_feasibility: AnyArray
+    complementary_slackness: AnyArray
     products: PyTree
     active: PyTree
-    holds: dict[str, Array]
+    holds: dict[str, AnyArray]
 
     @property
-    def satisfied(self) -> Array:
+    def satisfied(self) -> AnyArray:
         return jnp.stack(list(self.holds.values())).all(axis=0)
 
     def __repr__(self) -> str:

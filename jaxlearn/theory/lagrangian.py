@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Array
 
 from jaxlearn.api.minimize import choose_inner_solver, function_problem, read_args, read_point
 from jaxlearn.certificates.certificate import RUNNING, Certificate, default_tol, relative
 from jaxlearn.certificates.constrained import gradient_change, kkt_errors
+from jaxlearn.numerics.arrays import Scalar
 from jaxlearn.numerics.linalg import inner, largest
-from jaxlearn.numerics.trees import Array, PyTree, as_pytree, floats_as_arrays
+from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.problems.constrained import Constrained, Constraint
 from jaxlearn.problems.function import FunctionProblem
@@ -134,7 +136,7 @@ def _dual(lagrangian: Lagrangian, multipliers: Any, x0: PyTree, n_starts: int) -
 
 
 @eqx.filter_jit
-def _kkt(lagrangian: Lagrangian, point: PyTree, multipliers: Any, tol: Array) -> KKT:
+def _kkt(lagrangian: Lagrangian, point: PyTree, multipliers: Any, tol: Scalar) -> KKT:
     problem, x, weights = lagrangian._at(point, multipliers)
     objective, is_inequality, lengths = problem.objective, problem.is_inequality(x), jnp.maximum(jnp.abs(x), 1)
     tol, values, norms = 10 * default_tol(x.dtype) if tol is None else tol, problem.values(x), problem.gradient_norms(x)
@@ -154,6 +156,6 @@ def _kkt(lagrangian: Lagrangian, point: PyTree, multipliers: Any, tol: Array) ->
         largest(negative),
         largest(products),
         problem.like_parts(x, products).ineq,
-        jax.tree.map(lambda room: room <= 0, problem.like_parts(x, -values - tol * reach).ineq),
+        jax.tree.map(lambda slack: slack <= 0, problem.like_parts(x, -values - tol * reach).ineq),
         {name: error <= tol for name, error in zip(CONDITIONS, relative_errors, strict=True)},
     )

@@ -7,10 +7,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.numerics.linalg import largest
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
-from jaxlearn.numerics.trees import Array, PyTree, cast_floats
+from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.problems.task import Task
 from jaxlearn.solvers import MM
 from jaxlearn.theory.convex import ConvexProblem
@@ -121,8 +122,8 @@ def _search(posed: Any, solver: MM, optimum: PyTree, seeds: Array) -> tuple[Arra
             jax.value_and_grad(f)(anchor),
             jax.value_and_grad(g, 1)(problem, anchor, anchor),
         )
-        bend = jax.linearize(jax.grad(lambda x: g(problem, x, anchor) - f(x)), anchor)[1]
-        moves = moves.at[0].set(_lowest_direction(bend, moves[0]))
+        hessian_times = jax.linearize(jax.grad(lambda x: g(problem, x, anchor) - f(x)), anchor)[1]
+        moves = moves.at[0].set(_lowest_direction(hessian_times, moves[0]))
         moves = (size * np.r_[LENGTHS, -LENGTHS][:, None, None] * moves).reshape(-1, start.size)
         points = jax.vmap(problem.feasible)(anchor + moves)
         values, bounds = jax.vmap(f)(points), jax.vmap(g, (None, 0, None))(problem, points, anchor)

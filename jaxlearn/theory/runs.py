@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Count, Flag
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import Array, PyTree, cast_floats
+from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.solvers import Solver
 from jaxlearn.theory.flat import flatten, value_of
 
@@ -16,7 +18,7 @@ REPEATS, LONG_SECONDS = 3, 0.2  # a run that takes longer is timed once
 
 
 @compiled
-def _run(posed: Any, solver: Solver, values: Array, steps: Array, goal: Array, records: Array) -> tuple[Array, PyTree]:
+def _run(posed: Any, solver: Solver, values: Array, steps: Count, goal: Array, records: Array) -> tuple[Array, PyTree]:
     """Fill in `values` until one reaches the goal, or without `records` only take the steps."""
     problem, x = flatten(posed, solver)
     solver.check(problem)
@@ -29,7 +31,7 @@ def _run(posed: Any, solver: Solver, values: Array, steps: Array, goal: Array, r
         state = solver.step(problem, state)
         return record(values, k + 1, state), state, k + 1
 
-    def unfinished(carry: tuple[Array, PyTree, Array]) -> Array:
+    def unfinished(carry: tuple[Array, PyTree, Array]) -> Flag:
         values, _, k = carry
         return (k < steps) & (~records | ((values[k] > goal) & jnp.isfinite(values[k])))
 

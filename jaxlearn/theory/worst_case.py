@@ -5,14 +5,16 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
-from jaxlearn.numerics.trees import Array, as_pytree, positive
+from jaxlearn.numerics.arrays import Scalar
+from jaxlearn.numerics.trees import as_pytree, positive
 from jaxlearn.results import Solution
 from jaxlearn.status import Status
 from jaxlearn.theory.convex import ConvexProblem
 
 
-def _chain(x: Array, smoothness: Array) -> Array:
+def _chain(x: Array, smoothness: Scalar) -> Array:
     return smoothness / 4 * (jnp.sum(jnp.diff(jnp.pad(x, 1)) ** 2) / 2 - x[0])
 
 

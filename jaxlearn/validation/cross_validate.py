@@ -15,8 +15,8 @@ from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import Request, read_request
 from jaxlearn.api.weightings import fit_paths
 from jaxlearn.losses import Coupled
+from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.programs import in_float64
-from jaxlearn.numerics.trees import Array
 from jaxlearn.objective import Objective
 from jaxlearn.results import CrossValidation
 from jaxlearn.results.validation import Fold, SingleRows
@@ -149,7 +149,7 @@ def _read_loo(request: Request, metric: Metric, groups: Any) -> SingleRows | Non
 
 
 def _each_fold(
-    request: Request, folds: Sequence[Fold], metric: Metric, weights: Array, report: Report
+    request: Request, folds: Sequence[Fold], metric: Metric, weights: AnyArray, report: Report
 ) -> CrossValidation:
     data, weightings, is_used = request.data, Weightings(folds, len(weights)), request.data.known().weights > 0
     paths = (report.add(path, request, weightings[index]) for index, path in enumerate(fit_paths(request, weightings)))

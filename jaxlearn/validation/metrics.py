@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn import costs
 from jaxlearn.api.data import Data
 from jaxlearn.losses import Cox, HardMargin, Logistic, Loss, Multinomial
 from jaxlearn.losses.coupled import Coupled
 from jaxlearn.losses.log_link import LogLink
+from jaxlearn.numerics.arrays import AnyArray, Weights
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import Array, PyTree, floats_as_arrays, is_traced
+from jaxlearn.numerics.trees import PyTree, floats_as_arrays, is_traced
 from jaxlearn.problems.build import risk_of
 from jaxlearn.validation.concordance import discordance, ranks_of
 
@@ -36,14 +38,14 @@ class Metric(NamedTuple):
     users: Callable[..., Any] | None = None
     coupled: bool = False
 
-    def added(self, y: PyTree, z: Array, train: Array, held: Array) -> Array:
+    def added(self, y: PyTree, z: AnyArray, train: AnyArray, held: AnyArray) -> AnyArray:
         """What the held-out weights add to a coupled loss's total, over their sum. y and z cover all rows."""
         return fetch(_added(floats_as_arrays(self.loss), y, z, train, held))
 
-    def each_row(self, y: PyTree, z: Array) -> Array:
+    def each_row(self, y: PyTree, z: AnyArray) -> AnyArray:
         return fetch(_each_row(floats_as_arrays(self), y, z))
 
-    def __call__(self, y: PyTree, z: Array, weights: Array) -> Array:
+    def __call__(self, y: PyTree, z: AnyArray, weights: AnyArray) -> AnyArray:
         if self.users is not None:
             return _ask(self.users, y, z, weights)
         # Folds are padded with rows of no weight, so that those of unequal size share one program.
@@ -60,7 +62,7 @@ def _each_row(metric: Metric, y: PyTree, z: Array) -> Array:
 
 
 @compiled
-def _score(metric: Metric, y: PyTree, z: Array, weights: Array) -> Array:
+def _score(metric: Metric, y: PyTree, z: Array, weights: Weights) -> Array:
     weights = weights.astype(z.dtype)
     if metric.of_fold is None:
         return jnp.where(weights > 0, _each_row(metric, y, z), 0) @ weights / weights.sum()
@@ -69,7 +71,7 @@ def _score(metric: Metric, y: PyTree, z: Array, weights: Array) -> Array:
 
 @compiled
 def _added(loss: Loss, y: PyTree, z: Array, train: Array, held: Array) -> Array:
-    def totals(weights: Array) -> Array:
+    def totals(weights: Weights) -> Array:
         return jax.lax.map(risk_of(loss, y, (weights / held.sum()).astype(z.dtype), jnp.zeros((), z.dtype)), z)
 
     return jnp.where(
@@ -111,10 +113,10 @@ def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
     return named[metric]
 
 
-def _ask(metric: Callable[..., Any], y: PyTree, z: Array, weights: Array) -> Array:
+def _ask(metric: Callable[..., Any], y: PyTree, z: AnyArray, weights: AnyArray) -> AnyArray:
     by_name = "sample_weight" in inspect.signature(metric).parameters  # as scikit-learn's metrics want it
 
-    def score(own: Array) -> Array:
+    def score(own: AnyArray) -> AnyArray:
         value = metric(y, own, sample_weight=weights) if by_name else metric(y, own, weights)
         if np.size(value) != 1:
             raise ValueError(f"metric(y, z, sample_weight) must give one number, but gave shape {np.shape(value)}")
@@ -153,7 +155,7 @@ def _mistakes(loss: None, y: Array, z: Array) -> Array:
     return ((z > 0) != (y > 0) if z.ndim == 2 else z.argmax(axis=-1) != y).astype(z.dtype)
 
 
-def _auc_shortfall(y: Array, z: Array, weights: Array) -> Array:
+def _auc_shortfall(y: Array, z: Array, weights: Weights) -> Array:
     """With more than two classes, the mean of each class against the rest. NaN if a class is missing."""
     if z.ndim == 3:
         members = y == jnp.arange(z.shape[-1])[:, None]
