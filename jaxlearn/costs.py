@@ -282,7 +282,8 @@ def dual_lanes(shape: Shape, n_weightings: int) -> tuple[int, int]:
     most = max(max_cells() // (64 * shape.rows), 1)
     if hardware.on_accelerator():
         return min(n_weightings, most), min(max(most // n_weightings, 1), 50)
-    if shape.product_seconds() <= rates().launch + shape.rows * rates().loss:
+    saved = shape.product_seconds() - shape.product_seconds(shared_lanes()) / shared_lanes()
+    if saved <= 10 * rates().launch + 5 * shape.rows * rates().loss:  # beside the rest of a lane's step
         return 1, 1
     weightings = min(n_weightings, 2 * shared_lanes(), most)
     return weightings, max(min(shared_lanes(), most) // weightings, 1)

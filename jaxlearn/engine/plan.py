@@ -137,7 +137,7 @@ def make_plan(
 def make_dual_plan(shape: Shape, n_lams: int, n_weightings: int, *, traced: bool) -> Plan:
     """`shape` is that of the space's matrix."""
     weightings, lanes = costs.dual_lanes(shape, n_weightings)
-    lanes, size = min(lanes, n_lams), Shape(shape.rows, shape.rows + shape.features)
+    lanes, size = -(-n_lams // -(-n_lams // lanes)), Shape(shape.rows, shape.rows + shape.features)
     segment = -(-(n_lams if traced else costs.segment_length(size, n_lams, SEGMENT)) // lanes) * lanes
     method = Method(Scope.WHOLE, lanes, segment, is_heavy=not costs.fits_in_cache(shape.cells * lanes * weightings))
     return Plan(method, (), weightings, costs.dual_steps_between_pauses(shape, lanes * weightings), False)
