@@ -149,13 +149,16 @@ def likely_capacity(shape: Shape) -> int:
     return size if 2 * size <= shape.features and not factorizes_at_once(shape.size) else shape.features
 
 
-def weightings_at_once(shape: Shape, lanes: int, segment: int) -> int:
-    """On a CPU they gain nothing from each other's company, and would all wait for the slowest."""
-    if not hardware.on_accelerator():
-        return 1
-    design = shape.rows * shape.features if shape.entries is None else 3 * shape.entries
+def weightings_at_once(shape: Shape, lanes: int, segment: int) -> tuple[int, int]:
+    """How many share a program under `vmap`, and how many programs run side by side.
+
+    Under `vmap` a CPU gains nothing, and all would wait for the slowest. But one program does not fill its cores.
+    """
+    design = shape.cells if shape.entries is None else 3 * shape.cells
     own = design + 8 * lanes * shape.rows * shape.outputs + 3 * min(shape.size, shape.rows) ** 2 + segment * shape.size
-    return max(4 * max_cells() // own, 1)
+    if hardware.on_accelerator():
+        return max(4 * max_cells() // own, 1), 1
+    return 1, min(max(max_cells() // own, 1), hardware.cores())
 
 
 def steps_between_pauses(shape: Shape, lanes: int, newton_steps: int) -> int:
@@ -226,8 +229,8 @@ def sparse_tile(chunks: int) -> int:
     return chunks if hardware.on_accelerator() or chunks % SPARSE_TILE else SPARSE_TILE
 
 
-def scans_in_turn() -> bool:
-    """A CPU compiles a loop over numbers into one kernel. An accelerator needs a tree of array operations."""
+def takes_turns() -> bool:
+    """A CPU loses little by a loop over lanes or numbers. An accelerator needs operations on whole arrays."""
     return not hardware.on_accelerator()
 
 

@@ -1,9 +1,11 @@
 """The device that JAX computes on, and the sizes that suit it."""
 
 import contextlib
+import functools
 from typing import Any
 
 import jax
+import joblib
 from jax.extend.backend import get_default_device
 
 CPU_BYTES = 1 << 32  # the memory that the library's budgets are written for
@@ -27,6 +29,12 @@ def platform() -> str:
 def on_accelerator() -> bool:
     """There a product costs little beside a round trip to the host."""
     return platform() != "cpu"
+
+
+@functools.cache
+def cores() -> int:
+    """That this process may use."""
+    return joblib.cpu_count()
 
 
 def memory_factor() -> int:

@@ -1,6 +1,7 @@
 """The concrete paths: checks, batches that fit in memory, and a second try where a shortcut fails."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,28 +18,49 @@ from jaxlearn.engine.batch import Batch, Job
 from jaxlearn.engine.drivers import Concrete
 from jaxlearn.engine.gram import Moments
 from jaxlearn.engine.plan import Scope
-from jaxlearn.numerics.programs import fetch
+from jaxlearn.numerics.programs import fetch, in_float64, one_blas_thread
+from jaxlearn.numerics.streams import on_stream
 from jaxlearn.operators.sharded import beside_rows
 from jaxlearn.results import Path
 from jaxlearn.results.basis import Basis
 from jaxlearn.solvers import Direct
 from jaxlearn.status import Status
 
+PROGRESS_DELAY_SECONDS = 2.0
 MAX_WEIGHTINGS = 64  # whose weights exist at a time
 
 
-class Work:
+def concrete_paths(request: Request, weightings: Sequence[np.ndarray], grid_from: int) -> Iterator[Path]:
+    progress, total = request.progress, request.n_lams * len(weightings)
+    style = {"disable": None, "delay": PROGRESS_DELAY_SECONDS} if progress is None else {"disable": not progress}
+    with tqdm(total=total, unit="fit", desc="path", leave=False, miniters=0, **style) as bar:
+        with in_float64():
+            work = _Work(request, weightings, bar)
+            lams = work.default_lams(request.lams, grid_from) if isinstance(request.lams, Grid) else request.lams
+        order = np.argsort(-lams, kind="stable")
+        as_asked = slice(None) if np.all(np.diff(order) == 1) else np.argsort(order)
+        with one_blas_thread() if work.streams > 1 else contextlib.nullcontext():
+            for place, indices in enumerate(work.batches):
+                with in_float64():
+                    if work.streams > 1:
+                        work.run_side_by_side(place, lams[order])
+                    paths = work.solve(indices, lams[order])
+                yield from (paths[index, as_asked] for index in range(len(set(indices))))
+
+
+class _Work:
     """It must run with x64 on."""
 
     def __init__(self, request: Request, weightings: Sequence[np.ndarray], bar: tqdm) -> None:
         self.request, self.weightings, self.bar = request, weightings, bar
         self.jobs: dict[int, Weighted] = {}  # the last one
-        self.kept: dict[tuple[int, ...], Batch] = {}  # the one that set the grid
+        self.kept: dict[tuple[int, ...], Batch] = {}  # those that set the grid or are under way
         self.basis: Basis | None = None
         self.batches: list[tuple[int, ...]] = []
-        most = self._job(0).job.plan.weightings
+        plan = self._job(0).job.plan
         for first in range(0, len(weightings), MAX_WEIGHTINGS):
-            self.batches += _batches(first, min(first + MAX_WEIGHTINGS, len(weightings)), most)
+            self.batches += _batches(first, min(first + MAX_WEIGHTINGS, len(weightings)), plan.weightings)
+        self.streams = min(plan.streams, len(self.batches))
 
     def _counts(self, indices: Sequence[int]) -> np.ndarray:
         return np.array([self.weightings[index] for index in indices], float)
@@ -48,9 +70,8 @@ class Work:
         if first not in self.jobs:
             self.jobs.clear()
             counts = self._counts(range(first, min(first + MAX_WEIGHTINGS, len(self.weightings))))
-            self.jobs[first] = (make_dual_job if self.request.route is Route.DUAL else make_job)(
-                self.request, counts, self.request.n_lams
-            )
+            make = make_dual_job if self.request.route is Route.DUAL else make_job
+            self.jobs[first] = make(self.request, counts, self.request.n_lams)
         return self.jobs[first]
 
     def _batch(self, indices: tuple[int, ...]) -> Batch:
@@ -75,10 +96,29 @@ class Work:
             *map(np.hstack, zip(*tops, strict=True)), tall=np.count_nonzero(data.weights) > data.X.shape[1]
         )
 
+    def run_side_by_side(self, place: int, lams: np.ndarray) -> None:
+        """Keep each stream busy with one batch, from this place on, until the first of them is through."""
+
+        def resume(place: int) -> bool:
+            indices = self.batches[place]
+            batch = self.kept[indices] = self.kept.get(indices) or self._batch(indices)
+            with on_stream(1 + place % self.streams):
+                return batch.resume(self._lams(indices, lams), int(np.sum(lams == 0)))
+
+        later = range(place + 1, min(place + self.streams, len(self.batches)))
+        for other in [place, *later]:
+            if self.batches[other] not in self.kept or not self.kept[self.batches[other]].begun:
+                resume(other)
+        while resume(place):
+            for other in later:
+                resume(other)
+
+    def _lams(self, indices: Sequence[int], lams: np.ndarray) -> Any:
+        return self.request.lams_of([self.weightings[index] for index in indices], lams)
+
     def solve(self, indices: tuple[int, ...], lams: np.ndarray) -> Path:
         """What a shortcut leaves of a weighting is solved again without it."""
-        lams = self.request.lams_of([self.weightings[index] for index in indices], lams)
-        batch = self.kept.pop(indices, None) or self._batch(indices)
+        batch, lams = self.kept.pop(indices, None) or self._batch(indices), self._lams(indices, lams)
         paths, job = self._solve(batch, lams), batch.job
         del batch  # and its copy of X
         is_direct = isinstance(job.solver, Direct) and self.request.solver is None
@@ -95,11 +135,8 @@ class Work:
 
     def _solve(self, batch: Batch, lams: Any) -> Path:
         data, relax = self.request.data, self.request.relax
-        found, (n, p) = (
-            batch.solve(lams, int(np.sum(lams[0] == 0)), None if relax == 1 else relax, relax == 0),
-            data.X.shape,
-        )
-        fields = found.fields()
+        n, p = data.X.shape
+        fields = batch.solve(lams, int(np.sum(lams[0] == 0)), None if relax == 1 else relax, relax == 0).fields()
         for name, size in {"coef": p, "dual_coef": n, "bounded_support": n}.items():
             fields[name] = None if fields[name] is None else fields[name][:, :, :size]
         return Path(

@@ -45,7 +45,9 @@ def make_dual_job(request: Request, counts: np.ndarray, n_lams: int) -> Weighted
         )
     shape, model = embedding.space.shape, Model(objective.loss, None, objective.intercept)  # type: ignore[arg-type]
     table, weights = padded_table(embedding, data, counts * data.weights, shape.rows)
-    plan = make_dual_plan(shape, n_lams, len(counts), traced=False)
+    plan = make_dual_plan(
+        shape, n_lams, len(counts), traced=False, shards=mesh.size if (mesh := mesh_of(data.X)) else 1
+    )
     return Weighted(
         job_of(request, plan, model, solver, table, read_max_iter(request.max_iter, solver)), weights, basis
     )

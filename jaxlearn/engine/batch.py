@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlearn.engine.advance import AnyPrepared, advance, first_state
-from jaxlearn.engine.drivers import Driver
+from jaxlearn.engine.drivers import Concrete, Driver, Progress, Step
 from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.lambda_max import LambdaMax, Search
@@ -69,6 +69,7 @@ class Batch:
 
     def __init__(self, job: Job, driver: Driver, weights: Array, valid: Array) -> None:
         self.job, self.driver, self.method = job, driver, job.plan.method
+        self.begun: Progress | None = None  # on the first segment
         shared = self.method, job.model, job.solver, job.table, job.standardize, job.recording
         self.prepared, self.state, self.findings = _prepare(shared, weights, valid)
         self.embedding = job.table.X if isinstance(job.table.X, Embedding) else None
@@ -99,46 +100,55 @@ class Batch:
         search = self.driver.while_loop(lambda search: search.going, iterate, _first_search(None, kinks, first))
         return LambdaMax(search.found, first.zeroes)
 
+    def resume(self, lams: Lams, n_zero: int) -> bool:
+        """Start a stretch of what `solve` will do with these lambdas, without waiting. Say if there was one left."""
+        assert isinstance(self.driver, Concrete)
+        method, own, count = self._segments(lams, n_zero)[0]
+        begun = self.begun or _progress(method, self.state, self.job.plan.capacities)
+        self.begun = self.driver.resume(self._step(method, self.prepared, Segment(own), count), begun, count)
+        return self.begun.reported < count
+
     def solve(self, lams: Lams, n_zero: int = 0, relax: Any = None, relax_is_zero: bool = False) -> Solution:
         """Decreasing lambdas, of which the last `n_zero` are known to be zero."""
-        if self.is_split:
-            self._fit_null()
-        plan, total, parts = self.job.plan, lams.shape[1], []
-        positive = total - n_zero * plan.whitens
-        whitened = self.method._replace(scope=Scope.ORTHONORMAL) if plan.whitens else self.method
-        firsts = [*range(0, positive, self.method.segment), *range(positive, total, self.method.segment)]
-        capacities = plan.capacities
-        for first, stop in zip(firsts, [*firsts[1:], total], strict=True):
-            method, count = whitened if first >= positive else self.method, stop - first
-            own = lams[:, np.minimum(first + np.arange(method.segment), stop - 1)]
-            self.state, capacities = self._follow(method, capacities, self.prepared, Segment(own), count, self.state)
-            refits = None
-            if relax is not None:
-                segment, method = Segment(relax * own, self.state.fits.point.x), whitened if relax_is_zero else method
-                refits = self._follow(method, capacities, self.prepared, segment, count, self.state)[0].fits
-            parts.append(
-                (_restore((self.job.limits.tol, self.embedding), self.prepared, self.state.fits, refits), count)
+        capacities, parts = self.job.plan.capacities, []
+        for method, own, count in self._segments(lams, n_zero):
+            begun, self.begun, refits = self.begun or _progress(method, self.state, capacities), None, None
+            self.state, left, *_ = self.driver.follow(
+                self._step(method, self.prepared, Segment(own), count), begun, count
             )
+            capacities = left if method.scope is Scope.WORKING_SET else capacities
+            if relax is not None:
+                method = self._at_zero() if relax_is_zero else method
+                step = self._step(method, self.prepared, Segment(relax * own, self.state.fits.point.x), count)
+                refits = self.driver.quiet().follow(step, _progress(method, self.state, capacities), count).state.fits
+            shared = self.job.limits.tol, self.embedding
+            parts.append((_restore(shared, self.prepared, self.state.fits, refits), count))
         return self.driver.join(parts)
 
-    def _follow(
-        self,
-        method: Method,
-        capacities: tuple[int, ...],
-        prepared: Prepared,
-        segment: Segment,
-        count: int,
-        state: PathState,
-        limits: Limits | None = None,
-    ) -> tuple[PathState, tuple[int, ...]]:
-        def step(capacity: int, *rest: Any) -> Any:
-            fixed = self.job.recording, self.embedding, prepared, segment, np.int32(count), limits or self.job.limits
-            return advance(method, capacity, *fixed, *rest)
+    def _segments(self, lams: Lams, n_zero: int) -> list[tuple[Method, Lams, int]]:
+        """Each one's method, its padded lambdas, and their true count."""
+        if self.is_split:
+            self._fit_null()
+        total, length = lams.shape[1], self.method.segment
+        positive = total - n_zero * self.job.plan.whitens
+        firsts = [*range(0, positive, length), *range(positive, total, length)]
+        return [
+            (
+                self.method if first < positive else self._at_zero(),
+                lams[:, np.minimum(first + np.arange(length), stop - 1)],
+                stop - first,
+            )
+            for first, stop in zip(firsts, [*firsts[1:], total], strict=True)
+        ]
 
-        driver = self.driver if limits is None and segment.supports is None else self.driver.quiet()
-        if method.scope is Scope.WORKING_SET:
-            return driver.follow(step, capacities, state, count)
-        return driver.follow(step, (0,), state, count)[0], capacities
+    def _at_zero(self) -> Method:
+        return self.method._replace(scope=Scope.ORTHONORMAL) if self.job.plan.whitens else self.method
+
+    def _step(
+        self, method: Method, prepared: AnyPrepared, segment: Segment, count: int, limits: Limits | None = None
+    ) -> Step:
+        fixed = self.job.recording, self.embedding, prepared, segment, np.int32(count), limits or self.job.limits
+        return lambda capacity, *rest: advance(method, capacity, *fixed, *rest)
 
     def _with_kinks_alone(self) -> Prepared:
         """For the engine's own solver, with the part of the penalty that holds coefficients at zero."""
@@ -151,7 +161,8 @@ class Batch:
         tol: Any = dtype.type(max(1e-10, 100 * np.finfo(dtype).eps))
         limits = Limits(tol, tol, np.int32(Splitting.default_max_iter))  # type: ignore[arg-type]
         state, segment = _one_fit(method, prepared, start, lam)
-        state = self._follow(method, self.job.plan.capacities, prepared, segment, 1, state, limits)[0]
+        step = self._step(method, prepared, segment, 1, limits)
+        state = self.driver.quiet().follow(step, Progress(state, self.job.plan.capacities), 1).state
         return _first_point(None, state.block)
 
     def _fit_null(self) -> None:
@@ -163,6 +174,10 @@ class Batch:
             null = self._fit_exactly(self._with_kinks_alone(), huge, null)  # type: ignore[arg-type]
             self.prepared = self.prepared._replace(family=self.prepared.family._replace(null=null))
             self.state, self.has_null = _restart((self.method, self.job.recording), self.prepared), True
+
+
+def _progress(method: Method, state: PathState, capacities: tuple[int, ...]) -> Progress:
+    return Progress(state, capacities if method.scope is Scope.WORKING_SET else (0,))
 
 
 @each_weighting

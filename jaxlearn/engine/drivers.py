@@ -14,8 +14,21 @@ from jaxlearn.solvers.loop import NEVER
 
 Carry = TypeVar("Carry")
 Step = Callable[[int, Any, PathState, Cursor], tuple[PathState, Cursor]]  # of a capacity and a budget
-Capacities = tuple[int, ...]
 START: Any = Cursor(np.int32(0), np.True_, np.False_)  # type: ignore[arg-type]
+
+
+class Progress(NamedTuple):
+    """Through one segment of a path.
+
+    Attributes:
+        capacities: the working set's present one, and those that are larger.
+        reported: how many lambdas the host knows to be finished.
+    """
+
+    state: PathState
+    capacities: tuple[int, ...]
+    cursor: Cursor = START
+    reported: int = 0
 
 
 class Traced(NamedTuple):
@@ -24,11 +37,12 @@ class Traced(NamedTuple):
     def quiet(self) -> "Traced":
         return self
 
-    def follow(self, step: Step, capacities: Capacities, state: PathState, count: int) -> tuple[PathState, Capacities]:
-        cursor = START
+    def follow(self, step: Step, progress: Progress, count: int) -> Progress:
+        """Until `count` lambdas are finished."""
+        state, capacities, cursor, _ = progress
         for capacity in capacities:
             state, cursor = step(capacity, np.int32(NEVER), state, cursor)
-        return state, capacities
+        return Progress(state, capacities, cursor, count)
 
     def while_loop(self, going: Callable[[Carry], Any], iterate: Callable[[Carry], Carry], carry: Carry) -> Carry:
         return jax.lax.while_loop(lambda carry: going(carry).any(), iterate, carry)
@@ -52,15 +66,24 @@ class Concrete(NamedTuple):
         """For fits that are only steps towards the ones asked for."""
         return self._replace(report=lambda _: self.report(0))
 
-    def follow(self, step: Step, capacities: Capacities, state: PathState, count: int) -> tuple[PathState, Capacities]:
-        cursor = START
-        while (done := int(cursor.done)) < count:
-            with one_blas_thread():
-                state, cursor = step(capacities[0], np.int32(self.budget), state, cursor)
-                cursor = fetch(cursor)
-            capacities = capacities[int(cursor.overflowed) :]
-            self.report(min(int(cursor.done), count) - done)
-        return state, capacities
+    def resume(self, step: Step, progress: Progress, count: int) -> Progress:
+        """Wait for the last call, and unless that finished the segment, start the next."""
+        cursor = fetch(progress.cursor)
+        state, capacities, done = (
+            progress.state,
+            progress.capacities[int(cursor.overflowed) :],
+            min(int(cursor.done), count),
+        )
+        self.report(done - progress.reported)
+        if done < count:
+            state, cursor = step(capacities[0], np.int32(self.budget), state, cursor)
+        return Progress(state, capacities, cursor, done)
+
+    def follow(self, step: Step, progress: Progress, count: int) -> Progress:
+        with one_blas_thread():
+            while progress.reported < count:
+                progress = self.resume(step, progress, count)
+        return progress
 
     def while_loop(self, going: Callable[[Carry], Any], iterate: Callable[[Carry], Carry], carry: Carry) -> Carry:
         while fetch(going(carry)).any():

@@ -55,6 +55,7 @@ class Plan(NamedTuple):
         weightings: how many of them the memory allows at once.
         budget: the steps between two returns to the host.
         whitens: a fit at lam = 0 has the scope ORTHONORMAL.
+        streams: how many batches of weightings run side by side.
     """
 
     method: Method
@@ -62,6 +63,7 @@ class Plan(NamedTuple):
     weightings: int
     budget: int
     whitens: bool
+    streams: int
 
 
 class Structure(NamedTuple):
@@ -127,17 +129,21 @@ def make_plan(
     segment = -(-(n_lams if traced else costs.segment_length(shape, n_lams, SEGMENT)) // lanes) * lanes
     fits_null = structure.has_kinks and (structure.has_bounded_free or not is_smooth)
     method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards, lanes > 1)
-    weightings = n_weightings if traced else min(costs.weightings_at_once(shape, lanes, segment), n_weightings)
+    weightings, streams = (n_weightings, 1) if traced else costs.weightings_at_once(shape, lanes, segment)
+    weightings = min(weightings, n_weightings)
+    # The other scopes begin with a large factorization, which wants all of BLAS. A mesh's devices must keep in step.
+    streams = streams if scope is Scope.WORKING_SET and shards == 1 else 1
     whitens = not (is_smooth or whole or structure.has_bounds) and costs.whitens(shape)
     whitens &= model.penalty.proximal.outline() is not None
     budget = costs.steps_between_pauses(part, lanes, weightings * (1 if is_smooth else NEWTON_STEPS))
-    return Plan(method, capacities, weightings, budget, whitens)
+    return Plan(method, capacities, weightings, budget, whitens, streams)
 
 
-def make_dual_plan(shape: Shape, n_lams: int, n_weightings: int, *, traced: bool) -> Plan:
+def make_dual_plan(shape: Shape, n_lams: int, n_weightings: int, *, traced: bool, shards: int = 1) -> Plan:
     """`shape` is that of the space's matrix."""
     weightings, lanes = costs.dual_lanes(shape, n_weightings)
     lanes, size = -(-n_lams // -(-n_lams // lanes)), Shape(shape.rows, shape.rows + shape.features)
     segment = -(-(n_lams if traced else costs.segment_length(size, n_lams, SEGMENT)) // lanes) * lanes
     method = Method(Scope.WHOLE, lanes, segment, is_heavy=not costs.fits_in_cache(shape.cells * lanes * weightings))
-    return Plan(method, (), weightings, costs.dual_steps_between_pauses(shape, lanes * weightings), False)
+    streams = costs.weightings_at_once(shape, lanes, segment)[1] if weightings == 1 and shards == 1 else 1
+    return Plan(method, (), weightings, costs.dual_steps_between_pauses(shape, lanes * weightings), False, streams)

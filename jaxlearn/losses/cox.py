@@ -123,6 +123,6 @@ def _log_cumulative_sums(weights: Weights, z: Array) -> Array:
 
 def _accumulate(combine: Callable[[PyTree, PyTree], PyTree], values: PyTree, neutral: PyTree) -> PyTree:
     """The running results of an associative operation."""
-    if not costs.scans_in_turn():
+    if not costs.takes_turns():
         return jax.lax.associative_scan(combine, values)
     return jax.lax.scan(lambda old, new: (combine(old, new),) * 2, neutral, values)[1]

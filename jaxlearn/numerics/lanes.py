@@ -48,6 +48,12 @@ def over_lanes(fn: Callable[..., PyTree], *lanes: PyTree, axis_name: str | None 
     return result.join([array[None] for array in arrays]), shared
 
 
+def lane_by_lane(fn: Callable[..., Carry], *args: PyTree) -> Carry:
+    """fn(*args), which `vmap` does for one lane after another. A lane's loops and branches are then its own."""
+    static, arrays = Static.split(args)
+    return jax.custom_batching.sequential_vmap(lambda arrays: fn(*static.join(arrays)))(arrays)
+
+
 def batched_like(inputs: PyTree, outputs: PyTree) -> PyTree:
     """The outputs, with every axis of `vmap` that an input has. It costs nothing, as XLA sees through it."""
     arrays = [leaf for leaf in jax.tree.leaves(inputs) if isinstance(leaf, jax.core.Tracer)]

@@ -16,6 +16,7 @@ from jaxtyping import Array
 from threadpoolctl import ThreadpoolController
 
 from jaxlearn import costs
+from jaxlearn.numerics import streams
 from jaxlearn.numerics.trees import PyTree, is_traced
 
 Result = TypeVar("Result")
@@ -90,7 +91,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
             largest = max(arrays, key=lambda array: array.size, default=np.zeros(0))
             is_small = costs.fits_in_cache(largest.size) and not is_heavy(*args)
             jitted = outermost(jax.enable_x64.value and largest.dtype != np.float32, is_small)
-        static, arrays = jitted(static, arrays)
+        static, arrays = streams.start(jitted, static, arrays)
         return static.join(arrays)
 
     return call

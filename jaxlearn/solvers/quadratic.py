@@ -2,7 +2,9 @@
 
 import jax.numpy as jnp
 
+from jaxlearn import costs
 from jaxlearn.numerics.arrays import Scalar, Vector
+from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import largest
 from jaxlearn.numerics.trees import replace
 from jaxlearn.solvers.active_set import active_set_steps
@@ -28,7 +30,8 @@ def minimize_model(model: Model, scale: Vector, reduction: Scalar | float) -> Ve
         return x
     left = jnp.where(reduction > FLOAT32_REDUCTION, left, jnp.inf)
     if model.has_active_set:
-        return active_set_steps(model, x, scale, jnp.where(left > target, reduction, jnp.inf))
+        finish = model, x, scale, jnp.where(left > target, reduction, jnp.inf)
+        return lane_by_lane(active_set_steps, *finish) if costs.takes_turns() else active_set_steps(*finish)
     return newton_steps(
         model, steps / 2, x, left, target, lambda before, after: step_violation(before, after, 2 * units)
     )

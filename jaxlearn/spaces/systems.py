@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxlearn import costs
 from jaxlearn.numerics.arrays import Count, Matrix, Weights
+from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import contract, indices_of, inner
 from jaxlearn.spaces.base import Curvature
 
@@ -32,7 +33,6 @@ def solve_among_rows(gram: Matrix, curvature: Curvature, rhs: Weights, definite:
             solution = jnp.linalg.solve(system, rhs)
         return jnp.pad(solution, (0, len(gram) - size))
 
-    @jax.custom_batching.sequential_vmap  # so that each lane has a size of its own, and one system exists at a time
     def solve(gram: Matrix, curvature: Curvature, rhs: Weights) -> Weights:
         rows = indices_of(curvature.roots > 0)
         vectors = jnp.stack([*curvature, rhs]).at[:, rows].get(mode="fill", fill_value=0)
@@ -40,7 +40,7 @@ def solve_among_rows(gram: Matrix, curvature: Curvature, rhs: Weights, definite:
         solution = jax.lax.switch(branch, [functools.partial(of_size, size) for size in sizes], gram, rows, vectors)
         return jnp.zeros_like(rhs).at[rows].set(solution, mode="drop")
 
-    return solve(gram, curvature, rhs)
+    return lane_by_lane(solve, gram, curvature, rhs)  # each has a size of its own, and one system exists at a time
 
 
 def gram_of_columns(columns: Float[Array, "size rows"], curvature: Curvature) -> Matrix:

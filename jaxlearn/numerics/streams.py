@@ -1,0 +1,52 @@
+"""Running independent programs side by side on a CPU.
+
+It runs the programs of one stream in turn, and those of different streams at once, each on a thread of XLA's pool. A
+batch of factorizations or an FFT waits for other threads of that pool. If all of them waited, none would ever return.
+So a program that holds one of those stays on the default stream, with all others of its kind.
+"""
+
+import contextlib
+import contextvars
+import math
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jaxlib import xla_client
+
+_FACTORIZATIONS = {own.name for own in vars(jax.lax.linalg).values() if isinstance(own, Primitive)}
+_wanted = contextvars.ContextVar("stream", default=0)
+_known_to_wait: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def on_stream(index: int) -> Iterator[None]:
+    """For the programs that `programs.compiled` starts. Stream 0 is the default."""
+    token = _wanted.set(index)
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
+
+
+def start(jitted: Callable[..., Any], *args: Any) -> Any:
+    if not (index := _wanted.get()) or _may_wait(jitted.trace(*args).jaxpr):  # type: ignore[attr-defined]
+        return jitted(*args)
+    with xla_client.execution_stream_id(index):
+        return jitted(*args)
+
+
+def _may_wait(jaxpr: Any) -> bool:
+    if jaxpr not in _known_to_wait:
+        _known_to_wait[jaxpr] = any(map(_step_may_wait, jaxpr.eqns))
+    return _known_to_wait[jaxpr]
+
+
+def _step_may_wait(equation: Any) -> bool:
+    name = equation.primitive.name
+    if name in _FACTORIZATIONS:
+        return math.prod(equation.invars[0].aval.shape[:-2]) > 1
+    is_foreign = name in ("fft", "ffi_call") or "callback" in name
+    return is_foreign or any(_may_wait(own) for own in jax.tree.leaves(equation.params) if hasattr(own, "eqns"))
