@@ -123,14 +123,15 @@ def block_width(whole: Shape, part: Shape) -> int:
 def capacities(shape: Shape, n_fits: int) -> tuple[int, ...]:
     """The numbers of features that a working set may hold, each four times the last, and then all of them.
 
-    Each takes time to compile. So the first is the likely one, unless a smaller one would save more than that.
+    Each takes time to compile. So the first is the likely one, unless a smaller one would save more than that on the
+    first third of the fits.
     """
     size = likely_capacity(shape)
     ladder = [size << 2 * step for step in range(shape.features.bit_length()) if 2 * size << 2 * step <= shape.features]
     ladder.append(shape.features)
     while ladder[0] >= 64:
         smaller = ladder[0] // 64 * 16
-        if (_fit_seconds(shape, ladder[0]) - _fit_seconds(shape, smaller)) * n_fits <= COMPILE_SECONDS:
+        if (_fit_seconds(shape, ladder[0]) - _fit_seconds(shape, smaller)) * n_fits / 3 <= COMPILE_SECONDS:
             break
         ladder.insert(0, smaller)
     return tuple(ladder)
