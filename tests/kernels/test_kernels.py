@@ -35,6 +35,7 @@ CASES = {
 }
 
 
+@pytest.mark.usefixtures("stays_sparse")
 @pytest.mark.parametrize("p", [3, 20])
 @pytest.mark.parametrize("name", CASES)
 def test_matrices_match_scikit_learn_dense_sparse_and_traced(name, p):
@@ -49,6 +50,24 @@ def test_matrices_match_scikit_learn_dense_sparse_and_traced(name, p):
 def test_a_matrix_of_many_tiles():
     A = table(n=1100)[0]
     assert_allclose(kernels.RBF(0.1).matrix(A), pairwise.rbf_kernel(A, gamma=0.1), atol=1e-12)
+
+
+@pytest.mark.usefixtures("stays_sparse", "x64")
+@pytest.mark.parametrize(
+    ("kernel", "budget"),
+    [(kernels.RBF(0.2), 1024), (cauchy, 0.005), (kernels.Nystrom(kernels.RBF(0.2), 10), 1024), (None, 1024)],
+    ids=["stored", "in tiles", "nystrom", "linear"],
+)
+def test_sparse_rows_give_the_dense_fit_through_path_and_solve(kernel, budget, tmp_path):
+    dense, new, options = np.maximum(X, 0), np.maximum(table(5)[0], 0), {"tol": 1e-11}
+    wanted = jl.path(svm(kernel), dense, y, [0.01], **options)[0].predict(new)
+    with config_context(working_memory=budget):
+        rows = sparse.csr_array(dense)
+        fits = jl.path(svm(kernel), rows, y, [0.01], **options)[0], jl.solve(svm(kernel), rows, y, 0.01, **options)
+    for fit in fits:
+        fit.save(tmp_path / "fit")
+        assert_allclose(fit.predict(new), wanted, atol=1e-4)
+        assert_allclose(jl.load(tmp_path / "fit", kernel=cauchy).predict(sparse.csr_array(new)), wanted, atol=1e-4)
 
 
 @pytest.mark.parametrize("p", [3, 20])

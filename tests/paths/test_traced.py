@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.model_selection import KFold
 
 import jaxlearn as jl
-from jaxlearn import Status, losses, penalties
+from jaxlearn import Status, kernels, losses, penalties
 from tests.oracles import classes, table, weights_and_offset
 from tests.pairs import survival
 
@@ -107,6 +107,44 @@ def test_each_family_has_its_path_and_its_derivative(name):
     (value, grads), direction = jax.jit(jax.value_and_grad(size, (0, 1)))(*point), directions(point)
     assert float(value) == pytest.approx(size(*point), rel=1e-5)
     assert along(grads, direction) == pytest.approx(slope(size, point, direction), rel=2e-3)
+
+
+SIGNS = table(labels=True)[1]
+DUALS = {
+    "kernel svm": (losses.Hinge(), kernels.RBF, {}),
+    "standardized linear svm": (losses.Hinge(), lambda gamma: None, {"standardize": True}),
+    "standardized kernel ridge": (losses.Squared(), kernels.RBF, {"standardize": True}),
+    "nystrom": (losses.Logistic(), lambda gamma: kernels.Nystrom(kernels.RBF(gamma), 10), {}),
+}
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("name", DUALS)
+def test_kernels_and_machines_are_cross_validated_with_derivatives(name):
+    loss, kernel, options = DUALS[name]
+
+    def score(X, lams, gamma):
+        objective = jl.Objective(loss, penalties.L2(), kernel=kernel(gamma))
+        cv = jl.cross_validate(objective, X, SIGNS, lams / 10, cv=2, tol=1e-13, **options)
+        return cv.mean.sum() + (cv.path.predict(X[:5] + 0.1) ** 2).sum()
+
+    point = X, LAMS, 0.2
+    (value, grads), direction = jax.jit(jax.value_and_grad(score, range(3)))(*point), directions(point)
+    assert float(value) == pytest.approx(score(*point), rel=1e-5)
+    assert along(grads, direction) == pytest.approx(slope(score, point, direction, 1e-4), rel=5e-3)
+
+
+def test_vmap_over_a_kernels_parameter_in_float32_with_the_default_grid():
+    def fit(gamma):
+        svm = jl.Objective(losses.Hinge(), penalties.L2(), kernel=kernels.RBF(gamma))
+        return jl.path(svm, X, SIGNS, n_lams=4, lam_min_ratio=0.01)
+
+    paths = jax.vmap(fit)(np.r_[0.05, 0.5])
+    assert paths.converged.all() and paths.dual_coef.dtype == jnp.float32
+    for index, expected in enumerate([fit(0.05), fit(0.5)]):
+        assert_allclose(paths.lam[index], expected.lams, rtol=1e-4)
+        assert_allclose(paths.value[index], expected.value, rtol=3e-4)
+        assert_allclose(paths.predict(X)[index], expected.predict(X), atol=0.05)
 
 
 @pytest.mark.usefixtures("x64")
