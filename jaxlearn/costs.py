@@ -27,6 +27,7 @@ ACCELERATOR = Rates(flop=1e-13, read=5e-12, gather=3e-11, loss=2e-11, launch=3e-
 COMPILE_SECONDS = 3.0  # for one more capacity of the working set
 PAUSE_SECONDS = 0.5  # between two chances to draw the progress bar and to take Ctrl-C
 FISTA_STEPS = 30  # that a quadratic model typically takes
+SLOW_SHARE = 0.3  # a Newton step that leaves more of the violation calls for a new Hessian, however dear
 SPARSE_TILE = 2048
 PART_ROWS = 2048  # that a large dual problem is solved in at a time
 CELLS = 1 << 25  # in the largest kind of array that the engine may make, on a machine of `hardware.CPU_BYTES`
@@ -222,7 +223,7 @@ def differentiates_together(size: int, n_lams: int) -> bool:
 
 def padded_chunks(count: int) -> int:
     """Of a sparse matrix: a whole number of tiles."""
-    return bucket(count + 1, SPARSE_TILE if count >= SPARSE_TILE else 16)
+    return bucket(count + 1, SPARSE_TILE if count >= SPARSE_TILE else 256)
 
 
 def sparse_tile(chunks: int) -> int:
@@ -239,7 +240,7 @@ def slow_share(shape: Shape, coupled: bool) -> float:
     """A Newton step that leaves more than this share of the violation calls for a new Hessian, by what one costs."""
     step = rates().launch + shape.gradient_seconds()
     hessian = shape.features * step if coupled else shape.hessian_seconds()
-    return min(0.01 * (1 + hessian / step), 0.3) if forms_hessian(shape) else 0.3
+    return min(0.01 * (1 + hessian / step), SLOW_SHARE) if forms_hessian(shape) else SLOW_SHARE
 
 
 def fits_in_cache(cells: int) -> bool:

@@ -22,6 +22,7 @@ jax.config.update("jax_num_cpu_devices", 4)  # for meshes
 
 gc.set_threshold(50_000)  # tracing makes many objects that last
 matplotlib.use("Agg")
+MAX_PROGRAMS = 400  # each holds memory maps, and a process may only have so many
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -71,16 +72,23 @@ def programs():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def forget_programs():
-    """Each compiled program holds memory maps, and a process may only have so many."""
+def forget_programs(request):
+    """Modules share their programs, except those that change the choices that a program holds."""
+    is_apart = getattr(request.module, "OWN_PROGRAMS", False)
+    if is_apart or len(get_backend().live_executables()) > MAX_PROGRAMS:
+        jax.clear_caches()
     yield
-    jax.clear_caches()
+    if is_apart:
+        jax.clear_caches()
 
 
 @pytest.fixture(autouse=True, scope="session")
-def programs_on_disk(tmp_path_factory):
-    """What one module has compiled and forgotten, the next can load."""
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("programs")))
+def programs_on_disk(tmp_path_factory, worker_id):
+    """What one worker has compiled, the others can load."""
+    folder = tmp_path_factory.getbasetemp()
+    jax.config.update(
+        "jax_compilation_cache_dir", str((folder if worker_id == "master" else folder.parent) / "programs")
+    )
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

@@ -21,8 +21,6 @@ from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import as_solver
 from jaxlearn.tables import map_targets
 
-FINEST_AIM = 1e-13  # a smaller relative gap is lost in rounding
-
 
 @dataclasses.dataclass(frozen=True)
 class Request:

@@ -18,20 +18,24 @@ from jaxlearn.api.routes import Route, choose_solver
 from jaxlearn.engine.batch import Batch, Job
 from jaxlearn.engine.drivers import Traced
 from jaxlearn.engine.embedding import Embedding, ridge_weights
-from jaxlearn.engine.features import FeatureMap, count_landmarks, exact_kernel, explicit_columns, without_kernel
+from jaxlearn.engine.features import (
+    exact_kernel,
+    features_of,
+    landmark_rows,
+    without_kernel,
+)
 from jaxlearn.engine.plan import make_dual_plan, make_plan
 from jaxlearn.engine.prepare import Table, shape_of
 from jaxlearn.engine.rounds import Recording
 from jaxlearn.engine.state import Limits, Solution
 from jaxlearn.implicit.fits import differentiable
-from jaxlearn.implicit.models import Found, landmark_rows
+from jaxlearn.implicit.models import Found, about
 from jaxlearn.implicit.rules import without_derivatives
-from jaxlearn.kernels import Linear, Nystrom, Precomputed
-from jaxlearn.kernels.landmarks import draw_rows
+from jaxlearn.kernels import Linear, Precomputed
 from jaxlearn.losses import HardMargin
 from jaxlearn.numerics.arrays import Indices, Matrix, Scalar, Weights
 from jaxlearn.numerics.lanes import take_lanes
-from jaxlearn.numerics.linalg import precision_of, product
+from jaxlearn.numerics.linalg import precision_of
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, cast_floats, floats_as_arrays, is_traced, replace
 from jaxlearn.operators import SparseMatrix
@@ -69,7 +73,7 @@ class Settings(NamedTuple):
 class _Outcome(NamedTuple):
     lams: Float[Array, " lambdas"]
     fits: Solution  # for each weighting and each lambda
-    w: Any  # as the solver saw it
+    w: Array  # as the solver saw it
     trace: Trace | None
     landmarks: Indices | None = None
     whitening: Matrix | None = None
@@ -151,7 +155,7 @@ def _find(task: Task, weights: Weightings, valid: Array, options: Options, setti
     batch = _batch(task, weights, valid, options, settings, is_dual)
     if is_dual and task.radius is not None:
         lams, found = within_radius(batch, task)
-        return _Outcome(lams, found, found.dual_coef if found.coef is None else found.coef, None)
+        return _Outcome(lams, found, found.w, None)
     if grid:
         tops: Any = take_lanes(batch.lambda_max(), slice(settings.grid_from))
         lams = grid.lams(*tops, tall=jnp.count_nonzero(task.weights) > task.X.shape[1]).astype(weights.dtype)
@@ -162,9 +166,7 @@ def _find(task: Task, weights: Weightings, valid: Array, options: Options, setti
     found = batch.solve(falling, options.n_zero, settings.relax, settings.relax_is_zero)
     found = take_lanes(found, (slice(None), jnp.argsort(order))) if len(lams) > 1 else found
     lams = lams if task.radius is None else ball_multiplier(batch, found)
-    return _Outcome(
-        lams, found, found.dual_coef if found.coef is None else found.coef, batch.state.runs and batch.state.runs.trace
-    )
+    return _Outcome(lams, found, found.w, batch.state.runs and batch.state.runs.trace)
 
 
 def _from_zero(task: Task) -> Start:
@@ -177,10 +179,8 @@ def _from_zero(task: Task) -> Start:
 
 def _batch(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings, is_dual: bool) -> Batch:
     objective, X, solver = task.objective, task.X, cast_floats(options.solver, weights.dtype)
-    n_lams, model = (
-        settings.grid.n_lams if settings.grid else len(task.lam),
-        Model.of(objective, X.shape[1], weights.dtype),
-    )
+    n_lams = settings.grid.n_lams if settings.grid else len(task.lam)
+    model = Model.of(objective, X.shape[1], weights.dtype)
     if is_dual:
         task = task._replace(weights=weights[0]) if settings.standardize else task
         X = Embedding.of_task(task, solver, settings.standardize, settings.max_rows, settings.eps)
@@ -196,43 +196,20 @@ def _batch(task: Task, weights: Weightings, valid: Array, options: Options, sett
 
 
 def _find_on_features(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> _Outcome:
-    objective, X, start, kernel = task.objective, task.X, task.start, task.objective.kernel
-    assert kernel is not None
-    features, landmarks = FeatureMap(), None
-    if not isinstance(kernel, Linear):
-        count, used = count_landmarks(kernel, X.shape[0], settings.max_rows), task.weights > 0
-        if isinstance(kernel, Nystrom):
-            landmarks = draw_rows(task.weights, count, kernel.random_state)
-            used = used[landmarks]
-        features = FeatureMap.of(kernel, landmark_rows(X, landmarks), used, settings.eps)
-        assert features.whitening is not None and features.health is not None
-        X, valid = (
-            explicit_columns(kernel, X, landmark_rows(X, landmarks), features.whitening),
-            valid & features.health.symmetric,
-        )
+    objective, start, is_smooth = task.objective, task.start, task.objective.loss.smooth
+    features, landmarks, X = features_of(task, settings.max_rows, settings.eps)
+    design = about(X, jnp.zeros(X.shape[1], X.dtype))
     if start.dual_coef is not None:
-        combined = (
-            X.transposed_times(start.dual_coef.T) if isinstance(X, SparseMatrix) else product(start.dual_coef.T, X)
-        )
-        start = start._replace(coef=combined.T)
-    outcome = _find(
-        task._replace(objective=without_kernel(objective), X=X, start=start),
-        weights,
-        valid,
-        options,
-        settings._replace(route=Route.PRIMAL if objective.loss.smooth else Route.DUAL),
-    )
+        start = start._replace(coef=jnp.vectorize(design.rmv, signature="(n)->(p)")(start.dual_coef.T).T)
+    linear = task._replace(objective=without_kernel(objective), X=X, start=start)
+    valid = valid if features.health is None else valid & features.health.symmetric
+    outcome = _find(linear, weights, valid, options, settings._replace(route=Route.PRIMAL if is_smooth else Route.DUAL))
     strengths, tol = outcome.lams * ridge_weights(objective, 1, X.dtype)[0], tolerance(options, X.dtype)
 
-    def lift(weights: Weights, strength: Scalar, fit: Any) -> Solution:
-        if not objective.loss.smooth:
-            return features.lift(fit, None, strength, tol)
-        z = (X.times(fit.coef.T) if isinstance(X, SparseMatrix) else product(fit.coef.T, X, 1)) + fit.intercept[
-            ..., None
-        ]
-        return features.lift(
-            fit, risk_of(objective.loss, task.y, weights, task.offset).value_and_slopes(z)[1], strength, tol
-        )
+    def lift(weights: Weights, strength: Scalar, fit: Solution) -> Solution:
+        z = jnp.vectorize(design.mv, signature="(p)->(n)")(fit.w.T) + fit.intercept[..., None]
+        risk = risk_of(objective.loss, task.y, weights, task.offset)
+        return features.lift(fit, risk.value_and_slopes(z)[1] if is_smooth else None, strength, tol)
 
     lifted = jax.vmap(jax.vmap(lift, (None, 0, 0)), (0, None, 0))(weights, strengths, outcome.fits)
     return outcome._replace(fits=lifted, landmarks=landmarks, whitening=features.whitening)

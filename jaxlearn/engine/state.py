@@ -85,5 +85,12 @@ class Solution(NamedTuple):
     multipliers: Weights | None = None  # of the rows, for the derivatives of a loss with a kink
     squared_norm: Scalar | None = None  # of a dual problem's w
 
+    @property
+    def w(self) -> Vector:
+        """What a solver has found: the coefficients, or those of a kernel."""
+        w = self.dual_coef if self.coef is None else self.coef
+        assert w is not None
+        return w
+
     def fields(self) -> dict[str, Any]:
         return dict(zip(self._fields[:-2], self, strict=False))

@@ -12,8 +12,9 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
 from jaxlearn.api.reporting import Report
-from jaxlearn.api.request import FINEST_AIM, Request, read_request
+from jaxlearn.api.request import Request, read_request
 from jaxlearn.api.weightings import fit_paths
+from jaxlearn.engine.families import FINEST_AIM
 from jaxlearn.estimators.parameters import flag, number
 from jaxlearn.kernels import Kernel
 from jaxlearn.losses import Loss
@@ -61,7 +62,9 @@ class Fitter:
         request = read_request(objective, self.X, y, lams, sample_weight=self.weights, **options, **grid)
         # A gap of tol squared leaves the coefficients within about tol, as scikit-learn's rules of stopping do.
         aim = 0.0 if not loss.smooth and len(y) <= FEW_ROWS else self.tol**2
-        return dataclasses.replace(request, aim=min(self.tol, max(aim, FINEST_AIM)), summed=summed)
+        return dataclasses.replace(
+            request, aim=min(self.tol, max(aim, FINEST_AIM * np.finfo(float).eps)), summed=summed
+        )
 
     def fit(self, request: Request) -> Fit:
         (path,) = fit_paths(request, [np.ones(len(self.weights))])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.engine.features import explicit_columns
+from jaxlearn.engine.features import explicit_columns, landmark_rows
 from jaxlearn.engine.prepare import design_of
 from jaxlearn.kernels import Kernel, Precomputed, tiles
 from jaxlearn.kernels.tiles import Rows
@@ -29,10 +29,6 @@ class Found(NamedTuple):
     multipliers: AnyArray = None  # of the rows, for a loss with a kink that was not solved through its dual
     standardized: bool = False
     relaxed: bool = False  # the features that w leaves out were not on offer
-
-
-def landmark_rows(X: Rows, landmarks: Indices | None) -> Rows:
-    return X if landmarks is None else tiles.take_rows(X, landmarks)
 
 
 def about(X: Rows, centre: Vector) -> Operator:

@@ -160,9 +160,6 @@ class SparseMatrix(Module):
         """X x, for each vector along the last axis."""
         return jnp.vectorize(lambda x: self.by_row.times(x, self.shape[0]), signature="(p)->(n)")(x)
 
-    def transposed_times(self, r: Array) -> Array:
-        return jnp.vectorize(lambda r: self.by_column.times(r, self.shape[1]), signature="(n)->(p)")(r)
-
     def rows(self, indices: Indices) -> Array:
         """These rows, as a dense array. An index beyond the last gives zeros."""
         values, columns, rows, _ = self.by_row

@@ -79,8 +79,8 @@ class Even(Structured):
         return super()._objection(term)
 
 
-def _is_sign(bounds: np.ndarray) -> bool:
-    return bool(((bounds == 0) | (abs(bounds) == np.inf)).all())
+def _is_sign(bounds: AnyArray) -> FlagLike:
+    return ((bounds == 0) | (abs(bounds) == np.inf)).all()
 
 
 def features_by_outputs(penalty: Penalty, layout: Layout) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array
 
+from jaxlearn import costs
 from jaxlearn.numerics.arrays import AnyArray, Flag, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import largest, probes
 from jaxlearn.numerics.trees import Module, PyTree
@@ -136,7 +137,7 @@ class PenalizedProblem(Problem):
 
     def slow_share(self) -> float:
         """A step that leaves more than this share of the violation calls for a new Hessian."""
-        return 0.3
+        return costs.SLOW_SHARE
 
     def has_convex_models(self) -> bool:
         """Whether `hessian` is known to be positive semi-definite."""

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxlearn import costs
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.lanes import any_lane, gather_lanes, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
@@ -19,7 +20,6 @@ from jaxlearn.solvers.quadratic import minimize_model
 LEAST_REDUCTION = 0.1
 REDUCTION = 0.01
 EXACT_REDUCTION = 1e-4  # where the model is the problem
-SLOW = 0.3  # a step that leaves more than this share of the violation calls for a new Hessian
 MAX_TRIALS = 12
 FLOAT32_STEPS = 12  # a run that takes longer gets its Hessians in full precision
 SMOOTHING = 3  # the Hessian is averaged over this many times the last step
@@ -110,7 +110,7 @@ class ProximalNewton(Solver):
         curvature_ratio = jnp.where(jnp.isfinite(trial.curvature_ratio), jnp.clip(trial.curvature_ratio, 0.5, 4), 4)
         stretch = jnp.clip(state.stretch * curvature_ratio, 1e-2, 1e4)
         # The other lanes of a block could not have their own Hessians, however cheap.
-        slow = problem.slow_share() if self._axis_name is None else SLOW
+        slow = problem.slow_share() if self._axis_name is None else costs.SLOW_SHARE
         stale = (violation > slow * state.violation) & (not problem.is_quadratic())
         return state._replace(
             x=x, value=value, grad=grad, violation=violation, stale=stale, stretch=stretch, radius=radius, move=move

@@ -12,6 +12,7 @@ from jaxlearn import hardware
 from jaxlearn.numerics import programs
 from tests.placements import CASES, LABELS, LOGISTIC, Case, X, assert_same
 
+OWN_PROGRAMS = True
 rng = np.random.default_rng(0)
 TALL = rng.normal(size=(8192, 130))  # large enough for Hessians in float32
 CLASSES = TALL[:, :5].sum(axis=1) + rng.normal(size=len(TALL)) > 0

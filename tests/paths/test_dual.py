@@ -152,16 +152,17 @@ def test_leave_one_out_with_a_kernel_equals_refits(name):
 
 
 def test_folds_share_one_matrix_and_each_product_with_it(programs):
-    assert jl.cross_validate(RBF_SVM, *table(n=640, labels=True), n_lams=3).converged.all()
-    assert any(re.search(r"\[640,6\]\S* dot\(", text) for text in programs())
-    assert not any("[6,640,640]" in text for text in programs())
+    assert jl.cross_validate(RBF_SVM, *table(n=1280, labels=True), n_lams=3).converged.all()
+    assert any(re.search(r"\[1280,6\]\S* dot\(", text) for text in programs())
+    assert not any("[6,1280,640]" in text for text in programs())
 
 
-@pytest.mark.parametrize("loss", [losses.Hinge(), losses.Logistic()])
-@pytest.mark.parametrize("kernel", [None, kernels.Linear(), kernels.Nystrom(RBF, 20)], ids=str)
-def test_linear_models_build_no_square_matrix(kernel, loss, programs):
-    assert jl.path(jl.Objective(loss, L2, kernel=kernel), *table(n=8192, labels=True), [1e-2]).converged.all()
-    assert any("8192" in text for text in programs()) and not any("8192,8192" in text for text in programs())
+def test_linear_models_build_no_square_matrix(programs):
+    for loss in losses.Hinge(), losses.Logistic():
+        for kernel in None, kernels.Linear(), kernels.Nystrom(RBF, 10):
+            assert jl.path(jl.Objective(loss, L2, kernel=kernel), *table(n=8192, labels=True), [1e-2]).converged.all()
+    texts = programs()
+    assert any("8192" in text for text in texts) and not any("8192,8192" in text for text in texts)
 
 
 def test_a_wide_sparse_svm_agrees_with_libsvm():

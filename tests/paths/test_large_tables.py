@@ -18,6 +18,7 @@ from jaxlearn import costs, losses, penalties
 from jaxlearn.solvers import ProximalNewton
 from tests.placements import LASSO, LOGISTIC, Case, assert_same
 
+OWN_PROGRAMS = True
 rng = np.random.default_rng(0)
 X = rng.normal(size=(8192, 130)) + rng.normal(size=(8192, 1))
 SIGNAL = X[:, :6] @ rng.normal(size=6)
@@ -111,7 +112,7 @@ def test_a_hessian_that_is_kept_in_float32_alone(monkeypatch):
     ],
     ids=["multinomial", "cox", "several outputs"],
 )
-def test_rough_products_with_a_hessian_that_is_not_formed(loss, y, monkeypatch):
+def test_float32_products_with_a_hessian_that_is_not_formed(loss, y, monkeypatch):
     case = Case(
         jl.Objective(loss, penalties.L2()), X[:120], y, {"lams": [1.0, 0.1], "solver": ProximalNewton(), "tol": 1e-11}
     )
