@@ -45,7 +45,7 @@ CASES = {
     "free columns": Case(
         jl.Objective(losses.Logistic(), penalties.L1(weights=1.0 * (np.arange(P) > 1))), X, LABELS, FOLDS
     ),
-    "linear svm": Case(jl.Objective(losses.Hinge(), penalties.L2()), X, LABELS, {"standardize": True}),
+    "linear svm": Case(jl.Objective(losses.Hinge(), penalties.L2()), X, LABELS, FOLDS | {"standardize": True}),
     "ridge": Case(jl.Objective(losses.Squared(), penalties.L2()), X, Y, FOLDS),
     "multinomial": Case(jl.Objective(losses.Multinomial(), penalties.L1()), X, np.digitize(Y, [-1, 1]), FOLDS),
     "cox": Case(jl.Objective(losses.Cox(), penalties.L1()), X, (np.exp(-Y), rng.random(N) < 0.7), FOLDS),

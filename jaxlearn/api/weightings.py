@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 
 import jax
 import numpy as np
@@ -19,15 +19,15 @@ from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.results import Path
 
 
-def fit_paths(request: Request, weightings: Sequence[np.ndarray], grid_from: int = 1) -> Iterator[Path]:
+def fit_paths(request: Request, weightings: Sequence[np.ndarray], grid_from: int = 1) -> Generator[Path, None, None]:
     """One path for each weighting, in turn. A default grid starts where it suits the first `grid_from` of them.
 
-    A weighting multiplies the data's weights.
+    A weighting multiplies the data's weights. Later ones may be under way, so close this if it is left unfinished.
     """
     if isinstance(table := request.data.X, ShardedTable):
         data = dataclasses.replace(request.data.in_slots(table.rows, table.slots), X=table.array)
         slotted = [counts[table.rows] for counts in weightings]
-        for path in concrete_paths(dataclasses.replace(request, data=data), slotted, grid_from):
+        for path in fit_paths(dataclasses.replace(request, data=data), slotted, grid_from):
             of_rows = {name: getattr(path, name) for name in ("dual_coef", "bounded_support")}
             yield dataclasses.replace(path, **jax.tree.map(lambda array: array[..., table.slots], of_rows))
     elif request.standardize and _has_own_space(request) and len(weightings) > 1:

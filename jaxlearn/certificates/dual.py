@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from jaxlearn.certificates.certificate import Certificate, relative
 from jaxlearn.numerics.arrays import Flag, Scalar, ScalarLike, Vector, Weights
@@ -22,9 +21,9 @@ from jaxlearn.problems.dual import BoxProblem, DualProblem, Response, SmoothProb
 class Point(NamedTuple):
     """A fit and what is proven about it. The certificate is in the units of P, and `gap` in those of the dual."""
 
-    x: Vector  # beta
+    x: Weights  # beta
     w: Vector
-    intercept: Array
+    intercept: Scalar
     norm: Scalar  # |w|^2
     gap: Scalar
     infeasible: Flag
@@ -42,7 +41,7 @@ class Point(NamedTuple):
 
 class _Primal(NamedTuple):
     stretch: Scalar  # of w and beta
-    intercept: Array
+    intercept: Scalar
     value: Scalar
     gap: Scalar
 
@@ -58,12 +57,12 @@ def best_intercept(problem: BoxProblem, residuals: Weights) -> Scalar:
     return weighted_quantiles(kinks, jumps / unit, level + jnp.array([-slack, slack], kinks.dtype)).mean()
 
 
-def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, combined: Array) -> Point:
+def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, combined: Vector) -> Point:
     """`image` is the space's times(w), and `combined` its combine(beta), which is w itself in a kernel's space."""
     space = problem.space
     norm, noise = space.dot(w, w, image), space.rounding_error(w)
 
-    def distance(stretch: Scalar) -> Array:
+    def distance(stretch: Scalar) -> Scalar:
         apart = stretch * w - combined
         return space.dot(apart, apart, (stretch - 1) * image) / 2
 
@@ -82,7 +81,7 @@ def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, c
         if problem.margin:
             primal = only_where(~problem.is_bounded(beta).any(), stretched, primal)
 
-    residuals = problem.target - image - (primal.intercept / primal.stretch)
+    residuals = problem.target - image - primal.intercept / primal.stretch
     violation = problem.worst_violation(beta, residuals) / problem.spread
     residual = jnp.maximum(violation, relative(distance(one), abs(primal.value)) ** 0.5)
     stretch = primal.stretch
@@ -125,7 +124,7 @@ def _separating(
     reached = sign * z - (2 * noise + 4 * epsilon(z) * abs(intercept))
     stretch = jnp.where((needed > 0) & (reached > 0), needed / reached, 1).max(initial=1) * (1 + 4 * epsilon(z))
     # Stretching does not help a row that its offset alone puts beyond the margin, so that one must be there already.
-    slack = jnp.where(needed > 0, 0, epsilon(z) ** 0.75 * problem.spread + (4 * noise))
+    slack = jnp.where(needed > 0, 0, epsilon(z) ** 0.75 * problem.spread + 4 * noise)
     beta_fits = stretch * abs(beta) <= problem.upper - problem.lower
     feasible = ((sign == 0) | ((stretch * reached >= needed - slack) & beta_fits)).all()
     stretch = jnp.where(feasible, stretch, 1)
@@ -160,7 +159,7 @@ def certify_smooth(
 
 def _point(
     problem: DualProblem,
-    fit: tuple[Array, Array, Array, Array],
+    fit: tuple[Weights, Vector, Scalar, Scalar],
     value: Scalar,
     gap: Scalar,
     residual: Scalar,

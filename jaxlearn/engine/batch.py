@@ -113,9 +113,8 @@ class Batch:
         capacities, parts = self.job.plan.capacities, []
         for method, own, count in self._segments(lams, n_zero):
             begun, self.begun, refits = self.begun or _progress(method, self.state, capacities), None, None
-            self.state, left, *_ = self.driver.follow(
-                self._step(method, self.prepared, Segment(own), count), begun, count
-            )
+            step = self._step(method, self.prepared, Segment(own), count)
+            self.state, left, *_ = self.driver.follow(step, begun, count)
             capacities = left if method.scope is Scope.WORKING_SET else capacities
             if relax is not None:
                 method = self._at_zero() if relax_is_zero else method
@@ -132,14 +131,11 @@ class Batch:
         total, length = lams.shape[1], self.method.segment
         positive = total - n_zero * self.job.plan.whitens
         firsts = [*range(0, positive, length), *range(positive, total, length)]
-        return [
-            (
-                self.method if first < positive else self._at_zero(),
-                lams[:, np.minimum(first + np.arange(length), stop - 1)],
-                stop - first,
-            )
-            for first, stop in zip(firsts, [*firsts[1:], total], strict=True)
-        ]
+        segments = []
+        for first, stop in zip(firsts, [*firsts[1:], total], strict=True):
+            own = lams[:, np.minimum(first + np.arange(length), stop - 1)]
+            segments.append((self.method if first < positive else self._at_zero(), own, stop - first))
+        return segments
 
     def _at_zero(self) -> Method:
         return self.method._replace(scope=Scope.ORTHONORMAL) if self.job.plan.whitens else self.method
@@ -168,9 +164,8 @@ class Batch:
     def _fit_null(self) -> None:
         if not self.has_null:
             null = self.prepared.family.null
-            huge = np.full(
-                len(null.x), np.finfo(null.x.dtype).max ** 0.25
-            )  # beyond any gradient, and far from overflow
+            # Beyond any gradient, and far from overflow.
+            huge = np.full(len(null.x), np.finfo(null.x.dtype).max ** 0.25)
             null = self._fit_exactly(self._with_kinks_alone(), huge, null)  # type: ignore[arg-type]
             self.prepared = self.prepared._replace(family=self.prepared.family._replace(null=null))
             self.state, self.has_null = _restart((self.method, self.job.recording), self.prepared), True

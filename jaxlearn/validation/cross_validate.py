@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxlearn import hardware
-from jaxlearn.api.data import read_numbers
+from jaxlearn.api.data import Data, read_numbers
 from jaxlearn.api.placement import place
 from jaxlearn.api.processes import from_first, spans_processes
 from jaxlearn.api.reporting import Report
@@ -18,7 +18,7 @@ from jaxlearn.losses import Coupled
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.objective import Objective
-from jaxlearn.results import CrossValidation
+from jaxlearn.results import CrossValidation, Path
 from jaxlearn.results.validation import Fold, SingleRows
 from jaxlearn.validation.folds import Weightings, read_folds
 from jaxlearn.validation.leave_one_out import leave_one_out, require_few_refits
@@ -151,32 +151,38 @@ def _read_loo(request: Request, metric: Metric, groups: Any) -> SingleRows | Non
 def _each_fold(
     request: Request, folds: Sequence[Fold], metric: Metric, weights: AnyArray, report: Report
 ) -> CrossValidation:
-    data, weightings, is_used = request.data, Weightings(folds, len(weights)), request.data.known().weights > 0
-    paths = (report.add(path, request, weightings[index]) for index, path in enumerate(fit_paths(request, weightings)))
-    whole, scores, status = next(paths), [], []
-    xp = jnp if request.traced else np
-    predictions = xp.zeros((len(weights), len(whole), *data.offset.shape[1:]), whole.value.dtype)
-    for index, ((_, test), path) in enumerate(zip(folds, paths, strict=True)):
-        with contextlib.nullcontext() if request.traced else in_float64():
-            z, rows = data.predictions(path, test), test[is_used[test]]
-            if not len(rows):
-                scores.append(np.full(len(whole), np.nan))
-            elif metric.coupled:
-                own = weights * weightings[index + 1], weights * np.bincount(test, minlength=len(weights))
-                scores.append(metric.added(data.y, data.predictions(path), *own))
+    data, weightings, xp = request.data, Weightings(folds, len(weights)), jnp if request.traced else np
+    with contextlib.closing(fit_paths(request, weightings)) as paths:
+        whole, scores, status = report.add(next(paths), request, weightings[0]), [], []
+        predictions = xp.zeros((len(weights), len(whole), *data.offset.shape[1:]), whole.value.dtype)
+        for index, ((_, test), path) in enumerate(zip(folds, paths, strict=True), 1):
+            status.append(report.add(path, request, weightings[index]).status)
+            with contextlib.nullcontext() if request.traced else in_float64():
+                z = data.predictions(path, test)
+                scores.append(_score(data, metric, path, z, test, weights, weightings[index]))
+            held_out, first = np.unique(test, return_index=True)
+            if request.traced:
+                predictions = predictions.at[held_out].add(z[:, first].swapaxes(0, 1))
             else:
-                scores.append(metric(data.targets(rows), z[:, is_used[test]], weights[rows]))
-        status.append(path.status)
-        held_out, first = np.unique(test, return_index=True)
-        if request.traced:
-            predictions = predictions.at[held_out].add(z[:, first].swapaxes(0, 1))
-        else:
-            predictions[held_out] += z[:, first].swapaxes(0, 1)
+                predictions[held_out] += z[:, first].swapaxes(0, 1)
     times_held = sum(np.bincount(test, minlength=len(weights)) > 0 for _, test in folds)
     times_held = np.reshape(times_held, (-1, *[1] * (predictions.ndim - 1)))
     predictions = xp.where(times_held > 0, predictions / np.maximum(times_held, 1), np.nan).swapaxes(0, 1)
     held = xp.array([data.weights[test].sum() for _, test in folds])
     return CrossValidation.of(whole, folds, xp.array(scores), held, xp.array(status), predictions, metric.name, False)
+
+
+def _score(
+    data: Data, metric: Metric, path: Path, z: AnyArray, test: np.ndarray, weights: AnyArray, counts: np.ndarray
+) -> AnyArray:
+    """Of one fold, whose path predicts z for its test rows. `counts` are those of its training rows."""
+    is_used = data.known().weights[test] > 0
+    if not is_used.any():
+        return np.full(len(path), np.nan)
+    if metric.coupled:
+        held = weights * np.bincount(test, minlength=len(weights))
+        return metric.added(data.y, data.predictions(path), weights * counts, held)
+    return metric(data.targets(test[is_used]), z[:, is_used], weights[test[is_used]])
 
 
 def _each_row(request: Request, metric: Metric, weights: np.ndarray, report: Report) -> CrossValidation:

@@ -1,16 +1,16 @@
-import tracemalloc
-
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 from jax.experimental.sparse import BCOO
+from jax.extend.backend import get_backend
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit
 
 import jaxlearn as jl
 from jaxlearn import costs, losses, penalties, solvers
+from jaxlearn.operators import SparseMatrix
 from tests.oracles import GROUPS, classes, roughness, table
 
 OWN_PROGRAMS = True
@@ -139,17 +139,16 @@ def test_what_cannot_take_a_sparse_X_says_so():
         jl.path(jl.Objective(losses.Squared()), sparse.csr_array(X), y, solver=solvers.Direct())
 
 
-def test_a_large_X_is_never_dense():
+def test_a_large_X_is_never_dense(monkeypatch):
     rng = np.random.default_rng(0)
     X = sparse.random_array((5000, 50_000), density=4e-4, rng=rng, format="csr")
     labels = X @ rng.standard_normal(50_000) > 0
-    options = {"n_lams": 4, "lam_min_ratio": 0.3, "standardize": True, "tol": 1e-8}
-    jl.path(LOGISTIC, X, labels, **options)  # tracing is slow while memory is being traced
-    tracemalloc.start()
-    path = jl.path(LOGISTIC, X, labels, **options)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 0.05 * 8 * 5000 * 50_000
+    monkeypatch.delattr(SparseMatrix, "toarray")
+    for kind in sparse.csr_array, sparse.csc_array:
+        monkeypatch.setattr(kind, "toarray", None)
+    path = jl.path(LOGISTIC, X, labels, n_lams=4, lam_min_ratio=0.3, standardize=True, tol=1e-8)
+    memory = [program.get_compiled_memory_stats() for program in get_backend().live_executables()]
+    assert max(own.argument_size_in_bytes + own.temp_size_in_bytes for own in memory) < 0.05 * 8 * 5000 * 50_000
 
     fit, spread = path[-1], np.sqrt(X.power(2).mean(axis=0) - X.mean(axis=0) ** 2)
     neg_grad, active = (labels - expit(fit.predict(X))) @ X / 5000, fit.coef != 0

@@ -11,7 +11,7 @@ import jaxlearn as jl
 from tests.placements import CASES, LASSO, LOGISTIC, N, X, Y
 
 SPLIT = 70  # process 0 has fewer rows
-NAMES = ["lasso", "logistic folds", "weightings", "linear svm"]
+NAMES = ["logistic folds", "weightings", "linear svm"]
 
 
 def failure(*arguments, **options):

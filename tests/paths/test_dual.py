@@ -154,7 +154,7 @@ def test_leave_one_out_with_a_kernel_equals_refits(name):
 def test_folds_share_one_matrix_and_each_product_with_it(programs):
     assert jl.cross_validate(RBF_SVM, *table(n=1280, labels=True), n_lams=3).converged.all()
     assert any(re.search(r"\[1280,6\]\S* dot\(", text) for text in programs())
-    assert not any("[6,1280,640]" in text for text in programs())
+    assert not any("[6,1280,1280]" in text for text in programs())
 
 
 def test_linear_models_build_no_square_matrix(programs):

@@ -164,8 +164,9 @@ def test_a_matrix_beyond_the_digits_of_float32_converges_too():
     assert_allclose(shifted.value, plain.value, rtol=2e-6)
 
 
-def test_blas_is_left_as_it_was():
+def test_blas_is_left_as_it_was_even_while_an_error_is_held():
     with threadpool_limits(3):
         before = threadpool_info()
-        jl.path(SVM, X[:100], LABELS[:100], [0.1])
-        assert threadpool_info() == before
+        with pytest.raises(ZeroDivisionError) as held:
+            jl.cross_validate(LASSO, X[:100, :6], LABELS[:100], n_lams=3, metric=lambda y, z, weights: 1 / 0)
+        assert held.traceback and threadpool_info() == before

@@ -201,6 +201,12 @@ def test_a_sparse_X_from_scipy_or_from_jax():
         assert_allclose(score(form, LAMS), found[0], rtol=1e-6)
 
 
+def test_a_traced_sparse_X_gives_the_dense_path():
+    dense = X * (X > 0.3)
+    path = jax.jit(lambda X: jl.path(LASSO, X, y, LAMS))(BCOO.fromdense(dense, nse=200))
+    assert_allclose(path.coef, jl.path(LASSO, dense, y, LAMS).coef, atol=2e-2)
+
+
 def test_what_cannot_be_traced_is_named():
     with pytest.raises(ValueError, match="LeaveOneOut"):
         jax.jit(lambda X: jl.cross_validate(LASSO, X, y, cv="loo"))(X)
