@@ -28,6 +28,8 @@ COMPILE_SECONDS = 3.0  # for one more capacity of the working set
 PAUSE_SECONDS = 0.5  # between two chances to draw the progress bar and to take Ctrl-C
 FISTA_STEPS = 30  # that a quadratic model typically takes
 SLOW_SHARE = 0.3  # a Newton step that leaves more of the violation calls for a new Hessian, however dear
+SOLVER_LANES = 10  # the lambdas in a block, under a solver that the user chose
+GRAM_ROWS = 256  # of a dual Newton system that are gathered at a time
 SPARSE_TILE = 2048
 PART_ROWS = 2048  # that a large dual problem is solved in at a time
 CELLS = 1 << 25  # in the largest kind of array that the engine may make, on a machine of `hardware.CPU_BYTES`
@@ -251,7 +253,7 @@ def fits_in_cache(cells: int) -> bool:
 def tile_height(width: int, columns: int) -> int:
     """How many rows of this many columns a kernel takes at a time, if it makes `width` numbers for each."""
     cells = max_cells() // (4 if hardware.on_accelerator() else 64)
-    return max(min(max(cells // width, 64), max_cells() // (8 * columns)), 1)
+    return max(min(max(cells // max(width, 1), 64), max_cells() // max(8 * columns, 1)), 1)
 
 
 def max_kernel_rows() -> int:

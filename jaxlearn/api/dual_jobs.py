@@ -16,6 +16,7 @@ from jaxlearn.engine.embedding import Embedding, ridge_weights, stores_matrix
 from jaxlearn.engine.plan import make_dual_plan
 from jaxlearn.hardware import mesh_of
 from jaxlearn.kernels import Kernel, Precomputed
+from jaxlearn.kernels.rows import without_empty_columns
 from jaxlearn.numerics.linalg import precision_of
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import cast_floats
@@ -66,7 +67,7 @@ def _of_columns(request: Request, counts: Any, l2: Any) -> Embedding:
 
 
 def _of_kernel(request: Request, kernel: Kernel, l2: Any, solver: Solver, max_rows: int) -> Embedding:
-    X, n = request.data.X, len(request.data.weights)
+    (X,), n = without_empty_columns(kernel, request.data.X), len(request.data.weights)
     pads = stores_matrix(kernel, n, solver, max_rows) and costs.padded_rows(n) <= max_rows
     rows, eps = (
         place_inputs(kernel, X, costs.padded_rows(n) if pads else n),

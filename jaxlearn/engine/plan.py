@@ -15,7 +15,6 @@ from jaxlearn.penalties.sums import is_ridge, terms_of
 from jaxlearn.problems.build import Model
 
 SEGMENT = 100  # lambdas whose fits a program holds at a time, so that their number compiles nothing
-SOLVER_LANES = 10
 NEWTON_STEPS = 10  # in a typical update of the multipliers, under a loss with a kink
 
 
@@ -123,7 +122,7 @@ def make_plan(
     ):
         scope, part = Scope.ROW_SPACE, shape._replace(features=shape.rows)
 
-    lanes = SOLVER_LANES if whole else costs.block_width(shape, part)
+    lanes = costs.SOLVER_LANES if whole else costs.block_width(shape, part)
     # Without convexity the start decides which minimum is found. The rows on a kink differ for each lambda.
     lanes = min(lanes, n_lams) if is_smooth and model.penalty.proximal.convex else 1
     segment = -(-(n_lams if traced else costs.segment_length(shape, n_lams, SEGMENT)) // lanes) * lanes

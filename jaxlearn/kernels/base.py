@@ -12,13 +12,13 @@ from jaxtyping import Array
 
 from jaxlearn import costs
 from jaxlearn.kernels import tiles
-from jaxlearn.kernels.rows import place_rows
+from jaxlearn.kernels.rows import place_rows, without_empty_columns
 from jaxlearn.kernels.tiles import Rows
 from jaxlearn.numerics.arrays import AnyArray, Matrix, Scalar, Vector
-from jaxlearn.numerics.programs import compiled, fetch, in_float64
+from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
 from jaxlearn.numerics.trees import Module, as_pytree, cast_floats, non_negative
 from jaxlearn.operators import SparseMatrix
-from jaxlearn.tables import read_matrix
+from jaxlearn.tables import read_matrix, to_dense
 
 ROWS_AT_ONCE = 64  # bounds the memory of a function whose work XLA cannot fuse
 
@@ -37,6 +37,7 @@ class Kernel(Module):
     """
 
     definite = False
+    _ignores_zeros = False  # the order of the columns does not matter, nor one that is zero in both rows
     __array_ufunc__ = None  # so that a NumPy number times a kernel reaches __rmul__
 
     @abc.abstractmethod
@@ -46,14 +47,15 @@ class Kernel(Module):
     def matrix(self, X: Any, Z: Any = None) -> AnyArray:
         """k(x, z) for each row x of X and each row z of Z, which is X by default. NumPy data is computed in float64."""
         Z = X if Z is None else Z
-        is_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((self, X, Z)))
-        X, Z = (jnp.asarray(rows) * 1.0 if is_jax else read_matrix(rows)[0] for rows in (X, Z))
+        is_jax = is_transformed() or any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((self, X, Z)))
+        X, Z = (jnp.asarray(to_dense(rows)) * 1.0 if is_jax else read_matrix(rows)[0] for rows in (X, Z))
         if X.shape[1:] != Z.shape[1:]:
             raise ValueError(f"X and Z must have the same columns, but have the shapes {X.shape} and {Z.shape}")
         if is_jax:
             return _matrix(cast_floats(self, X.dtype), X, Z.astype(X.dtype))
         if not (X.shape[0] and Z.shape[0]):
             return np.zeros((X.shape[0], Z.shape[0]))
+        X, Z = without_empty_columns(self, X, Z)
         with in_float64():
             return fetch(_matrix(cast_floats(self, float), place_rows(X), place_rows(Z)))[
                 : X.shape[0], : Z.shape[0]
@@ -120,6 +122,8 @@ class Custom(Kernel):
 class BuiltIn(Kernel):
     """A kernel that is written for whole tiles."""
 
+    _ignores_zeros = True
+
     def __call__(self, x: Vector, z: Array) -> Array:
         return self._block(*(jnp.atleast_1d(jnp.asarray(row) * 1.0)[None] for row in (x, z)))[0, 0]
 
@@ -151,6 +155,10 @@ class _Pair(BuiltIn):
     def definite(self) -> bool:  # type: ignore[override]
         return self.left.definite and self.right.definite
 
+    @property
+    def _ignores_zeros(self) -> bool:  # type: ignore[override]
+        return self.left._ignores_zeros and self.right._ignores_zeros
+
 
 class Sum(_Pair):
     def _block(self, X: Matrix, Z: Rows) -> Matrix:
@@ -166,8 +174,10 @@ class Standardized(BuiltIn):
     """A kernel of the columns (x - mean) / scale, as `standardize=True` fits it."""
 
     kernel: Kernel
-    mean: Array
+    mean: Vector
     scale: Vector
+
+    _ignores_zeros = False
 
     @property
     def definite(self) -> bool:  # type: ignore[override]

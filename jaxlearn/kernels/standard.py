@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from jaxlearn.kernels.base import BuiltIn, Whole
 from jaxlearn.kernels.tiles import Rows
-from jaxlearn.numerics.arrays import Matrix, Scalar, Vector
+from jaxlearn.numerics.arrays import Matrix, Scalar
 from jaxlearn.numerics.linalg import epsilon, product
 from jaxlearn.numerics.trees import non_negative, positive, scalar
 from jaxlearn.operators import SparseMatrix
@@ -109,27 +109,35 @@ def _inner_products(X: Matrix, Z: Rows) -> Matrix:
 def _summed(fn: Callable[[Array], Array], X: Matrix, Z: Rows) -> Matrix:
     """The sum over the columns of fn(x - z)."""
     if isinstance(Z, SparseMatrix):
-        chunks = Z.by_row
-
-        def of_row(x: Vector) -> Array:
-            met = x[chunks.places]
-            return jnp.maximum(fn(x).sum() + chunks.sums(fn(met - chunks.values) - fn(met), Z.shape[0]), 0)
-
-        return jax.lax.map(of_row, X)
+        return jax.lax.map(lambda x: _summed_over_entries(fn, x, Z), X)
     if X.shape[1] > FEW_COLUMNS:
         return fn(X[:, None] - Z).sum(axis=-1)
     return sum(fn(x[:, None] - z) for x, z in zip(X.T, Z.T, strict=True))  # type: ignore[return-value]
 
 
+def _summed_over_entries(fn: Callable[[Array], Array], x: Array, Z: SparseMatrix) -> Array:
+    """Where z has no entry, the terms are all of fn(x) less those where it has one.
+
+    That would cancel if both rows share a large value, such as a date. So each term is split into a multiple of the
+    total's rounding unit, whose sums are exact, and a small remainder.
+    """
+    chunks, unit = Z.by_row, jax.lax.stop_gradient(2 * fn(x).sum())
+
+    def split(terms: Array) -> tuple[Array, Array]:
+        coarse = jax.lax.stop_gradient((terms + unit) - unit)
+        return coarse, terms - coarse
+
+    met = jnp.where(chunks.values != 0, x.at[chunks.places].get(mode="promise_in_bounds"), 0)
+    (coarse, fine), (met_coarse, met_fine) = split(fn(x)), split(fn(met))
+    rest = coarse.sum() - chunks.sums(met_coarse, Z.shape[0])
+    return jnp.maximum(rest + (fine.sum() + chunks.sums(fn(met - chunks.values) - met_fine, Z.shape[0])), 0)
+
+
 def _squared_distances(X: Matrix, Z: Rows) -> Matrix:
     # Expanding the square is fast, but loses the digits of near neighbours in a wide cloud. Those are what count.
-    if isinstance(Z, SparseMatrix):
-        own = Z.by_row.sums(Z.by_row.values**2, Z.shape[0])
-    elif X.shape[1] <= FEW_COLUMNS or X.dtype == np.float32:
+    if isinstance(Z, SparseMatrix) or X.shape[1] <= FEW_COLUMNS or X.dtype == np.float32:
         return _summed(jnp.square, X, Z)
-    else:
-        X, Z = X - Z[0], Z - Z[0]
-        own = (Z * Z).sum(axis=1)
-    sizes = (X * X).sum(axis=1)[:, None] + own
+    X, Z = X - Z[0], Z - Z[0]
+    sizes = (X * X).sum(axis=1)[:, None] + (Z * Z).sum(axis=1)
     squares = sizes - 2 * _inner_products(X, Z)
     return jnp.where(squares < 8 * epsilon(sizes) * sizes, 0, squares)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxlearn import costs
 from jaxlearn.numerics.arrays import Count, Indices, Matrix, Weights
 from jaxlearn.numerics.lanes import max_over_lanes
-from jaxlearn.numerics.linalg import indices_of, product
+from jaxlearn.numerics.linalg import contract, indices_of, product
 from jaxlearn.operators import SparseMatrix
 
 Rows = Matrix | SparseMatrix
@@ -64,25 +64,23 @@ def diagonal(kernel: Blocks, X: Rows) -> Weights:
     return map_rows(jax.vmap(lambda x: kernel._block(x[None], x[None])[0, 0]), X, 1)
 
 
-def times(
-    kernel: Blocks, coef: Float[Array, "*fits basis"], Z: Rows, X: Rows, skips_zeros: bool = False
-) -> Float[Array, "*fits rows"]:
-    """sum_j coef_j k(z_j, x) for each row x of X.
+def times(kernel: Blocks, coef: Float[Array, "*fits basis"], Z: Rows, X: Rows) -> Float[Array, "*fits rows"]:
+    """sum_j coef_j k(x, z_j) for each row x of X."""
+    images = map_rows(
+        jax.checkpoint(lambda rows: contract(kernel._block(rows, Z), coef, 1, coef.ndim - 1)), X, Z.shape[0]
+    )
+    return jnp.moveaxis(images, 0, -1)
 
-    With `skips_zeros`, a row of Z that no lane uses costs nothing, and there are no derivatives.
-    """
-    n = Z.shape[0]
-    height = min(costs.tile_height(X.shape[0], X.shape[1]), n)
-    order, count = jnp.arange(n), n
-    if skips_zeros:
-        used = max_over_lanes((coef != 0).reshape(-1, n).any(axis=0))
-        order, count = indices_of(used), used.sum()  # type: ignore[assignment]
-    order = jnp.pad(order, (0, -n % height), constant_values=n)
 
-    @jax.checkpoint
-    def add(index: Count, total: Array) -> Array:
+def times_on_support(kernel: Blocks, coef: Weights, X: Rows) -> Weights:
+    """The same among the rows of X. One that no lane uses costs nothing, and there are no derivatives."""
+    n, used = X.shape[0], max_over_lanes(coef != 0)
+    height = min(costs.tile_height(*X.shape), n)
+    order = jnp.pad(indices_of(used), (0, -n % height), constant_values=n)
+
+    def add(index: Count, total: Weights) -> Weights:
         rows = jax.lax.dynamic_slice_in_dim(order, index * height, height)
-        block = kernel._block(take_rows(Z, jnp.minimum(rows, n - 1)), X)
-        return total + product(coef.at[..., rows].get(mode="fill", fill_value=0), block)
+        block = kernel._block(take_rows(X, jnp.minimum(rows, n - 1)), X)
+        return total + product(coef.at[rows].get(mode="fill", fill_value=0), block)
 
-    return jax.lax.fori_loop(0, -(-count // height), add, jnp.zeros((*coef.shape[:-1], X.shape[0]), coef.dtype))
+    return jax.lax.fori_loop(0, -(-used.sum() // height), add, jnp.zeros_like(coef))

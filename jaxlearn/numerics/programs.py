@@ -73,7 +73,11 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
     """
 
     def program(static: Static, arrays: list[Array]) -> tuple[Static, list[Array]]:
-        with jax.default_matmul_precision("highest"):
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_dtype_promotion("standard"),
+            jax.numpy_rank_promotion("allow"),
+        ):
             return Static.split(fn(*static.join(arrays)))
 
     program.__name__ = fn.__name__  # for profiles and compilation logs
@@ -100,7 +104,13 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
 @contextlib.contextmanager
 def in_float64() -> Iterator[None]:
     """The host's settings. Overflow and 0 / 0 are part of the method: masks and statuses deal with them."""
-    with jax.enable_x64(True), jax.set_mesh(None), np.errstate(all="ignore"):
+    with (
+        jax.enable_x64(True),
+        jax.set_mesh(None),
+        np.errstate(all="ignore"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+    ):
         yield
 
 

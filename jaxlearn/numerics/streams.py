@@ -34,7 +34,8 @@ def on_stream(index: int) -> Iterator[None]:
 def start(jitted: Callable[..., Any], *args: Any) -> Any:
     if not (index := _wanted.get()) or _may_wait(jitted.trace(*args).jaxpr):  # type: ignore[attr-defined]
         return jitted(*args)
-    with xla_client.execution_stream_id(index):
+    # JAX does not promise this function. Without it the programs run in turn.
+    with getattr(xla_client, "execution_stream_id", contextlib.nullcontext)(index):
         return jitted(*args)
 
 

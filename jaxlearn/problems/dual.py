@@ -83,7 +83,9 @@ class BoxProblem(DualProblem):
         lower, upper = (slope * weights for slope in risk.loss._slopes(risk.y))
         lower, upper = (jnp.where(end == 0, 0, end * jnp.inf) if hard else end for end in (lower, upper))
         target = jnp.where(weights > 0, risk.y - risk.offset, 0)
-        spread = inner(weights, abs(target - (intercept and not risk.loss.margin) * inner(weights, target)))
+        centres = intercept and not risk.loss.margin
+        spread = inner(weights, abs(target - centres * inner(weights, target)))
+        spread = jnp.where(spread > 8 * epsilon(spread) * largest(target), spread, 0)  # a constant leaves only rounding
         common = space, definite, one, 0 * one, jnp.where(spread > 0, spread, 1), intercept
         return cls(*common, target, lower, upper, risk.loss._tube(), risk.loss.margin, hard)
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from jaxlearn import costs
 from jaxlearn.kernels import Kernel, tiles
-from jaxlearn.kernels.rows import place_rows
+from jaxlearn.kernels.rows import place_rows, without_empty_columns
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
 from jaxlearn.numerics.trees import Module, cast_floats
 from jaxlearn.operators import SparseMatrix
 
-_times = compiled(tiles.times, lambda _, coef, Z, X, skips: not costs.fits_in_cache(Z.shape[0] * X.shape[0]))
+_times = compiled(tiles.times, lambda _, coef, Z, X: not costs.fits_in_cache(Z.shape[0] * X.shape[0]))
 
 
 class Basis(Module):
@@ -32,14 +32,20 @@ class Basis(Module):
         dtype = jax.dtypes.canonicalize_dtype(
             np.result_type(coef.dtype, X.dtype if X.dtype.kind == "f" else coef.dtype)
         )
-        return _times(cast_floats(self.kernel, dtype), coef.astype(dtype), rows.astype(dtype), X.astype(dtype), False)
+        return _times(cast_floats(self.kernel, dtype), coef.astype(dtype), rows.astype(dtype), X.astype(dtype))
 
     def _times_in_float64(self, coef: np.ndarray, X: Any) -> np.ndarray:
-        n = X.shape[0]
-        if not (n and coef.size):
+        fits, n = coef.reshape(-1, coef.shape[-1]), X.shape[0]
+        if not (n and len(used := np.flatnonzero(fits.any(axis=0)))):
             return np.zeros((*coef.shape[:-1], n))
+        rows = self.rows.to_scipy() if isinstance(self.rows, SparseMatrix) else self.rows
+        count = costs.bucket(len(used), costs.padded_rows(fits.shape[1] // 4 + 1))  # so that the folds share a program
+        fits, (rows, X) = (
+            np.pad(fits[:, used], ((0, 0), (0, count - len(used)))),
+            without_empty_columns(self.kernel, rows[used], X),
+        )
         with in_float64():
-            rows, fits = place_rows(self.rows), coef.reshape(-1, coef.shape[-1]).astype(float)
-            fits = np.pad(fits, ((0, 0), (0, rows.shape[0] - fits.shape[1])))
-            z = fetch(_times(cast_floats(self.kernel, float), fits, rows, place_rows(X), True))
+            z = fetch(
+                _times(cast_floats(self.kernel, float), fits.astype(float), place_rows(rows, count), place_rows(X))
+            )
         return z[:, :n].reshape(*coef.shape[:-1], n)

@@ -175,7 +175,7 @@ class Tiled(Hilbert):
         return replace(self, features=contract(whitening(across[:, landmarks])[0], across, 0, 0))
 
     def times(self, w: Weights) -> Weights:
-        return tiles.times(self.kernel, w, self.rows, self.rows, skips_zeros=True)
+        return tiles.times_on_support(self.kernel, w, self.rows)
 
     def newton_price(self, curved: Count) -> Scalar:
         return jnp.full_like(self.variance, MAX_CG_STEPS / 4)

@@ -12,8 +12,6 @@ from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import contract, indices_of, inner
 from jaxlearn.spaces.base import Curvature
 
-CHUNK_ROWS = 256
-
 
 def solve_among_rows(gram: Matrix, curvature: Curvature, rhs: Weights, definite: bool) -> Weights:
     """(I + B gram B')^-1 rhs, or NaN if rounding has made that singular."""
@@ -46,7 +44,7 @@ def solve_among_rows(gram: Matrix, curvature: Curvature, rhs: Weights, definite:
 def gram_of_columns(columns: Float[Array, "size rows"], curvature: Curvature) -> Matrix:
     """(B X)'(B X), where `columns` is the transpose of X."""
     (size, n), (roots, unit) = columns.shape, curvature
-    height, total = min(CHUNK_ROWS, n), inner(unit, roots)
+    height, total = min(costs.GRAM_ROWS, n), inner(unit, roots)
     order = jnp.pad(indices_of(roots > 0), (0, -n % height), constant_values=n)
     centre = contract(columns, unit * roots, 1, 0) / jnp.where(total > 0, total, 1)
 

@@ -76,6 +76,28 @@ def test_distances_keep_their_digits_far_from_the_origin(p):
     assert_allclose(kernels.RBF(0.1).matrix(A + 1e7), kernels.RBF(0.1).matrix(A), atol=1e-7)
 
 
+@pytest.mark.usefixtures("stays_sparse")
+@pytest.mark.parametrize("kernel", [kernels.RBF(0.1), kernels.Laplacian(0.1)], ids=str)
+def test_sparse_rows_that_share_large_values_keep_their_digits(kernel):
+    A = np.maximum(table(p=20)[0], 0)
+    dated = sparse.csr_array(np.c_[A, np.full((40, 20), 1.7e9) + np.arange(20), np.zeros((40, 500))])
+    assert_allclose(kernel.matrix(dated), kernel.matrix(A), rtol=1e-9)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("form", [np.asarray, jnp.asarray])
+def test_a_far_row_spoils_no_other_prediction(form):
+    A, targets = table(p=20)
+    fit = jl.path(svm(kernels.RBF(0.05), losses.Squared()), A, targets, [0.01])[0]
+    assert_allclose(fit.predict(form(np.r_[A[:1] + 1e9, A[:3]]))[1:], fit.predict(A[:3]))
+
+
+def test_jaxs_checking_flags_do_not_reach_a_concrete_call():
+    with jax.debug_nans(True), jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        assert jl.path(svm(kernels.RBF(0.2)), X, y, [0.01]).predict(X).shape == (1, 40)
+        assert jl.path(jl.Objective(losses.Squared(), penalties.L1()), X, y).converged.all()
+
+
 @pytest.mark.parametrize("loss", [losses.Hinge(), losses.Logistic()])
 def test_a_function_its_matrix_and_all_landmarks_give_one_fit(loss):
     gram, new, lams = kernels.Custom(cauchy).matrix(X), table(5)[0], [0.1, 0.001]

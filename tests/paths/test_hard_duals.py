@@ -67,7 +67,7 @@ def test_one_huge_cell_gives_a_finite_fit_or_an_error_about_scale(kernel):
 @pytest.mark.parametrize("loss", [losses.Absolute(), losses.EpsilonInsensitive(), losses.Squared()])
 def test_a_constant_target_is_the_intercept(loss, kernel):
     path = jl.path(svm(kernel, loss), X, np.full(60, 3.0), n_lams=5)
-    assert np.isfinite(path.lams).all()
+    assert (path.lams < 1e3).all()
     assert_allclose(path.predict(X), 3.0)
 
 
