@@ -40,10 +40,8 @@ def make_dual_job(request: Request, counts: np.ndarray, n_lams: int) -> Weighted
     if objective.kernel is None:
         embedding, basis = _of_columns(request, counts[0] if request.standardize else 1.0, l2), None
     else:
-        embedding, basis = (
-            _of_kernel(request, objective.kernel, l2, solver, max_rows),
-            basis_of(objective.kernel, data.X),
-        )
+        embedding = _of_kernel(request, objective.kernel, l2, solver, max_rows)
+        basis = basis_of(objective.kernel, data.X)
     shape, model = embedding.space.shape, Model(objective.loss, None, objective.intercept)  # type: ignore[arg-type]
     table, weights = padded_table(embedding, data, counts * data.weights, shape.rows)
     plan = make_dual_plan(
@@ -69,10 +67,8 @@ def _of_columns(request: Request, counts: Any, l2: Any) -> Embedding:
 def _of_kernel(request: Request, kernel: Kernel, l2: Any, solver: Solver, max_rows: int) -> Embedding:
     (X,), n = without_empty_columns(kernel, request.data.X), len(request.data.weights)
     pads = stores_matrix(kernel, n, solver, max_rows) and costs.padded_rows(n) <= max_rows
-    rows, eps = (
-        place_inputs(kernel, X, costs.padded_rows(n) if pads else n),
-        precision_of(X) * isinstance(kernel, Precomputed),
-    )
+    rows = place_inputs(kernel, X, costs.padded_rows(n) if pads else n)
+    eps = precision_of(X) * isinstance(kernel, Precomputed)
     embedding: Any = _embed_kernel(
         kernel, rows, np.int32(n), l2, request.objective.intercept, solver, max_rows, np.float64(eps)
     )

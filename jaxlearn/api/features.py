@@ -24,7 +24,6 @@ from jaxlearn.numerics.trees import cast_floats
 from jaxlearn.problems.build import risk_of
 from jaxlearn.results import Path
 from jaxlearn.results.basis import Basis
-from jaxlearn.tables import check_finite
 
 
 class Explicit:
@@ -32,7 +31,7 @@ class Explicit:
 
     def __init__(self, request: Request) -> None:
         objective, data = cast_floats(request.objective, float), request.data
-        check_finite(data.X, "X", data.feature_names)
+        data.check_finite()
         self.names, self.features, self.basis = data.feature_names, FeatureMap(), Basis(objective.kernel, None)
         if not isinstance(objective.kernel, Linear):
             with in_float64():
@@ -46,17 +45,13 @@ class Explicit:
             landmarks = fetch(_draw_rows(weights, count, kernel.random_state))
             rows, used = X[landmarks], used[landmarks]
         placed = place_inputs(kernel, rows, costs.padded_rows(count))
-        used, eps = (
-            np.pad(used, (0, placed.shape[0] - count)),
-            np.float64(precision_of(X) * isinstance(kernel, Precomputed)),
-        )
+        used = np.pad(used, (0, placed.shape[0] - count))
+        eps = np.float64(precision_of(X) * isinstance(kernel, Precomputed))
         features, columns = fetch(_map(kernel, placed if rows is X else place_rows(X), placed, used, eps))
         require_sound(columns.sum(), features.health)
         kept = slice(-max(features.whitening.any(axis=0).sum(), 1), None)
-        self.features, self.basis = (
-            features._replace(whitening=features.whitening[:count, kept]),
-            basis_of(kernel, rows),
-        )
+        self.features = features._replace(whitening=features.whitening[:count, kept])
+        self.basis = basis_of(kernel, rows)
         return columns[: len(weights), kept]
 
     def lift(self, path: Path, counts: np.ndarray) -> Path:
@@ -66,10 +61,8 @@ class Explicit:
             fields |= {"coef": None, "row_coef": path.coef}
         else:
             weights, z = counts * data.weights / (counts @ data.weights), path._predictions(data.X, np.zeros(()))
-            strengths, rows = (
-                path.lam * ridge_weights(objective, 1, float)[0],
-                (objective.loss, data.y, weights, data.offset),
-            )
+            strengths = path.lam * ridge_weights(objective, 1, float)[0]
+            rows = objective.loss, data.y, weights, data.offset
             with in_float64():
                 fields = fetch(
                     _lift(self.features, Solution(**fields), rows, z, strengths, np.float64(self.request.tol))

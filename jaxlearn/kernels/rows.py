@@ -13,8 +13,6 @@ from jaxlearn.operators import SparseMatrix
 
 def place_rows(X: Any, count: int | None = None) -> Rows:
     """In float64. The rows repeat up to `count`, by default one of a few numbers, so that programs are shared."""
-    if isinstance(X, SparseMatrix):
-        X = X.to_scipy()
     n = X.shape[0]
     count = costs.padded_rows(n) if count is None else count
     X = sparse.csr_array(X) if sparse.issparse(X) else X

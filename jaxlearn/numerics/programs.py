@@ -143,8 +143,3 @@ def _fetch_leaf(leaf: Any) -> Any:
     if not isinstance(leaf, jax.Array):
         return leaf
     return np.asarray(leaf) if leaf.is_fully_addressable or leaf.is_fully_replicated else process_allgather(leaf, True)
-
-
-def to_device(tree: PyTree) -> PyTree:
-    """The reverse of `fetch`. What lies on devices already stays there."""
-    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), tree)

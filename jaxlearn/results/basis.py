@@ -40,10 +40,8 @@ class Basis(Module):
             return np.zeros((*coef.shape[:-1], n))
         rows = self.rows.to_scipy() if isinstance(self.rows, SparseMatrix) else self.rows
         count = costs.bucket(len(used), costs.padded_rows(fits.shape[1] // 4 + 1))  # so that the folds share a program
-        fits, (rows, X) = (
-            np.pad(fits[:, used], ((0, 0), (0, count - len(used)))),
-            without_empty_columns(self.kernel, rows[used], X),
-        )
+        fits = np.pad(fits[:, used], ((0, 0), (0, count - len(used))))
+        rows, X = without_empty_columns(self.kernel, rows[used], X)
         with in_float64():
             z = fetch(
                 _times(cast_floats(self.kernel, float), fits.astype(float), place_rows(rows, count), place_rows(X))
