@@ -194,6 +194,11 @@ def whitens(shape: Shape) -> bool:
     return shape.features <= shape.rows and shape.rows * shape.features <= max_cells()
 
 
+def certifies_whitened(shape: Shape) -> bool:
+    """Whether the singular vectors of the design are affordable, for the sake of a certificate alone."""
+    return factorizes(min(shape.rows, shape.features)) and shape.rows * shape.features <= max_cells()
+
+
 def bucket(size: int, least_step: int = 16) -> int:
     """Rounded up by at most a sixteenth, or to a multiple of `least_step`, so that nearby sizes share their code."""
     step = max(1 << max(size.bit_length() - 5, 0), least_step)

@@ -54,6 +54,13 @@ class Request:
         return self.lams.n_lams if isinstance(self.lams, Grid) else len(self.lams)
 
     @property
+    def has_zero(self) -> bool:
+        """Whether some fit may be at lam = 0."""
+        if is_traced((self.lams, self.relax)):
+            return True
+        return bool(self.relax == 0) or not (isinstance(self.lams, Grid) or self.lams.all())
+
+    @property
     def route(self) -> Route:
         return choose_route(self.objective, self.solver, None if isinstance(self.lams, Grid) else self.lams)
 

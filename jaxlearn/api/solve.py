@@ -108,8 +108,11 @@ def solve(
     options = driver.read_options(solver, tol, max_iter, trace)
     options = options._replace(n_zero=int(route is Route.SPLIT and not is_traced(lam) and lam == 0))
     task = Task(objective, X, y, sample_weight, offset, lam, radius, _read_init(objective, init, n, p))
+    settings = Settings(
+        route, costs.max_kernel_rows(), eps, objective.loss.smooth and (is_traced(lam) or bool(lam == 0))
+    )
     with hardware.beside(X):
-        fit = _solve(*floats_as_arrays((task, options, Settings(route, costs.max_kernel_rows(), eps))))
+        fit = _solve(*floats_as_arrays((task, options, settings)))
     return dataclasses.replace(fit, feature_names=names)
 
 

@@ -55,6 +55,7 @@ class Settings(NamedTuple):
     Attributes:
         max_rows: of a kernel's matrix in memory.
         eps: the precision that X came in.
+        has_zero: a lam may be 0.
         grid: None if the task has its own lambdas.
         is_path: or else it is `solve`, which starts where it is told to and not at the null model.
     """
@@ -62,6 +63,7 @@ class Settings(NamedTuple):
     route: Route
     max_rows: int
     eps: Any
+    has_zero: bool
     is_path: bool = False
     grid: Grid | None = None
     grid_from: int = 1
@@ -95,7 +97,7 @@ def traced_paths(request: Request, weightings: Sequence[Any], grid_from: int) ->
     options = options._replace(each_iterate=False, n_zero=0 if grid or is_traced(lams) else int(np.sum(lams == 0)))
     relax = request.relax if request.is_relaxed else None
     shaping = grid, grid_from, request.standardize, relax, not is_traced(relax) and relax == 0
-    settings = Settings(route, costs.max_kernel_rows(), precision_of(X), True, *shaping)
+    settings = Settings(route, costs.max_kernel_rows(), precision_of(X), request.has_zero, True, *shaping)
     y = objective.loss._narrowed(data.y)
     task = Task(objective, X, y, data.weights, data.offset, np.ones(1) if grid else lams, None, Start())
     fields = vars(_paths(*floats_as_arrays((task, list(weightings), options, settings))))
@@ -188,10 +190,20 @@ def _batch(task: Task, weights: Weightings, valid: Array, options: Options, sett
     else:
         whole = type(solver) not in (ProximalNewton, Splitting) or options.each_iterate or task.radius is not None
         model, solver = model if task.radius is None else ball_model(task, model), solver if whole else None
-        plan = make_plan(objective, model, shape_of(X, model), n_lams, len(weights), whole=whole, traced=True)
+        plan = make_plan(
+            objective,
+            model,
+            shape_of(X, model),
+            n_lams,
+            len(weights),
+            whole=whole,
+            traced=True,
+            has_zero=settings.has_zero,
+        )
     tol, recording = tolerance(options, weights.dtype), Recording(options.trace_length, options.record)
     table, limits = Table(X, task.y, task.offset), Limits(tol, tol, options.max_iter)
-    job = Job(plan, model, solver, table, jnp.asarray(settings.standardize), limits, recording)
+    lowest_lam = task.lam.min() * (1 if settings.relax is None else settings.relax)
+    job = Job(plan, model, solver, table, jnp.asarray(settings.standardize), limits, recording, lowest_lam)
     return Batch(job, Traced(), weights, valid & (tol >= 0))
 
 

@@ -7,8 +7,11 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, ScalarLike
+from jaxlearn.numerics.linalg import epsilon
+from jaxlearn.problems.yardstick import Yardstick
 from jaxlearn.status import Status
 
+FLOOR = 16  # epsilons, of the value and of the null model's, within which a gap counts as zero
 RUNNING = -1  # a status code that no result shows
 
 
@@ -43,3 +46,29 @@ def relative(amount: Array, reference: ScalarLike) -> Scalar:
     """amount / reference, with 0 for an amount that is not positive, and never infinite for a finite amount."""
     ratio = jnp.minimum(amount / reference, np.finfo(amount.dtype).max)
     return jnp.where(amount <= 0, 0, jnp.where(jnp.isfinite(amount) & jnp.isfinite(reference), ratio, jnp.inf))
+
+
+def gap_error(yardstick: Yardstick, size: Scalar, gap: Scalar, allowance: ScalarLike) -> Scalar:
+    """The gap less its rounding floor, over the size of the objective.
+
+    `allowance` is the part of the gap that stands for rounding. A fit that leaves almost no loss could never make that
+    small beside its own value, so it is excused while it is negligible beside the null model's.
+    """
+    null = yardstick.null if yardstick.ceiling is None else jnp.minimum(yardstick.null, yardstick.ceiling)
+    excused = jnp.minimum(4 * allowance, default_tol(gap.dtype) / 100 * null)
+    return relative(gap - (FLOOR * epsilon(gap) * (size + null) + excused + yardstick.blur), size)
+
+
+def primal_error(yardstick: Yardstick, value: Scalar, gap: Scalar, allowance: Scalar, residual: Scalar) -> Scalar:
+    """For a gap that is the difference of two values, and so has their rounding, or NaN."""
+    reference, error = yardstick.reference(value), gap_error(yardstick, abs(value), gap, allowance)
+    residual = jnp.maximum(residual, gap_error(yardstick, reference, allowance, allowance))
+    if yardstick.ceiling is not None:  # outliers may put a small enough gap out of reach, but leave the residual be
+        beside_rest = gap_error(yardstick, reference, gap + FLOOR * epsilon(gap) * abs(value), allowance)
+        error = jnp.where(reference < abs(value), jnp.maximum(error, jnp.minimum(beside_rest, residual)), error)
+    return jnp.where(jnp.isnan(gap), residual, error)
+
+
+def with_allowance(gap: Scalar, allowance: Scalar) -> Scalar:
+    """Under a smooth loss both are squares of distances in z, and the distances add."""
+    return (jnp.sqrt(jnp.maximum(gap, 0)) + jnp.sqrt(allowance)) ** 2

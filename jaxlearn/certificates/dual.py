@@ -10,12 +10,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.certificates.certificate import Certificate, relative
-from jaxlearn.numerics.arrays import Flag, Scalar, ScalarLike, Vector, Weights
+from jaxlearn.certificates.certificate import FLOOR, Certificate, gap_error, relative, with_allowance
+from jaxlearn.numerics.arrays import Flag, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.quantiles import weighted_quantiles
+from jaxlearn.operators.base import or_one
 from jaxlearn.problems.dual import BoxProblem, DualProblem, Response, SmoothProblem
+from jaxlearn.problems.rows import Rows
 
 
 class Point(NamedTuple):
@@ -35,8 +37,9 @@ class Point(NamedTuple):
         return cls(beta, w, nan, nan, nan, nan < 0, Certificate(nan, nan, nan, jnp.full_like(nan, jnp.inf), nan != 0))
 
     def or_better(self, new: "Point") -> "Point":
-        """The one with the smaller error. A loss that broke its declaration must not be forgotten."""
-        return select((new.certificate.error <= self.certificate.error) | ~new.certificate.valid, new, self)
+        """The one with the smaller error, or the far smaller gap. A loss that broke its declaration is remembered."""
+        is_better = (new.certificate.error <= self.certificate.error) | (new.certificate.gap < self.certificate.gap / 2)
+        return select((is_better & ~self.infeasible) | new.infeasible | ~new.certificate.valid, new, self)
 
 
 class _Primal(NamedTuple):
@@ -44,6 +47,7 @@ class _Primal(NamedTuple):
     intercept: Scalar
     value: Scalar
     gap: Scalar
+    allowance: Scalar  # the part of it that stands for rounding
 
 
 def best_intercept(problem: BoxProblem, residuals: Weights) -> Scalar:
@@ -60,7 +64,7 @@ def best_intercept(problem: BoxProblem, residuals: Weights) -> Scalar:
 def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, combined: Vector) -> Point:
     """`image` is the space's times(w), and `combined` its combine(beta), which is w itself in a kernel's space."""
     space = problem.space
-    norm, noise = space.dot(w, w, image), space.rounding_error(w)
+    norm, noise = space.dot(w, w, image), space.rounding_error(w) + space.intercept_error(w)
 
     def distance(stretch: Scalar) -> Scalar:
         apart = stretch * w - combined
@@ -86,24 +90,21 @@ def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, c
     residual = jnp.maximum(violation, relative(distance(one), abs(primal.value)) ** 0.5)
     stretch = primal.stretch
     fit = stretch * beta, stretch * w, primal.intercept, primal.stretch**2 * norm
-    return _point(problem, fit, primal.value, primal.gap, residual, 0, infeasible, norm == norm)
+    return _point(problem, fit, primal.value, primal.gap, primal.allowance, residual, infeasible, norm == norm)
 
 
 def _soft(problem: BoxProblem, beta: Weights, image: Weights, norm: Scalar, noise: Scalar, distance: Scalar) -> _Primal:
-    tube, residuals = problem.tube, problem.target - image
-    intercept = best_intercept(problem, residuals) if problem.intercept else 0 * norm
-    beyond = residuals = residuals - intercept
-    gap, near = distance, abs(residuals)
-    if tube is not None:
-        inside = jnp.clip(residuals, -tube, tube)
-        beyond, near, gap = residuals - inside, abs(near - tube), gap + (tube * abs(beta) - beta * inside).sum()
-    multipliers = jnp.where(beyond > 0, problem.upper, problem.lower)
-    gap = gap + inner(multipliers - beta, beyond)
-    # Rounding may hide the gap of a row near its kink, and the sum of beta is the total only up to rounding.
-    gap = gap + noise * inner(near < noise, problem.upper - problem.lower)
-    if problem.intercept:
-        gap = gap + abs(beta.sum() - problem.total) * problem.spread
-    return _Primal(jnp.ones_like(norm), intercept, norm / 2 + inner(multipliers, beyond), gap)
+    rows = Rows(
+        jnp.ones_like(beta), problem.target, problem.lower, problem.upper, 0.0 if problem.tube is None else problem.tube
+    )
+    intercept = best_intercept(problem, problem.target - image) if problem.intercept else 0 * norm
+    residuals = problem.target - image - intercept
+    if problem.unit is None:  # a part's gap only steers
+        noise = noise + epsilon(beta) * abs(problem.target)
+    slack, most = rows.slack(residuals, beta), rows.slack(residuals, beta, noise)
+    # The sum of beta is the total only up to rounding.
+    gap = distance + most + (abs(beta.sum() - problem.total) * problem.spread if problem.intercept else 0)
+    return _Primal(jnp.ones_like(norm), intercept, norm / 2 + rows.losses(residuals).sum(), gap, most - slack)
 
 
 def _separating(
@@ -129,7 +130,7 @@ def _separating(
     feasible = ((sign == 0) | ((stretch * reached >= needed - slack) & beta_fits)).all()
     stretch = jnp.where(feasible, stretch, 1)
     gap = distance(stretch) + inner(abs(beta), jnp.maximum(stretch * sign * z - needed, 0))
-    return _Primal(stretch, stretch * intercept, stretch**2 * norm / 2, jnp.where(feasible, gap, np.inf))
+    return _Primal(stretch, stretch * intercept, stretch**2 * norm / 2, jnp.where(feasible, gap, np.inf), 0 * norm)
 
 
 def certify_smooth(
@@ -146,15 +147,20 @@ def certify_smooth(
     `unit` is the size of the multipliers before any fitting.
     """
     eps, space, (multipliers, curvatures) = epsilon(w), problem.space, response
-    z, norm, apart, positive = image + intercept, inner(w, image), w - multipliers, jnp.maximum(curvatures, 0)
-    balanced = (abs(multipliers.sum()) <= 4 * response.rounding_error(z)) | (not problem.intercept)
-    by_multipliers = jnp.where(balanced, abs(inner(apart, space.times(apart))) / 2, jnp.inf)
+    z, norm, positive = image + intercept, inner(w, image), jnp.maximum(curvatures, 0)
+    # The intercept is optimal only to its rounding. The multipliers at the exact one are a Newton step away.
+    excess = problem.intercept * multipliers.sum()
+    lift = excess / or_one(positive.sum())
+    apart, balanced = w - (multipliers - lift * positive), abs(excess) <= 4 * response.rounding_error(z)
+    by_multipliers = jnp.where(
+        balanced, (abs(inner(apart, space.times(apart))) + excess * lift * positive.any()) / 2, jnp.inf
+    )
     by_w = jnp.maximum(problem.fenchel_gap(z, w), 0) + problem.intercept * abs(w.sum()) * (1 + largest(image))
-    gap = jnp.fmin(by_multipliers, by_w) + positive.sum() * space.rounding_error(w) ** 2 / 2
+    allowance = inner(positive, (space.rounding_error(w) + problem.rounding_error(z)) ** 2) / 2
+    gap = with_allowance(jnp.fmin(by_multipliers, by_w), allowance)
     convex = (curvatures >= -(eps**0.5) * (abs(multipliers) + problem.risk.weights / problem.lam)).all()
     residual = relative(largest(apart), jnp.maximum(unit, largest(w)))
-    floor = inner(positive, (4 * eps * (abs(z) + abs(problem.risk.offset))) ** 2)  # as for a constant y
-    return _point(problem, (w, w, intercept, norm), norm / 2 + loss, gap, residual, floor, norm != norm, convex)
+    return _point(problem, (w, w, intercept, norm), norm / 2 + loss, gap, allowance, residual, norm != norm, convex)
 
 
 def _point(
@@ -162,14 +168,18 @@ def _point(
     fit: tuple[Weights, Vector, Scalar, Scalar],
     value: Scalar,
     gap: Scalar,
+    allowance: Scalar,
     residual: Scalar,
-    floor: ScalarLike,
     infeasible: Flag,
     valid: Flag,
 ) -> Point:
     unit = getattr(problem, "unit", None)
     gap = jnp.maximum(gap, 0)
-    error = relative(gap - floor - 16 * epsilon(value) * abs(value), abs(value) if unit is None else unit)
+    if unit is None:
+        size = problem.yardstick.reference(problem.lam * value)
+        error = gap_error(problem.yardstick, size, problem.lam * gap, problem.lam * allowance)
+    else:
+        error = relative(gap - FLOOR * epsilon(value) * abs(value), unit)
     error = jnp.where(infeasible, 0, jnp.where(problem.definite, error, residual))  # either ends the run
     scaled = jnp.where(problem.definite, jnp.where(gap < np.inf, problem.lam * gap, gap), np.nan)
     return Point(*fit, gap, infeasible, Certificate(problem.lam * value, scaled, residual, error, valid))

@@ -1,6 +1,5 @@
 """The gap and the residual of a linear model."""
 
-import dataclasses
 from collections.abc import Callable
 
 import jax
@@ -8,14 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.certificates.certificate import Certificate, relative
+from jaxlearn.certificates.certificate import Certificate, primal_error, relative, with_allowance
 from jaxlearn.certificates.unpenalized import PartialFit, fit_unpenalized
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.numerics.arrays import FlagLike, Scalar, ScalarLike, Vector
-from jaxlearn.numerics.lanes import any_lane
-from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.lanes import any_lane, only_where
+from jaxlearn.numerics.linalg import epsilon, inner, largest, product
 from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.linear import Baseline, LinearProblem
+from jaxlearn.problems.yardstick import Yardstick
+
+HIDDEN_MARGIN = 4  # for a curvature that is lower than at the null model
 
 
 def has_gap(problem: LinearProblem) -> bool:
@@ -29,8 +31,13 @@ def with_baseline(problem: LinearProblem) -> tuple[LinearProblem, PartialFit]:
     z = centred.predictions(x)
     null = fit_unpenalized(centred, x, z)
     start_grad = problem.design.rmv(problem.risk.value_and_slopes(z)[1]) if null.probe.grad.size else null.grad
-    baseline = Baseline(start_grad, largest(null.grad / scale), null.probe.slope_size, null.probe.risk)
-    return dataclasses.replace(problem, baseline=baseline), null
+    probe, offset_size = null.probe, largest(problem.risk._masked(jnp.zeros_like(z)).ravel())
+    sizes = start_grad, largest(null.grad / scale), probe.slope_size, probe.curvature, offset_size
+    problem = replace(problem, baseline=Baseline(*sizes, problem.baseline.yardstick))
+    # What large free coefficients lose in cancelling is no rounding of the data.
+    error = jnp.minimum(problem.prediction_error(null.x), 8 * epsilon(x) * (largest(probe.z.ravel()) + offset_size))
+    yardstick = Yardstick.of_risk(problem.risk, probe.z, probe.risk, probe.slopes, _allowance(problem, error))
+    return replace(problem, baseline=Baseline(*sizes, yardstick)), null
 
 
 def certify(problem: LinearProblem, x: Vector) -> Certificate:
@@ -57,7 +64,7 @@ def fit_unpenalized_and_certify(problem: LinearProblem, x: Vector, z: Array) -> 
 def forecast(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad: Vector) -> Certificate:
     """About what `certify` would say, without touching the data. It proves nothing: it says when to ask for proof."""
     if not has_gap(problem):
-        return _assess(problem, x, smooth_value, grad)
+        return _assess(problem, x, smooth_value, grad, curvature=None)
     power = 2 if has_conjugate(problem.risk.loss) else 1
     bound = dual_bound(
         problem, x, smooth_value, grad, lambda shrink: _shrink_cost(problem, smooth_value, shrink, power)
@@ -65,7 +72,9 @@ def forecast(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad: Vect
     # The free coordinates' error is of first order in the gap, as the others' is.
     free_grad = largest(problem.penalty.proximal.is_free() * grad / problem.design.scale)
     share = jnp.minimum(relative(free_grad, problem.baseline.null_slope_size), 1)
-    return _assess(problem, x, smooth_value, grad, bound - share * abs(smooth_value))
+    return _assess(
+        problem, x, smooth_value, grad, bound - share * problem.baseline.yardstick.reference(smooth_value), None
+    )
 
 
 def _shrink_cost(problem: LinearProblem, risk: Array, shrink: Array, power: int = 1) -> Array:
@@ -98,7 +107,7 @@ def dual_bound(problem: LinearProblem, x: Vector, risk: Array, grad: Vector, cos
 
 
 def _proven_bound(problem: LinearProblem, fitted: PartialFit) -> tuple[Array, Array, Array]:
-    """A lower bound on min P, the risk's error from rounding z, and whether the loss keeps to its declarations."""
+    """A lower bound on min P, the loss's mean curvature, and whether the loss keeps to its declarations."""
     probe, loss = fitted.probe, problem.risk.loss
 
     smooth_value, grad = problem.add_smooth_penalty(fitted.x, probe.risk, fitted.grad)
@@ -113,7 +122,7 @@ def _proven_bound(problem: LinearProblem, fitted: PartialFit) -> tuple[Array, Ar
     bound = jnp.where(fitted.optimal | jnp.isnan(bound), bound - fitted.remainder, -np.inf)
     if loss.lower_bound is not None:
         bound = jnp.maximum(bound, loss.lower_bound)  # a penalty with a dual is never negative
-    return jnp.where(probe.honest, bound, np.nan), probe.rounding, probe.honest
+    return jnp.where(probe.honest, bound, np.nan), probe.curvature, probe.honest
 
 
 def _assess(
@@ -122,16 +131,16 @@ def _assess(
     smooth_value: Scalar,
     grad: Vector,
     bound: ScalarLike = np.nan,
-    rounding: ScalarLike = 0.0,
+    curvature: ScalarLike | None = 0.0,
     valid: FlagLike = True,
 ) -> Certificate:
+    """Without a `curvature` it is a forecast, which leaves out the rounding that no solver could remove."""
     baseline, eps = problem.baseline, epsilon(x)
     value = smooth_value + problem.prox_value(x)
-    gap = jnp.maximum(value - bound, 0)
-    # A fit that is exact but for the rounding of its predictions, as to a constant y, has nothing left to prove.
-    floor = 16 * eps * (abs(value) + abs(baseline.null_value)) + jnp.where(
-        abs(baseline.null_value) <= rounding, rounding, 0
+    allowance = (
+        jnp.zeros_like(value) if curvature is None else _allowance(problem, problem.prediction_error(x), curvature)
     )
+    gap = with_allowance(value - bound, allowance)
 
     noise = 8 * eps * baseline.null_slope_size
     violation = problem.violation(x, grad) - noise
@@ -141,5 +150,39 @@ def _assess(
     has_signal = baseline.null_grad_size > noise + 8 * eps**2 * start
     strict = jnp.where(has_signal, jnp.minimum(start, baseline.null_grad_size), start)
 
-    error = jnp.where(jnp.isnan(gap), relative(violation, strict), relative(gap - floor, abs(value)))
+    residual = jnp.maximum(relative(violation, strict), _hidden_share(problem, x, value, grad))
+    error = primal_error(baseline.yardstick, value, gap, allowance, residual)
     return Certificate(value, gap, relative(violation, start), error, jnp.broadcast_to(valid, value.shape))
+
+
+def _allowance(problem: LinearProblem, error: Scalar, curvature: ScalarLike = 0.0) -> Scalar:
+    """What this error in the predictions can add to the risk. Its first order is in the gap already."""
+    most = problem.risk.loss.curvature
+    most = jnp.maximum(curvature, problem.baseline.null_curvature) if most is None else most
+    return most * error**2 / 2
+
+
+def _hidden_share(problem: LinearProblem, x: Vector, value: Scalar, grad: Vector) -> ScalarLike:
+    """About how much of the value is still to be gained, where no penalty holds the coefficients.
+
+    Nearly dependent columns hide that behind a small gradient. Orthonormal ones cannot.
+    """
+    if (whitening := problem.whitening) is None:
+        return 0.0
+    baseline, penalty, lowest = problem.baseline, problem.penalty.proximal, problem.risk.loss.lower_bound
+
+    def share() -> Scalar:
+        violated = penalty.violations(x, grad, problem.lam, problem.scale(), problem.gradient_size()) > 0
+        pull = product(whitening, jnp.where(violated, grad, 0).reshape(whitening.shape[1], -1))
+        # Both of these are shares of the null model's value.
+        gain, left = (
+            HIDDEN_MARGIN * relative(jnp.linalg.norm(pull), baseline.null_slope_size) ** 2,
+            jnp.ones_like(value),
+        )
+        if lowest is not None:
+            left = jnp.minimum(
+                relative(value - lowest - baseline.yardstick.blur, abs(baseline.yardstick.null - lowest)), 1
+            )
+        return jnp.minimum(relative(gain, left), left)
+
+    return only_where(~(problem.penalty.holds(problem.lam) & penalty.binds(x)), share, jnp.zeros_like(value))

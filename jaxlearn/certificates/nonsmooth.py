@@ -5,10 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.certificates.certificate import Certificate, relative
+from jaxlearn.certificates.certificate import Certificate, gap_error, primal_error, relative
 from jaxlearn.certificates.linear import dual_bound, has_gap
 from jaxlearn.numerics.linalg import epsilon, inner, product, solve_on
-from jaxlearn.problems.nonsmooth import NonsmoothProblem, Rows
+from jaxlearn.problems.nonsmooth import NonsmoothProblem
+from jaxlearn.problems.rows import Rows
 
 MAX_REPAIRS = 6
 
@@ -21,19 +22,23 @@ def certify_nonsmooth(problem: NonsmoothProblem, x: Array, a: Array) -> Certific
     risk = inner(rows.weights, rows.losses(residuals))
     smooth_value, grad = problem.add_smooth_penalty(x, risk, problem.risk_grad(a))
     value, gap = smooth_value + problem.prox_value(x), np.nan * risk
+    # A residual's rounding counts in full, since the loss has a slope on either side of the kink.
+    slack = rows.slack(residuals, a)
+    allowance = jnp.maximum(rows.slack(residuals, a, problem.prediction_error(x)) - slack, 0)
     if has_gap(problem):
 
         def cost(shrink: Array) -> Array:
             return rows.slack(residuals, shrink * a) + (1 - shrink) ** 2 * (smooth_value - risk)
 
         bound = dual_bound(problem, x, smooth_value, grad, cost)
-        gap = jnp.maximum(value - jnp.maximum(bound * (is_balanced & problem.free.resolved), 0), 0)
+        gap = jnp.maximum(value - jnp.maximum(bound * (is_balanced & problem.free.resolved), 0), 0) + allowance
 
-    # A residual's rounding counts in full, since the loss has a slope on either side of the kink.
-    floor = 8 * eps * inner(rows.weights * (rows.upper - rows.lower), abs(rows.target) + abs(residuals))
-    slack = relative(rows.slack(residuals, a) - floor, abs(value) + eps**0.5 * rows.slope() * rows.spread())
-    residual = jnp.maximum(relative(problem.violation(x, grad), rows.slope()), slack)
-    error = jnp.where(jnp.isnan(gap), residual, relative(gap - floor, abs(value)))
+    yardstick = problem.baseline.yardstick
+    size = yardstick.reference(value) + eps**0.5 * yardstick.reference(yardstick.null)
+    residual = jnp.maximum(
+        relative(problem.violation(x, grad), rows.slope()), gap_error(yardstick, size, slack, allowance)
+    )
+    error = primal_error(yardstick, value, gap, allowance, residual)
     return Certificate(value, gap, residual, error, jnp.ones((), bool))
 
 

@@ -26,13 +26,12 @@ class Probe(NamedTuple):
     noise: Shift  # in the gradient, from rounding
     slope_size: Scalar  # the mean absolute slope of the loss
     curvature: Scalar  # its mean curvature
-    rounding: Scalar  # what rounding z can add to the risk
     honest: Flag  # no row contradicts the declared convexity or lower bound
 
     @classmethod
     def blank(cls, z: Predictions, shift: Shift) -> "Probe":
         zero, matrix = jnp.zeros((), z.dtype), jnp.zeros((shift.size, shift.size), z.dtype)
-        return cls(z, z, zero, shift, matrix, shift, zero, zero, zero, jnp.array(True))
+        return cls(z, z, zero, shift, matrix, shift, zero, zero, jnp.array(True))
 
 
 def probe_at(risk: Risk, columns: Matrix, z: Predictions, shift: Shift) -> Probe:
@@ -51,7 +50,7 @@ def probe_at(risk: Risk, columns: Matrix, z: Predictions, shift: Shift) -> Probe
         hessian = _along(jax.vmap(lambda column: risk.hessian_times(z, column))(columns), columns)
     positive = jnp.maximum(curvatures, 0)
     noise = 2 * _along(4 * eps * jnp.abs(slopes) + positive * z_error, jnp.abs(columns))
-    sizes = jnp.abs(slopes).sum(), positive.sum(), (positive * (z_error / 4) ** 2).sum()
+    sizes = jnp.abs(slopes).sum(), positive.sum()
     honest = _is_honest(risk, z, slopes, curvatures)
     return Probe(z, slopes, value, _along(slopes, columns), hessian, noise, *sizes, honest)
 

@@ -18,7 +18,7 @@ from jaxlearn.engine.plan import Method, Plan, Scope
 from jaxlearn.engine.prepare import Prepared, Table, prepare
 from jaxlearn.engine.rounds import Recording
 from jaxlearn.engine.state import Lane, Limits, PathState, Point, Segment, Solution
-from jaxlearn.numerics.arrays import Flag, Scalar, Vector
+from jaxlearn.numerics.arrays import Flag, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.lanes import over_lanes
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, replace
@@ -42,6 +42,7 @@ class Job(NamedTuple):
     standardize: Flag
     limits: Limits
     recording: Recording = Recording()
+    lowest_lam: ScalarLike = np.float32(0)  # type: ignore[assignment]
 
 
 class Findings(NamedTuple):
@@ -70,7 +71,7 @@ class Batch:
     def __init__(self, job: Job, driver: Driver, weights: Array, valid: Array) -> None:
         self.job, self.driver, self.method = job, driver, job.plan.method
         self.begun: Progress | None = None  # on the first segment
-        shared = self.method, job.model, job.solver, job.table, job.standardize, job.recording
+        shared = self.method, job.model, job.solver, job.table, job.standardize, job.recording, job.lowest_lam
         self.prepared, self.state, self.findings = _prepare(shared, weights, valid)
         self.embedding = job.table.X if isinstance(job.table.X, Embedding) else None
         self.has_null, self.is_split = not self.method.fits_null, not (job.model.loss.smooth or self.embedding)
@@ -177,13 +178,13 @@ def _progress(method: Method, state: PathState, capacities: tuple[int, ...]) -> 
 
 @each_weighting
 def _prepare(shared: Any, weights: Array, valid: Flag) -> tuple[AnyPrepared, PathState, Findings]:
-    method, model, solver, table, standardize, recording = shared
+    method, model, solver, table, standardize, recording, lowest_lam = shared
     prepared: Any
     if isinstance(table.X, Embedding):
         prepared, sizes, is_finite = PreparedDual.of(model, solver, table, weights, valid), weights[:0], jnp.array(True)
     else:
-        prepared, sizes = prepare(method, model, solver, table, weights, standardize, valid)
-        is_finite = jnp.isfinite(jnp.hstack(prepared.problem.baseline)).all()
+        prepared, sizes = prepare(method, model, solver, table, weights, standardize, valid, lowest_lam)
+        is_finite = jnp.isfinite(jnp.hstack(jax.tree.leaves(prepared.problem.baseline))).all()
     whole = prepared.within(table.X)
     findings = Findings(sizes, is_finite, prepared.status, whole.lambda_max())
     return prepared, first_state(method, whole, whole.null(), recording), findings

@@ -61,9 +61,7 @@ class PreparedDual(NamedTuple):
         """A lam that leaves little but a constant."""
         problem, (space, strength, *_) = self.problem, self.embedding
         if isinstance(problem, SmoothProblem):  # as for a linear model
-            zero = jnp.zeros_like(problem.risk.weights)
-            curvature = problem.derivatives(zero + problem.best_intercept(zero, problem.total))[1].curvatures.sum()
-            top = 10 * jnp.where(curvature == 0, 1, curvature)
+            top = 10 * jnp.where(problem.null_curvature == 0, 1, problem.null_curvature)
         else:  # no prediction can then move by much more than the targets' spread
             top = 1 / problem.spread
         return LambdaMax(jnp.nan_to_num(top * space.variance / strength, posinf=0), jnp.array(False))

@@ -12,18 +12,17 @@ from jaxlearn.engine.state import Limits, Point
 from jaxlearn.engine.subproblems import Orthonormal, Subproblem
 from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.lanes import select
-from jaxlearn.numerics.linalg import epsilon, inner
-from jaxlearn.numerics.trees import PyTree
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
+from jaxlearn.problems.yardstick import Yardstick
 from jaxlearn.solvers import Solver, loop
 from jaxlearn.solvers.base import iterate_of
 from jaxlearn.solvers.mm import MMState
 from jaxlearn.solvers.proximal_newton import BlockNewton, NewtonState, SharedHessian
 from jaxlearn.solvers.reweighting import ReweightedLeastSquares
 from jaxlearn.solvers.splitting import SplitState, Splitting
-
-FINEST_AIM = 450  # epsilons: a smaller relative gap is lost in rounding
 
 
 class Smooth(NamedTuple):
@@ -79,28 +78,21 @@ class Smooth(NamedTuple):
 
 
 class Nonsmooth(NamedTuple):
-    """The method of multipliers. Its null model is only a start, until a fit has found it.
-
-    Attributes:
-        tol_share: an outlier inflates the value but not the fit, so a gap must be this much smaller.
-    """
+    """The method of multipliers. Its null model is only a start, until a fit has found it."""
 
     null: Point
     curvature: Scalar
-    tol_share: Scalar
 
     @classmethod
     def of(cls, problem: NonsmoothProblem) -> tuple[LinearProblem, "Nonsmooth"]:
         rows, zero = problem.rows(), jnp.zeros_like(problem.scale())
         x = zero.at[-1].set(problem.intercept * inner(rows.weights, rows.target))
-        distances = abs(rows.target - jnp.nanmedian(jnp.where(rows.weights > 0, rows.target, jnp.nan)))
-        typical = jnp.nanmedian(jnp.where((rows.weights > 0) & (distances > 0), distances, jnp.nan))
-        share = jnp.fmin(10 * typical / rows.spread(), 1)
-        return problem, cls(Point(x, zero, jnp.zeros_like(rows.weights)), rows.slope() / rows.spread(), share)
+        yardstick = Yardstick.of_kinks(rows, problem.intercept, problem.risk.loss.margin)
+        problem = replace(problem, baseline=problem.baseline._replace(yardstick=yardstick))
+        return problem, cls(Point(x, zero, jnp.zeros_like(rows.weights)), rows.slope() / rows.spread())
 
     def targets(self, problem: LinearProblem, limits: Limits) -> tuple[Scalar, Scalar]:
-        aim = jnp.minimum(limits.aim, jnp.maximum(limits.tol * self.tol_share, FINEST_AIM * epsilon(limits.tol)))
-        return aim, aim
+        return limits.aim, limits.aim
 
     def blank_memory(self, part: LinearProblem) -> None:
         return None
@@ -123,7 +115,8 @@ class Nonsmooth(NamedTuple):
     ) -> tuple[Point, Certificate]:
         x, a, certificate = sub.back(whole, run.x), run.state.a, run.certificate
         if isinstance(sub, Orthonormal):
-            certificate = certificate._replace(error=jnp.where(sub.basis.resolved, certificate.error, jnp.inf))
+            error = jnp.maximum(certificate.error, certify_nonsmooth(whole, x, a).error)  # for the rounding of x
+            certificate = certificate._replace(error=jnp.where(sub.basis.resolved, error, jnp.inf))
         elif fits_null:  # the null model is kept while it passes, for its exact zeros
             both = jax.vmap(lambda x: certify_nonsmooth(whole, x, a))(jnp.stack([self.null.x, x]))
             null, certificate = (jax.tree.map(lambda pair, i=i: pair[i], both) for i in range(2))

@@ -35,6 +35,7 @@ class Method(NamedTuple):
         fits_null: the null model takes a fit of its own, because of a kink in the loss or of bounds.
         shards: the devices that hold the rows.
         is_heavy: its work is worth several threads, however small its arrays are.
+        may_be_unheld: a fit of a smooth loss may have no penalty to hold it. Its certificate then whitens the columns.
     """
 
     scope: Scope
@@ -44,6 +45,7 @@ class Method(NamedTuple):
     keeps_multipliers: bool = False
     shards: int = 1
     is_heavy: bool = False
+    may_be_unheld: bool = False
 
 
 class Plan(NamedTuple):
@@ -72,6 +74,7 @@ class Structure(NamedTuple):
     has_bounds: bool
     has_bounded_free: bool  # a coefficient with a bound and no weight
     is_ridge: bool  # with one weight for all the outputs of a feature
+    weighs: bool = True  # it is more than bounds
 
     @classmethod
     def of(cls, objective: Objective, model: Model) -> "Structure":
@@ -81,14 +84,16 @@ class Structure(NamedTuple):
         if is_traced(outline):
             has_bounds = any(isinstance(term, Box) for term in terms)
             has_kinks = any(term._defines("prox") and not isinstance(term, L2 | Box) for term in terms)
+            weighs = not all(isinstance(term, Box) for term in terms)
             ridge = bool(terms) and is_ridge(objective.penalty) and not objective.loss.outputs and outline.max_free <= 1
-            return cls(has_kinks, has_bounds, has_bounds and outline.max_free > model.intercept, ridge)
+            return cls(has_kinks, has_bounds, has_bounds and outline.max_free > model.intercept, ridge, weighs)
         bounded = (np.isfinite(outline.lower) | np.isfinite(outline.upper)) & (outline.lower < outline.upper)
         l2 = outline.l2.reshape(-1, objective.loss.outputs or 1)
         ridge = not (outline.l1.any() or bounded.any() or model.penalty.smooth) and bool(np.all(l2 == l2[:, :1]))
         ridge &= int(outline.is_free().sum()) <= outline.max_free <= l2.size / 2
+        weighs = bool(model.penalty.smooth) or bool((outline.l1 + outline.l2).any())
         free = bounded & (outline.l1 + outline.l2 == 0)
-        return cls(bool(outline.l1.any()), bool(bounded.any()), bool(free.any()), bool(ridge))
+        return cls(bool(outline.l1.any()), bool(bounded.any()), bool(free.any()), bool(ridge), weighs)
 
 
 def make_plan(
@@ -100,10 +105,11 @@ def make_plan(
     *,
     whole: bool,
     traced: bool,
+    has_zero: bool,
     shortcuts: bool = True,
     shards: int = 1,
 ) -> Plan:
-    """`shape` counts the column of ones. With `whole`, the solver must see the whole problem."""
+    """`shape` counts the column of ones. With `whole`, the solver sees all of it. With `has_zero`, a lam may be 0."""
     structure, is_smooth = Structure.of(objective, model), not isinstance(model.loss, Piecewise)
     scope, part = Scope.WHOLE if whole else Scope.WORKING_SET, shape
     capacities: tuple[int, ...] = (shape.features,)
@@ -127,7 +133,9 @@ def make_plan(
     lanes = min(lanes, n_lams) if is_smooth and model.penalty.proximal.convex else 1
     segment = -(-(n_lams if traced else costs.segment_length(shape, n_lams, SEGMENT)) // lanes) * lanes
     fits_null = structure.has_kinks and (structure.has_bounded_free or not is_smooth)
-    method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards, lanes > 1)
+    is_unheld = has_zero or not structure.weighs
+    may_be_unheld = is_smooth and is_unheld and costs.certifies_whitened(shape)
+    method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards, lanes > 1, may_be_unheld)
     weightings, streams = (n_weightings, 1) if traced else costs.weightings_at_once(shape, lanes, segment)
     weightings = min(weightings, n_weightings)
     # The other scopes begin with a large factorization, which wants all of BLAS. A mesh's devices must keep in step.

@@ -142,7 +142,14 @@ def design_of(X: Matrix | SparseMatrix, weights: Weights, intercept: bool, centr
 
 
 def prepare(
-    method: Method, model: Model, solver: Solver | None, table: Table, weights: Weights, standardize: Flag, valid: Flag
+    method: Method,
+    model: Model,
+    solver: Solver | None,
+    table: Table,
+    weights: Weights,
+    standardize: Flag,
+    valid: Flag,
+    lowest_lam: Scalar,
 ) -> tuple[Prepared, Vector]:
     """Also return the size of each column as it came, for a check that it can be squared."""
     (X, y, offset), status, gram_sizes = table, jnp.int32(RUNNING), None
@@ -163,6 +170,8 @@ def prepare(
         solver.check(problem)
         solver = solver._prepared(problem)
     problem, family = family_of(problem.with_free_basis())
+    if method.may_be_unheld:
+        problem = problem.with_whitening((lowest_lam == 0) | ~problem.penalty.holds(lowest_lam))
     status = jnp.where(penalty.is_feasible(), status, Status.INFEASIBLE.value)
     status = jnp.where(valid & penalty.is_valid(), status, Status.INVALID_INPUT.value)
     row_space = RowSpace.of(problem) if method.scope is Scope.ROW_SPACE else None

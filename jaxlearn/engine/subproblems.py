@@ -100,7 +100,8 @@ def _with_design(whole: LinearProblem, design: Dense, l2: Vector, max_free: int)
     outputs = whole.risk.loss.outputs
     l2 = l2.repeat(outputs or 1)
     penalty = Split((), Elastic(0 * l2, l2, l2 - jnp.inf, l2 + jnp.inf, max_free))
-    return replace(whole, design=Stacked.of(design, outputs) if outputs else design, penalty=penalty, free=None)
+    stacked = Stacked.of(design, outputs) if outputs else design
+    return replace(whole, design=stacked, penalty=penalty, free=None, whitening=None)
 
 
 class RowSpace(NamedTuple):

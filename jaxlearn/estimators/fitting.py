@@ -14,7 +14,6 @@ from sklearn.model_selection import check_cv
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import Request, read_request
 from jaxlearn.api.weightings import fit_paths
-from jaxlearn.engine.families import FINEST_AIM
 from jaxlearn.estimators.parameters import flag, number
 from jaxlearn.kernels import Kernel
 from jaxlearn.losses import Loss
@@ -25,6 +24,7 @@ from jaxlearn.results.validation import Fold
 from jaxlearn.tables import Matrix
 from jaxlearn.validation.folds import Weightings, read_folds
 
+FINEST_AIM = 450  # epsilons: a smaller relative gap is lost in rounding
 FEW_ROWS = 500  # an exact set of support vectors then takes only milliseconds more
 
 

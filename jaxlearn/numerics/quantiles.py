@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlearn.numerics.arrays import Weights
+from jaxlearn.numerics.arrays import Scalar, Weights
 from jaxlearn.numerics.linalg import total
 
 
@@ -18,15 +18,21 @@ def weighted_quantiles(values: Weights, weights: Weights, levels: Float[Array, "
     bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(values), integer.dtype)
     keys = jnp.where(bits < 0, bits ^ integer.max, bits)
 
-    def halve(ends: Int[Array, "2 levels"]) -> Int[Array, "2 levels"]:
-        low, high = ends
+    def halve(carry: tuple[Int[Array, "2 levels"], int]) -> tuple[Int[Array, "2 levels"], int]:
+        (low, high), steps = carry
         is_below = keys <= ((low & high) + ((low ^ high) >> 1))[:, None]
         is_reached = total(jnp.where(is_below, weights, 0)) >= levels
         nearest = jnp.where(is_below == is_reached[:, None], jnp.where(is_below, ~keys, keys), integer.max).min(axis=1)
-        return jnp.where(
-            low < high, jnp.where(is_reached, jnp.stack([low, ~nearest]), jnp.stack([nearest, high])), ends
-        )
+        ends = jnp.where(is_reached, jnp.stack([low, ~nearest]), jnp.stack([nearest, high]))
+        return jnp.where(low < high, ends, carry[0]), steps + 1
 
     ends = jnp.stack([keys.min(), keys.max()])[:, None].repeat(len(levels), axis=1)
-    found = jax.lax.while_loop(lambda ends: (ends[0] < ends[1]).any(), halve, ends)[0]
+    found = jax.lax.while_loop(lambda carry: jnp.less(*carry[0]).any() & (carry[1] <= integer.bits), halve, (ends, 0))[
+        0
+    ][0]
     return values[jnp.argmax(keys == found[:, None], axis=1)]
+
+
+def weighted_median(values: Weights, weights: Weights) -> Scalar:
+    """The lower one, or the least value if no weight is positive."""
+    return weighted_quantiles(values, weights, total(weights)[None] / 2)[0]

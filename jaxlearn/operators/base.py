@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxlearn.costs import Shape
 from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.linalg import squared_norm_bound
+from jaxlearn.numerics.linalg import epsilon, inner, squared_norm_bound
 from jaxlearn.numerics.trees import Module, replace
 
 MAX_EXACT_NORM = 2048
@@ -59,6 +59,14 @@ class Operator(Module):
             lambda j: fn(self.mv(one * (jnp.arange(self.size) == j))), units, batch_size=PRODUCTS_AT_ONCE
         )
         return images[: self.size]
+
+    def unit_columns(self) -> Matrix:
+        """The columns over their scales, as the rows of a dense array."""
+        return self.on_columns(lambda column: column) / self.scale[:, None]
+
+    def centring_error(self, x: Vector) -> Scalar:
+        """The rounding of an intercept for the uncentred columns, which has to cancel their means."""
+        return 1.5 * epsilon(x) * inner(abs(self.mean), abs(x))
 
     @abc.abstractmethod
     def gram_diagonal(self, weights: Weights) -> Vector:

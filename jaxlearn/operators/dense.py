@@ -57,6 +57,9 @@ class Dense(Operator):
     def on_columns(self, fn: Callable[[Predictions], Vector]) -> Matrix:
         return jax.vmap(fn)(self.to_array())
 
+    def unit_columns(self) -> Matrix:
+        return self.columns
+
     def gram_diagonal(self, weights: Weights) -> Vector:
         return (weights * self.columns**2).sum(axis=1) * self.scale**2
 

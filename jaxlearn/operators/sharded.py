@@ -121,6 +121,4 @@ def beside_rows(X: PyTree, tree: PyTree, axis: int) -> PyTree:
 
 def condensed(matrix: Matrix, shards: int) -> Array:
     """A few rows with the same singular values and right vectors, from a QR factorization of each device's rows."""
-    if shards == 1:
-        return matrix
     return jnp.linalg.qr(matrix.reshape(shards, -1, matrix.shape[1]), mode="r").reshape(-1, matrix.shape[1])

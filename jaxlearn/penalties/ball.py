@@ -22,15 +22,13 @@ class Ball(FlatPenalty):
     radius: Scalar
     round: bool = eqx.field(static=True)
 
-    separable = False  # though its prox takes a step for each coordinate
+    separable = False
+    takes_any_steps = True
     has_dual = True
 
     @property
     def max_free(self) -> int:
         return self.norm.max_free
-
-    def metric(self, diagonal: Array) -> Array:
-        return diagonal
 
     def size(self, x: Vector) -> Array:
         return self.norm.value(x, jnp.ones((), x.dtype))

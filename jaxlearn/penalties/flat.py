@@ -34,7 +34,12 @@ class FlatPenalty(Module):
     @property
     @abc.abstractmethod
     def separable(self) -> bool:
+        """It is a sum over the coordinates."""
+
+    @property
+    def takes_any_steps(self) -> bool:
         """The prox accepts one step per coordinate."""
+        return self.separable
 
     @property
     @abc.abstractmethod
@@ -62,7 +67,7 @@ class FlatPenalty(Module):
 
     def metric(self, diagonal: Array) -> Array:
         """The smallest diagonal at least this large whose inverse the prox accepts as its steps."""
-        return diagonal if self.separable else self._common(diagonal, jnp.max, 0)
+        return diagonal if self.takes_any_steps else self._common(diagonal, jnp.max, 0)
 
     def suited_to(self, scale: Vector) -> "FlatPenalty":
         """The same penalty, in the form that is fastest on columns of these scales."""
@@ -139,7 +144,7 @@ class FlatPenalty(Module):
             move = abs(x - self.prox(x - step * grad, step, lam))
             return jnp.maximum(move - 2 * epsilon(x) * abs(x), 0) / (step * scale)
 
-        if self.separable:
+        if self.takes_any_steps:
             return measure(scale)
         return jnp.maximum(measure(self._common(scale, jnp.max, 0)), measure(self._common(scale, jnp.min, np.inf)))
 

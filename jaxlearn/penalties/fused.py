@@ -62,15 +62,6 @@ class Fused(Norm):
     def norm(self, x: Vector) -> Scalar:
         return inner(abs(jnp.diff(self._rows(x))), self.links[:-1]).sum(axis=-1)
 
-    def metric(self, diagonal: Array) -> Array:
-        # A constant column's step would be so long that rounding decides its prox.
-        return jnp.maximum(diagonal, epsilon(diagonal) ** 0.7 * largest(diagonal * self.weights))
-
-    def _masses(self, threshold: Array) -> tuple[Array, Array]:
-        """The coefficients' largest threshold, and that over each one's own."""
-        top = largest(threshold * self.weights)
-        return top, jnp.where(threshold > 0, top / jnp.where(threshold > 0, threshold, 1), 1)
-
     def shrink(self, x: Vector, threshold: Array, divisor: Array) -> Array:
         top, mass = self._masses(threshold)
         targets, tube = mass * x, top * self.links

@@ -13,10 +13,11 @@ from jaxlearn.numerics.arrays import AnyArray, FlagLike, Scalar, ScalarLike, Vec
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.trees import is_traced, scalar
+from jaxlearn.operators.base import or_one
+from jaxlearn.penalties.clusters import clustered_sizes
 from jaxlearn.penalties.coordinatewise import read_weights
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.structured import Even, Norm, padded, weights_in
-from jaxlearn.penalties.taut_string import taut_string
 
 
 class SLOPE(Even):
@@ -73,11 +74,9 @@ class Sorted(Norm):
         return self.by_rank + self.rest.l1[..., :1]
 
     def shrink(self, x: Vector, threshold: Array, divisor: Array) -> Array:
-        x, count = self.project(x), self.by_rank.size
-        sizes, ranks = self._sort(x)
-        sizes = jnp.maximum(taut_string(sizes - threshold[..., :1] * self._costs(), np.inf, 0), 0)
-        shrunk = jnp.sign(x[..., :count]) * jnp.take_along_axis(sizes, ranks, -1)
-        return jnp.concatenate([shrunk, x[..., count:]], axis=-1) / divisor
+        x, count, (top, mass) = self.project(x), self.by_rank.size, self._masses(threshold)
+        sizes = clustered_sizes((mass * abs(x))[:count], (mass * divisor)[:count], top * self._costs())
+        return jnp.concatenate([jnp.sign(x[:count]) * sizes, (x / divisor)[count:]])
 
     def prox_jacobian(self, x: Vector, step: Array, lam: Scalar) -> Array:
         (threshold, divisor), v = self._steps(x, step, lam), self.prox(x, step, lam)
@@ -85,7 +84,8 @@ class Sorted(Norm):
         signs = jnp.sign(v) * acts
         tied = (abs(v)[..., None] == abs(v)[..., None, :]) * signs[..., None] * signs[..., None, :]
         apart = (~acts * self.rest.prox_jacobian(x, step, lam))[..., None] * np.eye(x.shape[-1], dtype=x.dtype)
-        return tied / (jnp.maximum(abs(tied).sum(axis=-1), 1) * divisor)[..., None] + apart
+        mass = jnp.where(acts, self._masses(threshold)[1], 0)
+        return tied * mass / or_one(inner(abs(tied), mass * divisor))[:, None] + apart
 
     def restrict(self, columns: Array) -> "Sorted":
         count = columns.shape[-1]

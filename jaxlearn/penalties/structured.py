@@ -146,6 +146,8 @@ class Norm(Joined):
     has_l1: bool = eqx.field(static=True, kw_only=True)
     has_l2: bool = eqx.field(static=True, kw_only=True)
 
+    takes_any_steps = True
+
     @abc.abstractmethod
     def norm(self, x: Vector) -> Scalar: ...
 
@@ -159,6 +161,11 @@ class Norm(Joined):
     def _steps(self, x: Vector, step: Array, lam: Scalar) -> tuple[Array, Array]:
         threshold = jnp.broadcast_to(step * lam, x.shape)
         return threshold, 1 + threshold * self.rest.l2
+
+    def _masses(self, threshold: Array) -> tuple[Array, Array]:
+        """The coefficients' largest threshold, and that over each one's own."""
+        top = largest(threshold * (self.weights > 0))
+        return top, jnp.where(threshold > 0, top / jnp.where(threshold > 0, threshold, 1), 1)
 
     def prox(self, x: Vector, step: Array, lam: Scalar) -> Vector:
         return self.shrink(x, *self._steps(x, step, lam))

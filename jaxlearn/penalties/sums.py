@@ -83,6 +83,10 @@ class Split(Module):
         closes = closes & ~self.proximal.is_free()[..., : self.smooth[0].layout.size].any()
         return closes if directions is None else closes & ~directions.any()
 
+    def holds(self, lam: Scalar) -> FlagLike:
+        """Whether it keeps the coefficients from running off along nearly dependent columns."""
+        return self.gap_closes(lam) | ((lam > 0) & bool(self.smooth))
+
     def free_directions(self) -> Matrix | None:
         if (term := self.lone_quadratic) and term.penalty.nullity:
             return term.penalty.vectors[:, : term.penalty.nullity].T

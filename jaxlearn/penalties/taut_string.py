@@ -1,4 +1,4 @@
-"""Total variation denoising and isotonic regression, which are one problem."""
+"""Total variation denoising in one dimension."""
 
 import jax
 import jax.numpy as jnp
@@ -30,14 +30,15 @@ def taut_string(x: Vector, up: AnyArray, down: AnyArray, mass: AnyArray = 1) -> 
     fixed = constant((x, up, down, mass))
     rounding = 4 * epsilon(x) * abs(fixed[0]).cumsum(axis=-1)
 
-    def split(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        (rises, falls, _), (x, up, down, mass) = carry, fixed
+    def split(carry: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
+        (rises, falls, _, rounds), (x, up, down, mass) = carry, fixed
         v, ids = levels(rises, falls, *fixed)
         tension = (mass * v - x).cumsum(axis=-1)
         excess = jnp.where(rises | falls, 0, jnp.maximum(tension - up, -down - tension))
         worst = (excess == segment_maxima(excess, ids)) & (excess > rounding)
-        return rises | (worst & (tension > up)), falls | (worst & (tension < -down)), worst.any()
+        return rises | (worst & (tension > up)), falls | (worst & (tension < -down)), worst.any(), rounds + 1
 
     known = jnp.broadcast_to((up + down == 0) | (np.arange(size) == size - 1), x.shape)
-    rises, falls, _ = jax.lax.while_loop(lambda carry: carry[2], split, (known, known, jnp.array(True)))
+    first = known, known, jnp.array(True), 0
+    rises, falls, *_ = jax.lax.while_loop(lambda carry: carry[2] & (carry[3] < size), split, first)
     return levels(rises, falls, x, up, down, mass)[0]

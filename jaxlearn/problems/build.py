@@ -22,6 +22,7 @@ from jaxlearn.problems.coupled import CoupledProblem
 from jaxlearn.problems.linear import Baseline, LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.problems.vector import VectorProblem
+from jaxlearn.problems.yardstick import Yardstick
 from jaxlearn.tables import one_per_row
 
 
@@ -98,7 +99,7 @@ class Model(NamedTuple):
             risk=risk_of(self.loss, y, weights, offset),
             penalty=self.penalty,
             lam=0 * one,
-            baseline=Baseline(jnp.zeros_like(design.scale), one, one, one),
+            baseline=Baseline(jnp.zeros_like(design.scale), one, one, one, 0 * one, Yardstick(one, 0 * one)),
             start_violation=one,
             gap_closes=one < 0,
             intercept=self.intercept,

@@ -19,6 +19,8 @@ from jaxlearn.numerics.arrays import Flag, Mask, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import find_root
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import Module, replace
+from jaxlearn.problems.rows import Rows
+from jaxlearn.problems.yardstick import Yardstick
 from jaxlearn.spaces.base import Space
 from jaxlearn.spaces.hilbert import Hilbert
 
@@ -41,6 +43,7 @@ class DualProblem(Module):
         definite: the space's kernel shows no negative curvature.
         total: what beta must sum to, if there is an intercept. It is 0, unless other rows are being held still.
         spread: the size of the residuals before any fitting.
+        yardstick: in the units of P.
     """
 
     space: Space
@@ -48,6 +51,7 @@ class DualProblem(Module):
     lam: Scalar
     total: Array
     spread: Scalar
+    yardstick: Yardstick
     intercept: bool = eqx.field(static=True)
 
     def unpack(self, x: Vector) -> Array:
@@ -79,14 +83,15 @@ class BoxProblem(DualProblem):
     def of(cls, space: Space, definite: Flag, risk: Risk, intercept: bool) -> "BoxProblem":
         """At lam = 1."""
         assert isinstance(risk.loss, Piecewise)
-        hard, weights, one = isinstance(risk.loss, HardMargin), risk.weights, jnp.ones((), risk.weights.dtype)
-        lower, upper = (slope * weights for slope in risk.loss._slopes(risk.y))
-        lower, upper = (jnp.where(end == 0, 0, end * jnp.inf) if hard else end for end in (lower, upper))
-        target = jnp.where(weights > 0, risk.y - risk.offset, 0)
+        rows, hard, one = Rows.of(risk), isinstance(risk.loss, HardMargin), jnp.ones((), risk.weights.dtype)
+        weights, target = rows[:2]
+        lower, upper = (jnp.where(end == 0, 0, end * (jnp.inf if hard else weights)) for end in rows[2:4])
         centres = intercept and not risk.loss.margin
         spread = inner(weights, abs(target - centres * inner(weights, target)))
         spread = jnp.where(spread > 8 * epsilon(spread) * largest(target), spread, 0)  # a constant leaves only rounding
-        common = space, definite, one, 0 * one, jnp.where(spread > 0, spread, 1), intercept
+        # A margin is only as accurate as the value is, however small that may be beside the null model's.
+        yardstick = Yardstick(0 * one, 0 * one) if risk.loss.margin else Yardstick.of_kinks(rows, intercept, False)
+        common = space, definite, one, 0 * one, jnp.where(spread > 0, spread, 1), yardstick, intercept
         return cls(*common, target, lower, upper, risk.loss._tube(), risk.loss.margin, hard)
 
     def at(self, lam: Scalar) -> Self:
@@ -150,17 +155,31 @@ class SmoothProblem(DualProblem):
     """A smooth convex loss with a kernel."""
 
     risk: Risk
+    null_curvature: Scalar
 
     @classmethod
     def of(cls, space: Space, definite: Flag, risk: Risk, intercept: bool) -> "SmoothProblem":
         """At lam = 1."""
         one = jnp.ones((), risk.weights.dtype)
-        return cls(space, definite, one, 0 * one, one, intercept, risk)
+        problem, zero = (
+            cls(space, definite, one, 0 * one, one, Yardstick(one, one), intercept, risk, one),
+            0 * risk.weights,
+        )
+        z = zero + problem.best_intercept(zero, 0 * one)
+        value, slopes, curvatures = risk.derivatives(z)
+        allowance = inner(abs(curvatures), problem.rounding_error(z) ** 2) / 2
+        return replace(
+            problem, yardstick=Yardstick.of_risk(risk, z, value, slopes, allowance), null_curvature=curvatures.sum()
+        )
 
     def derivatives(self, z: Weights) -> tuple[Scalar, Response]:
         """The sum of the rows' terms, and their response."""
         value, slopes, curvatures = self.risk.derivatives(z)
         return value / self.lam, Response(-slopes / self.lam, curvatures / self.lam)
+
+    def rounding_error(self, z: Weights) -> Weights:
+        """Of adding the intercept and the offset."""
+        return epsilon(z) * (abs(z) + abs(self.risk._masked(0 * z)))
 
     def best_intercept(self, image: Weights, start: Scalar) -> Scalar:
         """For these predictions: the one at which the multipliers sum to zero."""

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlearn.numerics.arrays import Flag, Matrix, Weights
-from jaxlearn.numerics.linalg import epsilon, product, thin_svd
+from jaxlearn.numerics.arrays import Flag, Matrix, Vector, Weights
+from jaxlearn.numerics.linalg import epsilon, inner, product, thin_svd
 from jaxlearn.operators import Operator
 from jaxlearn.operators.sharded import condensed
 
@@ -27,7 +28,21 @@ def free_basis(design: Operator, weights: Weights, directions: Matrix, shards: i
     columns, eps = jax.vmap(design.mv)(to_x), epsilon(to_x)
     if len(to_x) <= 1:
         return FreeBasis(columns, to_x, jnp.array(True))
-    _, s, vt = thin_svd(condensed((columns * jnp.sqrt(weights)).T, shards))
-    clear, dependent = s > eps**0.5 / 8, s < eps**0.875
+    s, vt = _spectrum(columns, inner(abs(to_x), abs(design.mean)), weights, shards)
+    clear, dependent = s > eps**0.5 / 8, s == 0
     mix = vt * jnp.where(clear, 1 / s, 0)[:, None]
     return FreeBasis(product(mix, columns), product(mix, to_x), (clear | dependent).all())
+
+
+def whitening(design: Operator, weights: Weights, shards: int) -> Float[Array, "rank features"]:
+    """Moves of x whose predictions are orthonormal under the weights, or zero, and span those of all moves."""
+    s, vt = _spectrum(design.unit_columns(), abs(design.mean) / design.scale, weights, shards)
+    return vt * jnp.where(s > 0, 1 / s, 0)[:, None] / design.scale
+
+
+def _spectrum(columns: Matrix, means: Vector, weights: Weights, shards: int) -> tuple[Vector, Matrix]:
+    """The singular values and right vectors of unit-scale columns, which had these means. Rounding counts as 0."""
+    _, s, vt = thin_svd(condensed((columns * jnp.sqrt(weights)).T, shards))
+    # A copy of a column plus a constant differs from it by the rounding of that sum.
+    rounding = epsilon(s) ** 0.875 + 4 * np.finfo(float).eps.item() * jnp.linalg.norm(vt * means, axis=1)
+    return jnp.where(s > rounding, s, 0), vt

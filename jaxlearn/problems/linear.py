@@ -13,12 +13,15 @@ from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.numerics.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector, Weights
-from jaxlearn.numerics.linalg import inner, product
+from jaxlearn.numerics.lanes import only_where
+from jaxlearn.numerics.linalg import epsilon, inner, largest, product
 from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.operators import Operator
+from jaxlearn.operators.base import or_one
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.base import Hessian, PenalizedProblem, estimated_diagonal
-from jaxlearn.problems.free import FreeBasis, free_basis
+from jaxlearn.problems.free import FreeBasis, free_basis, whitening
+from jaxlearn.problems.yardstick import Yardstick
 
 
 class Parameters(NamedTuple):
@@ -37,7 +40,9 @@ class Baseline(NamedTuple):
     start_grad: Array  # the risk's gradient at zero
     null_grad_size: Array  # the largest entry of the null model's gradient, on unit-scale columns
     null_slope_size: Array  # the mean absolute slope of its loss
-    null_value: Array
+    null_curvature: Array  # its mean second derivative
+    offset_size: Array
+    yardstick: Yardstick
 
 
 class LinearProblem(PenalizedProblem):
@@ -57,6 +62,7 @@ class LinearProblem(PenalizedProblem):
     raw: bool = eqx.field(static=True, default=False)
     shards: int = eqx.field(static=True, default=1)  # the devices that hold its rows
     free: FreeBasis | None = None
+    whitening: Matrix | None = None  # of the design's columns, for the fits that no penalty holds
 
     def at(self, lam: Array) -> "LinearProblem":
         problem = replace(self, lam=lam)
@@ -81,6 +87,12 @@ class LinearProblem(PenalizedProblem):
     def predictions(self, x: Array) -> Array:
         """Without the offset, which the risk adds."""
         return self.design.mv(self.centre(x))
+
+    def prediction_error(self, x: Vector) -> Scalar:
+        """How far rounding can put `predictions` from those of the coefficients and the intercept as reported."""
+        terms = abs(x * self.design.scale)
+        length = largest(terms) * jnp.linalg.norm(terms / or_one(largest(terms)))
+        return epsilon(x) * (length + self.baseline.offset_size) + self.intercept * self.design.centring_error(x)
 
     def smooth_value(self, x: Array) -> Array:
         return self.risk(self.predictions(x)) + self.penalty.smooth_value(x, self.lam)
@@ -215,6 +227,11 @@ class LinearProblem(PenalizedProblem):
             directions = jnp.vstack([directions, jnp.pad(more, ((0, 0), (0, int(self.intercept))))])
         return replace(self, free=free_basis(design, self.risk.weights, directions, self.shards))
 
+    def with_whitening(self, is_needed: Flag) -> Self:
+        design, weights = self.feature_design(), self.risk.weights
+        blank = jnp.zeros((min(design.shape[:2]), design.size), weights.dtype)
+        return replace(self, whitening=only_where(is_needed, lambda: whitening(design, weights, self.shards), blank))
+
     def free_move(self, shift: Array) -> Array:
         """The move of x, for each output's shift along the free basis."""
         assert self.free is not None
@@ -224,7 +241,7 @@ class LinearProblem(PenalizedProblem):
         """The problem with every other coefficient held at zero. The intercept's column must stay last."""
         assert self.penalty.selects
         problem = self.with_proximal(self.penalty.proximal.restrict(columns))
-        return replace(problem, design=self.design.take(columns, needed), free=None)
+        return replace(problem, design=self.design.take(columns, needed), free=None, whitening=None)
 
     def with_proximal(self, proximal: FlatPenalty) -> Self:
         return replace(self, penalty=replace(self.penalty, proximal=proximal))

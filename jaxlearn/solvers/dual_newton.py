@@ -102,8 +102,10 @@ class KernelNewton(KeepsBest):
             return problem.derivatives(z + shift)[1]
 
         step = newton_step(active, problem, state.primal, response, respond, SLACK * state.decrement)
-        falling = problem.lam * step.decrement > epsilon(z) ** 0.5 * abs(state.point.certificate.value)
-        decrement, falling = jnp.maximum(step.decrement, 0), falling & (step.length > 1e-3)
+        share = problem.lam * step.decrement / abs(state.point.certificate.value)
+        # A short step that meets a new row gains little, but the next goes further.
+        falling = (share > epsilon(z) ** 0.5) & (share * step.length > 16 * epsilon(z))
+        decrement = jnp.maximum(step.decrement, 0)
         return state._replace(is_new=active, primal=step.primal, decrement=decrement, falling=falling)
 
     def _tried_in_earnest(self, state: SmoothState) -> Flag:

@@ -17,7 +17,8 @@ from jaxlearn.numerics.arrays import Count, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import conjugate_gradient, find_root
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product, solve_on
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.problems.nonsmooth import NonsmoothProblem, Rows
+from jaxlearn.problems.nonsmooth import NonsmoothProblem
+from jaxlearn.problems.rows import Rows
 from jaxlearn.solvers.base import Solver
 
 MAX_NEWTON_STEPS = 30
@@ -143,6 +144,7 @@ class Splitting(Solver):
         # Stiffer envelopes bring the two points together sooner, and put more rounding in the multipliers.
         apart = (inner(rows.weights, abs(a - state.a)) / stiffness + largest((fit - point.x) * scale)) / rows.spread()
         rounding_error = noise / jnp.where(b.any() & (problem.lam > 0), largest(b / scale), rows.slope())
+        rounding_error = jnp.minimum(rounding_error, eps**0.5)  # a tiny lam must not make them soft, and the fit drift
         factor = jnp.where(
             unsolved | (apart < rounding_error), 1 / GROWTH**0.5, jnp.where(apart > GROWTH * rounding_error, GROWTH, 1)
         )

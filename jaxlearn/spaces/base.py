@@ -68,6 +68,10 @@ class Space(Module):
     def rounding_error(self, w: Vector) -> Scalar:
         """Of each entry of times(w)."""
 
+    def intercept_error(self, w: Vector) -> Scalar:
+        """What the reported intercept loses in cancelling any centring."""
+        return jnp.zeros((), w.dtype)
+
     @abc.abstractmethod
     def vanishes(self, beta: Weights, w: Vector, image: Weights) -> Flag:
         """Whether w = combine(beta) is zero but for rounding, beside its terms."""

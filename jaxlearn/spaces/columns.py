@@ -54,6 +54,9 @@ class Columns(Space):
     def rounding_error(self, w: Vector) -> Scalar:
         return 2 * epsilon(w) * inner(w * self.design.scale, w * self.design.scale) ** 0.5
 
+    def intercept_error(self, w: Vector) -> Scalar:
+        return self.design.centring_error(w)
+
     def vanishes(self, beta: Weights, w: Vector, image: Weights) -> Flag:
         return largest(w / self.design.scale) <= epsilon(w) ** 0.75 * abs(beta).sum()
 

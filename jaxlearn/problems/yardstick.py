@@ -1,0 +1,62 @@
+"""What a gap is measured against."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxlearn.losses import Coupled, Squared
+from jaxlearn.losses.log_link import LogLink
+from jaxlearn.losses.risk import Risk
+from jaxlearn.numerics.arrays import Predictions, Scalar
+from jaxlearn.numerics.linalg import epsilon, inner, total
+from jaxlearn.numerics.quantiles import weighted_median
+from jaxlearn.problems.rows import Rows
+
+OUTLYING = 10  # a mean loss this many times the typical row's is taken to come from outliers
+
+
+class Yardstick(NamedTuple):
+    """The sizes of an objective before any fitting.
+
+    Attributes:
+        null: the null model's value.
+        blur: what rounding does to that value, if that is all there is to it, as for a constant y. Otherwise 0.
+        ceiling: the most that it could be without outliers. None for a loss that they would pull along.
+    """
+
+    null: Scalar
+    blur: Scalar
+    ceiling: Scalar | None = None
+
+    @classmethod
+    def of_risk(cls, risk: Risk, z: Predictions, value: Scalar, slopes: Predictions, allowance: Scalar) -> "Yardstick":
+        """At the null model's predictions. `allowance` is what their rounding can add to its value."""
+        loss, blur = risk.loss, jnp.where(abs(value) <= 16 * allowance, 32 * allowance, 0)
+        if loss.margin or loss.outputs or isinstance(loss, Squared | LogLink | Coupled):
+            return cls(abs(value), blur)
+        # A quadratic loss is the same multiple of its squared slope in every row. An outlier's is far larger.
+        pulls = jnp.where(risk.weights > 0, slopes * (slopes / risk.weights), 0)
+        losses = risk.weights * abs(risk.samples(z) - (0 if loss.lower_bound is None else loss.lower_bound))
+        typical = total(pulls) * weighted_median(jnp.where(pulls > 0, losses / pulls, 0), pulls)
+        return cls(abs(value), blur, jnp.where(typical > 0, jnp.fmin(OUTLYING * typical, abs(value)), abs(value)))
+
+    @classmethod
+    def of_kinks(cls, rows: Rows, intercept: bool, margin: bool) -> "Yardstick":
+        """The median of the targets stands in for the null model."""
+        if margin:
+            return cls(inner(rows.weights, rows.losses(rows.target)), 0 * rows.slope())
+        centre = weighted_median(rows.target, rows.weights) if intercept else 0 * rows.slope()
+        distances, rounding = abs(rows.target - centre), 4 * epsilon(centre) * abs(centre)
+        null = inner(rows.weights, rows.losses(rows.target - centre))
+        typical = rows.slope() * weighted_median(distances, rows.weights * (distances > rounding))
+        blur = jnp.where(inner(rows.weights, distances) <= rounding, 4 * rows.slope() * rounding, 0)
+        return cls(null, blur, OUTLYING * typical)
+
+    def reference(self, value: Scalar) -> Scalar:
+        """|value|, unless outliers make up nearly all of it. They add to every fit alike, and must loosen no test."""
+        if self.ceiling is None:
+            return abs(value)
+        is_inflated = self.ceiling < self.null
+        return jnp.minimum(
+            abs(value), jnp.where(is_inflated, jnp.maximum(self.ceiling, self.null - abs(value)), jnp.inf)
+        )
