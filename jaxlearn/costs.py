@@ -177,6 +177,10 @@ def stays_sparse(shape: Shape) -> bool:
     return shape.rows * shape.features > max(3 * shape.entries, 1 << 16)
 
 
+def drops_empty_columns(columns: int, kept: int) -> bool:
+    return columns >= 2 * kept and not fits_in_cache(100 * columns)
+
+
 def reduces_to_gram(shape: Shape, parts: int) -> bool:
     """Whether a squared loss is solved on its Gram matrix, which is summed from this many parts of the rows."""
     cells = shape.rows * shape.features

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import joblib
+import psutil
 from jax.extend.backend import get_default_device
 
 CPU_BYTES = 1 << 32  # the memory that the library's budgets are written for
@@ -35,6 +36,11 @@ def on_accelerator() -> bool:
 def cores() -> int:
     """That this process may use."""
     return joblib.cpu_count()
+
+
+@functools.cache
+def host_bytes() -> int:
+    return int(psutil.virtual_memory().total + psutil.swap_memory().total)
 
 
 def memory_factor() -> int:

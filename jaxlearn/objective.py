@@ -8,9 +8,10 @@ from jaxtyping import Array
 from jaxlearn import losses
 from jaxlearn.kernels.base import Kernel, as_kernel
 from jaxlearn.losses.coupled import is_shiftless
-from jaxlearn.numerics.trees import PyTree
+from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.penalties.sums import describe
+from jaxlearn.tables import Names
 
 
 class Objective(eqx.Module):
@@ -49,6 +50,10 @@ class Objective(eqx.Module):
         self.penalty = None if penalty is None else as_penalty(penalty)
         self.kernel = None if kernel is None else as_kernel(kernel)
         self.intercept = bool(intercept) and not is_shiftless(self.loss)
+
+    def _matched(self, columns: Names) -> "Objective":
+        """With the penalty's weights, bounds and groups in the order of these columns."""
+        return self if self.penalty is None else replace(self, penalty=self.penalty._matched(columns))
 
     def __str__(self) -> str:
         return f"{type(self.loss).__name__} loss, {describe(self.penalty)}" + (

@@ -1,5 +1,7 @@
 """Users' tables and columns as NumPy arrays, with errors that name the column or the row at fault."""
 
+import decimal
+import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,19 +29,36 @@ def is_jax_sparse(data: Any) -> bool:
     return hasattr(data, "nse") and hasattr(data, "n_batch")
 
 
+def unmasked(values: Any) -> Any:
+    """What a masked array hides becomes NaN, like any other missing value."""
+    if not np.ma.isMaskedArray(values):
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
+
+
+def _holds_numbers(column: Any) -> bool:
+    """As Python objects, such as `Decimal`. The codes of a categorical are not numbers."""
+    if column.dtype.kind != "O" or column.dtype.name == "category":
+        return False
+    return all(issubclass(kind, numbers.Real | decimal.Decimal | np.bool_) for kind in set(map(type, column.dropna())))
+
+
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """A real array, not copied if it is one already. Missing values become NaN."""
     if hasattr(values, "iloc"):
-        for column, dtype in values.dtypes.items() if is_frame(values) else [(None, values.dtype)]:
-            if dtype.kind not in "biuf":
-                where = name if column is None else f"column {column!r} of {name}"
+        dtypes = list(values.dtypes) if is_frame(values) else [values.dtype]
+        for place, dtype in enumerate(dtypes):
+            if dtype.kind not in "biuf" and not _holds_numbers(values.iloc[:, place] if is_frame(values) else values):
+                where = f"column {values.columns[place]!r} of {name}" if is_frame(values) else name
                 raise ValueError(f"{where} has the type {dtype}, which is not numeric; encode or convert it first")
+        if any(dtype.kind == "O" for dtype in dtypes):
+            return values.to_numpy(dtype=object, na_value=np.nan).astype(float)
         single = np.all(values.dtypes == np.float32)
         return values.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
-    if np.ma.isMaskedArray(values):
-        values = np.ma.filled(values.astype(float), np.nan)
     try:
-        array = np.asarray(values)
+        array = np.asarray(unmasked(values))
         if array.dtype.kind in "USMmc":
             raise TypeError(f"its type is {array.dtype}")
         return array if array.dtype.kind in "biuf" else array.astype(float)
@@ -52,6 +71,7 @@ def as_labels(values: Any) -> np.ndarray:
     if hasattr(values, "iloc"):
         numeric = np.asarray(values).dtype.kind in "biuf"
         return np.asarray(values) if numeric else values.to_numpy(dtype=object, na_value=None)
+    values = unmasked(values)
     if isinstance(values, list | tuple) and np.asarray(values).dtype.kind == "U":
         return np.array(values, object)  # or a NaN would become the text "nan"
     return np.asarray(values)
@@ -133,6 +153,10 @@ def read_offset(offset: Any, n: int, outputs: int | None) -> Any:
     if outputs and offset.shape != (n, outputs):
         raise ValueError(f"offset must have shape {(n, outputs)}, one for each row and output, not {offset.shape}")
     return offset if outputs else one_per_row(offset, n, "offset")
+
+
+def is_an_offset(offset: Any) -> bool:
+    return offset is not None and not (isinstance(offset, int | float) and offset == 0)
 
 
 def map_targets(read: Callable[[Any], Any], y: Any) -> Any:

@@ -140,7 +140,12 @@ class _Work:
         for name, size in {"coef": p, "dual_coef": n, "bounded_support": n}.items():
             fields[name] = None if fields[name] is None else fields[name][:, :, :size]
         return Path(
-            lam=np.array(lams), basis=self.basis, labels=data.labels, feature_names=data.feature_names, **fields
+            lam=np.array(lams),
+            basis=self.basis,
+            labels=data.labels,
+            feature_names=data.feature_names,
+            has_offset=data.has_offset,
+            **fields,
         )
 
 

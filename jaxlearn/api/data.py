@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlearn.api.labels import encode_labels, require_every_class
+from jaxlearn.api.labels import encode_labels, names_a_label, require_every_class
 from jaxlearn.inputs import read_array, read_table
-from jaxlearn.losses import Loss, Multinomial
+from jaxlearn.losses import Logistic, Loss, Multinomial
 from jaxlearn.losses.base import is_binary
 from jaxlearn.numerics.trees import PyTree, is_traced
 from jaxlearn.objective import Objective
@@ -23,6 +23,7 @@ from jaxlearn.tables import (
     as_numbers,
     check_finite,
     column_name,
+    is_an_offset,
     map_targets,
     one_per_row,
     read_offset,
@@ -45,6 +46,7 @@ class Data:
     labels: tuple[Any, ...] | None
     feature_names: Names
     needs: Loss | None = None  # the loss, if a fit needs a row that `_informs` it
+    has_offset: bool = False
 
     def require_a_fit(self, counts: np.ndarray | float, what: str) -> None:
         """Refuse a weighting of the rows that leaves the intercept no finite optimum."""
@@ -101,8 +103,8 @@ def read_data(objective: Objective, X: Any, y: Any, sample_weight: Any, offset: 
     if y is None:
         raise ValueError("y is None; give one target for each row of X")
 
-    labels, outputs = None, objective.loss.outputs
-    if is_traced(y):  # so its labels are encoded already
+    y, labels, outputs, has_offset = objective.loss._unpacked(y), None, objective.loss.outputs, is_an_offset(offset)
+    if is_traced(y) and not names_a_label(objective.loss):  # so its labels are encoded already
         if isinstance(objective.loss, Multinomial) and not outputs:
             raise ValueError("the number of classes cannot be read from a traced y; pass losses.Multinomial(n_classes)")
         y = shape_targets(objective, map_targets(lambda leaf: read_numbers(leaf, "y"), y), n)
@@ -120,7 +122,7 @@ def read_data(objective: Objective, X: Any, y: Any, sample_weight: Any, offset: 
     if not is_traced(offset):
         check_finite(offset, "offset")
     needs = objective.loss if needs_a_row(objective) else None
-    data = Data(X, y, weights, offset + np.zeros((n, outputs) if outputs else n), labels, names, needs)
+    data = Data(X, y, weights, offset + np.zeros((n, outputs) if outputs else n), labels, names, needs, has_offset)
     data.require_a_fit(1.0, "the data")
     return data
 
@@ -134,7 +136,8 @@ def _require_allowed(loss: Loss, y: np.ndarray) -> None:
     if loss._rule and not is_traced(loss._allows(y)) and not (allowed := loss._allows(y)).all():
         row = int(allowed.argmin())
         found = ", ".join(f"{leaf[row]:g}" for leaf in jax.tree.leaves(y))
-        raise ValueError(f"{type(loss).__name__} needs {loss._rule}, but y is {found} in row {row}")
+        name = "Logistic, unless y has just two labels," if isinstance(loss, Logistic) else type(loss).__name__
+        raise ValueError(f"{name} needs {loss._rule}, but y is {found} in row {row}")
 
 
 def _read_targets(values: Any) -> np.ndarray:

@@ -1,18 +1,48 @@
 """Class labels of any kind, as the numbers that losses take."""
 
+import numbers
+import warnings
 from typing import Any
 
 import numpy as np
 
-from jaxlearn.losses import Loss
+from jaxlearn.losses import Logistic, Loss
 from jaxlearn.losses.base import is_binary
-from jaxlearn.tables import as_labels, check_finite, one_per_row
+from jaxlearn.losses.logistic import Binomial
+from jaxlearn.numerics.trees import is_traced
+from jaxlearn.objective import Objective
+from jaxlearn.problems.build import with_loss
+from jaxlearn.tables import as_labels, check_finite, is_frame, one_per_row
 
 Labels = tuple[Any, ...]
 
 
+def with_proportions(objective: Objective, y: Any) -> Objective:
+    """A logistic loss learns from y whether that holds labels or proportions."""
+    loss = objective.loss
+    if type(loss) is not Logistic or loss.positive is not None or is_traced(y) or y is None or isinstance(y, dict):
+        return objective
+    if getattr(getattr(y, "dtype", None), "name", None) == "category":
+        return objective
+    values = as_labels(y)
+    if values.dtype == object and all(isinstance(value, numbers.Number) for value in values.ravel()):
+        values = values.astype(float)
+    if values.dtype.kind != "f" or not ((values > 0) & (values < 1)).any():
+        return objective
+    # Two values that are no proportions are labels. More get an error that names the row.
+    are_labels = ((values < 0) | (values > 1)).any() and len(np.unique(values)) <= 2
+    return objective if are_labels else with_loss(objective, Binomial())
+
+
+def names_a_label(loss: Loss) -> bool:
+    return isinstance(loss, Logistic) and loss.positive is not None
+
+
 def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
     """-1 and +1 for a loss with one output, and otherwise 0 to K - 1. Only rows with a weight make a class."""
+    if is_traced(y):
+        raise ValueError("a traced y must be encoded as -1 and +1 already, so Logistic cannot take positive=")
+    levels = getattr(getattr(y.iloc[:, 0] if is_frame(y) else y, "dtype", None), "categories", ())
     y = one_per_row(as_labels(y.astype(object) if hasattr(y, "iloc") else y), len(weights), "y")
     check_finite(y, "y")
     missing = [label is None or label != label for label in y] if y.dtype == object else []
@@ -35,6 +65,17 @@ def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, 
         raise ValueError(f"this loss needs {count} classes, but y has {len(labels)}{among}: {shown}{hint}")
     if not binary and any(isinstance(label, float) and not label.is_integer() for label in labels[2:]):
         raise ValueError(f"y has {len(labels)} distinct values, some fractional; it must hold class labels")
+    if isinstance(loss, Logistic) and (positive := loss.positive) is not None:
+        if positive not in labels:
+            raise ValueError(f"positive is {positive!r}, but the labels in y are {labels[0]!r} and {labels[1]!r}")
+        if positive == labels[0]:
+            codes, labels = 1 - codes, labels[::-1]
+    elif (ordered := tuple(level for level in levels if level in labels)) and ordered != labels:
+        effect = f"z > 0 predicts {labels[1]!r}" if binary else "the outputs are in that order"
+        remedy = f" Pass Logistic(positive={ordered[1]!r}) to choose the other." if isinstance(loss, Logistic) else ""
+        warnings.warn(
+            f"y has the levels {ordered}, but classes are sorted as {labels}, so {effect}.{remedy}", stacklevel=5
+        )
     return 2.0 * codes - 1 if binary else codes, labels
 
 

@@ -5,10 +5,12 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxlearn import hardware
+from jaxlearn.alignment import check_indexes
 from jaxlearn.api.data import normalized, read_numbers
 from jaxlearn.api.placement import place
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import read_request
+from jaxlearn.api.room import require_room
 from jaxlearn.api.weightings import fit_paths
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
@@ -45,7 +47,8 @@ def path(
     Args:
         objective: the loss and the penalty.
         X: shape (n, p), from NumPy, JAX, pandas or SciPy. A large sparse X stays sparse.
-        y: one target per row. A margin loss takes any two labels, and `Multinomial` any two or more.
+        y: one target per row. A margin loss takes any two labels, and `Multinomial` any two or more. `Logistic` also
+            takes proportions. Rows are paired by position, with a warning if pandas indexes disagree.
         lams: kept in their order. None gives `n_lams` values that fall geometrically from the smallest lam that zeroes
             the penalized coefficients. A penalty with no such lam, as `L2`, starts at ten times the trace of the
             risk's Hessian at the null model. `HardMargin` has one fit for every lam, and gets the grid [1].
@@ -86,6 +89,7 @@ def path(
     }
     with hardware.beside(X):
         rows = {"y": y, "sample_weight": sample_weight, "offset": offset}
+        check_indexes(X=X, **rows)
         X, y, weights, offset = place(mesh, objective, X, settings, **rows)
         weightings = _read_weightings(weights, X.matrix if isinstance(X, Named) else X)
         weights = weights if weightings is None else 1.0 * weightings.any(axis=0)
@@ -93,6 +97,7 @@ def path(
         if weightings is not None and standardize and objective.kernel is not None:
             raise ValueError("standardize would give each weighting its own kernel; standardize X first")
         counts = np.ones((1, len(request.data.weights))) if weightings is None else weightings
+        require_room(request.objective, request.data.X.shape, request.n_lams, paths=len(counts))
         for index in range(0 if is_traced(counts) else len(counts)):
             request.data.require_a_fit(counts[index], f"sample_weight[{index}]")
 

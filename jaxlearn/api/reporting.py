@@ -6,10 +6,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxlearn.api.request import Request
+from jaxlearn.api.undetermined import undetermined_columns
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.results import Path
 from jaxlearn.results.base import describe_statuses
 from jaxlearn.status import Status
+
+SHOWN_COLUMNS = 10
 
 
 class Report:
@@ -19,6 +22,8 @@ class Report:
         self.paths = self.fits = 0
         self.failures: list[np.ndarray] = [np.zeros((4, 0))]
         self.separated = False
+        self.dependent: list[str] = []
+        self.separating: list[str] = []
 
     def add(self, path: Path, request: Request, counts: np.ndarray | float = 1.0) -> Path:
         if request.traced:
@@ -37,6 +42,11 @@ class Report:
                 z = data.predictions(path[int(path.lam.argmin())])
             right = data.y * z > 0 if z.ndim == 1 else z.argmax(axis=1) == data.y
             self.separated |= bool(right[counts * data.weights > 0].all())
+        if self.paths == 1 or np.ptp(counts) == 0:  # not for each fold
+            for names, found in zip(
+                (self.dependent, self.separating), undetermined_columns(request, path, counts), strict=True
+            ):
+                names += [repr(data.feature_names[j]) if data.feature_names else str(j) for j in found]
         return path
 
     def warn(self, stacklevel: int = 3) -> None:
@@ -55,5 +65,21 @@ class Report:
                 "The classes are perfectly separated, so without a penalty the data do not determine the "
                 "coefficients. Use a penalty with a positive lam."
             )
+        elif self.separating:
+            messages.append(
+                f"There is separation along {_columns(self.separating)} of X: the loss keeps falling as the "
+                "coefficients there grow, so the data do not determine them. Penalize them, with a positive lam."
+            )
+        if self.dependent:
+            warnings.warn(
+                f"X is not of full rank: {_columns(self.dependent)} are linearly dependent, counting any intercept, "
+                "and have no penalty. The data determine the predictions, but not those coefficients.",
+                stacklevel=stacklevel,
+            )
         if messages:
             warnings.warn(" ".join(messages), ConvergenceWarning, stacklevel=stacklevel)
+
+
+def _columns(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    return f"column{'s' * (len(names) > 1)} {', '.join(names[:SHOWN_COLUMNS])}" + ", ..." * (len(names) > SHOWN_COLUMNS)

@@ -8,7 +8,9 @@ import numpy as np
 
 from jaxlearn.api.data import Data, read_data, read_lams, read_numbers
 from jaxlearn.api.grid import Grid
+from jaxlearn.api.labels import with_proportions
 from jaxlearn.api.relaxed import read_relax
+from jaxlearn.api.room import require_room
 from jaxlearn.api.routes import Route, check_shape, choose_route
 from jaxlearn.certificates.certificate import default_tol
 from jaxlearn.kernels import Precomputed
@@ -91,7 +93,9 @@ def read_request(
         raise ValueError("the perceptron has no lambda, so it has no path; use solve or estimators.Perceptron")
     if type(objective.loss) is Squared and y is not None:
         objective = with_outputs_of(objective, map_targets(lambda leaf: read_numbers(leaf, "y"), y))
+    objective = with_proportions(objective, y)
     data = read_data(objective, X, y, sample_weight, offset)
+    objective = objective._matched(data.feature_names)
     if isinstance(objective.loss, Multinomial) and data.labels:
         objective = with_classes(objective, len(data.labels))
     check_shape(objective, data.X.shape)
@@ -104,6 +108,7 @@ def read_request(
     relax = read_relax(relax, objective)
     traced = is_transformed()  # the arguments may not show it: a tracer can hide in the closure of a loss
     tol = default_tol(np.dtype(float)) if tol is None and not traced else tol
+    require_room(objective, data.X.shape, lams.n_lams if isinstance(lams, Grid) else len(lams))
     return Request(
         objective, data, lams, bool(standardize), solver, tol, tol, max_iter, progress, relax=relax, traced=traced
     )

@@ -5,8 +5,12 @@ import jax
 import numpy as np
 
 from jaxlearn import costs, hardware
+from jaxlearn.alignment import check_indexes, in_order, names_of
 from jaxlearn.api import options as driver
+from jaxlearn.api.empty_columns import Narrowed
+from jaxlearn.api.labels import encode_labels, names_a_label, with_proportions
 from jaxlearn.api.perceptron import solve_perceptron
+from jaxlearn.api.room import require_room
 from jaxlearn.api.routes import Route, check_shape, choose_route, choose_solver
 from jaxlearn.api.traced import Settings, fits, traced_matrix
 from jaxlearn.inputs import read_array, read_table
@@ -25,7 +29,7 @@ from jaxlearn.problems.task import Start, Task
 from jaxlearn.results import Fit
 from jaxlearn.solvers import ProximalNewton
 from jaxlearn.solvers.base import as_solver
-from jaxlearn.tables import check_matrix_shape, map_targets, one_per_row, read_offset
+from jaxlearn.tables import Names, check_matrix_shape, is_an_offset, map_targets, one_per_row, read_offset
 
 
 def solve(
@@ -52,7 +56,8 @@ def solve(
     Args:
         objective: the loss and the penalty.
         X: shape (n, p), dense or sparse, from NumPy, JAX, pandas or SciPy.
-        y: one target per row. A margin loss takes labels -1 and +1, and `Multinomial` takes 0 to K - 1.
+        y: one target per row. A margin loss takes labels -1 and +1, and `Multinomial` takes 0 to K - 1. Unless y is
+            traced, `Logistic` also takes proportions, and with `positive` any two labels.
         lam: the weight of the penalty; None means 0, or 1 for `HardMargin`, where it scales only the value.
         radius: in place of lam, minimize the mean loss subject to penalty(w) <= radius, for `L1` or `L2`. `value` is
             then that loss, and `lam` the constraint's multiplier, whose penalized problem has the same solution.
@@ -75,19 +80,24 @@ def solve(
     ([0.0, 0.5, 1.5], True)
     """
     check_objective(objective)
+    check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
     X, names = (read_array(X, "X"), None) if isinstance(X, jax.Array) else read_table(X)
     check_matrix_shape(X.shape)
     n, p = X.shape
     if not n or not p:
         raise ValueError(f"X needs at least one row and one feature, but has shape {X.shape}")
     check_shape(objective, X.shape)
-    y = map_targets(lambda leaf: read_array(leaf, "y"), y)
-    objective = with_outputs_of(objective, y)
+    labels, has_offset = None, is_an_offset(offset)
+    if names_a_label(objective.loss):
+        y, labels = encode_labels(objective.loss, y, np.ones(n))
+    y = map_targets(lambda leaf: read_array(leaf, "y"), objective.loss._unpacked(y))
+    objective = with_proportions(with_outputs_of(objective, y), y)._matched(names)
     y = objective.loss._narrowed(shape_targets(objective, y, n))
     if sample_weight is not None:
         sample_weight = one_per_row(read_array(sample_weight, "sample_weight"), n, "sample_weight")
     if isinstance(objective.loss, Multinomial) and not objective.loss.outputs:
         objective = with_classes(objective, _count_classes(y))
+    require_room(objective, X.shape, 1)
     offset = read_offset(read_array(0 if offset is None else offset, "offset"), n, objective.loss.outputs)
     if radius is not None:
         _check_ball(objective, lam, trace)
@@ -99,6 +109,9 @@ def solve(
     route = choose_route(objective, solver, None if has_kink and radius is not None else lam)
     if route is Route.SPLIT and radius is not None:
         raise ValueError("with a kink in the loss, radius needs the penalty L2 with positive weights, and its dual")
+    start = _read_init(objective, init, n, p, names)
+    if narrow := solver is None and start.coef is None and not trace and Narrowed.of(objective, X):
+        objective, X, p = narrow.objective, narrow.X, narrow.X.shape[1]
     eps, X = precision_of(X), traced_matrix(X, route, solver)
     if route is Route.PERCEPTRON and isinstance(X, SparseMatrix):
         if n * p > costs.max_cells():
@@ -107,13 +120,14 @@ def solve(
     solver = choose_solver(objective, route, solver or (None if radius is None or has_kink else ProximalNewton()), X, 1)
     options = driver.read_options(solver, tol, max_iter, trace)
     options = options._replace(n_zero=int(route is Route.SPLIT and not is_traced(lam) and lam == 0))
-    task = Task(objective, X, y, sample_weight, offset, lam, radius, _read_init(objective, init, n, p))
+    task = Task(objective, X, y, sample_weight, offset, lam, radius, start)
     settings = Settings(
         route, costs.max_kernel_rows(), eps, objective.loss.smooth and (is_traced(lam) or bool(lam == 0))
     )
     with hardware.beside(X):
         fit = _solve(*floats_as_arrays((task, options, settings)))
-    return dataclasses.replace(fit, feature_names=names)
+    fit = narrow.widened(fit) if narrow else fit
+    return dataclasses.replace(fit, labels=labels, feature_names=names, has_offset=has_offset)
 
 
 def _check_ball(objective: Objective, lam: Any, trace: Any) -> None:
@@ -134,11 +148,12 @@ def _count_classes(y: AnyArray) -> int:
     return max(int(np.nan_to_num(y, posinf=0).max()) + 1, 2)
 
 
-def _read_init(objective: Objective, init: Any, n: int, p: int) -> Start:
+def _read_init(objective: Objective, init: Any, n: int, p: int, columns: Names) -> Start:
     if init is None:
         return Start()
     outputs, is_dual = objective.loss.outputs, objective.kernel is not None or isinstance(objective.loss, Piecewise)
     beta: AnyArray = None
+    names = init.feature_names if isinstance(init, Fit) else None
     if isinstance(init, Fit):
         beta, init = init.dual_coef if is_dual else None, (init.coef, init.intercept)
     elif objective.kernel is not None:
@@ -149,7 +164,7 @@ def _read_init(objective: Objective, init: Any, n: int, p: int) -> Start:
         return Start(None, init[1], beta)
 
     coef, intercept = init if isinstance(init, tuple) and len(init) == 2 and np.ndim(init[0]) else (init, 0.0)
-    coef = read_array(coef, "init")
+    coef = in_order(read_array(coef, "init"), names or names_of(coef), columns, "init")
     if outputs:
         if coef.shape != (p, outputs) or np.shape(intercept) not in ((), (outputs,)):
             raise ValueError(f"init must have coefficients of shape {(p, outputs)} and {outputs} intercepts")

@@ -185,4 +185,6 @@ def _hidden_share(problem: LinearProblem, x: Vector, value: Scalar, grad: Vector
             )
         return jnp.minimum(relative(gain, left), left)
 
-    return only_where(~(problem.penalty.holds(problem.lam) & penalty.binds(x)), share, jnp.zeros_like(value))
+    return only_where(
+        jnp.logical_not(problem.penalty.holds(problem.lam) & penalty.binds(x)), share, jnp.zeros_like(value)
+    )

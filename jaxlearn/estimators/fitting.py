@@ -73,7 +73,7 @@ class Fitter:
     def folds(self, request: Request, y: np.ndarray, groups: Any) -> tuple[Fold, ...]:
         """A count gives scikit-learn's folds, which are not shuffled."""
         splitter = check_cv(self.estimator.cv, y, classifier=is_classifier(self.estimator))
-        folds = read_folds(splitter, request.data, self.X, y, groups, None)
+        folds = read_folds(splitter, request, self.X, y, groups, None)
         return tuple(fold for fold in folds if self.weights[fold[1]].any())
 
     def paths(self, request: Request, folds: Sequence[Fold]) -> Iterator[Path]:

@@ -51,6 +51,10 @@ class Loss(eqx.Module):
         """loss(y, z) + loss*(u) - u z, where loss* is the conjugate in z. Optional: it tightens the duality gap."""
         raise NotImplementedError
 
+    def _unpacked(self, y: Any) -> Any:
+        """y as the user gave it, with any records taken apart into arrays."""
+        return y
+
     def _read(self, y: PyTree) -> PyTree:
         """All the targets, in the form that the loss takes."""
         return y

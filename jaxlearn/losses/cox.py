@@ -14,6 +14,7 @@ from jaxlearn.losses.coupled import Coupled
 from jaxlearn.numerics.arrays import Weights
 from jaxlearn.numerics.linalg import total
 from jaxlearn.numerics.trees import PyTree, constant
+from jaxlearn.tables import as_numbers, is_frame
 
 
 class Timeline(NamedTuple):
@@ -36,8 +37,9 @@ class Timeline(NamedTuple):
 class Cox(Coupled):
     """sum over events i of v_i * (log sum_{j: time_j >= time_i} v_j exp(z_j) - z_i), less its infimum over all z.
 
-    y is `(time, event)`, where event is 1 for a failure and 0 for a censored row. The model has no intercept, and
-    exp(z) is the relative hazard. The times are sorted once, and each evaluation then takes O(n).
+    y is `(time, event)`, where event is 1 for a failure and 0 for a censored row. It may also be a record array or
+    a frame with those two fields, in either order. The model has no intercept, and exp(z) is the relative hazard.
+    The times are sorted once, and each evaluation then takes O(n).
 
     Args:
         ties: "efron" or "breslow". Efron's rule takes l / m of the m tied events' hazard out of the l-th one's risk
@@ -60,6 +62,24 @@ class Cox(Coupled):
         if ties not in ("efron", "breslow"):
             raise ValueError(f"ties must be 'efron' or 'breslow', not {ties!r}")
         self.ties = ties
+
+    def _unpacked(self, y: Any) -> Any:
+        names: Any = getattr(getattr(y, "dtype", None), "names", None)
+        if len(names or ()) == 2:
+            fields = [y[name] for name in names or ()]
+        elif is_frame(y) and y.shape[1] == 2:
+            names, fields = y.columns, [y.iloc[:, 0], y.iloc[:, 1]]
+        elif names:
+            raise ValueError(f"Cox takes records of two fields, a time and an event, but y has {list(names)}")
+        else:
+            return y
+
+        def likeness_to_events(place: int) -> tuple[Any, ...]:
+            is_binary = np.isin(np.nan_to_num(as_numbers(fields[place], "y")), (0, 1)).all()
+            return is_binary, fields[place].dtype.kind == "b", "time" not in str(names[place]).lower(), place
+
+        event = max((0, 1), key=likeness_to_events)
+        return fields[1 - event], fields[event]
 
     def _read(self, y: Any) -> PyTree:
         y = (y[:, 0], y[:, 1]) if getattr(y, "shape", ())[1:] == (2,) else y

@@ -1,16 +1,28 @@
+from typing import Any
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
+from jaxlearn.numerics.arrays import AnyArray
 
 
 class Logistic(Loss):
     """log(1 + exp(-y z)), for labels y in {-1, +1}.
 
+    If y lies in [0, 1] and has a fraction, it holds proportions. The loss is then half the binomial deviance,
+    y log(y / m) + (1 - y) log((1 - y) / (1 - m)) with m = 1 / (1 + exp(-z)). Give the trials as `sample_weight`.
+
+    Args:
+        positive: the label that z > 0 predicts. The default is the one that sorts last.
+
     >>> round(float(Logistic()(1.0, 0.0)), 4)
     0.6931
     """
+
+    positive: Any = eqx.field(static=True, default=None, kw_only=True)
 
     convex = True
     margin = True
@@ -26,6 +38,30 @@ class Logistic(Loss):
         logs = wrong * jnp.log(jnp.where(wrong > 0, wrong * (1 + small), 1))
         logs += (1 - wrong) * jnp.log1p(jnp.where(wrong < 1, small * (1 - wrong) - wrong, 0))
         return jnp.where((wrong >= 0) & (wrong <= 1), jnp.maximum(-y * z, 0) + logs - u * z, jnp.inf)
+
+
+class Binomial(Logistic):
+    """What `Logistic` becomes when y holds proportions."""
+
+    margin = False
+    real_target = True
+    _rule = "proportions between 0 and 1"
+
+    def _allows(self, y: AnyArray) -> Array:
+        return (y >= 0) & (y <= 1)
+
+    def __call__(self, y: Array, z: Array) -> Array:
+        # In the lead z - logit(y) it keeps its digits near a perfect fit.
+        is_mixed = (y > 0) & (y < 1)
+        share = jnp.where(is_mixed, y, 0.5)
+        lead = z - (jnp.log(share) - jnp.log1p(-share))
+        share, size = jnp.where(lead > 0, 1 - share, share), jnp.where(lead > 0, lead, -lead)
+        mixed = jnp.log1p(share * jnp.expm1(-size)) + share * size
+        return jnp.where(is_mixed, mixed, _softplus(jnp.where(y > 0, -z, z) * 1.0))
+
+    def fenchel_gap(self, y: Array, z: Array, u: Array) -> Array:
+        mean, slack = y + u, 4 * jnp.finfo(z.dtype).eps
+        return jnp.where((mean >= -slack) & (mean <= 1 + slack), self(jnp.clip(mean, 0, 1), z), jnp.inf)
 
 
 # All the derivatives share one exponential. Those of `jnp.logaddexp` need its logarithm, which is far slower.

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -20,6 +21,8 @@ from jaxlearn.numerics import streams
 from jaxlearn.numerics.trees import PyTree, is_traced
 
 Result = TypeVar("Result")
+MAX_USERS_PROGRAMS = 16  # of each compiled function
+_CODE = re.compile(" at 0x|<locals>|<bound method")  # how Python shows a function, a plain object or a local class
 _limiting_blas = threading.Lock()  # the limit belongs to the process, so overlapping changes would not be undone
 
 
@@ -64,6 +67,26 @@ def _compiler_options(in_float64: bool, is_small: bool) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
+class _Programs:
+    """One jitted function for each static argument.
+
+    A user's function is static, and a loop may make a new one for every fit. So of the programs that hold one, only
+    the last few are kept. The others are as many as the forms of objective that are used.
+    """
+
+    def __init__(self, make: Callable[..., Callable[..., Any]]) -> None:
+        self.make, self.lasting = make, dict[Any, Callable[..., Any]]()
+        self.recent = functools.lru_cache(MAX_USERS_PROGRAMS)(make)
+        self.holds_code = functools.lru_cache(MAX_USERS_PROGRAMS)(lambda static: bool(_CODE.search(repr(static))))
+
+    def get(self, static: Static, kind: Any) -> Callable[..., Any]:
+        if jitted := self.lasting.get((static, kind)):
+            return jitted
+        if self.holds_code(static):
+            return self.recent(static, kind)
+        return self.lasting.setdefault((static, kind), self.make(static, kind))
+
+
 def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *args: False) -> Callable[..., Result]:
     """`jit` over any positional arguments: arrays are traced, and other leaves are static. Unlike
     `equinox.filter_jit`, it does not wait for the result.
@@ -72,30 +95,28 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
     small arrays the program keeps to one thread, unless `is_heavy` of its arguments.
     """
 
-    def program(static: Static, arrays: list[Array]) -> tuple[Static, list[Array]]:
-        with (
-            jax.default_matmul_precision("highest"),
-            jax.numpy_dtype_promotion("standard"),
-            jax.numpy_rank_promotion("allow"),
-        ):
-            return Static.split(fn(*static.join(arrays)))
+    def jitted_for(static: Static, kind: tuple[bool, bool] | None) -> Callable[..., Any]:
+        def program(arrays: list[Array]) -> tuple[Static, list[Array]]:
+            with (
+                jax.default_matmul_precision("highest"),
+                jax.numpy_dtype_promotion("standard"),
+                jax.numpy_rank_promotion("allow"),
+            ):
+                return Static.split(fn(*static.join(arrays)))
 
-    program.__name__ = fn.__name__  # for profiles and compilation logs
-    nested: Callable[..., Any] = jax.jit(program)
+        program.__name__ = fn.__name__  # for profiles and compilation logs
+        return jax.jit(program, compiler_options=kind and _compiler_options(*kind))
 
-    @functools.cache
-    def outermost(*kind: bool) -> Callable[..., Any]:
-        """Only this one may have options."""
-        return jax.jit(program, compiler_options=_compiler_options(*kind))
+    programs = _Programs(jitted_for)
 
     @functools.wraps(fn)
     def call(*args: Any) -> Any:
-        (static, arrays), jitted = Static.split(args), nested
-        if not is_transformed():
+        (static, arrays), kind = Static.split(args), None
+        if not is_transformed():  # only the outermost program may have options
             largest = max(arrays, key=lambda array: array.size, default=np.zeros(0))
             is_small = costs.fits_in_cache(largest.size) and not is_heavy(*args)
-            jitted = outermost(jax.enable_x64.value and largest.dtype != np.float32, is_small)
-        static, arrays = streams.start(jitted, static, arrays)
+            kind = jax.enable_x64.value and largest.dtype != np.float32, is_small
+        static, arrays = streams.start(programs.get(static, kind), arrays)
         return static.join(arrays)
 
     return call

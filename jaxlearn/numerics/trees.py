@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlearn.tables import unmasked
+
 PyTree = Any
 AnyModule = TypeVar("AnyModule", bound=eqx.Module)
 
@@ -67,7 +69,7 @@ def parameter(value: Any, name: str, rule: str, holds: Callable[[Any], Any]) -> 
     """A numeric parameter as a float or a private array, checked against its rule unless it is being traced."""
     if is_traced(value):
         return value
-    array = np.array(value, dtype=float)
+    array = np.array(unmasked(value), dtype=float)
     if not np.all(holds(array)):
         raise ValueError(f"{name} must be {rule}, but got {value}")
     return array if array.ndim else float(array)

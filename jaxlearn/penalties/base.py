@@ -6,10 +6,12 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Scalar, ScalarLike
 from jaxlearn.numerics.trees import PyTree, non_negative
+from jaxlearn.tables import Names
 
 
 class Penalty(eqx.Module):
@@ -63,6 +65,14 @@ class Penalty(eqx.Module):
     def _terms(self) -> tuple[tuple[ScalarLike, "Penalty"], ...]:
         """The penalty as a sum of factor * term."""
         return ((1.0, self),)
+
+    def _matched(self, columns: Names) -> "Penalty":
+        """With what was given by the features' names in the order of these columns, and those names forgotten."""
+        return self
+
+    def _among(self, features: np.ndarray, shape: tuple[int, ...]) -> "Penalty | None":
+        """On these features alone, of coefficients with this shape. None unless the others would be best at zero."""
+        return None
 
     def __add__(self, other: "Penalty | Callable[[PyTree], Array]") -> "Penalty":
         if isinstance(other, int) and other == 0:  # the start of sum()

@@ -10,10 +10,12 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import FlagLike, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import inner
-from jaxlearn.numerics.trees import PyTree, scalar
+from jaxlearn.numerics.trees import PyTree, replace, scalar
+from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L1
 from jaxlearn.penalties.elastic import Elastic, soft
 from jaxlearn.penalties.structured import Joined, Structured, padded
+from jaxlearn.tables import Names
 
 
 class Folded(Structured):
@@ -29,6 +31,13 @@ class Folded(Structured):
         least = self._knee + 1
         self.gamma = scalar(gamma, "gamma", f"finite and above {least}", lambda a: np.isfinite(a) & (a > least))
         self.lasso = L1(weights)
+
+    def _matched(self, columns: Names) -> Penalty:
+        return replace(self, lasso=self.lasso._matched(columns))
+
+    def _among(self, features: np.ndarray, shape: tuple[int, ...]) -> Penalty | None:
+        lasso = self.lasso._among(features, shape)
+        return None if lasso is None else replace(self, lasso=lasso)
 
     def _join(self, factor: ScalarLike, rest: Elastic, layout: Layout) -> "Concave":
         lasso = self.lasso._spread(layout, rest.l1.dtype)

@@ -10,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.alignment import in_order, names_of
 from jaxlearn.numerics.arrays import Scalar, ScalarLike
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.trees import PyTree, concatenate, is_number, is_traced, parameter, scalar
+from jaxlearn.numerics.trees import PyTree, concatenate, is_number, is_traced, parameter, replace, scalar
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.tables import Names
 
 # Traced weights hide how many of them are zero. A certificate then makes room for this many free features.
 TRACED_MAX_FREE = 8
@@ -93,6 +95,13 @@ def _filled(bound: PyTree, infinity: float) -> PyTree:
     return infinity if bound is None else bound
 
 
+def _of_features(values: PyTree, features: np.ndarray, shape: tuple[int, ...]) -> Any:
+    """None for a shape that is not simply that of the features or of the coefficients."""
+    if not jax.tree_util.all_leaves([values]) or np.shape(values) not in ((), shape[:1], shape):
+        return None
+    return values[features] if np.ndim(values) else values
+
+
 def read_weights(weights: PyTree) -> PyTree:
     weights, rule = 1.0 if weights is None else weights, "finite and not negative"
     return _per_feature(weights, "penalty weights", rule, lambda a: np.isfinite(a) & (a >= 0))
@@ -109,10 +118,22 @@ class Weighted(Coordinatewise):
 
     weights: PyTree
     max_free: int = eqx.field(static=True, repr=False)
+    names: Names = eqx.field(static=True, repr=False, default=None, kw_only=True)
 
     def __init__(self, weights: PyTree = None) -> None:
-        self.weights = read_weights(weights)
+        self.weights, self.names = read_weights(weights), names_of(weights)
         self.max_free = count_free(self.weights)
+
+    def _matched(self, columns: Names) -> Penalty:
+        return replace(self, weights=in_order(self.weights, self.names, columns, "the penalty's weights"), names=None)
+
+    def _among(self, features: np.ndarray, shape: tuple[int, ...]) -> Penalty | None:
+        weights = _of_features(self.weights, features, shape)
+        return (
+            None
+            if weights is None
+            else replace(self, weights=weights, max_free=min(self.max_free, count_free(weights)))
+        )
 
     def _mix(self, l1_ratio: ScalarLike) -> Elastic:
         l1 = jax.tree.map(lambda weights: l1_ratio * weights, self.weights)
@@ -177,17 +198,36 @@ class Box(Coordinatewise):
 
     lower: PyTree
     upper: PyTree
+    names: tuple[Names, Names] = eqx.field(static=True, repr=False, default=(None, None), kw_only=True)
 
     def __init__(self, lower: PyTree = None, upper: PyTree = None) -> None:
+        self.names = names_of(lower), names_of(upper)
         self.lower = _per_feature(_filled(lower, -np.inf), "lower", "below infinity", lambda a: a < np.inf)
         self.upper = _per_feature(_filled(upper, np.inf), "upper", "above -infinity", lambda a: a > -np.inf)
+        if all(self.names) and set(self.names[0] or ()) == set(self.names[1] or ()):
+            self.upper, self.names = in_order(self.upper, self.names[1], self.names[0], "upper"), (self.names[0],) * 2
         bounds = [self.lower, self.upper]
         if not jax.tree_util.all_leaves(bounds) or is_traced(bounds):
             return
         if len({np.shape(bound) for bound in bounds} - {()}) > 1:
             raise ValueError(f"lower has shape {np.shape(self.lower)}, but upper has shape {np.shape(self.upper)}")
-        if np.any(self.lower > self.upper):
+        # A Series and an array are in the same order only once the columns are known.
+        is_aligned = self.names[0] == self.names[1] or not (np.ndim(self.lower) and np.ndim(self.upper))
+        if is_aligned and np.any(self.lower > self.upper):
             raise ValueError(f"the box is empty: lower is {lower} and upper is {upper}")
+
+    def _matched(self, columns: Names) -> Penalty:
+        lower, upper = (
+            in_order(self.lower, self.names[0], columns, "lower"),
+            in_order(self.upper, self.names[1], columns, "upper"),
+        )
+        return replace(self, lower=lower, upper=upper, names=(None, None))
+
+    def _among(self, features: np.ndarray, shape: tuple[int, ...]) -> Penalty | None:
+        lower, upper = (_of_features(bound, features, shape) for bound in (self.lower, self.upper))
+        if lower is None or upper is None or is_traced(self) or np.any(self.lower > 0) or np.any(self.upper < 0):
+            return None
+        return replace(self, lower=lower, upper=upper)
 
     def _elastic(self) -> Elastic:
         return Elastic(0.0, 0.0, self.lower, self.upper)

@@ -7,14 +7,17 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
+from jaxlearn.alignment import in_order, names_of, order_of
 from jaxlearn.numerics.arrays import AnyArray, ScalarLike
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.trees import scalar
+from jaxlearn.numerics.trees import replace, scalar
+from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L1, count_free, read_weights
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.grouped import Grouped
 from jaxlearn.penalties.structured import Structured, features_by_outputs, padded, weights_in
 from jaxlearn.penalties.sums import Sum
+from jaxlearn.tables import Names
 
 
 class GroupLasso(Structured):
@@ -34,15 +37,30 @@ class GroupLasso(Structured):
     groups: tuple[int, ...] | int = eqx.field(static=True)
     weights: AnyArray
     max_free: int = eqx.field(static=True, repr=False)
+    names: Names = eqx.field(static=True, repr=False, default=None, kw_only=True)
 
     def __init__(self, groups: Any = None, weights: Any = None) -> None:
         self.groups = _read_groups(1 if groups is None else groups)
         self.weights = None if weights is None else read_weights(weights)
+        is_labelled = not isinstance(self.groups, int) and np.isscalar(next(iter(groups)))
+        self.names = names_of(groups) if is_labelled else None
+        if is_labelled and names_of(weights):
+            labels = tuple(map(str, np.unique(groups).tolist()))
+            self.weights = in_order(self.weights, names_of(weights), labels, "the weights", "the groups' labels")
         largest = self.groups if isinstance(self.groups, int) else int(np.bincount(self.groups).max())
         self.max_free = count_free(self.weights) * largest
 
-    def _join(self, factor: ScalarLike, rest: Elastic, layout: Layout) -> Grouped:
-        features, outputs = features_by_outputs(self, layout)
+    def _matched(self, columns: Names) -> Penalty:
+        order = order_of(self.names, columns, "groups")
+        groups = self.groups if order is None else tuple(np.array(self.groups)[order].tolist())
+        return replace(self, groups=groups, names=None)
+
+    def _among(self, features: np.ndarray, shape: tuple[int, ...]) -> Penalty:
+        codes, weights = self._codes_and_weights(shape[0])
+        kept, codes = np.unique(codes[features], return_inverse=True)
+        return GroupLasso(codes, weights[kept] if np.ndim(weights) else weights)
+
+    def _codes_and_weights(self, features: int) -> tuple[np.ndarray, AnyArray]:
         codes = np.arange(features) // self.groups if isinstance(self.groups, int) else np.array(self.groups)
         if len(codes) != features:
             raise ValueError(f"groups covers {len(codes)} features, but there are {features}")
@@ -50,8 +68,14 @@ class GroupLasso(Structured):
         weights = np.sqrt(sizes) if self.weights is None else self.weights
         if np.shape(weights) not in ((), sizes.shape):
             raise ValueError(f"there are {len(sizes)} groups, but their weights have shape {np.shape(weights)}")
-        ids = np.append(codes.repeat(outputs), len(sizes) + np.arange(layout.intercepts)).astype(np.int32)
-        weights = (factor * weights + np.zeros(sizes.shape))[ids[: layout.size]]
+        return codes, weights
+
+    def _join(self, factor: ScalarLike, rest: Elastic, layout: Layout) -> Grouped:
+        features, outputs = features_by_outputs(self, layout)
+        codes, weights = self._codes_and_weights(features)
+        count = codes.max() + 1
+        ids = np.append(codes.repeat(outputs), count + np.arange(layout.intercepts)).astype(np.int32)
+        weights = (factor * weights + np.zeros(count))[ids[: layout.size]]
         max_free = min(self.max_free, features) * outputs + layout.intercepts
         return Grouped(rest, padded(weights, rest.l1), max_free, ids, **weights_in(rest))
 

@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.alignment import names_of, order_of
 from jaxlearn.numerics.arrays import Matrix, Vector
 from jaxlearn.numerics.linalg import precision_of, product
-from jaxlearn.numerics.trees import constant, is_traced
+from jaxlearn.numerics.trees import constant, is_traced, replace
 from jaxlearn.penalties.base import Penalty
-from jaxlearn.tables import as_numbers, check_finite, to_dense
+from jaxlearn.tables import Names, as_numbers, check_finite, is_frame, to_dense
 
 
 class Quadratic(Penalty):
@@ -27,9 +28,15 @@ class Quadratic(Penalty):
     values: Array = eqx.field(repr=False)  # rising, with Q v = value * roots^2 * v
     vectors: Array = eqx.field(repr=False)
     nullity: int = eqx.field(static=True, repr=False)
+    names: Names = eqx.field(static=True, repr=False, default=None, kw_only=True)
 
     def __init__(self, matrix: Any) -> None:
-        traced = is_traced(matrix)
+        traced, self.names = is_traced(matrix), names_of(matrix)
+        if (
+            is_frame(matrix)
+            and (order := order_of(names_of(matrix.T), self.names, "Q's columns", "its rows")) is not None
+        ):
+            matrix = matrix.iloc[:, order]
         matrix = jnp.asarray(matrix) if traced else as_numbers(to_dense(matrix), "Q")
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
             raise ValueError(f"Q must be a square matrix, but has shape {matrix.shape}")
@@ -58,6 +65,13 @@ class Quadratic(Penalty):
 
     def __check_init__(self) -> None:
         self._refuse_overrides(Quadratic)
+
+    def _matched(self, columns: Names) -> Penalty:
+        if (order := order_of(self.names, columns, "Q")) is None:
+            return replace(self, names=None)
+        return replace(
+            self, matrix=self.matrix[order][:, order], roots=self.roots[order], vectors=self.vectors[order], names=None
+        )
 
     def __call__(self, w: Vector) -> Array:
         if np.shape(w)[:1] != self.matrix.shape[:1]:

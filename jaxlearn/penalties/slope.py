@@ -1,6 +1,7 @@
 """The sorted L1 norm."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -12,8 +13,9 @@ from scipy import special
 from jaxlearn.numerics.arrays import AnyArray, FlagLike, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import inner
-from jaxlearn.numerics.trees import is_traced, scalar
+from jaxlearn.numerics.trees import is_traced, replace, scalar
 from jaxlearn.operators.base import or_one
+from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.clusters import clustered_sizes
 from jaxlearn.penalties.coordinatewise import read_weights
 from jaxlearn.penalties.elastic import Elastic
@@ -45,14 +47,20 @@ class SLOPE(Even):
                 f"SLOPE's weights must be a list that starts above zero and never rises, but got {weights}"
             )
 
-    def _join(self, factor: ScalarLike, rest: Elastic, layout: Layout) -> "Sorted":
-        by_rank, size = self.weights, layout.size
-        if by_rank is None:
+    def _by_rank(self, size: int, count: int, dtype: Any) -> AnyArray:
+        """The first `count` weights, for this many coefficients."""
+        if self.weights is None:
             quantile = special.ndtri if not is_traced(self.q) else jax.scipy.special.ndtri
-            by_rank = -quantile(self.q * np.arange(1, size + 1, dtype=rest.l1.dtype) / (2 * size))
-        if by_rank.shape != (size,):
-            raise ValueError(f"SLOPE has {by_rank.size} weights for {size} coefficients")
-        by_rank = (factor * by_rank).astype(rest.l1.dtype)
+            return -quantile(self.q * np.arange(1, count + 1, dtype=dtype) / (2 * size))
+        if self.weights.shape != (size,):
+            raise ValueError(f"SLOPE has {self.weights.size} weights for {size} coefficients")
+        return self.weights[:count]
+
+    def _among(self, features: np.ndarray, shape: tuple[int, ...]) -> Penalty:
+        return replace(self, weights=self._by_rank(math.prod(shape), len(features) * math.prod(shape[1:]), float))
+
+    def _join(self, factor: ScalarLike, rest: Elastic, layout: Layout) -> "Sorted":
+        by_rank = (factor * self._by_rank(layout.size, layout.size, rest.l1.dtype)).astype(rest.l1.dtype)
         return Sorted(rest, padded(by_rank[0] + 0 * by_rank, rest.l1), layout.intercepts, by_rank, **weights_in(rest))
 
 

@@ -6,11 +6,12 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import FlagLike, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.trees import Module, PyTree, cast_floats
+from jaxlearn.numerics.trees import Module, PyTree, cast_floats, replace
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
 from jaxlearn.penalties.elastic import Elastic
@@ -18,6 +19,7 @@ from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.penalties.lifted import Lifted
 from jaxlearn.penalties.quadratic import Quadratic
 from jaxlearn.penalties.structured import Structured, prox_of
+from jaxlearn.tables import Names
 
 
 class Sum(Penalty):
@@ -27,6 +29,13 @@ class Sum(Penalty):
 
     def _terms(self) -> tuple[tuple[ScalarLike, Penalty], ...]:
         return self.terms
+
+    def _matched(self, columns: Names) -> Penalty:
+        return replace(self, terms=tuple((factor, term._matched(columns)) for factor, term in self.terms))
+
+    def _among(self, features: np.ndarray, shape: tuple[int, ...]) -> Penalty | None:
+        terms = tuple((factor, term._among(features, shape)) for factor, term in self.terms)
+        return None if any(term is None for _, term in terms) else replace(self, terms=terms)
 
     def __call__(self, w: PyTree) -> Array:
         return self.value(w, 1.0)

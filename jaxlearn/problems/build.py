@@ -143,13 +143,13 @@ def with_outputs_of(objective: Objective, y: PyTree) -> Objective:
     shape: tuple[int, ...] = getattr(y, "shape", ())
     if type(objective.loss) is not Squared or len(shape) != 2 or shape[1] < 2:
         return objective
-    return _with_loss(objective, SquaredOutputs(shape[1]))
+    return with_loss(objective, SquaredOutputs(shape[1]))
 
 
-def _with_loss(objective: Objective, loss: Loss) -> Objective:
+def with_loss(objective: Objective, loss: Loss) -> Objective:
     return Objective(loss, objective.penalty, kernel=objective.kernel, intercept=objective.intercept)
 
 
 def with_classes(objective: Objective, count: int) -> Objective:
     """A multinomial loss learns its number of classes from the data."""
-    return _with_loss(objective, Multinomial(count))
+    return with_loss(objective, Multinomial(count))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxlearn.losses import Coupled, Squared
+from jaxlearn.losses import Coupled, Logistic, Squared
 from jaxlearn.losses.log_link import LogLink
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics.arrays import Predictions, Scalar
@@ -32,7 +32,7 @@ class Yardstick(NamedTuple):
     def of_risk(cls, risk: Risk, z: Predictions, value: Scalar, slopes: Predictions, allowance: Scalar) -> "Yardstick":
         """At the null model's predictions. `allowance` is what their rounding can add to its value."""
         loss, blur = risk.loss, jnp.where(abs(value) <= 16 * allowance, 32 * allowance, 0)
-        if loss.margin or loss.outputs or isinstance(loss, Squared | LogLink | Coupled):
+        if loss.margin or loss.outputs or isinstance(loss, Squared | Logistic | LogLink | Coupled):
             return cls(abs(value), blur)
         # A quadratic loss is the same multiple of its squared slope in every row. An outlier's is far larger.
         pulls = jnp.where(risk.weights > 0, slopes * (slopes / risk.weights), 0)

@@ -40,6 +40,7 @@ def write_result(result: Any, file: str | os.PathLike[str]) -> None:
         "kind": type(result).__name__,
         "classes": result.labels,
         "feature_names": result.feature_names,
+        "has_offset": result.has_offset,
         "trace": trace and _outline(vars(trace), arrays),
     }
     if result.basis is not None:
@@ -152,4 +153,5 @@ def _fields(header: dict[str, Any], archive: Any, kernel: Any) -> dict[str, Any]
     for code in np.unique(fields["status"]).tolist():
         Status(code)
     trace = {} if header["trace"] is None else {"trace": Trace(**_filled(header["trace"], archive))}
+    fields["has_offset"] = bool(header.get("has_offset"))
     return {"coef": None} | fields | trace | {"basis": basis, "labels": labels, "feature_names": names}

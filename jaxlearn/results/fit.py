@@ -1,5 +1,7 @@
 import dataclasses
+import math
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from jaxlearn.alignment import check_indexes
 from jaxlearn.inputs import read_table
 from jaxlearn.kernels import Kernel, Precomputed
 from jaxlearn.numerics.arrays import AnyArray
@@ -41,10 +44,11 @@ class LinearResult(Result):
     # Static, because text cannot pass through jit.
     labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
     feature_names: Names = eqx.field(static=True, default=None)
+    has_offset: bool = eqx.field(static=True, default=False, kw_only=True)
 
     @property
     def classes(self) -> np.ndarray | None:
-        """The labels that `path` encoded, sorted, or None. With one output, z > 0 predicts the second."""
+        """The labels that `path` encoded, or None. With one output, z > 0 predicts the second."""
         return None if self.labels is None else np.array(self.labels)
 
     @property
@@ -79,7 +83,8 @@ class LinearResult(Result):
     def _n_nonzero(self) -> np.ndarray:
         """Of each fit's coefficients, or with a kernel of its dual ones."""
         coef = self.dual_coef if self.coef is None else self.coef
-        return np.count_nonzero(np.reshape(coef, (*np.shape(self.lam), -1)), axis=-1)
+        fits = np.reshape(np.asarray(coef), (np.size(self.lam), -1))  # one by one, they need no mask as large as all
+        return np.array([np.count_nonzero(fit) for fit in fits]).reshape(np.shape(self.lam))[()]
 
     def _map_fits(self, fn: Callable[..., AnyArray], *others: Self) -> Self:
         """Apply fn to every array that has an entry for each fit."""
@@ -106,8 +111,12 @@ class LinearResult(Result):
         """z = X w + b + offset, of shape (rows,) or with K outputs (rows, K). A `Path` puts its own axes first.
 
         With a kernel, X w is the sum of dual_coef_i * k(x_i, x). A DataFrame's columns are matched by name.
-        A result from `path` computes in NumPy, except under `jit`.
+        A result from `path` computes in NumPy, except under `jit`. A fit with an offset warns if it gets none here.
         """
+        check_indexes(X=X, offset=offset)
+        if self.has_offset and offset is None:
+            message = "this model was fitted with an offset, and predict was given none. Pass the offset of these rows"
+            warnings.warn(f"{message}, or offset=0 to predict without one.", stacklevel=2)
         X, names = read_table(X, self.feature_names)
         if not is_traced(X):
             check_finite(X, "X", names)
@@ -128,7 +137,11 @@ class LinearResult(Result):
         elif isinstance(X, SparseMatrix):
             z = jax.tree.map(jnp.asarray, X).astype(jnp.result_type(coef)).times(coef) + intercept[..., None]
         elif sparse.issparse(X) or not (isinstance(coef, jax.Array) or is_traced((X, offset))):
-            z = (np.asarray(coef).reshape(-1, X.shape[1]) @ X.T).reshape(*coef.shape[:-1], X.shape[0])
+            fits = np.asarray(coef)
+            if sparse.issparse(X) and X.nnz < X.shape[1]:  # SciPy would copy the coefficients of the empty columns too
+                used = np.flatnonzero(np.diff(X.tocsc().indptr))
+                fits, X = fits[..., used], X[:, used]
+            z = (fits.reshape(math.prod(fits.shape[:-1]), X.shape[1]) @ X.T).reshape(*coef.shape[:-1], X.shape[0])
             z = z + np.asarray(intercept)[..., None]
         else:
             dtype = jnp.result_type(coef, X)
@@ -153,6 +166,7 @@ class Fit(LinearResult):
         status, converged, message: how the run ended, as a `Status` code, a flag and words.
         n_iter: the iterations taken.
         classes, feature_names: the labels and the column names that `path` found, or None.
+        has_offset: it was fitted with an offset, which `predict` then needs too.
         dual_coef: with a kernel or a kink in the loss, one number for each row, with w = sum_i dual_coef_i phi(x_i).
             For `Hinge` it is alpha * y, with alpha in [0, C].
         support, free_support, bounded_support: with a kink in the loss, masks of the rows: the support vectors, those
@@ -174,6 +188,7 @@ class Fit(LinearResult):
         For a support vector machine, X and y must be the training data. The margins z = -1 and z = +1 are drawn too,
         and the free and the bounded support vectors are marked.
         """
+        check_indexes(X=X, y=y)
         (X, names), y, classes = read_matrix(X, self.feature_names), np.ravel(y), self.labels or (-1, 1)
         if X.shape[1] != 2 or self._n_features != 2 or self._outputs or np.ndim(self.lam):
             raise ValueError("plot_boundary needs one fit, with two features and one output")

@@ -42,7 +42,8 @@ class CrossValidation(eqx.Module):
         folds: the pairs of (train, test) rows, which `cv=` takes again.
         scores: of shape (folds, lambdas). Lower is better.
         mean, se: over the folds, each weighted by its held-out weight. With one fold, `se` is NaN.
-        lam_min: the largest lam with the lowest mean. A mean that is NaN never wins.
+        lam_min: the largest lam with the lowest mean. A mean that is NaN never wins. Under AUC and concordance the
+            held-out loss breaks ties, here and in `lam_1se`.
         lam_1se: the largest lam whose mean is within one standard error of that lowest.
         path: on all rows. `best` is its fit at `lam_min`, and `best_1se` its fit at `lam_1se`.
         predictions: each row's z from the fit that held it out, shaped as `path.predict` gives them. It is the mean for
@@ -82,24 +83,24 @@ class CrossValidation(eqx.Module):
         predictions: np.ndarray,
         metric: str,
         approximate: bool,
+        losses: np.ndarray | None = None,
     ) -> "CrossValidation":
-        """Summarize the scores. A fold that has none at all is left out."""
-        xp = jnp if is_traced(scores) else np
-        scored = ~xp.isnan(scores).all(axis=1, keepdims=True)
-        with np.errstate(all="ignore"):
-            shares, own = scored * weights[:, None] / (scored * weights[:, None]).sum(), xp.where(scored, scores, 0)
-            mean = (shares * own).sum(axis=0)  # a sum that keeps equal scores equal
-            unit = abs(own).max(axis=0, initial=np.finfo(own.dtype).tiny)
-            se = unit * xp.sqrt((shares * ((own - mean) / unit) ** 2).sum(axis=0) / (scored.sum() - 1.0))
+        """Summarize the scores. `losses` are shaped like them, and choose among the lambdas that tie for the best."""
+        xp, (mean, se) = jnp if is_traced(scores) else np, _mean_and_error(scores, weights)
         if xp is np and not np.any(mean < np.inf):
             raise ValueError(f"no lambda has a finite held-out {metric} in every fold. {path.message}.")
 
-        def largest_within(limit: AnyArray) -> AnyArray:
-            return xp.argmax(xp.where(mean <= limit, path.lams, -1))
+        def largest_of(eligible: AnyArray) -> AnyArray:
+            return xp.argmax(xp.where(eligible, path.lams, -1))
 
         lowest = xp.nanmin(mean)  # counts of mistakes often tie, and rounding must not choose among them
-        best = largest_within(lowest + 4 * np.finfo(mean.dtype).eps * xp.nan_to_num(abs(lowest)))
-        sparing = largest_within(mean[best] + xp.nan_to_num(se[best]))
+        tied = mean <= lowest + 4 * np.finfo(mean.dtype).eps * xp.nan_to_num(abs(lowest))
+        loss, loss_se = xp.nan_to_num(
+            xp.array(_mean_and_error(xp.zeros_like(scores) if losses is None else losses, weights))
+        )
+        best = largest_of(tied & (loss <= xp.where(tied, loss, np.inf).min()))
+        is_near = (mean <= mean[best] + xp.nan_to_num(se[best])) & (~tied | (loss - loss[best] <= loss_se[best]))
+        sparing = largest_of(is_near)
         return cls(path, folds, scores, mean, se, path[best], path[sparing], predictions, status, metric, approximate)
 
     @property
@@ -152,3 +153,14 @@ class CrossValidation(eqx.Module):
 
     def _has_shortcut(self) -> bool:
         return isinstance(self.folds, SingleRows)
+
+
+def _mean_and_error(scores: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Over the folds. One that has no score at all is left out."""
+    xp = jnp if is_traced((scores, weights)) else np
+    scored = ~xp.isnan(scores).all(axis=1, keepdims=True)
+    with np.errstate(all="ignore"):
+        shares, own = scored * weights[:, None] / (scored * weights[:, None]).sum(), xp.where(scored, scores, 0)
+        mean = (shares * own).sum(axis=0)  # a sum that keeps equal scores equal
+        unit = abs(own).max(axis=0, initial=np.finfo(own.dtype).tiny)
+        return mean, unit * xp.sqrt((shares * ((own - mean) / unit) ** 2).sum(axis=0) / (scored.sum() - 1.0))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.losses import Logistic
+from jaxlearn.losses.logistic import Binomial
 from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.trees import PyTree
@@ -104,7 +105,7 @@ class JaakkolaJordan(_RowBound):
     """
 
     def check(self, problem: Problem) -> None:
-        if not (isinstance(problem, LinearProblem) and type(problem.risk.loss) is Logistic):
+        if not (isinstance(problem, LinearProblem) and type(problem.risk.loss) in (Logistic, Binomial)):
             description = getattr(problem, "description", problem)
             raise ValueError(f"the Jaakkola-Jordan bound holds for losses.Logistic only, not for '{description}'")
         _require_bound("JaakkolaJordan", problem)

@@ -8,21 +8,26 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxlearn import hardware
+from jaxlearn.alignment import check_indexes
 from jaxlearn.api.data import Data, read_numbers
 from jaxlearn.api.placement import place
 from jaxlearn.api.processes import from_first, spans_processes
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import Request, read_request
+from jaxlearn.api.room import require_room
 from jaxlearn.api.weightings import fit_paths
-from jaxlearn.losses import Coupled
+from jaxlearn.losses import Coupled, Cox
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.programs import in_float64
+from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.results import CrossValidation, Path
 from jaxlearn.results.validation import Fold, SingleRows
 from jaxlearn.validation.folds import Weightings, read_folds
 from jaxlearn.validation.leave_one_out import leave_one_out, require_few_refits
 from jaxlearn.validation.metrics import Metric, read_metric
+
+FEWEST_TO_RANK = 10  # held-out rows
 
 
 def cross_validate(
@@ -50,7 +55,8 @@ def cross_validate(
     """Fit the path on all rows and on each training fold, all at once, and score each lam on the held-out rows.
 
     With fold scores s_k and held-out weights V_k, mean = sum V_k s_k / sum V_k, and se^2 is the weighted mean of
-    (s_k - mean)^2 over K - 1. All folds share the grid of the whole path. `standardize` sees only training rows.
+    (s_k - mean)^2 over K - 1. For `Cox`, V_k counts events. All folds share the grid of the whole path.
+    `standardize` sees only training rows.
 
     It works under `jit`, `vmap` and `grad`, as `path` does. The folds cannot depend on what is traced, so a count of
     folds is not stratified by a traced y.
@@ -87,6 +93,7 @@ def cross_validate(
     }
     rows = {"y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
     with hardware.beside(X):
+        check_indexes(X=X, **rows)
         table, is_loo = X, isinstance(cv, str) and cv == "loo"
         if not is_loo:
             table, y, sample_weight, offset, groups = place(mesh, objective, X, settings | {"metric": metric}, **rows)
@@ -103,16 +110,24 @@ def cross_validate(
             weights = weights * read_numbers(sample_weight, "sample_weight").ravel()
 
         if is_loo and (cv := _read_loo(request, scorer, groups)) is None:
+            require_room(request.objective, data.X.shape, request.n_lams, folds=1)
             result = _each_row(request, scorer, weights, report)
         elif spans_processes(mesh):  # no process has the X that a splitter would see
             blank = np.broadcast_to(np.nan, data.X.shape)
-            folds = from_first(lambda: read_folds(cv, data, blank, y, groups, random_state))
+            folds = from_first(lambda: read_folds(cv, request, blank, y, groups, random_state))
             result = _each_fold(request, folds, scorer, weights, report)
         else:
-            result = _each_fold(request, read_folds(cv, data, X, y, groups, random_state), scorer, weights, report)
+            result = _each_fold(request, read_folds(cv, request, X, y, groups, random_state), scorer, weights, report)
     if not request.traced:
         report.warn()
         _warn_of_unscored(result)
+    if scorer.of_fold is not None and (size := np.mean([len(test) for _, test in result.folds])) < FEWEST_TO_RANK:
+        warnings.warn(
+            f"the folds are too small for {scorer.name[4:]}: they hold out {size:.1f} rows on average, and fewer than "
+            f"{FEWEST_TO_RANK} leave many lambdas tied. The held-out loss breaks the ties. Use fewer folds, or "
+            "metric='loss'.",
+            stacklevel=2,
+        )
     return result
 
 
@@ -152,6 +167,8 @@ def _each_fold(
     request: Request, folds: Sequence[Fold], metric: Metric, weights: AnyArray, report: Report
 ) -> CrossValidation:
     data, weightings, xp = request.data, Weightings(folds, len(weights)), jnp if request.traced else np
+    # A ranking ignores the size of z, so it cannot tell a good fit from the same one shrunk to nothing.
+    second, losses = metric.of_fold and read_metric("loss", request.objective.loss, data), []
     with contextlib.closing(fit_paths(request, weightings)) as paths:
         whole, scores, status = report.add(next(paths), request, weightings[0]), [], []
         predictions = xp.zeros((len(weights), len(whole), *data.offset.shape[1:]), whole.value.dtype)
@@ -160,6 +177,8 @@ def _each_fold(
             with contextlib.nullcontext() if request.traced else in_float64():
                 z = data.predictions(path, test)
                 scores.append(_score(data, metric, path, z, test, weights, weightings[index]))
+                if second:
+                    losses.append(_score(data, second, path, z, test, weights, weightings[index]))
             held_out, first = np.unique(test, return_index=True)
             if request.traced:
                 predictions = predictions.at[held_out].add(z[:, first].swapaxes(0, 1))
@@ -169,7 +188,21 @@ def _each_fold(
     times_held = np.reshape(times_held, (-1, *[1] * (predictions.ndim - 1)))
     predictions = xp.where(times_held > 0, predictions / np.maximum(times_held, 1), np.nan).swapaxes(0, 1)
     held = xp.array([data.weights[test].sum() for _, test in folds])
-    return CrossValidation.of(whole, folds, xp.array(scores), held, xp.array(status), predictions, metric.name, False)
+    table = xp.array(scores)
+    if isinstance(metric.loss, Cox):
+        table, held = _per_event(table, held, xp.array([(data.weights * data.y[1])[test].sum() for _, test in folds]))
+    ties = xp.array(losses) if second else None
+    return CrossValidation.of(whole, folds, table, held, xp.array(status), predictions, metric.name, False, ties)
+
+
+def _per_event(scores: AnyArray, held: AnyArray, events: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """A fold's partial likelihood grows with its events, not its rows. So those weigh it, if every fold has some.
+
+    The scores are rescaled to leave their mean as it is.
+    """
+    xp = jnp if is_traced((scores, events)) else np
+    weights = xp.where(((events > 0) | (held == 0)).all(), events * (held.sum() / (events.sum() + ~events.any())), held)
+    return scores * (held / xp.where(weights > 0, weights, 1))[:, None], weights
 
 
 def _score(

@@ -11,9 +11,10 @@ from jaxtyping import Array
 
 from jaxlearn import costs
 from jaxlearn.api.data import Data
-from jaxlearn.losses import Cox, HardMargin, Logistic, Loss, Multinomial
+from jaxlearn.losses import Cox, HardMargin, Logistic, Loss, Multinomial, ZeroOne
 from jaxlearn.losses.coupled import Coupled
 from jaxlearn.losses.log_link import LogLink
+from jaxlearn.losses.logistic import Binomial
 from jaxlearn.numerics.arrays import AnyArray, Weights
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import PyTree, floats_as_arrays, is_traced
@@ -84,6 +85,8 @@ def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
         return Metric("loss", loss, coupled=True)
     if isinstance(metric, Coupled):
         return Metric(f"{type(metric).__name__} loss", metric, coupled=True)
+    if isinstance(loss, Binomial) and isinstance(metric, Logistic | ZeroOne):
+        metric = "loss" if isinstance(metric, Logistic) else "zero_one"
     if isinstance(metric, Loss):
         if isinstance(loss, Cox):
             raise ValueError(f"the metric {type(metric).__name__} does not take the (time, event) of Cox")
@@ -104,7 +107,7 @@ def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
         metric = "zero_one" if isinstance(loss, HardMargin) else "loss"  # which is infinite inside the margin
     if not isinstance(metric, str) or metric not in named:
         raise ValueError(f"metric must be one of {list(named)} or a function (y, z, sample_weight), not {metric!r}")
-    if metric in ("zero_one", "auc") and not data.labels:
+    if metric in ("zero_one", "auc") and not (data.labels or isinstance(loss, Binomial)):
         raise ValueError(f"the metric {metric!r} needs a loss for classes, such as Logistic or Custom(margin=True)")
     if metric == "concordance" and not isinstance(loss, Cox):
         raise ValueError("the metric 'concordance' needs the loss Cox")
@@ -144,6 +147,8 @@ def _errors(loss: Loss, y: Array, z: Array) -> Array:
     """With a last axis of outputs. As in glmnet, they are those of the mean, or of each class's probability."""
     if isinstance(loss, Multinomial):
         return jax.nn.softmax(z, axis=-1) - (y[:, None] == np.arange(z.shape[-1]))
+    if isinstance(loss, Binomial):
+        return (jax.nn.sigmoid(z) - y)[..., None].repeat(2, axis=-1)
     if isinstance(loss, Logistic):
         return jax.nn.sigmoid(-y * z)[..., None].repeat(2, axis=-1)
     z = jnp.exp(z) if isinstance(loss, LogLink) else z
@@ -152,7 +157,12 @@ def _errors(loss: Loss, y: Array, z: Array) -> Array:
 
 def _mistakes(loss: None, y: Array, z: Array) -> Array:
     """A tie goes to the first class, as in a classifier's `predict`."""
-    return ((z > 0) != (y > 0) if z.ndim == 2 else z.argmax(axis=-1) != y).astype(z.dtype)
+    return (abs((z > 0) - _positive_share(y, z)) if z.ndim == 2 else z.argmax(axis=-1) != y).astype(z.dtype)
+
+
+def _positive_share(y: Array, z: Array) -> Array:
+    """From a label of -1 or +1, or a proportion."""
+    return jnp.maximum(y.astype(z.dtype), 0)
 
 
 def _auc_shortfall(y: Array, z: Array, weights: Weights) -> Array:
@@ -160,7 +170,7 @@ def _auc_shortfall(y: Array, z: Array, weights: Weights) -> Array:
     if z.ndim == 3:
         members = y == jnp.arange(z.shape[-1])[:, None]
         return jax.vmap(_auc_shortfall, (0, 2, None))(members, jax.nn.log_softmax(z), weights).mean(axis=0)
-    positive, negative = weights * (y > 0), weights * (y <= 0)
+    positive, negative = weights * _positive_share(y, z), weights * (1 - _positive_share(y, z))
 
     def misordered(z: Array) -> Array:
         ups, downs = (jnp.zeros_like(own).at[ranks_of(z)].add(own) for own in (positive, negative))

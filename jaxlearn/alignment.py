@@ -1,0 +1,62 @@
+"""pandas objects carry labels for their rows or features. Rows are paired by position, and features by name."""
+
+import itertools
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlearn.tables import Names
+
+
+def _counts_from_zero(index: Any) -> bool:
+    return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
+
+
+def check_indexes(stacklevel: int = 3, **arguments: Any) -> None:
+    """Warn if arguments that have an entry for each row disagree on what the rows are."""
+    leaves = [
+        (name, leaf)
+        for name, value in arguments.items()
+        for leaf in jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, list))
+    ]
+    indexes = [(name, leaf.index) for name, leaf in leaves if hasattr(leaf, "iloc")]
+    for (first, index), (name, other) in itertools.combinations(indexes, 2):
+        if len(index) != len(other) or index.equals(other):
+            continue
+        is_permuted = set(index) == set(other)
+        # An index that was reset says nothing of where the rows came from.
+        if is_permuted or not (_counts_from_zero(index) or _counts_from_zero(other)):
+            row = next((row for row, pair in enumerate(zip(index, other, strict=True)) if pair[0] != pair[1]), 0)
+            warnings.warn(
+                f"the index of {name} is not that of {first}{', but another order of it' * is_permuted}: row {row} is "
+                f"{other[row]} in one and {index[row]} in the other. Rows are paired by position. To pair them by "
+                f"index, pass {name}.loc[{first}.index]; to keep this pairing, pass {name}.to_numpy().",
+                stacklevel=stacklevel,
+            )
+            return
+
+
+def names_of(values: Any) -> Names:
+    """Of the entries of a Series or the rows of a frame, unless they are only numbered."""
+    return tuple(map(str, values.index)) if hasattr(values, "iloc") and not _counts_from_zero(values.index) else None
+
+
+def order_of(names: Names, wanted: Names, what: str, among: str = "the columns of X") -> np.ndarray | None:
+    """Where each wanted name is in `names`. None means by position."""
+    if names is None or wanted is None or names == wanted or len(names) != len(wanted):
+        return None
+    if set(names) != set(wanted) or len(set(names)) < len(names):
+        missing, unknown = sorted(set(wanted) - set(names))[:5], sorted(set(names) - set(wanted))[:5]
+        why = f"it lacks {missing} and has {unknown}" if missing or unknown else "a name is repeated"
+        warnings.warn(f"the index of {what} does not match {among}: {why}. It is taken by position.", stacklevel=2)
+        return None
+    places = {name: place for place, name in enumerate(names)}
+    return np.array([places[name] for name in wanted])
+
+
+def in_order(values: Any, names: Names, wanted: Names, what: str, among: str = "the columns of X") -> Any:
+    """An array whose first axis has these names, in the wanted order."""
+    order = order_of(names, wanted, what, among)
+    return values if order is None else values[order]

@@ -1,0 +1,46 @@
+"""Refusing what cannot fit in memory, before any of it is made."""
+
+from sklearn import get_config
+
+from jaxlearn import hardware
+from jaxlearn.objective import Objective
+from jaxlearn.problems.build import takes_labels
+
+# Larger counts are more often slips than needs, so they get scikit-learn's working memory and not the whole machine.
+MANY_LAMBDAS, MANY_FOLDS = 10_000, 1000
+NUMBERS_PER_FIT = 32  # besides its coefficients: its certificate, and the records of the segment that it came in
+WORKING_COPIES = 8  # of the predictions, for each lambda of a block
+BLOCK = 10
+
+
+def require_room(objective: Objective, shape: tuple[int, ...], n_lams: int, paths: int = 1, folds: int = 0) -> None:
+    """For this many paths on an X of this shape, and for cross-validation over this many folds.
+
+    It counts only what is sure to exist at once, so it refuses nothing that the machine could hold.
+    """
+    (n, p), outputs = shape, objective.loss.outputs or 1
+    per_fit = (n if objective.kernel else p) * outputs + (0 if objective.loss.smooth else n) + NUMBERS_PER_FIT
+    has_rare_classes = takes_labels(objective) and outputs > max(n / 2, 2)
+    work = WORKING_COPIES * (BLOCK if has_rare_classes else 1) * outputs * (n + outputs)
+    sizes = {
+        f"{n_lams:,} fits of {p * outputs:,} coefficients" + f" in {paths:,} paths" * (paths > 1): paths
+        * n_lams
+        * per_fit,
+        f"the predictions of {n:,} rows and {outputs:,} outputs": work + bool(folds) * n_lams * n * outputs,
+        f"the rows and the scores of {folds:,} folds": folds * (n + 2 * n_lams),
+    }
+    cause = ""
+    if has_rare_classes:
+        cause = f"y has {outputs:,} classes for {n:,} rows: is it an ID, a measurement, or not numbered from 0?"
+    elif folds > MANY_FOLDS:
+        cause = f"cv has {folds:,} folds: use fewer, or cv='loo' to leave out each row."
+    elif n_lams > MANY_LAMBDAS:
+        cause = f"The grid has {n_lams:,} lambdas, and 100 are usually enough."
+    limit = min(get_config()["working_memory"] * 2**20, hardware.host_bytes()) if cause else hardware.host_bytes()
+    if (needed := 8 * sum(sizes.values())) > limit:
+        remedy = f"{cause} If that is meant, raise sklearn's working_memory setting."
+        remedy = remedy if limit < hardware.host_bytes() else cause or "Use fewer lambdas, weightings or columns."
+        raise ValueError(
+            f"this needs at least {needed / 1e9:,.1f} GB, most of it for {max(sizes, key=sizes.__getitem__)}, and the "
+            f"limit is {limit / 1e9:,.1f} GB. {remedy}"
+        )
