@@ -1,5 +1,6 @@
 """What the estimators share: scikit-learn's conventions for input, and predictions from `coef_` and `intercept_`."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -8,13 +9,25 @@ from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_regressor
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxlearn.alignment import check_indexes
 from jaxlearn.api.data import normalized
 from jaxlearn.results import Fit
-from jaxlearn.tables import Matrix, as_numbers, check_finite, is_frame, one_per_row, read_matrix
+from jaxlearn.tables import (
+    Matrix,
+    Names,
+    as_numbers,
+    check_finite,
+    is_frame,
+    one_per_row,
+    read_matrix,
+    to_dense,
+    unmasked,
+)
 
 MATRIX = {"accept_sparse": ["csc", "csr"], "ensure_all_finite": False}  # our own check names the column
 
@@ -23,6 +36,18 @@ def rows_of(fit: Fit) -> np.ndarray:
     """For each output, its coefficients and then its intercept. A kernel fit has only that."""
     coef = [] if fit.coef is None else [np.atleast_2d(fit.coef.T)]
     return np.column_stack([*coef, np.atleast_1d(fit.intercept)])
+
+
+def _checked_names(X: Any) -> Names:
+    """Of a frame. It names a column that is not numeric."""
+    return read_matrix(X[:1])[1] if is_frame(X) else None
+
+
+def _plain(X: Any) -> Any:
+    """With NaN for whatever is missing, which scikit-learn would not see."""
+    if is_frame(X) and any(dtype.kind == "O" for dtype in X.dtypes):
+        return type(X)(as_numbers(X, "X"), X.index, X.columns)
+    return unmasked(X)
 
 
 class Estimator(BaseEstimator):
@@ -34,11 +59,21 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks the newer parameters."""
+        parameters = inspect.signature(type(self)).parameters.values()
+        super().__setstate__({own.name: own.default for own in parameters if own.default is not own.empty} | state)
+
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any = None, *, reset: bool = True, least_rows: int = 2
+    ) -> tuple[Matrix, np.ndarray, np.ndarray]:
         """X, y, and weights in the user's units."""
-        names = read_matrix(X[:1])[1] if is_frame(X) else None  # which names a column that is not numeric
+        check_indexes(4, X=X, y=y, sample_weight=sample_weight, groups=groups)
+        names = _checked_names(X)
         rules = {"y_numeric": is_regressor(self), "multi_output": get_tags(self).target_tags.multi_output}
-        X, y = validate_data(self, X, y, ensure_min_samples=2, **MATRIX, **rules)
+        X, y = validate_data(
+            self, _plain(X), unmasked(y), reset=reset, ensure_min_samples=least_rows, **MATRIX, **rules
+        )
         if sparse.issparse(y):
             raise ValueError("y must be dense; pass y.toarray()")
         check_finite(X, "X", names)
@@ -49,9 +84,9 @@ class Estimator(BaseEstimator):
 
     def _decide(self, X: Any) -> np.ndarray:
         check_is_fitted(self, ["intercept_", "fits_"], all_or_any=any)
-        names = read_matrix(X[:1])[1] if is_frame(X) else None
+        names = _checked_names(X)
         try:
-            X = validate_data(self, X, reset=False, **MATRIX)
+            X = validate_data(self, _plain(X), reset=False, **MATRIX)
         except ValueError as error:
             moved = [
                 (a, b) for a, b in zip(names or (), getattr(self, "feature_names_in_", ()), strict=False) if a != b
@@ -63,7 +98,7 @@ class Estimator(BaseEstimator):
         return self._predictions(X)
 
     def _predictions(self, X: Matrix) -> np.ndarray:
-        return X @ self.coef_.T + self.intercept_
+        return safe_sparse_dot(X, self.coef_.T, dense_output=True) + self.intercept_
 
 
 class Regressor(RegressorMixin, Estimator):
@@ -79,14 +114,17 @@ class Regressor(RegressorMixin, Estimator):
         """From one fit for each target or one for all, in scikit-learn's shapes."""
         rows = np.vstack([rows_of(fit) for fit in fits])
         self.coef_ = rows[0 if len(rows) == 1 else slice(None), :-1].copy()
-        self.intercept_ = (
-            rows[:, -1].copy() if y.ndim > 1 and self.get_params()["fit_intercept"] else rows[0, -1].item()
-        )
+        self.intercept_ = rows[:, -1].copy() if y.ndim > 1 and self.get_params()["fit_intercept"] else rows[0, -1]
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """z for each row: for a linear model, X coef_' + intercept_."""
         return self._decide(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R^2."""
+        check_indexes(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, unmasked(y), unmasked(sample_weight))
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -94,18 +132,15 @@ class Classifier(ClassifierMixin, Estimator):
 
     class_weight: Any
     classes_: np.ndarray
+    _balances_weights = True  # under class_weight="balanced", or else the counts of rows
 
     def _weigh_classes(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The weights to fit with. It sets `classes_` to the classes that keep any."""
         check_classification_targets(y)
         used = weights > 0
         classes, codes = np.unique(y[used], return_inverse=True)
-        given = self.class_weight
-        if isinstance(given, dict):
-            dropped = set(y.tolist()) - set(classes.tolist())
-            given = {label: factor for label, factor in given.items() if label not in dropped}
         weights = weights.copy()
-        factors = self._class_factors(given, classes, y[used], weights[used])
+        factors = self._class_factors(classes, y, weights)
         weights[used] *= factors[codes]
         normalized(weights, "sample_weight times class_weight")
         self.classes_ = classes[factors > 0]
@@ -113,8 +148,18 @@ class Classifier(ClassifierMixin, Estimator):
             raise ValueError(f"a classifier needs two classes that have a weight, but y has one class: {self.classes_}")
         return weights
 
-    def _class_factors(self, given: Any, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return compute_class_weight(given, classes=classes, y=y, sample_weight=weights)
+    def _class_factors(self, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Of the classes that have a weight."""
+        used, given = weights > 0, self.class_weight
+        if not isinstance(given, dict):
+            balanced = weights[used] if self._balances_weights else None
+            return compute_class_weight(given, classes=classes, y=y[used], sample_weight=balanced)
+        # A label such as "1" may also be given as that number, as scikit-learn reads it.
+        keys = {label: label if label in given else _as_integer(label) for label in {*y.tolist(), *classes.tolist()}}
+        unweighted = [label for label in classes.tolist() if keys[label] not in given]
+        if unweighted and (unknown := [key for key in given if key not in keys.values()]):
+            raise ValueError(f"The classes, {unweighted}, are not in class_weight, and its keys {unknown} are not in y")
+        return np.array([given.get(keys[label], 1.0) for label in classes.tolist()], float)
 
     def _each_against_the_rest(
         self, y: np.ndarray, weights: np.ndarray, weighted: np.ndarray
@@ -145,6 +190,11 @@ class Classifier(ClassifierMixin, Estimator):
         best = self._scores(X).argmax(axis=1)
         return self.classes_[best]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        check_indexes(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, unmasked(y), unmasked(sample_weight))
+
     @available_if(lambda self: self._has_probabilities())
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`."""
@@ -158,3 +208,21 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _log_odds(self, z: np.ndarray) -> np.ndarray:
         return z
+
+
+def _as_integer(label: Any) -> Any:
+    return int(label) if isinstance(label, str) and label.removeprefix("-").isdecimal() else label
+
+
+class LinearClassifier(Classifier):
+    def sparsify(self) -> Self:
+        """Keep `coef_` as a sparse matrix."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Keep `coef_` as an array again."""
+        check_is_fitted(self)
+        self.coef_ = to_dense(self.coef_)
+        return self

@@ -1,12 +1,16 @@
+import functools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
+from sklearn.utils.metadata_routing import UNUSED
 
 from jaxlearn import penalties
 from jaxlearn.estimators.base import Regressor
 from jaxlearn.estimators.fitting import Fitter, best_of
 from jaxlearn.estimators.parameters import grid_size, number, numbers_in, signed
+from jaxlearn.estimators.routing import Routes
 from jaxlearn.losses import Squared
 from jaxlearn.results import Fit
 
@@ -14,6 +18,36 @@ from jaxlearn.results import Fit
 class _NetModel(Regressor):
     dual_gap_: Any
     n_iter_: Any
+
+    @staticmethod
+    def path(
+        X: Any,
+        y: Any,
+        *,
+        l1_ratio: float = 0.5,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        positive: bool = False,
+        return_n_iter: bool = False,
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        **steering: Any,
+    ) -> tuple[Any, ...]:
+        """As scikit-learn's `enet_path`: the falling alphas, the coefficients with that axis last, and the gaps.
+
+        There is no intercept, and several targets share their features.
+        """
+        model = ElasticNet(fit_intercept=False, tol=tol, max_iter=max_iter)
+        X, y, weights = model._read(X, y, None)
+        penalty: penalties.Penalty = penalties.ElasticNet(l1_ratio)
+        if y.size > len(y):
+            penalty = l1_ratio * penalties.GroupLasso() + (1 - l1_ratio) * penalties.L2()
+        alphas, grid = _read_alphas(steering.get("n_alphas", 100) if alphas is None else alphas, eps)
+        fitter = Fitter(model, X, weights)
+        (path,) = fitter.paths(fitter.request(Squared(), signed(penalty, positive), y, alphas, **grid), ())
+        fitter.finish()
+        coef = path.coef.T.reshape(*y.shape[1:], -1, len(path))
+        return (path.lams, coef, path.gap, *[path.n_iter.tolist()] * return_n_iter)
 
     def _keep(self, fits: Sequence[Fit], y: np.ndarray) -> Self:
         gaps, counts = [float(fit.gap) for fit in fits], [max(int(fit.n_iter), 1) for fit in fits]
@@ -30,6 +64,8 @@ class ElasticNet(_NetModel):
     array([1.])
     """
 
+    __metadata_request__fit: ClassVar = {"check_input": UNUSED}
+
     def __init__(
         self,
         alpha: float = 1.0,
@@ -41,6 +77,9 @@ class ElasticNet(_NetModel):
         tol: float = 1e-4,
         positive: bool = False,
         random_state: Any = None,
+        precompute: Any = False,
+        warm_start: bool = False,
+        selection: str = "cyclic",
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
@@ -50,11 +89,19 @@ class ElasticNet(_NetModel):
         self.tol = tol
         self.positive = positive
         self.random_state = random_state
+        self.precompute = precompute
+        self.warm_start = warm_start
+        self.selection = selection
 
     def _takes_many_targets(self) -> bool:
         return True
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    @property
+    def sparse_coef_(self) -> Any:
+        """`coef_` as a sparse matrix, with a row for each target."""
+        return sparse.csr_matrix(self.coef_)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
         alpha, fitter = number(self.alpha, "alpha", "finite and not negative"), Fitter(self, X, weights)
         penalty = signed(penalties.ElasticNet(number(self.l1_ratio, "l1_ratio", "between 0 and 1")), self.positive)
@@ -70,6 +117,8 @@ class Lasso(ElasticNet):
     array([1.5])
     """
 
+    path = staticmethod(functools.partial(ElasticNet.path, l1_ratio=1.0))
+
     def __init__(
         self,
         alpha: float = 1.0,
@@ -80,12 +129,18 @@ class Lasso(ElasticNet):
         tol: float = 1e-4,
         positive: bool = False,
         random_state: Any = None,
+        precompute: Any = False,
+        warm_start: bool = False,
+        selection: str = "cyclic",
     ) -> None:
         shared = {"max_iter": max_iter, "tol": tol, "random_state": random_state}
         super().__init__(alpha, l1_ratio=1.0, fit_intercept=fit_intercept, copy_X=copy_X, positive=positive, **shared)
+        self.precompute = precompute
+        self.warm_start = warm_start
+        self.selection = selection
 
 
-class ElasticNetCV(_NetModel):
+class ElasticNetCV(Routes, _NetModel):
     """`ElasticNet`, with the `alpha_` and `l1_ratio_` whose held-out squared error has the lowest mean over the folds.
 
     `alphas` is a list, or the length of a grid that falls from the smallest alpha that zeroes w to `eps` times that.
@@ -109,6 +164,10 @@ class ElasticNetCV(_NetModel):
         copy_X: bool = True,
         positive: bool = False,
         random_state: Any = None,
+        precompute: Any = "auto",
+        verbose: int = 0,
+        n_jobs: int | None = None,
+        selection: str = "cyclic",
     ) -> None:
         self.l1_ratio = l1_ratio
         self.eps = eps
@@ -120,17 +179,21 @@ class ElasticNetCV(_NetModel):
         self.copy_X = copy_X
         self.positive = positive
         self.random_state = random_state
+        self.precompute = precompute
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.selection = selection
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        X, y, weights = self._read(X, y, sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
+        X, y, weights = self._read(X, y, sample_weight, groups)
+        metadata = self._route("fit", weights, sample_weight, groups, params)
         ratios, fitter = numbers_in(self.l1_ratio, "l1_ratio", "between 0 and 1"), Fitter(self, X, weights)
-        size, eps = grid_size(self.alphas, "alphas"), number(self.eps, "eps", "between 0 and 1")
-        alphas = None if size else -np.sort(-numbers_in(self.alphas, "alphas", "finite and not negative"))
+        alphas, grid = _read_alphas(self.alphas, self.eps)
         folds, wholes, errors = None, [], []
         for ratio in ratios:
             penalty = signed(penalties.ElasticNet(ratio), self.positive)
-            request = fitter.request(Squared(), penalty, y, alphas, n_lams=size or 1, lam_min_ratio=eps)
-            folds = folds or fitter.folds(request, y, groups)
+            request = fitter.request(Squared(), penalty, y, alphas, **grid)
+            folds = folds or fitter.folds(request, y, metadata)
             paths = fitter.paths(request, folds)
             wholes.append(next(paths))
             for (_, test), path in zip(folds, paths, strict=True):
@@ -141,7 +204,9 @@ class ElasticNetCV(_NetModel):
         mse = np.reshape(errors, (len(ratios), -1, len(wholes[0]))).swapaxes(1, 2)
         which, index = best_of(-mse.mean(axis=2))
         self.mse_path_, self.l1_ratio_ = np.squeeze(mse), float(ratios[which])
-        self.alphas_ = np.array([whole.lams for whole in wholes]) if size and len(ratios) > 1 else wholes[0].lams
+        self.alphas_ = (
+            np.array([whole.lams for whole in wholes]) if alphas is None and len(ratios) > 1 else wholes[0].lams
+        )
         self.alpha_ = float(wholes[which].lams[index])
         return self._keep([wholes[which][int(index)]], y)
 
@@ -153,6 +218,8 @@ class LassoCV(ElasticNetCV):
     >>> LassoCV(alphas=10).fit(*load_diabetes(return_X_y=True)).mse_path_.shape
     (10, 5)
     """
+
+    path = staticmethod(Lasso.path)
 
     def __init__(
         self,
@@ -166,6 +233,21 @@ class LassoCV(ElasticNetCV):
         cv: Any = None,
         positive: bool = False,
         random_state: Any = None,
+        precompute: Any = "auto",
+        verbose: int = False,
+        n_jobs: int | None = None,
+        selection: str = "cyclic",
     ) -> None:
         shared = {"alphas": alphas, "max_iter": max_iter, "tol": tol, "cv": cv, "random_state": random_state}
         super().__init__(l1_ratio=1.0, eps=eps, fit_intercept=fit_intercept, copy_X=copy_X, positive=positive, **shared)
+        self.precompute = precompute
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.selection = selection
+
+
+def _read_alphas(alphas: Any, eps: float) -> tuple[np.ndarray | None, dict[str, Any]]:
+    """The falling alphas, or None and the settings of their grid."""
+    size, eps = grid_size(alphas, "alphas"), number(eps, "eps", "between 0 and 1")
+    given = None if size else -np.sort(-numbers_in(alphas, "alphas", "finite and not negative"))
+    return given, {"n_lams": size or 1, "lam_min_ratio": eps}

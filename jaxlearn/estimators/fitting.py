@@ -1,27 +1,28 @@
-"""From scikit-learn's `tol`, `max_iter`, `cv` and `scoring` to paths and their scores."""
+"""From scikit-learn's `tol`, `max_iter` and `cv` to paths."""
 
 import copy
 import dataclasses
-import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_classifier
-from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import Request, read_request
 from jaxlearn.api.weightings import fit_paths
+from jaxlearn.estimators.base import rows_of
 from jaxlearn.estimators.parameters import flag, number
+from jaxlearn.estimators.routing import Metadata
 from jaxlearn.kernels import Kernel
 from jaxlearn.losses import Loss
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import Penalty
 from jaxlearn.results import Fit, Path
 from jaxlearn.results.validation import Fold
-from jaxlearn.tables import Matrix
+from jaxlearn.tables import Matrix, Named
 from jaxlearn.validation.folds import Weightings, read_folds
 
 FINEST_AIM = 450  # epsilons: a smaller relative gap is lost in rounding
@@ -31,11 +32,31 @@ FEW_ROWS = 500  # an exact set of support vectors then takes only milliseconds m
 class Fitter:
     """The fits of one call of `fit`, which share their data and give one warning."""
 
-    def __init__(self, estimator: Any, X: Matrix, weights: np.ndarray, intercept: bool = True) -> None:
-        """`intercept` is for an estimator that has no `fit_intercept`."""
+    def __init__(
+        self, estimator: Any, X: Matrix, weights: np.ndarray, intercept: bool = True, scaling: float | None = None
+    ) -> None:
+        """`intercept` is for an estimator that has no `fit_intercept`.
+
+        With `scaling`, the intercept is LIBLINEAR's: a penalized coefficient of a column that holds this constant.
+        """
         self.estimator, self.X, self.weights, self.report = estimator, X, weights, Report()
         self.intercept = flag(getattr(estimator, "fit_intercept", intercept), "fit_intercept")
         self.tol = number(getattr(estimator, "tol", 1e-6), "tol", "finite and not negative")
+        self.names = tuple(getattr(estimator, "feature_names_in_", ())) or None
+        self.scaling = (
+            number(scaling, "intercept_scaling", "positive and finite")
+            if self.intercept and scaling is not None
+            else None
+        )
+        if self.scaling:
+            constant = np.full((len(weights), 1), self.scaling)
+            self.X = sparse.hstack([X, constant]) if sparse.issparse(X) else np.hstack([X, constant])
+            self.intercept, self.names = False, self.names and (*self.names, "intercept")
+
+    def rows_of(self, fit: Fit) -> np.ndarray:
+        """For each output, its coefficients and then its intercept."""
+        rows = rows_of(fit)
+        return np.column_stack([rows[:, :-2], self.scaling * rows[:, -2]]) if self.scaling else rows
 
     def of_rows(self, X: Matrix, weights: np.ndarray) -> "Fitter":
         """For other rows or weights, with the same one warning."""
@@ -47,7 +68,7 @@ class Fitter:
         self,
         loss: Loss,
         penalty: Penalty,
-        y: np.ndarray,
+        y: Any,
         lams: Any,
         summed: bool = False,
         kernel: Kernel | None = None,
@@ -59,7 +80,8 @@ class Fitter:
         max_iter = getattr(self.estimator, "max_iter", None)
         max_iter = None if kernel is not None and max_iter == -1 else max_iter  # as LIBSVM says "no limit"
         options: dict[str, Any] = {"tol": self.tol, "max_iter": max_iter, "progress": False}
-        request = read_request(objective, self.X, y, lams, sample_weight=self.weights, **options, **grid)
+        X = Named(self.X, self.names) if kernel is None else self.X
+        request = read_request(objective, X, y, lams, sample_weight=self.weights, **options, **grid)
         # A gap of tol squared leaves the coefficients within about tol, as scikit-learn's rules of stopping do.
         aim = 0.0 if not loss.smooth and len(y) <= FEW_ROWS else self.tol**2
         return dataclasses.replace(
@@ -70,30 +92,24 @@ class Fitter:
         (path,) = fit_paths(request, [np.ones(len(self.weights))])
         return self.report.add(path, request)[0]
 
-    def folds(self, request: Request, y: np.ndarray, groups: Any) -> tuple[Fold, ...]:
+    def folds(self, request: Request, y: np.ndarray, metadata: Metadata) -> tuple[Fold, ...]:
         """A count gives scikit-learn's folds, which are not shuffled."""
         splitter = check_cv(self.estimator.cv, y, classifier=is_classifier(self.estimator))
+        if set(metadata.for_splitter) - {"groups"}:
+            splitter = list(splitter.split(self.X, y, **metadata.for_splitter))
+        groups = None if isinstance(splitter, list) else metadata.for_splitter.get("groups")
         folds = read_folds(splitter, request, self.X, y, groups, None)
         return tuple(fold for fold in folds if self.weights[fold[1]].any())
 
-    def paths(self, request: Request, folds: Sequence[Fold]) -> Iterator[Path]:
-        """On all rows, and then on each training fold."""
-        weightings = Weightings(folds, len(self.weights))
+    def paths(self, request: Request, folds: Sequence[Fold], whole: bool = True) -> Iterator[Path]:
+        """On all rows if `whole`, and then on each training fold."""
+        weightings: Any = Weightings(folds, len(self.weights))
+        weightings = weightings if whole else list(weightings)[1:]
         for index, path in enumerate(fit_paths(request, weightings)):
             yield self.report.add(path, request, weightings[index])
 
     def finish(self) -> None:
         self.report.warn(stacklevel=4)
-
-
-def score(scoring: Any, model: Any, X: Any, y: np.ndarray, weights: np.ndarray) -> float:
-    """Higher is better. The scorer gets the weights if they differ."""
-    scorer = get_scorer(scoring) or type(model).score
-    if np.ptp(weights) == 0:
-        return scorer(model, X, y)
-    if not {"sample_weight", "kwargs"} & set(inspect.signature(scorer).parameters):
-        raise ValueError("scoring takes no sample_weight, so the weights of the held-out rows would be ignored")
-    return scorer(model, X, y, sample_weight=weights)
 
 
 def best_of(scores: Any) -> tuple[np.intp, ...]:

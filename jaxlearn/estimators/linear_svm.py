@@ -2,7 +2,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxlearn.estimators.base import Classifier, rows_of
+from jaxlearn.estimators.base import LinearClassifier
+from jaxlearn.estimators.crammer_singer import fit_crammer_singer
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.parameters import number
 from jaxlearn.losses import Hinge, SquaredHinge
@@ -15,12 +16,13 @@ MODELS = {
 }
 
 
-class LinearSVC(Classifier):
+class LinearSVC(LinearClassifier):
     """Minimize penalty(w) + C sum_i v_i loss(y_i, x_i . w + b), so lam = 1 / (C sum_i v_i).
 
-    Unlike LIBLINEAR, it leaves the intercept unpenalized, so it has no `intercept_scaling`, and shifting a column
-    changes no prediction. More than two classes are fitted each against the rest; as in LIBLINEAR, a class's weight
-    then counts only in its own fit. `dual` is accepted and ignored: the faster form is chosen.
+    By default the intercept is unpenalized, so shifting a column changes no prediction. With `intercept_scaling` it is
+    penalized as in LIBLINEAR, whose default is 1. More than two classes are fitted each against the rest; as in
+    LIBLINEAR, a class's weight then counts only in its own fit. `multi_class="crammer_singer"` fits them together,
+    with the loss max_k (z_k + [k != y]) - z_y, an L2 penalty, and LIBLINEAR's intercept.
 
     >>> model = LinearSVC(loss="hinge", C=100.0).fit([[100.0], [102.0]], ["no", "yes"])
     >>> model.coef_.round(3).tolist(), model.intercept_.round(1).tolist()
@@ -39,6 +41,9 @@ class LinearSVC(Classifier):
         class_weight: Any = None,
         random_state: Any = None,
         max_iter: int = 1000,
+        multi_class: str = "ovr",
+        intercept_scaling: float | None = None,
+        verbose: int = 0,
     ) -> None:
         self.penalty = penalty
         self.loss = loss
@@ -49,19 +54,32 @@ class LinearSVC(Classifier):
         self.class_weight = class_weight
         self.random_state = random_state
         self.max_iter = max_iter
+        self.multi_class = multi_class
+        self.intercept_scaling = intercept_scaling
+        self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        if (self.loss, self.penalty) not in list(MODELS):
-            raise ValueError(f"(loss, penalty) must be one of {list(MODELS)}, but got {(self.loss, self.penalty)}")
+        if self.multi_class not in ("ovr", "crammer_singer"):
+            raise ValueError(f"multi_class must be 'ovr' or 'crammer_singer', but got {self.multi_class!r}")
+        is_joint, model = self.multi_class == "crammer_singer", (self.loss, self.penalty)
+        if not is_joint and model not in list(MODELS):
+            raise ValueError(f"(loss, penalty) must be one of {list(MODELS)}, but got {model}")
         C, weighted = number(self.C, "C", "positive and finite"), self._weigh_classes(y, weights)
-        fitter, fits = Fitter(self, X, weighted), []
-        for members, own in self._each_against_the_rest(y, weights, weighted):
-            part = fitter.of_rows(X, own)
-            fits.append(part.fit(part.request(*MODELS[self.loss, self.penalty], members, 1 / C, summed=True)))
+        scaling = 1.0 if is_joint and self.intercept_scaling is None else self.intercept_scaling
+        fitter, fits = Fitter(self, X, weighted, scaling=scaling), []
+        if is_joint:
+            fits.append(fit_crammer_singer(fitter, y[:, None] == self.classes_, C))
+        else:
+            for members, own in self._each_against_the_rest(y, weights, weighted):
+                part = fitter.of_rows(fitter.X, own)
+                fits.append(part.fit(part.request(*MODELS[model], members, 1 / C, summed=True)))
         fitter.finish()
-        self.n_iter_ = max(1, *(int(fit.n_iter) for fit in fits))
-        return self._keep(np.vstack([rows_of(fit) for fit in fits]))
+        self.n_iter_, rows = (
+            max(1, *(int(fit.n_iter) for fit in fits)),
+            np.vstack([fitter.rows_of(fit) for fit in fits]),
+        )
+        return self._keep(rows[1:] - rows[:1] if len(rows) == 2 else rows)
 
     def _has_probabilities(self) -> bool:
         return False

@@ -2,24 +2,34 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxlearn.alignment import check_indexes
 from jaxlearn.api.request import Request
-from jaxlearn.estimators.base import Classifier, rows_of
-from jaxlearn.estimators.fitting import Fitter, best_of, score
-from jaxlearn.estimators.parameters import flag, grid_size, number, numbers_in
+from jaxlearn.estimators.base import LinearClassifier
+from jaxlearn.estimators.callbacks import CallsBack, calling_back
+from jaxlearn.estimators.fitting import Fitter, best_of
+from jaxlearn.estimators.parameters import flag, grid_size, number, numbers_in, or_default
+from jaxlearn.estimators.routing import Routes
 from jaxlearn.losses import Logistic, Multinomial
 from jaxlearn.penalties import ElasticNet
+from jaxlearn.tables import Matrix
 
 
-class _LogisticModel(Classifier):
+class _LogisticModel(CallsBack, LinearClassifier):
     penalty: str | None
+    solver: str
+    intercept_scaling: float
+
+    def _fitter(self, X: Matrix, y: np.ndarray, weights: np.ndarray) -> Fitter:
+        scaling = self.intercept_scaling if self.solver == "liblinear" else None
+        return Fitter(self, X, self._weigh_classes(y, weights), scaling=scaling)
 
     def _l1_ratios(self, given: np.ndarray | None) -> np.ndarray:
         """`penalty` is scikit-learn's older way to say it."""
-        if self.penalty not in ("auto", "l1", "l2", "elasticnet", None):
+        if self.penalty not in ("auto", "deprecated", "l1", "l2", "elasticnet", None):
             raise ValueError(f"penalty must be 'auto', 'l1', 'l2', 'elasticnet' or None, but got {self.penalty!r}")
         if self.penalty == "elasticnet" and given is None:
             raise ValueError("penalty='elasticnet' needs an l1_ratio")
-        if self.penalty in ("auto", "elasticnet"):
+        if self.penalty in ("auto", "deprecated", "elasticnet"):
             return np.zeros(1) if given is None else given
         implied = float(self.penalty == "l1")
         if given is not None and given.any() and np.any(given != implied):
@@ -36,6 +46,7 @@ class LogisticRegression(_LogisticModel):
 
     The loss is logistic for two classes and multinomial for more. v is the sample weight times the class weight.
     `C=numpy.inf` or `penalty=None` fits without a penalty; "l1" and "l2" stand for an `l1_ratio` of 1 and 0.
+    `solver="liblinear"` penalizes the intercept, as the coefficient of a column that holds `intercept_scaling`.
 
     >>> model = LogisticRegression().fit([[0.0], [1.0], [2.0], [3.0], [4.0], [5.0]], list("aabbcc"))
     >>> model.predict([[-1.0], [2.5], [9.0]]).tolist(), model.coef_.shape
@@ -53,6 +64,12 @@ class LogisticRegression(_LogisticModel):
         class_weight: Any = None,
         random_state: Any = None,
         max_iter: int = 100,
+        dual: bool = False,
+        intercept_scaling: float = 1,
+        solver: str = "lbfgs",
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -62,21 +79,28 @@ class LogisticRegression(_LogisticModel):
         self.class_weight = class_weight
         self.random_state = random_state
         self.max_iter = max_iter
+        self.dual = dual
+        self.intercept_scaling = intercept_scaling
+        self.solver = solver
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
 
+    @calling_back
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
         given = None if self.l1_ratio is None else np.array([number(self.l1_ratio, "l1_ratio", "between 0 and 1")])
         C, (ratio,) = number(self.C, "C", "positive"), self._l1_ratios(given)
         if self.penalty is None and C not in (1, np.inf):
             raise ValueError(f"C={C} would have no effect with penalty=None")
-        fitter = Fitter(self, X, self._weigh_classes(y, weights))
+        fitter = self._fitter(X, y, weights)
         fit = fitter.fit(self._request(fitter, y, ratio, np.inf if self.penalty is None else C))
         fitter.finish()
         self.n_iter_ = np.array([max(fit.n_iter, 1)])
-        return self._keep(rows_of(fit))
+        return self._keep(fitter.rows_of(fit))
 
 
-class LogisticRegressionCV(_LogisticModel):
+class LogisticRegressionCV(Routes, _LogisticModel):
     """`LogisticRegression`, with the `C_` and `l1_ratio_` that score best. Every fold is fitted at the same C.
 
     `Cs` is a list, or the length of a geometric grid from 1e-4 to 1e4. `scoring=None` is the accuracy. With
@@ -110,6 +134,11 @@ class LogisticRegressionCV(_LogisticModel):
         refit: bool = True,
         random_state: Any = None,
         use_legacy_attributes: bool = True,
+        dual: bool = False,
+        intercept_scaling: float = 1.0,
+        solver: str = "lbfgs",
+        verbose: int = 0,
+        n_jobs: int | None = None,
     ) -> None:
         self.Cs = Cs
         self.l1_ratios = l1_ratios
@@ -123,32 +152,47 @@ class LogisticRegressionCV(_LogisticModel):
         self.refit = refit
         self.random_state = random_state
         self.use_legacy_attributes = use_legacy_attributes
+        self.dual = dual
+        self.intercept_scaling = intercept_scaling
+        self.solver = solver
+        self.verbose = verbose
+        self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        X, y, weights = self._read(X, y, sample_weight)
+    @calling_back
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
+        X, y, weights = self._read(X, y, sample_weight, groups)
+        metadata = self._route("fit", weights, sample_weight, groups, params)
         if self.penalty is None:
             raise ValueError("penalty=None leaves nothing to choose; use LogisticRegression")
-        given = None if self.l1_ratios is None else numbers_in(self.l1_ratios, "l1_ratios", "between 0 and 1")
+        given = (
+            None
+            if or_default(self.l1_ratios, None) is None
+            else numbers_in(self.l1_ratios, "l1_ratios", "between 0 and 1")
+        )
         size, self.l1_ratios_ = grid_size(self.Cs, "Cs"), self._l1_ratios(given)
         self.Cs_ = np.logspace(-4, 4, size) if size else numbers_in(self.Cs, "Cs", "positive")
-        fitter = Fitter(self, X, self._weigh_classes(y, weights))
+        fitter = self._fitter(X, y, weights)
         requests = [self._request(fitter, y, ratio, self.Cs_) for ratio in self.l1_ratios_]
-        folds = fitter.folds(requests[0], y, groups)
+        folds = fitter.folds(requests[0], y, metadata)
         paths = [list(fitter.paths(request, folds)) for request in requests]
         fitter.finish()
 
         # From here the axes are (all rows and then the folds, Cs, l1_ratios).
-        rows = np.stack([[[rows_of(fit) for fit in path] for path in own] for own in paths], axis=2)
+        rows = np.stack([[[fitter.rows_of(fit) for fit in path] for path in own] for own in paths], axis=2)
         n_iter = np.stack([[path.n_iter for path in own[1:]] for own in paths], axis=2)
         scores, model = np.zeros(n_iter.shape), LogisticRegression()
         model.classes_ = self.classes_
         for fold, (_, test) in enumerate(folds):
             # scikit-learn's scorers take the classes from y, so one that is not held out joins with no weight.
-            absent: Any = np.setdiff1d(self.classes_, y[test]) if isinstance(self.scoring, str) else []
+            absent: Any = (
+                np.setdiff1d(self.classes_, y[test]) if isinstance(or_default(self.scoring, None), str) else []
+            )
             shown = np.array([*test, *(np.argmax(y == label) for label in absent)])
-            held_out = requests[0].data.X[shown], y[shown], np.pad(weights[test], (0, len(absent)))
+            held_out = X[shown], y[shown], shown, len(absent)
             for index in np.ndindex(scores.shape[1:]):
-                scores[fold][index] = score(self.scoring, model._keep(rows[fold + 1][index]), *held_out)
+                scores[fold][index] = metadata.score(
+                    or_default(self.scoring, None), model._keep(rows[fold + 1][index]), *held_out
+                )
 
         if flag(self.refit, "refit"):
             choices = [(0, *best_of(scores.sum(axis=0)))]
@@ -158,19 +202,22 @@ class LogisticRegressionCV(_LogisticModel):
         self._describe(self.Cs_[C].mean(), self.l1_ratios_[ratio].mean(), scores, rows[1:], n_iter)
         return self._keep(rows[chosen].mean(axis=0))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """By `scoring`."""
-        if self.scoring is None:
+        if or_default(self.scoring, None) is None and not params:
             return super().score(X, y, sample_weight)
-        return score(self.scoring, self, X, y, np.ones(1) if sample_weight is None else np.asarray(sample_weight))
+        check_indexes(X=X, y=y, sample_weight=sample_weight)
+        weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight)
+        metadata = self._route("score", weights, sample_weight, None, params)
+        return metadata.score(self.scoring, self, X, y, np.arange(len(y)))
 
     def _describe(self, C: float, l1_ratio: float, scores: np.ndarray, rows: np.ndarray, n_iter: np.ndarray) -> None:
         rows = rows if self.fit_intercept else rows[..., :-1]
-        if not flag(self.use_legacy_attributes, "use_legacy_attributes"):
+        if not flag(or_default(self.use_legacy_attributes, True), "use_legacy_attributes"):
             self.C_, self.l1_ratio_ = float(C), float(l1_ratio)
             self.scores_, self.coefs_paths_, self.n_iter_ = (a.swapaxes(1, 2) for a in (scores, rows, n_iter))
             return
-        if self.l1_ratios is None:
+        if or_default(self.l1_ratios, None) is None:
             scores, rows, n_iter = scores[:, :, 0], rows[:, :, 0], n_iter[:, :, 0]
         classes = self.classes_[-rows.shape[-2] :]
         self.C_, self.l1_ratio_, self.n_iter_ = np.full(len(classes), C), np.full(len(classes), l1_ratio), n_iter[None]

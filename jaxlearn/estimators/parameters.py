@@ -46,6 +46,11 @@ def flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
+def or_default(value: Any, default: Any) -> Any:
+    """scikit-learn has these words for a default that is about to change."""
+    return default if isinstance(value, str) and value in ("warn", "deprecated") else value
+
+
 def grid_size(value: Any, name: str) -> int | None:
     """A whole number asks for a grid of that length. Anything else is the grid itself."""
     if isinstance(value, numbers.Integral) and int(value) < 1:

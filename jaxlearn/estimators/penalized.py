@@ -8,6 +8,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import Tags
 
 from jaxlearn import losses, penalties
+from jaxlearn.api.labels import names_a_label
 from jaxlearn.api.path import path
 from jaxlearn.estimators.base import Classifier, Estimator, Regressor, rows_of
 from jaxlearn.estimators.parameters import number
@@ -110,7 +111,7 @@ class PenalizedRegressor(Regressor, _Penalized):
             raise ValueError(f"'{objective}' is for classes; use PenalizedClassifier")
         if isinstance(objective.loss, losses.Cox):
             raise ValueError("Cox ranks hazards and predicts no y; use jaxlearn.path or jaxlearn.cross_validate")
-        self.fit_, self.cv_ = self._solve(objective, *self._read(X, y, sample_weight), groups)
+        self.fit_, self.cv_ = self._solve(objective, *self._read(X, y, sample_weight, groups), groups)
         self.coef_ = None if self.fit_.coef is None else self.fit_.coef.T.copy()
         self.intercept_ = self.fit_.intercept.copy()
         self.lam_, self.n_iter_ = float(self.fit_.lam), max(int(self.fit_.n_iter), 1)
@@ -167,11 +168,13 @@ class PenalizedClassifier(Classifier, _Penalized):
         return special.log_expit(z) if isinstance(self._loss(), losses.Logistic) and z.shape[1] > 2 else z
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        X, y, weights = self._read(X, y, sample_weight)
+        X, y, weights = self._read(X, y, sample_weight, groups)
         weights, count = self._weigh_classes(y, weights), len(self.classes_)
         default = Objective(losses.Logistic() if count == 2 else losses.Multinomial(), penalties.L2())
         objective = default if self.objective is None else self.objective
         check_objective(objective)
+        if names_a_label(objective.loss):
+            raise ValueError("a classifier's positive class is the last of classes_; use Logistic() without positive")
         objective = _on_labels(objective)
         against_rest = is_binary(objective.loss) and count > 2
         # These names sort with the class second, and show in messages.

@@ -4,11 +4,13 @@ import numpy as np
 from sklearn.metrics import d2_tweedie_score
 from sklearn.utils import Tags
 
+from jaxlearn.alignment import check_indexes
 from jaxlearn.estimators.base import Regressor
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.parameters import number
 from jaxlearn.losses import Poisson
 from jaxlearn.penalties import L2
+from jaxlearn.tables import unmasked
 
 
 class PoissonRegressor(Regressor):
@@ -19,12 +21,23 @@ class PoissonRegressor(Regressor):
     """
 
     def __init__(
-        self, *, alpha: float = 1.0, fit_intercept: bool = True, max_iter: int = 100, tol: float = 1e-4
+        self,
+        *,
+        alpha: float = 1.0,
+        fit_intercept: bool = True,
+        max_iter: int = 100,
+        tol: float = 1e-4,
+        solver: str = "lbfgs",
+        warm_start: bool = False,
+        verbose: int = 0,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
         self.max_iter = max_iter
         self.tol = tol
+        self.solver = solver
+        self.warm_start = warm_start
+        self.verbose = verbose
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -45,4 +58,5 @@ class PoissonRegressor(Regressor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """D^2, the share of the deviance that the model explains."""
-        return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1)
+        check_indexes(X=X, y=y, sample_weight=sample_weight)
+        return d2_tweedie_score(unmasked(y), self.predict(X), sample_weight=unmasked(sample_weight), power=1)

@@ -25,12 +25,16 @@ class QuantileRegressor(Regressor):
         fit_intercept: bool = True,
         max_iter: int = 300,
         tol: float = 1e-5,
+        solver: str = "highs",
+        solver_options: dict[str, Any] | None = None,
     ) -> None:
         self.quantile = quantile
         self.alpha = alpha
         self.fit_intercept = fit_intercept
         self.max_iter = max_iter
         self.tol = tol
+        self.solver = solver
+        self.solver_options = solver_options
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)

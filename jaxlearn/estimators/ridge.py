@@ -5,8 +5,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 from jaxlearn.api.request import Request
 from jaxlearn.estimators.base import Regressor
-from jaxlearn.estimators.fitting import Fitter, best_of, score
+from jaxlearn.estimators.fitting import Fitter, best_of
 from jaxlearn.estimators.parameters import alpha_of_each_target, flag, numbers_in, signed
+from jaxlearn.estimators.routing import Metadata, Routes
 from jaxlearn.losses import Squared
 from jaxlearn.penalties import L2
 from jaxlearn.validation.leave_one_out import leave_one_out
@@ -32,6 +33,7 @@ class Ridge(Regressor):
         tol: float = 1e-4,
         positive: bool = False,
         random_state: Any = None,
+        solver: str = "auto",
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -40,6 +42,7 @@ class Ridge(Regressor):
         self.tol = tol
         self.positive = positive
         self.random_state = random_state
+        self.solver = solver
 
     def _takes_many_targets(self) -> bool:
         return True
@@ -52,7 +55,7 @@ class Ridge(Regressor):
             for target, alpha in alpha_of_each_target(self.alpha, y)
         ]
         fitter.finish()
-        self.n_iter_ = np.array([max(fit.n_iter, 1) for fit in fits])
+        self.n_iter_, self.solver_ = np.array([max(fit.n_iter, 1) for fit in fits]), self.solver
         return self._keep(fits, y)
 
 
@@ -63,7 +66,7 @@ class _Echo(RegressorMixin, BaseEstimator):
         return predictions
 
 
-class RidgeCV(Regressor):
+class RidgeCV(Routes, Regressor):
     """`Ridge`, with the one of `alphas` that scores best. Every fold is fitted at the same alpha.
 
     `cv=None` leaves out each row in turn, exactly and from one factorization, and by default scores minus the mean
@@ -85,6 +88,7 @@ class RidgeCV(Regressor):
         cv: Any = None,
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
+        gcv_mode: str | None = None,
     ) -> None:
         self.alphas = alphas
         self.fit_intercept = fit_intercept
@@ -92,12 +96,14 @@ class RidgeCV(Regressor):
         self.cv = cv
         self.store_cv_results = store_cv_results
         self.alpha_per_target = alpha_per_target
+        self.gcv_mode = gcv_mode
 
     def _takes_many_targets(self) -> bool:
         return True
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        X, y, weights = self._read(X, y, sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
+        X, y, weights = self._read(X, y, sample_weight, groups)
+        metadata = self._route("fit", weights, sample_weight, groups, params)
         alphas, fitter = numbers_in(self.alphas, "alphas", "finite and not negative"), Fitter(self, X, weights)
         apart, stores = flag(self.alpha_per_target, "alpha_per_target"), flag(self.store_cv_results, "store_cv_results")
         if self.cv is not None and (apart or stores):
@@ -106,9 +112,9 @@ class RidgeCV(Regressor):
             raise ValueError("cv=None leaves out rows, not groups; pass a splitter that takes groups")
         requests = [fitter.request(Squared(), L2(), target, alphas, summed=True) for target in y.reshape(len(y), -1).T]
         if self.cv is None:
-            paths, scores = self._each_row(fitter, requests, y)
+            paths, scores = self._each_row(fitter, requests, y, metadata)
         else:
-            paths, scores = self._each_fold(fitter, requests, y, groups)
+            paths, scores = self._each_fold(fitter, requests, y, metadata)
         fitter.finish()
 
         best = [best_of(own)[0] for own in scores]
@@ -117,7 +123,9 @@ class RidgeCV(Regressor):
         fits = [path[int(index)] for path, index in zip(paths, np.resize(best, len(paths)), strict=True)]
         return self._keep(fits, y)
 
-    def _each_row(self, fitter: Fitter, requests: list[Request], y: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    def _each_row(
+        self, fitter: Fitter, requests: list[Request], y: np.ndarray, metadata: Metadata
+    ) -> tuple[list[Any], np.ndarray]:
         """Each target's path, and a row of scores for each choice of alpha that is to be made."""
         left_out, used = [leave_one_out(request, fitter.report) for request in requests], fitter.weights > 0
         predictions, targets = np.stack([own.predictions for own in left_out], axis=-1), y.reshape(len(y), -1)
@@ -129,25 +137,22 @@ class RidgeCV(Regressor):
         def rate(index: int, columns: Any) -> float:
             if self.scoring is None:
                 return -errors[index][:, columns].mean()
-            return score(
-                self.scoring,
-                _Echo(),
-                predictions[index][used][:, columns],
-                targets[used][:, columns],
-                fitter.weights[used],
-            )
+            held_out = predictions[index][used][:, columns], targets[used][:, columns]
+            return metadata.score(self.scoring, _Echo(), *held_out, np.flatnonzero(used))
 
         choices = range(len(requests)) if self.alpha_per_target or y.ndim == 1 else [slice(None)]
         scores = [[rate(index, columns) for index in range(len(predictions))] for columns in choices]
         return [own.path for own in left_out], np.array(scores)
 
-    def _each_fold(self, fitter: Fitter, requests: list[Request], y: np.ndarray, groups: Any) -> tuple[Any, np.ndarray]:
-        folds = fitter.folds(requests[0], y, groups)
+    def _each_fold(
+        self, fitter: Fitter, requests: list[Request], y: np.ndarray, metadata: Metadata
+    ) -> tuple[Any, np.ndarray]:
+        folds = fitter.folds(requests[0], y, metadata)
         whole, *parts = zip(*[list(fitter.paths(request, folds)) for request in requests], strict=True)
         scores = np.zeros((len(folds), requests[0].n_lams))
         for fold, ((_, test), paths) in enumerate(zip(folds, parts, strict=True)):
             X = requests[0].data.X[test]
             for index in range(scores.shape[1]):
                 model = Ridge()._keep([path[index] for path in paths], y)
-                scores[fold, index] = score(self.scoring, model, X, y[test], fitter.weights[test])
+                scores[fold, index] = metadata.score(self.scoring, model, X, y[test], test)
         return whole, scores.mean(axis=0, keepdims=True)

@@ -1,24 +1,30 @@
 """LIBSVM's estimators."""
 
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
-from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlearn import kernels
 from jaxlearn.estimators.base import Classifier, Estimator, Regressor
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.kernel_parameters import named_kernel, read_gamma
-from jaxlearn.estimators.parameters import flag, number
+from jaxlearn.estimators.parameters import flag, number, or_default
+from jaxlearn.estimators.platt import couple, fit_sigmoid
 from jaxlearn.losses import EpsilonInsensitive, HardMargin, Hinge
 from jaxlearn.penalties import L2
 from jaxlearn.results import Fit
 from jaxlearn.status import Status
 from jaxlearn.tables import Matrix, to_dense
+
+LARGE_C = 1e10  # a fit that holds no row at this bound is the one for an infinite C
 
 
 class _Machine(Estimator):
@@ -34,15 +40,26 @@ class _Machine(Estimator):
         tags.input_tags.pairwise = self.kernel == "precomputed" or isinstance(self.kernel, kernels.Precomputed)
         return tags
 
+    def _read(self, X: Any, *args: Any, **options: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
+        self._objects = X if self._takes_objects(X) else None
+        return super()._read(X if self._objects is None else np.zeros((len(X), 1)), *args, **options)
+
+    def _decide(self, X: Any) -> np.ndarray:
+        return self._predictions(X) if getattr(self, "_objects", None) is not None else super()._decide(X)
+
+    def _takes_objects(self, X: Any) -> bool:
+        """A function of two collections may take things that are no rows of numbers, such as texts."""
+        return self._is_matrix_function() and isinstance(X, list | tuple | np.ndarray) and np.asarray(X[:1]).ndim == 1
+
     def _is_matrix_function(self) -> bool:
         return callable(self.kernel) and not isinstance(self.kernel, kernels.Kernel)
 
     def _prepare(self, X: Matrix) -> tuple[kernels.Kernel, Matrix]:
         """The kernel, and what it takes as X."""
-        self.shape_fit_ = X.shape
+        self.shape_fit_ = X.shape if self._objects is None else X.shape[:1]
         if self._is_matrix_function():
-            self._rows = X.copy()
-            gram = to_dense(self.kernel(X, X))
+            self._rows = X.copy() if self._objects is None else copy.copy(self._objects)
+            gram = to_dense(self.kernel(self._rows, self._rows))
             if np.ndim(gram) != 2:
                 raise ValueError("kernel(X, Z) must give a matrix; wrap a function of two rows in kernels.Custom")
             return kernels.Precomputed(), gram
@@ -74,12 +91,15 @@ class SVC(_Machine, Classifier):
     v is the sample weight times the class weight. `C=numpy.inf` is the hard margin, and raises a ValueError if the
     classes overlap. More than two classes are fitted in pairs, which vote. `kernel` is one of scikit-learn's names or
     "laplacian"; a function of two matrices; or a kernel from `jaxlearn.kernels`, such as `Nystrom`. `fits_` has each
-    pair's `Fit`, with its certificate.
+    pair's `Fit`, with its certificate. `probability=True` fits Platt's sigmoid to each pair's held-out z, on five folds
+    that `random_state` shuffles, and gives `predict_proba`.
 
     >>> model = SVC(C=np.inf, kernel="linear").fit([[0.0], [2.0], [5.0]], ["no", "yes", "yes"])
     >>> model.support_.tolist(), model.coef_.round(3).tolist(), model.intercept_.round(3).tolist()
     ([0, 1], [[1.0]], [-1.0])
     """
+
+    _balances_weights = False
 
     def __init__(
         self,
@@ -95,6 +115,10 @@ class SVC(_Machine, Classifier):
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
         random_state: Any = None,
+        shrinking: bool = True,
+        probability: Any = False,
+        cache_size: float = 200,
+        verbose: bool = False,
     ) -> None:
         self.C = C
         self.kernel = kernel
@@ -107,6 +131,10 @@ class SVC(_Machine, Classifier):
         self.decision_function_shape = decision_function_shape
         self.break_ties = break_ties
         self.random_state = random_state
+        self.shrinking = shrinking
+        self.probability = probability
+        self.cache_size = cache_size
+        self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
@@ -114,38 +142,40 @@ class SVC(_Machine, Classifier):
         kernel, inputs = self._prepare(X)
         if self.decision_function_shape not in ("ovr", "ovo"):
             raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', not {self.decision_function_shape!r}")
-        if flag(self.break_ties, "break_ties") and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        flag(self.break_ties, "break_ties")
         is_square = isinstance(kernel, kernels.Precomputed)
         if is_square and inputs.shape != (len(y), len(y)):
             raise ValueError(f"a precomputed kernel must be a square matrix, but has shape {inputs.shape}")
 
         codes = np.where(weights > 0, np.searchsorted(self.classes_, y), -1)
         fitter, dual = Fitter(self, inputs, weights), np.zeros((len(self.classes_) - 1, len(y)))
-        fits, columns = [], []
+        fits, columns, sigmoids = [], [], []
         for first, second in self._pairs():
             rows = np.flatnonzero((codes == first) | (codes == second))
             columns.append(rows if is_square else slice(None))
             part = fitter.of_rows(inputs if len(rows) == len(y) else inputs[rows][:, columns[-1]], weights[rows])
             loss, lam = (HardMargin(), 1.0) if np.isinf(C) else (Hinge(), 1 / C)
-            fits.append(fit := part.fit(part.request(loss, L2(), y[rows], lam, summed=True, kernel=kernel)))
+            fits.append(fit := part.fit(request := part.request(loss, L2(), y[rows], lam, summed=True, kernel=kernel)))
             if fit.status == Status.INFEASIBLE:
                 raise ValueError(
                     f"the hard margin is infeasible: the classes {fit.labels} overlap, or are closer than rounding can "
                     "resolve. Use a finite C, or standardize X."
                 )
             dual[np.where(codes[rows] == first, second - 1, first), rows] = self._sign() * fit.dual_coef
+            if self._has_probabilities():
+                sigmoids.append(fit_sigmoid(part, request, fit, self.random_state))
         fitter.finish()
 
         support = np.flatnonzero(dual.any(axis=0))
         self._remember(fits, columns, X, support[np.argsort(codes[support], kind="stable")])
         self.dual_coef_, self.intercept_ = dual[:, self.support_], self._sign() * self.intercept_
         self.n_support_ = np.bincount(codes[support], minlength=len(self.classes_)).astype(np.int32)
+        self.probA_, self.probB_ = (np.reshape(sigmoids, (-1, 2)) * [-1, 1]).T
         self.n_iter_ = np.array([max(fit.n_iter, 1) for fit in fits], np.int32)
         return self
 
-    def _class_factors(self, given: Any, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        self.class_weight_ = compute_class_weight(given, classes=classes, y=y)  # scikit-learn's SVC balances the counts
+    def _class_factors(self, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        self.class_weight_ = super()._class_factors(classes, y, weights)
         return self.class_weight_
 
     def _pairs(self) -> list[tuple[int, int]]:
@@ -161,7 +191,7 @@ class SVC(_Machine, Classifier):
         return self._linear_coef() * self._sign()
 
     def _has_probabilities(self) -> bool:
-        return False
+        return bool(or_default(self.probability, False))
 
     def _votes(self, z: np.ndarray, graded: bool) -> np.ndarray:
         """Each class's wins. `graded` adds its summed z, squeezed so that it can only break a tie."""
@@ -177,7 +207,18 @@ class SVC(_Machine, Classifier):
         return -z if self.decision_function_shape == "ovo" else self._votes(z, True)
 
     def _scores(self, X: Any) -> np.ndarray:
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         return self._votes(self._decide(X), self.break_ties)
+
+    @available_if(lambda self: self._has_probabilities())
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithms of the probabilities. They are fitted after the machines, and may disagree with `predict`."""
+        z = self._decide(X)
+        if not len(getattr(self, "probA_", ())):
+            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+        wins = special.expit(self.probA_ * z - self.probB_)
+        return np.log(couple(wins, self._pairs(), len(self.classes_)))
 
 
 class SVR(_Machine, Regressor):
@@ -200,6 +241,9 @@ class SVR(_Machine, Regressor):
         C: float = 1.0,
         epsilon: float = 0.1,
         max_iter: int = -1,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool = False,
     ) -> None:
         self.kernel = kernel
         self.degree = degree
@@ -209,13 +253,18 @@ class SVR(_Machine, Regressor):
         self.C = C
         self.epsilon = epsilon
         self.max_iter = max_iter
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        C, (kernel, inputs) = number(self.C, "C", "positive and finite"), self._prepare(X)
+        C, (kernel, inputs) = number(self.C, "C", "positive"), self._prepare(X)
         loss = EpsilonInsensitive(number(self.epsilon, "epsilon", "finite and not negative"))
         fitter = Fitter(self, inputs, weights)
-        fit = fitter.fit(fitter.request(loss, L2(), y, 1 / C, summed=True, kernel=kernel))
+        fit = fitter.fit(fitter.request(loss, L2(), y, 1 / (LARGE_C if np.isinf(C) else C), summed=True, kernel=kernel))
+        if np.isinf(C) and fit.bounded_support.any():
+            raise ValueError("C is infinite, but no function keeps every row within epsilon; use a finite C")
         fitter.finish()
         self._remember([fit], [slice(None)], X, np.flatnonzero(fit.support))
         self.dual_coef_, self.n_iter_ = fit.dual_coef[None, self.support_], max(int(fit.n_iter), 1)

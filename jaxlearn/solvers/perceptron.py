@@ -1,3 +1,4 @@
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -44,14 +45,39 @@ class Perceptron(Solver):
         return PerceptronState(x, state.mistakes + (margins <= 0))
 
 
+def _visit(examples: Examples, x: Vector, i: Array, decay: Array | None = None) -> tuple[Array, Array]:
+    columns, entries = examples.row(i)
+    margin = examples.y[i] * (inner(x[columns], entries) + x[-1] + examples.offset[i])
+    update = jnp.where(margin <= 0, examples.gains[i] * examples.y[i], 0)
+    x = x if decay is None else x.at[:-1].multiply(decay)
+    return x.at[columns].add(update * entries).at[-1].add(update * examples.intercept), margin
+
+
 @compiled
 def one_pass(examples: Examples, x: Vector, order: Array) -> tuple[Array, Array]:
     """The new iterate, and each row's y z when its turn came."""
+    return jax.lax.scan(functools.partial(_visit, examples), x, order)
 
-    def visit(x: Vector, i: Array) -> tuple[Array, Array]:
-        columns, entries = examples.row(i)
-        margin = examples.y[i] * (inner(x[columns], entries) + x[-1] + examples.offset[i])
-        update = jnp.where(margin <= 0, examples.gains[i] * examples.y[i], 0)
-        return x.at[columns].add(update * entries).at[-1].add(update * examples.intercept), margin
 
-    return jax.lax.scan(visit, x, order)
+class Truncation(NamedTuple):
+    """An L1 penalty as Tsuruoka, Tsujii and Ananiadou (2009) apply it: each weight pays what it owes, up to zero."""
+
+    owed: Array  # by every weight since the start
+    paid: Vector  # the sum of each one's changes
+
+
+@compiled
+def penalized_pass(
+    examples: Examples, x: Vector, truncation: Truncation, order: Array, l1: Array, l2: Array
+) -> tuple[tuple[Array, Truncation], tuple[Array, Array]]:
+    """With a step on l1 |w|_1 + l2 |w|^2 / 2 after each row. It also gives that penalty when each row's turn came."""
+
+    def visit(carry: tuple[Vector, Truncation], i: Array) -> tuple[tuple[Vector, Truncation], tuple[Array, Array]]:
+        x, (owed, paid) = carry
+        penalty = inner(l1 + l2 / 2 * abs(x[:-1]), abs(x[:-1]))
+        x, margin = _visit(examples, x, i, jnp.maximum(1 - l2, 0))
+        w, owed = x[:-1], owed + l1
+        new = jnp.sign(w) * jnp.maximum(abs(w) - owed - jnp.sign(w) * paid, 0)
+        return (x.at[:-1].set(new), Truncation(owed, paid + new - w)), (margin, penalty)
+
+    return jax.lax.scan(visit, (x, truncation), order)

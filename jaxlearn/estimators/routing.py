@@ -1,0 +1,74 @@
+"""What a cross-validating estimator hands on to its splitter and its scorer."""
+
+import inspect
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.metrics import get_scorer
+from sklearn.utils import _safe_indexing
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+
+from jaxlearn.estimators.parameters import or_default
+
+
+class Metadata(NamedTuple):
+    """`for_scorer` is None unless the scorer's own requests decide what it gets."""
+
+    for_splitter: dict[str, Any]
+    for_scorer: dict[str, Any] | None
+    weights: np.ndarray
+
+    def score(self, scoring: Any, model: Any, X: Any, y: np.ndarray, rows: np.ndarray, absent: int = 0) -> float:
+        """Higher is better. X and y are those of these rows, of which the last `absent` are to have no weight."""
+        scorer, weights = get_scorer(scoring) or type(model).score, self.weights[rows]
+        given = {
+            name: _safe_indexing(value, rows) if np.shape(value)[:1] == self.weights.shape else value
+            for name, value in (self.for_scorer or {}).items()
+            if value is not None
+        }
+        if self.for_scorer is not None:
+            weights = given.pop("sample_weight", np.ones(len(rows)))
+        weights = weights * (np.arange(len(rows)) < len(rows) - absent)
+        if np.ptp(weights) == 0 and not (self.for_scorer and weights[0] != 1):
+            return scorer(model, X, y, **given)
+        if not {"sample_weight", "kwargs"} & set(inspect.signature(scorer).parameters):
+            raise ValueError("scoring takes no sample_weight, so the weights of the held-out rows would be ignored")
+        return scorer(model, X, y, sample_weight=weights, **given)
+
+
+class Routes(BaseEstimator):
+    """For an estimator with `cv`, and perhaps `scoring`."""
+
+    cv: Any
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """What `fit` and `score` pass on, under scikit-learn's `enable_metadata_routing`."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(
+            splitter=self.cv if hasattr(self.cv, "split") else None,
+            method_mapping=MethodMapping().add(caller="fit", callee="split"),
+        )
+        if (scoring := or_default(getattr(self, "scoring", None), None)) is not None:
+            mapping = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+            router.add(scorer=get_scorer(scoring), method_mapping=mapping)
+        return router
+
+    def _route(
+        self, method: str, weights: np.ndarray, sample_weight: Any, groups: Any, params: dict[str, Any]
+    ) -> Metadata:
+        for_splitter = {} if groups is None else {"groups": groups}
+        if not get_config()["enable_metadata_routing"]:
+            if params:
+                raise ValueError(
+                    f"Passing extra keyword arguments to {type(self).__name__}.{method} is only supported if "
+                    f"enable_metadata_routing=True, which sklearn.set_config sets. They are {sorted(params)}."
+                )
+            return Metadata(for_splitter, None, weights)
+        params = params | ({} if sample_weight is None else {"sample_weight": sample_weight})
+        routed = process_routing(self, method, **params, **for_splitter)
+        has_scorer = or_default(getattr(self, "scoring", None), None) is not None
+        for_splitter |= routed.splitter.split if method == "fit" else {}
+        return Metadata(for_splitter, dict(routed.scorer.score) if has_scorer else None, weights)
