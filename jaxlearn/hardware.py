@@ -11,6 +11,7 @@ from jax.extend.backend import get_default_device
 
 CPU_BYTES = 1 << 32  # the memory that the library's budgets are written for
 MAX_MEMORY_FACTOR = 16
+WITHOUT_FLOAT64 = "metal", "mps", "tpu"
 
 
 def device() -> Any:
@@ -30,6 +31,14 @@ def platform() -> str:
 def on_accelerator() -> bool:
     """There a product costs little beside a round trip to the host."""
     return platform() != "cpu"
+
+
+def require_float64() -> None:
+    if platform().lower() in WITHOUT_FLOAT64:
+        raise ValueError(
+            f"this call certifies in float64, which a {platform()} device lacks. Run it on the CPU, within "
+            "jax.default_device(jax.devices('cpu')[0]); or in float32, by calling path or cross_validate under jax.jit."
+        )
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Putting X on a mesh, or on the accelerator, before anything else reads it."""
 
+import collections
 from typing import Any
 
 import jax
@@ -29,6 +30,9 @@ def place(mesh: Any, objective: Objective, X: Any, settings: dict[str, Any], **r
     owners = {device.process_index for device in mesh.devices.flat}
     if owners != {jax.process_index()} and len(owners) < jax.process_count():
         raise ValueError("mesh must have devices of every process, or of this one alone")
+    counts = list(collections.Counter(device.process_index for device in jax.devices()).values())
+    if len(owners) > 1 and len(set(counts)) > 1:
+        raise ValueError(f"every process must have equally many devices, but they have {counts}")
     mesh = row_mesh(mesh.devices.ravel())
     with in_float64():
         if len(owners) > 1:

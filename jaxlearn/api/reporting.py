@@ -42,7 +42,7 @@ class Report:
                 z = data.predictions(path[int(path.lam.argmin())])
             right = data.y * z > 0 if z.ndim == 1 else z.argmax(axis=1) == data.y
             self.separated |= bool(right[counts * data.weights > 0].all())
-        if self.paths == 1 or np.ptp(counts) == 0:  # not for each fold
+        if self.paths == 1 or np.all(counts == 1):  # not for each fold
             for names, found in zip(
                 (self.dependent, self.separating), undetermined_columns(request, path, counts), strict=True
             ):

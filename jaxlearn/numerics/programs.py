@@ -16,7 +16,7 @@ from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Array
 from threadpoolctl import ThreadpoolController
 
-from jaxlearn import costs
+from jaxlearn import costs, hardware
 from jaxlearn.numerics import streams
 from jaxlearn.numerics.trees import PyTree, is_traced
 
@@ -52,7 +52,7 @@ class Static:
         return self.structure.unflatten([next(left) if other is None else other for other in self.others])
 
 
-def _compiler_options(in_float64: bool, is_small: bool) -> dict[str, Any]:
+def _compiler_options(in_float64: bool, is_small: bool, is_shared: bool) -> dict[str, Any]:
     """With these a CPU compiles in half the time, and runs as fast. Those that the user has set take precedence."""
     options: dict[str, Any] = {"xla_backend_optimization_level": 1}
     if jax.__version_info__ < (0, 11):
@@ -62,6 +62,8 @@ def _compiler_options(in_float64: bool, is_small: bool) -> dict[str, Any]:
     if is_small:  # threads take longer to wake than its loops and products take to run
         passes.append("cpu-parallel-task-assigner")
         options["xla_cpu_multi_thread_eigen"] = False
+    if is_shared:  # each process decides for itself, so all must get the same sums. A GPU's scatter-adds would differ.
+        options["xla_gpu_exclude_nondeterministic_ops"] = True
     if passes:
         options["xla_disable_hlo_passes"] = ",".join(passes)
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
@@ -95,7 +97,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
     small arrays the program keeps to one thread, unless `is_heavy` of its arguments.
     """
 
-    def jitted_for(static: Static, kind: tuple[bool, bool] | None) -> Callable[..., Any]:
+    def jitted_for(static: Static, kind: tuple[bool, ...] | None) -> Callable[..., Any]:
         def program(arrays: list[Array]) -> tuple[Static, list[Array]]:
             with (
                 jax.default_matmul_precision("highest"),
@@ -115,7 +117,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
         if not is_transformed():  # only the outermost program may have options
             largest = max(arrays, key=lambda array: array.size, default=np.zeros(0))
             is_small = costs.fits_in_cache(largest.size) and not is_heavy(*args)
-            kind = jax.enable_x64.value and largest.dtype != np.float32, is_small
+            kind = jax.enable_x64.value and largest.dtype != np.float32, is_small, jax.process_count() > 1
         static, arrays = streams.start(programs.get(static, kind), arrays)
         return static.join(arrays)
 
@@ -125,6 +127,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
 @contextlib.contextmanager
 def in_float64() -> Iterator[None]:
     """The host's settings. Overflow and 0 / 0 are part of the method: masks and statuses deal with them."""
+    hardware.require_float64()
     with (
         jax.enable_x64(True),
         jax.set_mesh(None),

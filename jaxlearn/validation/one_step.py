@@ -5,6 +5,7 @@ weight v, slope g and curvature W, its prediction moves by (I - v Q_i W)^-1 v (Q
 gradient `grad` enters because the other rows' weights grow to sum to 1 again, against the same lam.
 """
 
+import warnings
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from jaxlearn import costs
 from jaxlearn.api.data import Data
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.subproblems import RowSpace
-from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector
+from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.penalties.elastic import Elastic
@@ -23,7 +24,11 @@ from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.results import Path
 from jaxlearn.validation.limits import COMPONENT_CHUNK, require_room
 
-SATURATED = 0.02  # with less of 1 - v Q W left, a row all but determines its own prediction, and the step means little
+# A row's leverage is the largest eigenvalue of v Q W. The higher it is, the more the fit changes without that row.
+SATURATED = 0.98  # the row all but determines its own prediction, and the step means nothing
+HIGH = 0.5  # the step may be off by a factor
+NOTABLE = 0.2  # it is off by enough to show in the mean, if the row has a large share in that
+LEAST_SHARE = 0.002  # of such a row's weight times its leverage
 MAX_REFITS = 256
 
 
@@ -42,7 +47,7 @@ class OneStepShortcut:
     def __call__(self, path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
         """The predictions, shaped as `path.predict` gives them; which to refit; and that they are not exact.
 
-        A saturated row's prediction is NaN. It is refitted unless its lambda has too many of those.
+        Rows of high leverage are refitted, unless their lambda has too many. A saturated row's prediction is NaN.
         """
         data, problem = self.data, self.problem
         x = np.zeros((len(path), problem.design.size))
@@ -59,12 +64,24 @@ class OneStepShortcut:
             problem, x, moves = _restrict(problem, columns), x[:, columns], moves[:, columns]
 
         predictions, n = path._predictions(data.X, np.zeros(())), len(data.weights)
-        for z, *fit in zip(predictions, path.lams, x, moves, strict=True):
+        leverages = np.zeros((len(path), n))
+        for z, leverage, *fit in zip(predictions, leverages, path.lams, x, moves, strict=True):
             padded = np.pad(z.T, [(0, 0)] * (z.ndim - 1) + [(0, problem.design.shape.rows - n)])
-            z += fetch(_change(problem, *fit, padded))[:n] + data.offset
-        unsure = np.isnan(predictions).reshape(*predictions.shape[:2], -1).any(axis=-1) & (data.weights > 0)
-        falling = np.argsort(-path.lams)
-        unsure[falling] &= np.logical_or.accumulate(unsure[falling]).sum(axis=1, keepdims=True) <= MAX_REFITS
+            change, leverage[:] = (array[:n] for array in fetch(_change(problem, *fit, padded)))
+            z += change + data.offset
+        saturated = np.isnan(predictions).reshape(*predictions.shape[:2], -1).any(axis=-1) & (data.weights > 0)
+        poor = saturated | (leverages > HIGH) | ((leverages > NOTABLE) & (leverages * data.weights > LEAST_SHARE))
+        falling, unsure = np.argsort(-path.lams), np.zeros_like(poor)
+        for rows in saturated, poor:
+            unsure[falling] |= (
+                rows[falling] & (np.logical_or.accumulate(rows[falling]).sum(axis=1) <= MAX_REFITS)[:, None]
+            )
+        if (rough := path.lams[(poor & ~unsure).any(axis=1) & ~(saturated & ~unsure).any(axis=1)]).size:
+            warnings.warn(
+                f"cv='loo' is only a rough estimate at {rough.size} lambdas, the largest being {rough.max():.4g}: more "
+                f"than {MAX_REFITS} rows have a high leverage there, too many to refit. Use a count of folds.",
+                stacklevel=5,
+            )
         return predictions, unsure, False
 
 
@@ -92,8 +109,8 @@ def _coordinates(prepared: Prepared, coef: Matrix, lams: Vector) -> tuple[Matrix
 
 
 @compiled
-def _change(problem: LinearProblem, lam: Scalar, x: Vector, moves: Mask, z: Predictions) -> Matrix:
-    """Of each row's predictions, with the rows first."""
+def _change(problem: LinearProblem, lam: Scalar, x: Vector, moves: Mask, z: Predictions) -> tuple[Matrix, Weights]:
+    """Of each row's predictions, with the rows first; and each row's leverage."""
     risk, n, outputs = problem.risk, z.shape[-1], problem.design.shape.outputs
     slopes = risk.value_and_slopes(z)[1]
     grad = problem.design.rmv(slopes)
@@ -114,8 +131,10 @@ def _change(problem: LinearProblem, lam: Scalar, x: Vector, moves: Mask, z: Pred
     change = jnp.linalg.solve(jnp.eye(outputs) - spread @ curvatures, rhs[..., None])[..., 0]
     values, vectors = jnp.linalg.eigh(spread)  # Q W has the eigenvalues of the symmetric Q^1/2 W Q^1/2
     half = vectors * jnp.sqrt(jnp.maximum(values, 0))[:, None]
-    left = 1 - jnp.linalg.eigvalsh(half.mT @ curvatures @ half)[:, -1:]
-    return jnp.where((left >= SATURATED) & jnp.isfinite(x).all(), change, jnp.nan).reshape(z.T.shape)
+    leverage = jnp.linalg.eigvalsh(half.mT @ curvatures @ half)[:, -1]
+    return jnp.where((leverage[:, None] <= SATURATED) & jnp.isfinite(x).all(), change, jnp.nan).reshape(
+        z.T.shape
+    ), leverage
 
 
 def _inverse_root(problem: LinearProblem, lam: Scalar, x: Vector, moves: Mask, grad: Vector, hessian: Matrix) -> Matrix:

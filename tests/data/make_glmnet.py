@@ -20,6 +20,18 @@ lams <- fit(glmnet, nlambda = 10, lambda.min.ratio = 0.01)$lambda
 cv <- fit(cv.glmnet, lambda = lams, foldid = d[, 2], type.measure = a[3])
 cat(format(c(lams, cv$cvm, cv$cvsd, cv$lambda.min, cv$lambda.1se), digits = 10))
 """
+RECIPE_SCRIPT = """
+suppressMessages(library(glmnet)); d <- as.matrix(read.table(commandArgs(TRUE)[1]))
+fit <- glmnet(d[, -(1:3)], d[, 1], weights = d[, 2], alpha = 0.5, lambda = 0.3, thresh = 1e-16, {})
+cat(format(as.vector(coef(fit)), digits = 10))
+"""
+RECIPES = {
+    "net": "intercept = TRUE",
+    "offset": "offset = d[, 3]",
+    "no intercept": "intercept = FALSE",
+    "factors": "penalty.factor = 10:1",
+    "exclude": "penalty.factor = 10:1, exclude = 1:3",
+}
 
 
 def survival(return_X_y):
@@ -58,6 +70,12 @@ def case(family):
     return X, y, 1.0 + rows % 3 * (family != "cox"), np.minimum(rows % 7, 4)
 
 
+def recipe_case():
+    """X, y, weights, an offset and penalty factors."""
+    X, y = datasets.load_diabetes(return_X_y=True)
+    return 20 * X + 0.3, y / 30, 1.0 + np.arange(len(y)) % 3, 3 * np.sin(np.arange(len(y))), np.arange(10.0, 0, -1)
+
+
 def main():
     answers = {}
     for family, measures in MEASURES.items():
@@ -70,6 +88,14 @@ def main():
                     ["Rscript", "-e", SCRIPT.strip().replace("\n", ";"), file.name, family, measure, targets.name]
                 )
                 answers[f"{family} {measure}"] = [float(number) for number in printed.split()]
+    X, y, weights, offset, _ = recipe_case()
+    with tempfile.NamedTemporaryFile() as file:
+        np.savetxt(file.name, np.column_stack([y, weights, offset, X]))
+        for name, arguments in RECIPES.items():
+            script = RECIPE_SCRIPT.format(arguments).strip().replace("\n", ";")
+            answers[name] = [
+                float(own) for own in subprocess.check_output(["Rscript", "-e", script, file.name]).split()
+            ]
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(numbers)}" for name, numbers in answers.items())
     Path(__file__).with_name("glmnet.json").write_text(f"{{\n{lines}\n}}\n")
 

@@ -1,0 +1,141 @@
+"""The parameters and attributes that scikit-learn's classes have besides their models' own."""
+
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import kernel_ridge, linear_model, svm
+from sklearn.metrics import log_loss, make_scorer, mean_absolute_error
+from sklearn.model_selection import GroupKFold
+
+from jaxlearn import estimators
+from tests.oracles import classes, table
+
+X, Y = table(0, 60, 5)
+LABELS, THREE = np.median(Y) < Y, classes(0, 60, 5)[1]
+THEIRS = {
+    name: getattr(module, name)
+    for module in (linear_model, svm, kernel_ridge)
+    for name in estimators.__all__
+    if hasattr(module, name)
+}
+
+
+def both(name, **parameters):
+    return getattr(estimators, name)(**parameters), THEIRS[name](**parameters)
+
+
+def assert_same_line(ours, theirs, atol):
+    assert_allclose(np.c_[ours.coef_, ours.intercept_], np.c_[theirs.coef_, theirs.intercept_], atol=atol)
+
+
+@pytest.mark.parametrize("name", THEIRS)
+def test_every_parameter_and_method_exists(name):
+    ours, theirs = getattr(estimators, name), THEIRS[name]
+    assert ours(**theirs().get_params()).get_params().items() >= theirs().get_params().items()
+    assert set(inspect.signature(theirs.fit).parameters) <= set(inspect.signature(ours.fit).parameters)
+    methods = {own for own, _ in inspect.getmembers(theirs, inspect.isfunction) if not own.startswith("_")}
+    assert methods <= set(dir(ours))
+
+
+@pytest.mark.parametrize("name", ["LogisticRegression", "LogisticRegressionCV"])
+def test_scikit_learns_own_defaults_fit_as_ours_do(name):
+    kind = getattr(estimators, name)
+    assert_array_equal(kind(**THEIRS[name]().get_params()).fit(X, LABELS).coef_, kind().fit(X, LABELS).coef_)
+
+
+def test_a_pickle_without_the_newer_parameters_gets_their_defaults():
+    model = estimators.LogisticRegression().fit(X, LABELS)
+    del model.solver, model.warm_start
+    assert pickle.loads(pickle.dumps(model)).get_params() == estimators.LogisticRegression().get_params()
+
+
+@pytest.mark.parametrize(
+    ("name", "y", "parameters"),
+    [
+        ("LogisticRegression", LABELS, {"solver": "liblinear", "intercept_scaling": 0.5}),
+        ("LinearSVC", THREE, {"intercept_scaling": 0.5}),
+        ("LinearSVC", THREE, {"multi_class": "crammer_singer", "max_iter": 10**6}),
+    ],
+    ids=["logistic", "svm", "crammer_singer"],
+)
+def test_liblinears_models(name, y, parameters):
+    ours, theirs = both(name, C=0.5, **parameters)
+    assert_same_line(ours.fit(X, y), theirs.set_params(tol=1e-8).fit(X, y), 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("y", [LABELS, THREE], ids=["two", "three"])
+def test_probabilities_are_near_libsvms(y):
+    ours, theirs = (model.fit(X, y) for model in both("SVC", probability=True, random_state=0))
+    found, expected = ours.predict_proba(X), theirs.predict_proba(X)
+    assert_allclose(found.sum(axis=1), 1)
+    assert abs(found - expected).mean() < 0.06 and log_loss(y, found) < 1.2 * log_loss(y, expected)
+    assert not hasattr(estimators.SVC(), "predict_proba")
+    # With LIBSVM's sigmoids, which depend on its folds, the rest is exact.
+    ours.probA_, ours.probB_ = theirs.probA_, theirs.probB_
+    assert_allclose(ours.predict_proba(X), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [{"penalty": own, "alpha": 0.01} for own in ("l1", "l2", "elasticnet")] + [{"early_stopping": True}],
+    ids=str,
+)
+def test_the_perceptrons_options(parameters):
+    y = np.random.default_rng(0).random(60) < 0.5 + np.tanh(Y / 3) / 2
+    ours, theirs = (model.fit(X, y) for model in both("Perceptron", shuffle=False, **parameters))
+    assert_same_line(ours, theirs, 1e-9)
+    assert (ours.n_iter_, ours.t_) == (theirs.n_iter_, theirs.t_)
+
+
+def test_the_perceptron_goes_on_from_where_it_was():
+    models = both("Perceptron", shuffle=False, warm_start=True, max_iter=2, tol=None)
+    for model in models:
+        model.partial_fit(X[:1], THREE[:1], classes=[0, 1, 2]).partial_fit(X[1:], THREE[1:]).fit(X, THREE)
+    assert_same_line(*models, 1e-9)
+    assert_array_equal(models[0].sparsify().predict(sparse.csr_array(X)), models[1].predict(X))
+    assert_array_equal(models[0].coef_.toarray(), models[0].densify().coef_)
+
+
+@pytest.mark.parametrize("wanted", [True, False, "cost"])
+def test_a_scorer_gets_what_it_requests(wanted):
+    weights = 1.0 + np.arange(60) % 5
+    given = {"sample_weight": weights, "groups": np.arange(60) % 4} | (
+        {"cost": 1 / weights} if wanted == "cost" else {}
+    )
+    with sklearn.config_context(enable_metadata_routing=True):
+        scorer = make_scorer(mean_absolute_error, greater_is_better=False).set_score_request(sample_weight=wanted)
+        ours = estimators.RidgeCV([1.0], scoring=scorer, cv=GroupKFold(4)).fit(X, Y, **given)
+    scored, errors = {True: weights, False: np.ones(60), "cost": 1 / weights}[wanted], []
+    for train, test in GroupKFold(4).split(X, Y, given["groups"]):
+        z = linear_model.Ridge().fit(X[train], Y[train], weights[train]).predict(X[test])
+        errors.append(mean_absolute_error(Y[test], z, sample_weight=scored[test]))
+    assert ours.best_score_ == pytest.approx(-np.mean(errors))
+
+
+@pytest.mark.parametrize("alpha", [1e-6, 1e-12])
+def test_sparse_wide_ridge_at_a_tiny_alpha(alpha):
+    wide = sparse.random_array((30, 3000), density=0.02, rng=0) @ sparse.diags_array(np.geomspace(0.1, 10, 3000))
+    found, expected = estimators.Ridge(alpha).fit(wide, Y[:30]), linear_model.Ridge(alpha, solver="svd")
+    expected.fit(wide.toarray(), Y[:30])
+    assert np.linalg.norm(found.coef_ - expected.coef_) < 1e-3 * np.linalg.norm(expected.coef_)
+
+
+def test_the_path_of_the_elastic_net():
+    ours, theirs = (kind.path(X, Y, alphas=5, tol=1e-8) for kind in both("ElasticNet"))
+    assert_allclose(ours[0], theirs[0])
+    assert_allclose(ours[1], theirs[1], atol=1e-5)
+
+
+def test_a_kernel_of_texts_and_an_infinite_c():
+    def shared_letters(texts, others):
+        return np.array([[len(set(text) & set(other)) for other in others] for text in texts], float)
+
+    model = estimators.SVC(kernel=shared_letters, C=10).fit(["ab", "abc", "xy", "xyz"], [0, 0, 1, 1])
+    assert model.predict(["bc", "yz"]).tolist() == [0, 1]
+    assert abs(estimators.SVR(C=np.inf).fit(X, Y).predict(X) - Y).max() < 0.101

@@ -1,0 +1,222 @@
+"""Ordinary inputs that are easily read wrongly without a word."""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import LeaveOneOut
+
+import jaxlearn as jl
+from jaxlearn import estimators, losses, penalties
+from tests.oracles import table
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+X, Y = table(0, 60, 5)
+FRAME, LABELS = pd.DataFrame(X, columns=list("abcde")), 1 * (np.median(Y) < Y)
+COUNTS = np.random.default_rng(0).poisson(np.exp(Y / 4))
+LASSO, LOGISTIC, POISSON, COX = (
+    jl.Objective(loss, penalties.L1()) for loss in (losses.Squared(), losses.Logistic(), losses.Poisson(), losses.Cox())
+)
+ENTRIES = {
+    "path": lambda objective, X, y, **options: jl.path(objective, X, y, [0.05], **options)[0],
+    "cross_validate": lambda objective, X, y, **options: jl.cross_validate(objective, X, y, [0.05], **options).best,
+    "solve": lambda objective, X, y, **options: jl.solve(objective, X, y, 0.05, **options),
+}
+each_entry = pytest.mark.parametrize("fit", ENTRIES.values(), ids=list(ENTRIES))
+
+
+def backwards(values):
+    return pd.Series(values).iloc[::-1]
+
+
+@each_entry
+@pytest.mark.parametrize("name", ["y", "sample_weight", "offset"])
+def test_an_index_in_another_order_warns(fit, name):
+    with pytest.warns(UserWarning, match=f"the index of {name} is not that of X, but another order"):
+        fit(LASSO, FRAME, **{"y": Y} | {name: backwards(1 + Y**2)})
+
+
+def test_every_other_index_is_compared_too():
+    model, path = estimators.Lasso().fit(FRAME, Y), jl.path(LASSO, FRAME, Y, [0.05])
+    for call in (
+        lambda: estimators.Lasso().fit(FRAME, backwards(Y)),
+        lambda: model.score(FRAME, backwards(Y)),
+        lambda: path.predict(FRAME, backwards(Y)),
+        lambda: jl.cross_validate(LASSO, FRAME, Y, [0.05], groups=backwards(np.arange(60) % 7)),
+        lambda: jl.path(COX, X, (pd.Series(np.exp(Y)), backwards(LABELS)), [0.05]),
+        lambda: jl.path(LASSO, FRAME.set_axis(range(1, 61)), pd.Series(Y, range(2, 62)), [0.05]),
+    ):
+        with pytest.warns(UserWarning, match="the index of"):
+            call()
+    assert_array_equal(jl.path(LASSO, FRAME, pd.Series(Y, range(100, 160)), [0.05]).coef, path.coef)  # one was reset
+
+
+FACTORS = np.array([0.0, 1.0, 2.0, 3.0, 4.0])
+BY_FEATURE = {
+    "weights": lambda named: penalties.L1(named(FACTORS)),
+    "bounds": lambda named: penalties.L1() + penalties.Box(named(-FACTORS / 9), named(FACTORS / 9)),
+    "concave": lambda named: penalties.MCP(weights=named(FACTORS)),
+    "groups": lambda named: penalties.GroupLasso(named(list("xxyyz"))),
+}
+
+
+@pytest.mark.parametrize("make", BY_FEATURE.values(), ids=list(BY_FEATURE))
+def test_a_series_is_matched_to_the_columns_by_name(make):
+    by_name = make(lambda values: pd.Series(values, FRAME.columns)[list("cebad")])
+    found, expected = (jl.path(jl.Objective(losses.Squared(), own), FRAME, Y, [0.05]) for own in (by_name, make(list)))
+    assert_array_equal(found.coef, expected.coef)
+
+
+def test_names_serve_solve_too_and_wrong_ones_warn():
+    named = pd.Series(FACTORS, FRAME.columns).iloc[::-1]
+    found, expected = (
+        jl.solve(jl.Objective(losses.Squared(), penalties.L1(own)), FRAME, Y, 0.05) for own in (named, FACTORS)
+    )
+    assert_array_equal(found.coef, expected.coef)
+    assert_allclose(jl.solve(LASSO, FRAME, Y, 0.05, init=named, max_iter=0).coef, FACTORS)
+    with pytest.warns(UserWarning, match=r"lacks \['a'\] and has \['A'\]"):
+        jl.path(jl.Objective(losses.Squared(), penalties.L1(named.rename({"a": "A"}))), FRAME, Y, [0.05])
+
+
+def test_a_quadratic_and_the_weights_of_groups_are_matched_by_name():
+    matrix = pd.DataFrame(np.diag(FACTORS + 1) + 0.5, FRAME.columns, FRAME.columns)
+    shuffled = penalties.Quadratic(matrix.loc[list("cebad"), list("dbace")])._matched(tuple("abcde"))
+    assert_allclose(shuffled.matrix, matrix)
+    assert_array_equal(penalties.GroupLasso(list("xxy"), pd.Series({"y": 2.0, "x": 1.0})).weights, [1, 2])
+
+
+@each_entry
+def test_a_forgotten_offset_warns_also_after_loading(fit, tmp_path):
+    found = fit(LASSO, X, Y, offset=X[:, 2] ** 2)
+    found.save(tmp_path / "fit")
+    for own in found, jl.load(tmp_path / "fit"):
+        with pytest.warns(UserWarning, match="fitted with an offset"):
+            z = own.predict(X)
+        assert_array_equal(own.predict(X, offset=0), z)
+
+
+@pytest.mark.parametrize("y", [0.1 + 0.8 * LABELS, np.round(expit(Y), 1)], ids=["two", "eleven"])
+def test_proportions_get_the_binomial_fit(y):
+    trials = 1 + np.arange(60) % 4
+    expected = sm.GLM(y, sm.add_constant(X), sm.families.Binomial(), var_weights=trials).fit()
+    path = jl.path(LOGISTIC, X, y, [0.01, 0.0], sample_weight=trials)
+    assert_allclose(np.r_[path.intercept[1], path.coef[1]], expected.params, atol=1e-5)
+    assert path.value[1] == pytest.approx(expected.deviance / 2 / trials.sum()) and path.gap[0] < 1e-6
+    assert_allclose(jl.solve(LOGISTIC, X, y, 0.01, sample_weight=trials).coef, path.coef[0], atol=1e-2)
+
+
+def test_proportions_are_scored_as_their_trials_would_be():
+    y, folds = np.round(expit(Y), 1), [(np.arange(40), np.arange(40, 60))]
+    doubled = {"sample_weight": np.r_[y, 1 - y], "cv": [[np.r_[rows, rows + 60] for rows in folds[0]]]}
+    for metric in "auc", "zero_one":
+        expected = jl.cross_validate(LOGISTIC, np.r_[X, X], np.repeat([1, 0], 60), [0.05], metric=metric, **doubled)
+        assert_allclose(jl.cross_validate(LOGISTIC, X, y, [0.05], metric=metric, cv=folds).mean, expected.mean)
+    with pytest.raises(ValueError, match=r"proportions between 0 and 1, but y is 1\.5 in row 0"):
+        jl.path(LOGISTIC, X, np.r_[1.5, y[1:]])
+
+
+def test_what_a_mask_hides_is_missing():
+    def hide(values):
+        return np.ma.masked_array(values, np.arange(np.size(values)).reshape(np.shape(values)) == 7)
+
+    for call in (
+        lambda: estimators.Lasso().fit(hide(X), Y),
+        lambda: estimators.Lasso().fit(X, hide(Y)),
+        lambda: estimators.Lasso().fit(X, Y).predict(hide(X)),
+        lambda: estimators.LogisticRegression().fit(X, hide(LABELS)),
+        lambda: jl.path(LOGISTIC, X, hide(LABELS)),
+        lambda: jl.path(LOGISTIC, X, hide(LABELS.astype(str))),
+        lambda: jl.cross_validate(LASSO, X, Y, groups=hide(np.arange(60))),
+    ):
+        with pytest.raises(ValueError, match=r"NaN|missing"):
+            call()
+    assert_array_equal(jl.path(LASSO, np.ma.masked_array(X), Y, [0.05]).coef, jl.path(LASSO, X, Y, [0.05]).coef)
+
+
+def test_numbers_held_as_objects():
+    frame = FRAME.assign(a=[Decimal(value) for value in X[:, 0]], e=X[:, 4] > 0)
+    model = estimators.Lasso(0.05).fit(frame, Y)
+    assert_allclose(model.coef_, estimators.Lasso(0.05).fit(frame.astype(float), Y).coef_)
+    assert_allclose(model.predict(frame.iloc[0].to_frame().T), model.predict(frame)[:1])
+    assert_allclose(jl.path(LASSO, frame, Y, [0.05]).coef[0], model.coef_, atol=1e-3)
+    with pytest.raises(ValueError, match="column 'a' of X"):
+        model.predict(frame.assign(a=pd.Series(["1.5"] * 60, dtype=object)))
+
+
+def test_cox_takes_records_and_frames_in_either_order():
+    time, event = np.exp(-Y), np.arange(60) % 3 > 0
+    records, expected = np.rec.fromarrays([event, time], names="status,days"), jl.path(COX, X, (time, event), [0.05])
+    for y in records, records[["days", "status"]], pd.DataFrame({"dead": 1 * event, "t": time}):
+        assert_array_equal(jl.path(COX, X, y, [0.05]).coef, expected.coef)
+    assert_array_equal(jl.cross_validate(COX, X, records, [0.05]).best.coef, expected.coef[0])
+
+
+@pytest.mark.parametrize("weights", [{"0": 1, "1": 5}, {0: 1, 1: 5}, {"1": 5}])
+@pytest.mark.parametrize("kind", [estimators.LogisticRegression, estimators.Perceptron])
+def test_class_weights_of_labels_that_look_like_numbers(kind, weights):
+    expected = kind(class_weight={0: 1, 1: 5}).fit(X, LABELS)
+    assert_array_equal(kind(class_weight=weights).fit(X, LABELS.astype(str)).coef_, expected.coef_)
+
+
+@each_entry
+def test_the_positive_class_can_be_chosen(fit):
+    y = pd.Categorical.from_codes(LABELS, ["survived", "died"], ordered=True)
+    found = fit(jl.Objective(losses.Logistic(positive="died"), penalties.L1()), X, y)
+    assert found.classes.tolist() == ["survived", "died"]
+    assert_allclose(found.coef, ENTRIES["path"](LOGISTIC, X, LABELS).coef, atol=1e-2)
+    with pytest.raises(ValueError, match="positive is 'dead'"):
+        fit(jl.Objective(losses.Logistic(positive="dead")), X, y)
+
+
+def test_levels_that_are_not_sorted_warn():
+    y = pd.Series(pd.Categorical.from_codes(LABELS, ["survived", "died"], ordered=True))
+    with pytest.warns(UserWarning, match=r"z > 0 predicts 'survived'. Pass Logistic\(positive='died'\)"):
+        jl.path(LOGISTIC, X, y, [0.05])
+
+
+NOISY = np.random.default_rng(1).random(60) < expit(Y / 2)
+
+
+@pytest.mark.parametrize(("objective", "y"), [(LOGISTIC, NOISY), (POISSON, COUNTS)], ids=["logistic", "poisson"])
+def test_separation_and_dependence_name_their_columns(objective, y):
+    dummy = (y == 0) & (np.arange(60) < 20)
+    with pytest.warns(ConvergenceWarning, match="separation along column 'f' of X"):
+        jl.path(objective, FRAME.assign(f=dummy), y, [0.05, 0.0])
+    with pytest.warns(UserWarning, match="not of full rank: columns 'f', 'g', 'h' are"):
+        jl.path(objective, FRAME.assign(**dict.fromkeys("fgh", np.arange(60) % 2)), y, [0.05, 0.0])
+    assert jl.path(objective, FRAME.assign(f=0.0), y, [0.05, 0.0]).converged.all()
+
+
+def test_separation_in_a_free_column_and_in_an_estimator():
+    frame = FRAME.assign(f=NOISY & (np.arange(60) < 20))
+    with pytest.warns(ConvergenceWarning, match="separation along column 'f'"):
+        jl.path(jl.Objective(losses.Logistic(), penalties.L1([1, 1, 1, 1, 1, 0])), frame, NOISY, [0.05])
+    with pytest.warns(ConvergenceWarning, match="separation along column 'f'"):
+        estimators.LogisticRegression(C=np.inf).fit(frame, NOISY)
+
+
+def wide_classes():
+    wide = np.random.default_rng(0).standard_normal((38, 200))
+    y = np.arange(38) % 3 == 0
+    return wide + 3 * np.outer(y, np.arange(200) < 10), y
+
+
+def test_the_loss_breaks_the_ties_of_auc_on_small_folds():
+    wide, y = wide_classes()
+    with pytest.warns(UserWarning, match="too small for AUC"):
+        cv = jl.cross_validate(LOGISTIC, wide, y, metric="auc", n_lams=20)
+    assert (cv.mean == cv.mean.min()).sum() > 10
+    assert cv.lam_min == jl.cross_validate(LOGISTIC, wide, y, n_lams=20).lam_min
+    assert np.ptp(expit(cv.best_1se.predict(wide))) > 0.9
+
+
+def test_leaving_one_out_refits_where_the_step_is_poor():
+    wide, y = wide_classes()
+    quick, exact = (jl.cross_validate(LOGISTIC, wide, y, n_lams=20, cv=cv) for cv in ("loo", LeaveOneOut()))
+    assert_allclose(quick.mean, exact.mean, rtol=0.03)
