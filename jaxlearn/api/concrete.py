@@ -76,7 +76,14 @@ class _Work:
 
     def _batch(self, indices: tuple[int, ...]) -> Batch:
         job, weights, self.basis = self._job(indices[0])
-        return checked_batch(job, weights[np.array(indices) % MAX_WEIGHTINGS], self.request.data, self.bar.update)
+        batch = checked_batch(job, weights[np.array(indices) % MAX_WEIGHTINGS], self.request.data, self.bar.update)
+        if start := self.request.start:
+            coef = np.zeros(
+                (batch.prepared.divisor.shape[-1] // start.coef[0].size - job.model.intercept, *start.coef.shape[1:])
+            )
+            coef[: len(start.coef)] = start.coef
+            batch.start_at(start._replace(coef=coef), np.ones(()))  # type: ignore[arg-type]
+        return batch
 
     def _plain_batch(self, index: int, n_lams: int) -> Batch:
         job, weights, _ = make_job(self.request, self._counts([index]), n_lams, shortcuts=False)

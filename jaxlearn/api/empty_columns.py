@@ -46,7 +46,8 @@ class Narrowed(NamedTuple):
 
     def within(self, request: Request) -> Request:
         data = dataclasses.replace(request.data, X=self.X, feature_names=None)
-        return dataclasses.replace(request, objective=self.objective, data=data)
+        start = request.start and request.start._replace(coef=request.start.coef[self.features])
+        return dataclasses.replace(request, objective=self.objective, data=data, start=start)
 
     def widened(self, result: Result, feature_names: Any = None) -> Result:
         coef, axis = result.coef, np.ndim(result.lam)

@@ -19,6 +19,7 @@ from jaxlearn.numerics.programs import is_transformed
 from jaxlearn.numerics.trees import is_traced, non_negative
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import check_objective, with_classes, with_outputs_of
+from jaxlearn.problems.task import Start
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import as_solver
 from jaxlearn.tables import map_targets
@@ -31,6 +32,7 @@ class Request:
     Attributes:
         aim: the tolerance to iterate to, where there is a gap. It is at most `tol`, which decides the status.
         summed: each weighting keeps lam times its total weight, as if the loss were summed and not averaged.
+        start: for a smooth loss on the columns of X as they are, in place of the null model.
         traced: the call is under `jit`, `vmap` or `grad`. `tol` may then be None, for the default of its type.
     """
 
@@ -46,6 +48,7 @@ class Request:
     summed: bool = False
     relax: float = 1.0
     traced: bool = False
+    start: Start | None = None
 
     @property
     def is_relaxed(self) -> bool:

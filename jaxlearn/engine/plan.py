@@ -108,8 +108,12 @@ def make_plan(
     has_zero: bool,
     shortcuts: bool = True,
     shards: int = 1,
+    condition: float = 1.0,
 ) -> Plan:
-    """`shape` counts the column of ones. With `whole`, the solver sees all of it. With `has_zero`, a lam may be 0."""
+    """`shape` counts the column of ones. With `whole`, the solver sees all of it. With `has_zero`, a lam may be 0.
+
+    `condition` is a guess at the condition number of a ridge problem on a sparse X.
+    """
     structure, is_smooth = Structure.of(objective, model), not isinstance(model.loss, Piecewise)
     scope, part = Scope.WHOLE if whole else Scope.WORKING_SET, shape
     capacities: tuple[int, ...] = (shape.features,)
@@ -124,7 +128,7 @@ def make_plan(
         and is_smooth
         and structure.is_ridge
         and shards == 1
-        and costs.reduces_to_row_space(shape)
+        and costs.reduces_to_row_space(shape, condition)
     ):
         scope, part = Scope.ROW_SPACE, shape._replace(features=shape.rows)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxlearn.numerics.arrays import Count, Flag, Indices, Mask, Matrix, Scalar, Vector
 from jaxlearn.numerics.lanes import any_lane, gather_lanes, select
-from jaxlearn.numerics.linalg import epsilon, product, thin_svd
+from jaxlearn.numerics.linalg import product
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators import Dense, Stacked
 from jaxlearn.penalties.elastic import Elastic
@@ -109,36 +109,42 @@ class RowSpace(NamedTuple):
 
     Attributes:
         design: the components, and then the unpenalized columns.
-        to_part, to_whole: a row for each of those, and a column for each feature.
+        loadings: for each component, its weights of the rows.
+        variances: each feature's 1 / l2, or 0 if it is unpenalized.
+        free: for each unpenalized column, which feature it is, as a row of 0 and 1.
     """
 
     design: Dense
-    to_part: Matrix
-    to_whole: Matrix
+    loadings: Matrix
+    variances: Vector
+    free: Matrix
 
     @classmethod
     def of(cls, whole: LinearProblem) -> "RowSpace":
         design, penalty, weights = whole.feature_design(), whole.penalty.proximal, whole.risk.weights
-        assert isinstance(design, Dense) and isinstance(penalty, Elastic)
-        columns, roots = design.to_array(), jnp.sqrt(penalty.l2[:: whole.design.shape.outputs])
-        units = jnp.where((roots > 0) & columns.any(axis=1), 1 / roots, 0)
-        v, s, ut = thin_svd(columns * units[:, None])
-        real = s > 4 * epsilon(s) * s[0]  # the others become columns of zeros, so that the rank changes no shape
+        assert isinstance(penalty, Elastic)
+        l2 = penalty.l2[:: whole.design.shape.outputs]
+        variances = jnp.where((l2 > 0) & (design.gram_diagonal(weights) > 0), 1 / l2, 0)
+        s, ut = design.divided_by(jnp.where(variances > 0, jnp.sqrt(l2), jnp.inf)).principal_components(weights > 0)
         indices, is_free = whole.free_columns()
-        free = (indices[:, None] == jnp.arange(design.size)) & is_free[:, None]
-        parts = jnp.vstack([ut * (s * real)[:, None], columns[indices] * is_free[:, None]])
-        vt = v.T * real[:, None]
-        return cls(Dense.of_columns(parts, weights), jnp.vstack([vt * roots, free]), jnp.vstack([vt * units, free]))
+        free = ((indices[:, None] == jnp.arange(design.size)) & is_free[:, None]).astype(s.dtype)
+        # Components that are only rounding become columns of zeros, so that the rank changes no shape.
+        parts = jnp.vstack([ut * s[:, None], jax.vmap(design.mv)(free)])
+        return cls(Dense.of_columns(parts, weights), ut * jnp.where(s > 0, 1 / s, 0)[:, None], variances, free)
 
     def problem(self, whole: LinearProblem) -> LinearProblem:
-        is_component = jnp.arange(self.design.size) < self.design.size - len(whole.free_columns()[0])
+        is_component = jnp.arange(self.design.size) < len(self.loadings)
         return _with_design(whole, self.design, is_component.astype(whole.lam.dtype), whole.penalty.proximal.max_free)
 
     def forward(self, whole: LinearProblem, x: Vector) -> Vector:
-        return product(self.to_part, x.reshape(self.to_part.shape[1], -1)).ravel()
+        rows = x.reshape(len(self.variances), -1).T
+        z = jax.vmap(whole.feature_design().mv)(rows * (self.variances > 0))
+        return jnp.hstack([product(z, self.loadings, 1), product(rows, self.free, 1)]).T.ravel()
 
     def back(self, whole: LinearProblem, x: Vector) -> Vector:
-        return product(x.reshape(self.design.size, -1).T, self.to_whole).T.ravel()
+        components, free = jnp.split(x.reshape(self.design.size, -1).T, [len(self.loadings)], axis=1)
+        rows = jax.vmap(whole.feature_design().rmv)(product(components, self.loadings))
+        return (rows * self.variances + product(free, self.free)).T.ravel()
 
     def lacks_a_column(self, whole: LinearProblem, grad: Vector) -> Flag:
         return jnp.array(False)

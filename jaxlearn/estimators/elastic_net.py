@@ -105,7 +105,10 @@ class ElasticNet(_NetModel):
         X, y, weights = self._read(X, y, sample_weight)
         alpha, fitter = number(self.alpha, "alpha", "finite and not negative"), Fitter(self, X, weights)
         penalty = signed(penalties.ElasticNet(number(self.l1_ratio, "l1_ratio", "between 0 and 1")), self.positive)
-        fits = [fitter.fit(fitter.request(Squared(), penalty, target, alpha)) for target in y.reshape(len(y), -1).T]
+        fits = [
+            fitter.fit(fitter.request(Squared(), penalty, target, alpha), index)
+            for index, target in enumerate(y.reshape(len(y), -1).T)
+        ]
         fitter.finish()
         return self._keep(fits, y)
 

@@ -20,9 +20,10 @@ from jaxlearn.kernels import Kernel
 from jaxlearn.losses import Loss
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import Penalty
+from jaxlearn.problems.task import Start
 from jaxlearn.results import Fit, Path
 from jaxlearn.results.validation import Fold
-from jaxlearn.tables import Matrix, Named
+from jaxlearn.tables import Matrix, Named, to_dense
 from jaxlearn.validation.folds import Weightings, read_folds
 
 FINEST_AIM = 450  # epsilons: a smaller relative gap is lost in rounding
@@ -88,9 +89,24 @@ class Fitter:
             request, aim=min(self.tol, max(aim, FINEST_AIM * np.finfo(float).eps)), summed=summed
         )
 
-    def fit(self, request: Request) -> Fit:
+    def fit(self, request: Request, target: int | None = None) -> Fit:
+        """`target` is which of the estimator's it is, if each has a fit of its own."""
+        request = dataclasses.replace(request, start=self._warm_start(request, target))
         (path,) = fit_paths(request, [np.ones(len(self.weights))])
         return self.report.add(path, request)[0]
+
+    def _warm_start(self, request: Request, target: int | None) -> Start | None:
+        """The estimator's last fit, if it asks for that and the shapes agree."""
+        estimator, outputs = self.estimator, request.objective.loss.outputs
+        if not (getattr(estimator, "warm_start", False) and hasattr(estimator, "coef_")) or self.scaling:
+            return None
+        coef = np.atleast_2d(to_dense(estimator.coef_))
+        rows = np.column_stack([coef, np.resize(estimator.intercept_, len(coef))])
+        rows = rows if target is None else rows[target : target + 1]
+        if rows.shape != (outputs or 1, self.X.shape[1] + 1):
+            return None
+        columns = rows.T if outputs else rows[0]
+        return Start(columns[:-1], columns[-1])
 
     def folds(self, request: Request, y: np.ndarray, metadata: Metadata) -> tuple[Fold, ...]:
         """A count gives scikit-learn's folds, which are not shuffled."""

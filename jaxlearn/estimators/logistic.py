@@ -96,7 +96,7 @@ class LogisticRegression(_LogisticModel):
         fitter = self._fitter(X, y, weights)
         fit = fitter.fit(self._request(fitter, y, ratio, np.inf if self.penalty is None else C))
         fitter.finish()
-        self.n_iter_ = np.array([max(fit.n_iter, 1)])
+        self.n_iter_ = np.array([min(max(fit.n_iter, 1), self.max_iter)])
         return self._keep(fitter.rows_of(fit))
 
 

@@ -24,7 +24,7 @@ from jaxlearn.results import Fit
 from jaxlearn.status import Status
 from jaxlearn.tables import Matrix, to_dense
 
-LARGE_C = 1e10  # a fit that holds no row at this bound is the one for an infinite C
+RISING_C = 100.0 ** np.arange(1, 8)  # a fit that holds no row at its bound is the one for an infinite C
 
 
 class _Machine(Estimator):
@@ -261,9 +261,12 @@ class SVR(_Machine, Regressor):
         X, y, weights = self._read(X, y, sample_weight)
         C, (kernel, inputs) = number(self.C, "C", "positive"), self._prepare(X)
         loss = EpsilonInsensitive(number(self.epsilon, "epsilon", "finite and not negative"))
-        fitter = Fitter(self, inputs, weights)
-        fit = fitter.fit(fitter.request(loss, L2(), y, 1 / (LARGE_C if np.isinf(C) else C), summed=True, kernel=kernel))
-        if np.isinf(C) and fit.bounded_support.any():
+        for bound in RISING_C if np.isinf(C) else [C]:
+            fitter = Fitter(self, inputs, weights)
+            fit = fitter.fit(fitter.request(loss, L2(), y, 1 / bound, summed=True, kernel=kernel))
+            if bound == C or not fit.bounded_support.any():
+                break
+        else:
             raise ValueError("C is infinite, but no function keeps every row within epsilon; use a finite C")
         fitter.finish()
         self._remember([fit], [slice(None)], X, np.flatnonzero(fit.support))

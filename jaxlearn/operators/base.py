@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.costs import Shape
-from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Count, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon, inner, squared_norm_bound
 from jaxlearn.numerics.trees import Module, replace
 
@@ -63,6 +63,21 @@ class Operator(Module):
     def unit_columns(self) -> Matrix:
         """The columns over their scales, as the rows of a dense array."""
         return self.on_columns(lambda column: column) / self.scale[:, None]
+
+    def gram_of_rows(self) -> Matrix:
+        """A A'."""
+        rows = jnp.arange(self.shape.rows)
+
+        def of_row(index: Count) -> Weights:
+            return self.mv(self.rmv((rows == index).astype(self.scale.dtype)))
+
+        padded = jnp.pad(rows, (0, -len(rows) % PRODUCTS_AT_ONCE))
+        return jax.lax.map(of_row, padded, batch_size=PRODUCTS_AT_ONCE)[: len(rows)]
+
+    def principal_components(self, used: Mask) -> tuple[Vector, Matrix]:
+        """Of these rows of a wide A: the singular values, with 0 for rounding, and the left vectors as rows."""
+        values, vectors = jnp.linalg.eigh(jnp.where(used & used[:, None], self.gram_of_rows(), 0))
+        return jnp.sqrt(jnp.where(values > 4 * len(values) * epsilon(values) * values[-1], values, 0)), vectors.T
 
     def centring_error(self, x: Vector) -> Scalar:
         """The rounding of an intercept for the uncentred columns, which has to cancel their means."""

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxlearn.costs import Shape
 from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.linalg import contract, squared_norm_bound
+from jaxlearn.numerics.linalg import contract, epsilon, squared_norm_bound, thin_svd
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import Operator, or_one, root_mean_square
 
@@ -59,6 +59,13 @@ class Dense(Operator):
 
     def unit_columns(self) -> Matrix:
         return self.columns
+
+    def gram_of_rows(self) -> Matrix:
+        return contract(self.to_array(), self.to_array(), 0, 0)
+
+    def principal_components(self, used: Mask) -> tuple[Vector, Matrix]:
+        _, s, ut = thin_svd(self.to_array() * used)
+        return jnp.where(s > 4 * epsilon(s) * s[0], s, 0), ut
 
     def gram_diagonal(self, weights: Weights) -> Vector:
         return (weights * self.columns**2).sum(axis=1) * self.scale**2

@@ -1,16 +1,15 @@
 """The space of a linear model."""
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 
 from jaxlearn import costs
 from jaxlearn.costs import Shape
 from jaxlearn.numerics.arrays import Count, Flag, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import conjugate_gradient
-from jaxlearn.numerics.linalg import contract, epsilon, inner, largest
+from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.operators import Dense, Operator
-from jaxlearn.operators.base import PRODUCTS_AT_ONCE, or_one
+from jaxlearn.operators.base import or_one
 from jaxlearn.spaces.base import Curvature, Space
 from jaxlearn.spaces.systems import gram_of_columns, solve_among_rows
 
@@ -31,7 +30,7 @@ class Columns(Space):
 
     @classmethod
     def of(cls, design: Operator, weights: Weights, is_sharded: bool) -> "Columns":
-        gram = _gram_of_rows(design) if costs.solves_among_rows(design.shape) and not is_sharded else None
+        gram = design.gram_of_rows() if costs.solves_among_rows(design.shape) and not is_sharded else None
         return cls(or_one(design.gram_diagonal(weights).sum()), design, gram, is_sharded)
 
     @property
@@ -93,16 +92,3 @@ class Columns(Space):
         inverse = 1 / (1 + inner(curvature.roots, curvature.roots) * self.design.scale**2)
         enough = 1e-3 * inner(descent, descent)
         return conjugate_gradient(times, descent, enough, MAX_CG_STEPS, lambda residual: inverse * residual)[0]
-
-
-def _gram_of_rows(design: Operator) -> Matrix:
-    if isinstance(design, Dense):
-        return contract(design.to_array(), design.to_array(), 0, 0)
-    rows = jnp.arange(design.shape.rows)
-
-    def of_row(index: Count) -> Weights:
-        return design.mv(design.rmv((rows == index).astype(design.scale.dtype)))
-
-    return jax.lax.map(of_row, jnp.pad(rows, (0, -len(rows) % PRODUCTS_AT_ONCE)), batch_size=PRODUCTS_AT_ONCE)[
-        : len(rows)
-    ]

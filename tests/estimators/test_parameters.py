@@ -139,3 +139,11 @@ def test_a_kernel_of_texts_and_an_infinite_c():
     model = estimators.SVC(kernel=shared_letters, C=10).fit(["ab", "abc", "xy", "xyz"], [0, 0, 1, 1])
     assert model.predict(["bc", "yz"]).tolist() == [0, 1]
     assert abs(estimators.SVR(C=np.inf).fit(X, Y).predict(X) - Y).max() < 0.101
+
+
+@pytest.mark.parametrize(("name", "y"), [("LogisticRegression", THREE), ("ElasticNet", Y), ("PoissonRegressor", THREE)])
+def test_a_warm_start_goes_on_from_the_last_fit(name, y):
+    model = getattr(estimators, name)(warm_start=True).fit(X, y)
+    first = model.coef_
+    assert_allclose(model.set_params(max_iter=0).fit(X, y).coef_, first, atol=1e-6)
+    assert model.set_params(max_iter=100).fit(X[:, 1:], y).coef_.shape[-1] == 4
