@@ -54,7 +54,7 @@ def gap_error(yardstick: Yardstick, size: Scalar, gap: Scalar, allowance: Scalar
     `allowance` is the part of the gap that stands for rounding. A fit that leaves almost no loss could never make that
     small beside its own value, so it is excused while it is negligible beside the null model's.
     """
-    null = yardstick.null if yardstick.ceiling is None else jnp.minimum(yardstick.null, yardstick.ceiling)
+    null = yardstick.without_outliers()
     excused = jnp.minimum(4 * allowance, default_tol(gap.dtype) / 100 * null)
     return relative(gap - (FLOOR * epsilon(gap) * (size + null) + excused + yardstick.blur), size)
 

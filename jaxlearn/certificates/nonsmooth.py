@@ -34,7 +34,7 @@ def certify_nonsmooth(problem: NonsmoothProblem, x: Array, a: Array) -> Certific
         gap = jnp.maximum(value - jnp.maximum(bound * (is_balanced & problem.free.resolved), 0), 0) + allowance
 
     yardstick = problem.baseline.yardstick
-    size = yardstick.reference(value) + eps**0.5 * yardstick.reference(yardstick.null)
+    size = yardstick.reference(value) + eps**0.5 * yardstick.without_outliers()
     residual = jnp.maximum(
         relative(problem.violation(x, grad), rows.slope()), gap_error(yardstick, size, slack, allowance)
     )

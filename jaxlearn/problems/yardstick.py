@@ -52,6 +52,10 @@ class Yardstick(NamedTuple):
         blur = jnp.where(inner(rows.weights, distances) <= rounding, 4 * rows.slope() * rounding, 0)
         return cls(null, blur, OUTLYING * typical)
 
+    def without_outliers(self) -> Scalar:
+        """The null model's value."""
+        return self.null if self.ceiling is None else jnp.minimum(self.null, self.ceiling)
+
     def reference(self, value: Scalar) -> Scalar:
         """|value|, unless outliers make up nearly all of it. They add to every fit alike, and must loosen no test."""
         if self.ceiling is None:

@@ -24,6 +24,7 @@ from jaxlearn.solvers.base import Solver
 MAX_NEWTON_STEPS = 30
 MAX_CG_STEPS = 500
 GROWTH = 4.0
+SOFTEST = 0.1  # of the stiffness that rounds a kink over the targets' spread; softer envelopes let the fit drift
 INEXACTNESS = 1e-2
 
 
@@ -59,8 +60,9 @@ class _Envelope(NamedTuple):
     def direction(self, point: _Point, a: Weights, grad: Vector) -> Array:
         problem, scale = self.problem, self.problem.scale()
         passes = self.penalty.prox_jacobian(point.coordinates, 1 / self.metric, problem.lam)
-        # Where too few rows have curvature, this keeps the step within the targets' spread.
-        damping = largest(grad / scale) / self.rows.spread() * scale**2
+        # Where too few rows have curvature, this keeps the step within the size of the targets and of the fit so far.
+        radius = self.rows.spread() + largest(point.x * scale * ~self.penalty.is_free())
+        damping = largest(grad / scale) / radius * scale**2
         diagonal, matrix, recipe = problem.gram(self.stiffness * self.rows.weights * self.rows.are_free(a))
         damping = damping + 4 * epsilon(grad) * (diagonal + self.metric)
         own = damping + self.metric * (1 - (passes if passes.ndim == 1 else 0))
@@ -142,10 +144,14 @@ class Splitting(Solver):
         )
         _, b, fit = envelope.slopes(point)
         # Stiffer envelopes bring the two points together sooner, and put more rounding in the multipliers.
-        apart = (inner(rows.weights, abs(a - state.a)) / stiffness + largest((fit - point.x) * scale)) / rows.spread()
+        spread = jnp.minimum(
+            rows.spread(), problem.baseline.yardstick.without_outliers() / rows.slope() + eps * rows.spread()
+        )
+        apart = (inner(rows.weights, abs(a - state.a)) / stiffness + largest((fit - point.x) * scale)) / spread
         rounding_error = noise / jnp.where(b.any() & (problem.lam > 0), largest(b / scale), rows.slope())
         rounding_error = jnp.minimum(rounding_error, eps**0.5)  # a tiny lam must not make them soft, and the fit drift
         factor = jnp.where(
             unsolved | (apart < rounding_error), 1 / GROWTH**0.5, jnp.where(apart > GROWTH * rounding_error, GROWTH, 1)
         )
-        return SplitState(fit, a, metric * (point.coordinates - fit), point.x, (stiffness * factor).astype(x.dtype))
+        stiffness = jnp.maximum(stiffness * factor, SOFTEST * rows.slope() / rows.spread())
+        return SplitState(fit, a, metric * (point.coordinates - fit), point.x, stiffness.astype(x.dtype))
