@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)-lowest
+SEED ?= 0
+FAMILIES ?= 200
 
-.PHONY: demo test test-all lint benchmark clean
+.PHONY: demo test test-all test-lowest audit lint benchmark clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m experiments.demo
@@ -12,6 +15,13 @@ test: $(VENV)/.dev
 
 test-all: $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+test-lowest: $(LOWEST)/.done
+	$(LOWEST)/bin/python -m tests.smoke
+
+audit: $(VENV)/.dev
+	AUDIT_SEED=$(SEED) AUDIT_FAMILIES=$(FAMILIES) $(BIN)/python -m pytest -n auto --maxprocesses 4 \
+		tests/certificates/test_random_problems.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -34,5 +44,10 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
+$(LOWEST)/.done: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet --no-compile $$($(PYTHON) tests/lowest_versions.py)
+	touch $@
+
 clean:
-	rm -rf $(VENV) output build dist
+	rm -rf $(VENV) $(LOWEST) output build dist
