@@ -11,7 +11,7 @@ from jaxlearn.numerics.arrays import Count, Flag, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.lanes import batched_like
 from jaxlearn.numerics.linalg import inner
 
-MAX_ROOT_STEPS = 200
+PATIENT_ROOT_STEPS, MAX_ROOT_STEPS = 10, 200
 
 
 class _Search(NamedTuple):
@@ -34,9 +34,13 @@ def find_root(
 
     def iterate(search: _Search) -> _Search:
         t, (value, slope, slack) = search.t, fn(search.t)
+        has_overflowed = ~jnp.isfinite(value + slack) & (t != start)  # so the root is nearer to the start
+        value, slack = jnp.where(has_overflowed, (t - start) * np.inf, value), jnp.where(has_overflowed, 0, slack)
         low, high = jnp.where(value < 0, t, search.low), jnp.where(value > 0, t, search.high)
         newton = t - value / slope
         guided = (low < newton) & (newton < high) & ((abs(newton - t) < 1e6 * search.reach) | (high - low < np.inf))
+        # Down an exponential its steps all have one length, so after a while every other step halves the bracket.
+        guided &= (search.steps < PATIENT_ROOT_STEPS) | (search.steps % 2 == 0) | (high - low == np.inf)
         blind = jnp.where(high - low < np.inf, (low + high) / 2, t - jnp.sign(value) * search.reach)
         new = jnp.where(guided, newton, blind)
         going = search.going & (abs(value) > slack) & (low < new) & (new < high) & (newton != t)

@@ -47,3 +47,8 @@ def test_structured_penalties_converge_on_columns_of_unequal_scales(penalty):
     wide, y = table(1, 24, 40)
     scaled = wide * 10 ** np.random.default_rng(0).uniform(-3, 4, 40)
     assert jl.path(jl.Objective(losses.Squared(), penalty), scaled, y, [1.0, 0.01]).converged.all()
+
+
+def test_a_kernels_intercept_is_found_past_an_overflow():
+    objective = jl.Objective(losses.Poisson(), penalties.L2(), kernel=jl.kernels.RBF(0.1))
+    assert jl.path(objective, X, np.round(1e4 * np.exp(Y / 3)), [0.1]).converged.all()
