@@ -15,9 +15,9 @@ X, Y = table(0, 60, 6)
 @pytest.mark.parametrize(
     ("family", "quirks", "lam"),
     [
-        (Family("solve in float32", "pinball", "lasso"), {"level", "means"}, 0.01),
-        (Family("solve in float32", "absolute", "ridge", (20, 30)), {"level", "means"}, 0.01),
-        (Family("solve in float32", "custom", "kernel", (20, 30)), {"level"}, 1e-6),
+        (Family("solve in float32", "pinball", "lasso"), ("level", "means"), 0.01),
+        (Family("solve in float32", "absolute", "ridge", (20, 30)), ("level", "means"), 0.01),
+        (Family("solve in float32", "custom", "kernel", (20, 30)), ("level",), 1e-6),
     ],
     ids=str,
 )
