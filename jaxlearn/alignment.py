@@ -1,12 +1,12 @@
 """pandas objects carry labels for their rows or features. Rows are paired by position, and features by name."""
 
 import itertools
-import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxlearn.notices import warn
 from jaxlearn.tables import Names
 
 
@@ -14,7 +14,7 @@ def _counts_from_zero(index: Any) -> bool:
     return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
 
 
-def check_indexes(stacklevel: int = 3, **arguments: Any) -> None:
+def check_indexes(**arguments: Any) -> None:
     """Warn if arguments that have an entry for each row disagree on what the rows are."""
     leaves = [
         (name, leaf)
@@ -29,18 +29,18 @@ def check_indexes(stacklevel: int = 3, **arguments: Any) -> None:
         # An index that was reset says nothing of where the rows came from.
         if is_permuted or not (_counts_from_zero(index) or _counts_from_zero(other)):
             row = next((row for row, pair in enumerate(zip(index, other, strict=True)) if pair[0] != pair[1]), 0)
-            warnings.warn(
+            warn(
                 f"the index of {name} is not that of {first}{', but another order of it' * is_permuted}: row {row} is "
-                f"{other[row]} in one and {index[row]} in the other. Rows are paired by position. To pair them by "
-                f"index, pass {name}.loc[{first}.index]; to keep this pairing, pass {name}.to_numpy().",
-                stacklevel=stacklevel,
+                f"{other.tolist()[row]!r} in one and {index.tolist()[row]!r} in the other. Rows are paired by "
+                f"position. To pair them by index, pass {name}.loc[{first}.index]; to keep this pairing, pass "
+                f"{name}.to_numpy()."
             )
             return
 
 
 def names_of(values: Any) -> Names:
-    """Of the entries of a Series or the rows of a frame, unless they are only numbered."""
-    return tuple(map(str, values.index)) if hasattr(values, "iloc") and not _counts_from_zero(values.index) else None
+    """Of the entries of a Series or the rows of a frame."""
+    return tuple(map(str, values.index)) if hasattr(values, "iloc") else None
 
 
 def order_of(names: Names, wanted: Names, what: str, among: str = "the columns of X") -> np.ndarray | None:
@@ -48,9 +48,11 @@ def order_of(names: Names, wanted: Names, what: str, among: str = "the columns o
     if names is None or wanted is None or names == wanted or len(names) != len(wanted):
         return None
     if set(names) != set(wanted) or len(set(names)) < len(names):
+        if names == tuple(map(str, range(len(names)))):  # pandas's default, which names nothing
+            return None
         missing, unknown = sorted(set(wanted) - set(names))[:5], sorted(set(names) - set(wanted))[:5]
         why = f"it lacks {missing} and has {unknown}" if missing or unknown else "a name is repeated"
-        warnings.warn(f"the index of {what} does not match {among}: {why}. It is taken by position.", stacklevel=2)
+        warn(f"the index of {what} does not match {among}: {why}. It is taken by position.")
         return None
     places = {name: place for place, name in enumerate(names)}
     return np.array([places[name] for name in wanted])

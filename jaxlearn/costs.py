@@ -188,13 +188,13 @@ def reduces_to_gram(shape: Shape, parts: int) -> bool:
     return is_worthwhile and parts * shape.features**2 <= max(cells // 4, max_cells())
 
 
-def reduces_to_row_space(shape: Shape, condition: float = 1.0) -> bool:
-    """Whether ridge is solved on the principal components, of which there is one for each row.
+def reduces_to_row_space(shape: Shape) -> bool:
+    """Whether ridge is solved on the principal components, of which there is one for each row."""
+    return shape.entries is None and shape.features >= 2 * shape.rows and not factorizes_at_once(shape.size)
 
-    For a sparse X that pays only if iterations would be slow. They grow as the root of the Hessian's condition number.
-    """
-    if shape.entries is None:
-        return shape.features >= 2 * shape.rows and not factorizes_at_once(shape.size)
+
+def outlasts_components(shape: Shape, condition: float) -> bool:
+    """Whether those pay for a sparse X too. Iterations grow as the root of the Hessian's condition number."""
     components = 2 * shape.rows * shape.product_seconds() + 10 * _cholesky_seconds(shape.rows)
     iterations = 20 * condition**0.5 * (2 * shape.product_seconds() + rates().launch)
     return (

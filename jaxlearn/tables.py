@@ -31,6 +31,8 @@ def is_jax_sparse(data: Any) -> bool:
 
 def unmasked(values: Any) -> Any:
     """What a masked array hides becomes NaN, like any other missing value."""
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        values = np.ma.stack(values)
     if not np.ma.isMaskedArray(values):
         return values
     if not np.ma.is_masked(values):

@@ -82,7 +82,7 @@ class _Work:
                 (batch.prepared.divisor.shape[-1] // start.coef[0].size - job.model.intercept, *start.coef.shape[1:])
             )
             coef[: len(start.coef)] = start.coef
-            batch.start_at(start._replace(coef=coef), np.ones(()))  # type: ignore[arg-type]
+            batch.start_at(start._replace(coef=coef), np.min(self.request.lams))  # type: ignore[arg-type]
         return batch
 
     def _plain_batch(self, index: int, n_lams: int) -> Batch:

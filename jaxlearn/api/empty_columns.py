@@ -1,8 +1,8 @@
 """A sparse X whose columns are nearly all empty, as after feature hashing, is fitted without those."""
 
-import dataclasses
 import math
 import mmap
+import sys
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from jaxlearn import costs
-from jaxlearn.api.request import Request
 from jaxlearn.numerics.trees import replace
 from jaxlearn.objective import Objective
 from jaxlearn.results.fit import LinearResult
 
+MAP_NORESERVE = 0x4000  # which Python names only from 3.13
 Result = TypeVar("Result", bound=LinearResult)
 
 
@@ -44,11 +44,6 @@ class Narrowed(NamedTuple):
         penalty = objective.penalty._among(features, (p, outputs) if outputs else (p,))
         return None if penalty is None else cls(replace(objective, penalty=penalty), X[:, features], features, p)
 
-    def within(self, request: Request) -> Request:
-        data = dataclasses.replace(request.data, X=self.X, feature_names=None)
-        start = request.start and request.start._replace(coef=request.start.coef[self.features])
-        return dataclasses.replace(request, objective=self.objective, data=data, start=start)
-
     def widened(self, result: Result, feature_names: Any = None) -> Result:
         coef, axis = result.coef, np.ndim(result.lam)
         shape = (*coef.shape[:axis], self.width, *coef.shape[axis + 1 :])
@@ -56,8 +51,14 @@ class Narrowed(NamedTuple):
         if isinstance(coef, jax.Array):
             wide = jnp.zeros(shape, coef.dtype).at[(*[slice(None)] * axis, self.features)].set(coef)
         else:
-            # Pages that are never written take no memory. NumPy's own zeros ask for huge pages, and all would be.
-            wide = np.frombuffer(mmap.mmap(-1, 8 * math.prod(shape), access=mmap.ACCESS_COPY)).reshape(shape)
-            places = list(np.nonzero(coef))
+            wide, places = unwritten_zeros(shape), np.nonzero(coef)
             wide[(*places[:axis], self.features[places[axis]], *places[axis + 1 :])] = coef[tuple(places)]
         return replace(result, coef=wide, feature_names=feature_names)
+
+
+def unwritten_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Only the pages that are written to take memory. NumPy's own zeros ask for huge pages, and all those would be."""
+    size = 8 * math.prod(shape)
+    if sys.platform == "linux":
+        return np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | MAP_NORESERVE)).reshape(shape)
+    return np.zeros(shape)

@@ -73,7 +73,7 @@ def make_job(request: Request, counts: np.ndarray, n_lams: int, shortcuts: bool 
         table, weights = padded_table(X, data, weights, rows)
 
     options: Any = {"whole": solver is not None, "shortcuts": shortcuts, "shards": mesh.size if mesh else 1}
-    options["condition"] = _condition(request) if shape.entries is not None else 1.0
+    options["is_stiff"] = request.is_stiff
     plan = make_plan(objective, model, shape, n_lams, len(counts), traced=False, has_zero=request.has_zero, **options)
     max_iter = read_max_iter(request.max_iter, solver or (ProximalNewton() if objective.loss.smooth else Splitting()))
     if solver is not None and request.solver is None:  # its failure leaves the rest to Newton's method
@@ -113,15 +113,6 @@ def _may_reduce(request: Request, solver: Solver | None, shape: Shape) -> bool:
     suits = solver is None or (request.solver is None and is_positive)
     is_local = shape.entries is None and mesh_of(request.data.X) is None
     return suits and is_local and type(request.objective.loss) is Squared and costs.reduces_to_gram(shape, 1)
-
-
-def _condition(request: Request) -> float:
-    """The mean eigenvalue of the rows' Gram matrix, over the least lam. A default grid stays far from the extremes."""
-    if isinstance(request.lams, Grid):
-        return 1.0
-    X = request.data.X
-    trace = X.shape[1] if request.standardize else X.data @ X.data / X.shape[0]
-    return float(trace / X.shape[0] / max(request.lams.min(), 1e-100))
 
 
 def _parts(counts: np.ndarray, base: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:

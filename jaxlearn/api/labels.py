@@ -1,7 +1,6 @@
 """Class labels of any kind, as the numbers that losses take."""
 
 import numbers
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,16 @@ import numpy as np
 from jaxlearn.losses import Logistic, Loss
 from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.logistic import Binomial
+from jaxlearn.notices import warn
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import with_loss
-from jaxlearn.tables import as_labels, check_finite, is_frame, one_per_row
+from jaxlearn.tables import as_labels, as_numbers, check_finite, is_frame, one_per_row
 
 Labels = tuple[Any, ...]
 
 
-def with_proportions(objective: Objective, y: Any) -> Objective:
+def with_proportions(objective: Objective, y: Any, sample_weight: Any) -> Objective:
     """A logistic loss learns from y whether that holds labels or proportions."""
     loss = objective.loss
     if type(loss) is not Logistic or loss.positive is not None or is_traced(y) or y is None or isinstance(y, dict):
@@ -25,6 +25,8 @@ def with_proportions(objective: Objective, y: Any) -> Objective:
     if getattr(getattr(y, "dtype", None), "name", None) == "category":
         return objective
     values = as_labels(y)
+    if sample_weight is not None and not is_traced(sample_weight) and np.size(sample_weight) == values.size:
+        values = values.ravel()[as_numbers(sample_weight, "sample_weight").ravel() > 0]
     if values.dtype == object and all(isinstance(value, numbers.Number) for value in values.ravel()):
         values = values.astype(float)
     if values.dtype.kind != "f" or not ((values > 0) & (values < 1)).any():
@@ -73,9 +75,7 @@ def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, 
     elif (ordered := tuple(level for level in levels if level in labels)) and ordered != labels:
         effect = f"z > 0 predicts {labels[1]!r}" if binary else "the outputs are in that order"
         remedy = f" Pass Logistic(positive={ordered[1]!r}) to choose the other." if isinstance(loss, Logistic) else ""
-        warnings.warn(
-            f"y has the levels {ordered}, but classes are sorted as {labels}, so {effect}.{remedy}", stacklevel=5
-        )
+        warn(f"y has the levels {ordered}, but classes are sorted as {labels}, so {effect}.{remedy}")
     return 2.0 * codes - 1 if binary else codes, labels
 
 

@@ -10,7 +10,6 @@ from jaxlearn.api.data import normalized, read_numbers
 from jaxlearn.api.placement import place
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import read_request
-from jaxlearn.api.room import require_room
 from jaxlearn.api.weightings import fit_paths
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
@@ -97,7 +96,7 @@ def path(
         if weightings is not None and standardize and objective.kernel is not None:
             raise ValueError("standardize would give each weighting its own kernel; standardize X first")
         counts = np.ones((1, len(request.data.weights))) if weightings is None else weightings
-        require_room(request.objective, request.data.X.shape, request.n_lams, paths=len(counts))
+        request.require_room(paths=len(counts))
         for index in range(0 if is_traced(counts) else len(counts)):
             request.data.require_a_fit(counts[index], f"sample_weight[{index}]")
 

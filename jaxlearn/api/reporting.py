@@ -1,12 +1,11 @@
 """Telling the user which fits cannot be trusted."""
 
-import warnings
-
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxlearn.api.request import Request
 from jaxlearn.api.undetermined import undetermined_columns
+from jaxlearn.notices import warn
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.results import Path
 from jaxlearn.results.base import describe_statuses
@@ -49,7 +48,7 @@ class Report:
                 names += [repr(data.feature_names[j]) if data.feature_names else str(j) for j in found]
         return path
 
-    def warn(self, stacklevel: int = 3) -> None:
+    def warn(self) -> None:
         lams, gaps, residuals, statuses = np.concatenate(self.failures, axis=1)
         messages = []
         if lams.size:
@@ -71,13 +70,12 @@ class Report:
                 "coefficients there grow, so the data do not determine them. Penalize them, with a positive lam."
             )
         if self.dependent:
-            warnings.warn(
+            warn(
                 f"X is not of full rank: {_columns(self.dependent)} are linearly dependent, counting any intercept, "
-                "and have no penalty. The data determine the predictions, but not those coefficients.",
-                stacklevel=stacklevel,
+                "and have no penalty. The data determine the predictions, but not those coefficients."
             )
         if messages:
-            warnings.warn(" ".join(messages), ConvergenceWarning, stacklevel=stacklevel)
+            warn(" ".join(messages), ConvergenceWarning)
 
 
 def _columns(names: list[str]) -> str:

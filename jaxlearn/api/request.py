@@ -1,17 +1,19 @@
 """The arguments that `path` and `cross_validate` share, checked."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxlearn.api.data import Data, read_data, read_lams, read_numbers
+from jaxlearn.api.empty_columns import Narrowed
 from jaxlearn.api.grid import Grid
 from jaxlearn.api.labels import with_proportions
 from jaxlearn.api.relaxed import read_relax
 from jaxlearn.api.room import require_room
-from jaxlearn.api.routes import Route, check_shape, choose_route
+from jaxlearn.api.routes import Route, check_shape, choose_route, is_stiff_ridge
 from jaxlearn.certificates.certificate import default_tol
 from jaxlearn.kernels import Precomputed
 from jaxlearn.losses import HardMargin, Multinomial, Perceptron, Squared
@@ -73,6 +75,27 @@ class Request:
         """A row of lambdas for each weighting."""
         return lams / np.array([[counts @ self.data.weights if self.summed else 1.0] for counts in weightings])
 
+    @functools.cached_property
+    def narrowed(self) -> Narrowed | None:
+        """A solver of the user's choice sees every column."""
+        return Narrowed.of(self.objective, self.data.X) if self.solver is None else None
+
+    def within(self, narrow: Narrowed) -> "Request":
+        data = dataclasses.replace(self.data, X=narrow.X, feature_names=None)
+        start = self.start and self.start._replace(coef=self.start.coef[narrow.features])
+        return dataclasses.replace(self, objective=narrow.objective, data=data, start=start)
+
+    def require_room(self, paths: int = 1, folds: int = 0) -> None:
+        X = self.narrowed.X if self.narrowed and not self.traced else self.data.X
+        require_room(self.objective, X.shape, self.n_lams, paths, folds)
+
+    @property
+    def is_stiff(self) -> bool:
+        """A default grid stays far from the extremes."""
+        return not isinstance(self.lams, Grid) and is_stiff_ridge(
+            self.objective, self.data.X, self.lams, self.standardize
+        )
+
 
 def read_request(
     objective: Objective,
@@ -96,7 +119,7 @@ def read_request(
         raise ValueError("the perceptron has no lambda, so it has no path; use solve or estimators.Perceptron")
     if type(objective.loss) is Squared and y is not None:
         objective = with_outputs_of(objective, map_targets(lambda leaf: read_numbers(leaf, "y"), y))
-    objective = with_proportions(objective, y)
+    objective = with_proportions(objective, y, sample_weight)
     data = read_data(objective, X, y, sample_weight, offset)
     objective = objective._matched(data.feature_names)
     if isinstance(objective.loss, Multinomial) and data.labels:
@@ -111,7 +134,8 @@ def read_request(
     relax = read_relax(relax, objective)
     traced = is_transformed()  # the arguments may not show it: a tracer can hide in the closure of a loss
     tol = default_tol(np.dtype(float)) if tol is None and not traced else tol
-    require_room(objective, data.X.shape, lams.n_lams if isinstance(lams, Grid) else len(lams))
-    return Request(
+    request = Request(
         objective, data, lams, bool(standardize), solver, tol, tol, max_iter, progress, relax=relax, traced=traced
     )
+    request.require_room()
+    return request

@@ -41,6 +41,6 @@ def require_room(objective: Objective, shape: tuple[int, ...], n_lams: int, path
         remedy = f"{cause} If that is meant, raise sklearn's working_memory setting."
         remedy = remedy if limit < hardware.host_bytes() else cause or "Use fewer lambdas, weightings or columns."
         raise ValueError(
-            f"this needs at least {needed / 1e9:,.1f} GB, most of it for {max(sizes, key=sizes.__getitem__)}, and the "
-            f"limit is {limit / 1e9:,.1f} GB. {remedy}"
+            f"this needs at least {needed / 1e9:,.2f} GB, most of it for {max(sizes, key=sizes.__getitem__)}, and the "
+            f"limit is {limit / 1e9:,.2f} GB. {remedy}"
         )

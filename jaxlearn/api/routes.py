@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy import sparse
 
 from jaxlearn import costs, losses
 from jaxlearn.engine.features import without_kernel
@@ -86,6 +87,18 @@ def _check_penalty(objective: Objective, solver: Solver | None) -> None:
 def check_shape(objective: Objective, shape: tuple[int, ...]) -> None:
     if isinstance(objective.kernel, Precomputed) and shape[0] != shape[1]:
         raise ValueError(f"with kernels.Precomputed, X must be the kernel's square matrix, but has shape {shape}")
+
+
+def is_stiff_ridge(objective: Objective, X: Any, lams: Any, standardize: bool = False) -> bool:
+    """Whether this is ridge on a sparse X, and too ill-conditioned to iterate on.
+
+    The guess at its condition number is the mean eigenvalue of the rows' Gram matrix, over the least lam.
+    """
+    if not sparse.issparse(X) or is_traced(lams) or not is_ridge(objective.penalty):
+        return False
+    n, p = X.shape
+    condition = (p if standardize else X.data @ X.data / n) / n / max(float(np.min(lams)), 1e-100)
+    return bool(costs.outlasts_components(costs.Shape(n, p, entries=X.nnz), condition))
 
 
 def choose_solver(objective: Objective, route: Route, solver: Solver | None, X: Any, n_fits: int) -> Solver:

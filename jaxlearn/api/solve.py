@@ -11,7 +11,7 @@ from jaxlearn.api.empty_columns import Narrowed
 from jaxlearn.api.labels import encode_labels, names_a_label, with_proportions
 from jaxlearn.api.perceptron import solve_perceptron
 from jaxlearn.api.room import require_room
-from jaxlearn.api.routes import Route, check_shape, choose_route, choose_solver
+from jaxlearn.api.routes import Route, check_shape, choose_route, choose_solver, is_stiff_ridge
 from jaxlearn.api.traced import Settings, fits, traced_matrix
 from jaxlearn.inputs import read_array, read_table
 from jaxlearn.losses import HardMargin, Multinomial
@@ -91,13 +91,12 @@ def solve(
     if names_a_label(objective.loss):
         y, labels = encode_labels(objective.loss, y, np.ones(n))
     y = map_targets(lambda leaf: read_array(leaf, "y"), objective.loss._unpacked(y))
-    objective = with_proportions(with_outputs_of(objective, y), y)._matched(names)
+    objective = with_proportions(with_outputs_of(objective, y), y, sample_weight)._matched(names)
     y = objective.loss._narrowed(shape_targets(objective, y, n))
     if sample_weight is not None:
         sample_weight = one_per_row(read_array(sample_weight, "sample_weight"), n, "sample_weight")
     if isinstance(objective.loss, Multinomial) and not objective.loss.outputs:
         objective = with_classes(objective, _count_classes(y))
-    require_room(objective, X.shape, 1)
     offset = read_offset(read_array(0 if offset is None else offset, "offset"), n, objective.loss.outputs)
     if radius is not None:
         _check_ball(objective, lam, trace)
@@ -112,6 +111,8 @@ def solve(
     start = _read_init(objective, init, n, p, names)
     if narrow := solver is None and start.coef is None and not trace and Narrowed.of(objective, X):
         objective, X, p = narrow.objective, narrow.X, narrow.X.shape[1]
+    require_room(objective, X.shape, 1)
+    is_stiff = radius is None and is_stiff_ridge(objective, X, lam)
     eps, X = precision_of(X), traced_matrix(X, route, solver)
     if route is Route.PERCEPTRON and isinstance(X, SparseMatrix):
         if n * p > costs.max_cells():
@@ -121,9 +122,8 @@ def solve(
     options = driver.read_options(solver, tol, max_iter, trace)
     options = options._replace(n_zero=int(route is Route.SPLIT and not is_traced(lam) and lam == 0))
     task = Task(objective, X, y, sample_weight, offset, lam, radius, start)
-    settings = Settings(
-        route, costs.max_kernel_rows(), eps, objective.loss.smooth and (is_traced(lam) or bool(lam == 0))
-    )
+    has_zero = objective.loss.smooth and (is_traced(lam) or bool(lam == 0))
+    settings = Settings(route, costs.max_kernel_rows(), eps, has_zero, is_stiff)
     with hardware.beside(X):
         fit = _solve(*floats_as_arrays((task, options, settings)))
     fit = narrow.widened(fit) if narrow else fit

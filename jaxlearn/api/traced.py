@@ -56,6 +56,7 @@ class Settings(NamedTuple):
         max_rows: of a kernel's matrix in memory.
         eps: the precision that X came in.
         has_zero: a lam may be 0.
+        is_stiff: as for `make_plan`.
         grid: None if the task has its own lambdas.
         is_path: or else it is `solve`, which starts where it is told to and not at the null model.
     """
@@ -64,6 +65,7 @@ class Settings(NamedTuple):
     max_rows: int
     eps: Any
     has_zero: bool
+    is_stiff: bool
     is_path: bool = False
     grid: Grid | None = None
     grid_from: int = 1
@@ -97,7 +99,9 @@ def traced_paths(request: Request, weightings: Sequence[Any], grid_from: int) ->
     options = options._replace(each_iterate=False, n_zero=0 if grid or is_traced(lams) else int(np.sum(lams == 0)))
     relax = request.relax if request.is_relaxed else None
     shaping = grid, grid_from, request.standardize, relax, not is_traced(relax) and relax == 0
-    settings = Settings(route, costs.max_kernel_rows(), precision_of(X), request.has_zero, True, *shaping)
+    settings = Settings(
+        route, costs.max_kernel_rows(), precision_of(X), request.has_zero, request.is_stiff, True, *shaping
+    )
     y = objective.loss._narrowed(data.y)
     task = Task(objective, X, y, data.weights, data.offset, np.ones(1) if grid else lams, None, Start())
     fields = vars(_paths(*floats_as_arrays((task, list(weightings), options, settings))))
@@ -199,6 +203,7 @@ def _batch(task: Task, weights: Weightings, valid: Array, options: Options, sett
             whole=whole,
             traced=True,
             has_zero=settings.has_zero,
+            is_stiff=settings.is_stiff,
         )
     tol, recording = tolerance(options, weights.dtype), Recording(options.trace_length, options.record)
     table, limits = Table(X, task.y, task.offset), Limits(tol, tol, options.max_iter)

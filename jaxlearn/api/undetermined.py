@@ -41,7 +41,9 @@ def undetermined_columns(request: Request, path: Path, counts: np.ndarray | floa
     is_local = isinstance(data.X, np.ndarray) or sparse.issparse(data.X)
     if objective.kernel or not is_local or is_least_squares(objective) or not np.isfinite(fit.value):
         return Undetermined()
-    columns, weights = _unpenalized(objective, data.X.shape[1], fit.lam), counts * data.weights
+    columns, weights = _unpenalized(objective, data.X.shape[1], request.relax * fit.lam), counts * data.weights
+    if request.relax == 0:  # the refit has only the chosen features
+        columns = columns[fit.coef.reshape(len(fit.coef), -1).any(axis=1)[columns]]
     rows, width = costs.padded_shape(len(weights), len(columns) + 1)
     is_affordable = costs.certifies_whitened(costs.Shape(rows, width * (objective.loss.outputs or 1)))
     if not (0 < len(columns) < np.count_nonzero(weights) and is_affordable):

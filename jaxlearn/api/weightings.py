@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from jaxlearn.api.concrete import concrete_paths
-from jaxlearn.api.empty_columns import Narrowed
 from jaxlearn.api.features import Explicit
 from jaxlearn.api.grid import Grid
 from jaxlearn.api.kernels import with_standardized_kernel
@@ -32,8 +31,8 @@ def fit_paths(request: Request, weightings: Sequence[np.ndarray], grid_from: int
         for path in fit_paths(dataclasses.replace(request, data=data), slotted, grid_from):
             of_rows = {name: getattr(path, name) for name in ("dual_coef", "bounded_support")}
             yield dataclasses.replace(path, **jax.tree.map(lambda array: array[..., table.slots], of_rows))
-    elif narrow := request.solver is None and Narrowed.of(request.objective, request.data.X):
-        with contextlib.closing(fit_paths(narrow.within(request), weightings, grid_from)) as narrow_paths:
+    elif narrow := request.narrowed:
+        with contextlib.closing(fit_paths(request.within(narrow), weightings, grid_from)) as narrow_paths:
             yield from (narrow.widened(path, request.data.feature_names) for path in narrow_paths)
     elif request.standardize and _has_own_space(request) and len(weightings) > 1:
         for counts in weightings:

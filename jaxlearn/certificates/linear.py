@@ -36,7 +36,7 @@ def with_baseline(problem: LinearProblem) -> tuple[LinearProblem, PartialFit]:
     problem = replace(problem, baseline=Baseline(*sizes, problem.baseline.yardstick))
     # What large free coefficients lose in cancelling is no rounding of the data.
     error = jnp.minimum(problem.prediction_error(null.x), 8 * epsilon(x) * (largest(probe.z.ravel()) + offset_size))
-    yardstick = Yardstick.of_risk(problem.risk, probe.z, probe.risk, probe.slopes, _allowance(problem, error))
+    yardstick = Yardstick.of_risk(problem.risk, probe.z, probe.risk, probe.slopes, _curvature(problem), error)
     return replace(problem, baseline=Baseline(*sizes, yardstick)), null
 
 
@@ -137,8 +137,11 @@ def _assess(
     """Without a `curvature` it is a forecast, which leaves out the rounding that no solver could remove."""
     baseline, eps = problem.baseline, epsilon(x)
     value = smooth_value + problem.prox_value(x)
+    # The first order of what the rounding of z adds to the risk is in the gap already.
     allowance = (
-        jnp.zeros_like(value) if curvature is None else _allowance(problem, problem.prediction_error(x), curvature)
+        jnp.zeros_like(value)
+        if curvature is None
+        else _curvature(problem, curvature) * problem.prediction_error(x) ** 2 / 2
     )
     gap = with_allowance(value - bound, allowance)
 
@@ -155,11 +158,10 @@ def _assess(
     return Certificate(value, gap, relative(violation, start), error, jnp.broadcast_to(valid, value.shape))
 
 
-def _allowance(problem: LinearProblem, error: Scalar, curvature: ScalarLike = 0.0) -> Scalar:
-    """What this error in the predictions can add to the risk. Its first order is in the gap already."""
+def _curvature(problem: LinearProblem, here: ScalarLike = 0.0) -> Scalar:
+    """The loss's bound on it, or else the larger of its means here and at the null model."""
     most = problem.risk.loss.curvature
-    most = jnp.maximum(curvature, problem.baseline.null_curvature) if most is None else most
-    return most * error**2 / 2
+    return jnp.maximum(here, problem.baseline.null_curvature) if most is None else most
 
 
 def _hidden_share(problem: LinearProblem, x: Vector, value: Scalar, grad: Vector) -> ScalarLike:

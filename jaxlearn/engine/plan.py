@@ -108,11 +108,11 @@ def make_plan(
     has_zero: bool,
     shortcuts: bool = True,
     shards: int = 1,
-    condition: float = 1.0,
+    is_stiff: bool = False,
 ) -> Plan:
     """`shape` counts the column of ones. With `whole`, the solver sees all of it. With `has_zero`, a lam may be 0.
 
-    `condition` is a guess at the condition number of a ridge problem on a sparse X.
+    With `is_stiff`, it is a ridge problem on a wide sparse X that iterations would be slow on.
     """
     structure, is_smooth = Structure.of(objective, model), not isinstance(model.loss, Piecewise)
     scope, part = Scope.WHOLE if whole else Scope.WORKING_SET, shape
@@ -128,7 +128,7 @@ def make_plan(
         and is_smooth
         and structure.is_ridge
         and shards == 1
-        and costs.reduces_to_row_space(shape, condition)
+        and (costs.reduces_to_row_space(shape) or (is_stiff and shape.entries is not None))
     ):
         scope, part = Scope.ROW_SPACE, shape._replace(features=shape.rows)
 

@@ -82,7 +82,12 @@ class Prepared(NamedTuple):
         return null._replace(x=self.as_solved(self.problem.lam).uncentre(null.x))
 
     def point_from(self, start: Start, lam: Scalar) -> Point:
-        return self.family.null._replace(x=self.as_solved(lam).pack(start[:2]))
+        problem = self.as_solved(lam)
+        x, null = problem.pack(start[:2]), self.null().x
+        if start.is_hint:
+            x = problem.feasible(jnp.where(problem.design.gram_diagonal(problem.risk.weights) > 0, x, 0))
+            x = jnp.where(problem.value(x) <= problem.value(null), x, null)
+        return self.family.null._replace(x=x)
 
     def guess(self, lams: Float[Array, "2"], before: Point, last: Point, lam: Scalar, support: Vector | None) -> Point:
         """From the fits at two lambdas, linearly: that is exact for the lasso between its knots."""

@@ -16,6 +16,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxlearn.alignment import check_indexes
 from jaxlearn.api.data import normalized
+from jaxlearn.api.room import require_room
+from jaxlearn.losses import Multinomial
+from jaxlearn.objective import Objective
 from jaxlearn.results import Fit
 from jaxlearn.tables import (
     Matrix,
@@ -68,7 +71,7 @@ class Estimator(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, groups: Any = None, *, reset: bool = True, least_rows: int = 2
     ) -> tuple[Matrix, np.ndarray, np.ndarray]:
         """X, y, and weights in the user's units."""
-        check_indexes(4, X=X, y=y, sample_weight=sample_weight, groups=groups)
+        check_indexes(X=X, y=y, sample_weight=sample_weight, groups=groups)
         names = _checked_names(X)
         rules = {"y_numeric": is_regressor(self), "multi_output": get_tags(self).target_tags.multi_output}
         X, y = validate_data(
@@ -139,6 +142,8 @@ class Classifier(ClassifierMixin, Estimator):
         check_classification_targets(y)
         used = weights > 0
         classes, codes = np.unique(y[used], return_inverse=True)
+        if len(classes) > 2:
+            require_room(Objective(Multinomial(len(classes))), (len(y), 1), 1)
         weights = weights.copy()
         factors = self._class_factors(classes, y, weights)
         weights[used] *= factors[codes]

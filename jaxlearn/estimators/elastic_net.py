@@ -14,6 +14,18 @@ from jaxlearn.estimators.routing import Routes
 from jaxlearn.losses import Squared
 from jaxlearn.results import Fit
 
+STEERING = {
+    "n_alphas",
+    "precompute",
+    "Xy",
+    "copy_X",
+    "coef_init",
+    "verbose",
+    "check_input",
+    "random_state",
+    "selection",
+}
+
 
 class _NetModel(Regressor):
     dual_gap_: Any
@@ -37,6 +49,8 @@ class _NetModel(Regressor):
 
         There is no intercept, and several targets share their features.
         """
+        if unknown := set(steering) - STEERING:
+            raise TypeError(f"path got the unexpected arguments {sorted(unknown)}")
         model = ElasticNet(fit_intercept=False, tol=tol, max_iter=max_iter)
         X, y, weights = model._read(X, y, None)
         penalty: penalties.Penalty = penalties.ElasticNet(l1_ratio)
@@ -119,8 +133,6 @@ class Lasso(ElasticNet):
     >>> Lasso(alpha=0.5).fit([[-1.0], [1.0]], [-2.0, 2.0]).coef_.round(3)
     array([1.5])
     """
-
-    path = staticmethod(functools.partial(ElasticNet.path, l1_ratio=1.0))
 
     def __init__(
         self,
@@ -222,7 +234,7 @@ class LassoCV(ElasticNetCV):
     (10, 5)
     """
 
-    path = staticmethod(Lasso.path)
+    path = staticmethod(functools.partial(ElasticNet.path, l1_ratio=1.0))
 
     def __init__(
         self,

@@ -106,7 +106,7 @@ class Fitter:
         if rows.shape != (outputs or 1, self.X.shape[1] + 1):
             return None
         columns = rows.T if outputs else rows[0]
-        return Start(columns[:-1], columns[-1])
+        return Start(columns[:-1], columns[-1], is_hint=True)
 
     def folds(self, request: Request, y: np.ndarray, metadata: Metadata) -> tuple[Fold, ...]:
         """A count gives scikit-learn's folds, which are not shuffled."""
@@ -125,7 +125,7 @@ class Fitter:
             yield self.report.add(path, request, weightings[index])
 
     def finish(self) -> None:
-        self.report.warn(stacklevel=4)
+        self.report.warn()
 
 
 def best_of(scores: Any) -> tuple[np.intp, ...]:

@@ -5,7 +5,7 @@ import numpy as np
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.crammer_singer import fit_crammer_singer
 from jaxlearn.estimators.fitting import Fitter
-from jaxlearn.estimators.parameters import number
+from jaxlearn.estimators.parameters import number, one_of
 from jaxlearn.losses import Hinge, SquaredHinge
 from jaxlearn.penalties import L1, L2
 
@@ -60,9 +60,10 @@ class LinearSVC(LinearClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        if self.multi_class not in ("ovr", "crammer_singer"):
-            raise ValueError(f"multi_class must be 'ovr' or 'crammer_singer', but got {self.multi_class!r}")
-        is_joint, model = self.multi_class == "crammer_singer", (self.loss, self.penalty)
+        is_joint, model = (
+            one_of(self.multi_class, "multi_class", ("ovr", "crammer_singer")) != "ovr",
+            (self.loss, self.penalty),
+        )
         if not is_joint and model not in list(MODELS):
             raise ValueError(f"(loss, penalty) must be one of {list(MODELS)}, but got {model}")
         C, weighted = number(self.C, "C", "positive and finite"), self._weigh_classes(y, weights)

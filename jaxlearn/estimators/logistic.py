@@ -3,15 +3,18 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlearn.alignment import check_indexes
+from jaxlearn.api.empty_columns import unwritten_zeros
 from jaxlearn.api.request import Request
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.callbacks import CallsBack, calling_back
 from jaxlearn.estimators.fitting import Fitter, best_of
-from jaxlearn.estimators.parameters import flag, grid_size, number, numbers_in, or_default
+from jaxlearn.estimators.parameters import flag, grid_size, number, numbers_in, one_of, or_default
 from jaxlearn.estimators.routing import Routes
 from jaxlearn.losses import Logistic, Multinomial
 from jaxlearn.penalties import ElasticNet
 from jaxlearn.tables import Matrix
+
+SOLVERS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
 
 
 class _LogisticModel(CallsBack, LinearClassifier):
@@ -20,7 +23,7 @@ class _LogisticModel(CallsBack, LinearClassifier):
     intercept_scaling: float
 
     def _fitter(self, X: Matrix, y: np.ndarray, weights: np.ndarray) -> Fitter:
-        scaling = self.intercept_scaling if self.solver == "liblinear" else None
+        scaling = self.intercept_scaling if one_of(self.solver, "solver", SOLVERS) == "liblinear" else None
         return Fitter(self, X, self._weigh_classes(y, weights), scaling=scaling)
 
     def _l1_ratios(self, given: np.ndarray | None) -> np.ndarray:
@@ -96,7 +99,7 @@ class LogisticRegression(_LogisticModel):
         fitter = self._fitter(X, y, weights)
         fit = fitter.fit(self._request(fitter, y, ratio, np.inf if self.penalty is None else C))
         fitter.finish()
-        self.n_iter_ = np.array([min(max(fit.n_iter, 1), self.max_iter)])
+        self.n_iter_ = np.array([max(int(fit.n_iter), int(self.max_iter != 0))])
         return self._keep(fitter.rows_of(fit))
 
 
@@ -178,7 +181,10 @@ class LogisticRegressionCV(Routes, _LogisticModel):
         fitter.finish()
 
         # From here the axes are (all rows and then the folds, Cs, l1_ratios).
-        rows = np.stack([[[fitter.rows_of(fit) for fit in path] for path in own] for own in paths], axis=2)
+        rows = unwritten_zeros((len(folds) + 1, len(self.Cs_), len(paths), *fitter.rows_of(paths[0][0][0]).shape))
+        for fold, place, which in np.ndindex(rows.shape[:3]):
+            own = fitter.rows_of(paths[which][fold][place])
+            np.copyto(rows[fold, place, which], own, where=own != 0)
         n_iter = np.stack([[path.n_iter for path in own[1:]] for own in paths], axis=2)
         scores, model = np.zeros(n_iter.shape), LogisticRegression()
         model.classes_ = self.classes_

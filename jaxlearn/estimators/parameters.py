@@ -46,6 +46,12 @@ def flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
+def one_of(value: Any, name: str, choices: tuple[Any, ...]) -> Any:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, but got {value!r}")
+    return value
+
+
 def or_default(value: Any, default: Any) -> Any:
     """scikit-learn has these words for a default that is about to change."""
     return default if isinstance(value, str) and value in ("warn", "deprecated") else value

@@ -1,5 +1,4 @@
 import numbers
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from sklearn.utils.multiclass import unique_labels
 
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.parameters import flag, number
+from jaxlearn.notices import warn
 from jaxlearn.numerics.programs import fetch, in_float64
 from jaxlearn.problems.examples import Examples, SparseRows
 from jaxlearn.solvers.perceptron import Truncation, one_pass, penalized_pass
@@ -84,7 +84,7 @@ class Perceptron(LinearClassifier):
         self.t_, weighted = 1.0, self._weigh_classes(y, weights)
         has_stopped = self._train(X, y, weights, weighted, self._start(coef_init, intercept_init), self.max_iter)
         if self.tol is not None and not has_stopped:
-            warnings.warn("the loss was still falling after max_iter passes", ConvergenceWarning, stacklevel=2)
+            warn("the loss was still falling after max_iter passes", ConvergenceWarning)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

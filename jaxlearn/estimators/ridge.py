@@ -6,11 +6,13 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from jaxlearn.api.request import Request
 from jaxlearn.estimators.base import Regressor
 from jaxlearn.estimators.fitting import Fitter, best_of
-from jaxlearn.estimators.parameters import alpha_of_each_target, flag, numbers_in, signed
+from jaxlearn.estimators.parameters import alpha_of_each_target, flag, numbers_in, one_of, signed
 from jaxlearn.estimators.routing import Metadata, Routes
 from jaxlearn.losses import Squared
 from jaxlearn.penalties import L2
 from jaxlearn.validation.leave_one_out import leave_one_out
+
+SOLVERS = "auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
 
 
 class Ridge(Regressor):
@@ -49,13 +51,14 @@ class Ridge(Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
+        solver = one_of(self.solver, "solver", SOLVERS)
         fitter, penalty = Fitter(self, X, weights), signed(L2(), self.positive)
         fits = [
             fitter.fit(fitter.request(Squared(), penalty, target, alpha, summed=True))
             for target, alpha in alpha_of_each_target(self.alpha, y)
         ]
         fitter.finish()
-        self.n_iter_, self.solver_ = np.array([max(fit.n_iter, 1) for fit in fits]), self.solver
+        self.n_iter_, self.solver_ = np.array([max(fit.n_iter, 1) for fit in fits]), solver
         return self._keep(fits, y)
 
 

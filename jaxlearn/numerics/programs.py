@@ -22,7 +22,8 @@ from jaxlearn.numerics.trees import PyTree, is_traced
 
 Result = TypeVar("Result")
 MAX_USERS_PROGRAMS = 16  # of each compiled function
-_CODE = re.compile(" at 0x|<locals>|<bound method")  # how Python shows a function, a plain object or a local class
+MAX_PROGRAMS = 256
+_CODE = re.compile(r"Partial\[| at 0x|<locals>")  # how a pytree shows a wrapped function, an object or a local class
 _limiting_blas = threading.Lock()  # the limit belongs to the process, so overlapping changes would not be undone
 
 
@@ -69,24 +70,18 @@ def _compiler_options(in_float64: bool, is_small: bool, is_shared: bool) -> dict
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
-class _Programs:
-    """One jitted function for each static argument.
+def _bounded(make: Callable[[Static, Any], Result]) -> Callable[[Static, Any], Result]:
+    """Remember the last jitted functions that were made for static arguments.
 
-    A user's function is static, and a loop may make a new one for every fit. So of the programs that hold one, only
-    the last few are kept. The others are as many as the forms of objective that are used.
+    A user's function is static, and a loop may make a new one for every fit. Those must not crowd out the others.
     """
+    usual, users = (functools.lru_cache(size)(make) for size in (MAX_PROGRAMS, MAX_USERS_PROGRAMS))
 
-    def __init__(self, make: Callable[..., Callable[..., Any]]) -> None:
-        self.make, self.lasting = make, dict[Any, Callable[..., Any]]()
-        self.recent = functools.lru_cache(MAX_USERS_PROGRAMS)(make)
-        self.holds_code = functools.lru_cache(MAX_USERS_PROGRAMS)(lambda static: bool(_CODE.search(repr(static))))
+    @functools.lru_cache(MAX_USERS_PROGRAMS)
+    def holds_code(static: Static) -> bool:
+        return any(map(callable, static.others)) or bool(_CODE.search(repr(static.structure)))
 
-    def get(self, static: Static, kind: Any) -> Callable[..., Any]:
-        if jitted := self.lasting.get((static, kind)):
-            return jitted
-        if self.holds_code(static):
-            return self.recent(static, kind)
-        return self.lasting.setdefault((static, kind), self.make(static, kind))
+    return lambda static, kind: (users if holds_code(static) else usual)(static, kind)
 
 
 def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *args: False) -> Callable[..., Result]:
@@ -107,9 +102,9 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
                 return Static.split(fn(*static.join(arrays)))
 
         program.__name__ = fn.__name__  # for profiles and compilation logs
-        return jax.jit(program, compiler_options=kind and _compiler_options(*kind))
+        return jax.jit(program, compiler_options=_compiler_options(*kind) if kind else None)
 
-    programs = _Programs(jitted_for)
+    program_for = _bounded(jitted_for)
 
     @functools.wraps(fn)
     def call(*args: Any) -> Any:
@@ -118,7 +113,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
             largest = max(arrays, key=lambda array: array.size, default=np.zeros(0))
             is_small = costs.fits_in_cache(largest.size) and not is_heavy(*args)
             kind = jax.enable_x64.value and largest.dtype != np.float32, is_small, jax.process_count() > 1
-        static, arrays = streams.start(programs.get(static, kind), arrays)
+        static, arrays = streams.start(program_for(static, kind), arrays)
         return static.join(arrays)
 
     return call

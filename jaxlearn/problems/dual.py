@@ -167,10 +167,9 @@ class SmoothProblem(DualProblem):
         )
         z = zero + problem.best_intercept(zero, 0 * one)
         value, slopes, curvatures = risk.derivatives(z)
-        allowance = inner(abs(curvatures), problem.rounding_error(z) ** 2) / 2
-        return replace(
-            problem, yardstick=Yardstick.of_risk(risk, z, value, slopes, allowance), null_curvature=curvatures.sum()
-        )
+        error = largest(jnp.where(risk.weights > 0, problem.rounding_error(z), 0))
+        yardstick = Yardstick.of_risk(risk, z, value, slopes, abs(curvatures).sum(), error)
+        return replace(problem, yardstick=yardstick, null_curvature=curvatures.sum())
 
     def derivatives(self, z: Weights) -> tuple[Scalar, Response]:
         """The sum of the rows' terms, and their response."""

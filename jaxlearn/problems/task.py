@@ -13,11 +13,17 @@ from jaxlearn.problems.build import needs_a_row, takes_labels, takes_numbers
 
 
 class Start(NamedTuple):
-    """What `init` gave. Any part may be None."""
+    """What `init` gave. Any part may be None.
+
+    Attributes:
+        is_hint: True for an old fit, which must not change the answer. Constant columns then start at zero, and the
+            null model takes its place if that is better.
+    """
 
     coef: AnyArray = None
     intercept: AnyArray = None
     dual_coef: AnyArray = None
+    is_hint: bool | None = None
 
 
 class Task(NamedTuple):

@@ -29,9 +29,14 @@ class Yardstick(NamedTuple):
     ceiling: Scalar | None = None
 
     @classmethod
-    def of_risk(cls, risk: Risk, z: Predictions, value: Scalar, slopes: Predictions, allowance: Scalar) -> "Yardstick":
-        """At the null model's predictions. `allowance` is what their rounding can add to its value."""
-        loss, blur = risk.loss, jnp.where(abs(value) <= 16 * allowance, 32 * allowance, 0)
+    def of_risk(
+        cls, risk: Risk, z: Predictions, value: Scalar, slopes: Predictions, curvature: Scalar, error: Scalar
+    ) -> "Yardstick":
+        """At the null model's predictions, which have this error and at most this mean curvature."""
+        loss = risk.loss
+        if isinstance(loss, Logistic | LogLink):  # the link has its own rounding
+            error = 4 * (error + epsilon(z))
+        blur = jnp.where(abs(value) <= 8 * curvature * error**2, 16 * curvature * error**2, 0)
         if loss.margin or loss.outputs or isinstance(loss, Squared | Logistic | LogLink | Coupled):
             return cls(abs(value), blur)
         # A quadratic loss is the same multiple of its squared slope in every row. An outlier's is far larger.

@@ -1,7 +1,6 @@
 import dataclasses
 import math
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +13,7 @@ from scipy import sparse
 from jaxlearn.alignment import check_indexes
 from jaxlearn.inputs import read_table
 from jaxlearn.kernels import Kernel, Precomputed
+from jaxlearn.notices import warn
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.linalg import product
 from jaxlearn.numerics.trees import is_traced
@@ -116,7 +116,7 @@ class LinearResult(Result):
         check_indexes(X=X, offset=offset)
         if self.has_offset and offset is None:
             message = "this model was fitted with an offset, and predict was given none. Pass the offset of these rows"
-            warnings.warn(f"{message}, or offset=0 to predict without one.", stacklevel=2)
+            warn(f"{message}, or offset=0 to predict without one.")
         X, names = read_table(X, self.feature_names)
         if not is_traced(X):
             check_finite(X, "X", names)

@@ -1,5 +1,4 @@
 import contextlib
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +13,9 @@ from jaxlearn.api.placement import place
 from jaxlearn.api.processes import from_first, spans_processes
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import Request, read_request
-from jaxlearn.api.room import require_room
 from jaxlearn.api.weightings import fit_paths
 from jaxlearn.losses import Coupled, Cox
+from jaxlearn.notices import warn
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.numerics.trees import is_traced
@@ -110,7 +109,7 @@ def cross_validate(
             weights = weights * read_numbers(sample_weight, "sample_weight").ravel()
 
         if is_loo and (cv := _read_loo(request, scorer, groups)) is None:
-            require_room(request.objective, data.X.shape, request.n_lams, folds=1)
+            request.require_room(folds=1)
             result = _each_row(request, scorer, weights, report)
         elif spans_processes(mesh):  # no process has the X that a splitter would see
             blank = np.broadcast_to(np.nan, data.X.shape)
@@ -122,28 +121,25 @@ def cross_validate(
         report.warn()
         _warn_of_unscored(result)
     if scorer.of_fold is not None and (size := np.mean([len(test) for _, test in result.folds])) < FEWEST_TO_RANK:
-        warnings.warn(
+        warn(
             f"the folds are too small for {scorer.name[4:]}: they hold out {size:.1f} rows on average, and fewer than "
             f"{FEWEST_TO_RANK} leave many lambdas tied. The held-out loss breaks the ties. Use fewer folds, or "
-            "metric='loss'.",
-            stacklevel=2,
+            "metric='loss'."
         )
     return result
 
 
 def _warn_of_unscored(result: CrossValidation) -> None:
     if unscored := np.flatnonzero(np.isnan(result.scores).all(axis=1)).tolist():
-        warnings.warn(
+        warn(
             f"the mean leaves out {len(unscored)} of {len(result.folds)} folds, the first being fold {unscored[0]}: "
-            f"their held-out rows give no {result.metric}",
-            stacklevel=3,
+            f"their held-out rows give no {result.metric}"
         )
     if (unscored_lams := result.lams[np.isnan(result.mean)]).size:
         why = " With cv='loo' that means too many rows determine their own prediction." * result.approximate
-        warnings.warn(
+        warn(
             f"{unscored_lams.size} of {len(result.lams)} lambdas have a NaN score and cannot be chosen, the largest "
-            f"being {unscored_lams.max():.4g}.{why}",
-            stacklevel=3,
+            f"being {unscored_lams.max():.4g}.{why}"
         )
 
 

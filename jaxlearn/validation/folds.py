@@ -11,8 +11,8 @@ from sklearn import model_selection
 from jaxlearn.api.data import Data
 from jaxlearn.api.labels import class_counts
 from jaxlearn.api.request import Request
-from jaxlearn.api.room import require_room
 from jaxlearn.losses import Cox
+from jaxlearn.notices import warn
 from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.results.validation import Fold
 from jaxlearn.tables import one_per_row, unmasked
@@ -35,23 +35,19 @@ def read_folds(cv: Any, request: Request, X: Any, y: Any, groups: Any, random_st
     """A splitter sees X and y as the user gave them, or for `Cox` the events."""
     data = request.data.known()
     n = len(data.weights)
-
-    def require_room_for(count: int) -> None:
-        require_room(request.objective, data.X.shape, request.n_lams, folds=count)
-
     groups = None if groups is None else one_per_row(np.asarray(unmasked(groups)), n, "groups")
     if groups is not None and any(missing := [group is None or group != group for group in groups]):
         raise ValueError(f"groups has a missing value in row {missing.index(True)}")
     if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
-        require_room_for(min(int(cv), n))
+        request.require_room(folds=min(int(cv), n))
         pairs = _shuffled(int(cv), data, groups, random_state)
     elif isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ValueError(f"cv must be a count, a splitter, pairs of (train, test) rows or 'loo', but got {cv!r}")
     elif hasattr(cv, "split"):
         y = y if isinstance(data.y, np.ndarray) else data.y[1] if isinstance(data.needs, Cox) else None
         X = X if hasattr(X, "iloc") or isinstance(data.X, ShardedTable) else data.X
-        if isinstance(cv, model_selection.BaseCrossValidator | model_selection.BaseShuffleSplit):
-            require_room_for(cv.get_n_splits(X, y, groups))
+        if type(cv).__module__.startswith("sklearn."):  # a user's splitter need not know its count
+            request.require_room(folds=cv.get_n_splits(X, y, groups))
         pairs = cv.split(X, y, groups)
     elif groups is not None:
         raise ValueError("groups cannot be respected when cv gives the rows of each fold itself")
@@ -59,7 +55,7 @@ def read_folds(cv: Any, request: Request, X: Any, y: Any, groups: Any, random_st
         pairs = cv
     folds = []
     for index, pair in enumerate(pairs):
-        require_room_for(index + 1)
+        request.require_room(folds=index + 1)
         folds.append(_read_fold(pair, index, data))
     if not any(data.weights[test].any() for _, test in folds):
         raise ValueError("cv holds out no row that has a weight" if folds else "cv gave no folds")
@@ -82,7 +78,7 @@ def _shuffled(count: int, data: Data, groups: np.ndarray | None, random_state: A
             message = (
                 f"class {data.labels[rare]!r} has only {sizes[rare]} rows, so some of the {count} folds hold out none"
             )
-            warnings.warn(message, stacklevel=4)
+            warn(message)
     if groups is None:
         splitter = model_selection.StratifiedKFold if stratify else model_selection.KFold
     else:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlearn.api.concrete import checked_batch
-from jaxlearn.api.empty_columns import Narrowed
 from jaxlearn.api.features import Explicit
 from jaxlearn.api.jobs import make_job
 from jaxlearn.api.kernels import with_standardized_kernel
@@ -41,8 +40,8 @@ def leave_one_out(request: Request, report: Report) -> LeftOut:
         raise ValueError(f"class {data.labels[sizes.argmin()]!r} has one row, which cv='loo' cannot leave out")
     if data.needs and (rows := used[data.needs._informs(data.y)[used]]).size < 2:
         raise ValueError(data.needs._lacking.format(f"the data without row {rows[0]}, which cv='loo' leaves out"))
-    if narrow := request.solver is None and Narrowed.of(request.objective, data.X):
-        found = leave_one_out(narrow.within(request), report)
+    if narrow := request.narrowed:
+        found = leave_one_out(request.within(narrow), report)
         return found._replace(path=narrow.widened(found.path, data.feature_names))
     if request.objective.kernel is not None and request.objective.loss.smooth:
         in_kernel = request.standardize and not isinstance(request.objective.kernel, Linear)

@@ -11,7 +11,8 @@ from jaxtyping import Array
 
 from jaxlearn import costs
 from jaxlearn.api.data import Data
-from jaxlearn.losses import Cox, HardMargin, Logistic, Loss, Multinomial, ZeroOne
+from jaxlearn.losses import Cox, HardMargin, Logistic, Loss, Multinomial
+from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.coupled import Coupled
 from jaxlearn.losses.log_link import LogLink
 from jaxlearn.losses.logistic import Binomial
@@ -85,8 +86,10 @@ def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
         return Metric("loss", loss, coupled=True)
     if isinstance(metric, Coupled):
         return Metric(f"{type(metric).__name__} loss", metric, coupled=True)
-    if isinstance(loss, Binomial) and isinstance(metric, Logistic | ZeroOne):
-        metric = "loss" if isinstance(metric, Logistic) else "zero_one"
+    if isinstance(loss, Binomial) and isinstance(metric, Logistic):
+        metric = "loss"
+    if isinstance(loss, Binomial) and isinstance(metric, Loss) and is_binary(metric):
+        return Metric(f"{type(metric).__name__} loss", metric, _losses_of_trials)
     if isinstance(metric, Loss):
         if isinstance(loss, Cox):
             raise ValueError(f"the metric {type(metric).__name__} does not take the (time, event) of Cox")
@@ -133,6 +136,11 @@ def _ask(metric: Callable[..., Any], y: PyTree, z: AnyArray, weights: AnyArray) 
 def _losses(loss: Loss, y: PyTree, z: Array) -> Array:
     risk = risk_of(loss, y, jnp.ones(z.shape[1], z.dtype), jnp.zeros((), z.dtype))
     return risk.samples(z.mT if loss.outputs else z)
+
+
+def _losses_of_trials(loss: Loss, y: Array, z: Array) -> Array:
+    """y is the share of them whose label is +1."""
+    return y * _losses(loss, jnp.ones_like(y), z) + (1 - y) * _losses(loss, -jnp.ones_like(y), z)
 
 
 def _squared_errors(loss: Loss, y: Array, z: Array) -> Array:

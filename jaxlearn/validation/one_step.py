@@ -5,7 +5,6 @@ weight v, slope g and curvature W, its prediction moves by (I - v Q_i W)^-1 v (Q
 gradient `grad` enters because the other rows' weights grow to sum to 1 again, against the same lam.
 """
 
-import warnings
 from typing import Any
 
 import jax
@@ -16,6 +15,7 @@ from jaxlearn import costs
 from jaxlearn.api.data import Data
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.subproblems import RowSpace
+from jaxlearn.notices import warn
 from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.programs import compiled, fetch
@@ -77,10 +77,9 @@ class OneStepShortcut:
                 rows[falling] & (np.logical_or.accumulate(rows[falling]).sum(axis=1) <= MAX_REFITS)[:, None]
             )
         if (rough := path.lams[(poor & ~unsure).any(axis=1) & ~(saturated & ~unsure).any(axis=1)]).size:
-            warnings.warn(
+            warn(
                 f"cv='loo' is only a rough estimate at {rough.size} lambdas, the largest being {rough.max():.4g}: more "
-                f"than {MAX_REFITS} rows have a high leverage there, too many to refit. Use a count of folds.",
-                stacklevel=5,
+                f"than {MAX_REFITS} rows have a high leverage there, too many to refit. Use a count of folds."
             )
         return predictions, unsure, False
 

@@ -46,8 +46,8 @@ def test_scikit_learns_checks_pass(name):
 @pytest.mark.parametrize("name", sorted(set(estimators.__all__) & THEIRS.keys()))
 def test_shared_parameters_have_scikit_learns_defaults(name):
     ours, theirs = (inspect.signature(kind).parameters for kind in (getattr(estimators, name), THEIRS[name]))
-    for key in ours.keys() & theirs.keys() - {"penalty"}:
-        assert ours[key].default == theirs[key].default or theirs[key].default == "warn", key
+    for key in ours.keys() & theirs.keys() - {"penalty"} - ({"intercept_scaling"} if name == "LinearSVC" else set()):
+        assert ours[key].default == theirs[key].default or theirs[key].default in ("warn", "deprecated"), key
 
 
 NET = {"solver": "saga", "random_state": 0}
@@ -125,11 +125,7 @@ def test_the_older_penalty_parameter():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("Lasso", {"selection": "random"}, "selection"),
-        ("Lasso", {"warm_start": True}, "warm_start"),
-        ("Ridge", {"solver": "sag"}, "solver"),
-        ("LogisticRegression", {"dual": True}, "dual"),
-        ("LassoCV", {"n_jobs": 4}, "n_jobs"),
+        ("LogisticRegression", {"solver": "Liblinear"}, "solver must be one of"),
         ("Lasso", {"alpha": -1}, "alpha must be finite and not negative"),
         ("Lasso", {"alpha": [1, 2]}, "alpha must be one number"),
         ("Lasso", {"fit_intercept": "no"}, "fit_intercept must be True or False"),

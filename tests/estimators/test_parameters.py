@@ -12,6 +12,7 @@ from sklearn import kernel_ridge, linear_model, svm
 from sklearn.metrics import log_loss, make_scorer, mean_absolute_error
 from sklearn.model_selection import GroupKFold
 
+import jaxlearn as jl
 from jaxlearn import estimators
 from tests.oracles import classes, table
 
@@ -124,6 +125,8 @@ def test_sparse_wide_ridge_at_a_tiny_alpha(alpha):
     found, expected = estimators.Ridge(alpha).fit(wide, Y[:30]), linear_model.Ridge(alpha, solver="svd")
     expected.fit(wide.toarray(), Y[:30])
     assert np.linalg.norm(found.coef_ - expected.coef_) < 1e-3 * np.linalg.norm(expected.coef_)
+    single = jl.solve(jl.Objective(jl.losses.Squared(), jl.penalties.L2()), wide, Y[:30], alpha / 30)
+    assert np.linalg.norm(single.coef - expected.coef_) < 1e-2 * np.linalg.norm(expected.coef_)
 
 
 def test_the_path_of_the_elastic_net():
@@ -146,4 +149,7 @@ def test_a_warm_start_goes_on_from_the_last_fit(name, y):
     model = getattr(estimators, name)(warm_start=True).fit(X, y)
     first = model.coef_
     assert_allclose(model.set_params(max_iter=0).fit(X, y).coef_, first, atol=1e-6)
-    assert model.set_params(max_iter=100).fit(X[:, 1:], y).coef_.shape[-1] == 4
+    changed = 300 * X * [0, 1, 1, 1, 1]
+    cold = sklearn.clone(model.set_params(max_iter=100)).fit(changed, y).coef_
+    assert_allclose(model.fit(changed, y).coef_, cold, atol=1e-5)
+    assert model.fit(X[:, 1:], y).coef_.shape[-1] == 4

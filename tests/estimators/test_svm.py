@@ -121,10 +121,9 @@ def test_the_penalized_estimators_take_a_kernel():
         ("SVC", {"kernel": "gaussian"}, "kernel must be one of"),
         ("SVC", {"kernel": "precomputed"}, "square matrix"),
         ("SVC", {"gamma": "big"}, "gamma must be"),
-        ("SVC", {"probability": True}, "probability"),
-        ("SVR", {"C": np.inf}, "C must be positive and finite"),
+        ("SVR", {"C": np.inf, "kernel": "linear"}, "no function keeps every row within epsilon"),
         ("LinearSVC", {"loss": "hinge", "penalty": "l1"}, "must be one of"),
-        ("LinearSVC", {"intercept_scaling": 10}, "intercept_scaling"),
+        ("LinearSVC", {"intercept_scaling": 0}, "intercept_scaling"),
         ("KernelRidge", {"alpha": -1}, "alpha must be"),
     ],
 )

@@ -31,7 +31,7 @@ REFUSED = {
 
 @pytest.mark.parametrize(("call", "cause"), REFUSED.values(), ids=list(REFUSED))
 def test_a_slip_is_refused_before_anything_is_made(call, cause, compilations):
-    with pytest.raises(ValueError, match=f"needs at least [\\d,.]+ GB.* the limit is 1.1 GB.*{cause}"):
+    with pytest.raises(ValueError, match=f"needs at least [\\d,.]+ GB.* the limit is 1.07 GB.*{cause}"):
         call()
     assert not compilations
 
@@ -49,7 +49,8 @@ SMALL, TARGETS = table()
 HASHED = sparse.csr_array((SMALL.ravel(), np.tile(COLUMNS, 40), 6 * np.arange(41)), (40, WIDTH))
 
 
-def test_empty_columns_cost_nothing():
+def test_empty_columns_cost_nothing(monkeypatch):
+    monkeypatch.setattr(hardware, "host_bytes", lambda: 10**8)
     options = {"n_lams": 50, "lam_min_ratio": 0.01}
     expected = jl.cross_validate(LASSO, SMALL, TARGETS, **options)
     tracemalloc.start()

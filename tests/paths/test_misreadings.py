@@ -114,9 +114,11 @@ def test_proportions_get_the_binomial_fit(y):
 def test_proportions_are_scored_as_their_trials_would_be():
     y, folds = np.round(expit(Y), 1), [(np.arange(40), np.arange(40, 60))]
     doubled = {"sample_weight": np.r_[y, 1 - y], "cv": [[np.r_[rows, rows + 60] for rows in folds[0]]]}
-    for metric in "auc", "zero_one":
+    for metric in "auc", "zero_one", losses.Hinge():
         expected = jl.cross_validate(LOGISTIC, np.r_[X, X], np.repeat([1, 0], 60), [0.05], metric=metric, **doubled)
         assert_allclose(jl.cross_validate(LOGISTIC, X, y, [0.05], metric=metric, cv=folds).mean, expected.mean)
+    assert jl.path(LOGISTIC, X, np.full(60, 0.3), [0.05, 0.01]).converged.all()
+    assert jl.path(LOGISTIC, X, np.r_[0.5, LABELS[1:]], [0.05], sample_weight=np.arange(60)).labels == (0, 1)
     with pytest.raises(ValueError, match=r"proportions between 0 and 1, but y is 1\.5 in row 0"):
         jl.path(LOGISTIC, X, np.r_[1.5, y[1:]])
 
@@ -130,6 +132,7 @@ def test_what_a_mask_hides_is_missing():
         lambda: estimators.Lasso().fit(X, hide(Y)),
         lambda: estimators.Lasso().fit(X, Y).predict(hide(X)),
         lambda: estimators.LogisticRegression().fit(X, hide(LABELS)),
+        lambda: jl.path(LASSO, list(hide(X)), Y),
         lambda: jl.path(LOGISTIC, X, hide(LABELS)),
         lambda: jl.path(LOGISTIC, X, hide(LABELS.astype(str))),
         lambda: jl.cross_validate(LASSO, X, Y, groups=hide(np.arange(60))),
@@ -198,7 +201,9 @@ def test_separation_in_a_free_column_and_in_an_estimator():
     with pytest.warns(ConvergenceWarning, match="separation along column 'f'"):
         jl.path(jl.Objective(losses.Logistic(), penalties.L1([1, 1, 1, 1, 1, 0])), frame, NOISY, [0.05])
     with pytest.warns(ConvergenceWarning, match="separation along column 'f'"):
-        estimators.LogisticRegression(C=np.inf).fit(frame, NOISY)
+        jl.path(LOGISTIC, frame, NOISY, [0.001], relax=0)
+    with pytest.warns(ConvergenceWarning, match="separation along column 'f'"):
+        estimators.LogisticRegression(C=np.inf, max_iter=None).fit(frame, NOISY)
 
 
 def wide_classes():
