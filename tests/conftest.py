@@ -22,7 +22,7 @@ jax.config.update("jax_num_cpu_devices", 4)  # for meshes
 
 gc.set_threshold(50_000)  # tracing makes many objects that last
 matplotlib.use("Agg")
-MAX_PROGRAMS = 400  # each holds memory maps, and a process may only have so many
+MAX_MAPS = 40_000  # each program holds some, and Linux allows a process 65,530
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -35,6 +35,18 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if slow.search(item.nodeid):
             item.add_marker("slow")
+    # The modules that make JAX forget its programs come last, so that the others can share theirs.
+    forgetful = {item.path for item in items if is_apart(item) or "programs" in getattr(item, "fixturenames", ())}
+    items.sort(key=lambda item: item.path in forgetful)
+
+
+def is_apart(node):
+    return getattr(getattr(node, "module", None), "OWN_PROGRAMS", False)
+
+
+def count_maps():
+    maps = Path("/proc/self/maps")
+    return maps.read_bytes().count(b"\n") if maps.exists() else 0
 
 
 @pytest.fixture
@@ -74,11 +86,10 @@ def programs():
 @pytest.fixture(autouse=True, scope="module")
 def forget_programs(request):
     """Modules share their programs, except those that change the choices that a program holds."""
-    is_apart = getattr(request.module, "OWN_PROGRAMS", False)
-    if is_apart or len(get_backend().live_executables()) > MAX_PROGRAMS:
+    if is_apart(request) or count_maps() > MAX_MAPS:
         jax.clear_caches()
     yield
-    if is_apart:
+    if is_apart(request):
         jax.clear_caches()
 
 

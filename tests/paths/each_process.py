@@ -1,4 +1,4 @@
-"""What each of two processes runs for test_processes.py. Arguments: the port, this one's index, a folder."""
+"""What each of two processes runs for test_processes.py. Arguments: the port, this one's index, a folder, some cases."""
 
 import pickle
 import sys
@@ -11,7 +11,6 @@ import jaxlearn as jl
 from tests.placements import CASES, LASSO, LOGISTIC, N, X, Y
 
 SPLIT = 70  # process 0 has fewer rows
-NAMES = ["logistic folds", "weightings", "linear svm"]
 
 
 def failure(*arguments, **options):
@@ -22,7 +21,7 @@ def failure(*arguments, **options):
     return "none"
 
 
-def main(port, index, folder):
+def main(port, index, folder, names):
     jax.config.update("jax_num_cpu_devices", 2)
     address = f"127.0.0.1:{port}"
     jax.distributed.initialize(
@@ -30,7 +29,7 @@ def main(port, index, folder):
     )
     mesh, own = jax.sharding.Mesh(jax.devices("cpu"), ("rows",)), slice(SPLIT, N) if index else slice(SPLIT)
     found = {}
-    for name in NAMES:
+    for name in names:
         case = CASES[name]
         rows = {key: value[..., own] for key, value in case.options.items() if key in ("sample_weight", "offset")}
         found[name] = case._replace(X=case.X[own], y=case.y[own]).run(mesh=mesh, **rows)
@@ -50,4 +49,4 @@ def main(port, index, folder):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:])

@@ -12,18 +12,22 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlearn as jl
-from tests.paths.each_process import NAMES, SPLIT
+from tests.paths.each_process import SPLIT
 from tests.placements import CASES, LOGISTIC, N, X, assert_same
+
+NAMES = ["logistic folds", "weightings", "linear svm"]
 
 
 @pytest.fixture(scope="module")
-def found(tmp_path_factory):
+def found(request, tmp_path_factory):
+    chosen = {item.name for item in request.session.items}
+    names = [name for name in NAMES if f"test_each_process_gets_the_answer_of_one_device[{name}]" in chosen]
     folder = tmp_path_factory.mktemp("processes")
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     command = [sys.executable, "-m", "tests.paths.each_process", str(port)]
     options = {"cwd": Path(__file__).parents[2], "env": os.environ | {"JAX_PLATFORMS": "cpu"}}
-    processes = [subprocess.Popen([*command, str(index), folder], **options) for index in range(2)]
+    processes = [subprocess.Popen([*command, str(index), folder, *names], **options) for index in range(2)]
     try:
         assert [process.wait(600) for process in processes] == [0, 0]
     finally:

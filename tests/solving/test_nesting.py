@@ -47,19 +47,24 @@ def test_grad_around_vmap_and_vmap_around_grad(name):
         assert_allclose(jax.vmap(jax.grad(one), (None, 0))(0.1, W), slopes, rtol=1e-6)
 
 
-def test_two_vmaps_and_second_derivatives_in_any_order():
-    one, lams = FITS["solve"], np.array([0.1, 0.4])
-    grid = jax.jit(jax.vmap(jax.vmap(one, (None, 0)), (0, None)))
+def test_two_vmaps():
+    lams, grid = np.array([0.1, 0.4]), jax.jit(jax.vmap(jax.vmap(FITS["solve"], (None, 0)), (0, None)))
     assert_allclose(jax.grad(lambda lams: grid(lams, W).sum())(lams), slope(lambda lams: grid(lams, W).sum(1), lams))
 
-    def total(lam):
+
+@pytest.mark.parametrize("order", ["forward of reverse", "reverse of reverse", "reverse of forward", "around vmap"])
+def test_second_derivatives_in_any_order(order):
+    def total(lam, one=FITS["solve"]):
         return jax.vmap(lambda v: one(lam, v))(W).sum()
 
     first = jax.jit(jax.grad(total))
-    for second in jax.jacfwd(first), jax.grad(first), jax.grad(jax.jacfwd(total)):
-        assert_allclose(second(0.1), slope(first, 0.1), rtol=1e-6)
-    inside = jax.grad(lambda lam: jax.vmap(lambda v: jax.grad(one)(lam, v))(W).sum())
-    assert_allclose(inside(0.1), slope(first, 0.1), rtol=1e-6)
+    second = {
+        "forward of reverse": jax.jacfwd(first),
+        "reverse of reverse": jax.grad(first),
+        "reverse of forward": jax.grad(jax.jacfwd(total)),
+        "around vmap": jax.grad(lambda lam: total(lam, jax.grad(FITS["solve"]))),
+    }[order]
+    assert_allclose(second(0.1), slope(first, 0.1), rtol=1e-6)
 
 
 def test_a_lane_that_fails_spoils_only_its_own_derivative():

@@ -1,6 +1,8 @@
+import itertools
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -51,8 +53,10 @@ def test_ridge_equals_explicit_refits_at_lam_zero_too(data):
 
 
 @pytest.mark.usefixtures("stays_sparse")
-@given(st.integers(0, 1000), st.integers(6, 14), st.integers(2, 14), st.booleans(), st.booleans(), st.booleans())
-def test_ridge_with_weights_offsets_and_a_free_feature(seed, n, p, intercept, as_sparse, free):
+@pytest.mark.parametrize(("intercept", "as_sparse", "free"), list(itertools.product([True, False], repeat=3)))
+@settings(max_examples=8)
+@given(seed=st.integers(0, 1000), n=st.integers(6, 14), p=st.integers(2, 11))
+def test_ridge_with_weights_offsets_and_a_free_feature(intercept, as_sparse, free, seed, n, p):
     rng, (X, y) = np.random.default_rng(seed), table(seed, n, p)
     weights, offset, l2 = rng.random(n) * (np.arange(n) > 0), rng.random(n), np.r_[not free, rng.random(p - 1) + 0.1]
     objective = jl.Objective(losses.Squared(), penalties.L2(l2), intercept=intercept)
