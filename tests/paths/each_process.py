@@ -1,4 +1,4 @@
-"""What each of two processes runs for test_processes.py. Arguments: the port, this one's index, a folder, some cases."""
+"""What each process of test_processes.py runs. Arguments: the port, its index, a folder, and some cases."""
 
 import pickle
 import sys
