@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlearn.api.processes import is_global
 from jaxlearn.losses import Logistic, Loss
 from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.logistic import Binomial
@@ -22,10 +23,14 @@ def with_proportions(objective: Objective, y: Any, sample_weight: Any) -> Object
     loss = objective.loss
     if type(loss) is not Logistic or loss.positive is not None or is_traced(y) or y is None or isinstance(y, dict):
         return objective
-    if getattr(getattr(y, "dtype", None), "name", None) == "category":
+    if getattr(getattr(y, "dtype", None), "name", None) == "category" or is_global(y):
         return objective
     values = as_labels(y)
-    if sample_weight is not None and not is_traced(sample_weight) and np.size(sample_weight) == values.size:
+    if (
+        sample_weight is not None
+        and not (is_traced(sample_weight) or is_global(sample_weight))
+        and np.size(sample_weight) == values.size
+    ):
         values = values.ravel()[as_numbers(sample_weight, "sample_weight").ravel() > 0]
     if values.dtype == object and all(isinstance(value, numbers.Number) for value in values.ravel()):
         values = values.astype(float)

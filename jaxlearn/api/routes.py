@@ -97,7 +97,7 @@ def is_stiff_ridge(objective: Objective, X: Any, lams: Any, standardize: bool = 
     if not sparse.issparse(X) or is_traced(lams) or not is_ridge(objective.penalty):
         return False
     n, p = X.shape
-    condition = (p if standardize else X.data @ X.data / n) / n / max(float(np.min(lams)), 1e-100)
+    condition = (p if standardize else X.data @ X.data / n) / n / max(float(np.asarray(lams).min()), 1e-100)
     return bool(costs.outlasts_components(costs.Shape(n, p, entries=X.nnz), condition))
 
 

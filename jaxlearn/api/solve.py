@@ -110,7 +110,7 @@ def solve(
         raise ValueError("with a kink in the loss, radius needs the penalty L2 with positive weights, and its dual")
     start = _read_init(objective, init, n, p, names)
     if narrow := solver is None and start.coef is None and not trace and Narrowed.of(objective, X):
-        objective, X, p = narrow.objective, narrow.X, narrow.X.shape[1]
+        objective, X, p = narrow.objective, narrow.X, len(narrow.features)
     require_room(objective, X.shape, 1)
     is_stiff = radius is None and is_stiff_ridge(objective, X, lam)
     eps, X = precision_of(X), traced_matrix(X, route, solver)
@@ -120,9 +120,10 @@ def solve(
         X = X.toarray()
     solver = choose_solver(objective, route, solver or (None if radius is None or has_kink else ProximalNewton()), X, 1)
     options = driver.read_options(solver, tol, max_iter, trace)
-    options = options._replace(n_zero=int(route is Route.SPLIT and not is_traced(lam) and lam == 0))
+    is_zero = not is_traced(lam) and not np.asarray(lam)
+    options = options._replace(n_zero=int(route is Route.SPLIT and is_zero))
     task = Task(objective, X, y, sample_weight, offset, lam, radius, start)
-    has_zero = objective.loss.smooth and (is_traced(lam) or bool(lam == 0))
+    has_zero = objective.loss.smooth and (is_zero or is_traced(lam))
     settings = Settings(route, costs.max_kernel_rows(), eps, has_zero, is_stiff)
     with hardware.beside(X):
         fit = _solve(*floats_as_arrays((task, options, settings)))

@@ -172,3 +172,8 @@ def test_a_solver_need_not_derive_from_anything():
     for fit in jl.solve(LASSO, X, y, 0.1, solver=Ista()), jl.path(LASSO, X, y, [1, 0.1], solver=Ista())[1]:
         assert fit.converged
         assert_allclose(fit.coef, Reference("squared", "l1", X, y, 0.1).coef, atol=1e-4)
+
+
+def test_a_jitted_solve_may_close_over_a_jax_lam():
+    (X, y), lam, lasso = table(), jnp.array(0.1), jl.Objective(losses.Squared(), penalties.L1())
+    assert jax.jit(lambda y: jl.solve(lasso, X, y, lam))(y).converged
