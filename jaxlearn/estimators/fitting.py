@@ -18,6 +18,7 @@ from jaxlearn.estimators.parameters import flag, number
 from jaxlearn.estimators.routing import Metadata
 from jaxlearn.kernels import Kernel
 from jaxlearn.losses import Loss
+from jaxlearn.notices import warn
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import Penalty
 from jaxlearn.problems.task import Start
@@ -131,5 +132,5 @@ class Fitter:
 def best_of(scores: Any) -> tuple[np.intp, ...]:
     """The index of the first of the highest scores."""
     if np.isnan(scores).all():
-        raise ValueError("every cross-validated score is NaN; the folds may be too small for this scoring")
-    return np.unravel_index(np.nanargmax(scores), scores.shape)
+        warn("every cross-validated score is NaN, so the first candidate is kept; the folds may be too small to score")
+    return np.unravel_index(np.argmax(np.fmax(scores, -np.inf)), scores.shape)
