@@ -4,6 +4,7 @@ from jaxlearn import estimators, kernels, losses, penalties, solvers, theory
 from jaxlearn.api.minimize import minimize
 from jaxlearn.api.path import path
 from jaxlearn.api.solve import solve
+from jaxlearn.numerics.cache import enable_cache
 from jaxlearn.objective import Objective
 from jaxlearn.results import CrossValidation, Fit, Path, Solution, Trace
 from jaxlearn.results.load import load
@@ -19,6 +20,7 @@ __all__ = [
     "Status",
     "Trace",
     "cross_validate",
+    "enable_cache",
     "estimators",
     "kernels",
     "load",

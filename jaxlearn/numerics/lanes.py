@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Flag
-from jaxlearn.numerics.programs import Static
-from jaxlearn.numerics.trees import PyTree
+from jaxlearn.numerics.trees import PyTree, Static
 
 Carry = TypeVar("Carry")
 

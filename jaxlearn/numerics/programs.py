@@ -1,13 +1,12 @@
 """Compiling programs, and moving arrays to and from them."""
 
 import contextlib
-import dataclasses
 import functools
 import os
 import re
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -17,8 +16,8 @@ from jaxtyping import Array
 from threadpoolctl import ThreadpoolController
 
 from jaxlearn import costs, hardware
-from jaxlearn.numerics import streams
-from jaxlearn.numerics.trees import PyTree, is_traced
+from jaxlearn.numerics import cache, streams
+from jaxlearn.numerics.trees import PyTree, Static, is_traced
 
 Result = TypeVar("Result")
 MAX_USERS_PROGRAMS = 16  # of each compiled function
@@ -34,36 +33,29 @@ def is_transformed() -> bool:
         return state != get_opaque_trace_state()
 
 
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class Static:
-    """A pytree less its arrays."""
+class _Kind(NamedTuple):
+    """What decides how an outermost program is compiled."""
 
-    structure: Any
-    others: tuple[Any, ...]  # the leaves, with None for each array
-
-    @classmethod
-    def split(cls, tree: PyTree) -> tuple["Static", list[Array]]:
-        leaves, structure = jax.tree.flatten(tree)
-        others = tuple(None if isinstance(leaf, jax.Array | np.ndarray | np.generic) else leaf for leaf in leaves)
-        return cls(structure, others), [leaf for leaf, other in zip(leaves, others, strict=True) if other is None]
-
-    def join(self, arrays: list[Array]) -> PyTree:
-        left = iter(arrays)
-        return self.structure.unflatten([next(left) if other is None else other for other in self.others])
+    x64: bool
+    in_float32: bool
+    is_small: bool
+    is_shared: bool  # among processes
+    shapes: tuple[Any, ...] | None  # of its arrays, if it is to be kept on disk
 
 
-def _compiler_options(in_float64: bool, is_small: bool, is_shared: bool) -> dict[str, Any]:
+def _compiler_options(kind: _Kind) -> dict[str, Any]:
     """With these a CPU compiles in half the time, and runs as fast. Those that the user has set take precedence."""
     options: dict[str, Any] = {"xla_backend_optimization_level": 1}
     if jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
     # This pass makes three kernels of every sum, for digits that float64 can spare. `linalg.total` keeps a long sum's.
-    passes = ["tree_reduction_rewriter"] * in_float64
-    if is_small:  # threads take longer to wake than its loops and products take to run
+    passes = ["tree_reduction_rewriter"] * (kind.x64 and not kind.in_float32)
+    if kind.is_small:  # threads take longer to wake than its loops and products take to run
         passes.append("cpu-parallel-task-assigner")
         options["xla_cpu_multi_thread_eigen"] = False
-    if is_shared:  # each process decides for itself, so all must get the same sums. A GPU's scatter-adds would differ.
+    if (
+        kind.is_shared
+    ):  # each process decides for itself, so all must get the same sums. A GPU's scatter-adds would differ.
         options["xla_gpu_exclude_nondeterministic_ops"] = True
     if passes:
         options["xla_disable_hlo_passes"] = ",".join(passes)
@@ -92,7 +84,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
     small arrays the program keeps to one thread, unless `is_heavy` of its arguments.
     """
 
-    def jitted_for(static: Static, kind: tuple[bool, ...] | None) -> Callable[..., Any]:
+    def jitted_for(static: Static, kind: _Kind | None) -> streams.Program:
         def program(arrays: list[Array]) -> tuple[Static, list[Array]]:
             with (
                 jax.default_matmul_precision("highest"),
@@ -102,7 +94,13 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
                 return Static.split(fn(*static.join(arrays)))
 
         program.__name__ = fn.__name__  # for profiles and compilation logs
-        return jax.jit(program, compiler_options=_compiler_options(*kind) if kind else None)
+        options = kind and _compiler_options(kind)
+        kept = (
+            kind
+            and kind.shapes
+            and cache.kept(program, (fn.__module__, fn.__qualname__, static), list(kind.shapes), options)
+        )
+        return kept or streams.Program(jax.jit(program, compiler_options=options))
 
     program_for = _bounded(jitted_for)
 
@@ -112,7 +110,9 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
         if not is_transformed():  # only the outermost program may have options
             largest = max(arrays, key=lambda array: array.size, default=np.zeros(0))
             is_small = costs.fits_in_cache(largest.size) and not is_heavy(*args)
-            kind = jax.enable_x64.value and largest.dtype != np.float32, is_small, jax.process_count() > 1
+            is_kept = cache.is_enabled() and hardware.mesh_of(arrays) is None
+            shapes = tuple(map(jax.typeof, arrays)) if is_kept else None
+            kind = _Kind(jax.enable_x64.value, largest.dtype == np.float32, is_small, jax.process_count() > 1, shapes)
         static, arrays = streams.start(program_for(static, kind), arrays)
         return static.join(arrays)
 

@@ -9,8 +9,8 @@ import contextlib
 import contextvars
 import math
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Primitive
@@ -31,15 +31,21 @@ def on_stream(index: int) -> Iterator[None]:
         _wanted.reset(token)
 
 
-def start(jitted: Callable[..., Any], *args: Any) -> Any:
-    if not (index := _wanted.get()) or _may_wait(jitted.trace(*args).jaxpr):  # type: ignore[attr-defined]
+class Program(NamedTuple):
+    jitted: Any
+    may_wait: bool | None = None  # None if its trace will show
+
+
+def start(program: Program, *args: Any) -> Any:
+    jitted, waits = program
+    if not (index := _wanted.get()) or (may_wait(jitted.trace(*args).jaxpr) if waits is None else waits):
         return jitted(*args)
     # JAX does not promise this function. Without it the programs run in turn.
     with getattr(xla_client, "execution_stream_id", contextlib.nullcontext)(index):
         return jitted(*args)
 
 
-def _may_wait(jaxpr: Any) -> bool:
+def may_wait(jaxpr: Any) -> bool:
     if jaxpr not in _known_to_wait:
         _known_to_wait[jaxpr] = any(map(_step_may_wait, jaxpr.eqns))
     return _known_to_wait[jaxpr]
@@ -50,4 +56,4 @@ def _step_may_wait(equation: Any) -> bool:
     if name in _FACTORIZATIONS:
         return math.prod(equation.invars[0].aval.shape[:-2]) > 1
     is_foreign = name in ("fft", "ffi_call") or "callback" in name
-    return is_foreign or any(_may_wait(own) for own in jax.tree.leaves(equation.params) if hasattr(own, "eqns"))
+    return is_foreign or any(may_wait(own) for own in jax.tree.leaves(equation.params) if hasattr(own, "eqns"))

@@ -1,5 +1,6 @@
 """Helpers for pytrees whose leaves may be NumPy arrays, JAX arrays or tracers."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -7,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.tables import unmasked
 
@@ -18,6 +20,25 @@ class Module(eqx.Module):
     """Its methods are plain. equinox makes a pytree of each, which takes 100 microseconds and `jax.jit` cannot hash."""
 
     __getattribute__ = object.__getattribute__
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Static:
+    """A pytree less its arrays."""
+
+    structure: Any
+    others: tuple[Any, ...]  # the leaves, with None for each array
+
+    @classmethod
+    def split(cls, tree: PyTree) -> tuple["Static", list[Array]]:
+        leaves, structure = jax.tree.flatten(tree)
+        others = tuple(None if isinstance(leaf, jax.Array | np.ndarray | np.generic) else leaf for leaf in leaves)
+        return cls(structure, others), [leaf for leaf, other in zip(leaves, others, strict=True) if other is None]
+
+    def join(self, arrays: list[Array]) -> PyTree:
+        left = iter(arrays)
+        return self.structure.unflatten([next(left) if other is None else other for other in self.others])
 
 
 def replace(module: AnyModule, **changes: Any) -> AnyModule:

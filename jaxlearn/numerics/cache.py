@@ -1,0 +1,119 @@
+"""Keeping programs on disk for later processes.
+
+JAX's persistent cache keeps compiled code, but finds it only by tracing the program again, which takes about as long as
+compiling did. So the traces of the library's own programs are kept beside it.
+"""
+
+import functools
+import hashlib
+import io
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import equinox
+import jax
+import jaxlib
+import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
+from jax.extend.core import jaxpr_as_fun
+
+from jaxlearn import hardware
+from jaxlearn.numerics import streams
+from jaxlearn.numerics.trees import PyTree, Static
+
+PACKAGES = "jaxlearn", "jax", "jaxlib", "equinox", "numpy"  # whose code the digest of a trace accounts for
+_folders: list[Path] = []
+
+
+def enable_cache(folder: str | os.PathLike[str] = "~/.cache/jaxlearn") -> None:
+    """Keep compiled programs in this folder, so that a later process need not compile them again.
+
+    Call it before the first fit, in every process. It turns on JAX's persistent cache too, for all programs. The files
+    are code: use a folder that only you can write to. It may be deleted whenever no process is using it.
+
+    >>> import jaxlearn as jl
+    >>> jl.enable_cache()  # doctest: +SKIP
+    """
+    folder = Path(folder).expanduser().absolute()
+    (folder / "traces").mkdir(parents=True, exist_ok=True)
+    compilation_cache.reset_cache()
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    _folders[:] = [folder / "traces"]
+
+
+def is_enabled() -> bool:
+    return bool(_folders)
+
+
+class _Trace(NamedTuple):
+    result: PyTree  # with empty arrays
+    exported: bytearray
+    may_wait: bool
+
+
+class _ForeignCodeError(Exception):
+    """A user's function or class may change from one process to the next, under the same name."""
+
+
+class _OwnPickler(pickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        package = str(getattr(thing, "__module__", "builtins")).partition(".")[0]
+        if package not in (*PACKAGES, "builtins", "copyreg") or "<" in getattr(thing, "__qualname__", ""):
+            raise _ForeignCodeError
+        return NotImplemented
+
+
+def _pickled(thing: Any) -> bytes:
+    pickler = _OwnPickler(file := io.BytesIO())
+    pickler.fast = True  # equal things then give equal bytes, whichever parts of them are shared
+    pickler.dump(thing)
+    return file.getvalue()
+
+
+def kept(program: Callable[..., Any], identity: Any, shapes: list[Any], options: Any) -> streams.Program | None:
+    """The program, from the trace that is kept for its identity and these shapes. None if it holds a user's code."""
+    try:
+        settings = {name: own for name, own in jax.config.values.items() if "cache" not in name}
+        device = hardware.platform(), hardware.memory_factor(), jax.enable_x64.value
+        digest = hashlib.sha256(_source_digest() + _pickled(identity) + repr((shapes, device, settings)).encode())
+    except _ForeignCodeError:
+        return None
+    if not (file := _folders[0] / digest.hexdigest()).exists():
+        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:  # others may be reading
+            pickle.dump(_traced(program, shapes), draft)
+        os.replace(draft.name, file)
+    _load_lapack()
+    result, serialized, may_wait = pickle.loads(file.read_bytes())
+    static, exported = Static.split(result)[0], jax.export.deserialize(serialized)
+    call = functools.wraps(program)(lambda arrays: (static, exported.call(arrays)))
+    return streams.Program(jax.jit(call, compiler_options=options), may_wait)
+
+
+def _traced(program: Callable[..., Any], shapes: list[Any]) -> _Trace:
+    whole = jax.jit(program).trace(shapes)
+    flat = jax.jit(lambda arrays: jaxpr_as_fun(whole.jaxpr)(*arrays))
+    static, arrays = whole.out_info
+    return _Trace(
+        static.join([np.zeros(0)] * len(arrays)),
+        jax.export.export(flat)(shapes).serialize(),
+        streams.may_wait(whole.jaxpr),
+    )
+
+
+@functools.cache
+def _source_digest() -> bytes:
+    versions = sys.version, *(package.__version__ for package in (jax, jaxlib, equinox, np))
+    sources = (file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py")))
+    return hashlib.sha256(b"".join(sources) + repr(versions).encode()).digest()
+
+
+@functools.cache
+def _load_lapack() -> None:
+    """JAX does that when it first lowers a factorization, which a kept trace skips."""
+    jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))
