@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_allclose
+from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties, solvers
@@ -21,6 +22,8 @@ ALMOST_CONSTANT = np.c_[X[:, 1:], 7.0 + (np.arange(N) == 3)]
 
 LASSO = jl.Objective(losses.Squared(), penalties.L1())
 LOGISTIC = jl.Objective(losses.Logistic(), penalties.L1())
+RBF = jl.kernels.RBF(0.1)
+SVM = jl.Objective(losses.Hinge(), penalties.L2(), kernel=RBF)
 
 
 class Case(NamedTuple):
@@ -52,6 +55,19 @@ CASES = {
     "quantile": Case(jl.Objective(losses.Pinball(0.3), penalties.L1()), X, Y, {"lams": [0.05, 0.0], "tol": 1e-7}),
     "relaxed": Case(LASSO, X, Y, {"relax": 0.5}),
     "nesterov": Case(LASSO, X, Y, {"solver": solvers.Nesterov()}),
+    "kernel svm folds": Case(SVM, X, LABELS, FOLDS | {"n_lams": 3}),
+    "kernel logistic": Case(
+        jl.Objective(losses.Logistic(), penalties.L2(), kernel=RBF), X, LABELS, {"standardize": True}
+    ),
+    "precomputed": Case(
+        jl.Objective(losses.Hinge(), penalties.L2(), kernel=jl.kernels.Precomputed()),
+        rbf_kernel(X),
+        LABELS,
+        {"n_lams": 3},
+    ),
+    "nystrom": Case(
+        jl.Objective(losses.Logistic(), penalties.L2(), kernel=jl.kernels.Nystrom(RBF, 20)), X, LABELS, FOLDS
+    ),
     "no formed hessian": Case(
         jl.Objective(losses.Logistic(), penalties.L2()), rng.normal(size=(40, 1100)), LABELS[:40], {"n_lams": 3}
     ),

@@ -160,7 +160,7 @@ def checked_batch(job: Job, weights: np.ndarray, data: Data, report: Any = lambd
     """Raise a ValueError for what preparing the weightings shows to be wrong."""
     count, valid = len(weights), np.ones(len(weights), bool)
     driver = Concrete(job.plan.budget, lambda finished: report(count * finished))
-    batch = Batch(job, driver, beside_rows(job.table, weights, 1), valid)  # type: ignore[arg-type]
+    batch = Batch(job, driver, beside_rows(data.X, weights, 1), valid)  # type: ignore[arg-type]
     batch.findings = sizes, is_finite, status, _ = fetch(batch.findings)
     is_used = status != Status.PRECISION
     require_in_range(sizes[is_used], data)

@@ -44,9 +44,8 @@ def make_dual_job(request: Request, counts: np.ndarray, n_lams: int) -> Weighted
         basis = basis_of(objective.kernel, data.X)
     shape, model = embedding.space.shape, Model(objective.loss, None, objective.intercept)  # type: ignore[arg-type]
     table, weights = padded_table(embedding, data, counts * data.weights, shape.rows)
-    plan = make_dual_plan(
-        shape, n_lams, len(counts), traced=False, shards=mesh.size if (mesh := mesh_of(data.X)) else 1
-    )
+    mesh = mesh_of(embedding)
+    plan = make_dual_plan(shape, n_lams, len(counts), traced=False, shards=mesh.size if mesh else 1)
     return Weighted(
         job_of(request, plan, model, solver, table, read_max_iter(request.max_iter, solver)), weights, basis
     )
@@ -67,10 +66,11 @@ def _of_columns(request: Request, counts: Any, l2: Any) -> Embedding:
 def _of_kernel(request: Request, kernel: Kernel, l2: Any, solver: Solver, max_rows: int) -> Embedding:
     (X,), n = without_empty_columns(kernel, request.data.X), len(request.data.weights)
     pads = stores_matrix(kernel, n, solver, max_rows) and costs.padded_rows(n) <= max_rows
-    rows = place_inputs(kernel, X, costs.padded_rows(n) if pads else n)
+    count, mesh = costs.padded_rows(n) if pads else n, request.mesh
+    rows = place_inputs(kernel, X, count + (-count % mesh.size if mesh else 0))
     eps = precision_of(X) * isinstance(kernel, Precomputed)
     embedding: Any = _embed_kernel(
-        kernel, rows, np.int32(n), l2, request.objective.intercept, solver, max_rows, np.float64(eps)
+        kernel, rows, np.int32(n), l2, request.objective.intercept, solver, max_rows, np.float64(eps), mesh
     )
     sizes, variance, health = fetch((embedding.space.sizes, embedding.space.variance, embedding.health))
     require_sound(sizes**4 + variance, health)

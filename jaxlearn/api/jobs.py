@@ -91,7 +91,7 @@ def padded_table(X: Any, data: Data, weights: np.ndarray, rows: int) -> tuple[Ta
     n = len(data.weights)
     own = data.in_slots(np.minimum(np.arange(rows), n - 1), np.arange(n))
     weights = np.pad(weights / weights.sum(axis=1, keepdims=True), ((0, 0), (0, rows - n)))
-    return Table(X, *beside_rows(X, (own.y, own.offset), 0)), weights
+    return Table(X, *beside_rows(data.X, (own.y, own.offset), 0)), weights
 
 
 def place_matrix(X: Matrix, shape: tuple[int, int]) -> Any:

@@ -92,7 +92,9 @@ def path(
         X, y, weights, offset = place(mesh, objective, X, settings, **rows)
         weightings = _read_weightings(weights, X.matrix if isinstance(X, Named) else X)
         weights = weights if weightings is None else 1.0 * weightings.any(axis=0)
-        request = read_request(objective, X, y, sample_weight=weights, offset=offset, progress=progress, **settings)
+        request = read_request(
+            objective, X, y, sample_weight=weights, offset=offset, progress=progress, mesh=mesh, **settings
+        )
         if weightings is not None and standardize and objective.kernel is not None:
             raise ValueError("standardize would give each weighting its own kernel; standardize X first")
         counts = np.ones((1, len(request.data.weights))) if weightings is None else weightings

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from jaxlearn import hardware
 from jaxlearn.api import processes
-from jaxlearn.numerics.programs import in_float64, is_transformed
+from jaxlearn.numerics.programs import fetch, in_float64, is_transformed
 from jaxlearn.objective import Objective
 from jaxlearn.operators.sharded import ShardedTable, row_mesh
 from jaxlearn.problems.build import check_objective
@@ -38,6 +38,8 @@ def place(mesh: Any, objective: Objective, X: Any, settings: dict[str, Any], **r
         if len(owners) > 1:
             return _across_processes(mesh, objective, X, settings, rows)
         matrix, names = _read(objective, X, settings["solver"])
+        if objective.kernel is not None:
+            return Named(fetch(matrix), names), *rows.values()
         return _shard(matrix, names, {jax.process_index(): len(matrix)}, mesh), *rows.values()
 
 
@@ -66,6 +68,8 @@ def _across_processes(
     processes.require_same(columns | {"the kind of X": is_global, "objective": (str(objective), objective)} | settings)
     count = None if is_global else len(matrix)
     joined = [processes.joined(value, name, count, _rows_axis(name, value)) for name, value in rows.items()]
+    if objective.kernel is not None:  # which needs every row on every device
+        return Named(processes.joined(matrix, "X", count), names), *joined
     if len(set(types)) > 1:
         matrix = matrix.astype(np.result_type(*types))
     return _shard(matrix, names, dict(enumerate(counts)), mesh), *joined
@@ -78,8 +82,6 @@ def _rows_axis(name: str, value: Any) -> int:
 
 def _read(objective: Objective, X: Any, solver: Any) -> tuple[Matrix, Names]:
     check_objective(objective)
-    if objective.kernel is not None:
-        raise ValueError("mesh= takes no kernel, which needs every row on every device; pass explicit features as X")
     if isinstance(solver, Direct):
         raise ValueError("mesh= cannot use Direct, which factorizes all of X on one host; use solver=None")
     matrix, names = _read_matrix(X)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxlearn.api.data import Data, read_data, read_lams, read_numbers
 from jaxlearn.api.empty_columns import Narrowed
@@ -20,6 +21,7 @@ from jaxlearn.losses import HardMargin, Multinomial, Perceptron, Squared
 from jaxlearn.numerics.programs import is_transformed
 from jaxlearn.numerics.trees import is_traced, non_negative
 from jaxlearn.objective import Objective
+from jaxlearn.operators.sharded import row_mesh
 from jaxlearn.problems.build import check_objective, with_classes, with_outputs_of
 from jaxlearn.problems.task import Start
 from jaxlearn.solvers import Solver
@@ -36,6 +38,7 @@ class Request:
         summed: each weighting keeps lam times its total weight, as if the loss were summed and not averaged.
         start: for a smooth loss on the columns of X as they are, in place of the null model.
         traced: the call is under `jit`, `vmap` or `grad`. `tol` may then be None, for the default of its type.
+        mesh: for a kernel, whose rows every process has. Any other X is on its mesh already.
     """
 
     objective: Objective
@@ -51,6 +54,7 @@ class Request:
     relax: float = 1.0
     traced: bool = False
     start: Start | None = None
+    mesh: Mesh | None = None
 
     @property
     def is_relaxed(self) -> bool:
@@ -113,6 +117,7 @@ def read_request(
     tol: float | None = None,
     max_iter: int | None = None,
     progress: bool | None = None,
+    mesh: Mesh | None = None,
 ) -> Request:
     check_objective(objective)
     if isinstance(objective.loss, Perceptron):
@@ -134,8 +139,20 @@ def read_request(
     relax = read_relax(relax, objective)
     traced = is_transformed()  # the arguments may not show it: a tracer can hide in the closure of a loss
     tol = default_tol(np.dtype(float)) if tol is None and not traced else tol
+    mesh = None if mesh is None or objective.kernel is None else row_mesh(mesh.devices.ravel())
     request = Request(
-        objective, data, lams, bool(standardize), solver, tol, tol, max_iter, progress, relax=relax, traced=traced
+        objective,
+        data,
+        lams,
+        bool(standardize),
+        solver,
+        tol,
+        tol,
+        max_iter,
+        progress,
+        relax=relax,
+        traced=traced,
+        mesh=mesh,
     )
     request.require_room()
     return request

@@ -16,6 +16,7 @@ from jaxlearn.api.request import Request
 from jaxlearn.api.routes import Route
 from jaxlearn.api.traced import traced_paths
 from jaxlearn.kernels import Linear
+from jaxlearn.numerics.programs import in_float64
 from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.results import Path
 
@@ -31,6 +32,10 @@ def fit_paths(request: Request, weightings: Sequence[np.ndarray], grid_from: int
         for path in fit_paths(dataclasses.replace(request, data=data), slotted, grid_from):
             of_rows = {name: getattr(path, name) for name in ("dual_coef", "bounded_support")}
             yield dataclasses.replace(path, **jax.tree.map(lambda array: array[..., table.slots], of_rows))
+    elif request.mesh is not None and request.objective.kernel is None:  # it has become explicit columns
+        with in_float64():
+            data = dataclasses.replace(request.data, X=ShardedTable.of_shared(request.data.X, request.mesh))
+        yield from fit_paths(dataclasses.replace(request, data=data, mesh=None), weightings, grid_from)
     elif narrow := request.narrowed:
         with contextlib.closing(fit_paths(request.within(narrow), weightings, grid_from)) as narrow_paths:
             yield from (narrow.widened(path, request.data.feature_names) for path in narrow_paths)

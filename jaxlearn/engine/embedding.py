@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxlearn.engine.prepare import design_of
 from jaxlearn.kernels import Kernel, Precomputed, tiles
@@ -15,6 +16,7 @@ from jaxlearn.numerics.layout import Layout
 from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.operators.base import or_one
+from jaxlearn.operators.sharded import split_along
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import split
 from jaxlearn.problems.task import Task
@@ -73,15 +75,16 @@ class Embedding(NamedTuple):
         solver: Solver,
         max_rows: int,
         eps: Scalar,
+        mesh: Mesh | None = None,
     ) -> "Embedding":
         """The rows after the first `count` repeat those. `eps` is the precision that a precomputed matrix came in."""
         space: Hilbert
         if isinstance(kernel, Precomputed):
-            space = Stored.of(X.toarray() if isinstance(X, SparseMatrix) else X, False)
+            space = Stored.of(X.toarray() if isinstance(X, SparseMatrix) else X, False, mesh)
         elif stores_matrix(kernel, X.shape[0], solver, max_rows):
-            space = Stored.of(tiles.matrix(kernel, X, X), kernel.definite)
+            space = Stored.of(tiles.matrix(kernel, X, split_along(X, mesh, 0)), kernel.definite, mesh)
         else:
-            space = Tiled.of(kernel, X)
+            space = Tiled.of(kernel, X, mesh)
         health = (
             Health.of(kernel, _checked_matrix(space, max_rows), intercept, eps)
             if not kernel.definite

@@ -72,15 +72,15 @@ def times(kernel: Blocks, coef: Float[Array, "*fits basis"], Z: Rows, X: Rows) -
     return jnp.moveaxis(images, 0, -1)
 
 
-def times_on_support(kernel: Blocks, coef: Weights, X: Rows) -> Weights:
-    """The same among the rows of X. One that no lane uses costs nothing, and there are no derivatives."""
+def times_on_support(kernel: Blocks, coef: Weights, Z: Rows, X: Rows) -> Weights:
+    """The same where Z has the rows of X. One that no lane uses costs nothing, and there are no derivatives."""
     n, used = X.shape[0], max_over_lanes(coef != 0)
     height = min(costs.tile_height(*X.shape), n)
     order = jnp.pad(indices_of(used), (0, -n % height), constant_values=n)
 
     def add(index: Count, total: Weights) -> Weights:
         rows = jax.lax.dynamic_slice_in_dim(order, index * height, height)
-        block = kernel._block(take_rows(X, jnp.minimum(rows, n - 1)), X)
+        block = kernel._block(take_rows(Z, jnp.minimum(rows, n - 1)), X)
         return total + product(coef.at[rows].get(mode="fill", fill_value=0), block)
 
     return jax.lax.fori_loop(0, -(-used.sum() // height), add, jnp.zeros_like(coef))

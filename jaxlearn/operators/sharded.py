@@ -34,6 +34,16 @@ def _split(mesh: Mesh, axis: int = 0) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*[None] * axis, ROWS))
 
 
+def split_along(array: AnyArray, mesh: Mesh | None, axis: int) -> AnyArray:
+    """Within a program: with this axis split among the devices, if there are any."""
+    return array if mesh is None else jax.lax.with_sharding_constraint(array, _split(mesh, axis))
+
+
+def on_each_device(tree: PyTree, mesh: Mesh | None) -> PyTree:
+    """Within a program: whole on each of the devices, if there are any."""
+    return tree if mesh is None else jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
+
+
 @dataclasses.dataclass(frozen=True)
 class ShardedTable:
     """X as the user gave it, on the devices. It must be built and used with x64 on.
@@ -68,6 +78,12 @@ class ShardedTable:
     def of_whole(cls, X: jax.Array, mesh: Mesh) -> "ShardedTable":
         """From an array on several devices, whose rows divide evenly."""
         return cls(jax.device_put(X, _split(mesh)), np.arange(len(X)))
+
+    @classmethod
+    def of_shared(cls, X: np.ndarray, mesh: Mesh) -> "ShardedTable":
+        """From a table that every process has."""
+        padded = np.pad(X, ((0, mesh.size * bucket(-(-len(X) // mesh.size)) - len(X)), (0, 0)))
+        return cls(jax.make_array_from_callback(padded.shape, _split(mesh), padded.__getitem__), np.arange(len(X)))
 
     @property
     def shape(self) -> tuple[int, int]:

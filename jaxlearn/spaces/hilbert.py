@@ -7,6 +7,7 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from jaxlearn import costs
@@ -20,6 +21,7 @@ from jaxlearn.numerics.lanes import any_lane, only_where
 from jaxlearn.numerics.linalg import contract, epsilon, inner, largest, product
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import or_one
+from jaxlearn.operators.sharded import on_each_device, split_along
 from jaxlearn.spaces.base import Curvature, Space
 from jaxlearn.spaces.systems import gram_of_columns, solve_among_rows
 
@@ -34,9 +36,11 @@ class Hilbert(Space):
 
     Attributes:
         sizes: each |phi_i|.
+        mesh: its devices share out the columns of K. Each has all of every vector, so only products exchange anything.
     """
 
     sizes: Weights
+    mesh: Mesh | None = eqx.field(static=True, default=None, kw_only=True)
 
     @property
     def shape(self) -> Shape:
@@ -109,9 +113,13 @@ class Stored(Hilbert):
     in_float32: Matrix | None = None
 
     @classmethod
-    def of(cls, matrix: Matrix, definite: bool) -> "Stored":
+    def of(cls, matrix: Matrix, definite: bool, mesh: Mesh | None = None) -> "Stored":
         """With its variance still to come."""
-        return cls(jnp.ones((), matrix.dtype), jnp.sqrt(abs(matrix.diagonal())), matrix, definite)
+        matrix, diagonal = split_along(matrix, mesh, 1), jnp.eye(len(matrix), dtype=bool)
+        squares = (
+            matrix.diagonal() if mesh is None else on_each_device(jnp.where(diagonal, matrix, 0).sum(axis=0), mesh)
+        )
+        return cls(jnp.ones((), matrix.dtype), jnp.sqrt(abs(squares)), matrix, definite, mesh=mesh)
 
     def with_float32_copy(self, max_rows: int) -> "Stored":
         if self.matrix.dtype == jnp.float32 or not costs.keeps_float32_copy(len(self.sizes), max_rows):
@@ -119,7 +127,13 @@ class Stored(Hilbert):
         return replace(self, in_float32=(self.matrix * self.sizes.max() ** -2).astype(jnp.float32))
 
     def times(self, w: Weights) -> Weights:
-        return _product(self.matrix, w)
+        return self._product(self.matrix, w)
+
+    def _product(self, matrix: Matrix, w: Weights) -> Weights:
+        # Under `vmap`, this order is twice as fast on a CPU. The barrier keeps XLA from swapping it.
+        return on_each_device(
+            jax.lax.optimization_barrier(contract(matrix, on_each_device(w, self.mesh), 1, 0)), self.mesh
+        )
 
     def approximate_gram_times(self, beta: Weights) -> Weights:
         if (copy := self.in_float32) is None:
@@ -128,7 +142,7 @@ class Stored(Hilbert):
         return jax.lax.cond(
             any_lane(~(top <= MOST_EXCESS * self.variance)),
             lambda: self.times(beta),
-            lambda: _product(copy, (beta / size).astype(jnp.float32)) * (size * top),
+            lambda: self._product(copy, (beta / size).astype(jnp.float32)) * (size * top),
         )
 
     def newton_price(self, curved: Count) -> Scalar:
@@ -144,12 +158,8 @@ class Stored(Hilbert):
         return only_where(~done, lambda: solve_among_rows(self.matrix, left, rhs, self.definite), found)
 
     def part(self, rows: Indices) -> "Stored":
-        return Stored(self.variance, self.sizes[rows], self.matrix[rows[:, None], rows], self.definite)
-
-
-def _product(matrix: Matrix, w: Weights) -> Weights:
-    # Under `vmap`, this order is twice as fast on a CPU. The barrier keeps XLA from swapping it.
-    return jax.lax.optimization_barrier(contract(matrix, w, 1, 0))
+        matrix = on_each_device(self.matrix[rows[:, None], rows], self.mesh)
+        return Stored(self.variance, self.sizes[rows], matrix, self.definite)
 
 
 class Tiled(Hilbert):
@@ -164,9 +174,9 @@ class Tiled(Hilbert):
     features: Float[Array, "rank rows"] | None = None
 
     @classmethod
-    def of(cls, kernel: Kernel, rows: Rows) -> "Tiled":
+    def of(cls, kernel: Kernel, rows: Rows, mesh: Mesh | None = None) -> "Tiled":
         """With its variance still to come."""
-        return cls(jnp.ones((), rows.dtype), jnp.sqrt(abs(tiles.diagonal(kernel, rows))), kernel, rows)
+        return cls(jnp.ones((), rows.dtype), jnp.sqrt(abs(tiles.diagonal(kernel, rows))), kernel, rows, mesh=mesh)
 
     def with_preconditioner(self, max_rows: int) -> "Tiled":
         rank = costs.preconditioner_rank(len(self.sizes), max_rows)
@@ -175,7 +185,9 @@ class Tiled(Hilbert):
         return replace(self, features=contract(whitening(across[:, landmarks])[0], across, 0, 0))
 
     def times(self, w: Weights) -> Weights:
-        return tiles.times_on_support(self.kernel, w, self.rows)
+        return on_each_device(
+            tiles.times_on_support(self.kernel, w, self.rows, split_along(self.rows, self.mesh, 0)), self.mesh
+        )
 
     def newton_price(self, curved: Count) -> Scalar:
         return jnp.full_like(self.variance, MAX_CG_STEPS / 4)

@@ -101,7 +101,7 @@ def cross_validate(
                 "cv='loo' takes no mesh, because its shortcuts need all of X on one host; use a count of folds"
             )
         request = read_request(
-            objective, table, y, sample_weight=sample_weight, offset=offset, progress=progress, **settings
+            objective, table, y, sample_weight=sample_weight, offset=offset, progress=progress, mesh=mesh, **settings
         )
         scorer, report, data = read_metric(metric, request.objective.loss, request.data), Report(), request.data.known()
         weights = np.ones(len(data.weights))  # in the user's units, for a user's metric

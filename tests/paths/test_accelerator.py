@@ -10,15 +10,13 @@ from scipy import sparse
 import jaxlearn as jl
 from jaxlearn import hardware
 from jaxlearn.numerics import programs
-from tests.placements import CASES, LABELS, LOGISTIC, Case, X, assert_same
+from tests.placements import CASES, LABELS, LOGISTIC, SVM, Case, X, assert_same
 
 OWN_PROGRAMS = True
 rng = np.random.default_rng(0)
 TALL = rng.normal(size=(8192, 130))  # large enough for Hessians in float32
 CLASSES = TALL[:, :5].sum(axis=1) + rng.normal(size=len(TALL)) > 0
-SVM = jl.Objective(jl.losses.Hinge(), jl.penalties.L2(), kernel=jl.kernels.RBF(0.1))
 MORE = {
-    "kernel svm folds": Case(SVM, X, LABELS, {"cv": 3, "random_state": 0, "n_lams": 3}),
     "kernel in tiles": Case(SVM, TALL[:1100, :6], CLASSES[:1100], {"lams": [0.1]}),
 }
 
@@ -79,7 +77,7 @@ def test_no_product_may_use_tf32(monkeypatch):
 
     monkeypatch.setattr(dot, "bind", noted)
     jl.cross_validate(LOGISTIC, TALL, CLASSES, cv=2, n_lams=3)
-    MORE["kernel svm folds"].run()
+    CASES["kernel svm folds"].run()
     jl.solve(LOGISTIC, X.astype(np.float32), 2.0 * (LABELS == "yes") - 1, 0.01)
     jl.minimize(lambda x, A: x @ A @ x, np.ones(3, np.float32), args=np.eye(3, dtype=np.float32))
     assert len(precisions) > 10

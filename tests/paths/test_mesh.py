@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -13,7 +14,7 @@ from sklearn.linear_model import lasso_path
 from sklearn.model_selection import GroupKFold
 
 import jaxlearn as jl
-from tests.placements import CASES, LABELS, LASSO, LOGISTIC, N, X, Y, assert_same
+from tests.placements import CASES, LASSO, LOGISTIC, N, X, Y, assert_same
 
 DEVICES = jax.devices("cpu")
 MESH = Mesh(DEVICES, ("data",))
@@ -59,6 +60,18 @@ def test_nothing_that_has_rows_is_exchanged(programs):
     assert max(sides) == 21
 
 
+@pytest.mark.parametrize("megabytes", [1024, 0.1], ids=["stored", "in tiles"])
+def test_the_devices_share_out_a_kernels_matrix(megabytes, programs):
+    case = CASES["kernel svm folds"]
+    with sklearn.config_context(working_memory=megabytes):
+        found = case.run(mesh=MESH)
+    rows = 256 if megabytes > 1 else 204
+    text = "\n".join(programs())
+    assert f",{rows // 4}]" in text
+    assert not re.search(rf"\[{rows},{rows}\]\S* all-gather", text)
+    assert_same(found, case.run())
+
+
 def test_a_nan_is_named_by_its_own_row():
     bad = X.copy()
     bad[150, 4] = np.nan
@@ -71,8 +84,6 @@ def test_what_a_mesh_cannot_take_is_named():
         jl.path(LASSO, X, Y, mesh=DEVICES)
     with pytest.raises(ValueError, match="needs a dense X"):
         jl.path(LASSO, sparse.csr_array(X), Y, mesh=MESH)
-    with pytest.raises(ValueError, match="takes no kernel"):
-        jl.path(jl.Objective(jl.losses.Hinge(), jl.penalties.L2(), kernel=jl.kernels.RBF()), X, LABELS, mesh=MESH)
     with pytest.raises(ValueError, match="cannot use Direct"):
         jl.path(jl.Objective(jl.losses.Squared(), jl.penalties.L2()), X, Y, solver=jl.solvers.Direct(), mesh=MESH)
     with pytest.raises(ValueError, match="'loo' takes no mesh"):

@@ -15,7 +15,7 @@ import jaxlearn as jl
 from tests.paths.each_process import SPLIT
 from tests.placements import CASES, LOGISTIC, N, X, assert_same
 
-NAMES = ["logistic folds", "weightings", "linear svm"]
+NAMES = ["logistic folds", "weightings", "linear svm", "kernel svm folds", "nystrom"]
 
 
 @pytest.fixture(scope="module")
