@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.coupled import CoupledRisk
-from jaxlearn.losses.risk import Risk, VectorRisk
+from jaxlearn.losses.outputs import VectorRisk
+from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics.arrays import Flag, Matrix, Predictions, Scalar
 from jaxlearn.numerics.linalg import epsilon, inner, product
 
@@ -62,17 +63,11 @@ def _along(rows: Array, columns: Matrix) -> Array:
 
 def _hessian_of_outputs(risk: VectorRisk, columns: Matrix, z: Predictions) -> tuple[Matrix, Predictions]:
     """The Hessian along the columns of every output, and the diagonal of the Hessian in z."""
-    outputs = len(z)
-
-    def one(output: Array) -> tuple[Array, Array]:
-        couplings = risk.couplings(z, output)
-        return _along(couplings[:, None] * columns, columns), couplings[output]
-
-    blocks, curvatures = jax.lax.map(one, jnp.arange(outputs))
+    point, outputs = risk.linearized(z), len(z)
+    blocks = risk.hessian_along(point, columns)
     if risk.loss._shift_invariant:  # a step along the flat direction would be rounding over rounding
-        blocks = blocks + jnp.trace(blocks) / outputs**2
-    size = outputs * len(columns)
-    return blocks.swapaxes(1, 2).reshape(size, size), curvatures
+        blocks = blocks + jnp.trace(blocks, axis1=0, axis2=2)[:, None] / outputs**2
+    return blocks.reshape(outputs * len(columns), outputs * len(columns)), risk.curvatures(point)
 
 
 def _is_honest(risk: Risk, z: Predictions, slopes: Predictions, curvatures: Predictions) -> Flag:

@@ -97,17 +97,3 @@ class Risk(Module):
 def _weighted(weights: Weights, values: Array) -> Array:
     # Without the outer mask, XLA on a CPU writes out the weights once for every lane before it sums.
     return jnp.where(weights > 0, weights * jnp.where(weights > 0, values, 0), 0)
-
-
-class VectorRisk(Risk):
-    """For a loss with several outputs. z ends with the axes (outputs, rows)."""
-
-    own_axes = 2
-
-    def like_z(self, rows: Array) -> Array:
-        return rows[..., None, :]
-
-    def couplings(self, z: Predictions, output: Array) -> Array:
-        """The second derivatives in this output and each other one, for every row."""
-        unit = (jnp.arange(z.shape[-2]) == output).astype(z.dtype)
-        return self.hessian_times(z, jnp.broadcast_to(unit[:, None], z.shape))

@@ -9,8 +9,9 @@ from jaxtyping import Array
 
 from jaxlearn.losses import Loss, Multinomial, Perceptron, Squared, ZeroOne
 from jaxlearn.losses.coupled import Coupled, CoupledRisk, is_shiftless
+from jaxlearn.losses.outputs import SoftmaxRisk, VectorRisk
 from jaxlearn.losses.piecewise import Piecewise
-from jaxlearn.losses.risk import Risk, VectorRisk
+from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.numerics.arrays import Weights
 from jaxlearn.numerics.layout import Layout
@@ -51,7 +52,9 @@ def risk_of(loss: Loss, y: PyTree, weights: Weights, offset: Array) -> Risk:
     loss, y = cast_floats((loss, y), weights.dtype)
     if isinstance(loss, Coupled):
         return CoupledRisk(loss, loss._prepare(y, weights), weights, offset)
-    return VectorRisk(loss, y, weights, offset.T) if loss.outputs else Risk(loss, y, weights, offset)
+    if loss.outputs:
+        return (SoftmaxRisk if type(loss) is Multinomial else VectorRisk)(loss, y, weights, offset.T)
+    return Risk(loss, y, weights, offset)
 
 
 def _kind_of(loss: Loss) -> type[LinearProblem]:

@@ -1,5 +1,6 @@
 """The problem behind `solve` and `path`: a penalized risk of linear predictions."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -12,7 +13,7 @@ from jaxlearn.losses import Coupled, Squared
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
-from jaxlearn.numerics.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product
 from jaxlearn.numerics.trees import PyTree, replace
@@ -166,15 +167,16 @@ class LinearProblem(PenalizedProblem):
     def forms_hessian(self) -> bool:
         return costs.forms_hessian(self.design.shape)
 
-    def _gram(self, design: Operator, weights: Weights, precise: Flag | bool) -> Matrix:
+    def _with_digits(self, form: Callable[[Operator], Matrix], design: Operator, precise: Flag | bool) -> Matrix:
+        """form(design), in float32 if that pays and is allowed."""
         if precise is True or not self.gains_from_float32():
-            return design.gram(weights)
-        return jax.lax.cond(precise, design.gram, lambda weights: design.in_float32().gram(weights), weights)
+            return form(design)
+        return jax.lax.cond(precise, lambda: form(design), lambda: form(design.in_float32()))
 
     def gram(self, row_weights: Array, precise: Flag | bool = True) -> Hessian:
         """A' diag(row_weights) A: formed, unless it is too large or products with A cost less."""
         if self.forms_hessian():
-            return Hessian.dense(self._gram(self.design, row_weights, precise))
+            return Hessian.dense(self._with_digits(lambda design: design.gram(row_weights), self.design, precise))
         return Hessian(self.design.gram_diagonal(row_weights), recipe=row_weights)
 
     def risk_hessian(self, z: Array) -> Array:

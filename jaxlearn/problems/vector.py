@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.losses.risk import VectorRisk
+from jaxlearn.losses.outputs import VectorRisk
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.numerics.arrays import Flag, Predictions, Scalar, Vector
 from jaxlearn.numerics.trees import replace
@@ -70,13 +70,14 @@ class VectorProblem(LinearProblem):
 
     def risk_hessian(self, z: Predictions, precise: Flag | bool = True) -> Array:
         outputs, (first, second) = self.design.outputs, np.triu_indices(self.design.outputs)
-
-        def block(pair: tuple[Array, Array]) -> Array:
-            return self._gram(self.design.inner, self.risk.couplings(z, pair[0])[pair[1]], precise)
-
-        places = np.zeros((outputs, outputs), int)
+        point, places = self.risk.linearized(z), np.zeros((outputs, outputs), int)
         places[first, second] = places[second, first] = np.arange(len(first))
-        return jax.lax.map(block, (first, second))[places].transpose(2, 0, 3, 1).reshape(self.design.size, -1)
+
+        def blocks(design: Operator) -> Array:
+            return jax.lax.map(lambda pair: design.gram(self.risk.coupling(point, *pair)), (first, second))
+
+        found = self._with_digits(blocks, self.design.inner, precise)
+        return found[places].transpose(2, 0, 3, 1).reshape(self.design.size, -1)
 
     def _risk_model(self, x: Vector, move: Vector, precise: Flag) -> Hessian:
         if type(self.risk.loss) is SquaredOutputs:
@@ -84,15 +85,13 @@ class VectorProblem(LinearProblem):
         z = self.predictions(x)
         if self.forms_hessian():
             return Hessian.dense(self.risk_hessian(z, precise))
-        # A row's Hessian has outputs squared entries, so it is recomputed from z for each product.
-        diagonals = jax.lax.map(
-            lambda c: self.design.inner.gram_diagonal(self.risk.couplings(z, c)[c]), np.arange(len(z))
-        )
-        return Hessian(abs(diagonals.T.ravel()), recipe={"z": z})
+        point = self.risk.linearized(z)
+        diagonals = jax.vmap(self.design.inner.gram_diagonal)(self.risk.curvatures(point))
+        return Hessian(abs(diagonals.T.ravel()), recipe={"point": point})
 
     def _change_of_slopes(self, recipe: Array, shift: Array) -> Array:
         return (
-            self.risk.hessian_times(recipe["z"], shift)
+            self.risk.change_of_slopes(recipe["point"], shift)
             if isinstance(recipe, dict)
             else self.risk.like_z(recipe) * shift
         )
