@@ -248,6 +248,11 @@ def padded_chunks(count: int) -> int:
     return bucket(count + 1, SPARSE_TILE if count >= SPARSE_TILE else 256)
 
 
+def chunk_width(lengths: Any) -> int:
+    """For a sparse matrix whose lines have these many entries. Adding up a chunk's total costs as much as four do."""
+    return min((2, 4, 8, 16), key=lambda width: int((-(-lengths // width)).sum()) * (width + 4))
+
+
 def sparse_tile(chunks: int) -> int:
     """The chunks that a sparse product takes at a time. A CPU keeps their terms in its cache."""
     return chunks if hardware.on_accelerator() or chunks % SPARSE_TILE else SPARSE_TILE
@@ -268,6 +273,11 @@ def slow_share(shape: Shape, coupled: bool) -> float:
 def fits_in_cache(cells: int) -> bool:
     """Then a pass over an array of this size is too short to share among a CPU's threads."""
     return cells * CPU.read <= 5 * CPU.launch
+
+
+def lines_at_once(length: int) -> int:
+    """How many rows or columns of this length to work on at a time. A CPU keeps them in its cache."""
+    return max((max_cells() if hardware.on_accelerator() else CELLS >> 9) // length, 8)
 
 
 def tile_height(width: int, columns: int) -> int:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxlearn.engine.families import Family
 from jaxlearn.engine.state import Point
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
-from jaxlearn.numerics.lanes import select
+from jaxlearn.numerics.lanes import only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.linear import LinearProblem
@@ -32,7 +32,7 @@ def lambda_max(problem: LinearProblem, family: Family) -> LambdaMax:
         zeroes = (lam < jnp.inf) & (lowest > 0)
     else:
         lam, zeroes = jnp.where(outline.l1 > 0, penalty.entry_lams(neg_grad), 0).max(), (outline.l1 > 0).any()
-    lam = jnp.where(zeroes, lam, _shrinking_lam(problem, family.curvature))
+    lam = only_where(~zeroes, lambda: _shrinking_lam(problem, family.curvature), lam)
     return LambdaMax(jnp.where(lam < jnp.inf, lam, 0), zeroes)
 
 

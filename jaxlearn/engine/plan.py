@@ -11,6 +11,7 @@ from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.coordinatewise import L2, Box
+from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import is_ridge, terms_of
 from jaxlearn.problems.build import Model
 
@@ -36,6 +37,7 @@ class Method(NamedTuple):
         shards: the devices that hold the rows.
         is_heavy: its work is worth several threads, however small its arrays are.
         may_be_unheld: a fit of a smooth loss may have no penalty to hold it. Its certificate then whitens the columns.
+        solves_by_cg: the Hessian is too large to form, and the penalty has no kink and no bound.
     """
 
     scope: Scope
@@ -46,6 +48,7 @@ class Method(NamedTuple):
     shards: int = 1
     is_heavy: bool = False
     may_be_unheld: bool = False
+    solves_by_cg: bool = False
 
 
 class Plan(NamedTuple):
@@ -140,6 +143,8 @@ def make_plan(
     is_unheld = has_zero or not structure.weighs
     may_be_unheld = is_smooth and is_unheld and costs.certifies_whitened(shape)
     method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards, lanes > 1, may_be_unheld)
+    is_quadratic = isinstance(model.penalty.proximal, Elastic) and not (structure.has_kinks or structure.has_bounds)
+    method = method._replace(solves_by_cg=is_quadratic and is_smooth and not (whole or costs.forms_hessian(part)))
     weightings, streams = (n_weightings, 1) if traced else costs.weightings_at_once(shape, lanes, segment)
     weightings = min(weightings, n_weightings)
     # The other scopes begin with a large factorization, which wants all of BLAS. A mesh's devices must keep in step.

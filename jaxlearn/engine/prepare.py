@@ -143,7 +143,7 @@ def design_of(X: Matrix | SparseMatrix, weights: Weights, intercept: bool, centr
     """The design, and each column's standard deviation."""
     if isinstance(X, SparseMatrix):
         return Sparse.of(X.astype(weights.dtype), weights, intercept, centre)
-    return Dense.of(X.astype(weights.dtype), weights, intercept, centre)
+    return Dense.of(X, weights, intercept, centre)
 
 
 def prepare(
@@ -166,7 +166,9 @@ def prepare(
     else:
         design, deviation = design_of(X, weights, model.intercept, model.centres)
     divisor = jnp.where(standardize, or_one(deviation), 1)
-    problem = replace(model.problem(design.divided_by(divisor), y, weights, offset), shards=method.shards)
+    problem = replace(
+        model.problem(design.divided_by(divisor), y, weights, offset), shards=method.shards, by_cg=method.solves_by_cg
+    )
 
     penalty, divisor = problem.penalty.proximal, divisor.repeat(model.loss.outputs or 1)
     scaled = penalty.with_scaled_box(divisor) if isinstance(penalty, Elastic) else penalty

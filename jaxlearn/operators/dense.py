@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxlearn import costs
 from jaxlearn.costs import Shape
-from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Count, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import contract, epsilon, squared_norm_bound, thin_svd
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import Operator, or_one, root_mean_square
@@ -19,18 +20,29 @@ class Dense(Operator):
     @classmethod
     def of(cls, X: Matrix, weights: Weights, intercept: bool, centre: bool) -> tuple["Dense", Vector]:
         """The design of X, and each column's standard deviation. A row without a weight becomes zeros."""
-        used = weights[:, None] > 0
+        (n, p), ones = X.shape, jnp.ones(X.shape[1] + intercept, weights.dtype)
+        width = min(costs.lines_at_once(n), p)
+
+        def fill(index: Count, done: tuple[Dense, Vector]) -> tuple[Dense, Vector]:
+            first = jnp.minimum(index * width, p - width)
+            block = jax.lax.dynamic_slice_in_dim(X, first, width, axis=1).T.astype(weights.dtype)
+            new = cls._of_block(jax.lax.optimization_barrier(block), weights, centre)
+            return jax.tree.map(lambda all_, own: jax.lax.dynamic_update_slice_in_dim(all_, own, first, 0), done, new)
+
+        blank = cls(0 * ones, ones, jnp.ones((len(ones), n), weights.dtype)), 0 * ones
+        return jax.lax.fori_loop(0, -(-p // width), fill, blank)
+
+    @classmethod
+    def _of_block(cls, columns: Matrix, weights: Weights, centre: bool) -> tuple["Dense", Vector]:
         # Subtracting a row first makes a constant column exactly zero. An index would gather a sharded X.
-        row = jnp.where((jnp.arange(len(X)) == jnp.argmax(weights))[:, None], X, 0).sum(axis=0)
-        shifted = jnp.where(used, X - row, 0)
-        rest, peak = (weights[:, None] * shifted).sum(axis=0), abs(shifted).max(axis=0)
-        deviation = root_mean_square((weights[:, None] * ((shifted - rest) * (1 / peak)) ** 2).sum(axis=0), peak)
+        row = jnp.where(jnp.arange(len(weights)) == jnp.argmax(weights), columns, 0).sum(axis=1)
+        shifted = jnp.where(weights > 0, columns - row[:, None], 0)
+        rest, peak = (weights * shifted).sum(axis=1), abs(shifted).max(axis=1)
+        centred = shifted - rest[:, None]
+        deviation = root_mean_square((weights * (centred * (1 / peak)[:, None]) ** 2).sum(axis=1), peak)
         scale = or_one(deviation if centre else jnp.hypot(deviation, row + rest))
-        columns = (jnp.where(used, shifted - rest if centre else X, 0) * (1 / scale)).T
-        extra = (0, int(intercept))
-        columns = jnp.pad(columns, (extra, (0, 0)), constant_values=1)
-        mean, scale = jnp.pad(centre * (row + rest), extra), jnp.pad(scale, extra, constant_values=1)
-        return cls(mean, scale, columns), jnp.pad(deviation, extra)
+        columns = jnp.where(weights > 0, centred if centre else columns, 0) * (1 / scale)[:, None]
+        return cls(centre * (row + rest), scale, columns), deviation
 
     @classmethod
     def of_columns(cls, columns: Matrix, weights: Weights) -> "Dense":

@@ -19,11 +19,10 @@ from scipy import sparse
 from jaxlearn import costs
 from jaxlearn.costs import Shape
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Predictions, Vector, Weights
-from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.linalg import contract
 from jaxlearn.numerics.trees import Module, replace
 from jaxlearn.operators.base import Operator, or_one, root_mean_square
 
-CHUNK = 8
 Entries = Float[Array, "width chunks"]
 
 
@@ -46,13 +45,14 @@ class Chunks(NamedTuple):
     @classmethod
     def of(cls, matrix: sparse.csc_array | sparse.csr_array) -> "Chunks":
         lengths = np.diff(matrix.indptr)
-        counts = -(-lengths // CHUNK)
+        width = costs.chunk_width(lengths)
+        counts = -(-lengths // width)
         total = costs.padded_chunks(int(counts.sum()))
-        slots = np.arange(matrix.nnz) + np.repeat(CHUNK * (counts.cumsum() - counts) - matrix.indptr[:-1], lengths)
-        values, places = np.zeros(total * CHUNK), np.zeros(total * CHUNK, np.int32)
+        slots = np.arange(matrix.nnz) + np.repeat(width * (counts.cumsum() - counts) - matrix.indptr[:-1], lengths)
+        values, places = np.zeros(total * width), np.zeros(total * width, np.int32)
         values[slots], places[slots] = matrix.data, matrix.indices
         lines = np.pad(np.arange(len(counts), dtype=np.int32).repeat(counts), (0, total - counts.sum()))
-        parts: Any = values.reshape(total, CHUNK).T, places.reshape(total, CHUNK).T, lines
+        parts: Any = values.reshape(total, width).T, places.reshape(total, width).T, lines
         return cls(*parts)
 
     def sums(self, terms: Entries, count: int) -> Array:
@@ -235,11 +235,14 @@ class Sparse(Operator):
         return Shape(self.matrix.shape[0], self.size, entries=self.matrix.by_column.values.size)
 
     def mv(self, x: Vector) -> Predictions:
-        x = x * self.scale
-        return self.matrix.by_row.times(x, self.shape.rows) - inner(self.shift, x).astype(self.matrix.dtype)
+        x = (x * self.scale).astype(self.matrix.dtype)
+        return self.matrix.by_row.times(x, self.shape.rows) - contract(x, self.shift.astype(x.dtype), 0, 0)
 
     def rmv(self, r: Predictions) -> Vector:
-        return (self.matrix.by_column.times(r, self.size) - self.shift * r.sum()) * self.scale
+        r = r.astype(self.matrix.dtype)
+        return (
+            self.matrix.by_column.times(r, self.size) - self.shift * contract(r, jnp.ones_like(r), 0, 0)
+        ) * self.scale
 
     def gram_diagonal(self, weights: Weights) -> Vector:
         chunks = self.matrix.by_column

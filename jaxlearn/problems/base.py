@@ -143,6 +143,10 @@ class PenalizedProblem(Problem):
         """Whether `hessian` is known to be positive semi-definite."""
         return False
 
+    def solves_by_cg(self) -> bool:
+        """Whether its models are convex quadratics that are known by their products alone."""
+        return False
+
     def is_quadratic(self) -> bool:
         return False
 

@@ -62,6 +62,7 @@ class LinearProblem(PenalizedProblem):
     ridge: bool = eqx.field(static=True)
     raw: bool = eqx.field(static=True, default=False)
     shards: int = eqx.field(static=True, default=1)  # the devices that hold its rows
+    by_cg: bool = eqx.field(static=True, default=False)  # as the plan's `solves_by_cg`
     free: FreeBasis | None = None
     whitening: Matrix | None = None  # of the design's columns, for the fits that no penalty holds
 
@@ -155,11 +156,14 @@ class LinearProblem(PenalizedProblem):
         )
 
     def slow_share(self) -> float:
-        return costs.slow_share(self.design.shape, isinstance(self.risk.loss, Coupled))
+        return 0.0 if self.solves_by_cg() else costs.slow_share(self.design.shape, isinstance(self.risk.loss, Coupled))
 
     def has_convex_models(self) -> bool:
         is_clipped = type(self.risk) is Risk  # as `curvatures_within` does
         return (is_clipped or self.risk.loss.convex) and self.penalty.has_convex_smooth_terms
+
+    def solves_by_cg(self) -> bool:
+        return self.by_cg and self.has_convex_models()
 
     def is_quadratic(self) -> bool:
         return type(self.risk.loss) in (Squared, SquaredOutputs) and not self.penalty.smooth

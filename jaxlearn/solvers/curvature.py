@@ -27,6 +27,8 @@ class Curvature(NamedTuple):
 
     @classmethod
     def of(cls, problem: PenalizedProblem, hessian: Hessian) -> "Curvature":
+        if problem.solves_by_cg():
+            return cls(hessian)
         units = jnp.where(hessian.diagonal > 0, hessian.diagonal**-0.5, 0)
         if hessian.matrix is None:
             top = estimate_top_eigenvalue(lambda v: units * problem.hessian_times(hessian.recipe, units * v), units)

@@ -98,7 +98,7 @@ class ProximalNewton(Solver):
         scale = problem.scale()
         state = _update_curvature(problem, state, active, self._axis_name)
         model, radius = _damped_model(problem, state)
-        most = EXACT_REDUCTION if problem.is_quadratic() else REDUCTION
+        most = EXACT_REDUCTION if problem.is_quadratic() else LEAST_REDUCTION if problem.solves_by_cg() else REDUCTION
         reduction = jnp.fmin(jnp.fmax(wanted / 2, most), LEAST_REDUCTION)
         goal = minimize_model(model, scale, jnp.where(active, reduction, jnp.inf).astype(scale.dtype))
         trial = _line_search(problem, state, model, goal, active)

@@ -4,22 +4,30 @@ import jax.numpy as jnp
 
 from jaxlearn import costs
 from jaxlearn.numerics.arrays import Scalar, Vector
+from jaxlearn.numerics.iterative import conjugate_gradient
 from jaxlearn.numerics.lanes import lane_by_lane
-from jaxlearn.numerics.linalg import largest
+from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.trees import replace
+from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.solvers.active_set import active_set_steps
-from jaxlearn.solvers.fista import excess, fista
+from jaxlearn.solvers.fista import MAX_PRODUCTS, excess, fista
 from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.semismooth import newton_steps
 
+DIAGONAL_SHARE = 0.01  # of the preconditioner of Hsia, Chiang and Lin (2018)
 FLOAT32_REDUCTION = 1e-6  # past this, the error of FISTA's products would pass for convergence
 
 
 def minimize_model(model: Model, scale: Vector, reduction: Scalar | float) -> Vector:
     """Cut the optimality violation by `reduction`, or get as far as a bounded effort allows. Infinity does nothing."""
     anchor, (diagonal, matrix, _), top = model.anchor, model.curvature.hessian, model.curvature.top
+    model = replace(model, source=model.source and model.source.in_float32())
     if top is None:
-        return active_set_steps(model, anchor, scale, reduction)
+        return (
+            _conjugate_gradients(model, reduction)
+            if matrix is None
+            else active_set_steps(model, anchor, scale, reduction)
+        )
     steps = 1 / model.penalty.metric(model.stretch * top * diagonal + model.damping)
     units = 1 / (steps * scale)
     first = model.prox(anchor - steps * model.slope, steps)
@@ -35,6 +43,20 @@ def minimize_model(model: Model, scale: Vector, reduction: Scalar | float) -> Ve
     return newton_steps(
         model, steps / 2, x, left, target, lambda before, after: step_violation(before, after, 2 * units)
     )
+
+
+def _conjugate_gradients(model: Model, reduction: Scalar | float) -> Vector:
+    """For a ridge penalty."""
+    assert isinstance(model.penalty, Elastic)
+    l2, diagonal = model.lam * model.penalty.l2, model.stretch * model.curvature.hessian.diagonal
+    # A wide table's Hessian has low rank, which these steps exploit, and which scaling by its diagonal would spoil.
+    units = (jnp.where(l2 > 0, DIAGONAL_SHARE, 1) * diagonal + l2 + model.damping) ** -0.5
+    rhs = -units * (model.slope + l2 * model.anchor)
+
+    def times(d: Vector) -> Vector:
+        return units * (model.times(units * d) + l2 * units * d)
+
+    return model.anchor + units * conjugate_gradient(times, rhs, reduction**2 * inner(rhs, rhs), MAX_PRODUCTS)[0]
 
 
 def step_violation(before: Vector, after: Vector, units: Vector) -> Scalar:
