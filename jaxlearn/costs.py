@@ -28,8 +28,9 @@ COMPILE_SECONDS = 3.0  # for one more capacity of the working set
 PAUSE_SECONDS = 0.5  # between two chances to draw the progress bar and to take Ctrl-C
 FISTA_STEPS = 30  # that a quadratic model typically takes
 SLOW_SHARE = 0.3  # a Newton step that leaves more of the violation calls for a new Hessian, however dear
+CPU_LANES = 8  # fill a vector register: a product with 10 takes as long as one with 16
 SOLVER_LANES = 10  # the lambdas in a block, under a solver that the user chose
-GRAM_ROWS = 256  # of a dual Newton system that are gathered at a time
+GRAM_ROWS = 256  # the fewest that are added to a Gram matrix at a time
 SPARSE_TILE = 2048
 PART_ROWS = 2048  # that a large dual problem is solved in at a time
 CELLS = 1 << 25  # in the largest kind of array that the engine may make, on a machine of `hardware.CPU_BYTES`
@@ -120,7 +121,7 @@ def block_width(whole: Shape, part: Shape) -> int:
     if hardware.on_accelerator():
         return 50
     shared = whole.product_seconds() + part.step_seconds()
-    return 10 if shared > 20 * rates().launch else 1
+    return CPU_LANES if shared > 20 * rates().launch else 1
 
 
 def capacities(shape: Shape, n_fits: int) -> tuple[int, ...]:
@@ -250,7 +251,7 @@ def padded_chunks(count: int) -> int:
 
 def chunk_width(lengths: Any) -> int:
     """For a sparse matrix whose lines have these many entries. Adding up a chunk's total costs as much as four do."""
-    return min((2, 4, 8, 16), key=lambda width: int((-(-lengths // width)).sum()) * (width + 4))
+    return min((2, 4, 8), key=lambda width: int((-(-lengths // width)).sum()) * (width + 4))
 
 
 def sparse_tile(chunks: int) -> int:

@@ -60,9 +60,9 @@ class Embedding(NamedTuple):
     def of_columns(
         cls, X: Rows, weights: Weights, l2: Vector, intercept: bool, standardize: Flag, is_sharded: bool = False
     ) -> "Embedding":
-        design, deviation = design_of(X, weights, False, intercept)
+        design, deviation = design_of(X, weights, False, intercept, is_sharded)
         units = jnp.sqrt(l2.max() / l2) / jnp.where(standardize, or_one(deviation), 1)
-        return cls(Columns.of(design.divided_by(1 / units), weights, is_sharded), l2.max(), Health.sound(), units)
+        return cls(Columns.of(design.divided_by(1 / units), weights), l2.max(), Health.sound(), units)
 
     @classmethod
     def of_kernel(

@@ -139,11 +139,14 @@ def shape_of(X: Matrix | SparseMatrix, model: Model) -> Shape:
     return Shape(X.shape[0], X.shape[1] + model.intercept, model.loss.outputs or 1, entries)
 
 
-def design_of(X: Matrix | SparseMatrix, weights: Weights, intercept: bool, centre: bool) -> tuple[Operator, Vector]:
+def design_of(
+    X: Matrix | SparseMatrix, weights: Weights, intercept: bool, centre: bool, is_sharded: bool = False
+) -> tuple[Operator, Vector]:
     """The design, and each column's standard deviation."""
     if isinstance(X, SparseMatrix):
         return Sparse.of(X.astype(weights.dtype), weights, intercept, centre)
-    return Dense.of(X, weights, intercept, centre)
+    design, deviation = Dense.of(X, weights, intercept, centre)
+    return replace(design, is_sharded=is_sharded), deviation
 
 
 def prepare(
@@ -164,7 +167,7 @@ def prepare(
         y, weights, offset = 0 * targets, jnp.full_like(targets, 1 / len(targets)), -targets
         status = jnp.where(resolved, status, Status.PRECISION.value)
     else:
-        design, deviation = design_of(X, weights, model.intercept, model.centres)
+        design, deviation = design_of(X, weights, model.intercept, model.centres, method.shards > 1)
     divisor = jnp.where(standardize, or_one(deviation), 1)
     problem = replace(
         model.problem(design.divided_by(divisor), y, weights, offset), shards=method.shards, by_cg=method.solves_by_cg

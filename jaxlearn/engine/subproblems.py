@@ -165,7 +165,10 @@ class Orthonormal(NamedTuple):
 
     def problem(self, whole: LinearProblem) -> LinearProblem:
         zeros: Scalar = jnp.zeros_like(whole.scale())
-        return replace(_with_design(whole, Dense(zeros, zeros + 1, self.basis.columns), zeros, 0), intercept=False)
+        return replace(
+            _with_design(whole, Dense(zeros, zeros + 1, self.basis.columns, whole.shards > 1), zeros, 0),
+            intercept=False,
+        )
 
     def forward(self, whole: LinearProblem, x: Vector) -> Vector:
         return product(whole.risk.weights * whole.predictions(x), self.basis.columns, 1)

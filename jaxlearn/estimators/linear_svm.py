@@ -1,12 +1,18 @@
 from typing import Any, Self
 
+import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
+from scipy import sparse
 
+from jaxlearn import costs
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.crammer_singer import fit_crammer_singer
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.parameters import number, one_of
-from jaxlearn.losses import Hinge, SquaredHinge
+from jaxlearn.losses import Hinge, Loss, SquaredHinge
+from jaxlearn.operators.sparse import stays_sparse
 from jaxlearn.penalties import L1, L2
 
 MODELS = {
@@ -14,6 +20,22 @@ MODELS = {
     ("squared_hinge", "l2"): (SquaredHinge(), L2()),
     ("squared_hinge", "l1"): (SquaredHinge(), L1()),
 }
+
+
+class _SquaredHinges(Loss):
+    """A machine for each class. y is the labels, -1 or +1 for each class, and the row's weight in each."""
+
+    outputs: int = eqx.field(static=True, default=2)
+
+    convex = True
+    lower_bound = 0.0
+    _separate = True
+
+    def __call__(self, y: tuple[Array, Array], z: Array) -> Array:
+        return (y[1] * SquaredHinge()(y[0], z)).sum(axis=-1)
+
+    def fenchel_gap(self, y: tuple[Array, Array], z: Array, u: Array) -> Array:
+        return jnp.where(y[1] > 0, y[1] * SquaredHinge().fenchel_gap(y[0], z, u / y[1]), 0).sum(axis=-1)
 
 
 class LinearSVC(LinearClassifier):
@@ -71,6 +93,17 @@ class LinearSVC(LinearClassifier):
         fitter, fits = Fitter(self, X, weighted, scaling=scaling), []
         if is_joint:
             fits.append(fit_crammer_singer(fitter, y[:, None] == self.classes_, C))
+        elif self.loss == "squared_hinge" and len(self.classes_) > 2 and _share_products(X):
+            members, owns = (
+                np.column_stack(own) for own in zip(*self._each_against_the_rest(y, weights, weighted), strict=True)
+            )
+            part = fitter.of_rows(fitter.X, owns.max(axis=1))
+            targets = 2.0 * members - 1, owns / np.where(part.weights > 0, part.weights, 1)[:, None]
+            fits.append(
+                part.fit(
+                    part.request(_SquaredHinges(len(self.classes_)), MODELS[model][1], targets, 1 / C, summed=True)
+                )
+            )
         else:
             for members, own in self._each_against_the_rest(y, weights, weighted):
                 part = fitter.of_rows(fitter.X, own)
@@ -84,3 +117,8 @@ class LinearSVC(LinearClassifier):
 
     def _has_probabilities(self) -> bool:
         return False
+
+
+def _share_products(X: Any) -> bool:
+    """Whether the classes' machines gain from being fitted side by side. A formed Hessian would join them."""
+    return sparse.issparse(X) and stays_sparse(X) and not costs.forms_hessian(costs.Shape(*X.shape, entries=X.nnz))

@@ -40,6 +40,7 @@ class Loss(eqx.Module):
     curvature = cast(Any, None)
     outputs = cast(Any, None)
     _shift_invariant = False  # adding one number to all the outputs, or to all of a coupled loss's z, changes nothing
+    _separate = False  # it is a sum over its outputs
     _rule = ""  # what `_allows` asks, in words
     _lacking = ""  # the error for rows, named by {}, of which none `_informs`
 

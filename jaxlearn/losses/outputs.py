@@ -29,9 +29,9 @@ class VectorRisk(Risk):
     def change_of_slopes(self, point: Predictions, shift: Predictions) -> Predictions:
         return self.hessian_times(point, shift)
 
-    def _couplings(self, z: Predictions, output: Count) -> Predictions:
-        unit = (jnp.arange(len(z)) == output).astype(z.dtype)
-        return self.hessian_times(z, jnp.broadcast_to(unit[:, None], z.shape))
+    def _couplings(self, point: Predictions, output: Count) -> Predictions:
+        unit = (jnp.arange(len(point)) == output).astype(point.dtype)
+        return self.change_of_slopes(point, jnp.broadcast_to(unit[:, None], point.shape))
 
     def coupling(self, point: Predictions, first: Count, second: Count) -> Weights:
         """Each row's second derivative in these two outputs."""
@@ -71,3 +71,16 @@ class SoftmaxRisk(VectorRisk):
         own = inner(self.curvatures(point)[:, None, None] * columns, columns[:, None])
         is_diagonal = jnp.eye(len(point), dtype=bool)[:, None, :, None]
         return jnp.where(is_diagonal, own[:, :, None], -contract(factors, factors, 2, 2))
+
+
+class SeparateRisk(VectorRisk):
+    """A row's block is diagonal."""
+
+    def linearized(self, z: Predictions) -> Predictions:
+        return self.derivatives(z)[2]
+
+    def change_of_slopes(self, point: Predictions, shift: Predictions) -> Predictions:
+        return point * shift
+
+    def curvatures(self, point: Predictions) -> Predictions:
+        return point

@@ -29,6 +29,7 @@ class SquaredOutputs(Squared):
     outputs: int = eqx.field(static=True, default=2)
 
     real_target = False
+    _separate = True
 
     def __call__(self, y: Array, z: Array) -> Array:
         return super().__call__(y, z).sum(axis=-1)

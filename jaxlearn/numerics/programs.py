@@ -46,10 +46,13 @@ class _Kind(NamedTuple):
 def _compiler_options(kind: _Kind) -> dict[str, Any]:
     """With these a CPU compiles in half the time, and runs as fast. Those that the user has set take precedence."""
     options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    in_float64 = kind.x64 and not kind.in_float32
     if jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
+    if jax.__version_info__ < (0, 11) and in_float64:  # YNNPACK's sums take three times as long as XLA's own
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     # This pass makes three kernels of every sum, for digits that float64 can spare. `linalg.total` keeps a long sum's.
-    passes = ["tree_reduction_rewriter"] * (kind.x64 and not kind.in_float32)
+    passes = ["tree_reduction_rewriter"] * in_float64
     if kind.is_small:  # threads take longer to wake than its loops and products take to run
         passes.append("cpu-parallel-task-assigner")
         options["xla_cpu_multi_thread_eigen"] = False

@@ -47,9 +47,10 @@ class Operator(Module):
     def rmv(self, r: Predictions) -> Vector:
         """A' r."""
 
-    def gram(self, weights: Weights) -> Matrix:
-        """A' diag(weights) A."""
-        return self.on_columns(lambda column: self.rmv(weights * column))
+    def gram(self, weights: Weights, in_float32: bool = False) -> Matrix:
+        """A' diag(weights) A, to seven digits if that will do."""
+        own = self.in_float32() if in_float32 else self
+        return own.on_columns(lambda column: own.rmv(weights * column))
 
     def on_columns(self, fn: Callable[[Predictions], Vector]) -> Matrix:
         """fn of each column of A, stacked. Only a few columns exist at a time."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -16,6 +17,9 @@ from jaxlearn.operators.base import Operator, or_one, root_mean_square
 
 class Dense(Operator):
     columns: Float[Array, "size rows"]  # as rows, which makes products faster and `take` a plain copy
+    is_sharded: bool = eqx.field(
+        static=True, default=False
+    )  # the rows lie on several devices, and must not be gathered
 
     @classmethod
     def of(cls, X: Matrix, weights: Weights, intercept: bool, centre: bool) -> tuple["Dense", Vector]:
@@ -61,9 +65,22 @@ class Dense(Operator):
         # Under `vmap`, this order is twice as fast on a CPU. The barrier keeps XLA from swapping it.
         return jax.lax.optimization_barrier(contract(self.columns, r.astype(self.columns.dtype), 1, 0)) * self.scale
 
-    def gram(self, weights: Weights) -> Matrix:
-        size = or_one(abs(weights).max())
-        gram = contract((weights / size).astype(self.columns.dtype) * self.columns, self.columns, 1, 1)
+    def gram(self, weights: Weights, in_float32: bool = False) -> Matrix:
+        size, dtype = or_one(abs(weights).max()), jnp.float32 if in_float32 else self.columns.dtype
+        n = len(weights)
+        height = n if self.is_sharded else min(max(costs.lines_at_once(self.size), costs.GRAM_ROWS), n)
+
+        def of_tile(first: Count | int, skipped: Count | int) -> Matrix:
+            tile, own = (jax.lax.dynamic_slice_in_dim(rows, first, height, -1) for rows in (self.columns, weights))
+            own = jnp.where(jnp.arange(height) >= skipped, own / size, 0)
+            return contract((own * tile).astype(dtype), tile.astype(dtype), 1, 1)
+
+        def add(index: Count, gram: Matrix) -> Matrix:
+            first = jnp.minimum(index * height, n - height)
+            return gram + of_tile(first, index * height - first)
+
+        blank = jnp.zeros((self.size, self.size), dtype)
+        gram = of_tile(0, 0) if height == n else jax.lax.fori_loop(0, -(-n // height), add, blank)
         return gram * (size * self.scale) * self.scale[:, None]
 
     def on_columns(self, fn: Callable[[Predictions], Vector]) -> Matrix:

@@ -27,7 +27,7 @@ Entries = Float[Array, "width chunks"]
 
 
 def _at(vector: Array, indices: Array) -> Array:
-    return vector.at[indices].get(mode="promise_in_bounds")
+    return vector.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class Chunks(NamedTuple):
@@ -59,9 +59,9 @@ class Chunks(NamedTuple):
         """Of each line's terms."""
         return jnp.zeros(count, terms.dtype).at[self.lines].add(sum(terms), mode="promise_in_bounds")
 
-    def times(self, vector: Array, size: int) -> Array:
-        """Each of `size` lines' inner product with the vector."""
-        return _product(self, vector.astype(self.values.dtype), size)
+    def times(self, vector: Array, size: int, dtype: Any = None) -> Array:
+        """Each of `size` lines' inner product with the vector, by default in the entries' own type."""
+        return _product(self, vector.astype(dtype or self.values.dtype), size)
 
     def only(self, kept: Array) -> "Chunks":
         """With the other entries zero, and the chunks that have any left moved to the front."""
@@ -78,10 +78,14 @@ def _plain_product(chunks: Chunks, vectors: Array, size: int) -> Array:
     tile, lanes = costs.sparse_tile(len(chunks.lines)), tuple(range(2, vectors.ndim + 1))
 
     def add_tile(index: Count, totals: Array) -> Array:
-        values, places, lines = (jax.lax.dynamic_slice_in_dim(own, index * tile, tile, -1) for own in chunks[:3])
+        values, places, lines = (
+            jax.lax.dynamic_slice_in_dim(own, index * tile, tile, -1, allow_negative_indices=False)
+            for own in chunks[:3]
+        )
+        values = jnp.expand_dims(values.astype(vectors.dtype), lanes)
         # Written out, the sum over a chunk is one vectorized loop.
-        sums = sum(own * _at(vectors, where) for own, where in zip(jnp.expand_dims(values, lanes), places, strict=True))
-        return totals.at[lines].add(sums, mode="promise_in_bounds")
+        sums = sum(own * _at(vectors, where) for own, where in zip(values, places, strict=True))
+        return totals.at[lines].add(sums, mode="promise_in_bounds", wrap_negative_indices=False)
 
     tiles = len(chunks.lines) // tile if chunks.count is None else -(-chunks.count // tile)
     return jax.lax.fori_loop(0, tiles, add_tile, jnp.zeros((size, *vectors.shape[1:]), vectors.dtype))
@@ -207,6 +211,7 @@ class Sparse(Operator):
 
     matrix: SparseMatrix
     shift: Vector
+    product_type: Any = eqx.field(static=True, default=None)  # if not that of the matrix
 
     @classmethod
     def of(cls, X: SparseMatrix, weights: Weights, intercept: bool, centre: bool) -> tuple["Sparse", Vector]:
@@ -235,23 +240,23 @@ class Sparse(Operator):
         return Shape(self.matrix.shape[0], self.size, entries=self.matrix.by_column.values.size)
 
     def mv(self, x: Vector) -> Predictions:
-        x = (x * self.scale).astype(self.matrix.dtype)
-        return self.matrix.by_row.times(x, self.shape.rows) - contract(x, self.shift.astype(x.dtype), 0, 0)
+        x = (x * self.scale).astype(self.product_type or self.matrix.dtype)
+        return self.matrix.by_row.times(x, self.shape.rows, x.dtype) - contract(x, self.shift.astype(x.dtype), 0, 0)
 
     def rmv(self, r: Predictions) -> Vector:
-        r = r.astype(self.matrix.dtype)
+        r = r.astype(self.product_type or self.matrix.dtype)
         return (
-            self.matrix.by_column.times(r, self.size) - self.shift * contract(r, jnp.ones_like(r), 0, 0)
+            self.matrix.by_column.times(r, self.size, r.dtype) - self.shift * contract(r, jnp.ones_like(r), 0, 0)
         ) * self.scale
 
     def gram_diagonal(self, weights: Weights) -> Vector:
         chunks = self.matrix.by_column
-        terms = _at(weights, chunks.places) * chunks.values * (chunks.values - 2 * _at(self.shift, chunks.lines))
-        return abs(chunks.sums(terms, self.size) + self.shift**2 * weights.sum()) * self.scale**2
+        squares = chunks._replace(values=chunks.values * (chunks.values - 2 * _at(self.shift, chunks.lines)))
+        return abs(squares.times(weights, self.size) + self.shift**2 * weights.sum()) * self.scale**2
 
     def take(self, indices: Indices, needed: Mask) -> "Sparse":
         mean, scale, shift = (_at(own, indices) for own in (self.mean, self.scale, self.shift))
         return Sparse(mean, scale, self.matrix.take(indices, needed, self.size), shift * needed)
 
     def in_float32(self) -> "Sparse":
-        return replace(self, matrix=self.matrix.astype(jnp.float32))
+        return replace(self, product_type=np.dtype(np.float32))

@@ -30,8 +30,8 @@ class Stacked(Operator):
     def rmv(self, r: Predictions) -> Vector:
         return jax.vmap(self.inner.rmv)(r).T.ravel()
 
-    def gram(self, weights: Weights) -> Matrix:
-        return jnp.kron(self.inner.gram(weights), jnp.eye(self.outputs, dtype=self.scale.dtype))
+    def gram(self, weights: Weights, in_float32: bool = False) -> Matrix:
+        return jnp.kron(self.inner.gram(weights, in_float32), jnp.eye(self.outputs, dtype=self.scale.dtype))
 
     def gram_diagonal(self, weights: Weights) -> Vector:
         return self.inner.gram_diagonal(weights).repeat(self.outputs)

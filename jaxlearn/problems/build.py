@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from jaxlearn.losses import Loss, Multinomial, Perceptron, Squared, ZeroOne
 from jaxlearn.losses.coupled import Coupled, CoupledRisk, is_shiftless
-from jaxlearn.losses.outputs import SoftmaxRisk, VectorRisk
+from jaxlearn.losses.outputs import SeparateRisk, SoftmaxRisk, VectorRisk
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
@@ -53,7 +53,8 @@ def risk_of(loss: Loss, y: PyTree, weights: Weights, offset: Array) -> Risk:
     if isinstance(loss, Coupled):
         return CoupledRisk(loss, loss._prepare(y, weights), weights, offset)
     if loss.outputs:
-        return (SoftmaxRisk if type(loss) is Multinomial else VectorRisk)(loss, y, weights, offset.T)
+        kind = SeparateRisk if loss._separate else SoftmaxRisk if type(loss) is Multinomial else VectorRisk
+        return kind(loss, y, weights, offset.T)
     return Risk(loss, y, weights, offset)
 
 

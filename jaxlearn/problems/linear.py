@@ -1,5 +1,6 @@
 """The problem behind `solve` and `path`: a penalized risk of linear predictions."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -13,7 +14,7 @@ from jaxlearn.losses import Coupled, Squared
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
-from jaxlearn.numerics.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector
+from jaxlearn.numerics.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product
 from jaxlearn.numerics.trees import PyTree, replace
@@ -171,17 +172,21 @@ class LinearProblem(PenalizedProblem):
     def forms_hessian(self) -> bool:
         return costs.forms_hessian(self.design.shape)
 
-    def _with_digits(self, form: Callable[[Operator], Matrix], design: Operator, precise: Flag | bool) -> Matrix:
-        """form(design), in float32 if that pays and is allowed."""
+    def _with_digits(self, form: Callable[[bool], Matrix], precise: Flag | bool) -> Matrix:
+        """`form` is told to work in float32 if that pays and is allowed."""
         if precise is True or not self.gains_from_float32():
-            return form(design)
-        return jax.lax.cond(precise, lambda: form(design), lambda: form(design.in_float32()))
+            return form(False)
+        return jax.lax.cond(precise, lambda: form(False), lambda: form(True))
 
     def gram(self, row_weights: Array, precise: Flag | bool = True) -> Hessian:
         """A' diag(row_weights) A: formed, unless it is too large or products with A cost less."""
         if self.forms_hessian():
-            return Hessian.dense(self._with_digits(lambda design: design.gram(row_weights), self.design, precise))
-        return Hessian(self.design.gram_diagonal(row_weights), recipe=row_weights)
+            return Hessian.dense(self._with_digits(functools.partial(self.design.gram, row_weights), precise))
+        return Hessian(self._diagonal(self.design, row_weights), recipe=row_weights)
+
+    def _diagonal(self, design: Operator, row_weights: Weights) -> Vector:
+        """Of the Gram matrix. Conjugate gradients need only its size, which takes no pass over X."""
+        return row_weights.sum() * design.scale**2 if self.solves_by_cg() else design.gram_diagonal(row_weights)
 
     def risk_hessian(self, z: Array) -> Array:
         """The exact matrix, at these predictions."""

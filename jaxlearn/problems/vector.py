@@ -73,10 +73,12 @@ class VectorProblem(LinearProblem):
         point, places = self.risk.linearized(z), np.zeros((outputs, outputs), int)
         places[first, second] = places[second, first] = np.arange(len(first))
 
-        def blocks(design: Operator) -> Array:
-            return jax.lax.map(lambda pair: design.gram(self.risk.coupling(point, *pair)), (first, second))
+        def blocks(in_float32: bool) -> Array:
+            return jax.lax.map(
+                lambda pair: self.design.inner.gram(self.risk.coupling(point, *pair), in_float32), (first, second)
+            )
 
-        found = self._with_digits(blocks, self.design.inner, precise)
+        found = self._with_digits(blocks, precise)
         return found[places].transpose(2, 0, 3, 1).reshape(self.design.size, -1)
 
     def _risk_model(self, x: Vector, move: Vector, precise: Flag) -> Hessian:
@@ -86,7 +88,7 @@ class VectorProblem(LinearProblem):
         if self.forms_hessian():
             return Hessian.dense(self.risk_hessian(z, precise))
         point = self.risk.linearized(z)
-        diagonals = jax.vmap(self.design.inner.gram_diagonal)(self.risk.curvatures(point))
+        diagonals = jax.vmap(lambda own: self._diagonal(self.design.inner, own))(self.risk.curvatures(point))
         return Hessian(abs(diagonals.T.ravel()), recipe={"point": point})
 
     def _change_of_slopes(self, recipe: Array, shift: Array) -> Array:

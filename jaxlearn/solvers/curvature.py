@@ -10,6 +10,7 @@ from jaxlearn.numerics.linalg import estimate_top_eigenvalue, product
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.problems.base import Hessian, PenalizedProblem
 
+GUESSING_STEPS = 3  # of power iteration, where each takes two products with X
 EIGENVALUE_MARGIN = 1.1  # FISTA stays stable up to a step of 4 / (3 L), which leaves more room still
 
 
@@ -19,7 +20,10 @@ def has_active_set(problem: PenalizedProblem) -> bool:
 
 
 class Curvature(NamedTuple):
-    """A Hessian H. Where FISTA will run, it comes with a `top` such that H <= top * diag(H)."""
+    """A Hessian H. Where FISTA will run, it comes with a `top` such that H <= top * diag(H).
+
+    If H is not formed, that is a guess, and FISTA corrects it.
+    """
 
     hessian: Hessian
     top: Scalar | None = None
@@ -31,7 +35,9 @@ class Curvature(NamedTuple):
             return cls(hessian)
         units = jnp.where(hessian.diagonal > 0, hessian.diagonal**-0.5, 0)
         if hessian.matrix is None:
-            top = estimate_top_eigenvalue(lambda v: units * problem.hessian_times(hessian.recipe, units * v), units)
+            top = estimate_top_eigenvalue(
+                lambda v: units * problem.hessian_times(hessian.recipe, units * v), units, GUESSING_STEPS
+            )
             return cls(hessian, EIGENVALUE_MARGIN * top)
         if has_active_set(problem) and costs.factorizes_at_once(units.size):
             return cls(hessian)

@@ -14,6 +14,7 @@ from jaxlearn.solvers.model import Model
 from jaxlearn.solvers.nesterov import momentum
 
 LARGE_HESSIAN = 128
+LEAST_STRIDE = 0.01  # where the top eigenvalue is only a guess
 MAX_PRODUCTS = 300  # for one model, with a Hessian that is not formed
 
 
@@ -46,7 +47,7 @@ class _Fista(NamedTuple):
     ahead: Vector
     ahead_grad: Vector
     t: Scalar  # Nesterov's
-    stride: Scalar  # the step, over the one that is safe in every direction
+    stride: Scalar  # the step, over the one that the top eigenvalue allows
     left: Scalar  # of the violation
 
 
@@ -56,19 +57,19 @@ def _iterate(model: Model, state: _Fista, steps: Vector, units: Vector, is_going
     # Adapting amplifies rounding, so that equal problems get slightly different fits. Small ones gain little from it.
     growth = 1.1 if steps.shape[-1] >= LARGE_HESSIAN else 1
     old, old_grad, ahead, ahead_grad, old_t, stride, _ = state
-    step = stride * steps
+    step, least = stride * steps, 1 if model.source is None else LEAST_STRIDE
     x = model.prox(ahead - step * ahead_grad, step)
     grad, move = model.grad(x), x - ahead
     terms = move * (grad - ahead_grad), move * move / steps, move * (x - old) / steps
     curvature, length, onwards, violation = _sums_and_maximum(*terms, excess(ahead, x) * units)
     curvature_ratio = stride * curvature / length  # above 1, the step overshot
-    taken, reset = ~(curvature_ratio > 1) | (stride <= 1), onwards < 0
+    taken, reset = ~(curvature_ratio > 1) | (stride <= least), onwards < 0
     t, beta = momentum(old_t)
     beta = jnp.where(reset, 0, beta)
     points = x, grad, x + beta * (x - old), grad + beta * (grad - old_grad)
     new = _Fista(*points, jnp.where(reset, 1, t), stride, jnp.fmin(violation, np.inf) / stride)
     factor = jnp.where(taken, jnp.where(curvature_ratio < 0.5, growth, 1), 0.7 / curvature_ratio)
-    return select(taken & is_going, new, state)._replace(stride=jnp.maximum(stride * factor, 1))
+    return select(taken & is_going, new, state)._replace(stride=jnp.maximum(stride * factor, least))
 
 
 def _sums_and_maximum(*arrays: Array) -> tuple[Array, ...]:

@@ -1,11 +1,14 @@
 """Minimizing a quadratic model: by restarted FISTA, scaled by the diagonal, and by factorizations of its matrix."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 
 from jaxlearn import costs
 from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.iterative import conjugate_gradient
-from jaxlearn.numerics.lanes import lane_by_lane
+from jaxlearn.numerics.lanes import lane_by_lane, only_where
 from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.trees import replace
 from jaxlearn.penalties.elastic import Elastic
@@ -38,8 +41,9 @@ def minimize_model(model: Model, scale: Vector, reduction: Scalar | float) -> Ve
         return x
     left = jnp.where(reduction > FLOAT32_REDUCTION, left, jnp.inf)
     if model.has_active_set:
-        finish = model, x, scale, jnp.where(left > target, reduction, jnp.inf)
-        return lane_by_lane(active_set_steps, *finish) if costs.takes_turns() else active_set_steps(*finish)
+        finish = functools.partial(active_set_steps, model, x, scale, jnp.where(left > target, reduction, jnp.inf))
+        in_turn = functools.partial(lane_by_lane, finish.func, *finish.args)
+        return only_where(left > target, in_turn if costs.takes_turns() else finish, x)
     return newton_steps(
         model, steps / 2, x, left, target, lambda before, after: step_violation(before, after, 2 * units)
     )
@@ -50,7 +54,7 @@ def _conjugate_gradients(model: Model, reduction: Scalar | float) -> Vector:
     assert isinstance(model.penalty, Elastic)
     l2, diagonal = model.lam * model.penalty.l2, model.stretch * model.curvature.hessian.diagonal
     # A wide table's Hessian has low rank, which these steps exploit, and which scaling by its diagonal would spoil.
-    units = (jnp.where(l2 > 0, DIAGONAL_SHARE, 1) * diagonal + l2 + model.damping) ** -0.5
+    units = jax.lax.rsqrt(jnp.where(l2 > 0, DIAGONAL_SHARE, 1) * diagonal + l2 + model.damping)
     rhs = -units * (model.slope + l2 * model.anchor)
 
     def times(d: Vector) -> Vector:

@@ -1,6 +1,5 @@
 """The space of a linear model."""
 
-import equinox as eqx
 import jax.numpy as jnp
 
 from jaxlearn import costs
@@ -21,17 +20,16 @@ class Columns(Space):
 
     Attributes:
         gram: K, for a table with few rows and many columns.
-        is_sharded: the rows lie on several devices, and must not be gathered.
     """
 
     design: Operator
     gram: Matrix | None
-    is_sharded: bool = eqx.field(static=True)
 
     @classmethod
-    def of(cls, design: Operator, weights: Weights, is_sharded: bool) -> "Columns":
+    def of(cls, design: Operator, weights: Weights) -> "Columns":
+        is_sharded = isinstance(design, Dense) and design.is_sharded
         gram = design.gram_of_rows() if costs.solves_among_rows(design.shape) and not is_sharded else None
-        return cls(or_one(design.gram_diagonal(weights).sum()), design, gram, is_sharded)
+        return cls(or_one(design.gram_diagonal(weights).sum()), design, gram)
 
     @property
     def shape(self) -> Shape:
@@ -78,7 +76,7 @@ class Columns(Space):
 
     def _hessian(self, curvature: Curvature) -> Matrix:
         design = self.design
-        if isinstance(design, Dense) and not self.is_sharded:
+        if isinstance(design, Dense) and not design.is_sharded:
             return gram_of_columns(design.columns, curvature) * design.scale * design.scale[:, None]
         overlap = design.rmv(curvature.unit * curvature.roots)
         return design.gram(curvature.roots**2) - jnp.outer(overlap, overlap)
