@@ -124,13 +124,12 @@ def block_width(whole: Shape, part: Shape) -> int:
     return CPU_LANES if shared > 20 * rates().launch else 1
 
 
-def capacities(shape: Shape, n_fits: int) -> tuple[int, ...]:
+def capacities(shape: Shape, size: int, n_fits: int) -> tuple[int, ...]:
     """The numbers of features that a working set may hold, each four times the last, and then all of them.
 
-    Each takes time to compile. So the first is the likely one, unless a smaller one would save more than that on the
+    Each takes time to compile. So the first is the likely `size`, unless a smaller one would save more than that on the
     first third of the fits.
     """
-    size = likely_capacity(shape)
     ladder = [size << 2 * step for step in range(shape.features.bit_length()) if 2 * size << 2 * step <= shape.features]
     ladder.append(shape.features)
     while ladder[0] >= 64:
@@ -147,23 +146,29 @@ def _fit_seconds(shape: Shape, capacity: int) -> float:
     return part.step_seconds(lanes) / lanes
 
 
-def likely_capacity(shape: Shape) -> int:
-    """A lasso selects at most one feature for each row. A sparse working set costs only the entries that it needs."""
-    size = shape.rows + max(shape.rows // 4, 16)
+def likely_capacity(shape: Shape, group_size: float) -> int:
+    """A lasso selects at most one feature for each row. Groups and outputs bring more, if less than in proportion.
+
+    A sparse working set costs only the entries that it needs.
+    """
+    size = int((shape.rows + max(shape.rows // 4, 16)) * group_size**0.75 * shape.outputs**0.5)
     size = bucket(size if shape.entries is None else min(size, shape.features // 4))
     return size if 2 * size <= shape.features and not factorizes_at_once(shape.size) else shape.features
 
 
-def weightings_at_once(shape: Shape, lanes: int, segment: int) -> tuple[int, int]:
+def weightings_in_memory(shape: Shape, lanes: int, segment: int) -> int:
+    """How many may be prepared or under way at a time."""
+    design = shape.cells if shape.entries is None else 3 * shape.cells
+    own = design + 8 * lanes * shape.rows * shape.outputs + 3 * min(shape.size, shape.rows) ** 2 + segment * shape.size
+    return max((4 if hardware.on_accelerator() else 1) * max_cells() // own, 1)
+
+
+def weightings_at_once(in_memory: int) -> tuple[int, int]:
     """How many share a program under `vmap`, and how many programs run side by side.
 
     Under `vmap` a CPU gains nothing, and all would wait for the slowest. But one program does not fill its cores.
     """
-    design = shape.cells if shape.entries is None else 3 * shape.cells
-    own = design + 8 * lanes * shape.rows * shape.outputs + 3 * min(shape.size, shape.rows) ** 2 + segment * shape.size
-    if hardware.on_accelerator():
-        return max(4 * max_cells() // own, 1), 1
-    return 1, min(max(max_cells() // own, 1), hardware.cores())
+    return (in_memory, 1) if hardware.on_accelerator() else (1, min(in_memory, hardware.cores()))
 
 
 def steps_between_pauses(shape: Shape, lanes: int, newton_steps: int) -> int:

@@ -60,7 +60,7 @@ class _Work:
         plan = self._job(0).job.plan
         for first in range(0, len(weightings), MAX_WEIGHTINGS):
             self.batches += _batches(first, min(first + MAX_WEIGHTINGS, len(weightings)), plan.weightings)
-        self.streams = min(plan.streams, len(self.batches))
+        self.streams, self.in_memory = min(plan.streams, len(self.batches)), plan.in_memory
 
     def _counts(self, indices: Sequence[int]) -> np.ndarray:
         return np.array([self.weightings[index] for index in indices], float)
@@ -92,7 +92,8 @@ class _Work:
     def default_lams(self, grid: Grid, count: int) -> np.ndarray:
         tops: list[Any] = []
         for indices in reversed([indices for indices in self.batches if indices[0] < count]):
-            self.kept.clear()
+            if self.kept and (len(self.kept) + 1) * len(indices) > self.in_memory:
+                del self.kept[max(self.kept)]  # which is needed last
             batch = self.kept[indices] = self._batch(indices)
             for index, status, *top in zip(indices, batch.findings.status, *fetch(batch.lambda_max()), strict=True):
                 if index < count:
@@ -104,7 +105,7 @@ class _Work:
         )
 
     def run_side_by_side(self, place: int, lams: np.ndarray) -> None:
-        """Keep each stream busy with one batch, from this place on, until the first of them is through."""
+        """Keep each stream busy with a batch and its successor, from this place on, until the first is through."""
 
         def resume(place: int) -> bool:
             indices = self.batches[place]
@@ -112,7 +113,7 @@ class _Work:
             with on_stream(1 + place % self.streams):
                 return batch.resume(self._lams(indices, lams), int(np.sum(lams == 0)))
 
-        later = range(place + 1, min(place + self.streams, len(self.batches)))
+        later = range(place + 1, min(place + min(2 * self.streams, self.in_memory), len(self.batches)))
         for other in [place, *later]:
             if self.batches[other] not in self.kept or not self.kept[self.batches[other]].begun:
                 resume(other)

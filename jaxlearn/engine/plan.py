@@ -56,10 +56,11 @@ class Plan(NamedTuple):
 
     Attributes:
         capacities: the sizes of the working set, in features. Each is compiled only if it is reached.
-        weightings: how many of them the memory allows at once.
+        weightings: how many of them share a program, as a batch.
         budget: the steps between two returns to the host.
         whitens: a fit at lam = 0 has the scope ORTHONORMAL.
         streams: how many batches of weightings run side by side.
+        in_memory: how many weightings may be prepared at a time.
     """
 
     method: Method
@@ -68,6 +69,7 @@ class Plan(NamedTuple):
     budget: int
     whitens: bool
     streams: int
+    in_memory: int
 
 
 class Structure(NamedTuple):
@@ -121,10 +123,11 @@ def make_plan(
     scope, part = Scope.WHOLE if whole else Scope.WORKING_SET, shape
     capacities: tuple[int, ...] = (shape.features,)
     if model.penalty.selects and structure.has_kinks:
-        part = shape._replace(features=costs.likely_capacity(shape))
+        group_size = max(model.penalty.proximal.group_size() / shape.outputs, 1)
+        part = shape._replace(features=costs.likely_capacity(shape, group_size))
         # A traced path compiles all its capacities, reached or not.
         few = tuple(sorted({part.features, shape.features}))
-        capacities = few if traced else costs.capacities(shape, n_lams * n_weightings)
+        capacities = few if traced else costs.capacities(shape, part.features, n_lams * n_weightings)
     elif (
         shortcuts
         and not whole
@@ -145,14 +148,15 @@ def make_plan(
     method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards, lanes > 1, may_be_unheld)
     is_quadratic = isinstance(model.penalty.proximal, Elastic) and not (structure.has_kinks or structure.has_bounds)
     method = method._replace(solves_by_cg=is_quadratic and is_smooth and not (whole or costs.forms_hessian(part)))
-    weightings, streams = (n_weightings, 1) if traced else costs.weightings_at_once(shape, lanes, segment)
+    in_memory = costs.weightings_in_memory(shape, lanes, segment)
+    weightings, streams = (n_weightings, 1) if traced else costs.weightings_at_once(in_memory)
     weightings = min(weightings, n_weightings)
     # The other scopes begin with a large factorization, which wants all of BLAS. A mesh's devices must keep in step.
     streams = streams if scope is Scope.WORKING_SET and shards == 1 else 1
     whitens = not (is_smooth or whole or structure.has_bounds) and costs.whitens(shape)
     whitens &= model.penalty.proximal.outline() is not None
     budget = costs.steps_between_pauses(part, lanes, weightings * (1 if is_smooth else NEWTON_STEPS))
-    return Plan(method, capacities, weightings, budget, whitens, streams)
+    return Plan(method, capacities, weightings, budget, whitens, streams, in_memory)
 
 
 def make_dual_plan(shape: Shape, n_lams: int, n_weightings: int, *, traced: bool, shards: int = 1) -> Plan:
@@ -161,5 +165,8 @@ def make_dual_plan(shape: Shape, n_lams: int, n_weightings: int, *, traced: bool
     lanes, size = -(-n_lams // -(-n_lams // lanes)), Shape(shape.rows, shape.rows + shape.features)
     segment = -(-(n_lams if traced else costs.segment_length(size, n_lams, SEGMENT)) // lanes) * lanes
     method = Method(Scope.WHOLE, lanes, segment, is_heavy=not costs.fits_in_cache(shape.cells * lanes * weightings))
-    streams = costs.weightings_at_once(shape, lanes, segment)[1] if weightings == 1 and shards == 1 else 1
-    return Plan(method, (), weightings, costs.dual_steps_between_pauses(shape, lanes * weightings), False, streams)
+    in_memory = costs.weightings_in_memory(shape, lanes, segment)
+    streams = costs.weightings_at_once(in_memory)[1] if weightings == 1 and shards == 1 else 1
+    return Plan(
+        method, (), weightings, costs.dual_steps_between_pauses(shape, lanes * weightings), False, streams, in_memory
+    )

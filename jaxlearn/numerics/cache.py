@@ -19,6 +19,7 @@ import equinox
 import jax
 import jaxlib
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 from jax.experimental.compilation_cache import compilation_cache
 from jax.extend.core import jaxpr_as_fun
 
@@ -76,7 +77,7 @@ def _pickled(thing: Any) -> bytes:
     return file.getvalue()
 
 
-def kept(program: Callable[..., Any], identity: Any, shapes: list[Any], options: Any) -> streams.Program | None:
+def kept(program: Callable[..., Any], identity: Any, shapes: tuple[Any, ...], options: Any) -> streams.Program | None:
     """The program, from the trace that is kept for its identity and these shapes. None if it holds a user's code."""
     try:
         settings = {name: own for name, own in jax.config.values.items() if "cache" not in name}
@@ -95,7 +96,8 @@ def kept(program: Callable[..., Any], identity: Any, shapes: list[Any], options:
     return streams.Program(jax.jit(call, compiler_options=options), may_wait)
 
 
-def _traced(program: Callable[..., Any], shapes: list[Any]) -> _Trace:
+def _traced(program: Callable[..., Any], types: tuple[Any, ...]) -> _Trace:
+    shapes = [jax.ShapeDtypeStruct(shape, canonicalize_dtype(dtype), weak_type=weak) for shape, dtype, weak in types]
     whole = jax.jit(program).trace(shapes)
     flat = jax.jit(lambda arrays: jaxpr_as_fun(whole.jaxpr)(*arrays))
     static, arrays = whole.out_info

@@ -85,6 +85,17 @@ def cholesky_solve_on(support: Mask, matrix: Array, diagonal: Array, rhs: Array)
     return jax.scipy.linalg.cho_solve((factor, True), jnp.where(support, rhs, 0))
 
 
+def solve_semidefinite(matrix: Array, diagonal: Array, rhs: Array) -> Array:
+    """(matrix + diag(diagonal))^-1 rhs, with more on the diagonal if rounding has made that indefinite."""
+
+    def attempt(carry: tuple[Array, Scalar]) -> tuple[Array, Scalar]:
+        own = diagonal + carry[1] * abs(matrix.diagonal())
+        return cholesky_solve_on(jnp.ones(len(rhs), bool), matrix, own, rhs), 16 * (carry[1] + epsilon(rhs))
+
+    first = jnp.full_like(rhs, jnp.nan), jnp.zeros((), rhs.dtype)
+    return jax.lax.while_loop(lambda carry: ~jnp.isfinite(carry[0]).all() & (carry[1] < 1), attempt, first)[0]
+
+
 def _masked(support: Mask, matrix: Array, diagonal: Array) -> Array:
     on_diagonal = jnp.eye(len(support), dtype=bool)
     return jnp.where(support[:, None] & support, matrix, 0) + jnp.where(on_diagonal, jnp.where(support, diagonal, 1), 0)

@@ -99,9 +99,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
         program.__name__ = fn.__name__  # for profiles and compilation logs
         options = kind and _compiler_options(kind)
         kept = (
-            kind
-            and kind.shapes
-            and cache.kept(program, (fn.__module__, fn.__qualname__, static), list(kind.shapes), options)
+            kind and kind.shapes and cache.kept(program, (fn.__module__, fn.__qualname__, static), kind.shapes, options)
         )
         return kept or streams.Program(jax.jit(program, compiler_options=options))
 
@@ -114,7 +112,9 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
             largest = max(arrays, key=lambda array: array.size, default=np.zeros(0))
             is_small = costs.fits_in_cache(largest.size) and not is_heavy(*args)
             is_kept = cache.is_enabled() and hardware.mesh_of(arrays) is None
-            shapes = tuple(map(jax.typeof, arrays)) if is_kept else None
+            shapes = (
+                tuple((own.shape, own.dtype, getattr(own, "weak_type", False)) for own in arrays) if is_kept else None
+            )
             kind = _Kind(jax.enable_x64.value, largest.dtype == np.float32, is_small, jax.process_count() > 1, shapes)
         static, arrays = streams.start(program_for(static, kind), arrays)
         return static.join(arrays)

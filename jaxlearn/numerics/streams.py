@@ -18,7 +18,7 @@ from jaxlib import xla_client
 
 _FACTORIZATIONS = {own.name for own in vars(jax.lax.linalg).values() if isinstance(own, Primitive)}
 _wanted = contextvars.ContextVar("stream", default=0)
-_known_to_wait: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+_known_to_wait: weakref.WeakKeyDictionary[Any, dict[Any, bool]] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -36,19 +36,20 @@ class Program(NamedTuple):
     may_wait: bool | None = None  # None if its trace will show
 
 
-def start(program: Program, *args: Any) -> Any:
+def start(program: Program, arrays: list[Any]) -> Any:
     jitted, waits = program
-    if not (index := _wanted.get()) or (may_wait(jitted.trace(*args).jaxpr) if waits is None else waits):
-        return jitted(*args)
+    if (index := _wanted.get()) and waits is None:
+        known, shapes = _known_to_wait.setdefault(jitted, {}), tuple(array.shape for array in arrays)
+        waits = known[shapes] = known[shapes] if shapes in known else may_wait(jitted.trace(arrays).jaxpr)
+    if waits or not index:
+        return jitted(arrays)
     # JAX does not promise this function. Without it the programs run in turn.
     with getattr(xla_client, "execution_stream_id", contextlib.nullcontext)(index):
-        return jitted(*args)
+        return jitted(arrays)
 
 
 def may_wait(jaxpr: Any) -> bool:
-    if jaxpr not in _known_to_wait:
-        _known_to_wait[jaxpr] = any(map(_step_may_wait, jaxpr.eqns))
-    return _known_to_wait[jaxpr]
+    return any(map(_step_may_wait, jaxpr.eqns))
 
 
 def _step_may_wait(equation: Any) -> bool:

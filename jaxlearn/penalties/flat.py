@@ -77,6 +77,10 @@ class FlatPenalty(Module):
         """Outside compiled code: with the form that `suited_to` chose made static, so that no other compiles."""
         return self
 
+    def group_size(self) -> float:
+        """About how many coordinates enter a fit together."""
+        return 1.0
+
     def outline(self) -> "Elastic | None":
         """For a built-in penalty, one with the same bounds and L2 weights, and an L1 weight wherever it has a kink."""
         return None

@@ -11,7 +11,7 @@ from jaxlearn.numerics.arrays import AnyArray, FlagLike, Mask, Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.programs import fetch
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
-from jaxlearn.numerics.trees import constant
+from jaxlearn.numerics.trees import constant, is_traced
 from jaxlearn.penalties.elastic import soft
 from jaxlearn.penalties.structured import Norm
 
@@ -34,6 +34,9 @@ class Grouped(Norm):
 
     def specialized(self) -> "Grouped":
         return dataclasses.replace(self, even=bool(fetch(self.even).all()))
+
+    def group_size(self) -> float:
+        return 1.0 if is_traced(self.ids) else len(self.ids) / (int(self.ids.max()) + 1)
 
     def _lengths(self, x: Vector) -> Array:
         """Of each coordinate's group. The derivative at zero is zero."""

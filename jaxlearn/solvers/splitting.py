@@ -15,7 +15,7 @@ from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Count, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import conjugate_gradient, find_root
-from jaxlearn.numerics.linalg import epsilon, inner, largest, product, solve_on
+from jaxlearn.numerics.linalg import epsilon, inner, largest, product, solve_on, solve_semidefinite
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.problems.rows import Rows
@@ -77,7 +77,9 @@ class _Envelope(NamedTuple):
             return conjugate_gradient(times, -grad, enough, MAX_CG_STEPS, lambda left: left / (diagonal + own))[0]
         matrix = matrix if passes.ndim == 1 else matrix - self.metric[:, None] * passes
         matrix = matrix + problem.penalty.smooth_hessian(point.x, problem.lam) if problem.penalty.smooth else matrix
-        return solve_on(scale > 0, matrix / scale / scale[:, None], own / scale**2, -grad / scale) / scale
+        system = matrix / scale / scale[:, None], own / scale**2, -grad / scale
+        is_convex = passes.ndim == 1 and problem.penalty.has_convex_smooth_terms
+        return (solve_semidefinite(*system) if is_convex else solve_on(scale > 0, *system)) / scale
 
     def descend(self, point: _Point, d: Vector, grad: Vector) -> _Point:
         dz = self.problem.predictions(d)
