@@ -27,6 +27,7 @@ ACCELERATOR = Rates(flop=1e-13, read=5e-12, gather=3e-11, loss=2e-11, launch=3e-
 COMPILE_SECONDS = 3.0  # for one more capacity of the working set
 PAUSE_SECONDS = 0.5  # between two chances to draw the progress bar and to take Ctrl-C
 FISTA_STEPS = 30  # that a quadratic model typically takes
+ASCENT_STEPS = 100  # that a dual problem typically takes
 SLOW_SHARE = 0.3  # a Newton step that leaves more of the violation calls for a new Hessian, however dear
 CPU_LANES = 8  # fill a vector register: a product with 10 takes as long as one with 16
 SOLVER_LANES = 10  # the lambdas in a block, under a solver that the user chose
@@ -300,6 +301,12 @@ def max_kernel_rows() -> int:
 def keeps_float32_copy(rows: int, max_rows: int) -> bool:
     """Of a kernel's matrix. Products with it are then twice as fast."""
     return not fits_in_cache(rows**2) and 1.5 * rows**2 <= max_rows**2
+
+
+def inverts_kernel(rows: int, n_fits: int, max_rows: int) -> bool:
+    """Whether these fits repay an inverse of the kernel's matrix, which saves most of their steps of ascent."""
+    saved = n_fits * ASCENT_STEPS * ascent_seconds(Shape(rows, rows))
+    return keeps_float32_copy(rows, max_rows) and rows**3 * rates().flop <= saved
 
 
 def preconditioner_rank(rows: int, max_rows: int) -> int:

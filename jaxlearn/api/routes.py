@@ -124,4 +124,4 @@ def choose_dual_solver(objective: Objective, solver: Solver | None, n: int, n_fi
         return KernelNewton()
     if objective.kernel and costs.decomposes(n, n_fits, max_rows):
         return Decomposition(max(min(costs.PART_ROWS, max_rows // 2), 4))
-    return AscentThenNewton()
+    return AscentThenNewton(objective.kernel is not None and costs.inverts_kernel(n, n_fits, max_rows))

@@ -90,11 +90,12 @@ class Embedding(NamedTuple):
             if not kernel.definite
             else Health.sound()
         )
+        space = space.with_variance(count, intercept)
         if isinstance(space, Stored) and isinstance(solver, AscentThenNewton):
-            space = space.with_float32_copy(max_rows)
+            space = space.with_resolvent(intercept) if solver.splits else space.with_float32_copy(max_rows)
         if isinstance(space, Tiled) and isinstance(solver, KernelNewton):
             space = space.with_preconditioner(max_rows)
-        return cls(space.with_variance(count, intercept), l2[0], health)
+        return cls(space, l2[0], health)
 
     @classmethod
     def of_task(cls, task: Task, solver: Solver, standardize: bool, max_rows: int, eps: Scalar) -> "Embedding":

@@ -10,6 +10,7 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import AnyArray, Indices, Mask, Scalar
 
 LONGEST_SUM, SUM_BLOCK = 4096, 64
+SWEEP_WIDTH = 256
 
 
 def contract(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
@@ -94,6 +95,24 @@ def solve_semidefinite(matrix: Array, diagonal: Array, rhs: Array) -> Array:
 
     first = jnp.full_like(rhs, jnp.nan), jnp.zeros((), rhs.dtype)
     return jax.lax.while_loop(lambda carry: ~jnp.isfinite(carry[0]).all() & (carry[1] < 1), attempt, first)[0]
+
+
+def definite_inverse(matrix: Array) -> Array:
+    """Of a symmetric positive definite matrix, by Gauss-Jordan sweeps of blocks. Nearly all the work is products."""
+    n = len(matrix)
+    width = min(SWEEP_WIDTH, n)
+
+    def sweep(index: Array, matrix: Array) -> Array:
+        first = jnp.minimum(index * width, n - width)
+        is_new, is_swept = first + jnp.arange(width) >= index * width, jnp.arange(n) // width == index
+        rows = jnp.where(is_new[:, None], jax.lax.dynamic_slice_in_dim(matrix, first, width), 0)
+        units = (is_new[:, None] & (first + jnp.arange(width)[:, None] == jnp.arange(n))).astype(matrix.dtype)
+        pivot = _masked(is_new, jax.lax.dynamic_slice_in_dim(rows, first, width, 1), jnp.zeros(width, matrix.dtype))
+        rows = jnp.where(is_swept, -units, rows)
+        change = contract(rows, product(jnp.linalg.inv(pivot), rows), 0, 0)
+        return jnp.where(is_swept | is_swept[:, None], 0, matrix) - change
+
+    return -jax.lax.fori_loop(0, -(-n // width), sweep, matrix)
 
 
 def _masked(support: Mask, matrix: Array, diagonal: Array) -> Array:

@@ -6,20 +6,23 @@ solves exactly in a few steps. Only the free rows have curvature there. As sigma
 however ill-conditioned K is.
 """
 
+import functools
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 
 from jaxlearn.certificates.dual import Point, certify_box
 from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector, Weights
-from jaxlearn.numerics.lanes import batched_like, max_over_lanes, only_where, select
+from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.dual import BoxProblem, Response
 from jaxlearn.solvers.dual_ascent import Ascent, ProjectedDualAscent
 from jaxlearn.solvers.dual_loop import KeepsBest
 from jaxlearn.solvers.dual_newton import Primal, newton_step
+from jaxlearn.solvers.dual_splitting import split_steps
 from jaxlearn.spaces.hilbert import Hilbert
 
 SHORTEST_BURST, LONGEST_BURST = 10, 200  # steps of ascent between certificates
@@ -62,7 +65,13 @@ class State(NamedTuple):
 
 
 class AscentThenNewton(KeepsBest):
-    """An iteration is a burst of ascent or one Newton step. Ascent ends once it has cost as much as a finish would."""
+    """An iteration is a burst of ascent or one Newton step. Ascent ends once it has cost as much as a finish would.
+
+    Attributes:
+        splits: the bursts are of Douglas-Rachford steps, for which the space must have its resolvent.
+    """
+
+    splits: bool = eqx.field(static=True, default=False)
 
     default_max_iter = 1000
     patience = 4
@@ -103,7 +112,7 @@ class AscentThenNewton(KeepsBest):
             return _descend(active, problem, state)
         ascends, descends = active & state.ascending, active & ~state.ascending
         descended = only_where(descends, lambda: _descend(descends, problem, state), state)
-        return only_where(ascends, lambda: _burst(ascends, problem, state), descended)
+        return only_where(ascends, lambda: _burst(ascends, problem, state, self.splits), descended)
 
     def _tried_in_earnest(self, state: State) -> Flag:
         return state.proximal.exhausted
@@ -131,7 +140,7 @@ def sharpen(problem: BoxProblem, beta: Weights, w: Vector) -> tuple[Weights, Pri
     return jax.lax.while_loop(unfinished, iterate, (first, worst, zero, zero))[1][1:]
 
 
-def _burst(active: Flag, problem: BoxProblem, state: State) -> State:
+def _burst(active: Flag, problem: BoxProblem, state: State, splits: bool) -> State:
     def ascend(_: int, old: Ascent) -> Ascent:
         # Only the move's product is approximate, so its error falls as the steps shrink.
         return ProjectedDualAscent().ascend(
@@ -139,7 +148,13 @@ def _burst(active: Flag, problem: BoxProblem, state: State) -> State:
         )
 
     length = jnp.clip(max_over_lanes(active * state.spent) // 5, SHORTEST_BURST, LONGEST_BURST)
-    ascent = jax.lax.fori_loop(0, length, ascend, batched_like(state.x, state.ascent))
+    old: Any = batched_like(state.x, state.ascent)
+    plain = functools.partial(jax.lax.fori_loop, 0, length, ascend, old)
+    split = functools.partial(split_steps, problem, old, state.proximal.primal.intercept, state.spent == 0, length)
+    if splits and not problem.space.definite:  # type: ignore[attr-defined]
+        ascent = jax.lax.cond(any_lane(problem.definite), split, plain)
+    else:
+        ascent = split() if splits else plain()
     proximal = Proximal.at(problem, ascent.beta, state.proximal.primal.w)
     return state._replace(is_new=active, proximal=proximal, ascent=ascent, spent=state.spent + length)
 

@@ -18,7 +18,7 @@ from jaxlearn.kernels.tiles import Rows
 from jaxlearn.numerics.arrays import Count, Flag, Indices, Matrix, Scalar, Weights
 from jaxlearn.numerics.iterative import conjugate_gradient
 from jaxlearn.numerics.lanes import any_lane, only_where
-from jaxlearn.numerics.linalg import contract, epsilon, inner, largest, product
+from jaxlearn.numerics.linalg import contract, definite_inverse, epsilon, inner, largest, product
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import or_one
 from jaxlearn.operators.sharded import on_each_device, split_along
@@ -28,6 +28,7 @@ from jaxlearn.spaces.systems import gram_of_columns, solve_among_rows
 CG_ACCURACY = 1e-6  # of a squared residual
 FEWEST_CG_STEPS, MAX_CG_STEPS = 8, 300
 SAMPLE = 256  # rows from which the variance is estimated
+RESOLVENT_STEP = 2.0  # over the variance. Fits at a large C would like more, and those at a small one less.
 MOST_EXCESS = 100  # of a k(x, x) over the variance, which float32 can still resolve
 
 
@@ -106,11 +107,13 @@ class Stored(Hilbert):
     Attributes:
         definite: it is known to be positive semi-definite.
         in_float32: a copy of it over its largest entry, or None.
+        resolvent: (I + resolvent_step * K)^-1 in float32, or None. With an intercept, it is that of the centred K.
     """
 
     matrix: Matrix
     definite: bool = eqx.field(static=True)
     in_float32: Matrix | None = None
+    resolvent: Matrix | None = None
 
     @classmethod
     def of(cls, matrix: Matrix, definite: bool, mesh: Mesh | None = None) -> "Stored":
@@ -125,6 +128,22 @@ class Stored(Hilbert):
         if self.matrix.dtype == jnp.float32 or not costs.keeps_float32_copy(len(self.sizes), max_rows):
             return self
         return replace(self, in_float32=(self.matrix * self.sizes.max() ** -2).astype(jnp.float32))
+
+    @property
+    def resolvent_step(self) -> Scalar:
+        return RESOLVENT_STEP / self.variance
+
+    def with_resolvent(self, intercept: bool) -> "Stored":
+        means = intercept * self.matrix.mean(axis=0)
+        centred = (self.matrix - means - (means - means.mean())[:, None]) * self.resolvent_step
+        inverse = definite_inverse(centred.astype(jnp.float32) + jnp.eye(len(means), dtype=jnp.float32))
+        return replace(self, resolvent=split_along(inverse, self.mesh, 1))
+
+    def resolve(self, rows: Weights) -> Weights:
+        """The product with `resolvent`."""
+        assert self.resolvent is not None
+        size = or_one(largest(rows))
+        return self._product(self.resolvent, (rows / size).astype(jnp.float32)) * size
 
     def times(self, w: Weights) -> Weights:
         return self._product(self.matrix, w)
