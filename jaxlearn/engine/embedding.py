@@ -92,7 +92,11 @@ class Embedding(NamedTuple):
         )
         space = space.with_variance(count, intercept)
         if isinstance(space, Stored) and isinstance(solver, AscentThenNewton):
-            space = space.with_resolvent(intercept) if solver.splits else space.with_float32_copy(max_rows)
+            space = (
+                space.with_resolvent(intercept, health.definite)
+                if solver.inverts
+                else space.with_float32_copy(max_rows)
+            )
         if isinstance(space, Tiled) and isinstance(solver, KernelNewton):
             space = space.with_preconditioner(max_rows)
         return cls(space, l2[0], health)

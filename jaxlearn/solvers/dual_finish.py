@@ -68,10 +68,11 @@ class AscentThenNewton(KeepsBest):
     """An iteration is a burst of ascent or one Newton step. Ascent ends once it has cost as much as a finish would.
 
     Attributes:
-        splits: the bursts are of Douglas-Rachford steps, for which the space must have its resolvent.
+        inverts: its fits are enough to repay an inverse of K. Where the space has one, the bursts are of
+            Douglas-Rachford steps.
     """
 
-    splits: bool = eqx.field(static=True, default=False)
+    inverts: bool = eqx.field(static=True, default=False)
 
     default_max_iter = 1000
     patience = 4
@@ -112,7 +113,7 @@ class AscentThenNewton(KeepsBest):
             return _descend(active, problem, state)
         ascends, descends = active & state.ascending, active & ~state.ascending
         descended = only_where(descends, lambda: _descend(descends, problem, state), state)
-        return only_where(ascends, lambda: _burst(ascends, problem, state, self.splits), descended)
+        return only_where(ascends, lambda: _burst(ascends, problem, state), descended)
 
     def _tried_in_earnest(self, state: State) -> Flag:
         return state.proximal.exhausted
@@ -140,7 +141,7 @@ def sharpen(problem: BoxProblem, beta: Weights, w: Vector) -> tuple[Weights, Pri
     return jax.lax.while_loop(unfinished, iterate, (first, worst, zero, zero))[1][1:]
 
 
-def _burst(active: Flag, problem: BoxProblem, state: State, splits: bool) -> State:
+def _burst(active: Flag, problem: BoxProblem, state: State) -> State:
     def ascend(_: int, old: Ascent) -> Ascent:
         # Only the move's product is approximate, so its error falls as the steps shrink.
         return ProjectedDualAscent().ascend(
@@ -151,10 +152,8 @@ def _burst(active: Flag, problem: BoxProblem, state: State, splits: bool) -> Sta
     old: Any = batched_like(state.x, state.ascent)
     plain = functools.partial(jax.lax.fori_loop, 0, length, ascend, old)
     split = functools.partial(split_steps, problem, old, state.proximal.primal.intercept, state.spent == 0, length)
-    if splits and not problem.space.definite:  # type: ignore[attr-defined]
-        ascent = jax.lax.cond(any_lane(problem.definite), split, plain)
-    else:
-        ascent = split() if splits else plain()
+    is_inverted = getattr(problem.space, "is_inverted", None)
+    ascent = plain() if is_inverted is None else jax.lax.cond(any_lane(is_inverted), split, plain)
     proximal = Proximal.at(problem, ascent.beta, state.proximal.primal.w)
     return state._replace(is_new=active, proximal=proximal, ascent=ascent, spent=state.spent + length)
 

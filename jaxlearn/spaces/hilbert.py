@@ -29,6 +29,7 @@ CG_ACCURACY = 1e-6  # of a squared residual
 FEWEST_CG_STEPS, MAX_CG_STEPS = 8, 300
 SAMPLE = 256  # rows from which the variance is estimated
 RESOLVENT_STEP = 2.0  # over the variance. Fits at a large C would like more, and those at a small one less.
+UNEXPLAINED = 0.25  # the share of the variance from which an inverse of K pays
 MOST_EXCESS = 100  # of a k(x, x) over the variance, which float32 can still resolve
 
 
@@ -107,13 +108,13 @@ class Stored(Hilbert):
     Attributes:
         definite: it is known to be positive semi-definite.
         in_float32: a copy of it over its largest entry, or None.
-        resolvent: (I + resolvent_step * K)^-1 in float32, or None. With an intercept, it is that of the centred K.
+        is_inverted: if it is set, `in_float32` is (I + resolvent_step * K)^-1. With an intercept, K is centred there.
     """
 
     matrix: Matrix
     definite: bool = eqx.field(static=True)
     in_float32: Matrix | None = None
-    resolvent: Matrix | None = None
+    is_inverted: Flag | None = None
 
     @classmethod
     def of(cls, matrix: Matrix, definite: bool, mesh: Mesh | None = None) -> "Stored":
@@ -127,23 +128,35 @@ class Stored(Hilbert):
     def with_float32_copy(self, max_rows: int) -> "Stored":
         if self.matrix.dtype == jnp.float32 or not costs.keeps_float32_copy(len(self.sizes), max_rows):
             return self
-        return replace(self, in_float32=(self.matrix * self.sizes.max() ** -2).astype(jnp.float32))
+        return replace(self, in_float32=self._float32_copy())
+
+    def _float32_copy(self) -> Matrix:
+        return (self.matrix * self.sizes.max() ** -2).astype(jnp.float32)
 
     @property
     def resolvent_step(self) -> Scalar:
         return RESOLVENT_STEP / self.variance
 
-    def with_resolvent(self, intercept: bool) -> "Stored":
-        means = intercept * self.matrix.mean(axis=0)
-        centred = (self.matrix - means - (means - means.mean())[:, None]) * self.resolvent_step
-        inverse = definite_inverse(centred.astype(jnp.float32) + jnp.eye(len(means), dtype=jnp.float32))
-        return replace(self, resolvent=split_along(inverse, self.mesh, 1))
+    def with_resolvent(self, intercept: bool, definite: Flag) -> "Stored":
+        """Unless K nearly has low rank. Few rows are then free, and ascent with Newton steps is the faster."""
+
+        def resolvent() -> Matrix:
+            means = intercept * self.matrix.mean(axis=0)
+            centred = (self.matrix - means - (means - means.mean())[:, None]) * self.resolvent_step
+            return definite_inverse(centred.astype(jnp.float32) + jnp.eye(len(means), dtype=jnp.float32))
+
+        # The last pivots of a sample are the variance that its other rows leave unexplained.
+        sample = self.part(draw_rows(jnp.ones_like(self.sizes), SAMPLE, 0)).matrix / self.variance
+        pivots = jnp.linalg.cholesky(sample + 1e-3 * jnp.eye(SAMPLE, dtype=sample.dtype)).diagonal() ** 2
+        is_inverted = definite & (pivots[-SAMPLE // 4 :].mean() > UNEXPLAINED)
+        matrix = jax.lax.cond(is_inverted, resolvent, self._float32_copy)
+        return replace(self, in_float32=split_along(matrix, self.mesh, 1), is_inverted=is_inverted)
 
     def resolve(self, rows: Weights) -> Weights:
-        """The product with `resolvent`."""
-        assert self.resolvent is not None
+        """The product with the resolvent."""
+        assert self.in_float32 is not None
         size = or_one(largest(rows))
-        return self._product(self.resolvent, (rows / size).astype(jnp.float32)) * size
+        return self._product(self.in_float32, (rows / size).astype(jnp.float32)) * size
 
     def times(self, w: Weights) -> Weights:
         return self._product(self.matrix, w)
@@ -159,7 +172,7 @@ class Stored(Hilbert):
             return self.times(beta)
         size, top = or_one(largest(beta)), self.sizes.max() ** 2
         return jax.lax.cond(
-            any_lane(~(top <= MOST_EXCESS * self.variance)),
+            any_lane(~(top <= MOST_EXCESS * self.variance) | (self.is_inverted is not None and self.is_inverted)),
             lambda: self.times(beta),
             lambda: self._product(copy, (beta / size).astype(jnp.float32)) * (size * top),
         )
