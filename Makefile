@@ -31,6 +31,9 @@ lint: $(VENV)/.dev
 
 benchmark: $(VENV)/.demo
 	$(BIN)/python -m experiments.benchmarks.tables
+	$(BIN)/python -m experiments.benchmarks.jobs
+	$(BIN)/python -m experiments.benchmarks.growth
+	$(BIN)/python -m experiments.benchmarks.launches
 	$(BIN)/python -m experiments.benchmarks
 
 $(BIN)/python:

@@ -1,6 +1,7 @@
 """Time fits at equal accuracy on the device present, and print a Markdown table. Linux only, for the memory."""
 
 import argparse
+import functools
 import os
 import shutil
 import subprocess
@@ -19,11 +20,10 @@ REFERENCE_PATIENCE = 20  # times the others'
 
 # Each contender is timed at the loosest of its tolerances that reaches the accuracy.
 TOLERANCES = {
-    "jaxlearn": np.logspace(-2, -8, 7),
-    "glmnet": np.logspace(-7, -13, 7),
-    "scikit-learn": np.logspace(-1, -8, 8),
-    "adelie": np.logspace(-7, -13, 7),
+    name: [float(f"1e-{digits}") for digits in range(first, first + 7)]
+    for name, first in {"jaxlearn": 2, "glmnet": 7, "scikit-learn": 1, "adelie": 7}.items()
 }
+DEFAULTS = {"jaxlearn": 1e-6, "glmnet": 1e-7, "scikit-learn": 1e-4, "adelie": 1e-7}
 FITS = {
     "jaxlearn": (*RISKS, *MACHINES, "many"),
     "glmnet": ("squared", "logistic", "poisson", "multinomial", "cox"),
@@ -45,21 +45,30 @@ def attempt(contender: str, folder: Path, problem: Problem, tol: float, repeats:
 
 def measure(contender: str, folder: Path, problem: Problem, best: np.ndarray, options: argparse.Namespace) -> str:
     if contender == "glmnet" and not shutil.which("Rscript"):
-        return "needs R with glmnet | | | |"
+        return "needs R with glmnet | | | | |"
     if contender == "adelie" and not ADELIE_PYTHON:
-        return "needs ADELIE_PYTHON | | | |"
-    for tol in TOLERANCES[contender]:
-        try:
-            values, _ = attempt(contender, folder, problem, tol, 1, options.patience)
-        except subprocess.TimeoutExpired:
-            return f"over {options.patience:.0f} | | | {tol:.0e} |"
-        error = problem.error(values, best)
-        if error <= problem.accuracy:
-            _, (megabytes, first, *later) = attempt(
-                contender, folder, problem, tol, 1 + options.repeats, options.patience
-            )
-            return f"{min(later):.3f} | {first:.3f} | {megabytes:.0f} | {tol:.0e} | {error:.0e}"
-    return f"not accurate enough | | | {tol:.0e} | {error:.0e}"
+        return "needs ADELIE_PYTHON | | | | |"
+
+    @functools.cache
+    def at(tol: float) -> tuple[float, float, float, float]:
+        """The error, the megabytes, and the seconds of the first call and of a later one."""
+        if options.cache and contender == "jaxlearn":
+            attempt(contender, folder, problem, tol, 1, options.patience)
+        values, (megabytes, first, *later) = attempt(
+            contender, folder, problem, tol, 1 + options.repeats, options.patience
+        )
+        return problem.error(values, best), megabytes, first, min(later, default=first)
+
+    try:
+        tol = next((tol for tol in TOLERANCES[contender] if at(tol)[0] <= problem.accuracy), None)
+        if tol is None:
+            return "not accurate enough | | | | |"
+        (error, megabytes, first, later), default = at(tol), at(DEFAULTS[contender])
+    except subprocess.TimeoutExpired:
+        return f"over {options.patience:.0f} | | | | |"
+    return (
+        f"{later:.3f} | {first:.1f} | {megabytes:.0f} | {tol:.0e} | {error:.0e} | {default[3]:.3f} ({default[0]:.0e})"
+    )
 
 
 def race(name: str, folder: Path, options: argparse.Namespace) -> None:
@@ -72,7 +81,7 @@ def race(name: str, folder: Path, options: argparse.Namespace) -> None:
     try:
         best, _ = attempt("jaxlearn", folder, problem, REFERENCE * problem.accuracy, 1, patience)
     except subprocess.TimeoutExpired:
-        print(f"| {title} | the reference | over {patience:.0f} | | | | |", flush=True)
+        print(f"| {title} | the reference | over {patience:.0f} | | | | | |", flush=True)
         return
     for contender in options.contenders:
         if problem.loss in FITS[contender] and not (contender == "adelie" and problem.folds):
@@ -90,18 +99,19 @@ def main() -> None:
     parser.add_argument("--columns", type=float, default=1.0, help="multiplies the columns")
     parser.add_argument("--repeats", type=int, default=2, help="timed calls after the first")
     parser.add_argument("--patience", type=float, default=30, help="seconds allowed to a process with one call")
-    parser.add_argument("--cache", action="store_true", help="time first calls with JAX's persistent cache filled")
+    parser.add_argument("--cache", action="store_true", help="time first calls with the cache filled")
     options = parser.parse_args()
     if unknown := set(options.names) - set(SPECS):
         parser.error(f"unknown problems: {', '.join(sorted(unknown))}")
 
     # In a process of its own, because one that has started JAX holds the accelerator's memory.
     subprocess.run([sys.executable, "-m", "experiments.benchmarks.machine"], check=True)
-    print("| problem | contender | seconds | first call | peak MB | tol | error |\n|---|---|--:|--:|--:|--:|--:|")
+    print("| problem | contender | seconds | first call | peak MB | tol | error | by default (error) |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
     for name in options.names or SPECS:
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cache:
             if options.cache:
-                os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
+                os.environ["BENCHMARK_CACHE"] = cache
             race(name, Path(folder), options)
 
 

@@ -15,6 +15,7 @@ class Spec(NamedTuple):
     folds: int = 0  # row i is held out in fold i % folds
     entries: int = 0  # a sparse X has this many draws in each row
     Cs: tuple[float, float, int] | None = None  # a support vector machine's first and last C, and their count
+    min_ratio: float | None = None  # of the lambdas, if not the usual one
 
 
 # The hinge loss with L2: linear with no intercept, which LIBLINEAR would penalize; with RBF(1 / columns); and with that
@@ -70,6 +71,7 @@ SPECS = {
     "lasso_cv": Spec("squared", 20_000, 500, 0.8, folds=5),
     "logistic_cv": Spec("logistic", 10_000, 200, 0.8, folds=5),
     "logistic_sparse": Spec("logistic", 100_000, 200_000, 0.0, entries=55),
+    "logistic_sparse_deep": Spec("logistic", 50_000, 100_000, 0.0, entries=55, min_ratio=5e-4),
     "poisson_tall": Spec("poisson", 20_000, 200, 0.8),
     "poisson_wide": Spec("poisson", 500, 10_000, 0.6),
     "multinomial_tall": Spec("multinomial", 10_000, 100, 0.8),
@@ -146,7 +148,8 @@ def generate(spec: Spec, seed: int, rows: float = 1, columns: float = 1) -> Prob
         return Problem(spec.loss, X, y, 1 / (len(y) * np.geomspace(*spec.Cs)), spec.folds)
     pull, size = _null_residuals(spec.loss, y) @ X / len(y), GROUP_SIZE if spec.loss == "group" else 1
     top = np.sqrt((pull.reshape(-1, size) ** 2).mean(axis=1).max())
-    return Problem(spec.loss, X, y, top * np.geomspace(1, 1e-3 if X.shape[0] > X.shape[1] else 1e-2, 100), spec.folds)
+    ratio = spec.min_ratio or (1e-3 if X.shape[0] > X.shape[1] else 1e-2)
+    return Problem(spec.loss, X, y, top * np.geomspace(1, ratio, 100), spec.folds)
 
 
 def _targets(loss: str, features: np.ndarray, rng: np.random.Generator) -> np.ndarray:

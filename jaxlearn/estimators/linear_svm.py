@@ -121,4 +121,8 @@ class LinearSVC(LinearClassifier):
 
 def _share_products(X: Any) -> bool:
     """Whether the classes' machines gain from being fitted side by side. A formed Hessian would join them."""
-    return sparse.issparse(X) and stays_sparse(X) and not costs.forms_hessian(costs.Shape(*X.shape, entries=X.nnz))
+    return (
+        sparse.issparse(X)
+        and stays_sparse(X)
+        and not costs.forms_hessian(costs.Shape(X.shape[0], X.shape[1], entries=X.nnz))
+    )

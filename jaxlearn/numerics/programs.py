@@ -98,9 +98,8 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
 
         program.__name__ = fn.__name__  # for profiles and compilation logs
         options = kind and _compiler_options(kind)
-        kept = (
-            kind and kind.shapes and cache.kept(program, (fn.__module__, fn.__qualname__, static), kind.shapes, options)
-        )
+        identity = fn.__module__, fn.__qualname__, static
+        kept = cache.kept(program, identity, kind.shapes, options) if kind and kind.shapes else None
         return kept or streams.Program(jax.jit(program, compiler_options=options))
 
     program_for = _bounded(jitted_for)

@@ -1,3 +1,5 @@
+import functools
+
 import cvxpy as cp
 import jax
 import jax.numpy as jnp
@@ -13,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import jaxlearn as jl
 from jaxlearn import Status, losses, penalties, solvers
+from jaxlearn.losses.outputs import SoftmaxRisk, VectorRisk
 from tests.oracles import WEIGHTS, classes
 
 X, y = classes()
@@ -146,3 +149,20 @@ def test_a_users_loss_with_several_outputs():
 def test_bad_input_names_its_cause(change, message):
     with pytest.raises(ValueError, match=message):
         jl.path(**{"objective": LASSO, "X": X, "y": y} | change)
+
+
+@pytest.mark.parametrize("spread", [1.0, 30.0])
+def test_the_closed_form_of_its_curvature_is_autodiffs(spread, x64):
+    rng = np.random.default_rng(0)
+    z, shift, columns = spread * rng.normal(size=(4, 9)), rng.normal(size=(4, 9)), rng.normal(size=(2, 9))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def answers(kind):
+        risk = kind(jl.losses.Multinomial(4), z.argmax(axis=0), jnp.arange(9) / 36, jnp.ones((4, 9)))
+        point = risk.linearized(jnp.asarray(z))
+        exact = risk.curvatures(point), risk.coupling(point, 1, 1), risk.coupling(point, 0, 2)
+        return exact, (risk.hessian_along(point, columns), risk.change_of_slopes(point, shift))
+
+    (exact, sums), (expected, expected_sums) = answers(SoftmaxRisk), answers(VectorRisk)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-9), exact, expected)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-15), sums, expected_sums)

@@ -7,14 +7,18 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import sparse, special
 from sklearn.linear_model import Lasso
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR, LinearSVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxlearn as jl
 from jaxlearn import costs, losses, penalties
+from jaxlearn.api.dual_jobs import make_dual_job
+from jaxlearn.api.request import read_request
+from jaxlearn.numerics.linalg import definite_inverse
+from jaxlearn.numerics.programs import in_float64
 from jaxlearn.solvers import ProximalNewton
 from tests.placements import LASSO, LOGISTIC, Case, assert_same
 
@@ -162,6 +166,52 @@ def test_a_matrix_beyond_the_digits_of_float32_converges_too():
     )
     plain, shifted = (jl.path(given, own, LABELS[:1100], [1e-2, 1e-3, 5e-4]) for own in (K, K + 1e5))
     assert_allclose(shifted.value, plain.value, rtol=2e-6)
+
+
+@pytest.mark.parametrize(("columns", "is_inverted"), [(20, True), (2, False)])
+@pytest.mark.parametrize("loss", [losses.Hinge(), losses.EpsilonInsensitive(0.1)], ids=["svc", "svr"])
+def test_a_path_that_may_invert_its_kernel_matches_libsvm(loss, columns, is_inverted):
+    rows, y, Cs = np.random.default_rng(1).normal(size=(900, columns)), Y[:900] + 1e3, np.geomspace(0.1, 10, 12)
+    y, peer = (LABELS[:900], SVC) if loss.margin else (y, SVR)
+    objective = jl.Objective(loss, penalties.L2(), kernel=jl.kernels.RBF(1 / columns))
+    with in_float64():
+        job = make_dual_job(read_request(objective, rows, y), np.ones((1, 900)), len(Cs)).job
+    assert job.table.X.space.is_inverted == is_inverted
+    path = jl.path(objective, rows, y, 1 / (900 * Cs), tol=1e-9)
+    assert path.converged.all()
+    for index in 0, 11:
+        model = peer(C=Cs[index], gamma=1 / columns, tol=1e-7).fit(rows, y)
+        expected = model.decision_function(rows) if loss.margin else model.predict(rows)
+        assert_allclose(path[index].predict(rows), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("size", [5, 600])
+def test_an_inverse_by_sweeps(size, x64):
+    matrix = rbf_kernel(X[:size]) + np.eye(size)
+    assert_allclose(definite_inverse(jnp.asarray(matrix)), np.linalg.inv(matrix), atol=1e-12)
+
+
+WORDS = sparse.random_array((600, 3000), density=0.01, rng=0).tocsr()
+TOPICS = (WORDS @ rng.normal(size=(3000, 3)) + rng.gumbel(size=(600, 3))).argmax(axis=1)
+
+
+@pytest.mark.parametrize("options", [{}, {"class_weight": {0: 3.0}}, {"penalty": "l1"}], ids=str)
+def test_the_classes_of_a_sparse_svm_share_their_products(options):
+    weights, options = np.arange(600) % 3 * 1.0, options | {"intercept_scaling": 1, "tol": 1e-7, "max_iter": 10**5}
+    model = jl.estimators.LinearSVC(**options).fit(WORDS, TOPICS, weights)
+    expected = LinearSVC(dual=False, random_state=0, **options).fit(WORDS, TOPICS, weights)
+    assert_allclose(
+        model.decision_function(WORDS)[weights > 0], expected.decision_function(WORDS)[weights > 0], atol=2e-3
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_conjugate_gradients_on_sparse_columns_of_unequal_scales(classes):
+    scaled, y = WORDS * np.geomspace(0.1, 30, 3000), TOPICS % classes
+    model = jl.estimators.LogisticRegression(C=10, tol=1e-6).fit(scaled, y)
+    slopes = (model.predict_proba(scaled) - np.eye(classes)[y])[:, -len(model.coef_) :]
+    assert_allclose(slopes.sum(axis=0), 0, atol=1e-8)
+    assert_allclose(model.coef_, -10 * slopes.T @ scaled, atol=1e-4)
 
 
 def test_blas_is_left_as_it_was_even_while_an_error_is_held():

@@ -1,0 +1,40 @@
+"""What a later process finds in the persistent cache."""
+
+import json
+import subprocess
+import sys
+
+SCRIPT = """
+import json, sys
+import jax, numpy as np
+import jaxlearn as jl
+
+jl.enable_cache(sys.argv[1])
+traced, compiled = [], []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, _, fun_name="": event.endswith("jaxpr_trace_duration") and traced.append(fun_name)
+)
+jax.monitoring.register_event_listener(lambda event: event.endswith("cache_misses") and compiled.append(event))
+
+class Scaled(jl.losses.Squared):  # the same name means other code in the next process
+    def __call__(self, y, z):
+        return float(sys.argv[2]) * (y - z) ** 2 / 2
+
+X, y = np.array([[-1.0], [1.0]]), np.array([-2.0, 2.0])
+coef = jl.path(jl.Objective(jl.losses.Squared(), jl.penalties.L1()), X, y, [0.5]).coef
+found = {"coef": coef.item(), "traced": "minimum" in traced, "compiled": len(compiled)}
+found["score"] = float(jl.numerics.programs.compiled(lambda loss, z: loss(2.0, z))(Scaled(), np.zeros(())))
+print(json.dumps(found))
+"""
+
+
+def test_a_later_process_neither_traces_nor_compiles_but_reads_a_users_code_again(tmp_path):
+    first, later = (
+        json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT, tmp_path / "cache", factor]))
+        for factor in ("1", "3")
+    )
+    assert first["traced"]
+    assert first["compiled"] > 0
+    assert (later["traced"], later["compiled"]) == (False, 0)
+    assert abs(later["coef"] - 1.5) < 1e-6
+    assert (first["score"], later["score"]) == (2, 6)
