@@ -30,6 +30,7 @@ FISTA_STEPS = 30  # that a quadratic model typically takes
 ASCENT_STEPS = 100  # that a dual problem typically takes
 SLOW_SHARE = 0.3  # a Newton step that leaves more of the violation calls for a new Hessian, however dear
 CPU_LANES = 8  # fill a vector register: a product with 10 takes as long as one with 16
+CROWD = 8  # small weightings in one program of a CPU
 SOLVER_LANES = 10  # the lambdas in a block, under a solver that the user chose
 GRAM_ROWS = 256  # the fewest that are added to a Gram matrix at a time
 SPARSE_TILE = 2048
@@ -147,12 +148,14 @@ def _fit_seconds(shape: Shape, capacity: int) -> float:
     return part.step_seconds(lanes) / lanes
 
 
-def likely_capacity(shape: Shape, group_size: float) -> int:
+def likely_capacity(shape: Shape, group_size: float, used_rows: int | None) -> int:
     """A lasso selects at most one feature for each row. Groups and outputs bring more, if less than in proportion.
 
     A sparse working set costs only the entries that it needs.
     """
-    size = int((shape.rows + max(shape.rows // 4, 16)) * group_size**0.75 * shape.outputs**0.5)
+    # Unless many rows have no weight, nearby shapes share a capacity.
+    rows, spare = (used_rows, 8) if used_rows and 3 * used_rows <= 2 * shape.rows else (shape.rows, 16)
+    size = int((rows + max(rows // 4, spare)) * group_size**0.75 * shape.outputs**0.5)
     size = bucket(size if shape.entries is None else min(size, shape.features // 4))
     return size if 2 * size <= shape.features and not factorizes_at_once(shape.size) else shape.features
 
@@ -164,12 +167,17 @@ def weightings_in_memory(shape: Shape, lanes: int, segment: int) -> int:
     return max((4 if hardware.on_accelerator() else 1) * max_cells() // own, 1)
 
 
-def weightings_at_once(in_memory: int) -> tuple[int, int]:
-    """How many share a program under `vmap`, and how many programs run side by side.
+def weightings_at_once(shape: Shape, in_memory: int, count: int) -> tuple[int, int]:
+    """How many of these share a program, and how many programs run side by side.
 
-    Under `vmap` a CPU gains nothing, and all would wait for the slowest. But one program does not fill its cores.
+    Under `vmap` a CPU gains nothing, and all would wait for the slowest. But one program does not fill its cores. Many
+    small weightings take turns within a program, since starting one costs Python as much as such a path does.
     """
-    return (in_memory, 1) if hardware.on_accelerator() else (1, min(in_memory, hardware.cores()))
+    if hardware.on_accelerator():
+        return in_memory, 1
+    is_crowd = fits_in_cache(shape.cells) and min(count, in_memory) >= 4 * CROWD
+    size = CROWD if is_crowd else 1
+    return size, min(in_memory // size, hardware.cores())
 
 
 def steps_between_pauses(shape: Shape, lanes: int, newton_steps: int) -> int:

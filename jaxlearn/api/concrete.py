@@ -57,9 +57,10 @@ class _Work:
         self.kept: dict[tuple[int, ...], Batch] = {}  # those that set the grid or are under way
         self.basis: Basis | None = None
         self.batches: list[tuple[int, ...]] = []
-        plan = self._job(0).job.plan
+        plan, count = self._job(0).job.plan, min(len(weightings), MAX_WEIGHTINGS)
+        size = -(-count // -(-count // plan.weightings))
         for first in range(0, len(weightings), MAX_WEIGHTINGS):
-            self.batches += _batches(first, min(first + MAX_WEIGHTINGS, len(weightings)), plan.weightings)
+            self.batches += _batches(first, min(first + MAX_WEIGHTINGS, len(weightings)), size)
         self.streams, self.in_memory = min(plan.streams, len(self.batches)), plan.in_memory
 
     def _counts(self, indices: Sequence[int]) -> np.ndarray:
@@ -113,7 +114,9 @@ class _Work:
             with on_stream(1 + place % self.streams):
                 return batch.resume(self._lams(indices, lams), int(np.sum(lams == 0)))
 
-        later = range(place + 1, min(place + min(2 * self.streams, self.in_memory), len(self.batches)))
+        later = range(
+            place + 1, min(place + min(2 * self.streams, self.in_memory // len(self.batches[place])), len(self.batches))
+        )
         for other in [place, *later]:
             if self.batches[other] not in self.kept or not self.kept[self.batches[other]].begun:
                 resume(other)
@@ -176,7 +179,6 @@ def checked_batch(job: Job, weights: np.ndarray, data: Data, report: Any = lambd
     return batch
 
 
-def _batches(first: int, stop: int, most: int) -> list[tuple[int, ...]]:
+def _batches(first: int, stop: int, size: int) -> list[tuple[int, ...]]:
     """They have one size, so that they share their programs. The last repeats its last weighting if it must."""
-    size = -(-(stop - first) // -(-(stop - first) // most))
     return [tuple(min(start + i, stop - 1) for i in range(size)) for start in range(first, stop, size)]

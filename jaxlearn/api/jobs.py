@@ -73,7 +73,7 @@ def make_job(request: Request, counts: np.ndarray, n_lams: int, shortcuts: bool 
         table, weights = padded_table(X, data, weights, rows)
 
     options: Any = {"whole": solver is not None, "shortcuts": shortcuts, "shards": mesh.size if mesh else 1}
-    options["is_stiff"] = request.is_stiff
+    options |= {"is_stiff": request.is_stiff, "used_rows": int(np.count_nonzero(counts * data.weights, axis=1).max())}
     plan = make_plan(objective, model, shape, n_lams, len(counts), traced=False, has_zero=request.has_zero, **options)
     max_iter = read_max_iter(request.max_iter, solver or (ProximalNewton() if objective.loss.smooth else Splitting()))
     if solver is not None and request.solver is None:  # its failure leaves the rest to Newton's method

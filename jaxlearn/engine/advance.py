@@ -18,7 +18,7 @@ from jaxlearn.engine.state import Cursor, Lane, Limits, PathState, Segment
 from jaxlearn.numerics.arrays import Count
 from jaxlearn.numerics.lanes import any_lane, over_lanes, select, take_lanes
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import PyTree, blank
+from jaxlearn.numerics.trees import PyTree, Static, blank
 from jaxlearn.status import Status
 
 AnyPrepared = Prepared | PreparedDual
@@ -54,7 +54,7 @@ def advance(
     `prepared`, `segment` and `state` start with an axis of weightings.
     """
 
-    def of_weighting(prepared: Any, segment: Segment, state: PathState) -> tuple[PathState, Cursor]:
+    def of_weighting(prepared: Any, segment: Segment, state: PathState, cursor: Cursor) -> tuple[PathState, Cursor]:
         prepared = prepared.within(embedding)
 
         def unfinished(carry: tuple[PathState, Cursor, Shared]) -> Array:
@@ -85,7 +85,10 @@ def advance(
         first = state, cursor, rounds.first_shared(method, capacity, prepared)
         return jax.lax.while_loop(unfinished, iterate, first)[:2]
 
-    return over_lanes(of_weighting, prepared, segment, state)
+    if method.takes_turns:
+        static, arrays = Static.split((prepared, segment, state, cursor))
+        return jax.lax.map(lambda own: of_weighting(*static.join(own)), arrays)
+    return over_lanes(functools.partial(of_weighting, cursor=cursor), prepared, segment, state)
 
 
 def _unsolved(lam: Array, point: PyTree, status: Count) -> Lane:

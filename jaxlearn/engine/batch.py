@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxlearn import costs
 from jaxlearn.engine.advance import AnyPrepared, advance, first_state
 from jaxlearn.engine.drivers import Concrete, Driver, Progress, Step
 from jaxlearn.engine.dual import PreparedDual
@@ -17,7 +18,7 @@ from jaxlearn.engine.lambda_max import LambdaMax, Search
 from jaxlearn.engine.plan import Method, Plan, Scope
 from jaxlearn.engine.prepare import Prepared, Table, prepare
 from jaxlearn.engine.rounds import Recording
-from jaxlearn.engine.state import Lane, Limits, PathState, Point, Segment, Solution
+from jaxlearn.engine.state import Cursor, Lane, Limits, PathState, Point, Segment, Solution
 from jaxlearn.numerics.arrays import Flag, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.lanes import over_lanes
 from jaxlearn.numerics.programs import compiled
@@ -74,6 +75,8 @@ class Batch:
         shared = self.method, job.model, job.solver, job.table, job.standardize, job.recording, job.lowest_lam
         self.prepared, self.state, self.findings = _prepare(shared, weights, valid)
         self.embedding = job.table.X if isinstance(job.table.X, Embedding) else None
+        if len(weights) > 1 and isinstance(driver, Concrete) and costs.takes_turns() and self.embedding is None:
+            self.method = self.method._replace(takes_turns=True)
         self.has_null, self.is_split = not self.method.fits_null, not (job.model.loss.smooth or self.embedding)
 
     def start_at(self, start: Start, lam: Scalar) -> None:
@@ -145,7 +148,13 @@ class Batch:
         self, method: Method, prepared: AnyPrepared, segment: Segment, count: int, limits: Limits | None = None
     ) -> Step:
         fixed = self.job.recording, self.embedding, prepared, segment, np.int32(count), limits or self.job.limits
-        return lambda capacity, *rest: advance(method, capacity, *fixed, *rest)
+
+        def step(capacity: int, budget: Any, state: PathState, cursor: Cursor) -> tuple[PathState, Cursor]:
+            if method.takes_turns:
+                cursor = jax.tree.map(lambda own: np.broadcast_to(own, len(segment.lams)), cursor)
+            return advance(method, capacity, *fixed, budget, state, cursor)
+
+        return step
 
     def _with_kinks_alone(self) -> Prepared:
         """For the engine's own solver, with the part of the penalty that holds coefficients at zero."""

@@ -69,8 +69,8 @@ class Concrete(NamedTuple):
     def resume(self, step: Step, progress: Progress, count: int) -> Progress:
         """Wait for the last call, and unless that finished the segment, start the next."""
         cursor = fetch(progress.cursor)
-        state, done = progress.state, min(int(cursor.done), count)
-        capacities = progress.capacities[int(cursor.overflowed) :]
+        state, done = progress.state, min(int(cursor.done.min()), count)
+        capacities = progress.capacities[int(cursor.overflowed.any()) :]
         self.report(done - progress.reported)
         if done < count:
             state, cursor = step(capacities[0], np.int32(self.budget), state, cursor)

@@ -38,6 +38,7 @@ class Method(NamedTuple):
         is_heavy: its work is worth several threads, however small its arrays are.
         may_be_unheld: a fit of a smooth loss may have no penalty to hold it. Its certificate then whitens the columns.
         solves_by_cg: the Hessian is too large to form, and the penalty has no kink and no bound.
+        takes_turns: the weightings of a batch run one after another, each with its own `Cursor`.
     """
 
     scope: Scope
@@ -49,6 +50,7 @@ class Method(NamedTuple):
     is_heavy: bool = False
     may_be_unheld: bool = False
     solves_by_cg: bool = False
+    takes_turns: bool = False
 
 
 class Plan(NamedTuple):
@@ -114,17 +116,19 @@ def make_plan(
     shortcuts: bool = True,
     shards: int = 1,
     is_stiff: bool = False,
+    used_rows: int | None = None,
 ) -> Plan:
     """`shape` counts the column of ones. With `whole`, the solver sees all of it. With `has_zero`, a lam may be 0.
 
-    With `is_stiff`, it is a ridge problem on a wide sparse X that iterations would be slow on.
+    With `is_stiff`, it is a ridge problem on a wide sparse X that iterations would be slow on. `used_rows` is
+    the most that any weighting gives a weight.
     """
     structure, is_smooth = Structure.of(objective, model), not isinstance(model.loss, Piecewise)
     scope, part = Scope.WHOLE if whole else Scope.WORKING_SET, shape
     capacities: tuple[int, ...] = (shape.features,)
     if model.penalty.selects and structure.has_kinks:
         group_size = max(model.penalty.proximal.group_size() / shape.outputs, 1)
-        part = shape._replace(features=costs.likely_capacity(shape, group_size))
+        part = shape._replace(features=costs.likely_capacity(shape, group_size, used_rows))
         # A traced path compiles all its capacities, reached or not.
         few = tuple(sorted({part.features, shape.features}))
         capacities = few if traced else costs.capacities(shape, part.features, n_lams * n_weightings)
@@ -149,7 +153,7 @@ def make_plan(
     is_quadratic = isinstance(model.penalty.proximal, Elastic) and not (structure.has_kinks or structure.has_bounds)
     method = method._replace(solves_by_cg=is_quadratic and is_smooth and not (whole or costs.forms_hessian(part)))
     in_memory = costs.weightings_in_memory(shape, lanes, segment)
-    weightings, streams = (n_weightings, 1) if traced else costs.weightings_at_once(in_memory)
+    weightings, streams = (n_weightings, 1) if traced else costs.weightings_at_once(shape, in_memory, n_weightings)
     weightings = min(weightings, n_weightings)
     # The other scopes begin with a large factorization, which wants all of BLAS. A mesh's devices must keep in step.
     streams = streams if scope is Scope.WORKING_SET and shards == 1 else 1
@@ -166,7 +170,7 @@ def make_dual_plan(shape: Shape, n_lams: int, n_weightings: int, *, traced: bool
     segment = -(-(n_lams if traced else costs.segment_length(size, n_lams, SEGMENT)) // lanes) * lanes
     method = Method(Scope.WHOLE, lanes, segment, is_heavy=not costs.fits_in_cache(shape.cells * lanes * weightings))
     in_memory = costs.weightings_in_memory(shape, lanes, segment)
-    streams = costs.weightings_at_once(in_memory)[1] if weightings == 1 and shards == 1 else 1
+    streams = costs.weightings_at_once(shape, in_memory, 1)[1] if weightings == 1 and shards == 1 else 1
     return Plan(
         method, (), weightings, costs.dual_steps_between_pauses(shape, lanes * weightings), False, streams, in_memory
     )

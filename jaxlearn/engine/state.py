@@ -50,7 +50,7 @@ class PathState(NamedTuple):
 
 
 class Cursor(NamedTuple):
-    """Common to the weightings, which move from block to block together."""
+    """Common to the weightings, which move from block to block together, unless they take turns."""
 
     done: Count  # the lambdas that are finished
     fresh: Flag  # the next block has yet to start

@@ -22,7 +22,7 @@ class Scaled(jl.losses.Squared):  # the same name means other code in the next p
 
 X, y = np.array([[-1.0], [1.0]]), np.array([-2.0, 2.0])
 coef = jl.path(jl.Objective(jl.losses.Squared(), jl.penalties.L1()), X, y, [0.5]).coef
-found = {"coef": coef.item(), "traced": "minimum" in traced, "compiled": len(compiled)}
+found = {"coef": coef.item(), "traced": "add" in traced, "compiled": len(compiled)}
 found["score"] = float(jl.numerics.programs.compiled(lambda loss, z: loss(2.0, z))(Scaled(), np.zeros(())))
 print(json.dumps(found))
 """

@@ -192,10 +192,10 @@ def test_results_are_float64_and_no_setting_changes(setting):
 
 
 def test_new_values_of_the_same_shape_compile_nothing(compilations):
-    jl.path(jl.Objective(losses.Huber(1.0), penalties.L1()), *table(0, n=442, p=10))
+    jl.path(jl.Objective(losses.Huber(1.0), penalties.L1()), *table(0, n=1442, p=10))  # no other test's shape
     assert compilations
     compilations.clear()
-    X, y = table(1, n=442, p=10, correlation=0.9999)
+    X, y = table(1, n=1442, p=10, correlation=0.9999)
     objective = jl.Objective(losses.Huber(3.0), penalties.L1() + 0.3 * penalties.L2())
-    jl.path(objective, 50 * X, y, tol=1e-8, sample_weight=np.arange(442), offset=y / 2, standardize=True, n_lams=37)
+    jl.path(objective, 50 * X, y, tol=1e-8, sample_weight=np.arange(1442), offset=y / 2, standardize=True, n_lams=37)
     assert not compilations
