@@ -97,7 +97,8 @@ def forms_hessian(shape: Shape) -> bool:
         return False
     if shape.entries is not None:
         return shape.hessian_seconds() <= FISTA_STEPS * max(2 * shape.product_seconds(), 10 * rates().launch)
-    return shape.size <= 2 * shape.rows or factorizes(shape.size)
+    # Forming it grows as the square of the outputs, and products with so many are as efficient as they get.
+    return factorizes(shape.size) or (shape.size <= 2 * shape.rows and shape.outputs < CPU_LANES)
 
 
 def factorizes(size: int) -> bool:
@@ -123,7 +124,8 @@ def block_width(whole: Shape, part: Shape) -> int:
     if hardware.on_accelerator():
         return 50
     shared = whole.product_seconds() + part.step_seconds()
-    return CPU_LANES if shared > 20 * rates().launch else 1
+    lanes = CPU_LANES if forms_hessian(part) else max(CPU_LANES // part.outputs, 1)  # outputs share products too
+    return lanes if shared > 20 * rates().launch else 1
 
 
 def capacities(shape: Shape, size: int, n_fits: int) -> tuple[int, ...]:
