@@ -52,6 +52,10 @@ class Operator(Module):
         own = self.in_float32() if in_float32 else self
         return own.on_columns(lambda column: own.rmv(weights * column))
 
+    def gram_of_few(self, weights: Weights) -> Matrix:
+        """The same, for weights that are mostly zero and never negative. It has no derivatives."""
+        return self.gram(weights)
+
     def on_columns(self, fn: Callable[[Predictions], Vector]) -> Matrix:
         """fn of each column of A, stacked. Only a few columns exist at a time."""
         units = jnp.arange(self.size + -self.size % PRODUCTS_AT_ONCE)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxlearn import costs
 from jaxlearn.costs import Shape
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.linalg import contract, epsilon, squared_norm_bound, thin_svd
+from jaxlearn.numerics.linalg import contract, epsilon, indices_of, squared_norm_bound, thin_svd
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import Operator, or_one, root_mean_square
 
@@ -83,6 +83,11 @@ class Dense(Operator):
         gram = of_tile(0, 0) if height == n else jax.lax.fori_loop(0, -(-n // height), add, blank)
         return gram * (size * self.scale) * self.scale[:, None]
 
+    def gram_of_few(self, weights: Weights) -> Matrix:
+        if self.is_sharded:
+            return self.gram(weights)
+        return gram_of_used_rows(self.columns, jnp.sqrt(weights), 0 * self.scale) * self.scale * self.scale[:, None]
+
     def on_columns(self, fn: Callable[[Predictions], Vector]) -> Matrix:
         return jax.vmap(fn)(self.to_array())
 
@@ -111,3 +116,17 @@ class Dense(Operator):
     def to_array(self) -> Float[Array, "size rows"]:
         """The transpose of A."""
         return self.columns * self.scale[:, None]
+
+
+def gram_of_used_rows(columns: Float[Array, "size rows"], roots: Weights, centre: Vector) -> Matrix:
+    """Of the rows less `centre`, each times its root. Those whose root is zero cost nothing."""
+    size, n = columns.shape
+    height = min(costs.GRAM_ROWS, n)
+    order = jnp.pad(indices_of(roots > 0), (0, -n % height), constant_values=n)
+
+    def add(index: Count, gram: Matrix) -> Matrix:
+        rows = jax.lax.dynamic_slice_in_dim(order, index * height, height)
+        chunk = (columns.at[:, rows].get(mode="clip") - centre[:, None]) * roots.at[rows].get(mode="fill", fill_value=0)
+        return gram + contract(chunk, chunk, 1, 1)
+
+    return jax.lax.fori_loop(0, -(-jnp.sum(roots > 0) // height), add, jnp.zeros((size, size), columns.dtype))

@@ -15,6 +15,7 @@ from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Count, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import conjugate_gradient, find_root
+from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product, solve_on, solve_semidefinite
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
@@ -57,13 +58,15 @@ class _Envelope(NamedTuple):
         b = self.problem.add_smooth_penalty(point.x, 0 * self.stiffness, self.metric * (point.coordinates - fit))[1]
         return self.rows.clip(point.rows, self.stiffness), b, fit
 
-    def direction(self, point: _Point, a: Weights, grad: Vector) -> Array:
+    def direction(self, point: _Point, a: Weights, grad: Vector, beyond: Vector) -> Array:
+        """Newton's, on the pieces of `a` and of the point. The coordinates are `beyond` those of the point."""
         problem, scale = self.problem, self.problem.scale()
         passes = self.penalty.prox_jacobian(point.coordinates, 1 / self.metric, problem.lam)
+        grad = grad + self.metric * (beyond - (passes * beyond if passes.ndim == 1 else product(beyond, passes, 1)))
         # Where too few rows have curvature, this keeps the step within the size of the targets and of the fit so far.
         radius = self.rows.spread() + largest(point.x * scale * ~self.penalty.is_free())
         damping = largest(grad / scale) / radius * scale**2
-        diagonal, matrix, recipe = problem.gram(self.stiffness * self.rows.weights * self.rows.are_free(a))
+        diagonal, matrix, recipe = problem.gram_on_kinks(self.stiffness * self.rows.weights * self.rows.are_free(a))
         damping = damping + 4 * epsilon(grad) * (diagonal + self.metric)
         own = damping + self.metric * (1 - (passes if passes.ndim == 1 else 0))
         if matrix is None:
@@ -138,9 +141,18 @@ class Splitting(Solver):
 
         def iterate(carry: tuple[_Point, Array, Array, Array, Array]) -> tuple[_Point, Array, Array, Array, Array]:
             point, a, grad, _, count = carry
-            return assess(envelope.descend(point, envelope.direction(point, a, grad), grad), count + 1)
+            pieces = select(count == 0, last_pieces, (point, a, grad, 0 * grad))
+            return assess(envelope.descend(point, envelope.direction(*pieces), grad), count + 1)
 
-        first = assess(_Point(x, state.a + stiffness * problem.residuals(x), x + state.b / metric), jnp.int32(0))
+        start = _Point(x, state.a + stiffness * problem.residuals(x), x + state.b / metric)
+        # New multipliers throw many rows off their kinks, and Newton's steps would win those back one at a time. So the
+        # first step takes every row and coordinate to be on its last piece still.
+        last, unclipped = (
+            start._replace(coordinates=state.x + state.b / metric),
+            start.rows - stiffness * rows.tube * jnp.sign(state.a),
+        )
+        last_grad = problem.risk_grad(jnp.where(rows.are_free(state.a), unclipped, state.a)) + envelope.slopes(last)[1]
+        last_pieces, first = (last, state.a, last_grad, x - state.x), assess(start, jnp.int32(0))
         point, a, _, unsolved, _ = jax.lax.while_loop(
             lambda carry: (carry[3] | (carry[4] == 0)) & (carry[4] < MAX_NEWTON_STEPS), iterate, first
         )

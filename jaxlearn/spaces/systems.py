@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlearn import costs
-from jaxlearn.numerics.arrays import Count, Matrix, Weights
+from jaxlearn.numerics.arrays import Matrix, Weights
 from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import contract, indices_of, inner
+from jaxlearn.operators.dense import gram_of_used_rows
 from jaxlearn.spaces.base import Curvature
 
 
@@ -43,14 +44,6 @@ def solve_among_rows(gram: Matrix, curvature: Curvature, rhs: Weights, definite:
 
 def gram_of_columns(columns: Float[Array, "size rows"], curvature: Curvature) -> Matrix:
     """(B X)'(B X), where `columns` is the transpose of X."""
-    (size, n), (roots, unit) = columns.shape, curvature
-    height, total = min(costs.GRAM_ROWS, n), inner(unit, roots)
-    order = jnp.pad(indices_of(roots > 0), (0, -n % height), constant_values=n)
-    centre = contract(columns, unit * roots, 1, 0) / jnp.where(total > 0, total, 1)
-
-    def add(index: Count, gram: Matrix) -> Matrix:
-        rows = jax.lax.dynamic_slice_in_dim(order, index * height, height)
-        chunk = (columns.at[:, rows].get(mode="clip") - centre[:, None]) * roots.at[rows].get(mode="fill", fill_value=0)
-        return gram + contract(chunk, chunk, 1, 1)
-
-    return jax.lax.fori_loop(0, -(-jnp.sum(roots > 0) // height), add, jnp.zeros((size, size), columns.dtype))
+    roots, unit = curvature
+    total = inner(unit, roots)
+    return gram_of_used_rows(columns, roots, contract(columns, unit * roots, 1, 0) / jnp.where(total > 0, total, 1))
