@@ -18,9 +18,12 @@ from jaxlearn.engine.batch import Batch, Job
 from jaxlearn.engine.drivers import Concrete
 from jaxlearn.engine.gram import Moments
 from jaxlearn.engine.plan import Scope
+from jaxlearn.hardware import mesh_of
 from jaxlearn.numerics.programs import fetch, in_float64, one_blas_thread
+from jaxlearn.numerics.rehearsal import rehearse
 from jaxlearn.numerics.streams import on_stream
 from jaxlearn.operators.sharded import beside_rows
+from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.results import Path
 from jaxlearn.results.basis import Basis
 from jaxlearn.solvers import Direct
@@ -61,10 +64,19 @@ class _Work:
         size = -(-count // -(-count // plan.weightings))
         for first in range(0, len(weightings), MAX_WEIGHTINGS):
             self.batches += _batches(first, min(first + MAX_WEIGHTINGS, len(weightings)), size)
+        self._rehearse()
         self.streams, self.in_memory = min(plan.streams, len(self.batches)), plan.in_memory
 
     def _counts(self, indices: Sequence[int]) -> np.ndarray:
         return np.array([self.weightings[index] for index in indices], float)
+
+    def _rehearse(self) -> None:
+        """Unless what the first program finds decides which is next."""
+        job, weights, _ = self._job(0)
+        is_settled = self.request.route is Route.DUAL or isinstance(job.model.penalty.proximal, Elastic)
+        if is_settled and mesh_of(job.table) is None and not (self.request.start or self.request.has_zero):
+            own: Any = weights[np.array(self.batches[0])]
+            rehearse(lambda: Batch(job, Concrete(0, int), own, np.ones(len(own), bool)).rehearse())  # type: ignore[arg-type]
 
     def _job(self, index: int) -> Weighted:
         first = index - index % MAX_WEIGHTINGS

@@ -89,6 +89,13 @@ class Batch:
         """The first weighting's problem."""
         return _first(self.prepared)
 
+    def rehearse(self) -> None:
+        """Make the calls that a path starts and ends with, and look at none of their results."""
+        segment = Segment(np.ones((self.findings.status.shape[0], self.method.segment)))  # type: ignore[arg-type]
+        state, capacities, cursor, _ = _progress(self.method, self.state, self.job.plan.capacities)
+        state, _ = self._step(self.method, self.prepared, segment, 1)(capacities[0], np.int32(0), state, cursor)
+        _restore((self.job.limits.tol, self.embedding), self.prepared, state.fits, None)
+
     def lambda_max(self) -> LambdaMax:
         if not self.method.fits_null:
             return self.findings.lambda_max

@@ -16,7 +16,7 @@ from jaxtyping import Array
 from threadpoolctl import ThreadpoolController
 
 from jaxlearn import costs, hardware
-from jaxlearn.numerics import cache, streams
+from jaxlearn.numerics import cache, rehearsal, streams
 from jaxlearn.numerics.trees import PyTree, Static, is_traced
 
 Result = TypeVar("Result")
@@ -115,7 +115,11 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
                 tuple((own.shape, own.dtype, getattr(own, "weak_type", False)) for own in arrays) if is_kept else None
             )
             kind = _Kind(jax.enable_x64.value, largest.dtype == np.float32, is_small, jax.process_count() > 1, shapes)
-        static, arrays = streams.start(program_for(static, kind), arrays)
+        program = program_for(static, kind)
+        is_rehearsal = kind is not None and rehearsal.is_under_way()
+        static, arrays = (
+            rehearsal.compile_later(program.jitted, arrays) if is_rehearsal else streams.start(program, arrays)
+        )
         return static.join(arrays)
 
     return call

@@ -13,6 +13,7 @@ from jaxtyping import Array
 from jaxlearn.tables import unmasked
 
 PyTree = Any
+_ARRAYS = jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct
 AnyModule = TypeVar("AnyModule", bound=eqx.Module)
 
 
@@ -33,7 +34,7 @@ class Static:
     @classmethod
     def split(cls, tree: PyTree) -> tuple["Static", list[Array]]:
         leaves, structure = jax.tree.flatten(tree)
-        others = tuple(None if isinstance(leaf, jax.Array | np.ndarray | np.generic) else leaf for leaf in leaves)
+        others = tuple(None if isinstance(leaf, _ARRAYS) else leaf for leaf in leaves)
         return cls(structure, others), [leaf for leaf, other in zip(leaves, others, strict=True) if other is None]
 
     def join(self, arrays: list[Array]) -> PyTree:

@@ -1,0 +1,47 @@
+"""Compiling one program while the next is traced. Tracing holds Python's lock, and compiling does not."""
+
+import contextlib
+import contextvars
+import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+
+_compiler: contextvars.ContextVar[ThreadPoolExecutor | None] = contextvars.ContextVar("compiler", default=None)
+_rehearsed: weakref.WeakKeyDictionary[Any, set[Any]] = weakref.WeakKeyDictionary()
+
+
+class _KnownError(Exception):
+    """This program has been rehearsed before, and so have those after it."""
+
+
+def rehearse(calls: Callable[[], object]) -> None:
+    """Compile the programs that `calls` starts, and run none. It gets only the shapes of their results."""
+    with ThreadPoolExecutor(1) as compiler, contextlib.suppress(_KnownError):
+        token = _compiler.set(compiler)
+        try:
+            calls()
+        finally:
+            _compiler.reset(token)
+
+
+def is_under_way() -> bool:
+    return _compiler.get() is not None
+
+
+def compile_later(jitted: Any, arrays: list[Any]) -> Any:
+    compiler, known = _compiler.get(), _rehearsed.setdefault(jitted, set())
+    assert compiler is not None
+    if (shapes := tuple(array.shape for array in arrays)) in known:
+        raise _KnownError
+    known.add(shapes)
+    lowered = jitted.lower(arrays)
+    compiler.submit(_compile, lowered, jax.enable_x64.value)  # a failure shows again when the program is run
+    return lowered.out_info
+
+
+def _compile(lowered: Any, x64: bool) -> None:
+    with jax.enable_x64(x64):
+        lowered.compile()
