@@ -6,14 +6,13 @@ import sys
 
 SCRIPT = """
 import json, sys
+from unittest import mock
 import jax, numpy as np
 import jaxlearn as jl
+from jaxlearn.engine import rounds
 
 jl.enable_cache(sys.argv[1])
-traced, compiled = [], []
-jax.monitoring.register_event_duration_secs_listener(
-    lambda event, _, fun_name="": event.endswith("jaxpr_trace_duration") and traced.append(fun_name)
-)
+compiled, rounds.screened_round = [], mock.Mock(wraps=rounds.screened_round)
 jax.monitoring.register_event_listener(lambda event: event.endswith("cache_misses") and compiled.append(event))
 
 class Scaled(jl.losses.Squared):  # the same name means other code in the next process
@@ -22,7 +21,7 @@ class Scaled(jl.losses.Squared):  # the same name means other code in the next p
 
 X, y = np.array([[-1.0], [1.0]]), np.array([-2.0, 2.0])
 coef = jl.path(jl.Objective(jl.losses.Squared(), jl.penalties.L1()), X, y, [0.5]).coef
-found = {"coef": coef.item(), "traced": "add" in traced, "compiled": len(compiled)}
+found = {"coef": coef.item(), "traced": rounds.screened_round.called, "compiled": len(compiled)}
 found["score"] = float(jl.numerics.programs.compiled(lambda loss, z: loss(2.0, z))(Scaled(), np.zeros(())))
 print(json.dumps(found))
 """
