@@ -32,6 +32,7 @@ _embed_kernel = compiled(Embedding.of_kernel, lambda _, X, *rest: not costs.fits
 def make_dual_job(request: Request, counts: np.ndarray, n_lams: int) -> Weighted:
     """Row g of `counts` multiplies the data's weights. With `standardize` there is only one."""
     objective, data, max_rows = cast_floats(request.objective, float), request.data, costs.max_kernel_rows()
+    max_rows -= max_rows % request.mesh.size if request.mesh else 0  # so that padding for the mesh cannot pass it
     data.check_finite()
     solver = choose_dual_solver(objective, request.solver, len(data.weights), len(counts) * n_lams, max_rows)
     solver, l2 = cast_floats(solver, float), ridge_weights(objective, 1 if objective.kernel else data.X.shape[1], float)

@@ -83,11 +83,12 @@ def kept(program: Callable[..., Any], identity: Any, shapes: tuple[Any, ...], op
         settings = {name: own for name, own in jax.config.values.items() if "cache" not in name}
         device = hardware.platform(), hardware.memory_factor(), jax.enable_x64.value
         digest = hashlib.sha256(_source_digest() + _pickled(identity) + repr((shapes, device, settings)).encode())
-    except _ForeignCodeError:
+    except (_ForeignCodeError, pickle.PicklingError, TypeError):  # the last two for such things as devices
         return None
     if not (file := _folders[0] / digest.hexdigest()).exists():
+        trace = _traced(program, shapes)
         with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:  # others may be reading
-            pickle.dump(_traced(program, shapes), draft)
+            pickle.dump(trace, draft)
         os.replace(draft.name, file)
     _load_lapack()
     result, serialized, may_wait = pickle.loads(file.read_bytes())

@@ -55,6 +55,7 @@ def _conjugate_gradients(model: Model, reduction: Scalar | float) -> Vector:
     l2, diagonal = model.lam * model.penalty.l2, model.stretch * model.curvature.hessian.diagonal
     # A wide table's Hessian has low rank, which these steps exploit, and which scaling by its diagonal would spoil.
     units = jax.lax.rsqrt(jnp.where(l2 > 0, DIAGONAL_SHARE, 1) * diagonal + l2 + model.damping)
+    units = units * (model.penalty.lower < model.penalty.upper)  # a `Box` may fix a coefficient
     rhs = -units * (model.slope + l2 * model.anchor)
 
     def times(d: Vector) -> Vector:

@@ -220,3 +220,13 @@ def test_blas_is_left_as_it_was_even_while_an_error_is_held():
         with pytest.raises(ZeroDivisionError) as held:
             jl.cross_validate(LASSO, X[:100, :6], LABELS[:100], n_lams=3, metric=lambda y, z, weights: 1 / 0)
         assert held.traceback and threadpool_info() == before
+
+
+def test_conjugate_gradients_leave_a_fixed_coefficient_alone():
+    lower, upper, y = np.r_[2.0, np.full(2999, -np.inf)], np.r_[2.0, np.full(2999, np.inf)], TOPICS > 0
+    fixed = jl.path(
+        jl.Objective(losses.Logistic(), penalties.L2() + penalties.Box(lower, upper)), WORDS, y, [1e-3], tol=1e-10
+    )
+    offset = 2 * WORDS[:, [0]].toarray().ravel()
+    rest = jl.path(jl.Objective(losses.Logistic(), penalties.L2()), WORDS[:, 1:], y, [1e-3], offset=offset, tol=1e-10)
+    assert_allclose(fixed.coef[0], np.r_[2, rest.coef[0]], atol=1e-4)
