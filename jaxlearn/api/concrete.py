@@ -19,6 +19,7 @@ from jaxlearn.engine.drivers import Concrete
 from jaxlearn.engine.gram import Moments
 from jaxlearn.engine.plan import Scope
 from jaxlearn.hardware import mesh_of
+from jaxlearn.numerics import cache
 from jaxlearn.numerics.programs import fetch, in_float64, one_blas_thread
 from jaxlearn.numerics.rehearsal import rehearse
 from jaxlearn.numerics.streams import on_stream
@@ -74,7 +75,9 @@ class _Work:
         """Unless what the first program finds decides which is next."""
         job, weights, _ = self._job(0)
         is_settled = self.request.route is Route.DUAL or isinstance(job.model.penalty.proximal, Elastic)
-        if is_settled and mesh_of(job.table) is None and not (self.request.start or self.request.has_zero):
+        # The results of a mesh or of a kept trace have a placement, which their shapes alone would lack.
+        is_placed = mesh_of(job.table) is not None or cache.is_enabled()
+        if is_settled and not (is_placed or self.request.start or self.request.has_zero):
             own: Any = weights[np.array(self.batches[0])]
             rehearse(lambda: Batch(job, Concrete(0, int), own, np.ones(len(own), bool)).rehearse())  # type: ignore[arg-type]
 
