@@ -56,9 +56,7 @@ def _compiler_options(kind: _Kind) -> dict[str, Any]:
     if kind.is_small:  # threads take longer to wake than its loops and products take to run
         passes.append("cpu-parallel-task-assigner")
         options["xla_cpu_multi_thread_eigen"] = False
-    if (
-        kind.is_shared
-    ):  # each process decides for itself, so all must get the same sums. A GPU's scatter-adds would differ.
+    if kind.is_shared:  # each process decides for itself, so all need the same sums, which a GPU's scatter-adds lack
         options["xla_gpu_exclude_nondeterministic_ops"] = True
     if passes:
         options["xla_disable_hlo_passes"] = ",".join(passes)

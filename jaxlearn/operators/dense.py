@@ -17,9 +17,7 @@ from jaxlearn.operators.base import Operator, or_one, root_mean_square
 
 class Dense(Operator):
     columns: Float[Array, "size rows"]  # as rows, which makes products faster and `take` a plain copy
-    is_sharded: bool = eqx.field(
-        static=True, default=False
-    )  # the rows lie on several devices, and must not be gathered
+    is_sharded: bool = eqx.field(static=True, default=False)  # by rows, which must then not be gathered
 
     @classmethod
     def of(cls, X: Matrix, weights: Weights, intercept: bool, centre: bool) -> tuple["Dense", Vector]:
