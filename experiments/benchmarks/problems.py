@@ -71,7 +71,7 @@ SPECS = {
     "lasso_cv": Spec("squared", 20_000, 500, 0.8, folds=5),
     "logistic_cv": Spec("logistic", 10_000, 200, 0.8, folds=5),
     "logistic_sparse": Spec("logistic", 100_000, 200_000, 0.0, entries=55),
-    "logistic_sparse_deep": Spec("logistic", 30_000, 60_000, 0.0, entries=55, min_ratio=5e-4),
+    "logistic_sparse_deep": Spec("logistic", 100_000, 200_000, 0.0, entries=55, min_ratio=6e-5),
     "poisson_tall": Spec("poisson", 20_000, 200, 0.8),
     "poisson_wide": Spec("poisson", 500, 10_000, 0.6),
     "multinomial_tall": Spec("multinomial", 10_000, 100, 0.8),

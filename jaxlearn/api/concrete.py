@@ -77,9 +77,15 @@ class _Work:
         is_settled = self.request.route is Route.DUAL or isinstance(job.model.penalty.proximal, Elastic)
         # The results of a mesh or of a kept trace have a placement, which their shapes alone would lack.
         is_placed = mesh_of(job.table) is not None or cache.is_enabled()
+        own: Any = weights[np.array(self.batches[0])]
+
+        def calls() -> None:
+            batch = Batch(job, Concrete(0, int), own, np.ones(len(own), bool))  # type: ignore[arg-type]
+            self.request.data.check_finite()  # a NaN must not wait for the long compilations
+            batch.rehearse()
+
         if is_settled and not (is_placed or self.request.start or self.request.has_zero):
-            own: Any = weights[np.array(self.batches[0])]
-            rehearse(lambda: Batch(job, Concrete(0, int), own, np.ones(len(own), bool)).rehearse())  # type: ignore[arg-type]
+            rehearse(calls)
 
     def _job(self, index: int) -> Weighted:
         first = index - index % MAX_WEIGHTINGS

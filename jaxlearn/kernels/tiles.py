@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxlearn import costs
 from jaxlearn.numerics.arrays import Count, Indices, Matrix, Weights
 from jaxlearn.numerics.lanes import max_over_lanes
-from jaxlearn.numerics.linalg import contract, indices_of, product
+from jaxlearn.numerics.linalg import contract, indices_of, over_tiles, product
 from jaxlearn.operators import SparseMatrix
 
 Rows = Matrix | SparseMatrix
@@ -36,12 +36,11 @@ def map_rows(fn: Callable[[Matrix], Array], X: Rows, width: int) -> Array:
     def tile(first: Count) -> Array:
         return fn(take_rows(X, first + jnp.arange(height)))
 
-    def fill(index: Count, whole: Array) -> Array:
-        first = jnp.minimum(index * height, n - height)
+    def fill(first: Count, _: Array, whole: Array) -> Array:
         return jax.lax.dynamic_update_slice_in_dim(whole, tile(first), first, 0)
 
     like = jax.eval_shape(tile, 0)
-    return jax.lax.fori_loop(0, -(-n // height), fill, jnp.zeros((n, *like.shape[1:]), like.dtype))
+    return over_tiles(n, height, fill, jnp.zeros((n, *like.shape[1:]), like.dtype))
 
 
 def matrix(kernel: Blocks, X: Rows, Z: Rows) -> Matrix:

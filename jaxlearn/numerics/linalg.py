@@ -1,14 +1,16 @@
 """Matrix products and eigenvalue bounds."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray, Indices, Mask, Scalar
+from jaxlearn.numerics.arrays import AnyArray, Count, Indices, Mask, Scalar
 
+Carry = TypeVar("Carry")
 LONGEST_SUM, SUM_BLOCK = 4096, 64
 SWEEP_WIDTH = 256
 
@@ -21,6 +23,16 @@ def contract(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
 def product(lanes: Array, matrix: Array, axis: int = 0) -> Array:
     """lanes @ matrix, or with axis=1 matrix.T."""
     return contract(lanes, matrix, lanes.ndim - 1, axis)
+
+
+def over_tiles(length: int, width: int, add: Callable[[Count, Mask, Carry], Carry], carry: Carry) -> Carry:
+    """add(first, is_new, carry) for tiles of one width. The last overlaps the one before, where it is not new."""
+
+    def step(index: Count, carry: Carry) -> Carry:
+        first = jnp.minimum(index * width, length - width)
+        return add(first, first + jnp.arange(width) >= index * width, carry)
+
+    return jax.lax.fori_loop(0, -(-length // width), step, carry)
 
 
 def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
@@ -102,17 +114,16 @@ def definite_inverse(matrix: Array) -> Array:
     n = len(matrix)
     width = min(SWEEP_WIDTH, n)
 
-    def sweep(index: Array, matrix: Array) -> Array:
-        first = jnp.minimum(index * width, n - width)
-        is_new, is_swept = first + jnp.arange(width) >= index * width, jnp.arange(n) // width == index
+    def sweep(first: Count, is_new: Mask, matrix: Array) -> Array:
+        units = is_new[:, None] & (first + jnp.arange(width)[:, None] == jnp.arange(n))
+        is_swept = units.any(axis=0)
         rows = jnp.where(is_new[:, None], jax.lax.dynamic_slice_in_dim(matrix, first, width), 0)
-        units = (is_new[:, None] & (first + jnp.arange(width)[:, None] == jnp.arange(n))).astype(matrix.dtype)
         pivot = _masked(is_new, jax.lax.dynamic_slice_in_dim(rows, first, width, 1), jnp.zeros(width, matrix.dtype))
-        rows = jnp.where(is_swept, -units, rows)
+        rows = jnp.where(is_swept, -units.astype(matrix.dtype), rows)
         change = contract(rows, product(jnp.linalg.inv(pivot), rows), 0, 0)
         return jnp.where(is_swept | is_swept[:, None], 0, matrix) - change
 
-    return -jax.lax.fori_loop(0, -(-n // width), sweep, matrix)
+    return -over_tiles(n, width, sweep, matrix)
 
 
 def _masked(support: Mask, matrix: Array, diagonal: Array) -> Array:

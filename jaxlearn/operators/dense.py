@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxlearn import costs
 from jaxlearn.costs import Shape
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.linalg import contract, epsilon, indices_of, squared_norm_bound, thin_svd
+from jaxlearn.numerics.linalg import contract, epsilon, indices_of, over_tiles, squared_norm_bound, thin_svd
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import Operator, or_one, root_mean_square
 
@@ -25,14 +25,13 @@ class Dense(Operator):
         (n, p), ones = X.shape, jnp.ones(X.shape[1] + intercept, weights.dtype)
         width = min(costs.lines_at_once(n), p)
 
-        def fill(index: Count, done: tuple[Dense, Vector]) -> tuple[Dense, Vector]:
-            first = jnp.minimum(index * width, p - width)
+        def fill(first: Count, _: Mask, done: tuple[Dense, Vector]) -> tuple[Dense, Vector]:
             block = jax.lax.dynamic_slice_in_dim(X, first, width, axis=1).T.astype(weights.dtype)
             new = cls._of_block(jax.lax.optimization_barrier(block), weights, centre)
             return jax.tree.map(lambda all_, own: jax.lax.dynamic_update_slice_in_dim(all_, own, first, 0), done, new)
 
         blank = cls(0 * ones, ones, jnp.ones((len(ones), n), weights.dtype)), 0 * ones
-        return jax.lax.fori_loop(0, -(-p // width), fill, blank)
+        return over_tiles(p, width, fill, blank)
 
     @classmethod
     def _of_block(cls, columns: Matrix, weights: Weights, centre: bool) -> tuple["Dense", Vector]:
@@ -68,17 +67,12 @@ class Dense(Operator):
         n = len(weights)
         height = n if self.is_sharded else min(max(costs.lines_at_once(self.size), costs.GRAM_ROWS), n)
 
-        def of_tile(first: Count | int, skipped: Count | int) -> Matrix:
+        def add(first: Count | int, is_new: Mask | bool, gram: Matrix) -> Matrix:
             tile, own = (jax.lax.dynamic_slice_in_dim(rows, first, height, -1) for rows in (self.columns, weights))
-            own = jnp.where(jnp.arange(height) >= skipped, own / size, 0)
-            return contract((own * tile).astype(dtype), tile.astype(dtype), 1, 1)
-
-        def add(index: Count, gram: Matrix) -> Matrix:
-            first = jnp.minimum(index * height, n - height)
-            return gram + of_tile(first, index * height - first)
+            return gram + contract((jnp.where(is_new, own / size, 0) * tile).astype(dtype), tile.astype(dtype), 1, 1)
 
         blank = jnp.zeros((self.size, self.size), dtype)
-        gram = of_tile(0, 0) if height == n else jax.lax.fori_loop(0, -(-n // height), add, blank)
+        gram = add(0, True, blank) if height == n else over_tiles(n, height, add, blank)
         return gram * (size * self.scale) * self.scale[:, None]
 
     def gram_of_few(self, weights: Weights) -> Matrix:
