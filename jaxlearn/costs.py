@@ -275,7 +275,7 @@ def sparse_tile(chunks: int) -> int:
     return chunks if hardware.on_accelerator() or chunks % SPARSE_TILE else SPARSE_TILE
 
 
-def takes_turns() -> bool:
+def prefers_loops() -> bool:
     """A CPU loses little by a loop over lanes or numbers. An accelerator needs operations on whole arrays."""
     return not hardware.on_accelerator()
 

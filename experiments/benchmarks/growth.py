@@ -1,5 +1,7 @@
 """Time and memory at ten times the rows, columns, classes or folds. Prints a Markdown table. Linux only."""
 
+import ctypes
+import gc
 import sys
 import timeit
 from concurrent.futures import ProcessPoolExecutor
@@ -42,9 +44,12 @@ def measure(loss: str, rows: int, columns: int, classes: int = 2, folds: int = 0
         return jl.cross_validate(*arguments, cv=folds, **grid).path if folds else jl.path(*arguments, **grid)
 
     used = np.count_nonzero(run().coef[-1])
+    gc.collect()  # JAX lets go of its copy of X only then
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, seconds = megabytes("VmRSS"), min(timeit.repeat(run, number=1, repeat=2))
-    return seconds, megabytes("VmHWM") - before, X.nbytes / 2**20, used
+    before, seconds = megabytes("VmRSS"), timeit.timeit(run, number=1)
+    added = megabytes("VmHWM") - before
+    return min(seconds, timeit.timeit(run, number=1)), added, X.nbytes / 2**20, used
 
 
 def main() -> None:

@@ -154,7 +154,7 @@ def measure(name: str) -> str:
 
 
 def main() -> None:
-    print("| job | peer | jaxlearn | peer | jaxlearn by default (error) | peer by default (error) | first call |")
+    print("| job | peer | jaxlearn | the peer | jaxlearn by default (error) | peer by default (error) | first call |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for name in sys.argv[1:] or JOBS:
         with ProcessPoolExecutor(max_tasks_per_child=1) as pool:

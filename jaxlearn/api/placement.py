@@ -86,7 +86,7 @@ def _read(objective: Objective, X: Any, solver: Any) -> tuple[Matrix, Names]:
         raise ValueError("mesh= cannot use Direct, which factorizes all of X on one host; use solver=None")
     matrix, names = _read_matrix(X)
     if sparse.issparse(matrix):
-        raise ValueError("mesh= needs a dense X, whose rows can be split evenly")
+        raise ValueError("mesh= needs a dense X; fit this one without a mesh, or make it dense")
     return matrix, names
 
 

@@ -75,7 +75,7 @@ class Batch:
         shared = self.method, job.model, job.solver, job.table, job.standardize, job.recording, job.lowest_lam
         self.prepared, self.state, self.findings = _prepare(shared, weights, valid)
         self.embedding = job.table.X if isinstance(job.table.X, Embedding) else None
-        if len(weights) > 1 and isinstance(driver, Concrete) and costs.takes_turns() and self.embedding is None:
+        if len(weights) > 1 and isinstance(driver, Concrete) and costs.prefers_loops() and self.embedding is None:
             self.method = self.method._replace(takes_turns=True)
         self.has_null, self.is_split = not self.method.fits_null, not (job.model.loss.smooth or self.embedding)
 

@@ -143,6 +143,6 @@ def _log_cumulative_sums(weights: Weights, z: Array) -> Array:
 
 def _accumulate(combine: Callable[[PyTree, PyTree], PyTree], values: PyTree, neutral: PyTree) -> PyTree:
     """The running results of an associative operation."""
-    if not costs.takes_turns():
+    if not costs.prefers_loops():
         return jax.lax.associative_scan(combine, values)
     return jax.lax.scan(lambda old, new: (combine(old, new),) * 2, neutral, values)[1]

@@ -85,13 +85,16 @@ def kept(program: Callable[..., Any], identity: Any, shapes: tuple[Any, ...], op
         digest = hashlib.sha256(_source_digest() + _pickled(identity) + repr((shapes, device, settings)).encode())
     except (_ForeignCodeError, pickle.PicklingError, TypeError):  # the last two for such things as devices
         return None
-    if not (file := _folders[0] / digest.hexdigest()).exists():
+    file = _folders[0] / digest.hexdigest()
+    try:
+        trace = pickle.loads(file.read_bytes())
+    except (OSError, EOFError, pickle.UnpicklingError):  # one that is cut short or not ours to read is a miss too
         trace = _traced(program, shapes)
         with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:  # others may be reading
             pickle.dump(trace, draft)
         os.replace(draft.name, file)
     _load_lapack()
-    result, serialized, may_wait = pickle.loads(file.read_bytes())
+    result, serialized, may_wait = trace
     static, exported = Static.split(result)[0], jax.export.deserialize(serialized)
     call = functools.wraps(program)(lambda arrays: (static, exported.call(arrays)))
     return streams.Program(jax.jit(call, compiler_options=options), may_wait)

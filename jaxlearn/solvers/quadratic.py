@@ -43,7 +43,7 @@ def minimize_model(model: Model, scale: Vector, reduction: Scalar | float) -> Ve
     if model.has_active_set:
         finish = functools.partial(active_set_steps, model, x, scale, jnp.where(left > target, reduction, jnp.inf))
         in_turn = functools.partial(lane_by_lane, finish.func, *finish.args)
-        return only_where(left > target, in_turn if costs.takes_turns() else finish, x)
+        return only_where(left > target, in_turn if costs.prefers_loops() else finish, x)
     return newton_steps(
         model, steps / 2, x, left, target, lambda before, after: step_violation(before, after, 2 * units)
     )

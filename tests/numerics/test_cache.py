@@ -4,6 +4,11 @@ import json
 import subprocess
 import sys
 
+import numpy as np
+
+from jaxlearn.numerics import cache
+from jaxlearn.numerics.trees import Static
+
 SCRIPT = """
 import json, sys
 from unittest import mock
@@ -37,3 +42,17 @@ def test_a_later_process_neither_traces_nor_compiles_but_reads_a_users_code_agai
     assert (later["traced"], later["compiled"]) == (False, 0)
     assert abs(later["coef"] - 1.5) < 1e-6
     assert (first["score"], later["score"]) == (2, 6)
+
+
+def test_a_trace_that_is_cut_short_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_folders", [tmp_path])
+
+    def doubled():
+        program = cache.kept(lambda arrays: Static.split(2 * arrays[0]), "double", (((), np.float32, False),), {})
+        return float(program.jitted([np.float32(3)])[1][0])
+
+    assert doubled() == 6
+    (file,) = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[:100])
+    assert doubled() == 6
+    assert file.stat().st_size > 100
