@@ -29,9 +29,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/.demo
+benchmark: $(VENV)/.dev
 	$(BIN)/python -m experiments.benchmarks.tables
 	$(BIN)/python -m experiments.benchmarks.jobs
+	$(BIN)/python -m experiments.benchmarks.custom
 	$(BIN)/python -m experiments.benchmarks.growth
 	$(BIN)/python -m experiments.benchmarks.launches
 	$(BIN)/python -m experiments.benchmarks

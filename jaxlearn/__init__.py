@@ -4,9 +4,11 @@ from jaxlearn import estimators, kernels, losses, penalties, solvers, theory
 from jaxlearn.api.minimize import minimize
 from jaxlearn.api.path import path
 from jaxlearn.api.solve import solve
+from jaxlearn.checks import check
 from jaxlearn.numerics.cache import enable_cache
 from jaxlearn.objective import Objective
-from jaxlearn.results import CrossValidation, Fit, Path, Solution, Trace
+from jaxlearn.operators.matrix_free import Operator
+from jaxlearn.results import CrossValidation, Fit, Path, Solution, Sweep, Trace
 from jaxlearn.results.load import load
 from jaxlearn.status import Status
 from jaxlearn.validation.cross_validate import cross_validate
@@ -15,10 +17,13 @@ __all__ = [
     "CrossValidation",
     "Fit",
     "Objective",
+    "Operator",
     "Path",
     "Solution",
     "Status",
+    "Sweep",
     "Trace",
+    "check",
     "cross_validate",
     "enable_cache",
     "estimators",

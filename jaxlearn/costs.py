@@ -111,6 +111,16 @@ def factorizes_at_once(size: int) -> bool:
     return 3 * _cholesky_seconds(size) <= FISTA_STEPS * (rates().launch / 4 + size**2 * rates().read)
 
 
+def is_narrow_band(bandwidth: int | None) -> bool:
+    """Whether a banded matrix is factorized row by row, to precondition conjugate gradients."""
+    return bandwidth is not None and bandwidth <= 16 and prefers_loops()
+
+
+def prefers_band(shape: Shape) -> bool:
+    """Whether those iterations cost less than a dense factorization, on a design whose Hessian could be formed."""
+    return shape.entries is not None and _cholesky_seconds(shape.size) > 10 * (rates().launch + shape.product_seconds())
+
+
 def gains_from_float32(shape: Shape) -> bool:
     """Whether forming a Hessian takes long enough for half the digits to pay."""
     return shape.hessian_seconds() > 20 * rates().launch
@@ -192,6 +202,16 @@ def stays_sparse(shape: Shape) -> bool:
     """Or else a dense copy is smaller, or too small to matter."""
     assert shape.entries is not None
     return shape.rows * shape.features > max(3 * shape.entries, 1 << 16)
+
+
+def operator_entries(rows: int, columns: int) -> int:
+    """A product with a matrix-free X is taken to cost what a fast transform does, or this many sparse entries."""
+    return 16 * (rows + columns)
+
+
+def is_mostly_zeros(shape: tuple[int, ...], entries: int) -> bool:
+    """Whether a dense array would be much faster as a sparse one."""
+    return stays_sparse(Shape(shape[0], shape[1], entries=10 * entries))
 
 
 def drops_empty_columns(columns: int, kept: int) -> bool:

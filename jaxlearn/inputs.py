@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.trees import is_traced
-from jaxlearn.operators import SparseMatrix
+from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.tables import Names, as_numbers, check_matrix_shape, is_jax_sparse, read_matrix
 
 
@@ -22,7 +23,10 @@ def read_array(values: Any, name: str) -> AnyArray:
 
 
 def read_table(X: Any, expected: Names = None) -> tuple[Any, Names]:
-    """As `read_matrix`, but a traced X stays as it is, and if it is sparse becomes a `SparseMatrix`."""
+    """As `read_matrix`, but a matrix-free or traced X stays as it is, and if it is sparse becomes a `SparseMatrix`."""
+    if isinstance(X, matrix_free.Operator):
+        watch.refresh(X)
+        return X, None
     if not is_traced(X):
         return read_matrix(X, expected)
     X = X if is_jax_sparse(X) else read_array(X, "X")

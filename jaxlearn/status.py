@@ -28,7 +28,7 @@ _MESSAGES = {
     Status.MAX_ITER: "ran out of iterations; raise max_iter or loosen tol",
     Status.PRECISION: (
         "stalled at the limit of the precision; use float64, rescale the data, loosen tol, "
-        "or check that the loss has no kink"
+        "or look for an undeclared kink in the loss or the penalty with jaxlearn.check"
     ),
     Status.NOT_FINITE: (
         "met a value that is not finite; the step may be too long, or the objective or its gradient undefined there"

@@ -41,6 +41,49 @@ def _cvx_expectile(y, z):
     return 0.9 * cp.square(cp.pos(y - z)) + 0.1 * cp.square(cp.neg(y - z))
 
 
+def bent(y, z, knee=1.0):
+    """Two kinks, and a curved piece."""
+    r = y - z
+    return jnp.maximum(jnp.maximum(-r + r**2 * (r < 0) / 4, r), 3 * r - 2 * knee)
+
+
+def cvx_bent(y, z, knee=1.0):
+    return cp.maximum(z - y + cp.square(cp.pos(z - y)) / 4, y - z, 3 * (y - z) - 2 * knee)
+
+
+def scaled_huber(y, z, scale):
+    """Owen's, which is convex in z and the scale together."""
+    r = abs(y - z) / scale
+    return scale * (1 + jnp.where(r < 1.35, r**2, 2.7 * r - 1.35**2))
+
+
+def cvx_scaled_huber(y, z, weights):
+    scale, inner = cp.Variable(), cp.Variable(len(y))
+    return scale + cp.quad_over_lin(cp.multiply(weights**0.5, inner), scale) + 2.7 * weights @ cp.abs(y - z - inner)
+
+
+def soft_threshold(w, step, lam):
+    return w - jnp.clip(w, -step * lam, step * lam)
+
+
+def absolute_sum(w):
+    return jnp.abs(w).sum()
+
+
+def largest_entry(v):
+    return jnp.abs(v).max()
+
+
+BENT = losses.Custom(bent, convex=True, smooth=False)
+SCALED_HUBER = losses.Custom(scaled_huber, convex=True, lower_bound=0.0, parameters={"scale": 1.0}, positive="scale")
+OWN_LASSO = penalties.Custom(absolute_sum, prox=soft_threshold, separable=True, dual_norm=largest_entry)
+
+
+def solved(objective, constraints=()):
+    problem = cp.Problem(cp.Minimize(objective), list(constraints))
+    return problem.solve("CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11, canon_backend="SCIPY")
+
+
 class Case(NamedTuple):
     ours: object
     cvx: object
@@ -100,7 +143,7 @@ PENALTIES = {
     "groups_and_l2": Case(GROUPS + penalties.L2(), lambda w: (_cvx_groups(w) + cp.sum_squares(w) / 2, [])),
     "l1_and_smooth": Case(penalties.L1() + roughness, lambda w: (cp.norm1(w) + cp.sum_squares(cp.diff(w)), [])),
 }
-WITHOUT_GAP = {"groups_and_l2", "l1_and_smooth"}
+WITHOUT_GAP = {"l1_and_smooth"}
 
 
 class Reference:

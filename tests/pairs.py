@@ -39,10 +39,16 @@ def l2(w):
     return cp.sum_squares(w) / 2
 
 
+class _Nuclear(penalties.Nuclear):
+    def _matrix(self, w):
+        return w if w.ndim > 1 else w.reshape(2, 3)
+
+
 class Term(NamedTuple):
     ours: object
     cvx: object = None  # None if it is not convex
     positive: bool = False
+    zero_sum: bool = False
 
 
 GROUPS, SIGNS = penalties.GroupLasso(LABELS), penalties.Box(lower=0)
@@ -59,6 +65,9 @@ PENALTIES = {
     "MCP": Term(penalties.MCP()),
     "SCAD": Term(penalties.SCAD()),
     "a plain function": Term(lambda w: jnp.sum(w**4), lambda w: cp.sum(w**4)),
+    "Generalized": Term(penalties.Generalized(DIFFERENCES), lambda w: l1(DIFFERENCES @ w)),
+    "LinearConstraint": Term(penalties.L1() + penalties.LinearConstraint(np.ones(P), 0, 0), l1, zero_sum=True),
+    "Nuclear": Term(_Nuclear(), lambda w: cp.normNuc(w if w.shape[1] > 1 else cp.reshape(w, (2, 3), "C"))),
 }
 SUMS = {
     "a free group": Term(penalties.GroupLasso(MEMBERS, [1, 0, 2]), lambda w: group_norms(w, [1, 0, 2])),
@@ -130,6 +139,21 @@ def _softmax(y, z, weights):
     return weights @ (cp.log_sum_exp(z, axis=1) - z[np.arange(len(y)), y])
 
 
+def _negative_binomial(y, z):
+    """With a dispersion of 1 / 2."""
+    return cp.multiply(y + 2, cp.logistic(z - np.log(2))) - cp.multiply(y, z - np.log(2)) - np.log(y + 1)
+
+
+THRESHOLDS = cp.Variable(2)
+
+
+def _proportional_odds(y, z, weights):
+    (low, high), z = THRESHOLDS, z[:, 0]
+    tails = cp.multiply(y > 0, cp.logistic(low * (y == 1) + high * (y == 2) - z))
+    tails += cp.multiply(y < 2, cp.logistic(z - low * (y == 0) - high * (y == 1)))
+    return weights @ tails - weights @ (y == 1) * cp.log(1 - cp.exp(low - high))
+
+
 LOSSES = {
     "Squared": _of_case(oracles.LOSSES["squared"]),
     "Huber": _of_case(oracles.LOSSES["huber"]),
@@ -149,6 +173,9 @@ LOSSES = {
     "Hinge": _of_case(oracles.KINKS["hinge"]),
     "Custom": _of_case(oracles.LOSSES["custom"]),
     "a plain function": _of_case(oracles.LOSSES["bare"]),
+    "NegativeBinomial": _of_rows(losses.NegativeBinomial(0.5), _negative_binomial, _positive),
+    "Ordinal": Model(losses.Ordinal(), _proportional_odds, oracles.classes),
+    "a convex function with kinks": _of_case(oracles.Case(oracles.BENT, oracles.cvx_bent)),
 }
 
 
@@ -163,12 +190,15 @@ class Reference:
 
     def minimum(self, lam, penalty=None):
         objective = self.risk + lam * (penalty or self.term.cvx)(self.w)
-        problem = cp.Problem(cp.Minimize(objective), [self.w >= 0] * self.term.positive)
+        problem = cp.Problem(
+            cp.Minimize(objective), [self.w >= 0] * self.term.positive + [cp.sum(self.w, 0) == 0] * self.term.zero_sum
+        )
         return problem.solve(solver="CLARABEL", canon_backend="SCIPY")
 
     def value(self, fit, penalty=None):
         self.w.value = np.array(fit.coef).reshape(self.w.shape)
         self.b.value = np.array(fit.intercept).reshape(self.b.shape)
+        THRESHOLDS.value = (fit.loss_parameters or {}).get("thresholds")
         return float((self.risk + float(fit.lam) * (penalty or self.term.cvx)(self.w)).value)
 
 

@@ -11,7 +11,7 @@ import cvxpy as cp
 import jax
 import numpy as np
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import optimize, sparse
 
 import jaxlearn as jl
 from jaxlearn import kernels, losses, penalties
@@ -22,7 +22,10 @@ LOSSES |= oracles.KINKS
 LOSSES["poisson"] = oracles.Case(
     losses.Poisson(), lambda y, z: cp.exp(z) - cp.multiply(y, z) + y * (np.log(np.maximum(y, 1)) - 1)
 )
-ROBUST = {"huber", "absolute", "tube", "pinball"}
+LOSSES["own kinks"] = oracles.Case(oracles.BENT, oracles.cvx_bent)
+LOSSES["fitted scale"] = oracles.Case(oracles.SCALED_HUBER, None)
+ROBUST = {"huber", "absolute", "tube", "pinball", "own kinks"}
+NO_KERNEL = {"own kinks"}
 GAMMA = 0.1
 
 
@@ -32,6 +35,24 @@ def _ranks(p):
 
 def _first_free(p):
     return 1.0 * (np.arange(p) > 1)
+
+
+def _differences(p, order):
+    return np.diff(np.eye(p), order, axis=0)
+
+
+def _windows(p):
+    return [list(range(first, min(first + 3, p))) for first in range(0, p - 1, 2)]
+
+
+def _latent(w):
+    parts = [cp.Variable(len(own)) for own in _windows(w.size)]
+    total = sum(np.eye(w.size)[:, own] @ part for own, part in zip(_windows(w.size), parts, strict=True))
+    return sum(map(cp.norm, parts)), [total == w]
+
+
+def _times(X, w):
+    return X @ w
 
 
 PENALTIES = {  # of the number of features, and in cvxpy
@@ -46,8 +67,29 @@ PENALTIES = {  # of the number of features, and in cvxpy
         lambda w: cp.norm1(w) + cp.max(cp.abs(w)) + cp.sum_largest(cp.abs(w), 2),
     ),
     "fused": (lambda p: penalties.FusedLasso(), cp.tv),
+    "own lasso": (lambda p: oracles.OWN_LASSO, cp.norm1),
+    "trend": (lambda p: penalties.Generalized(_differences(p, 2)), lambda w: cp.norm1(cp.diff(w, 2))),
+    "overlap": (
+        lambda p: penalties.GroupLasso(_windows(p), 1.0, overlap="sum"),
+        lambda w: sum(cp.norm(w[own]) for own in _windows(w.size)),
+    ),
+    "latent": (lambda p: penalties.GroupLasso(_windows(p), 1.0, overlap="latent"), _latent),
+    "nuclear": (lambda p: penalties.Nuclear((2, p // 2)), lambda w: cp.normNuc(cp.reshape(w, (2, -1), "C"))),
+    "two proxes": (
+        lambda p: penalties.GroupLasso(2, 1.0) + penalties.FusedLasso(),
+        lambda w: cp.sum(cp.norm(cp.reshape(w, (2, -1), "F"), axis=0)) + cp.tv(w),
+    ),
+    "zero sum": (lambda p: penalties.L1() + penalties.LinearConstraint(np.ones(p), 0, 0), cp.norm1),
+    "monotone": (
+        lambda p: penalties.L2() + penalties.LinearConstraint(_differences(p, 1), 0),
+        lambda w: cp.sum_squares(w) / 2,
+    ),
 }
-ENTRIES = "path", "sparse path", "solve in float64", "solve in float32", "jitted path in float32"
+CONSTRAINTS = {  # in cvxpy, and a nearby point that meets them
+    "zero sum": (lambda w: [cp.sum(w) == 0], lambda w: w - (abs(w) == abs(w).max()) * w.sum()),
+    "monotone": (lambda w: [cp.diff(w) >= 0], np.maximum.accumulate),
+}
+ENTRIES = "path", "sparse path", "matrix-free path", "solve in float64", "solve in float32", "jitted path in float32"
 QUIRKS = "scales", "means", "near copy", "copy", "repeated rows", "outlier", "level", "weights", "offset"
 
 
@@ -70,7 +112,10 @@ class Family(NamedTuple):
 def families(seed, count):
     rng = np.random.default_rng(seed)
     choices = ENTRIES, list(LOSSES), list(PENALTIES), [(60, 6), (60, 6), (20, 30)]
-    return [Family(*(own[rng.integers(len(own))] for own in choices)) for _ in range(count)]
+    drawn = (Family(*(own[rng.integers(len(own))] for own in choices)) for _ in range(2 * count + 10))
+    return [own for own in drawn if own.penalty != "kernel" or not (own.loss in NO_KERNEL or "free" in own.entry)][
+        :count
+    ]
 
 
 class Draw(NamedTuple):
@@ -133,21 +178,43 @@ class Problem:
                 return jax.device_get(jl.solve(objective, X, y, self.lam, **options))
             if entry.startswith("jitted"):
                 return jax.device_get(jax.jit(lambda X, y: jl.path(objective, X, y, lams, **options))(X, y))[1]
+            X = jl.Operator(jax.tree_util.Partial(_times, X), X.shape) if "free" in entry else X
             return jl.path(objective, sparse.csr_array(X) if "sparse" in entry else X, y, lams, **options)[1]
 
     def risk(self, z):
         used = self.weights > 0
-        return self.weights[used] / self.weights.sum() @ LOSSES[self.family.loss].cvx(self.y[used], z[used])
+        shares, y, z = self.weights[used] / self.weights.sum(), self.y[used], z[used]
+        if self.family.loss != "fitted scale":
+            return shares @ LOSSES[self.family.loss].cvx(y, z)
+        if not z.is_constant():
+            return oracles.cvx_scaled_huber(y, z, shares)
+
+        def at(log_scale):
+            r = abs(y - z.value) / np.exp(log_scale)
+            return np.exp(log_scale) * (1 + shares @ np.where(r < 1.35, r**2, 2.7 * r - 1.35**2))
+
+        return cp.Constant(optimize.minimize_scalar(at, bounds=(-40, 20), options={"xatol": 1e-9}).fun)
+
+    def penalty(self, w):
+        """With any constraints of its own variables."""
+        found = PENALTIES[self.family.penalty][1](w)
+        return found if isinstance(found, tuple) else (found, [])
+
+    def penalty_at(self, w):
+        size = abs(w).max() or 1
+        if self.family.penalty == "latent":
+            return size * oracles.solved(*self.penalty(cp.Constant(w / size)))
+        return self.penalty(cp.Constant(w))[0].value
 
     def value(self, w, b):
         """Large means cancel in the predictions, so those are summed in extended precision."""
         image = self.design @ np.asarray(w, np.longdouble)
-        penalty = w @ image / 2 if self.is_kernel else PENALTIES[self.family.penalty][1](cp.Constant(w)).value
+        penalty = w @ image / 2 if self.is_kernel else self.penalty_at(w)
         return float(self.risk(cp.Constant((image + b + self.offset).astype(float))).value + self.lam * penalty)
 
     def least_values(self):
         """From cvxpy on centred columns of unit scale: of the null model, and of any."""
-        design, level = self.design.astype(float), np.median(self.y) * LOSSES[self.family.loss].ours.real_target
+        design, level = self.design.astype(float), np.median(self.y) * (not LOSSES[self.family.loss].labels)
         if self.is_kernel:
             values, vectors = np.linalg.eigh(design)
             to_w = vectors[:, values > 1e-9] / np.sqrt(values[values > 1e-9])
@@ -160,14 +227,16 @@ class Problem:
         for free in 0, 1:
             u, b = cp.Variable(to_w.shape[1]), cp.Variable()
             w = free * to_w @ u
-            penalty = PENALTIES[self.family.penalty][1](free * u if self.is_kernel else w)
+            penalty, own = self.penalty(free * u if self.is_kernel else w)
+            constraints, feasible = CONSTRAINTS.get(self.family.penalty, (lambda w: [], lambda w: w))
             z = free * ((design - centre) @ to_w) @ u + b + self.offset
             with contextlib.suppress(cp.SolverError), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                cp.Problem(cp.Minimize(self.risk(z) + self.lam * penalty)).solve(
+                cp.Problem(cp.Minimize(self.risk(z) + self.lam * penalty), own + constraints(w)).solve(
                     "CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10
                 )
-            found.append(None if b.value is None else (w.value, b.value - centre @ w.value + np.longdouble(level)))
+            w = None if b.value is None else feasible(w.value)
+            found.append(None if w is None else (w, b.value - centre @ w + np.longdouble(level)))
         self.y = y
         null, best = (np.inf if point is None else self.value(*point) for point in found)
         return null, min(null, best)
@@ -180,6 +249,9 @@ class Problem:
         tol, floor = (1e-4, 2e-6 * (best + null)) if is_single else (1e-6, 1e-12 * (best + null) + 1e-10)
         if not np.isnan(fit.gap):
             assert excess <= 1.01 * fit.gap + floor
+        if fit.converged and self.family.penalty in CONSTRAINTS:
+            sizes = abs(w) + np.ptp(self.y) / self.X.std(axis=0)
+            assert abs(CONSTRAINTS[self.family.penalty][1](w) - w).max() <= tol * sizes.max()
         if fit.converged:  # and no outlier may inflate the yardstick
             assert excess <= 100 * tol * min(best + null / 10, 30 + null - best) + (0 if is_single else floor)
         return bool(fit.converged)

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import jaxlearn as jl
 from tests import oracles
-from tests.pairs import LOSSES, PENALTIES, SUMS, Reference, folded_slope
+from tests.pairs import DIFFERENCES, LOSSES, PENALTIES, SUMS, Reference, folded_slope
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
@@ -100,6 +100,7 @@ def test_a_pair_is_as_documented(loss, penalty):
     check(path[-1], Reference(model, term, X, y, weights, offset), penalty, certificate)
     if penalty not in ("L2", "Quadratic", "a plain function"):
         top = np.diff(path.coef[0], axis=0) if penalty == "FusedLasso" else path.coef[0]
+        top = DIFFERENCES @ top if penalty == "Generalized" else top
         assert np.abs(top).max() < 1e-7
 
 

@@ -12,9 +12,16 @@ from jaxlearn.losses import Logistic, Loss, Multinomial
 from jaxlearn.losses.base import is_binary
 from jaxlearn.numerics.trees import PyTree, is_traced
 from jaxlearn.objective import Objective
-from jaxlearn.operators import SparseMatrix
+from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.operators.sharded import ShardedTable
-from jaxlearn.problems.build import needs_a_row, shape_targets, takes_labels, takes_numbers
+from jaxlearn.problems.build import (
+    class_count,
+    needs_a_row,
+    require_known_classes,
+    shape_targets,
+    takes_labels,
+    takes_numbers,
+)
 from jaxlearn.results.fit import LinearResult
 from jaxlearn.tables import (
     Matrix,
@@ -75,13 +82,13 @@ class Data:
         return dataclasses.replace(self, y=self.targets(rows), weights=weights, offset=self.offset[rows])
 
     def check_finite(self) -> None:
-        if not isinstance(self.X, jax.Array):  # which was checked when it was placed
+        if not isinstance(self.X, jax.Array | matrix_free.Operator):  # which were checked when they were made
             check_finite(self.X, "X", self.feature_names)
 
     def predictions(self, result: LinearResult, rows: Any = None) -> np.ndarray:
         """For these rows, or for all."""
         offset = self.offset if rows is None else self.offset[rows]
-        if isinstance(self.X, SparseMatrix):
+        if isinstance(self.X, SparseMatrix | matrix_free.Operator):
             z = result._predictions(self.X, self.offset)
             return z if rows is None else z[:, rows]
         if not isinstance(self.X, ShardedTable):
@@ -105,10 +112,10 @@ def read_data(objective: Objective, X: Any, y: Any, sample_weight: Any, offset: 
 
     y, labels, outputs, has_offset = objective.loss._unpacked(y), None, objective.loss.outputs, is_an_offset(offset)
     if is_traced(y) and not names_a_label(objective.loss):  # so its labels are encoded already
-        if isinstance(objective.loss, Multinomial) and not outputs:
-            raise ValueError("the number of classes cannot be read from a traced y; pass losses.Multinomial(n_classes)")
+        require_known_classes(objective.loss)
         y = shape_targets(objective, map_targets(lambda leaf: read_numbers(leaf, "y"), y), n)
-        labels = (-1, 1) if is_binary(objective.loss) else tuple(range(outputs)) if takes_labels(objective) else None
+        if takes_labels(objective):
+            labels = (-1, 1) if is_binary(objective.loss) else tuple(range(class_count(objective.loss) or 0))
     elif takes_labels(objective):
         y, labels = encode_labels(objective.loss, y, np.ones(n) if is_traced(weights) else weights)
         outputs = len(labels) if isinstance(objective.loss, Multinomial) else outputs

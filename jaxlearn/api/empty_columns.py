@@ -44,6 +44,9 @@ class Narrowed(NamedTuple):
         penalty = objective.penalty._among(features, (p, outputs) if outputs else (p,))
         return None if penalty is None else cls(replace(objective, penalty=penalty), X[:, features], features, p)
 
+    def inward(self, coef: Any) -> Any:
+        return coef[self.features]
+
     def widened(self, result: Result, feature_names: Any = None) -> Result:
         coef, axis = result.coef, np.ndim(result.lam)
         shape = (*coef.shape[:axis], self.width, *coef.shape[axis + 1 :])

@@ -15,6 +15,7 @@ from jaxlearn.api.data import Data
 from jaxlearn.api.grid import Grid
 from jaxlearn.api.options import read_max_iter
 from jaxlearn.api.request import Request
+from jaxlearn.api.routes import Route
 from jaxlearn.costs import Shape
 from jaxlearn.engine import gram
 from jaxlearn.engine.batch import Job
@@ -24,7 +25,7 @@ from jaxlearn.engine.state import Limits
 from jaxlearn.hardware import mesh_of
 from jaxlearn.losses import Squared
 from jaxlearn.numerics.trees import cast_floats
-from jaxlearn.operators import SparseMatrix
+from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.operators.sharded import beside_rows
 from jaxlearn.operators.sparse import stays_sparse
 from jaxlearn.penalties.sums import is_coordinatewise
@@ -54,13 +55,23 @@ def make_job(request: Request, counts: np.ndarray, n_lams: int, shortcuts: bool 
     X, rows, features = data.X, n, p
     if sparse.issparse(X) and solver is None and not stays_sparse(X):
         X = to_dense(X)
-    if request.solver is None and shortcuts and is_least_squares(objective) and not (sparse.issparse(X) or mesh):
+    is_matrix_free = isinstance(X, matrix_free.Operator)
+    if (
+        request.solver is None
+        and shortcuts
+        and is_least_squares(objective)
+        and not (sparse.issparse(X) or mesh or is_matrix_free)
+    ):
         solver = Direct()
 
-    if type(solver) in (type(None), Direct) and not isinstance(X, jax.Array):  # any other solver would see the padding
+    # Any other solver would see the padding.
+    if type(solver) in (type(None), Direct) and not (isinstance(X, jax.Array) or is_matrix_free):
         rows, columns = costs.padded_shape(n, p + objective.intercept)
         features = columns - objective.intercept if is_coordinatewise(objective.penalty) else p
     model = Model.of(objective, p, float, features - p, described=solver is not None)
+    model = model._replace(by_multipliers=request.route is Route.SPLIT)
+    if model.penalty.bandwidth and isinstance(X, np.ndarray) and costs.is_mostly_zeros(X.shape, np.count_nonzero(X)):
+        X = sparse.csc_array(X.astype(float))  # as for a signal, whose X is the identity
     if not model.penalty.proximal.is_feasible():
         raise ValueError("the penalty's boxes have no point in common")
 
@@ -75,7 +86,7 @@ def make_job(request: Request, counts: np.ndarray, n_lams: int, shortcuts: bool 
     options: Any = {"whole": solver is not None, "shortcuts": shortcuts, "shards": mesh.size if mesh else 1}
     options |= {"is_stiff": request.is_stiff, "used_rows": int(np.count_nonzero(counts * data.weights, axis=1).max())}
     plan = make_plan(objective, model, shape, n_lams, len(counts), traced=False, has_zero=request.has_zero, **options)
-    max_iter = read_max_iter(request.max_iter, solver or (ProximalNewton() if objective.loss.smooth else Splitting()))
+    max_iter = read_max_iter(request.max_iter, solver or (Splitting() if model.by_multipliers else ProximalNewton()))
     if solver is not None and request.solver is None:  # its failure leaves the rest to Newton's method
         max_iter = min(max_iter, solver.default_max_iter)
     return Weighted(job_of(request, plan, model, solver, table, max_iter), weights)
@@ -98,6 +109,8 @@ def place_matrix(X: Matrix, shape: tuple[int, int]) -> Any:
     """On the device, with zeros up to this shape."""
     if isinstance(X, jax.Array):
         return X
+    if isinstance(X, matrix_free.Operator):
+        return X.astype(float)
     if sparse.issparse(X):
         return jax.device_put(SparseMatrix.of_scipy(X, shape))
     # JAX's CPU backend uses an array that starts on a 64-byte boundary without copying it again.

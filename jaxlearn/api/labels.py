@@ -9,10 +9,11 @@ from jaxlearn.api.processes import is_global
 from jaxlearn.losses import Logistic, Loss
 from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.logistic import Binomial
+from jaxlearn.losses.ordinal import Ordinal
 from jaxlearn.notices import warn
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
-from jaxlearn.problems.build import with_loss
+from jaxlearn.problems.build import class_count, with_loss
 from jaxlearn.tables import as_labels, as_numbers, check_finite, is_frame, one_per_row
 
 Labels = tuple[Any, ...]
@@ -42,14 +43,17 @@ def with_proportions(objective: Objective, y: Any, sample_weight: Any) -> Object
 
 
 def names_a_label(loss: Loss) -> bool:
-    return isinstance(loss, Logistic) and loss.positive is not None
+    return (isinstance(loss, Logistic) and loss.positive is not None) or bool(isinstance(loss, Ordinal) and loss.labels)
 
 
 def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
     """-1 and +1 for a loss with one output, and otherwise 0 to K - 1. Only rows with a weight make a class."""
+    if is_traced(y) and isinstance(loss, Ordinal):
+        raise ValueError("a traced y must be encoded as 0 to K - 1 already, so Ordinal takes K and not the labels")
     if is_traced(y):
         raise ValueError("a traced y must be encoded as -1 and +1 already, so Logistic cannot take positive=")
-    levels = getattr(getattr(y.iloc[:, 0] if is_frame(y) else y, "dtype", None), "categories", ())
+    dtype = getattr(y.iloc[:, 0] if is_frame(y) else y, "dtype", None)
+    levels = getattr(dtype, "categories", ())
     y = one_per_row(as_labels(y.astype(object) if hasattr(y, "iloc") else y), len(weights), "y")
     check_finite(y, "y")
     missing = [label is None or label != label for label in y] if y.dtype == object else []
@@ -62,15 +66,20 @@ def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, 
         raise ValueError(f"the labels in y must be of one kind, so that they can be sorted: {error}") from None
     labels = tuple(label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label for label in classes)
 
+    if isinstance(loss, Ordinal):
+        ordered = _in_order(labels, loss.labels or (tuple(levels) if getattr(dtype, "ordered", False) else None), loss)
+        codes, labels, levels = np.array([ordered.index(label) for label in labels])[codes], ordered, ()
     binary = is_binary(loss)
-    needed = 2 if binary else loss.outputs
+    needed = 2 if binary else class_count(loss)
     if len(labels) < 2 or len(labels) != (needed or len(labels)):
         shown = ", ".join(map(repr, labels[:5])) + (", ..." if len(labels) > 5 else "")
         among = "" if weights.all() else " among the rows with a positive weight"
         count = "exactly two" if binary else f"exactly {needed}" if needed else "at least two"
         hint = "; losses.Multinomial takes more" if binary and len(labels) > 2 else ""
         raise ValueError(f"this loss needs {count} classes, but y has {len(labels)}{among}: {shown}{hint}")
-    if not binary and any(isinstance(label, float) and not label.is_integer() for label in labels[2:]):
+    if not (binary or names_a_label(loss)) and any(
+        isinstance(label, float) and not label.is_integer() for label in labels[2:]
+    ):
         raise ValueError(f"y has {len(labels)} distinct values, some fractional; it must hold class labels")
     if isinstance(loss, Logistic) and (positive := loss.positive) is not None:
         if positive not in labels:
@@ -82,6 +91,17 @@ def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, 
         remedy = f" Pass Logistic(positive={ordered[1]!r}) to choose the other." if isinstance(loss, Logistic) else ""
         warn(f"y has the levels {ordered}, but classes are sorted as {labels}, so {effect}.{remedy}")
     return 2.0 * codes - 1 if binary else codes, labels
+
+
+def _in_order(labels: Labels, levels: Labels | None, loss: Ordinal) -> Labels:
+    """The sorted labels that y has, from lowest to highest."""
+    if levels is None and not all(isinstance(label, numbers.Real) for label in labels):
+        raise ValueError(f"the order of the labels {labels} is not known; pass losses.Ordinal([lowest, ..., highest])")
+    if unknown := [label for label in labels if label not in (levels or labels)]:
+        raise ValueError(f"y has the label {unknown[0]!r}, which is not among the levels {levels}")
+    if absent := [level for level in loss.labels or () if level not in labels]:
+        raise ValueError(f"y has no row of the level {absent[0]!r}, whose thresholds would coincide; leave it out")
+    return tuple(labels[labels.index(level)] for level in levels or labels if level in labels)
 
 
 def class_counts(y: np.ndarray, labels: Labels, used: np.ndarray) -> np.ndarray:

@@ -13,12 +13,13 @@ from jaxlearn.api import options as driver
 from jaxlearn.certificates import function as certificates
 from jaxlearn.implicit.functions import differentiable
 from jaxlearn.implicit.rules import without_derivatives
+from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, as_pytree, cast_floats, floats_as_arrays, is_number
 from jaxlearn.penalties.base import Penalty, as_penalty
-from jaxlearn.penalties.sums import describe, is_smooth, split
+from jaxlearn.penalties.sums import describe, has_exact_prox, is_smooth, split
 from jaxlearn.problems.constrained import Constrained, Constraint
 from jaxlearn.problems.function import MAX_DENSE_HESSIAN, FunctionProblem
 from jaxlearn.results import Solution
@@ -74,6 +75,7 @@ def minimize(
     [1.0, 1.0, 2.0]
     """
     penalty = None if penalty is None else as_penalty(penalty)
+    watch.refresh(fn, penalty, eq, ineq, trace, solver)
     x0, constraints = read_point(x0), (Constraint(eq, "eq"), Constraint(ineq, "ineq"))
     if not any(own.takes_args for own in constraints):
         solver = _first_order(penalty) if solver is None else as_solver(solver)
@@ -105,6 +107,11 @@ def function_problem(
     fn: Callable[..., Array], x0: PyTree, args: tuple[Any, ...], penalty: Penalty | None
 ) -> tuple[FunctionProblem, Array]:
     """The problem, and x0 as its flat vector."""
+    if not has_exact_prox(penalty):
+        raise ValueError(
+            f"{describe(penalty)} has no exact prox, which minimize needs. Write constraints with eq= and ineq=, or "
+            "fit a linear model with solve."
+        )
     layout = Layout(x0)
     if not layout.size:
         raise ValueError("x0 holds no numbers to optimize")

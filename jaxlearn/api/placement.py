@@ -10,9 +10,12 @@ from scipy import sparse
 
 from jaxlearn import hardware
 from jaxlearn.api import processes
+from jaxlearn.api.latent import is_latent
 from jaxlearn.numerics.programs import fetch, in_float64, is_transformed
 from jaxlearn.objective import Objective
+from jaxlearn.operators import matrix_free
 from jaxlearn.operators.sharded import ShardedTable, row_mesh
+from jaxlearn.penalties.sums import terms_of
 from jaxlearn.problems.build import check_objective
 from jaxlearn.solvers import Direct
 from jaxlearn.tables import Matrix, Named, Names, check_matrix_shape, read_matrix
@@ -46,6 +49,8 @@ def place(mesh: Any, objective: Objective, X: Any, settings: dict[str, Any], **r
 def _on_accelerator(objective: Objective, X: Any) -> Any:
     """An array that lies there stays there, unless it is the rows of a kernel, which its result keeps on the host."""
     if objective.kernel is not None or not (isinstance(X, jax.Array) and hardware.on_accelerator()) or is_transformed():
+        return X
+    if any(map(is_latent, terms_of(objective.penalty))):  # whose columns are copied on the host
         return X
     matrix, names = _read_matrix(X)
     with in_float64():
@@ -84,8 +89,12 @@ def _read(objective: Objective, X: Any, solver: Any) -> tuple[Matrix, Names]:
     check_objective(objective)
     if isinstance(solver, Direct):
         raise ValueError("mesh= cannot use Direct, which factorizes all of X on one host; use solver=None")
-    matrix, names = _read_matrix(X)
-    if sparse.issparse(matrix):
+    if any(map(is_latent, terms_of(objective.penalty))):
+        raise ValueError(
+            "mesh= cannot copy columns for latent groups; copy them in X, and use groups that do not overlap"
+        )
+    matrix, names = (X, None) if isinstance(X, matrix_free.Operator) else _read_matrix(X)
+    if sparse.issparse(matrix) or isinstance(X, matrix_free.Operator):
         raise ValueError("mesh= needs a dense X; fit this one without a mesh, or make it dense")
     return matrix, names
 

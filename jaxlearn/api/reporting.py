@@ -3,6 +3,7 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from jaxlearn.api.declarations import undeclared_kink
 from jaxlearn.api.request import Request
 from jaxlearn.api.undetermined import undetermined_columns
 from jaxlearn.notices import warn
@@ -21,6 +22,7 @@ class Report:
         self.paths = self.fits = 0
         self.failures: list[np.ndarray] = [np.zeros((4, 0))]
         self.separated = False
+        self.cause: str | None = None
         self.dependent: list[str] = []
         self.separating: list[str] = []
 
@@ -34,9 +36,11 @@ class Report:
             )
         self.paths, self.fits = self.paths + 1, self.fits + len(path)
         self.failures.append(np.array([path.lam, path.gap, path.residual, path.status])[:, ~path.converged])
-        data = request.data
+        data, loss = request.data, request.objective.loss
+        if self.cause is None and not path.converged.all():
+            self.cause = undeclared_kink(request.objective, data, path[int(path.converged.argmin())]) or ""
         unpenalized = request.objective.penalty is None or not (request.relax * path.lam).all()
-        if data.labels and request.objective.loss.smooth and unpenalized:
+        if data.labels and loss.smooth and not loss.fitted and unpenalized:
             with in_float64():
                 z = data.predictions(path[int(path.lam.argmin())])
             right = data.y * z > 0 if z.ndim == 1 else z.argmax(axis=1) == data.y
@@ -57,7 +61,7 @@ class Report:
             what = "lambdas" if self.paths == 1 else f"fits in {self.paths} paths"
             messages.append(
                 f"{lams.size} of {self.fits} {what} did not converge, the largest lambda being {lams.max():.4g}. "
-                f"Their largest {left}. {describe_statuses(statuses.astype(int))}."
+                f"Their largest {left}. {self.cause or describe_statuses(statuses.astype(int)) + '.'}"
             )
         if self.separated:
             messages.append(

@@ -9,20 +9,24 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxlearn.api.data import Data, read_data, read_lams, read_numbers
+from jaxlearn.api.declarations import require_feasible, warn_of_undeclared_constraint
 from jaxlearn.api.empty_columns import Narrowed
 from jaxlearn.api.grid import Grid
 from jaxlearn.api.labels import with_proportions
+from jaxlearn.api.latent import Copied
 from jaxlearn.api.relaxed import read_relax
 from jaxlearn.api.room import require_room
-from jaxlearn.api.routes import Route, check_shape, choose_route, is_stiff_ridge
+from jaxlearn.api.routes import Route, check_table, choose_route, is_stiff_ridge
 from jaxlearn.certificates.certificate import default_tol
 from jaxlearn.kernels import Precomputed
-from jaxlearn.losses import HardMargin, Multinomial, Perceptron, Squared
+from jaxlearn.losses import HardMargin, Perceptron, Squared
+from jaxlearn.numerics import watch
 from jaxlearn.numerics.programs import is_transformed
-from jaxlearn.numerics.trees import is_traced, non_negative
+from jaxlearn.numerics.trees import is_traced, non_negative, replace
 from jaxlearn.objective import Objective
+from jaxlearn.operators import matrix_free
 from jaxlearn.operators.sharded import row_mesh
-from jaxlearn.problems.build import check_objective, with_classes, with_outputs_of
+from jaxlearn.problems.build import check_objective, lacks_classes, with_classes, with_outputs_of
 from jaxlearn.problems.task import Start
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import as_solver
@@ -80,13 +84,14 @@ class Request:
         return lams / np.array([[counts @ self.data.weights if self.summed else 1.0] for counts in weightings])
 
     @functools.cached_property
-    def narrowed(self) -> Narrowed | None:
-        """A solver of the user's choice sees every column."""
-        return Narrowed.of(self.objective, self.data.X) if self.solver is None else None
+    def narrowed(self) -> Copied | Narrowed | None:
+        """The same problem on other columns. A solver of the user's choice sees the empty ones too."""
+        copied = Copied.of(self.objective, self.data.X)
+        return copied or (Narrowed.of(self.objective, self.data.X) if self.solver is None else None)
 
-    def within(self, narrow: Narrowed) -> "Request":
+    def within(self, narrow: Copied | Narrowed) -> "Request":
         data = dataclasses.replace(self.data, X=narrow.X, feature_names=None)
-        start = self.start and self.start._replace(coef=self.start.coef[narrow.features])
+        start = self.start and self.start._replace(coef=narrow.inward(self.start.coef))
         return dataclasses.replace(self, objective=narrow.objective, data=data, start=start)
 
     def require_room(self, paths: int = 1, folds: int = 0) -> None:
@@ -127,15 +132,21 @@ def read_request(
     objective = with_proportions(objective, y, sample_weight)
     data = read_data(objective, X, y, sample_weight, offset)
     objective = objective._matched(data.feature_names)
-    if isinstance(objective.loss, Multinomial) and data.labels:
+    if lacks_classes(objective.loss) and data.labels:
         objective = with_classes(objective, len(data.labels))
-    check_shape(objective, data.X.shape)
+    check_table(objective, data.X)
+    require_feasible(objective, data.X.shape[1])
+    if standardize:
+        warn_of_undeclared_constraint(objective, data.X.shape[1])
+    if standardize and isinstance(data.X, matrix_free.Operator):
+        data = dataclasses.replace(data, X=replace(data.X, has_exact_scales=True))
     if standardize and isinstance(objective.kernel, Precomputed):
         raise ValueError("a precomputed kernel has no columns to standardize")
     grid = Grid.read(n_lams, lam_min_ratio)
     lams = read_lams(lams) if lams is not None else np.ones(1) if isinstance(objective.loss, HardMargin) else grid
     tol = None if tol is None else non_negative(tol, "tol")
     solver = None if solver is None else as_solver(solver)
+    watch.refresh(solver)
     relax = read_relax(relax, objective)
     traced = is_transformed()  # the arguments may not show it: a tracer can hide in the closure of a loss
     tol = default_tol(np.dtype(float)) if tol is None and not traced else tol

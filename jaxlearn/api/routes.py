@@ -10,12 +10,13 @@ from scipy import sparse
 from jaxlearn import costs, losses
 from jaxlearn.engine.features import without_kernel
 from jaxlearn.kernels import Linear, Nystrom, Precomputed
+from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
-from jaxlearn.operators import SparseMatrix
+from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.penalties import Penalty
-from jaxlearn.penalties.sums import is_ridge, terms_of
+from jaxlearn.penalties.sums import gains_from_multipliers, has_exact_prox, is_ridge, terms_of
 from jaxlearn.problems.build import is_least_squares
 from jaxlearn.solvers import MM, Direct, Perceptron, ProximalNewton, ReweightedLeastSquares, Solver
 from jaxlearn.solvers.decomposition import Decomposition
@@ -28,7 +29,7 @@ from jaxlearn.solvers.splitting import Splitting
 class Route(enum.Enum):
     PRIMAL = enum.auto()  # a smooth loss on the columns of X
     DUAL = enum.auto()
-    SPLIT = enum.auto()  # a loss with a kink, where no ridge penalty makes the dual smooth
+    SPLIT = enum.auto()  # by the method of multipliers
     PERCEPTRON = enum.auto()
     FEATURES = enum.auto()  # the kernel becomes explicit columns, and one of the others follows
 
@@ -47,8 +48,13 @@ def choose_route(objective: Objective, solver: Solver | None, lams: Any) -> Rout
                 "solvers.Perceptron and Objective(losses.Perceptron()) need each other, and no penalty or kernel"
             )
         return Route.PERCEPTRON
+    if kernel is None and (why := _needs_multipliers(objective)) and not isinstance(loss, losses.HardMargin):
+        if solver is not None:
+            raise ValueError(f"{type(solver).__name__} cannot solve '{objective}', because {why}. Use solver=None.")
+        return Route.SPLIT
     if not has_kink and kernel is None:
-        return Route.PRIMAL
+        is_provable = solver is None and loss.convex and gains_from_multipliers(objective.penalty)
+        return Route.SPLIT if is_provable else Route.PRIMAL
     has_zero = lams is not None and not is_traced(lams) and bool(np.any(np.asarray(lams) == 0))
     if kernel is None and not isinstance(loss, losses.HardMargin) and not isinstance(solver, DualSolver):
         if isinstance(solver, MM) and isinstance(solver.surrogate, ReweightedLeastSquares):
@@ -66,8 +72,15 @@ def choose_route(objective: Objective, solver: Solver | None, lams: Any) -> Rout
         raise ValueError(f"'{objective}' needs a positive lam, because it is solved through its dual{hint}")
     if isinstance(kernel, Linear | Nystrom):
         return Route.FEATURES
-    suits_newton = solver is None and loss.convex and not (loss.outputs or has_zero or isinstance(loss, losses.Coupled))
+    suits_newton = solver is None and loss.convex and not (loss.outputs or has_zero or couples_rows(loss))
     return Route.DUAL if has_kink or suits_newton else Route.FEATURES
+
+
+def _needs_multipliers(objective: Objective) -> str | None:
+    """Why no other method will do."""
+    if not has_exact_prox(objective.penalty):
+        return "the penalty has no exact prox"
+    return None if objective.loss.smooth or isinstance(objective.loss, Piecewise) else "the loss has a kink"
 
 
 def _is_strict_ridge(penalty: Penalty | None) -> bool:
@@ -84,7 +97,10 @@ def _check_penalty(objective: Objective, solver: Solver | None) -> None:
         raise ValueError("with a kernel, w has no coordinates, so L2 cannot have a weight for each feature")
 
 
-def check_shape(objective: Objective, shape: tuple[int, ...]) -> None:
+def check_table(objective: Objective, X: Any) -> None:
+    shape = X.shape
+    if isinstance(X, matrix_free.Operator) and (objective.kernel or isinstance(objective.loss, losses.Perceptron)):
+        raise ValueError(f"'{objective}' needs the rows of X, which an Operator does not give")
     if isinstance(objective.kernel, Precomputed) and shape[0] != shape[1]:
         raise ValueError(f"with kernels.Precomputed, X must be the kernel's square matrix, but has shape {shape}")
 
@@ -112,7 +128,7 @@ def choose_solver(objective: Objective, route: Route, solver: Solver | None, X: 
     if route is Route.DUAL or not objective.loss.smooth:
         solved = objective if route is Route.DUAL else without_kernel(objective)
         return choose_dual_solver(solved, None, X.shape[0], n_fits, costs.max_kernel_rows())
-    is_dense = not isinstance(X, SparseMatrix) or not isinstance(objective.kernel, Linear | None)
+    is_dense = not isinstance(X, SparseMatrix | matrix_free.Operator) or not isinstance(objective.kernel, Linear | None)
     return Direct() if is_least_squares(objective) and is_dense else ProximalNewton()
 
 

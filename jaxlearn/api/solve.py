@@ -7,15 +7,18 @@ import numpy as np
 from jaxlearn import costs, hardware
 from jaxlearn.alignment import check_indexes, in_order, names_of
 from jaxlearn.api import options as driver
+from jaxlearn.api.declarations import require_feasible
 from jaxlearn.api.empty_columns import Narrowed
 from jaxlearn.api.labels import encode_labels, names_a_label, with_proportions
+from jaxlearn.api.latent import Copied
 from jaxlearn.api.perceptron import solve_perceptron
 from jaxlearn.api.room import require_room
-from jaxlearn.api.routes import Route, check_shape, choose_route, choose_solver, is_stiff_ridge
+from jaxlearn.api.routes import Route, check_table, choose_route, choose_solver, is_stiff_ridge
 from jaxlearn.api.traced import Settings, fits, traced_matrix
 from jaxlearn.inputs import read_array, read_table
-from jaxlearn.losses import HardMargin, Multinomial
+from jaxlearn.losses import HardMargin
 from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.linalg import precision_of
 from jaxlearn.numerics.programs import compiled
@@ -24,7 +27,14 @@ from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.penalties import L1
 from jaxlearn.penalties.sums import is_ridge, terms_of
-from jaxlearn.problems.build import check_objective, shape_targets, with_classes, with_outputs_of
+from jaxlearn.problems.build import (
+    check_objective,
+    lacks_classes,
+    require_known_classes,
+    shape_targets,
+    with_classes,
+    with_outputs_of,
+)
 from jaxlearn.problems.task import Start, Task
 from jaxlearn.results import Fit
 from jaxlearn.solvers import ProximalNewton
@@ -86,7 +96,7 @@ def solve(
     n, p = X.shape
     if not n or not p:
         raise ValueError(f"X needs at least one row and one feature, but has shape {X.shape}")
-    check_shape(objective, X.shape)
+    check_table(objective, X)
     labels, has_offset = None, is_an_offset(offset)
     if names_a_label(objective.loss):
         y, labels = encode_labels(objective.loss, y, np.ones(n))
@@ -95,8 +105,11 @@ def solve(
     y = objective.loss._narrowed(shape_targets(objective, y, n))
     if sample_weight is not None:
         sample_weight = one_per_row(read_array(sample_weight, "sample_weight"), n, "sample_weight")
-    if isinstance(objective.loss, Multinomial) and not objective.loss.outputs:
-        objective = with_classes(objective, _count_classes(y))
+    if is_traced(y):
+        require_known_classes(objective.loss)
+    elif lacks_classes(objective.loss):
+        objective = with_classes(objective, max(int(np.nan_to_num(y, posinf=0).max()) + 1, 2))
+    require_feasible(objective, p)
     offset = read_offset(read_array(0 if offset is None else offset, "offset"), n, objective.loss.outputs)
     if radius is not None:
         _check_ball(objective, lam, trace)
@@ -105,10 +118,14 @@ def solve(
 
     # Within a radius a smooth loss has a lam of 0, and one with a kink searches among positive ones.
     solver, has_kink = None if solver is None else as_solver(solver), isinstance(objective.loss, Piecewise)
+    watch.refresh(solver, trace)
+    start = _read_init(objective, init, n, p, names)
+    if copied := Copied.of(objective, X):
+        objective, X, p = copied.objective, copied.X, len(copied.features)
+        start = start._replace(coef=None if start.coef is None else copied.inward(start.coef))
     route = choose_route(objective, solver, None if has_kink and radius is not None else lam)
     if route is Route.SPLIT and radius is not None:
         raise ValueError("with a kink in the loss, radius needs the penalty L2 with positive weights, and its dual")
-    start = _read_init(objective, init, n, p, names)
     if narrow := solver is None and start.coef is None and not trace and Narrowed.of(objective, X):
         objective, X, p = narrow.objective, narrow.X, len(narrow.features)
     require_room(objective, X.shape, 1)
@@ -128,6 +145,7 @@ def solve(
     with hardware.beside(X):
         fit = _solve(*floats_as_arrays((task, options, settings)))
     fit = narrow.widened(fit) if narrow else fit
+    fit = copied.widened(fit) if copied else fit
     return dataclasses.replace(fit, labels=labels, feature_names=names, has_offset=has_offset)
 
 
@@ -141,12 +159,6 @@ def _check_ball(objective: Objective, lam: Any, trace: Any) -> None:
         raise ValueError("HardMargin is a constraint already, and takes no radius")
     if trace and isinstance(objective.loss, Piecewise):
         raise ValueError("with a kink in the loss, radius searches over many fits, which have no one trace")
-
-
-def _count_classes(y: AnyArray) -> int:
-    if is_traced(y):
-        raise ValueError("the number of classes cannot be read from a traced y; pass losses.Multinomial(n_classes)")
-    return max(int(np.nan_to_num(y, posinf=0).max()) + 1, 2)
 
 
 def _read_init(objective: Objective, init: Any, n: int, p: int, columns: Names) -> Start:

@@ -166,7 +166,7 @@ def _find(task: Task, weights: Weightings, valid: Array, options: Options, setti
         tops: Any = take_lanes(batch.lambda_max(), slice(settings.grid_from))
         lams = grid.lams(*tops, tall=jnp.count_nonzero(task.weights) > task.X.shape[1]).astype(weights.dtype)
     elif not settings.is_path:
-        batch.start_at(task.start if is_dual else _from_zero(task), lams[0])
+        batch.start_at(task.start if is_dual else _from_zero(task, settings.route), lams[0])
     order = jnp.argsort(-lams, stable=True) if len(lams) > 1 else np.zeros(1, int)
     falling = jnp.broadcast_to(lams[order], (len(weights), len(lams)))
     found = batch.solve(falling, options.n_zero, settings.relax, settings.relax_is_zero)
@@ -175,9 +175,9 @@ def _find(task: Task, weights: Weightings, valid: Array, options: Options, setti
     return _Outcome(lams, found, found.w, batch.state.runs and batch.state.runs.trace)
 
 
-def _from_zero(task: Task) -> Start:
+def _from_zero(task: Task, route: Route) -> Start:
     """A smooth loss that is given no start begins as the textbook iterations do."""
-    if task.start.coef is not None or not task.objective.loss.smooth:
+    if task.start.coef is not None or route is Route.SPLIT:
         return task.start._replace(dual_coef=None)
     outputs, dtype = task.objective.loss.outputs, task.lam.dtype
     return Start(jnp.zeros((task.X.shape[1], *[outputs] * bool(outputs)), dtype), jnp.zeros((), dtype))
@@ -186,7 +186,7 @@ def _from_zero(task: Task) -> Start:
 def _batch(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings, is_dual: bool) -> Batch:
     objective, X, solver = task.objective, task.X, cast_floats(options.solver, weights.dtype)
     n_lams = settings.grid.n_lams if settings.grid else len(task.lam)
-    model = Model.of(objective, X.shape[1], weights.dtype)
+    model = Model.of(objective, X.shape[1], weights.dtype)._replace(by_multipliers=settings.route is Route.SPLIT)
     if is_dual:
         task = task._replace(weights=weights[0]) if settings.standardize else task
         X = Embedding.of_task(task, solver, settings.standardize, settings.max_rows, settings.eps)

@@ -18,7 +18,7 @@ from jaxlearn.numerics.programs import compiled, fetch, in_float64
 from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.objective import Objective
 from jaxlearn.operators import Dense
-from jaxlearn.penalties.sums import terms_of
+from jaxlearn.penalties.sums import has_exact_prox, terms_of
 from jaxlearn.problems.build import Model, is_least_squares, risk_of
 from jaxlearn.problems.free import whitening
 from jaxlearn.results import Path
@@ -63,7 +63,8 @@ def undetermined_columns(request: Request, path: Path, counts: np.ndarray | floa
 
 def _unpenalized(objective: Objective, features: int, lam: float) -> np.ndarray:
     terms = [getattr(term, "lasso", term) for term in terms_of(objective.penalty)]
-    if lam > 0 and terms and not any(getattr(term, "max_free", 0) for term in terms):
+    is_plain = has_exact_prox(objective.penalty) and not any(getattr(term, "overlap", None) for term in terms)
+    if not is_plain or (lam > 0 and terms and not any(getattr(term, "max_free", 0) for term in terms)):
         return np.arange(0)
     penalty = Model.of(objective, features, float).penalty
     if (outline := penalty.proximal.outline()) is None or (lam > 0 and penalty.smooth):

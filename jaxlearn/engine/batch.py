@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxlearn.engine.advance import AnyPrepared, advance, first_state
 from jaxlearn.engine.drivers import Concrete, Driver, Progress, Step
 from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.embedding import Embedding
-from jaxlearn.engine.lambda_max import LambdaMax, Search
+from jaxlearn.engine.lambda_max import Climb, LambdaMax, Search
 from jaxlearn.engine.plan import Method, Plan, Scope
 from jaxlearn.engine.prepare import Prepared, Table, prepare
 from jaxlearn.engine.rounds import Recording
@@ -30,6 +30,7 @@ from jaxlearn.solvers import Solver
 from jaxlearn.solvers.splitting import Splitting
 from jaxlearn.status import Status
 
+AnySearch = TypeVar("AnySearch", Search, Climb)
 Lams = Float[Array, "weightings lambdas"]
 
 
@@ -77,7 +78,7 @@ class Batch:
         self.embedding = job.table.X if isinstance(job.table.X, Embedding) else None
         if len(weights) > 1 and isinstance(driver, Concrete) and costs.prefers_loops() and self.embedding is None:
             self.method = self.method._replace(takes_turns=True)
-        self.has_null, self.is_split = not self.method.fits_null, not (job.model.loss.smooth or self.embedding)
+        self.has_null, self.is_split = not self.method.fits_null, job.model.by_multipliers
 
     def start_at(self, start: Start, lam: Scalar) -> None:
         """In place of the null model, which is then not fitted. An empty start keeps the guess at it."""
@@ -97,19 +98,29 @@ class Batch:
         _restore((self.job.limits.tol, self.embedding), self.prepared, state.fits, None)
 
     def lambda_max(self) -> LambdaMax:
-        if not self.method.fits_null:
+        if self.job.model.penalty.mapped:
+            kinks, first = self.prepared, self._climb()
+        elif not self.method.fits_null:
             return self.findings.lambda_max
-        self._fit_null()
-        first = _lambda_max(None, self.prepared)
-        if not self.is_split:
-            return first
-        kinks = self._with_kinks_alone()
-
-        def iterate(search: Search) -> Search:
-            return _next_search(None, kinks, search, self._fit_exactly(kinks, search.lam, search.point))
-
-        search = self.driver.while_loop(lambda search: search.going, iterate, _first_search(None, kinks, first))
+        else:
+            self._fit_null()
+            first = _lambda_max(None, self.prepared)
+            if not self.is_split:
+                return first
+            kinks = self._with_kinks_alone()
+        search = self._search(kinks, _first_search(None, self.prepared._replace(problem=kinks.problem), first))
         return LambdaMax(search.found, first.zeroes)
+
+    def _search(self, prepared: Prepared, first: AnySearch) -> AnySearch:
+        def iterate(search: AnySearch) -> AnySearch:
+            return _next_search(None, prepared, search, self._fit_exactly(prepared, search.lam, search.point))
+
+        return self.driver.while_loop(lambda search: search.going, iterate, first)
+
+    def _climb(self) -> LambdaMax:
+        climb = self._search(self.prepared, _first_climb(None, self.prepared))
+        self._set_null(climb.point)
+        return climb.top
 
     def resume(self, lams: Lams, n_zero: int) -> bool:
         """Start a stretch of what `solve` will do with these lambdas, without waiting. Say if there was one left."""
@@ -183,9 +194,11 @@ class Batch:
             null = self.prepared.family.null
             # Beyond any gradient, and far from overflow.
             huge = np.full(len(null.x), np.finfo(null.x.dtype).max ** 0.25)
-            null = self._fit_exactly(self._with_kinks_alone(), huge, null)  # type: ignore[arg-type]
-            self.prepared = self.prepared._replace(family=self.prepared.family._replace(null=null))
-            self.state, self.has_null = _restart((self.method, self.job.recording), self.prepared), True
+            self._set_null(self._fit_exactly(self._with_kinks_alone(), huge, null))  # type: ignore[arg-type]
+
+    def _set_null(self, null: Point) -> None:
+        self.prepared = self.prepared._replace(family=self.prepared.family._replace(null=null))
+        self.state, self.has_null = _restart((self.method, self.job.recording), self.prepared), True
 
 
 def _progress(method: Method, state: PathState, capacities: tuple[int, ...]) -> Progress:
@@ -251,7 +264,12 @@ def _first_search(_: None, prepared: Prepared, first: LambdaMax) -> Search:
 
 
 @each_weighting
-def _next_search(_: None, prepared: Prepared, search: Search, point: Point) -> Search:
+def _first_climb(_: None, prepared: Prepared) -> Climb:
+    return Climb.start(prepared.problem, prepared.family.null)
+
+
+@each_weighting
+def _next_search(_: None, prepared: Prepared, search: Search | Climb, point: Point) -> Search | Climb:
     return search.after(prepared.problem, point)
 
 

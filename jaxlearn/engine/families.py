@@ -1,4 +1,4 @@
-"""What differs between a smooth loss and one with a kink: the solver, the certificate and the null model."""
+"""What differs between Newton's method and that of multipliers: the solver, the certificate and the null model."""
 
 from typing import Any, NamedTuple
 
@@ -6,14 +6,17 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.certificates import linear
+from jaxlearn.certificates.balanced import certify_balanced
 from jaxlearn.certificates.certificate import Certificate
 from jaxlearn.certificates.nonsmooth import certify_nonsmooth
 from jaxlearn.engine.state import Limits, Point
 from jaxlearn.engine.subproblems import Orthonormal, Subproblem
 from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.lanes import select
-from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.trees import PyTree, replace
+from jaxlearn.problems.duals import Duals, has_closed_dual
+from jaxlearn.problems.kinks import KinkedRows
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.problems.yardstick import Yardstick
@@ -22,7 +25,7 @@ from jaxlearn.solvers.base import iterate_of
 from jaxlearn.solvers.mm import MMState
 from jaxlearn.solvers.proximal_newton import BlockNewton, NewtonState, SharedHessian
 from jaxlearn.solvers.reweighting import ReweightedLeastSquares
-from jaxlearn.solvers.splitting import SplitState, Splitting
+from jaxlearn.solvers.splitting import KeptHessian, SplitState, Splitting, first_duals, gradient
 
 
 class Smooth(NamedTuple):
@@ -84,59 +87,79 @@ class Nonsmooth(NamedTuple):
     curvature: Scalar
 
     @classmethod
-    def of(cls, problem: NonsmoothProblem) -> tuple[LinearProblem, "Nonsmooth"]:
-        rows, zero = problem.rows(), jnp.zeros_like(problem.scale())
-        x = zero.at[-1].set(problem.intercept * inner(rows.weights, rows.target))
-        yardstick = Yardstick.of_kinks(rows, problem.intercept, problem.risk.loss.margin)
-        problem = replace(problem, baseline=problem.baseline._replace(yardstick=yardstick))
-        return problem, cls(Point(x, zero, jnp.zeros_like(rows.weights)), rows.slope() / rows.spread())
+    def of(cls, problem: LinearProblem) -> tuple[LinearProblem, "Nonsmooth"]:
+        grad = jnp.zeros_like(problem.scale())
+        if isinstance(problem, NonsmoothProblem):
+            problem, level = _with_baseline_of_kinks(problem)
+            x = grad.at[-1].set(problem.intercept * level)
+        else:
+            problem, (x, grad, *_) = linear.with_baseline(problem)
+        slope, spread = problem.slope_and_spread()
+        return problem, cls(Point(x, grad, first_duals(problem, x)), slope / spread)
 
     def targets(self, problem: LinearProblem, limits: Limits) -> tuple[Scalar, Scalar]:
         return limits.aim, limits.aim
 
-    def blank_memory(self, part: LinearProblem) -> None:
-        return None
+    def blank_memory(self, part: LinearProblem) -> KeptHessian | None:
+        return KeptHessian.blank(part)
 
     def begin(
         self, part: Any, x: Vector, point: Point, memory: Any, axis_name: str | None
     ) -> tuple[Solver, LinearProblem, PyTree]:
         assert point.multipliers is not None
-        part = part if part.free else part.with_free_basis()
-        return Splitting(), part, Splitting().resume(part, x, point.multipliers)
+        part = part if part.free or not has_closed_dual(part.risk.loss, part.penalty) else part.with_free_basis()
+        return Splitting(), part, Splitting().resume(part, x, point.multipliers, memory)
 
-    def memory(self, state: SplitState) -> None:
-        return None
+    def memory(self, state: SplitState) -> KeptHessian | None:
+        return state.kept
 
     def monitor(self, part: Any, state: SplitState) -> Certificate:
-        return certify_nonsmooth(part, state.x, state.a)
+        return _certify(part, state.x, state.inner_x, state.duals)
 
     def conclude(
         self, whole: Any, sub: Subproblem, part: Any, run: loop.Run, enough: Scalar, fits_null: bool
     ) -> tuple[Point, Certificate]:
-        x, a, certificate = sub.back(whole, run.x), run.state.a, run.certificate
+        x, inner_x = sub.back(whole, run.x), sub.back(whole, run.state.inner_x)
+        duals, certificate = run.state.duals, run.certificate
         if isinstance(sub, Orthonormal):
-            error = jnp.maximum(certificate.error, certify_nonsmooth(whole, x, a).error)  # for the rounding of x
+            error = jnp.maximum(certificate.error, _certify(whole, x, inner_x, duals).error)  # for the rounding of x
             certificate = certificate._replace(error=jnp.where(sub.basis.resolved, error, jnp.inf))
         elif fits_null:  # the null model is kept while it passes, for its exact zeros
-            both = jax.vmap(lambda x: certify_nonsmooth(whole, x, a))(jnp.stack([self.null.x, x]))
+            both = jax.vmap(lambda x: _certify(whole, x, inner_x, duals))(jnp.stack([self.null.x, x]))
             null, certificate = (jax.tree.map(lambda pair, i=i: pair[i], both) for i in range(2))
             x, certificate = select(null.error <= enough, (self.null.x, null), (x, certificate))
         elif part is not whole:
-            certificate = certify_nonsmooth(whole, x, a)
-        return Point(x, whole.risk_grad(a), a), certificate
+            certificate = _certify(whole, x, inner_x, duals)
+        return Point(x, gradient(whole, inner_x, duals), duals), certificate
 
     def certify_iterate(self, problem: Any, state: SplitState | MMState) -> Certificate:
-        return certify_nonsmooth(problem, state.x, self.multipliers(problem, state))
+        return _certify(problem, state.x, getattr(state, "inner_x", state.x), self.multipliers(problem, state))
 
-    def multipliers(self, problem: Any, state: SplitState | MMState) -> Vector:
+    def multipliers(self, problem: Any, state: SplitState | MMState) -> Duals:
         if isinstance(state, SplitState):
-            return state.a
-        return problem.rows().clip(ReweightedLeastSquares().multipliers(problem, state.x, state.anchor))
+            return state.duals
+        return Duals(problem.rows().clip(ReweightedLeastSquares().multipliers(problem, state.x, state.anchor)))
+
+
+def _certify(problem: Any, x: Vector, inner_x: Vector, duals: Duals) -> Certificate:
+    if has_closed_dual(problem.risk.loss, problem.penalty):
+        assert duals.rows is not None
+        return certify_nonsmooth(problem, x, duals.rows)
+    return certify_balanced(problem, x, inner_x, duals)
+
+
+def _with_baseline_of_kinks(problem: NonsmoothProblem) -> tuple[LinearProblem, Scalar]:
+    """Also return a first intercept."""
+    baseline = problem.baseline
+    if problem.is_piecewise:
+        rows = problem.rows()
+        yardstick = Yardstick.of_kinks(rows, problem.intercept, problem.risk.loss.margin)
+        return replace(problem, baseline=baseline._replace(yardstick=yardstick)), inner(rows.weights, rows.target)
+    own = KinkedRows.at_best_level(problem.risk, problem.intercept)
+    sizes = {"null_slope_size": own.slope(), "null_curvature": own.slope() / own.spread()}
+    offset_size = largest(problem.risk._masked(0 * own.target))
+    baseline = baseline._replace(yardstick=Yardstick.of_users_kinks(own), offset_size=offset_size, **sizes)
+    return replace(problem, baseline=baseline), own.target[0]
 
 
 Family = Smooth | Nonsmooth
-
-
-def family_of(problem: LinearProblem) -> tuple[LinearProblem, Family]:
-    """Also return the problem, with its baseline."""
-    return Nonsmooth.of(problem) if isinstance(problem, NonsmoothProblem) else Smooth.of(problem)

@@ -4,17 +4,22 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from jaxlearn.engine.families import Family
 from jaxlearn.engine.state import Point
-from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
+from jaxlearn.numerics.arrays import Count, Flag, FlagLike, Scalar, Vector
 from jaxlearn.numerics.lanes import only_where, select
-from jaxlearn.numerics.linalg import epsilon, inner
+from jaxlearn.numerics.linalg import epsilon, inner, probes
+from jaxlearn.operators.base import or_one
 from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.problems.duals import Duals
 from jaxlearn.problems.linear import LinearProblem
 
 MARGIN = 1e-3  # under a loss with a kink, zero ties with the first vertex at the exact lambda_max
+ACCURACY = 0.01  # of the search, under a smooth loss
 MAX_SEARCH_STEPS = 30
+CLIMB, MAX_CLIMB_STEPS = 16, 12
 
 
 class LambdaMax(NamedTuple):
@@ -62,9 +67,10 @@ def _shrinking_lam(problem: LinearProblem, curvature: Scalar) -> Scalar:
 
 
 class Search(NamedTuple):
-    """For lambda_max under a loss with a kink.
+    """For lambda_max under the method of multipliers, from a lam that is known to hold the null model.
 
-    Tied targets leave many multipliers, and those found may give the largest gradient. Any point that beats the null
+    Tied targets or redundant rows of a map leave many multipliers, and those found need not be the least.
+    Any point that beats the null
     model shows a lam at which it does so still, and such lams rise to lambda_max (Dinkelbach's method).
     """
 
@@ -72,8 +78,9 @@ class Search(NamedTuple):
     found: Scalar
     ceiling: Scalar
     null_risk: Scalar
+    null_penalty: Scalar  # over lam; constraints may keep it from zero
     point: Point
-    is_below: Flag  # some lam has beaten the null model
+    floor: Scalar  # a lam at which some point has beaten the null model, or 0
     going: Flag
     steps: Count
 
@@ -81,19 +88,83 @@ class Search(NamedTuple):
     def start(cls, problem: Any, null: Point, first: LambdaMax) -> "Search":
         ceiling = first.lam * (1 + MARGIN * first.zeroes).astype(first.lam.dtype)
         going = first.zeroes & (ceiling > 0)
-        return cls(0.7 * ceiling, ceiling, ceiling, _risk(problem, null.x), null, going & False, going, jnp.int32(0))
+        return cls(
+            0.7 * ceiling, ceiling, ceiling, *_parts(problem, null, ceiling), null, 0 * ceiling, going, jnp.int32(0)
+        )
 
     def after(self, problem: Any, point: Point) -> "Search":
         """Given the fit at `lam`."""
-        risk, penalty = _risk(problem, point.x), problem.penalty.proximal.value(point.x, self.lam)
-        wins = (risk + penalty < self.null_risk * (1 - epsilon(risk) ** 0.5)) & (penalty > 0)
-        higher = jnp.minimum(self.lam * (self.null_risk - risk) / penalty * (1 + MARGIN), self.ceiling)
-        lam = jnp.where(wins, higher, jnp.where(self.is_below, self.lam, self.lam / 2))
-        going = jnp.where(wins, higher < self.ceiling, ~self.is_below) & (self.steps + 1 < MAX_SEARCH_STEPS)
-        new = self._replace(lam=lam, point=point, is_below=self.is_below | wins, going=going, steps=self.steps + 1)
-        return select(self.going, new._replace(found=jnp.where(wins, higher, self.found)), self)
+        risk, penalty = _parts(problem, point, self.lam)
+        penalty, rounding = penalty - self.null_penalty, epsilon(risk) ** 0.5 * abs(self.null_risk)
+        wins = (risk + self.lam * penalty < self.null_risk - rounding) & (penalty > 0)
+        floor = jnp.where(wins, (self.null_risk - risk) / penalty, self.floor)
+        if problem.risk.loss.smooth:  # then the ties only halve the distance, which tells about where they end
+            ceiling = jnp.where(wins, self.ceiling, self.lam)
+            lam = jnp.where(
+                wins,
+                (2 * floor - self.lam) * (1 + MARGIN),
+                jnp.where(floor > 0, (floor + 3 * ceiling) / 4, ceiling / 2),
+            )
+            found, going = ceiling, jnp.where(wins, lam, floor) < (1 - ACCURACY) * ceiling
+        else:
+            ceiling, higher = self.ceiling, jnp.minimum(floor * (1 + MARGIN), self.ceiling)
+            lam = jnp.where(wins, higher, jnp.where(floor > 0, self.lam, self.lam / 2))
+            found, going = jnp.where(wins, higher, self.found), jnp.where(wins, higher < ceiling, floor == 0)
+        going &= self.steps + 1 < MAX_SEARCH_STEPS
+        found = jnp.where(floor > 0, found, self.found)
+        return select(self.going, Search(lam, found, ceiling, *self[3:5], point, floor, going, self.steps + 1), self)
 
 
-def _risk(problem: Any, x: Vector) -> Scalar:
-    rows = problem.rows()
-    return inner(rows.weights, rows.losses(problem.residuals(x)))
+class Climb(NamedTuple):
+    """To a lam that holds the null model of a penalty with mapped terms, or that leaves little else."""
+
+    lam: Scalar  # to try next
+    top: LambdaMax
+    risks: Float[Array, "2"]  # at the first lam and at the last
+    point: Point
+    going: Flag
+    steps: Count
+
+    @classmethod
+    def start(cls, problem: LinearProblem, null: Point) -> "Climb":
+        """From a lam at which the penalty of a typical move is as large as what the loss could gain by it."""
+        (slope, spread), penalty = problem.slope_and_spread(), problem.penalty
+        direction = jnp.where(null.grad.any(), null.grad / problem.scale(), probes(1, null.x)[0])
+        move = -spread * direction / jnp.linalg.norm(direction) / problem.scale()
+        moved = Point(
+            penalty.proximal.project(move), move, Duals(ties=tuple(term.untied(move) for term in penalty.mapped))
+        )
+        gain = jnp.where(null.grad.any(), -inner(null.grad, move), 0.1 * slope * spread)
+        cost = _parts(problem, moved, jnp.ones_like(slope))[1]
+        lam = jnp.where(cost > 0, gain / cost, 1)
+        kinks = [_has_kink(own) for own in (penalty.proximal, *(term.penalty for term in penalty.mapped))]
+        return cls(lam, LambdaMax(lam, jnp.array(kinks).any()), jnp.zeros(2, lam.dtype), null, cost > 0, jnp.int32(0))
+
+    def after(self, problem: LinearProblem, point: Point) -> "Climb":
+        """Given the fit at `lam`."""
+        risk, penalty = _parts(problem, point, self.lam)
+        first = jnp.where(self.steps == 0, risk, self.risks[0])
+        enough = jnp.where(self.top.zeroes, 1e-4, 0.02).astype(risk.dtype) * (risk - first) + epsilon(
+            risk
+        ) ** 0.5 * abs(risk)
+        is_flat = (self.steps >= 2) & (risk - self.risks[1] <= enough)
+        going = ~is_flat & (penalty != 0) & jnp.isfinite(risk) & (self.steps + 1 < MAX_CLIMB_STEPS)
+        top = self.top._replace(lam=jnp.where(is_flat & (penalty != 0), self.top.lam, self.lam))
+        return select(
+            self.going, Climb(CLIMB * self.lam, top, jnp.stack([first, risk]), point, going, self.steps + 1), self
+        )
+
+
+def _has_kink(penalty: Any) -> FlagLike:
+    return not penalty.penalty.constraint if (outline := penalty.outline()) is None else (outline.l1 > 0).any()
+
+
+def _parts(problem: LinearProblem, point: Point, lam: Scalar) -> tuple[Scalar, Scalar]:
+    """The risk, and the penalty over lam. The mapped terms have their exact zeros in their images."""
+    assert point.multipliers is not None
+    penalty, lam = problem.penalty, or_one(lam)
+    terms = (
+        term.penalty.value(tie.image, lam) for term, tie in zip(penalty.mapped, point.multipliers.ties, strict=True)
+    )
+    total = sum(terms, penalty.proximal.value(point.x, lam) + penalty.smooth_value(point.x, lam))
+    return problem.risk(problem.predictions(point.x)), total / lam

@@ -7,13 +7,13 @@ import numpy as np
 
 from jaxlearn import costs
 from jaxlearn.costs import Shape
-from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.coordinatewise import L2, Box
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import is_ridge, terms_of
 from jaxlearn.problems.build import Model
+from jaxlearn.problems.duals import has_closed_dual
 
 SEGMENT = 100  # lambdas whose fits a program holds at a time, so that their number compiles nothing
 NEWTON_STEPS = 10  # in a typical update of the multipliers, under a loss with a kink
@@ -86,6 +86,15 @@ class Structure(NamedTuple):
     @classmethod
     def of(cls, objective: Objective, model: Model) -> "Structure":
         penalty, terms = model.penalty.proximal, terms_of(objective.penalty)
+        if model.penalty.mapped:
+            weighs = not all(term.constraint for term in terms)
+            return cls(
+                any(term._defines("prox") and not (isinstance(term, L2) or term.constraint) for term in terms),
+                True,
+                False,
+                False,
+                weighs,
+            )
         if (outline := penalty.outline()) is None:
             return cls(True, True, False, False)
         if is_traced(outline):
@@ -123,7 +132,7 @@ def make_plan(
     With `is_stiff`, it is a ridge problem on a wide sparse X that iterations would be slow on. `used_rows` is
     the most that any weighting gives a weight.
     """
-    structure, is_smooth = Structure.of(objective, model), not isinstance(model.loss, Piecewise)
+    structure, is_smooth = Structure.of(objective, model), not model.by_multipliers
     scope, part = Scope.WHOLE if whole else Scope.WORKING_SET, shape
     capacities: tuple[int, ...] = (shape.features,)
     if model.penalty.selects and structure.has_kinks:
@@ -146,9 +155,14 @@ def make_plan(
     # Without convexity the start decides which minimum is found. The rows on a kink differ for each lambda.
     lanes = min(lanes, n_lams) if is_smooth and model.penalty.proximal.convex else 1
     segment = -(-(n_lams if traced else costs.segment_length(shape, n_lams, SEGMENT)) // lanes) * lanes
-    fits_null = structure.has_kinks and (structure.has_bounded_free or not is_smooth)
-    is_unheld = has_zero or not structure.weighs
-    may_be_unheld = is_smooth and is_unheld and costs.certifies_whitened(shape)
+    has_own_null = structure.has_bounded_free or not model.loss.smooth
+    fits_null = structure.has_kinks and has_own_null and not model.penalty.mapped
+    is_unheld, balances = (
+        has_zero or not structure.weighs,
+        not (is_smooth or has_closed_dual(model.loss, model.penalty)),
+    )
+    is_unheld = (is_unheld or traced) and shape.entries is None if balances else is_smooth and is_unheld
+    may_be_unheld = is_unheld and costs.certifies_whitened(shape)
     method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards, lanes > 1, may_be_unheld)
     is_quadratic = isinstance(model.penalty.proximal, Elastic) and not (structure.has_kinks or structure.has_bounds)
     method = method._replace(solves_by_cg=is_quadratic and is_smooth and not (whole or costs.forms_hessian(part)))
@@ -157,7 +171,7 @@ def make_plan(
     weightings = min(weightings, n_weightings)
     # The other scopes begin with a large factorization, which wants all of BLAS. A mesh's devices must keep in step.
     streams = streams if scope is Scope.WORKING_SET and shards == 1 else 1
-    whitens = not (is_smooth or whole or structure.has_bounds) and costs.whitens(shape)
+    whitens = not (is_smooth or balances or whole or structure.has_bounds) and costs.whitens(shape)
     whitens &= model.penalty.proximal.outline() is not None
     budget = costs.steps_between_pauses(part, lanes, weightings * (1 if is_smooth else NEWTON_STEPS))
     return Plan(method, capacities, weightings, budget, whitens, streams, in_memory)

@@ -5,17 +5,21 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxlearn import costs
 from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.costs import Shape
-from jaxlearn.engine.families import Family, Smooth, family_of
+from jaxlearn.engine.families import Family, Nonsmooth, Smooth
 from jaxlearn.engine.gram import Moments, Reduced, rounding_error
 from jaxlearn.engine.lambda_max import LambdaMax, lambda_max
 from jaxlearn.engine.plan import Method, Scope
 from jaxlearn.engine.state import Lane, Limits, Point, Solution
 from jaxlearn.engine.subproblems import RowSpace
+from jaxlearn.losses.profiled import ProfiledRisk
 from jaxlearn.numerics.arrays import Count, Flag, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.lanes import lane_by_lane
+from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.trees import PyTree, replace
-from jaxlearn.operators import Dense, Operator, Sparse, SparseMatrix
+from jaxlearn.operators import Dense, Operator, Sparse, SparseMatrix, matrix_free
 from jaxlearn.operators.base import or_one
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
@@ -94,7 +98,9 @@ class Prepared(NamedTuple):
         penalty = self.problem.penalty.proximal
         if support is not None:
             return last._replace(x=support)
-        if not (isinstance(self.family, Smooth) and penalty.convex):
+        if last.multipliers is not None:
+            return last._replace(multipliers=last.multipliers.rescaled(jnp.where(lams[1] > 0, lam / lams[1], 1)))
+        if not penalty.convex:
             return last
         reach = jnp.where(lams[0] > lams[1], jnp.minimum((lams[1] - lam) / (lams[0] - lams[1]), MAX_REACH), 0)
         x, grad = (new + reach * (new - old) for old, new in zip(before[:2], last[:2], strict=True))
@@ -131,11 +137,20 @@ class Prepared(NamedTuple):
         coef, intercept = (
             jnp.where(is_refused, jnp.nan, jnp.where(own == 0, 0, own)) for own in (coef, intercept)
         )  # no -0.0
-        return Solution(coef, intercept, value, gap, residual, status, fit.n_iter, multipliers=fit.point.multipliers)
+        found = Solution(coef, intercept, value, gap, residual, status, fit.n_iter, multipliers=fit.point.multipliers)
+        if not isinstance(problem.risk, ProfiledRisk):
+            return found
+        return found._replace(loss_parameters=lane_by_lane(_loss_parameters, problem, fit.point.x + 0 * intercept))
+
+
+def _loss_parameters(problem: Any, x: Vector) -> dict[str, Array]:
+    """Columns that were centred without an intercept have left their means to these."""
+    return problem.risk.parameters(problem.predictions(x) + (0 if problem.intercept else inner(problem.design.mean, x)))
 
 
 def shape_of(X: Matrix | SparseMatrix, model: Model) -> Shape:
     entries = X.by_column.values.size if isinstance(X, SparseMatrix) else None
+    entries = costs.operator_entries(*X.shape) if isinstance(X, matrix_free.Operator) else entries
     return Shape(X.shape[0], X.shape[1] + model.intercept, model.loss.outputs or 1, entries)
 
 
@@ -145,6 +160,8 @@ def design_of(
     """The design, and each column's standard deviation."""
     if isinstance(X, SparseMatrix):
         return Sparse.of(X.astype(weights.dtype), weights, intercept, centre)
+    if isinstance(X, matrix_free.Operator):
+        return matrix_free.Products.of(X.astype(weights.dtype), weights, intercept, centre)
     design, deviation = Dense.of(X, weights, intercept, centre)
     return replace(design, is_sharded=is_sharded), deviation
 
@@ -174,15 +191,17 @@ def prepare(
     )
 
     penalty, divisor = problem.penalty.proximal, divisor.repeat(model.loss.outputs or 1)
-    scaled = penalty.with_scaled_box(divisor) if isinstance(penalty, Elastic) else penalty
-    problem = problem.with_proximal(scaled.suited_to(problem.scale()))
+    problem = replace(problem, penalty=problem.penalty.standardized(divisor))
+    problem = problem.with_proximal(problem.penalty.proximal.suited_to(problem.scale()))
     if solver is not None:
         solver.check(problem)
         solver = solver._prepared(problem)
-    problem, family = family_of(problem.with_free_basis())
+    problem, family = (Nonsmooth if model.by_multipliers else Smooth).of(problem.with_free_basis())
     if method.may_be_unheld:
-        problem = problem.with_whitening((lowest_lam == 0) | ~problem.penalty.holds(lowest_lam))
+        # In float32, multipliers that balance to rounding leave more than a small lam holds.
+        is_coarse = model.by_multipliers and weights.dtype == jnp.float32
+        problem = problem.with_whitening((lowest_lam == 0) | ~problem.penalty.holds(lowest_lam) | is_coarse)
     status = jnp.where(penalty.is_feasible(), status, Status.INFEASIBLE.value)
-    status = jnp.where(valid & penalty.is_valid(), status, Status.INVALID_INPUT.value)
+    status = jnp.where(valid & problem.penalty.is_valid(), status, Status.INVALID_INPUT.value)
     row_space = RowSpace.of(problem) if method.scope is Scope.ROW_SPACE else None
     return Prepared(problem, family, solver, status, divisor, penalty, row_space, gram_sizes), design.scale

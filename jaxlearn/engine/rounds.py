@@ -16,6 +16,7 @@ from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, sele
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.proximal_newton import SharedHessian
+from jaxlearn.solvers.splitting import KeptHessian
 from jaxlearn.status import Status
 
 AXIS = "lambdas"
@@ -29,7 +30,7 @@ class Shared(NamedTuple):
     """What a block's lanes have in common, and hand on to the next block."""
 
     working_set: WorkingSet | None
-    hessian: SharedHessian | None
+    hessian: SharedHessian | KeptHessian | None
     overflowed: Flag
     steps: Count  # since `advance` was called
 
@@ -97,7 +98,7 @@ def _descend(
     )
     point, certificate = family.conclude(whole, sub, part, run, enough, method.fits_null)
 
-    n_iter, is_stuck = lane.n_iter + run.n_iter, ~sub.lacks_a_column(whole, point.grad)
+    n_iter, is_stuck = lane.n_iter + run.n_iter, ~sub.lacks_a_column(whole, point.x, point.grad)
     status = certificate.verdict(enough)
     for has_ended, reason in (
         (run.status == Status.NOT_FINITE.value, Status.NOT_FINITE),

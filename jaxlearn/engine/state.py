@@ -6,6 +6,7 @@ from jaxtyping import Array, Float
 
 from jaxlearn.certificates.certificate import Certificate
 from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector, Weights
+from jaxlearn.problems.duals import Duals
 from jaxlearn.solvers.loop import Run
 
 
@@ -19,8 +20,8 @@ class Point(NamedTuple):
     """Where one lambda's fit stands."""
 
     x: Vector
-    grad: Vector  # of the risk, or a guess at it
-    multipliers: Weights | None = None  # of the rows, under a loss with a kink
+    grad: Vector  # of the risk and any mapped terms, or a guess at it
+    multipliers: Duals | None = None
 
 
 class Lane(NamedTuple):
@@ -82,7 +83,8 @@ class Solution(NamedTuple):
     bounded_support: Mask | None = None
     margin: Scalar | None = None
     row_coef: Vector | None = None
-    multipliers: Weights | None = None  # of the rows, for the derivatives of a loss with a kink
+    loss_parameters: dict[str, Array] | None = None
+    multipliers: Duals | None = None  # for derivatives
     squared_norm: Scalar | None = None  # of a dual problem's w
 
     @property

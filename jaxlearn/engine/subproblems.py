@@ -31,19 +31,14 @@ class Everything(NamedTuple):
     def back(self, whole: LinearProblem, x: Vector) -> Vector:
         return x
 
-    def lacks_a_column(self, whole: LinearProblem, grad: Vector) -> Flag:
+    def lacks_a_column(self, whole: LinearProblem, x: Vector, grad: Vector) -> Flag:
         """Whether a coefficient that it holds at zero should not be."""
         return jnp.array(False)
 
 
 def screening_scores(problem: LinearProblem, x: Vector, grad: Vector) -> Vector:
     """For each feature, the lam at which it would enter over the problem's lam. It is infinite for one in use."""
-    penalty = problem.penalty.proximal
-    outline = penalty.outline()
-    assert outline is not None
-    ratios = penalty.entry_lams(-grad) / jnp.maximum(problem.lam, jnp.finfo(x.dtype).tiny ** 0.5)
-    ratios = jnp.fmin(ratios, 1e30).astype(jnp.float32)  # which `top_k` is fast on
-    scores = jnp.where(penalty.in_use(x) | outline.is_never_held(), jnp.inf, ratios)
+    scores = problem.penalty.proximal.screening_scores(x, grad, problem.lam, problem.scale(), problem.gradient_size())
     return scores.reshape(-1, problem.design.shape.outputs).max(axis=1)
 
 
@@ -60,7 +55,8 @@ class WorkingSet(NamedTuple):
     @staticmethod
     def scores(problem: LinearProblem, x: Vector, grad: Vector, running: Flag, axis_name: str | None) -> Vector:
         """Each feature's highest score in any running lane of a block."""
-        return gather_lanes(jnp.where(running, screening_scores(problem, x, grad), 0), axis_name).max(axis=0)
+        scores = jnp.where(running, screening_scores(problem, x, grad), 0)
+        return gather_lanes(scores.astype(jnp.float32), axis_name).max(axis=0)  # which `top_k` is fast on
 
     @staticmethod
     def wanted_size(scores: Vector) -> Count:
@@ -91,9 +87,9 @@ class WorkingSet(NamedTuple):
     def back(self, whole: LinearProblem, x: Vector) -> Vector:
         return jnp.zeros_like(whole.scale()).at[self._columns(whole)].set(x, mode="promise_in_bounds")
 
-    def lacks_a_column(self, whole: LinearProblem, grad: Vector) -> Flag:
-        violated = ~(whole.penalty.proximal.entry_lams(-grad) <= whole.lam)
-        return violated.sum() > (self.forward(whole, violated).reshape(len(self.needed), -1).T & self.needed).sum()
+    def lacks_a_column(self, whole: LinearProblem, x: Vector, grad: Vector) -> Flag:
+        is_wanted = screening_scores(whole, x, grad) > 1
+        return is_wanted.sum() > (is_wanted[self.features] & self.needed).sum()
 
 
 def _with_design(whole: LinearProblem, design: Dense, l2: Vector, max_free: int) -> LinearProblem:
@@ -146,7 +142,7 @@ class RowSpace(NamedTuple):
         rows = jax.vmap(whole.feature_design().rmv)(product(components, self.loadings))
         return (rows * self.variances + product(free, self.free)).T.ravel()
 
-    def lacks_a_column(self, whole: LinearProblem, grad: Vector) -> Flag:
+    def lacks_a_column(self, whole: LinearProblem, x: Vector, grad: Vector) -> Flag:
         return jnp.array(False)
 
 
@@ -176,7 +172,7 @@ class Orthonormal(NamedTuple):
     def back(self, whole: LinearProblem, x: Vector) -> Vector:
         return product(x, self.basis.to_x)
 
-    def lacks_a_column(self, whole: LinearProblem, grad: Vector) -> Flag:
+    def lacks_a_column(self, whole: LinearProblem, x: Vector, grad: Vector) -> Flag:
         return jnp.array(False)
 
 

@@ -15,6 +15,7 @@ from jaxlearn.estimators.parameters import number
 from jaxlearn.kernels import Precomputed
 from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.log_link import LogLink
+from jaxlearn.numerics.trees import replace
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import check_objective, takes_labels
 from jaxlearn.results import CrossValidation, Fit
@@ -192,8 +193,14 @@ class PenalizedClassifier(Classifier, _Penalized):
 
 def _on_labels(objective: Objective) -> Objective:
     """The same objective, with a loss that `path` encodes labels for."""
+    if isinstance(objective.loss, losses.Ordinal):
+        raise ValueError("Ordinal predicts by its thresholds; use jaxlearn.path or jaxlearn.cross_validate")
     if takes_labels(objective):
         return objective
+    if isinstance(objective.loss, losses.Custom):
+        return replace(objective, loss=replace(objective.loss, margin=True))
+    if objective.loss.fitted:
+        raise ValueError(f"the loss in '{objective}' has fitted parameters, so it must declare margin = True itself")
     known = ("convex", "lower_bound", "curvature", "smooth", "outputs")
     loss = losses.Custom(objective.loss, margin=True, **{name: getattr(objective.loss, name) for name in known})
     return Objective(loss, objective.penalty, kernel=objective.kernel, intercept=objective.intercept)

@@ -10,22 +10,26 @@ from jaxlearn.certificates.dual import best_intercept
 from jaxlearn.engine.embedding import ridge_weights
 from jaxlearn.engine.features import exact_kernel
 from jaxlearn.implicit import models
+from jaxlearn.implicit.models import Prices
+from jaxlearn.implicit.pieces import Pieces
 from jaxlearn.implicit.rules import only_if, root, with_derivatives, without_derivatives
 from jaxlearn.implicit.support import with_exact_support
 from jaxlearn.kernels import Linear, Nystrom
-from jaxlearn.losses import Coupled, HardMargin
+from jaxlearn.losses import HardMargin
+from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.losses.profiled import ProfiledRisk
 from jaxlearn.numerics.arrays import Predictions, Scalar, Vector
 from jaxlearn.numerics.linalg import probes, product
 from jaxlearn.numerics.trees import constant
-from jaxlearn.penalties.elastic import soft
+from jaxlearn.numerics.watch import holds_users_code
 from jaxlearn.problems.build import risk_of
 from jaxlearn.problems.dual import BoxProblem
-from jaxlearn.problems.nonsmooth import Rows
 from jaxlearn.problems.task import Task
 from jaxlearn.results import Fit
 
-MOVING = ("coef", "intercept", "value", "dual_coef", "row_coef", "margin", "lam")
+MOVING = ("coef", "intercept", "value", "dual_coef", "row_coef", "margin", "lam", "loss_parameters")
+ORDER = 2  # of the derivatives of a loss's fitted parameters
 
 
 class Optimum(NamedTuple):
@@ -55,7 +59,7 @@ def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> 
         face = without_derivatives(lambda: with_exact_support(task, fit, model, found, max_rows)) if has_kink else None
 
         def optimum(lam: Scalar) -> Optimum:
-            if found.multipliers is not None:
+            if found.multipliers is not None and not objective.loss.smooth:
                 return _at_vertex(task, fit, model, found, lam)
             if face is None:
                 return _stationary(task, fit, model, found.w, lam)
@@ -64,10 +68,11 @@ def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> 
         lam = task.lam
         if task.radius is not None:  # it moves to keep the penalty at the radius, unless that is slack
             lam = root(lambda lam: jnp.where(fit.lam > 0, model.penalty(optimum(lam).w, 1.0) - task.radius, 0), fit.lam)
-        fields = _fields(
-            task, model, found, optimum(jnp.where(isinstance(objective.loss, HardMargin), 1, lam)), lam, strength
-        )
+        at = optimum(jnp.where(isinstance(objective.loss, HardMargin), 1, lam))
+        fields = _fields(task, model, found, at, lam, strength)
         fields = {name: fields[name] for name in values}
+        if holds_users_code(objective.penalty):
+            fields = only_if(without_derivatives(lambda: model.has_true_derivative(at.multipliers, lam)), fields)
         return fields if face is None else only_if(face.converged, fields)
 
     return dataclasses.replace(fit, **with_derivatives(values, formula, fit.converged))
@@ -81,6 +86,8 @@ def _fields(task: Task, model: models.Model, found: models.Found, at: Optimum, l
     value = 0.0 if is_hard_margin else _risk(task, model.times(w) + level[..., None])[0]
     fields: dict[str, Any] = {"coef": w, "intercept": intercept, "lam": lam, "row_coef": w}
     fields["value"] = value + (model.penalty(w, lam) if task.radius is None else 0)
+    if isinstance(risk := risk_of(objective.loss, task.y, task.weights, task.offset, ORDER), ProfiledRisk):
+        fields["loss_parameters"] = risk.parameters(model.times(w) + level)
     if strength is not None:
         fields["dual_coef"] = multipliers.T / (strength * (1 if is_hard_margin else lam))
         if isinstance(model, models.Expansion):  # the multipliers would magnify its rounding by K / lam
@@ -95,8 +102,8 @@ def _fields(task: Task, model: models.Model, found: models.Found, at: Optimum, l
 
 def _risk(task: Task, z: Predictions) -> tuple[Array, Array]:
     """Its value and its multipliers. A row of zero weight has a derivative in that weight too, unless it overflows."""
-    if isinstance(task.objective.loss, Coupled):
-        value, slopes = risk_of(task.objective.loss, task.y, task.weights, task.offset).value_and_slopes(z)
+    if couples_rows(task.objective.loss):
+        value, slopes = risk_of(task.objective.loss, task.y, task.weights, task.offset, ORDER).value_and_slopes(z)
         return value, -slopes
     risk = risk_of(task.objective.loss, task.y, jnp.ones_like(task.weights), task.offset)
     counted = (task.weights > 0) | without_derivatives(lambda: jnp.isfinite(risk.samples(z) ** 2))
@@ -110,22 +117,23 @@ def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Sc
     risk = risk_of(objective.loss, task.y, task.weights, task.offset)
     z = constant(model.times(found) + level[..., None])
     # One output's curvature, since a shift of them all may change nothing.
-    shift = (
-        probes(1, z)[0]
-        if isinstance(objective.loss, Coupled)
-        else jnp.zeros_like(z).at[0 if z.ndim > 1 else ...].set(1)
-    )
+    shift = probes(1, z)[0] if couples_rows(objective.loss) else jnp.zeros_like(z).at[0 if z.ndim > 1 else ...].set(1)
     curvature = without_derivatives(lambda: abs(risk.hessian_times(z, shift)).sum())
 
-    def at(unknowns: tuple[Array, Array]) -> Optimum:
+    def at(unknowns: tuple[Array, Array, Prices]) -> Optimum:
         w, level = model.on_face(unknowns[0], lam), objective.intercept * unknowns[1]
         return Optimum(w, level, _risk(task, model.times(w) + level[..., None])[1])
 
-    def conditions(unknowns: tuple[Array, Array]) -> tuple[Array, Array]:
-        w, _, multipliers = at(unknowns)
-        return model.imbalance(w, multipliers, lam, curvature), -multipliers.sum(axis=-1) * objective.intercept
+    def conditions(unknowns: tuple[Array, Array, Prices]) -> tuple[Array, Array, Prices]:
+        (w, _, multipliers), prices = at(unknowns), unknowns[2]
+        balance = -multipliers.sum(axis=-1) * objective.intercept
+        return (
+            model.imbalance(w, multipliers, lam, curvature, prices),
+            balance,
+            model.slackness(w, prices, lam, curvature),
+        )
 
-    return at(root(conditions, (found, level)))
+    return at(root(conditions, (found, level, model.prices())))
 
 
 def _at_kinks(task: Task, fit: Fit, model: models.Model, lam: Scalar, strength: Scalar) -> Optimum:
@@ -169,25 +177,24 @@ def _at_kinks(task: Task, fit: Fit, model: models.Model, lam: Scalar, strength: 
 
 def _at_vertex(task: Task, fit: Fit, model: models.Model, found: models.Found, lam: Scalar) -> Optimum:
     """Likewise under any penalty, with the free rows that the solver's multipliers show."""
-    loss: Any = task.objective.loss
-    (lower, upper), tube, a = loss._slopes(task.y), loss._tube(), found.multipliers
-    rows = Rows(task.weights, task.y - task.offset, lower, upper, 0.0 if tube is None else tube)
+    assert found.multipliers is not None
     level, intercept = constant(fit.intercept + model.at_centre(found.w)), task.objective.intercept
-    beyond = constant(soft(rows.target - model.times(found.w) - level, rows.tube))
-    free, side = constant(rows).are_free(a) & (task.weights > 0), jnp.sign(jnp.where(task.weights > 0, a, beyond))
-    held, curvature = jnp.where(side > 0, upper, jnp.where(side < 0, lower, 0)), constant(1 / rows.spread())
+    of_loss = Pieces.of_piecewise if found.multipliers.anchors is None else Pieces.of_users
+    pieces = of_loss(task, found.multipliers, constant(model.times(found.w)) + level)
 
-    def at(unknowns: tuple[Array, Array, Array]) -> Optimum:
-        multipliers = task.weights * jnp.where(free, unknowns[2], held)
-        return Optimum(model.on_face(unknowns[0], lam), intercept * unknowns[1], multipliers)
-
-    def conditions(unknowns: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        w, level, multipliers = at(unknowns)
-        off_kink = (rows.target - model.times(w) - level - side * rows.tube) * constant(task.weights)
-        return (
-            model.imbalance(w, multipliers, lam, curvature),
-            -multipliers.sum() * intercept,
-            jnp.where(free, off_kink, 0),
+    def at(unknowns: tuple[Array, Array, Array, Prices]) -> Optimum:
+        w, level = model.on_face(unknowns[0], lam), intercept * unknowns[1]
+        return Optimum(
+            w, level, task.weights * jnp.where(pieces.free, unknowns[2], pieces.held(model.times(w) + level))
         )
 
-    return at(root(conditions, (found.w, level, a)))
+    def conditions(unknowns: tuple[Array, Array, Array, Prices]) -> tuple[Array, Array, Array, Prices]:
+        (w, level, multipliers), prices = at(unknowns), unknowns[3]
+        return (
+            model.imbalance(w, multipliers, lam, pieces.curvature, prices),
+            -multipliers.sum() * intercept,
+            jnp.where(pieces.free, pieces.off_kink(model.times(w) + level) * constant(task.weights), 0),
+            model.slackness(w, prices, lam, pieces.curvature),
+        )
+
+    return at(root(conditions, (found.w, level, found.multipliers.rows, model.prices())))

@@ -3,9 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.implicit.rules import constant, root, with_derivatives, without_derivatives
+from jaxlearn.implicit.rules import constant, only_if, root, with_derivatives, without_derivatives
 from jaxlearn.numerics.arrays import Flag, Scalar, Vector
 from jaxlearn.numerics.linalg import largest, probes
+from jaxlearn.numerics.watch import holds_users_code
 from jaxlearn.problems.constrained import Constrained
 
 
@@ -30,6 +31,10 @@ def differentiable(
             return stationarity, jnp.where(active, problem.values(point), 0)
 
         point, prices = on_face(root(conditions, constant((x, multipliers))))
-        return point, prices, objective.value(point)
+        found = point, prices, objective.value(point)
+        if not holds_users_code(penalty):
+            return found
+        grad = objective.grad(x) + problem.push(x, multipliers)
+        return only_if(without_derivatives(lambda: penalty.has_true_derivative(x, grad, objective.lam)), found)
 
     return with_derivatives((x, multipliers, value), formula, exist)

@@ -10,14 +10,18 @@ from jaxlearn.engine.features import explicit_columns, landmark_rows
 from jaxlearn.engine.prepare import design_of
 from jaxlearn.kernels import Kernel, Precomputed, tiles
 from jaxlearn.kernels.tiles import Rows
-from jaxlearn.numerics.arrays import AnyArray, Indices, Matrix, Scalar, ScalarLike, Vector, Weights
+from jaxlearn.numerics.arrays import AnyArray, FlagLike, Indices, Matrix, Scalar, ScalarLike, Vector, Weights
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.linalg import product
+from jaxlearn.numerics.linalg import epsilon, largest, product
 from jaxlearn.numerics.trees import Module, constant, replace
 from jaxlearn.objective import Objective
-from jaxlearn.operators import Dense, Operator, Sparse, SparseMatrix
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.operators import Dense, Operator, Sparse, SparseMatrix, matrix_free
+from jaxlearn.operators.base import or_one
+from jaxlearn.penalties.mapped import Mapped, Tie
 from jaxlearn.penalties.sums import Split, split
+from jaxlearn.problems.duals import Duals
+
+Prices = tuple[Vector, ...]
 
 
 class Found(NamedTuple):
@@ -26,13 +30,15 @@ class Found(NamedTuple):
     w: Vector
     landmarks: Indices | None = None
     whitening: AnyArray = None
-    multipliers: AnyArray = None  # of the rows, for a loss with a kink that was not solved through its dual
+    multipliers: Duals | None = None  # if it was found by the method of multipliers
     standardized: bool = False
     relaxed: bool = False  # the features that w leaves out were not on offer
 
 
 def about(X: Rows, centre: Vector) -> Operator:
     """The columns less a fixed centre. They move with X."""
+    if isinstance(X, matrix_free.Operator):
+        return matrix_free.Products.about(X, centre)
     ones = jnp.ones_like(centre)
     return Sparse(centre, ones, X, centre) if isinstance(X, SparseMatrix) else Dense(centre, ones, (X - centre).T)
 
@@ -53,12 +59,25 @@ class Model(Module):
     def penalty(self, w: Vector, lam: ScalarLike) -> Scalar: ...
 
     @abc.abstractmethod
-    def imbalance(self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike) -> Array:
+    def imbalance(
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+    ) -> Array:
         """Zero where w is optimal. `curvature` is about the loss's second derivative."""
 
     def on_face(self, w: Vector, lam: Scalar) -> Vector:
         """w, with what the penalty holds in place held."""
         return w
+
+    def prices(self) -> Prices:
+        """The multipliers of the penalty's mapped terms, as they were found."""
+        return ()
+
+    def has_true_derivative(self, multipliers: Array, lam: Scalar) -> FlagLike:
+        return True
+
+    def slackness(self, w: Vector, prices: Prices, lam: Scalar, curvature: ScalarLike) -> Prices:
+        """Zero where they are subgradients of their terms."""
+        return ()
 
     def at_centre(self, w: Vector) -> Array:
         """What `times` lacks of the predictions."""
@@ -73,6 +92,7 @@ class Linear(Model):
     squares: Array
     parts: Split
     found: Array
+    ties: tuple[Tie, ...]
 
     @classmethod
     def of(cls, objective: Objective, X: Matrix, weights: Weights, found: Found) -> "Linear":
@@ -83,9 +103,11 @@ class Linear(Model):
             divisor = jnp.sqrt(jnp.where(variance > 0, variance, 1))
         divisor, squares = divisor.repeat(outputs), constant(design.gram_diagonal(weights)).repeat(outputs)
         parts = split(objective.penalty, Layout(found.w, False, objective.loss.outputs), X.dtype)
-        penalty = parts.proximal.with_scaled_box(divisor) if isinstance(parts.proximal, Elastic) else parts.proximal
-        penalty = penalty.on_support_of(found.w.ravel(), outputs) if found.relaxed else penalty
-        return cls(design, divisor, squares, replace(parts, proximal=penalty), found.w.ravel() * constant(divisor))
+        parts = parts.standardized(divisor)
+        if found.relaxed:
+            parts = replace(parts, proximal=parts.proximal.on_support_of(found.w.ravel(), outputs))
+        ties = () if found.multipliers is None else found.multipliers.ties
+        return cls(design, divisor, squares, parts, found.w.ravel() * constant(divisor), ties)
 
     def times(self, w: Vector) -> Array:
         return jnp.vectorize(self.design.mv, signature="(p)->(n)")(w.T)
@@ -95,20 +117,56 @@ class Linear(Model):
 
     def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
         x = w.ravel() * self.divisor
-        return self.parts.proximal.value(x, lam) + self.parts.smooth_value(x, lam)
+        mapped = (
+            term.penalty.value(term.penalty.on_face(_image(term, tie, x), tie.image, lam), lam)
+            for term, tie in zip(self.parts.mapped, self.ties, strict=True)
+            if not term.is_constraint
+        )
+        return sum(mapped, self.parts.proximal.value(x, lam) + self.parts.smooth_value(x, lam))
+
+    def prices(self) -> Prices:
+        # A little less, so that an entry whose multiplier is at the end of its range counts as held.
+        return tuple(tie.multipliers * (1 - epsilon(tie.image) ** 0.5) for tie in self.ties)
+
+    def slackness(self, w: Vector, prices: Prices, lam: Scalar, curvature: ScalarLike) -> Prices:
+        def of_term(term: Mapped, tie: Tie, price: Vector) -> Vector:
+            size, force = or_one(largest(term.row_sizes(self.found))), largest(tie.multipliers)
+            natural = curvature / or_one(largest(term.row_sizes(self.divisor / or_one(self.squares) ** 0.5))) ** 2
+            metric = constant(term.penalty.metric(jnp.full_like(price, jnp.maximum(force / size, natural))))
+            image = _image(term, tie, w.ravel() * self.divisor)
+            return term.penalty.fixed_point_error(image, -price, lam, metric) / -metric
+
+        return tuple(map(of_term, self.parts.mapped, self.ties, prices))
 
     def on_face(self, w: Vector, lam: Scalar) -> Vector:
         x = self.parts.proximal.on_face(w.ravel() * self.divisor, self.found, lam)
         return (x / self.divisor).reshape(w.shape)
 
-    def imbalance(self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike) -> Array:
-        x, risk_grad = (
-            w.ravel() * self.divisor,
-            -jnp.vectorize(self.design.rmv, signature="(n)->(p)")(multipliers).T.ravel(),
-        )
-        grad = self.parts.smooth_value_and_grad(x, lam)[1] + risk_grad / self.divisor
+    def _grad(self, x: Vector, multipliers: Array, lam: Scalar, prices: Prices) -> Vector:
+        """Of all but the proximal part."""
+        risk_grad = -jnp.vectorize(self.design.rmv, signature="(n)->(p)")(multipliers).T.ravel()
+        return self.parts.smooth_value_and_grad(x, lam)[1] + risk_grad / self.divisor + self.parts.push(prices)
+
+    def has_true_derivative(self, multipliers: Array, lam: Scalar) -> FlagLike:
+        grad = self._grad(self.found, multipliers, lam, self.prices())
+        is_true = self.parts.proximal.has_true_derivative(self.found, grad, lam)
+        for term, tie in zip(self.parts.mapped, self.ties, strict=True):
+            is_true &= term.penalty.has_true_derivative(tie.image, -tie.multipliers, lam)
+        return is_true
+
+    def imbalance(
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+    ) -> Array:
+        x = w.ravel() * self.divisor
+        grad = self._grad(x, multipliers, lam, prices)
         diagonal = curvature * self.squares / constant(self.divisor) ** 2
         return (self.parts.proximal.stationarity(x, grad, self.found, lam, diagonal) * self.divisor).reshape(w.shape)
+
+
+def _image(term: Mapped, tie: Tie, x: Vector) -> Vector:
+    """D x, moved onto the term's own copy, which has its exact zeros."""
+    image = term.times(x)
+    return tie.image + (image - constant(image))
 
 
 class Features(Model):
@@ -133,7 +191,9 @@ class Features(Model):
     def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
         return lam * self.strength * jnp.sum(w.T * product(w.T, self.gram)) / 2
 
-    def imbalance(self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike) -> Array:
+    def imbalance(
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+    ) -> Array:
         return (lam * self.strength * product(w.T, self.gram) - product(multipliers, self.columns)).T
 
 
@@ -156,5 +216,7 @@ class Expansion(Model):
     def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
         return lam * self.strength * jnp.sum(w * self.times(w)) / 2
 
-    def imbalance(self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike) -> Array:
+    def imbalance(
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+    ) -> Array:
         return lam * self.strength * w - multipliers

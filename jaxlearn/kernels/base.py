@@ -17,6 +17,7 @@ from jaxlearn.kernels.tiles import Rows
 from jaxlearn.numerics.arrays import AnyArray, Matrix, Scalar, Vector
 from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
 from jaxlearn.numerics.trees import Module, as_pytree, cast_floats, non_negative
+from jaxlearn.numerics.watch import watched
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.tables import read_matrix, to_dense
 
@@ -87,7 +88,7 @@ def _on_dense_rows(block: Callable[[Matrix], Matrix], X: Matrix, Z: Rows) -> Mat
 def _pairs(kernel: Kernel, X: Matrix, Z: Matrix) -> Matrix:
     def pair(x: Vector, z: Array) -> Array:
         try:
-            value = jnp.asarray(kernel(x, z), X.dtype)
+            value = jnp.asarray(watched(kernel, "__call__", x, z), X.dtype)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
             raise TypeError("a kernel must be a JAX function of two rows: use jax.numpy for NumPy and math") from error
         if value.size != 1:

@@ -10,6 +10,8 @@ from jaxlearn.losses.log_link import Gamma, Poisson, Tweedie
 from jaxlearn.losses.logistic import Logistic
 from jaxlearn.losses.mistakes import Perceptron, ZeroOne
 from jaxlearn.losses.multinomial import Multinomial
+from jaxlearn.losses.negative_binomial import NegativeBinomial
+from jaxlearn.losses.ordinal import Ordinal
 from jaxlearn.losses.piecewise import Absolute, EpsilonInsensitive, Pinball
 from jaxlearn.losses.squared import Squared
 from jaxlearn.losses.squared_hinge import SquaredHinge
@@ -27,6 +29,8 @@ __all__ = [
     "Logistic",
     "Loss",
     "Multinomial",
+    "NegativeBinomial",
+    "Ordinal",
     "Perceptron",
     "Pinball",
     "Poisson",

@@ -8,7 +8,7 @@ import equinox as eqx
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import AnyArray
-from jaxlearn.numerics.trees import PyTree
+from jaxlearn.numerics.trees import PyTree, replace
 
 
 class Loss(eqx.Module):
@@ -22,6 +22,9 @@ class Loss(eqx.Module):
         margin: y is a label, which `path` encodes: as -1 and +1, or with K outputs as 0 to K - 1.
         real_target: y is one real number. Unless this or `margin` is set, y is passed to the loss untouched.
         outputs: K if z is a vector of K predictions, and `coef` a matrix of features by outputs. None for a number.
+        fitted: the names of its fields that are fitted too, from their present values and with no penalty. `convex` and
+            `lower_bound` then speak of the mean loss with those at their best.
+        fitted_positive: those of them that must stay positive.
 
     >>> import jax.numpy as jnp
     >>> class LogCosh(Loss):
@@ -39,6 +42,8 @@ class Loss(eqx.Module):
     lower_bound = cast(Any, None)  # not annotated, or these would be fields of every subclass
     curvature = cast(Any, None)
     outputs = cast(Any, None)
+    fitted = cast(Any, ())
+    fitted_positive = cast(Any, ())
     _shift_invariant = False  # adding one number to all the outputs, or to all of a coupled loss's z, changes nothing
     _separate = False  # it is a sum over its outputs
     _rule = ""  # what `_allows` asks, in words
@@ -51,6 +56,13 @@ class Loss(eqx.Module):
     def fenchel_gap(self, y: PyTree, z: Array, u: Array) -> Array:
         """loss(y, z) + loss*(u) - u z, where loss* is the conjugate in z. Optional: it tightens the duality gap."""
         raise NotImplementedError
+
+    def _first_parameters(self, y: PyTree, z: Array, weights: Array) -> dict[str, Any]:
+        """Where the search for the fitted ones starts, given all the rows."""
+        return {name: getattr(self, name) for name in self.fitted}
+
+    def _with_parameters(self, parameters: dict[str, Any]) -> "Loss":
+        return replace(self, **parameters)
 
     def _unpacked(self, y: Any) -> Any:
         """y as the user gave it, with any records taken apart into arrays."""

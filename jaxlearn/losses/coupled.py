@@ -9,6 +9,7 @@ from jaxtyping import Array
 from jaxlearn.losses.base import Loss
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics.trees import PyTree
+from jaxlearn.numerics.watch import watched
 
 
 class Coupled(Loss):
@@ -36,9 +37,14 @@ class Coupled(Loss):
         return y
 
 
+def couples_rows(loss: Loss) -> bool:
+    """Parameters that are fitted to all the rows do that too."""
+    return isinstance(loss, Coupled) or bool(loss.fitted)
+
+
 def is_shiftless(loss: Loss) -> bool:
     """Whether an intercept would change nothing. The columns can then be centred without one."""
-    return isinstance(loss, Coupled) and loss._shift_invariant
+    return couples_rows(loss) and loss._shift_invariant
 
 
 class CoupledRisk(Risk):
@@ -48,11 +54,18 @@ class CoupledRisk(Risk):
 
     def __call__(self, z: Array) -> Array:
         z = jnp.where(self.weights > 0, z + self.offset, 0)
-        return jnp.asarray(self.loss.total(self.y, z, self.weights), z.dtype)
+        return jnp.asarray(watched(self.loss, "total", self.y, z, self.weights), z.dtype)
 
     def value_and_slopes(self, z: Array) -> tuple[Array, Array]:
         value, pull_back = jax.vjp(self, z)
         return value, pull_back(jnp.ones_like(value))[0]
+
+    def linearized(self, z: Array) -> PyTree:
+        """What products with the Hessian need."""
+        return z
+
+    def change_of_slopes(self, point: PyTree, shift: Array) -> Array:
+        return self.hessian_times(point, shift)
 
     def derivatives(self, z: Array) -> tuple[Array, Array, Array]:
         """In place of the Hessian's diagonal, a guess at its size, which for `Cox` is a bound."""

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss, read_outputs
-from jaxlearn.numerics.trees import PyTree, as_pytree, positive, scalar
+from jaxlearn.numerics import trees
+from jaxlearn.numerics.trees import PyTree, as_pytree, scalar
 
 
 class Custom(Loss):
@@ -17,10 +18,12 @@ class Custom(Loss):
         convex: fn is convex in z. This earns a duality gap with `L2`, `ElasticNet` or a finite `Box`.
         lower_bound: a number that fn never goes below. With `convex`, this earns a gap with `L1` too.
         curvature: an upper bound on the second derivative in z, which gives the step 1/L and MM's bounds.
-        prox: `prox(y, z, step)`, the minimizer over t of step * fn(y, t) + (t - z)^2 / 2, for a solver that uses it.
-        smooth: the derivative in z is continuous. The default is True unless `prox` is given.
+        prox: `prox(y, z, step)`, the minimizer over t of step * fn(y, t) + (t - z)^2 / 2. It saves searching for that.
+        smooth: the derivative in z is continuous. The default is True unless `prox` is given. A kink needs `convex`.
         margin: y is a label, which `path` encodes: as -1 and +1, or with K outputs as 0 to K - 1.
         outputs: K if z is a vector of K predictions. `coef` then has shape (features, K).
+        parameters: the first values of numbers or arrays that are fitted too, by name. fn gets them as keywords.
+        positive: the names of those that must stay positive.
 
     >>> import jax.numpy as jnp
     >>> expectile = Custom(lambda y, z: jnp.where(y > z, 0.75, 0.25) * (y - z) ** 2, convex=True, lower_bound=0.0)
@@ -36,6 +39,8 @@ class Custom(Loss):
     smooth: bool = eqx.field(static=True, default=True)
     margin: bool = eqx.field(static=True, default=False)
     outputs: int | None = eqx.field(static=True, default=None)
+    parameters: dict[str, Any] = eqx.field(default_factory=dict)
+    fitted_positive: tuple[str, ...] = eqx.field(static=True, default=(), repr=False)
 
     def __init__(
         self,
@@ -48,15 +53,35 @@ class Custom(Loss):
         smooth: bool | None = None,
         margin: bool = False,
         outputs: int | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        positive: str | Sequence[str] = (),
     ) -> None:
         self.fn = as_pytree(fn, "the loss")
         self.prox = None if prox is None else as_pytree(prox, "the loss's prox")
         self.lower_bound = None if lower_bound is None else scalar(lower_bound, "lower_bound", "finite", np.isfinite)
-        self.curvature = None if curvature is None else positive(curvature, "curvature")
+        self.curvature = None if curvature is None else trees.positive(curvature, "curvature")
         self.convex = bool(convex)
         self.smooth = prox is None if smooth is None else bool(smooth)
         self.margin = bool(margin)
         self.outputs = read_outputs(outputs, "outputs", 1)
+        self.parameters = {
+            name: trees.parameter(value, name, "finite", np.isfinite) for name, value in dict(parameters or {}).items()
+        }
+        self.fitted_positive = (positive,) if isinstance(positive, str) else tuple(positive)
+        for name in self.fitted_positive:
+            if name not in self.parameters:
+                raise ValueError(f"positive names {name!r}, but the parameters are {list(self.parameters)}")
+            trees.parameter(self.parameters[name], name, "positive", lambda a: a > 0)
+
+    @property
+    def fitted(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(self.parameters)
+
+    def _first_parameters(self, y: PyTree, z: Array, weights: Array) -> dict[str, Any]:
+        return self.parameters
+
+    def _with_parameters(self, parameters: dict[str, Any]) -> Loss:
+        return trees.replace(self, parameters=parameters)
 
     def __call__(self, y: PyTree, z: Array) -> Array:
-        return self.fn(y, z)
+        return self.fn(y, z, **self.parameters)

@@ -10,6 +10,7 @@ from jaxlearn.losses.base import Loss
 from jaxlearn.numerics.arrays import Predictions, Weights
 from jaxlearn.numerics.linalg import epsilon, total
 from jaxlearn.numerics.trees import Module, PyTree
+from jaxlearn.numerics.watch import watched
 
 
 class Risk(Module):
@@ -31,7 +32,7 @@ class Risk(Module):
 
     def _sample(self, y: PyTree, z: Predictions) -> Array:
         try:
-            value = jnp.asarray(self.loss(y, z), z.dtype)
+            value = jnp.asarray(watched(self.loss, "__call__", y, z), z.dtype)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
             raise TypeError(
                 "a loss must be a JAX function: use jax.numpy for NumPy and math, and jnp.where for if"

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 MAX_USERS_PROGRAMS = 16  # of each compiled function
 MAX_PROGRAMS = 256
 _CODE = re.compile(r"Partial\[| at 0x|<locals>")  # how a pytree shows a wrapped function, an object or a local class
+_users_programs: list[Any] = []  # a cache of them for each compiled function
 _limiting_blas = threading.Lock()  # the limit belongs to the process, so overlapping changes would not be undone
 
 
@@ -69,12 +71,39 @@ def _bounded(make: Callable[[Static, Any], Result]) -> Callable[[Static, Any], R
     A user's function is static, and a loop may make a new one for every fit. Those must not crowd out the others.
     """
     usual, users = (functools.lru_cache(size)(make) for size in (MAX_PROGRAMS, MAX_USERS_PROGRAMS))
+    _users_programs.append(users)
 
     @functools.lru_cache(MAX_USERS_PROGRAMS)
     def holds_code(static: Static) -> bool:
-        return any(map(callable, static.others)) or bool(_CODE.search(repr(static.structure)))
+        return (
+            any(map(callable, static.others))
+            or bool(_CODE.search(repr(static.structure)))
+            or _is_foreign(static.structure)
+        )
 
     return lambda static, kind: (users if holds_code(static) else usual)(static, kind)
+
+
+def _is_foreign(structure: Any) -> bool:
+    """Whether a pytree has a module of a user's own class."""
+    kind = (structure.node_data() or (object,))[0]
+    is_users = issubclass(kind, eqx.Module) and not kind.__module__.startswith("jaxlearn.")
+    return is_users or any(map(_is_foreign, structure.children()))
+
+
+def forget_users_programs() -> None:
+    for programs in _users_programs:
+        programs.cache_clear()
+
+
+@contextlib.contextmanager
+def tracing_settings() -> Iterator[None]:
+    with (
+        jax.default_matmul_precision("highest"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+    ):
+        yield
 
 
 def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *args: False) -> Callable[..., Result]:
@@ -87,11 +116,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
 
     def jitted_for(static: Static, kind: _Kind | None) -> streams.Program:
         def program(arrays: list[Array]) -> tuple[Static, list[Array]]:
-            with (
-                jax.default_matmul_precision("highest"),
-                jax.numpy_dtype_promotion("standard"),
-                jax.numpy_rank_promotion("allow"),
-            ):
+            with tracing_settings():
                 return Static.split(fn(*static.join(arrays)))
 
         program.__name__ = fn.__name__  # for profiles and compilation logs

@@ -55,6 +55,9 @@ class Chunks(NamedTuple):
         parts: Any = values.reshape(total, width).T, places.reshape(total, width).T, lines
         return cls(*parts)
 
+    def on_device(self) -> "Chunks":
+        return jax.tree.map(jnp.asarray, self)
+
     def sums(self, terms: Entries, count: int) -> Array:
         """Of each line's terms."""
         return jnp.zeros(count, terms.dtype).at[self.lines].add(sum(terms), mode="promise_in_bounds")

@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Scalar, ScalarLike
 from jaxlearn.numerics.trees import PyTree, non_negative
+from jaxlearn.operators.maps import LinearMap
 from jaxlearn.tables import Names
 
 
@@ -19,7 +20,9 @@ class Penalty(eqx.Module):
 
     Attributes:
         separable: the penalty is a sum over coordinates and `prox` accepts one step per coordinate.
-            Solvers then take no harm from unscaled columns.
+            Solvers then take no harm from unscaled columns, and keep a working set.
+        convex: the penalty is convex. This earns a duality gap, as `dual_norm` does for a norm.
+        constraint: it is infinite outside a set, and takes `coef` in its own units under `standardize=True`.
 
     >>> class Euclidean(Penalty):
     ...     def __call__(self, w):
@@ -31,6 +34,10 @@ class Penalty(eqx.Module):
     """
 
     separable = False
+    convex = False
+    constraint = False
+
+    _is_mapped = False  # its prox is known only on a linear map of the coefficients
     __array_ufunc__ = None  # so that a NumPy number times a penalty reaches __rmul__
 
     @abc.abstractmethod
@@ -65,6 +72,14 @@ class Penalty(eqx.Module):
     def _terms(self) -> tuple[tuple[ScalarLike, "Penalty"], ...]:
         """The penalty as a sum of factor * term."""
         return ((1.0, self),)
+
+    def _through(self, shape: tuple[int, ...]) -> "tuple[LinearMap, Penalty]":
+        """If it is mapped: the map, for coefficients of this shape, and the penalty on its image."""
+        raise NotImplementedError
+
+    def _groups(self, features: int) -> np.ndarray | None:
+        """If it is known to be a sum over groups of the features: each one's group, as a number from 0."""
+        return None
 
     def _matched(self, columns: Names) -> "Penalty":
         """With what was given by the features' names in the order of these columns, and those names forgotten."""

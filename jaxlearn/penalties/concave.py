@@ -25,6 +25,7 @@ class Folded(Structured):
     lasso: L1
 
     separable = True
+    convex = False
     _knee = 0
 
     def _read(self, gamma: float, weights: PyTree) -> None:

@@ -26,6 +26,7 @@ class Coordinatewise(Penalty):
     """A penalty that can be written as an `Elastic`."""
 
     separable = True
+    convex = True
 
     def __check_init__(self) -> None:
         self._refuse_overrides(Coordinatewise)
@@ -199,6 +200,11 @@ class Box(Coordinatewise):
     lower: PyTree
     upper: PyTree
     names: tuple[Names, Names] = eqx.field(static=True, repr=False, default=(None, None), kw_only=True)
+    # Static, because solvers are chosen by them. Bounds that are traced are taken to be signs, and checked later.
+    fixes_signs: bool = eqx.field(static=True, repr=False, default=True, kw_only=True)
+    admits_zero: bool = eqx.field(static=True, repr=False, default=False, kw_only=True)
+
+    constraint = True
 
     def __init__(self, lower: PyTree = None, upper: PyTree = None) -> None:
         self.names = names_of(lower), names_of(upper)
@@ -207,6 +213,10 @@ class Box(Coordinatewise):
         if all(self.names) and set(self.names[0] or ()) == set(self.names[1] or ()):
             self.upper, self.names = in_order(self.upper, self.names[1], self.names[0], "upper"), (self.names[0],) * 2
         bounds = [self.lower, self.upper]
+        known = [own for own in jax.tree.leaves(bounds) if not is_traced(own)]
+        self.fixes_signs = all(np.all((own == 0) | np.isinf(own)) for own in known)
+        sides = [side * own for side, bound in zip((-1, 1), bounds, strict=True) for own in jax.tree.leaves(bound)]
+        self.admits_zero = not is_traced(bounds) and all(np.all(own >= 0) for own in sides)
         if not jax.tree_util.all_leaves(bounds) or is_traced(bounds):
             return
         if len({np.shape(bound) for bound in bounds} - {()}) > 1:

@@ -1,11 +1,15 @@
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
+import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Scalar
-from jaxlearn.numerics.trees import PyTree, as_pytree
+from jaxlearn.numerics.trees import PyTree, as_pytree, replace
 from jaxlearn.penalties.base import Penalty
+from jaxlearn.penalties.groups import GroupLasso
+from jaxlearn.tables import Names
 
 
 class Custom(Penalty):
@@ -15,7 +19,11 @@ class Custom(Penalty):
         fn: a pure JAX function, or a callable pytree whose leaves are its parameters.
         prox: `prox(w, step, lam)`, the minimizer over v of lam * fn(v) + |v - w|^2 / (2 step).
             Without it, fn counts as smooth.
-        separable: fn is a sum over coordinates and `prox` accepts one step per coordinate.
+        separable: fn is a sum over coordinates and `prox` accepts one step per coordinate. It gets working sets.
+        groups: fn is a sum over these groups of features, given as for `GroupLasso`. It gets working sets too.
+        convex: fn is convex. This earns a duality gap, by a slower solver than `dual_norm` does.
+        constraint: fn is 0 on a set and `prox` projects onto it. The set is then in the units of `coef`, also under
+            `standardize=True`.
         dual_norm: only if fn is a norm, `dual_norm(v)`, the largest v . w with fn(w) <= 1. It earns a duality gap.
 
     >>> import jax.numpy as jnp
@@ -32,6 +40,9 @@ class Custom(Penalty):
     fn: Callable[[PyTree], Array]
     given: dict[str, Callable[..., PyTree]]
     separable: bool = eqx.field(static=True, default=False)
+    convex: bool = eqx.field(static=True, default=False)
+    constraint: bool = eqx.field(static=True, default=False)
+    groups: GroupLasso | None = None
 
     def __init__(
         self,
@@ -40,13 +51,25 @@ class Custom(Penalty):
         prox: Callable[[PyTree, Array, Array], PyTree] | None = None,
         separable: bool = False,
         dual_norm: Callable[[PyTree], Array] | None = None,
+        groups: Any = None,
+        convex: bool = False,
+        constraint: bool = False,
     ) -> None:
+        if constraint and prox is None:
+            raise ValueError("a constraint needs a prox, which projects onto its set; or use LinearConstraint")
         if dual_norm is not None and prox is None:
             raise ValueError("a norm has a kink at zero, so a penalty with dual_norm needs a prox too")
         self.fn = as_pytree(fn, "the penalty")
         methods = {"prox": prox, "dual_norm": dual_norm}
         self.given = {name: as_pytree(method, name) for name, method in methods.items() if method is not None}
-        self.separable = bool(separable)
+        self.separable, self.convex, self.constraint = bool(separable), bool(convex), bool(constraint)
+        self.groups = None if groups is None else GroupLasso(groups)
+
+    def _matched(self, columns: Names) -> Penalty:
+        return self if self.groups is None else replace(self, groups=self.groups._matched(columns))
+
+    def _groups(self, features: int) -> np.ndarray | None:
+        return None if self.groups is None else self.groups._codes_and_weights(features)[0]
 
     def __call__(self, w: PyTree) -> Array:
         return self.fn(w)

@@ -55,11 +55,9 @@ class Elastic(FlatPenalty):
     def with_elastic(self, change: Callable[["Elastic"], "Elastic"]) -> "Elastic":
         return change(self)
 
-    def with_scaled_box(self, scale: Vector) -> "Elastic":
-        """The same weights on x * scale, and the same constraint on x."""
-
+    def standardized(self, divisor: Vector) -> "Elastic":
         def scaled(bound: Array) -> Array:  # an infinite one must not meet a derivative of the scale
-            return jnp.where(jnp.isinf(bound), bound, jnp.where(jnp.isinf(bound), 0, bound) * scale)
+            return jnp.where(jnp.isinf(bound), bound, jnp.where(jnp.isinf(bound), 0, bound) * divisor)
 
         return replace(self, lower=scaled(self.lower), upper=scaled(self.upper))
 

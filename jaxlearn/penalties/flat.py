@@ -42,6 +42,11 @@ class FlatPenalty(Module):
         return self.separable
 
     @property
+    def is_known_convex(self) -> bool:
+        """Solvers take a user's penalty to be convex. A proof may not."""
+        return self.convex
+
+    @property
     @abc.abstractmethod
     def has_dual(self) -> bool:
         """The methods for the duality gap work."""
@@ -60,14 +65,18 @@ class FlatPenalty(Module):
     def prox_jacobian(self, x: Vector, step: Array, lam: Scalar) -> Array:
         """The derivative of the prox in x: its diagonal if the penalty is separable, and otherwise the matrix."""
 
-    def _common(self, values: Array, pick: Callable[..., Array], neutral: float) -> Array:
-        """One value for all the penalized coordinates."""
+    def _common(self, values: Array, pick: Callable[..., Array], neutral: float, power: int = 1) -> Array:
+        """One value for all the penalized coordinates. They are in the units of a column's scale to this power."""
         free = self.is_free()
         return jnp.where(free, values, pick(jnp.where(free, neutral, values), axis=-1, keepdims=True))
 
     def metric(self, diagonal: Array) -> Array:
         """The smallest diagonal at least this large whose inverse the prox accepts as its steps."""
-        return diagonal if self.takes_any_steps else self._common(diagonal, jnp.max, 0)
+        return diagonal if self.takes_any_steps else self._common(diagonal, jnp.max, 0, 2)
+
+    def standardized(self, divisor: Vector) -> "FlatPenalty":
+        """For x = w * divisor: the same weights on x, and the same constraints on w."""
+        return self
 
     def suited_to(self, scale: Vector) -> "FlatPenalty":
         """The same penalty, in the form that is fastest on columns of these scales."""
@@ -96,6 +105,13 @@ class FlatPenalty(Module):
     def entry_lams(self, neg_grad: Vector) -> Vector:
         """With an outline: the smallest lam that holds each coordinate at zero against `neg_grad`, or infinity."""
         raise NotImplementedError
+
+    def screening_scores(self, x: Vector, grad: Vector, lam: Scalar, scale: Vector, grad_size: Scalar) -> Vector:
+        """If it selects: for each coordinate, the lam at which it would enter over this one. Infinite if in use."""
+        outline = self.outline()
+        assert outline is not None
+        ratios = jnp.fmin(self.entry_lams(-grad) / jnp.maximum(lam, jnp.finfo(x.dtype).tiny ** 0.5), 1e30)
+        return jnp.where(self.in_use(x) | outline.is_never_held(), jnp.inf, ratios)
 
     def has_kink_at_zero(self) -> Mask:
         return ~self.is_free()
@@ -159,8 +175,15 @@ class FlatPenalty(Module):
     def stationarity(self, x: Vector, grad: Vector, optimum: Vector, lam: Scalar, curvatures: Array) -> Vector:
         """For derivatives: a function that is smooth near the optimum, and zero where x is optimal."""
         metric = self.metric(curvatures)
-        metric = jnp.where(metric > 0, metric, 1)
+        return self.fixed_point_error(x, grad, lam, jnp.where(metric > 0, metric, 1))
+
+    def fixed_point_error(self, x: Vector, grad: Vector, lam: Scalar, metric: Array) -> Vector:
+        """The same by the prox, for a gradient that need not be the only one."""
         return metric * (x - self.prox(x - grad / metric, 1 / metric, lam))
+
+    def has_true_derivative(self, x: Vector, grad: Vector, lam: Scalar) -> FlagLike:
+        """Whether autodiff is right about the prox at this optimum. It is wrong about one that bisects."""
+        return True
 
     @abc.abstractmethod
     def gap_closes(self, lam: Scalar) -> FlagLike:

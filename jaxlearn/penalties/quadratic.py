@@ -30,6 +30,8 @@ class Quadratic(Penalty):
     nullity: int = eqx.field(static=True, repr=False)
     names: Names = eqx.field(static=True, repr=False, default=None, kw_only=True)
 
+    convex = True
+
     def __init__(self, matrix: Any) -> None:
         traced, self.names = is_traced(matrix), names_of(matrix)
         if (

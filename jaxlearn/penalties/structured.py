@@ -25,6 +25,8 @@ from jaxlearn.penalties.flat import FlatPenalty
 class Structured(Penalty):
     """A built-in penalty whose sum with `L1`, `L2` and signs from `Box` has an exact prox."""
 
+    convex = True
+
     def __check_init__(self) -> None:
         self._refuse_overrides(Structured)
 
@@ -32,12 +34,9 @@ class Structured(Penalty):
     def _join(self, factor: ScalarLike, rest: Elastic, layout: Layout) -> "Joined":
         """factor * self + rest. `rest` ends with the intercepts."""
 
-    def _objection(self, term: Coordinatewise) -> str | None:
-        """Why the sum with this term has no exact prox."""
-        bounds = jax.tree.leaves(term) if isinstance(term, Box) and not is_traced(term) else []
-        return (
-            None if all(_is_sign(np.asarray(own)) for own in bounds) else "a Box may only fix signs, with bounds of 0"
-        )
+    def _joins(self, term: Coordinatewise) -> bool:
+        """Whether the sum with this term has an exact prox. A `Box` may only fix signs."""
+        return not isinstance(term, Box) or term.fixes_signs
 
     def _flatten(self, w: PyTree, factor: ScalarLike = 1.0) -> tuple[Layout, Array, "Joined"]:
         layout = Layout(w)
@@ -73,10 +72,8 @@ def prox_of(penalty: FlatPenalty, x: Vector, step: Array, lam: Scalar) -> Array:
 class Even(Structured):
     """One whose prox compares coordinates, so that the other terms must treat them all alike."""
 
-    def _objection(self, term: Coordinatewise) -> str | None:
-        if any(np.ndim(leaf) for leaf in jax.tree.leaves(term)):
-            return f"{type(term).__name__} must be the same for every feature"
-        return super()._objection(term)
+    def _joins(self, term: Coordinatewise) -> bool:
+        return super()._joins(term) and not any(np.ndim(leaf) for leaf in jax.tree.leaves(term))
 
 
 def _is_sign(bounds: AnyArray) -> FlagLike:

@@ -1,6 +1,7 @@
 """Sums of penalties, and how a solver takes one apart."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,14 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import FlagLike, Matrix, Scalar, ScalarLike, Vector
+from jaxlearn import costs
+from jaxlearn.numerics.arrays import FlagLike, Indices, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.trees import Module, PyTree, cast_floats, replace
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.penalties.grouped import Grouped
 from jaxlearn.penalties.lifted import Lifted
+from jaxlearn.penalties.mapped import Mapped
 from jaxlearn.penalties.quadratic import Quadratic
 from jaxlearn.penalties.structured import Structured, prox_of
 from jaxlearn.tables import Names
@@ -37,6 +41,10 @@ class Sum(Penalty):
         terms = tuple((factor, term._among(features, shape)) for factor, term in self.terms)
         return None if any(term is None for _, term in terms) else replace(self, terms=terms)
 
+    @property
+    def convex(self) -> bool:  # type: ignore[override]
+        return all(term.convex for _, term in self.terms)
+
     def __call__(self, w: PyTree) -> Array:
         return self.value(w, 1.0)
 
@@ -47,6 +55,8 @@ class Sum(Penalty):
         layout = Layout(w)
         x = layout.pack(w) * 1.0
         parts = split(self, layout, x.dtype)
+        if parts.mapped:
+            raise ValueError(f"{describe(self)} has no exact prox; solvers give each of its terms a multiplier")
         if parts.smooth:
             raise ValueError(f"{describe(self)} has no exact prox; solvers treat its smooth terms by their gradient")
         step, lam = layout.pack(step) if jnp.ndim(step) else jnp.asarray(step), jnp.asarray(lam, x.dtype)
@@ -54,23 +64,61 @@ class Sum(Penalty):
 
 
 class Split(Module):
-    """A penalty as smooth terms plus one part with an exact prox."""
+    """A penalty as smooth terms, one part with an exact prox, and terms that have one only on a map of x."""
 
     smooth: tuple[Lifted, ...]
     proximal: FlatPenalty
     only_smooth: bool = eqx.field(static=True, default=False)
+    mapped: tuple[Mapped, ...] = ()
+
+    @property
+    def has_other_terms(self) -> bool:
+        """Those may hold what the proximal part leaves free."""
+        return bool(self.smooth or self.mapped)
+
+    @property
+    def is_known_convex(self) -> bool:
+        return all(
+            own.is_known_convex for own in (self.proximal, *self.smooth, *(term.penalty for term in self.mapped))
+        )
+
+    @property
+    def bandwidth(self) -> int | None:
+        """The widest of the mapped terms' bands that are narrow enough to factorize."""
+        widths = [term.bandwidth for term in self.mapped if costs.is_narrow_band(term.bandwidth)]
+        return max(filter(None, widths), default=None)
+
+    def standardized(self, divisor: Vector) -> "Split":
+        mapped = tuple(term.standardized(divisor) for term in self.mapped)
+        return replace(self, proximal=self.proximal.standardized(divisor), mapped=mapped)
+
+    def restrict(self, columns: Indices) -> "Split":
+        smooth = tuple(term.restrict(columns) for term in self.smooth)
+        mapped = tuple(replace(term, columns=columns) for term in self.mapped)
+        return replace(self, smooth=smooth, proximal=self.proximal.restrict(columns), mapped=mapped)
+
+    def is_valid(self) -> FlagLike:
+        return functools.reduce(
+            jnp.logical_and, [term.penalty.is_valid() for term in self.mapped], self.proximal.is_valid()
+        )
+
+    def push(self, multipliers: Sequence[Vector]) -> Vector | float:
+        """The mapped terms' part of the gradient."""
+        return sum((term.transposed_times(own) for term, own in zip(self.mapped, multipliers, strict=True)), 0.0)
 
     @property
     def selects(self) -> bool:
-        return self.proximal.selects and not self.smooth
+        """The other terms must leave a coordinate at zero be, and a working set's constraints possible to meet."""
+        lets_be = all(isinstance(term.penalty, L2) for term in self.smooth)
+        return self.proximal.selects and lets_be and all(term.admits_zero for term in self.mapped)
 
     @property
     def has_convex_smooth_terms(self) -> bool:
-        return all(isinstance(term.penalty, Quadratic) for term in self.smooth)
+        return all(isinstance(term.penalty, Quadratic | L2) for term in self.smooth)
 
     @property
     def has_dual(self) -> bool:
-        is_convex = self.proximal.has_dual and self.has_convex_smooth_terms
+        is_convex = self.proximal.has_dual and self.has_convex_smooth_terms and not self.mapped
         return is_convex and not (self.only_smooth and len(self.smooth) > 1)
 
     @property
@@ -94,12 +142,12 @@ class Split(Module):
 
     def holds(self, lam: Scalar) -> FlagLike:
         """Whether it keeps the coefficients from running off along nearly dependent columns."""
-        return self.gap_closes(lam) | ((lam > 0) & bool(self.smooth))
+        return self.gap_closes(lam) | ((lam > 0) & self.has_other_terms)
 
     def free_directions(self) -> Matrix | None:
         if (term := self.lone_quadratic) and term.penalty.nullity:
             return term.penalty.vectors[:, : term.penalty.nullity].T
-        return None if self.smooth else self.proximal.free_directions()
+        return None if self.has_other_terms else self.proximal.free_directions()
 
     def smooth_value(self, x: Vector, lam: ScalarLike) -> Scalar:
         return sum((term.value(x, lam) for term in self.smooth), jnp.zeros((), x.dtype))
@@ -138,38 +186,64 @@ def _has_own_prox(term: Penalty) -> bool:
     return term._defines("prox") and not isinstance(term, Coordinatewise)
 
 
-def require_a_prox(penalty: Penalty | None) -> None:
-    """Refuse a sum whose terms with a kink have no exact prox together."""
-    own = [term for term in terms_of(penalty) if _has_own_prox(term)]
-    others = [term for term in terms_of(penalty) if isinstance(term, Coordinatewise)]
-    why = None
-    if len(own) == 1 and isinstance(own[0], Structured):
-        why = next(filter(None, map(own[0]._objection, others)), None)
-        why = why and f"beside {type(own[0]).__name__}, {why}"
-    elif len(own) > 1 or (own and not all(isinstance(term, L2) for term in others)):
-        why = "applying one prox after another solves a different problem"
-    if why:
-        raise ValueError(
-            f"{describe(penalty)} has no exact prox: {why}. "
-            "Write the non-smooth terms as one penalties.Custom with the prox of their sum."
-        )
+def _arranged(terms: Sequence[Penalty]) -> tuple[int | None, list[int]]:
+    """Which term shares its prox with the coordinatewise ones, if any can, and which others have a prox."""
+    own = [place for place, term in enumerate(terms) if _has_own_prox(term)]
+    simple = [term for term in terms if isinstance(term, Coordinatewise)]
+
+    def joins(term: Penalty) -> bool:
+        if term._is_mapped:
+            return False
+        if isinstance(term, Structured):
+            return all(map(term._joins, simple))
+        return all(isinstance(other, L2) for other in simple)
+
+    # The fit comes from that prox, so a constraint there holds exactly.
+    first = min((place for place in own if joins(terms[place])), key=lambda i: not terms[i].constraint, default=None)
+    return first, [place for place in own if place != first]
+
+
+def has_exact_prox(penalty: Penalty | None) -> bool:
+    """Whether its terms with a kink have one together."""
+    return not _arranged(terms_of(penalty))[1]
+
+
+def gains_from_multipliers(penalty: Penalty | None) -> bool:
+    """Whether it is declared convex, and only multipliers can give it a gap."""
+    users = [term for term in terms_of(penalty) if not isinstance(term, Coordinatewise | Structured | Quadratic)]
+    unknown = [term for term in users if not term._defines("dual_norm")]
+    return bool(unknown) and all(term.convex or term._defines("dual_norm") for term in terms_of(penalty))
 
 
 def split(penalty: Penalty | None, layout: Layout, dtype: Any, padding: int = 0) -> Split:
-    """Merge the terms that have a prox into one.
+    """Merge as many terms as have a prox together.
 
     Coordinatewise terms alone can take `padding`: that many more coordinates before the intercepts, which stay at zero.
     """
-    require_a_prox(penalty)
     terms = () if penalty is None else cast_floats(penalty._terms(), dtype)
+    first, apart = _arranged([term for _, term in terms])
     simple = [(factor, term) for factor, term in terms if isinstance(term, Coordinatewise)]
     smooth = tuple(Lifted(factor, term, layout) for factor, term in terms if not term._defines("prox"))
-    factor, own = next(((factor, term) for factor, term in terms if _has_own_prox(term)), (1.0, None))
+    mapped = tuple(_mapped(*terms[place], layout, dtype) for place in apart)
+    factor, own = (1.0, None) if first is None else terms[first]
     if own is not None and not isinstance(own, Structured):
-        return Split(smooth + tuple(Lifted(*pair, layout) for pair in simple), Lifted(factor, own, layout))
+        smooth += tuple(Lifted(*pair, layout) for pair in simple)
+        return Split(smooth, Lifted.of(factor, own, layout), False, mapped)
     spread = [term._spread(layout, dtype).times(factor) for factor, term in simple]
     merged = functools.reduce(Elastic.plus, spread, Box()._spread(layout, dtype))
     merged = merged.with_padding(padding).with_intercepts(layout.intercepts)
     if own is not None:
-        return Split(smooth, own._join(factor, merged, layout))
-    return Split(smooth, merged, bool(smooth) and not simple)
+        return Split(smooth, own._join(factor, merged, layout), False, mapped)
+    return Split(smooth, merged, bool(smooth) and not (simple or mapped), mapped)
+
+
+def _mapped(factor: ScalarLike, term: Penalty, layout: Layout, dtype: Any) -> Mapped:
+    maps, shape, own = [], layout.shapes[0], term
+    while own._is_mapped:
+        matrix, own = own._through(shape)
+        maps.append(cast_floats(matrix, dtype))
+        shape = (matrix.shape[0], *shape[1:])
+    image = Layout(np.zeros(shape), False, layout.outputs)
+    flat = split(Sum(((factor, own),)), image, dtype).proximal
+    flat = replace(flat, even=True) if isinstance(flat, Grouped) else flat  # since its metric is ours to choose
+    return Mapped(tuple(maps), flat, layout, term.constraint, isinstance(own, Box) and own.admits_zero)

@@ -8,17 +8,20 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.losses import Loss, Multinomial, Perceptron, Squared, ZeroOne
-from jaxlearn.losses.coupled import Coupled, CoupledRisk, is_shiftless
+from jaxlearn.losses.coupled import Coupled, CoupledRisk, couples_rows, is_shiftless
+from jaxlearn.losses.ordinal import Ordinal
 from jaxlearn.losses.outputs import SeparateRisk, SoftmaxRisk, VectorRisk
 from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.losses.profiled import ProfiledRisk
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
+from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import Weights
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.objective import Objective
 from jaxlearn.operators import Operator, Stacked
-from jaxlearn.penalties.sums import Split, is_ridge, is_smooth, require_a_prox, split
+from jaxlearn.penalties.sums import Split, is_ridge, is_smooth, split
 from jaxlearn.problems.coupled import CoupledProblem
 from jaxlearn.problems.linear import Baseline, LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
@@ -30,17 +33,28 @@ from jaxlearn.tables import one_per_row
 def check_objective(objective: Objective) -> None:
     if not isinstance(objective, Objective):
         raise TypeError(f"the first argument must be an Objective(loss, penalty), not {type(objective).__name__}")
-    require_a_prox(objective.penalty)
+    watch.refresh(objective)
     if isinstance(objective.loss, ZeroOne):
         raise ValueError(
             "ZeroOne is a metric: it is flat almost everywhere, so no solver can minimize it. Fit Hinge or Logistic, "
             "and pass metric=ZeroOne() to cross_validate."
         )
-    if not (objective.loss.smooth or isinstance(objective.loss, Piecewise | Perceptron)):
+    loss = objective.loss
+    if loss.fitted and (loss.outputs or isinstance(loss, Coupled)):
         raise ValueError(
-            f"every solver needs a smooth loss or a built-in one, and the one in '{objective}' is declared to have a "
-            "kink. Smooth it, as losses.Huber does; or if its derivative is continuous, pass Custom(..., smooth=True)."
+            f"a loss with fitted parameters must be a function of one prediction, unlike that in '{objective}'"
         )
+    if not (loss.smooth or isinstance(loss, Piecewise | Perceptron)):
+        if not loss.convex:
+            raise ValueError(
+                f"the loss in '{objective}' is declared to have a kink, so it must be convex: pass convex=True if it "
+                "is. If its derivative is continuous, pass smooth=True."
+            )
+        if loss.outputs or couples_rows(loss) or objective.kernel is not None:
+            raise ValueError(
+                "a loss of your own with a kink must be a function of one prediction, without fitted parameters or a "
+                f"kernel, but the objective is '{objective}'. Smooth it, as losses.Huber does."
+            )
 
 
 def is_least_squares(objective: Objective) -> bool:
@@ -48,8 +62,11 @@ def is_least_squares(objective: Objective) -> bool:
     return type(objective.loss) is Squared and is_ridge(objective.penalty)
 
 
-def risk_of(loss: Loss, y: PyTree, weights: Weights, offset: Array) -> Risk:
+def risk_of(loss: Loss, y: PyTree, weights: Weights, offset: Array, order: int = 0) -> Risk:
+    """A loss's fitted parameters have their derivatives up to this order."""
     loss, y = cast_floats((loss, y), weights.dtype)
+    if loss.fitted:
+        return ProfiledRisk(loss, y, weights, offset, order)  # type: ignore[arg-type]
     if isinstance(loss, Coupled):
         return CoupledRisk(loss, loss._prepare(y, weights), weights, offset)
     if loss.outputs:
@@ -59,15 +76,16 @@ def risk_of(loss: Loss, y: PyTree, weights: Weights, offset: Array) -> Risk:
 
 
 def _kind_of(loss: Loss) -> type[LinearProblem]:
-    if isinstance(loss, Piecewise):
+    if not loss.smooth:
         return NonsmoothProblem
-    return VectorProblem if loss.outputs else CoupledProblem if isinstance(loss, Coupled) else LinearProblem
+    return VectorProblem if loss.outputs else CoupledProblem if couples_rows(loss) else LinearProblem
 
 
 class Model(NamedTuple):
     """An objective with its penalty spread over the coordinates. Objectives of one form share their compiled code.
 
-    The last three fields are for a solver's `check`, and would stop that sharing. So they are set only on request.
+    `description`, `differentiable` and `ridge` are for a solver's `check`, and would stop that sharing. So they are set
+    only on request.
     """
 
     loss: Loss
@@ -76,6 +94,7 @@ class Model(NamedTuple):
     description: str = ""
     differentiable: bool = False
     ridge: bool = False
+    by_multipliers: bool = False
 
     @classmethod
     def of(cls, objective: Objective, features: int, dtype: Any, padding: int = 0, described: bool = True) -> "Model":
@@ -139,7 +158,7 @@ def needs_a_row(objective: Objective) -> bool:
 
 
 def takes_labels(objective: Objective) -> bool:
-    return objective.loss.margin or isinstance(objective.loss, Multinomial)
+    return objective.loss.margin or isinstance(objective.loss, Multinomial | Ordinal)
 
 
 def with_outputs_of(objective: Objective, y: PyTree) -> Objective:
@@ -154,6 +173,21 @@ def with_loss(objective: Objective, loss: Loss) -> Objective:
     return Objective(loss, objective.penalty, kernel=objective.kernel, intercept=objective.intercept)
 
 
+def class_count(loss: Loss) -> int | None:
+    """Of a loss whose labels are 0 to K - 1. None if it has yet to learn that from the data."""
+    return loss.n_classes if isinstance(loss, Ordinal) else loss.outputs
+
+
+def lacks_classes(loss: Loss) -> bool:
+    return isinstance(loss, Multinomial | Ordinal) and not class_count(loss)
+
+
+def require_known_classes(loss: Loss) -> None:
+    """For a traced y."""
+    if lacks_classes(loss):
+        name = type(loss).__name__
+        raise ValueError(f"the number of classes cannot be read from a traced y; pass losses.{name}(n_classes)")
+
+
 def with_classes(objective: Objective, count: int) -> Objective:
-    """A multinomial loss learns its number of classes from the data."""
-    return with_loss(objective, Multinomial(count))
+    return with_loss(objective, Ordinal(count) if isinstance(objective.loss, Ordinal) else Multinomial(count))

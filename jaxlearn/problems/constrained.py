@@ -14,6 +14,7 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import Vector
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.trees import Module, PyTree, as_pytree
+from jaxlearn.numerics.watch import watched
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.results.base import Multipliers
 
@@ -33,7 +34,10 @@ class Constraint(Module):
 
     def __call__(self, x: PyTree, args: tuple[Any, ...]) -> PyTree:
         leaves, structure = jax.tree.flatten(self.functions, is_leaf=callable)
-        values = [fn(x, *args) if more else fn(x) for fn, more in zip(leaves, self.takes_args, strict=True)]
+        values = [
+            watched(fn, "__call__", x, *args[: None if more else 0])
+            for fn, more in zip(leaves, self.takes_args, strict=True)
+        ]
         return jax.tree.unflatten(structure, values)
 
 

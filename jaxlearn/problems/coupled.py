@@ -1,5 +1,6 @@
 """A linear problem whose loss couples the rows."""
 
+from jaxlearn.losses.coupled import CoupledRisk
 from jaxlearn.numerics.arrays import Flag, Matrix, Predictions, Vector
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.base import Hessian
@@ -7,17 +8,22 @@ from jaxlearn.problems.linear import LinearProblem
 
 
 class CoupledProblem(LinearProblem):
+    risk: CoupledRisk
+
     def gains_from_float32(self) -> bool:
         return False
 
     def risk_hessian(self, z: Predictions) -> Matrix:
-        return self.design.on_columns(lambda column: self.design.rmv(self.risk.hessian_times(z, column)))
+        point = self.risk.linearized(z)
+        return self.design.on_columns(lambda column: self.design.rmv(self.risk.change_of_slopes(point, column)))
 
     def _risk_model(self, x: Vector, move: Vector, precise: Flag) -> Hessian:
         z = self.predictions(x)
         if self.forms_hessian():
             return Hessian.dense(self.risk_hessian(z))
-        return Hessian(self.design.gram_diagonal(self.risk.derivatives(z)[2]), recipe={"z": z})
+        return Hessian(
+            self.design.gram_diagonal(self.risk.derivatives(z)[2]), recipe={"point": self.risk.linearized(z)}
+        )
 
     def _change_of_slopes(self, recipe: PyTree, shift: Predictions) -> Predictions:
-        return self.risk.hessian_times(recipe["z"], shift)
+        return self.risk.change_of_slopes(recipe["point"], shift)

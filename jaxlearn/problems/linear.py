@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn import costs
-from jaxlearn.losses import Coupled, Squared
+from jaxlearn.losses import Squared
 from jaxlearn.losses.base import has_conjugate
+from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.numerics.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector, Weights
@@ -146,6 +147,11 @@ class LinearProblem(PenalizedProblem):
     def gradient_size(self) -> Array:
         return self.baseline.null_grad_size
 
+    def slope_and_spread(self) -> tuple[Scalar, Scalar]:
+        """The sizes of a typical slope of the loss and of a typical residual, before any fitting."""
+        slope, curvature = or_one(self.baseline.null_slope_size), self.baseline.null_curvature
+        return slope, jnp.where(curvature > 0, slope / curvature, 1)
+
     def in_float32(self) -> Self:
         return replace(self, design=self.design.in_float32())
 
@@ -157,7 +163,7 @@ class LinearProblem(PenalizedProblem):
         )
 
     def slow_share(self) -> float:
-        return 0.0 if self.solves_by_cg() else costs.slow_share(self.design.shape, isinstance(self.risk.loss, Coupled))
+        return 0.0 if self.solves_by_cg() else costs.slow_share(self.design.shape, couples_rows(self.risk.loss))
 
     def has_convex_models(self) -> bool:
         is_clipped = type(self.risk) is Risk  # as `curvatures_within` does
@@ -170,7 +176,8 @@ class LinearProblem(PenalizedProblem):
         return type(self.risk.loss) in (Squared, SquaredOutputs) and not self.penalty.smooth
 
     def forms_hessian(self) -> bool:
-        return costs.forms_hessian(self.design.shape)
+        shape = self.design.shape
+        return costs.forms_hessian(shape) and not (self.penalty.bandwidth and costs.prefers_band(shape))
 
     def _with_digits(self, form: Callable[[bool], Matrix], precise: Flag | bool) -> Matrix:
         """`form` is told to work in float32 if that pays and is allowed."""
@@ -226,7 +233,7 @@ class LinearProblem(PenalizedProblem):
     def free_columns(self) -> tuple[Indices, Mask]:
         """The indices of the unpenalized columns, padded to a static length, and which of them are real."""
         free, most = self._free_features()
-        if most == self.intercept or self.penalty.smooth:  # which may hold any coefficient
+        if most == self.intercept or self.penalty.has_other_terms:
             return jnp.full(int(self.intercept), len(free) - 1), jnp.ones(int(self.intercept), bool)
         indices = jnp.argsort(free, stable=True)[-most:]  # never without the intercept
         return indices, free[indices]
@@ -251,8 +258,8 @@ class LinearProblem(PenalizedProblem):
     def restrict(self, columns: Indices, needed: Mask) -> Self:
         """The problem with every other coefficient held at zero. The intercept's column must stay last."""
         assert self.penalty.selects
-        problem = self.with_proximal(self.penalty.proximal.restrict(columns))
-        return replace(problem, design=self.design.take(columns, needed), free=None, whitening=None)
+        penalty, design = self.penalty.restrict(columns), self.design.take(columns, needed)
+        return replace(self, penalty=penalty, design=design, free=None, whitening=None)
 
     def with_proximal(self, proximal: FlatPenalty) -> Self:
         return replace(self, penalty=replace(self.penalty, proximal=proximal))

@@ -2,15 +2,28 @@
 
 from jaxtyping import Array
 
+from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.arrays import Scalar, Vector, Weights
 from jaxlearn.problems.base import Hessian
+from jaxlearn.problems.kinks import KinkedRows
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.rows import Rows
 
 
 class NonsmoothProblem(LinearProblem):
+    @property
+    def is_piecewise(self) -> bool:
+        return isinstance(self.risk.loss, Piecewise)
+
     def rows(self) -> Rows:
         return Rows.of(self.risk)
+
+    def rows_at(self, anchors: Weights | None) -> Rows | KinkedRows:
+        """Of any loss. A user's has its slopes taken at these predictions."""
+        return self.rows() if anchors is None else KinkedRows(self.risk, anchors, *self.slope_and_spread())
+
+    def slope_and_spread(self) -> tuple[Scalar, Scalar]:
+        return (self.rows().slope(), self.rows().spread()) if self.is_piecewise else super().slope_and_spread()
 
     def residuals(self, x: Vector) -> Array:
         return self.rows().target - self.predictions(x)
@@ -19,8 +32,8 @@ class NonsmoothProblem(LinearProblem):
         return -self.design.rmv(self.risk.weights * a)
 
     def gradient_size(self) -> Scalar:
-        return self.rows().slope()
+        return self.slope_and_spread()[0]
 
     def gram_on_kinks(self, row_weights: Weights) -> Hessian:
-        """`gram`, if only the rows on a kink have a weight. There are about as many as coefficients in use."""
+        """`gram`, if mostly the rows on a kink have a weight. There are about as many as coefficients in use."""
         return Hessian.dense(self.design.gram_of_few(row_weights)) if self.forms_hessian() else self.gram(row_weights)

@@ -34,6 +34,18 @@ class Rows(NamedTuple):
         """Which multipliers hold their row on a kink."""
         return (self.lower < a) & (a < self.upper) & ((a != 0) | (self.tube == 0))
 
+    def respond(self, pull: Weights, stiffness: Scalar) -> tuple[Weights, None]:
+        """The envelope's multipliers, where `pull` is the last ones plus the stiffness times the residuals."""
+        return self.clip(pull, stiffness), None
+
+    def curvatures(self, a: Weights, anchors: None, stiffness: Scalar) -> Weights:
+        """The envelope's, over the stiffness."""
+        return self.are_free(a)
+
+    def on_last_pieces(self, a: Weights, pull: Weights, stiffness: Scalar) -> Weights:
+        """What `respond` would give if no row could leave the piece that `a` is on."""
+        return jnp.where(self.are_free(a), pull - stiffness * self.tube * jnp.sign(a), a)
+
     def losses(self, residuals: Weights) -> Array:
         beyond = soft(residuals, self.tube)
         return jnp.maximum(self.upper * beyond, self.lower * beyond)

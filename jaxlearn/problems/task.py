@@ -7,9 +7,9 @@ import jax.numpy as jnp
 
 from jaxlearn.losses.base import is_binary
 from jaxlearn.numerics.arrays import AnyArray
-from jaxlearn.numerics.trees import PyTree, cast_floats
+from jaxlearn.numerics.trees import PyTree, Static, cast_floats
 from jaxlearn.objective import Objective
-from jaxlearn.problems.build import needs_a_row, takes_labels, takes_numbers
+from jaxlearn.problems.build import class_count, needs_a_row, takes_labels, takes_numbers
 
 
 class Start(NamedTuple):
@@ -44,11 +44,14 @@ class Task(NamedTuple):
         dtype = jnp.result_type(float) if is_wide else jnp.dtype(jnp.float32)
         numbers = jnp.ones(X.shape[0]) if self.weights is None else self.weights, *self[4:8]
         weights, offset, lam, radius, start = jax.tree.map(lambda array: jnp.asarray(array, dtype), numbers)
-        X = jax.lax.optimization_barrier(X.astype(dtype))  # XLA would take seconds to fold the work on a constant X
+        static, entries = Static.split(X.astype(dtype))
+        X = static.join(
+            jax.lax.optimization_barrier(entries)
+        )  # XLA would take seconds to fold the work on a constant X
         y = y.astype(dtype) if takes_numbers(objective) and not objective.loss.outputs else y
 
         valid = jnp.all(lam >= 0) & jnp.all(weights >= 0) & jnp.any(weights > 0)
-        for array in jax.tree.leaves((X, y, lam, radius, weights, offset)):
+        for array in jax.tree.leaves((entries, y, lam, radius, weights, offset)):
             valid &= jnp.all(jnp.isfinite(array))
         if (allowed := objective.loss._allows(y)) is not None:
             valid &= allowed.all()
@@ -57,9 +60,9 @@ class Task(NamedTuple):
         if is_binary(objective.loss):
             valid &= jnp.all((jnp.abs(y) == 1) | (weights == 0))
         elif takes_labels(objective):  # a class with no row has no finite intercept
-            members = (y[:, None] == jnp.arange(objective.loss.outputs)) & (weights[:, None] > 0)
+            members = (y[:, None] == jnp.arange(class_count(objective.loss))) & (weights[:, None] > 0)
             valid &= jnp.all(members.any(axis=1) | (weights == 0))
-            valid &= members.any(axis=0).all() | (not objective.intercept)
+            valid &= members.any(axis=0).all() | (not (objective.intercept or objective.loss.fitted))
 
         weights = weights / jnp.max(weights)
         return Task(cast_floats(objective, dtype), X, y, weights / jnp.sum(weights), offset, lam, radius, start, valid)

@@ -59,7 +59,7 @@ class VectorProblem(LinearProblem):
         free, outline = self.penalty.proximal.is_free(), self.penalty.proximal.outline()
         if outline is not None:
             free = free | ((self.lam == 0) & (outline.lower == -np.inf) & (outline.upper == np.inf))
-        if self.penalty.smooth:  # which may hold any coefficient
+        if self.penalty.has_other_terms:
             free = jnp.arange(x.shape[-1]) >= x.shape[-1] - self.intercept * self.design.outputs
         matrix = self._matrix(x)
         return (matrix - self._matrix(free).all(axis=-1, keepdims=True) * matrix.mean(-1)[..., None]).reshape(x.shape)

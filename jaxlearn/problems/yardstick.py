@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxlearn.losses import Coupled, Logistic, Squared
+from jaxlearn.losses import Logistic, Squared
+from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.log_link import LogLink
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics.arrays import Predictions, Scalar
 from jaxlearn.numerics.linalg import epsilon, inner, total
 from jaxlearn.numerics.quantiles import weighted_median
+from jaxlearn.problems.kinks import KinkedRows
 from jaxlearn.problems.rows import Rows
 
 OUTLYING = 10  # a mean loss this many times the typical row's is taken to come from outliers
@@ -37,7 +39,7 @@ class Yardstick(NamedTuple):
         if isinstance(loss, Logistic | LogLink):  # the link has its own rounding
             error = 4 * (error + epsilon(z))
         blur = jnp.where(abs(value) <= 8 * curvature * error**2, 16 * curvature * error**2, 0)
-        if loss.margin or loss.outputs or isinstance(loss, Squared | Logistic | LogLink | Coupled):
+        if loss.margin or loss.outputs or couples_rows(loss) or isinstance(loss, Squared | Logistic | LogLink):
             return cls(abs(value), blur)
         # A quadratic loss is the same multiple of its squared slope in every row. An outlier's is far larger.
         pulls = jnp.where(risk.weights > 0, slopes * (slopes / risk.weights), 0)
@@ -56,6 +58,12 @@ class Yardstick(NamedTuple):
         typical = rows.slope() * weighted_median(distances, rows.weights * (distances > rounding))
         blur = jnp.where(inner(rows.weights, distances) <= rounding, 4 * rows.slope() * rounding, 0)
         return cls(null, blur, OUTLYING * typical)
+
+    @classmethod
+    def of_users_kinks(cls, rows: KinkedRows) -> "Yardstick":
+        """Their targets are the null model's predictions."""
+        null, rounding = abs(rows.risk(rows.target)), 4 * rows.slope() * inner(rows.weights, rows.reach())
+        return cls(null, jnp.where(null <= rounding, 4 * rounding, 0), OUTLYING * rows.slope() * rows.spread())
 
     def without_outliers(self) -> Scalar:
         """The null model's value."""

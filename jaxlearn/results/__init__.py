@@ -3,6 +3,7 @@
 from jaxlearn.results.base import Solution, Trace
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.path import Path
+from jaxlearn.results.sweep import Sweep
 from jaxlearn.results.validation import CrossValidation
 
-__all__ = ["CrossValidation", "Fit", "Path", "Solution", "Trace"]
+__all__ = ["CrossValidation", "Fit", "Path", "Solution", "Sweep", "Trace"]

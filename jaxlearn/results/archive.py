@@ -43,6 +43,9 @@ def write_result(result: Any, file: str | os.PathLike[str]) -> None:
         "has_offset": result.has_offset,
         "trace": trace and _outline(vars(trace), arrays),
     }
+    if result.loss_parameters is not None:
+        header["loss_parameters"] = list(result.loss_parameters)
+        arrays |= {f"loss_parameter_{i}": np.asarray(own) for i, own in enumerate(result.loss_parameters.values())}
     if result.basis is not None:
         header["kernel"], rows = to_record(result.basis.kernel), result.basis.rows
         arrays |= {} if rows is None else _row_arrays(rows)
@@ -146,12 +149,16 @@ def _fields(header: dict[str, Any], archive: Any, kernel: Any) -> dict[str, Any]
     for name, array in fields.items():
         if array.shape != shapes[name] or array.dtype.kind != kinds.get(name, "f") or count != size:
             raise ValueError(f"{name} has shape {array.shape} and type {array.dtype}")
-    if (names is not None and len(names) != features) or (labels is not None and len(labels) not in (2, *outputs)):
+    parameters = {name: archive[f"loss_parameter_{i}"] for i, name in enumerate(header.get("loss_parameters", ()))}
+    if any(own.shape[: len(fits)] != fits or own.dtype.kind != "f" for own in parameters.values()):
+        raise ValueError("the loss's parameters do not match its lambdas")
+    counts = 2, *outputs, *(own.shape[-1] + 1 for own in parameters.values() if own.ndim > len(fits))
+    if (names is not None and len(names) != features) or (labels is not None and len(labels) not in counts):
         raise ValueError("its names or classes do not match its coefficients")
     if header["kind"] != "Fit" and not (header["kind"] == "Path" and fits):
         raise ValueError(f"it holds a {header['kind']} of shape {fits}")
     for code in np.unique(fields["status"]).tolist():
         Status(code)
     trace = {} if header["trace"] is None else {"trace": Trace(**_filled(header["trace"], archive))}
-    fields["has_offset"] = bool(header.get("has_offset"))
+    fields["has_offset"], fields["loss_parameters"] = bool(header.get("has_offset")), parameters or None
     return {"coef": None} | fields | trace | {"basis": basis, "labels": labels, "feature_names": names}

@@ -14,10 +14,11 @@ from jaxlearn.alignment import check_indexes
 from jaxlearn.inputs import read_table
 from jaxlearn.kernels import Kernel, Precomputed
 from jaxlearn.notices import warn
+from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.linalg import product
 from jaxlearn.numerics.trees import is_traced
-from jaxlearn.operators import SparseMatrix
+from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.plots.boundary import plot_boundary
 from jaxlearn.results.archive import write_result
 from jaxlearn.results.base import Result, Trace
@@ -41,6 +42,7 @@ class LinearResult(Result):
     margin: AnyArray = None
     basis: Basis | None = None
     row_coef: AnyArray = None  # of the basis, where that is not `dual_coef`
+    loss_parameters: dict[str, AnyArray] | None = eqx.field(default=None, kw_only=True)
     # Static, because text cannot pass through jit.
     labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
     feature_names: Names = eqx.field(static=True, default=None)
@@ -100,9 +102,20 @@ class LinearResult(Result):
         """One for each coefficient, in the order of `coef.ravel()`."""
         return self._by_output(self.feature_names or [f"x{j}" for j in range(self._n_features)])
 
+    def _parameter_columns(self) -> dict[str, AnyArray]:
+        """Each number that the loss has fitted, for every fit."""
+        fits = np.ndim(self.lam)
+        return {
+            name + (str(list(index)) if index else ""): np.asarray(own)[(..., *index)][()]
+            for name, own in (self.loss_parameters or {}).items()
+            for index in np.ndindex(np.shape(own)[fits:])
+        }
+
     def _label_rule(self) -> list[str]:
         if not self.labels:
             return []
+        if "thresholds" in (self.loss_parameters or ()):
+            return [f"  the thresholds cut z into {' < '.join(map(repr, self.labels))}"]
         if self._outputs:
             return [f"  the largest z predicts one of {', '.join(map(repr, self.labels))}"]
         return [f"  z > 0 predicts {self.labels[1]!r}, otherwise {self.labels[0]!r}"]
@@ -118,7 +131,10 @@ class LinearResult(Result):
             message = "this model was fitted with an offset, and predict was given none. Pass the offset of these rows"
             warn(f"{message}, or offset=0 to predict without one.")
         X, names = read_table(X, self.feature_names)
-        if not is_traced(X):
+        if isinstance(X, matrix_free.Operator) and self.basis is not None:
+            raise ValueError("a kernel needs the rows of X, which an Operator does not give")
+        watch.refresh(self.kernel)
+        if not (is_traced(X) or isinstance(X, matrix_free.Operator)):
             check_finite(X, "X", names)
         if X.shape[1] != self._n_features:
             hint = "; it must hold the kernel with every training row" * isinstance(self.kernel, Precomputed)
@@ -134,6 +150,8 @@ class LinearResult(Result):
             X = SparseMatrix.of_scipy(sparse.csc_array(X), X.shape)
         if self.basis is not None and self.basis.rows is not None:
             z = self.basis.times(coef, X) + intercept[..., None]
+        elif isinstance(X, matrix_free.Operator):
+            z = X._times(coef) + intercept[..., None]
         elif isinstance(X, SparseMatrix):
             z = jax.tree.map(jnp.asarray, X).astype(jnp.result_type(coef)).times(coef) + intercept[..., None]
         elif sparse.issparse(X) or not (isinstance(coef, jax.Array) or is_traced((X, offset))):
@@ -172,6 +190,7 @@ class Fit(LinearResult):
         support, free_support, bounded_support: with a kink in the loss, masks of the rows: the support vectors, those
             strictly inside their box, and those at its end.
         margin: for `Hinge` and `HardMargin`, the width 2 / |w|.
+        loss_parameters: those that the loss has fitted, by name, or None.
         trace: a `Trace`, or None.
 
     >>> import jaxlearn as jl
@@ -225,6 +244,6 @@ class Fit(LinearResult):
         lines.append(f"  lam {float(self.lam):.4g}, {len(active)} of {len(coef)} coefficients not zero{largest}")
         lines += self._label_rule()
         intercepts = zip(self._by_output(["intercept"]), np.ravel(self.intercept), strict=True)
-        rows = [*intercepts, *((names[j], coef[j]) for j in shown)]
+        rows = [*intercepts, *((names[j], coef[j]) for j in shown), *self._parameter_columns().items()]
         width = max(len(name) for name, _ in rows)
         return lines + [f"    {name:<{width}} {value:>12.5g}" for name, value in rows]

@@ -78,6 +78,7 @@ class Path(LinearResult):
         if self.margin is not None:
             about["margin"] = np.ravel(self.margin)
         about |= zip(self._by_output(["intercept"]), np.reshape(self.intercept, (np.size(self.lam), -1)).T, strict=True)
+        about |= {f"loss_{name}": np.ravel(own) for name, own in self._parameter_columns().items()}
         if self.coef is None:
             return pd.DataFrame(about)
         names = [f"coef_{name}" if name in about else name for name in self._names()]

@@ -1,110 +1,78 @@
-"""A loss with a kink and any penalty, by the method of multipliers.
+"""The method of multipliers, for a loss with a kink or a penalty with no exact prox.
 
-The rows have multipliers a, and the penalty has b. With those held, the loss and the penalty become their Moreau
-envelopes, whose sum is smooth and for a linear program piecewise quadratic. Newton steps minimize it, and its slopes
-are the next multipliers. That is the proximal point method on the dual, so the smoothing need not vanish, and tied
-targets do no harm. The fit is the penalty's prox, with exact zeros.
+Each term with a kink has multipliers: the loss's rows, the penalty's proximal part, and its mapped terms. With those
+held, the terms become envelopes whose sum is smooth, and for a linear or quadratic program piecewise quadratic. Newton
+steps minimize it, and its slopes are the next multipliers. That is the proximal point method on the dual, so the
+smoothing need not vanish, and tied targets do no harm. The fit is the penalty's prox, with exact zeros.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import Count, Scalar, Vector, Weights
-from jaxlearn.numerics.iterative import conjugate_gradient, find_root
-from jaxlearn.numerics.lanes import select
-from jaxlearn.numerics.linalg import epsilon, inner, largest, product, solve_on, solve_semidefinite
-from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
+from jaxlearn.numerics.lanes import any_lane, select
+from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.trees import blank
+from jaxlearn.penalties.mapped import Mapped, Tie
+from jaxlearn.problems.base import Hessian
+from jaxlearn.problems.duals import Duals, has_closed_dual
+from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
-from jaxlearn.problems.rows import Rows
+from jaxlearn.solvers.augmented import Arguments, Augmented, Slopes
 from jaxlearn.solvers.base import Solver
+from jaxlearn.solvers.envelopes import KinkedRisk, MappedEnvelope, SmoothRisk
 
 MAX_NEWTON_STEPS = 30
-MAX_CG_STEPS = 500
 GROWTH = 4.0
 SOFTEST = 0.1  # of the stiffness that rounds a kink over the targets' spread; softer envelopes let the fit drift
+WARM = 30  # times that stiffness, at the start from a nearby fit
+STIFF = 1000  # times the curvature of the loss, for the penalties at the start
+EASING = 256  # a mapped term starts this much softer than it ended at the last lambda
 INEXACTNESS = 1e-2
+
+
+class KeptHessian(NamedTuple):
+    """Of a smooth loss. A quadratic one's serves until the working set changes."""
+
+    hessian: Hessian
+    usable: Flag
+
+    @classmethod
+    def blank(cls, problem: LinearProblem) -> "KeptHessian | None":
+        if isinstance(problem, NonsmoothProblem):
+            return None
+        return cls(blank(lambda: _hessian(problem, problem.scale())), jnp.array(False))
+
+
+def _hessian(problem: LinearProblem, x: Vector) -> Hessian:
+    return problem.hessian(x, problem.lam, 0 * x, True)  # type: ignore[arg-type]
 
 
 class SplitState(NamedTuple):
     x: Vector
-    a: Weights
-    b: Array
+    duals: Duals
+    b: Vector  # the multipliers of the proximal part
     inner_x: Vector  # which the predictions come from; it meets x in the end
-    stiffness: Array  # the envelope's curvature in a row on its kink
+    stiffness: Scalar  # the envelope's curvature in a row on its kink
+    kept: KeptHessian | None
 
 
-class _Point(NamedTuple):
-    """The arguments of the two proxes move by increments, so that the rounding of the predictions is not amplified."""
-
-    x: Vector
-    rows: Array
-    coordinates: Array
-
-
-class _Envelope(NamedTuple):
-    problem: NonsmoothProblem
-    rows: Rows
-    penalty: FlatPenalty
-    stiffness: Array
-    metric: Array  # the curvature in a coordinate that the penalty holds
-
-    def slopes(self, point: _Point) -> tuple[Array, Array, Array]:
-        """a, b with the smooth penalty's gradient, and the fit."""
-        fit = self.penalty.prox(point.coordinates, 1 / self.metric, self.problem.lam)
-        b = self.problem.add_smooth_penalty(point.x, 0 * self.stiffness, self.metric * (point.coordinates - fit))[1]
-        return self.rows.clip(point.rows, self.stiffness), b, fit
-
-    def direction(self, point: _Point, a: Weights, grad: Vector, beyond: Vector) -> Array:
-        """Newton's, on the pieces of `a` and of the point. The coordinates are `beyond` those of the point."""
-        problem, scale = self.problem, self.problem.scale()
-        passes = self.penalty.prox_jacobian(point.coordinates, 1 / self.metric, problem.lam)
-        grad = grad + self.metric * (beyond - (passes * beyond if passes.ndim == 1 else product(beyond, passes, 1)))
-        # Where too few rows have curvature, this keeps the step within the size of the targets and of the fit so far.
-        radius = self.rows.spread() + largest(point.x * scale * ~self.penalty.is_free())
-        damping = largest(grad / scale) / radius * scale**2
-        diagonal, matrix, recipe = problem.gram_on_kinks(self.stiffness * self.rows.weights * self.rows.are_free(a))
-        damping = damping + 4 * epsilon(grad) * (diagonal + self.metric)
-        own = damping + self.metric * (1 - (passes if passes.ndim == 1 else 0))
-        if matrix is None:
-            recipe = (recipe, point.x, problem.lam) if problem.penalty.smooth else recipe
-
-            def times(d: Vector) -> Array:
-                coupled = 0 if passes.ndim == 1 else self.metric * product(d, passes, 1)
-                return problem.hessian_times(recipe, d) + own * d - coupled
-
-            enough = 1e-4 * inner(grad, grad)
-            return conjugate_gradient(times, -grad, enough, MAX_CG_STEPS, lambda left: left / (diagonal + own))[0]
-        matrix = matrix if passes.ndim == 1 else matrix - self.metric[:, None] * passes
-        matrix = matrix + problem.penalty.smooth_hessian(point.x, problem.lam) if problem.penalty.smooth else matrix
-        system = matrix / scale / scale[:, None], own / scale**2, -grad / scale
-        is_convex = passes.ndim == 1 and problem.penalty.has_convex_smooth_terms
-        return (solve_semidefinite(*system) if is_convex else solve_on(scale > 0, *system)) / scale
-
-    def descend(self, point: _Point, d: Vector, grad: Vector) -> _Point:
-        dz = self.problem.predictions(d)
-        weighted = self.rows.weights * dz
-
-        def at(t: Scalar) -> _Point:
-            return _Point(point.x + t * d, point.rows - t * self.stiffness * dz, point.coordinates + t * d)
-
-        def slope(t: Scalar) -> Array:
-            a, b, _ = self.slopes(at(t))
-            return inner(b, d) - inner(a, weighted)
-
-        return at(_search(slope, 0.01 * abs(inner(grad, d))))
+def first_duals(problem: LinearProblem, x: Vector) -> Duals:
+    ties = tuple(term.untied(x) for term in problem.penalty.mapped)
+    if not isinstance(problem, NonsmoothProblem):
+        return Duals(ties=ties)
+    return Duals(0 * problem.risk.weights, None if problem.is_piecewise else problem.predictions(x), ties)
 
 
-def _search(slope: Callable[[Array], Array], enough: Array) -> Array:
-    def with_derivative(t: Scalar) -> tuple[Array, Array, Array]:
-        here = slope(t)
-        return here, (here - slope(0.99 * t)) / (0.01 * t), enough
-
-    one = jnp.ones_like(enough)
-    return find_root(with_derivative, one, one, 0.0)
+def gradient(problem: LinearProblem, x: Vector, duals: Duals) -> Vector:
+    """Of the risk and the mapped terms, by their multipliers."""
+    if duals.rows is None:
+        slopes = problem.risk.value_and_slopes(problem.predictions(x))[1]
+    else:
+        slopes = -problem.risk.weights * duals.rows
+    return problem.design.rmv(slopes) + problem.penalty.push(duals.prices)
 
 
 class Splitting(Solver):
@@ -114,58 +82,134 @@ class Splitting(Solver):
     patience = 12
     centred = True
 
-    def init(self, problem: NonsmoothProblem, x: Vector) -> SplitState:  # type: ignore[override]
-        return self.resume(problem, x, 0 * problem.risk.weights)
+    def init(self, problem: LinearProblem, x: Vector) -> SplitState:  # type: ignore[override]
+        return self.resume(problem, x, first_duals(problem, x), KeptHessian.blank(problem))
 
-    def resume(self, problem: NonsmoothProblem, x: Vector, a: Weights) -> SplitState:
+    def resume(self, problem: LinearProblem, x: Vector, duals: Duals, kept: KeptHessian | None) -> SplitState:
         """The first state, from a guess at the multipliers too."""
-        rows = problem.rows()
-        b = -problem.add_smooth_penalty(x, 0 * problem.lam, problem.risk_grad(a))[1]
-        typical = inner(rows.weights, abs(problem.residuals(x))) + epsilon(x) ** 0.25 * rows.spread()
-        return SplitState(x, a, b, x, jnp.where(a.any(), 30, 1) * rows.slope() / jnp.minimum(typical, rows.spread()))
-
-    def step(self, problem: NonsmoothProblem, state: SplitState) -> SplitState:  # type: ignore[override]
-        eps, rows, scale = epsilon(state.x), problem.rows(), problem.scale()
-        penalty, stiffness = problem.penalty.proximal.majorizer(state.x, problem.lam), state.stiffness
-        share = jnp.maximum(inner(rows.weights, rows.are_free(state.a)), inner(rows.weights, rows.weights))
-        metric = penalty.metric(stiffness * share * scale**2)
-        envelope = _Envelope(problem, rows, penalty, stiffness, metric)
-        x = state.inner_x
-        noise = 4 * eps * (rows.slope() + largest(metric * x * ~penalty.is_free() / scale))
-
-        def assess(point: _Point, count: Count) -> tuple[_Point, Array, Array, Array, Array]:
-            a, b, _ = envelope.slopes(point)
-            grad = problem.risk_grad(a) + b
-            allowed = noise + INEXACTNESS * inner(rows.weights, abs(a - state.a))
-            return point, a, grad, largest(grad / scale) > allowed, count
-
-        def iterate(carry: tuple[_Point, Array, Array, Array, Array]) -> tuple[_Point, Array, Array, Array, Array]:
-            point, a, grad, _, count = carry
-            pieces = select(count == 0, last_pieces, (point, a, grad, 0 * grad))
-            return assess(envelope.descend(point, envelope.direction(*pieces), grad), count + 1)
-
-        start = _Point(x, state.a + stiffness * problem.residuals(x), x + state.b / metric)
-        # New multipliers throw many rows off their kinks, and Newton's steps would win those back one at a time. So the
-        # first step takes every row and coordinate to be on its last piece still.
-        last, unclipped = (
-            start._replace(coordinates=state.x + state.b / metric),
-            start.rows - stiffness * rows.tube * jnp.sign(state.a),
+        (slope, spread), pairs = problem.slope_and_spread(), zip(problem.penalty.mapped, duals.ties, strict=True)
+        duals, stiffness = (
+            duals._replace(ties=tuple(_first_tie(problem, *own) for own in pairs)),
+            STIFF * slope / spread,
         )
-        last_grad = problem.risk_grad(jnp.where(rows.are_free(state.a), unclipped, state.a)) + envelope.slopes(last)[1]
-        last_pieces, first = (last, state.a, last_grad, x - state.x), assess(start, jnp.int32(0))
-        point, a, _, unsolved, _ = jax.lax.while_loop(
-            lambda carry: (carry[3] | (carry[4] == 0)) & (carry[4] < MAX_NEWTON_STEPS), iterate, first
+        if isinstance(problem, NonsmoothProblem):
+            assert duals.rows is not None
+            rows, z = problem.rows_at(duals.anchors), problem.predictions(x)
+            typical = inner(rows.weights, abs(rows.target - z)) if problem.is_piecewise else spread
+            typical = jnp.minimum(typical + epsilon(x) ** 0.25 * spread, spread)
+            stiffness = jnp.where(duals.rows.any(), WARM, 1) * slope / typical
+            duals = duals._replace(rows=rows.clip(duals.rows))
+        b = -problem.add_smooth_penalty(x, 0 * slope, gradient(problem, x, duals))[1]
+        return SplitState(x, duals, b * ~problem.penalty.proximal.is_free(), x, stiffness, kept)
+
+    def step(self, problem: LinearProblem, state: SplitState) -> SplitState:  # type: ignore[override]
+        state = _with_hessian(problem, state)
+        function, x = _augmented(problem, state), state.inner_x
+        eps, scale, slope = epsilon(x), problem.scale(), problem.slope_and_spread()[0]
+        noise = 4 * eps * (slope + largest(function.metric * x * ~function.penalty.is_free() / scale))
+        floor, is_exacting = noise, not has_closed_dual(problem.risk.loss, problem.penalty)
+        if is_exacting:
+            cancelling = sum((own.term.column_sizes(own.last.multipliers) for own in function.terms), 0 * x)
+            floor += 4 * eps * largest(cancelling / scale) + slope / problem.slope_and_spread()[
+                1
+            ] * problem.prediction_error(x)
+
+        def assess(point: Arguments, count: Count) -> tuple[Arguments, Slopes, Vector, Flag, Count]:
+            slopes = function.slopes(point)
+            grad, change = function.gradient(slopes), function.risk.change(slopes.duals)
+            allowed = INEXACTNESS * change
+            if is_exacting:  # as the multipliers settle, the steps go on to the rounding that a certificate needs
+                moves = [new - old for new, old in zip(slopes.duals.prices, state.duals.prices, strict=True)]
+                pushes = function.metric * (point.x - slopes.fit), problem.penalty.push(moves)
+                change = change + sum(largest(push / scale) for push in pushes)
+                allowed = jnp.minimum(change, slope) * jnp.minimum(INEXACTNESS, change / slope)
+            return point, slopes, grad, largest(grad / scale) > floor + allowed, count
+
+        def iterate(
+            carry: tuple[Arguments, Slopes, Vector, Flag, Count],
+        ) -> tuple[Arguments, Slopes, Vector, Flag, Count]:
+            point, slopes, grad, _, count = carry
+            pieces = select(
+                count == 0, last_pieces, (point, slopes.duals, grad, jax.tree.map(jnp.zeros_like, last_pieces[3]))
+            )
+            return assess(function.descend(point, function.direction(*pieces), grad), count + 1)
+
+        start = function.arguments(x, state.b)
+        last_pieces = _last_pieces(function, start, state)
+        point, slopes, _, unsolved, _ = jax.lax.while_loop(
+            lambda carry: (carry[3] | (carry[4] == 0)) & (carry[4] < MAX_NEWTON_STEPS),
+            iterate,
+            assess(start, jnp.int32(0)),
         )
-        _, b, fit = envelope.slopes(point)
-        # Stiffer envelopes bring the two points together sooner, and put more rounding in the multipliers.
-        spread = jnp.minimum(
-            rows.spread(), problem.baseline.yardstick.without_outliers() / rows.slope() + eps * rows.spread()
-        )
-        apart = (inner(rows.weights, abs(a - state.a)) / stiffness + largest((fit - point.x) * scale)) / spread
-        rounding_error = noise / jnp.where(b.any() & (problem.lam > 0), largest(b / scale), rows.slope())
+        return _updated(function, state, point, slopes, noise, unsolved)
+
+
+def _first_tie(problem: LinearProblem, term: Mapped, guess: Tie) -> Tie:
+    """A certificate takes its multipliers to be a subgradient at this lam, which the prox makes of any guess."""
+    envelope = MappedEnvelope.of(problem, term, guess._replace(stiffness=jnp.maximum(guess.stiffness / EASING, STIFF)))
+    return envelope.tie(envelope.argument(guess.image))
+
+
+def _with_hessian(problem: LinearProblem, state: SplitState) -> SplitState:
+    if (kept := state.kept) is None:
+        return state
+    is_stale = any_lane(~kept.usable) | (not problem.is_quadratic())
+    hessian = jax.lax.cond(is_stale, lambda: _hessian(problem, state.inner_x), lambda: kept.hessian)
+    return state._replace(kept=KeptHessian(hessian, jnp.array(True)))
+
+
+def _augmented(problem: Any, state: SplitState) -> Augmented:
+    duals, penalty = state.duals, problem.penalty.proximal.majorizer(state.x, problem.lam)
+    risk: KinkedRisk | SmoothRisk
+    if state.kept is None:
+        risk = KinkedRisk(problem, problem.rows_at(duals.anchors), duals.rows, state.stiffness)  # type: ignore[arg-type]
+    else:
+        risk = SmoothRisk(problem, state.kept.hessian)
+    terms = tuple(MappedEnvelope.of(problem, *own) for own in zip(problem.penalty.mapped, duals.ties, strict=True))
+    return Augmented(
+        problem, risk, penalty, penalty.metric(state.stiffness * risk.share() * problem.scale() ** 2), terms
+    )
+
+
+def _last_pieces(function: Augmented, start: Arguments, state: SplitState) -> tuple[Arguments, Duals, Vector, Any]:
+    """The arguments of `Augmented.direction` for the first step.
+
+    New multipliers throw many rows off their kinks, and Newton's steps would win those back one at a time. So the first
+    takes every row and coordinate to be on its last piece still.
+    """
+    images = tuple(own.argument(own.last.image) for own in function.terms)
+    last = start._replace(coordinates=state.x + state.b / function.metric, images=images)
+    slopes = function.penalty_slopes(last, function.risk.slopes_on_last_pieces(start.rows), state.duals)
+    beyond = start.x - state.x, tuple(own.term.times(start.x) - own.last.image for own in function.terms)
+    return last, state.duals, function.gradient(slopes), beyond
+
+
+def _updated(
+    function: Augmented, state: SplitState, point: Arguments, slopes: Slopes, noise: Scalar, unsolved: Flag
+) -> SplitState:
+    problem, (_, b, fit, duals) = function.problem, slopes
+    eps, scale, (slope, widest) = epsilon(fit), problem.scale(), problem.slope_and_spread()
+    spread = jnp.minimum(widest, problem.baseline.yardstick.without_outliers() / slope + eps * widest)
+
+    def factor(apart: Scalar, rounding_error: Scalar) -> Scalar:
+        """Stiffer envelopes bring the two points together sooner, and put more rounding in the multipliers."""
         rounding_error = jnp.minimum(rounding_error, eps**0.5)  # a tiny lam must not make them soft, and the fit drift
-        factor = jnp.where(
-            unsolved | (apart < rounding_error), 1 / GROWTH**0.5, jnp.where(apart > GROWTH * rounding_error, GROWTH, 1)
-        )
-        stiffness = jnp.maximum(stiffness * factor, SOFTEST * rows.slope() / rows.spread())
-        return SplitState(fit, a, metric * (point.coordinates - fit), point.x, stiffness.astype(x.dtype))
+        growth = jnp.where(apart > GROWTH * rounding_error, GROWTH, 1)
+        return jnp.where(unsolved | (apart < rounding_error), 1 / GROWTH**0.5, growth).astype(fit.dtype)
+
+    def adapted(own: MappedEnvelope, tie: Tie) -> Tie:
+        apart = largest((own.term.times(point.x) - tie.image) / own.lengths) / spread
+        apart = jnp.maximum(apart, own.term.slack(point.x, tie, problem.lam)[0] / (slope * spread))
+        rounding = eps * (1 + largest(own.term.column_sizes(own.metric * tie.image + tie.multipliers) / scale) / slope)
+        return tie._replace(stiffness=jnp.clip(tie.stiffness * factor(apart, 4 * rounding), SOFTEST, 0.01 / eps))
+
+    apart = (function.risk.change(duals) / state.stiffness + largest((fit - point.x) * scale)) / spread
+    if duals.anchors is not None:  # a user's loss has its kinks only to the rounding of z
+        noise = noise + state.stiffness * function.risk.share() * problem.prediction_error(fit)
+    rounding_error = noise / jnp.where(b.any() & (problem.lam > 0), largest(b / scale), slope)
+    stiffness = jnp.maximum(state.stiffness * factor(apart, rounding_error), SOFTEST * slope / widest)
+    duals = duals._replace(ties=tuple(map(adapted, function.terms, duals.ties)))
+    x = fit
+    for own, tie in zip(function.terms, duals.ties, strict=True):
+        x = function.penalty.project(jnp.where(own.term.zeroed(tie.image), 0, x))
+    return SplitState(x, duals, function.metric * (point.coordinates - fit), point.x, stiffness, state.kept)

@@ -12,6 +12,7 @@ from jaxtyping import Array
 from jaxlearn.api.minimize import choose_inner_solver, function_problem, read_args, read_point
 from jaxlearn.certificates.certificate import RUNNING, Certificate, default_tol, relative
 from jaxlearn.certificates.constrained import gradient_change, kkt_errors
+from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import Scalar
 from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays
@@ -56,6 +57,7 @@ class Lagrangian(eqx.Module):
         self.fn, self.args = as_pytree(fn, "fn"), read_args(args)
         self.eq, self.ineq = Constraint(eq, "eq"), Constraint(ineq, "ineq")
         self.penalty = None if penalty is None else as_penalty(penalty)
+        watch.refresh(self.fn, self.eq, self.ineq, self.penalty)
 
     def __call__(self, x: PyTree, multipliers: Any) -> Array:
         problem, flat, weights = self._at(read_point(x), multipliers)

@@ -1,5 +1,5 @@
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,17 +14,20 @@ from jaxlearn.api.processes import from_first, spans_processes
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import Request, read_request
 from jaxlearn.api.weightings import fit_paths
-from jaxlearn.losses import Coupled, Cox
+from jaxlearn.losses import Cox
+from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.notices import warn
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
+from jaxlearn.operators import matrix_free
 from jaxlearn.results import CrossValidation, Path
 from jaxlearn.results.validation import Fold, SingleRows
 from jaxlearn.validation.folds import Weightings, read_folds
 from jaxlearn.validation.leave_one_out import leave_one_out, require_few_refits
 from jaxlearn.validation.metrics import Metric, read_metric
+from jaxlearn.validation.sweep import sweep
 
 FEWEST_TO_RANK = 10  # held-out rows
 
@@ -35,6 +38,7 @@ def cross_validate(
     y: Any,
     lams: Any = None,
     *,
+    grid: Mapping[str, Any] | None = None,
     cv: Any = 5,
     groups: Any = None,
     metric: Any = None,
@@ -50,7 +54,7 @@ def cross_validate(
     max_iter: int | None = None,
     progress: bool | None = None,
     mesh: Mesh | None = None,
-) -> CrossValidation:
+) -> Any:
     """Fit the path on all rows and on each training fold, all at once, and score each lam on the held-out rows.
 
     With fold scores s_k and held-out weights V_k, mean = sum V_k s_k / sum V_k, and se^2 is the weighted mean of
@@ -61,6 +65,8 @@ def cross_validate(
     folds is not stratified by a traced y.
 
     Args:
+        grid: values to try for other numbers of the objective, as in {"penalty.l1_ratio": [0.1, 0.5, 1]}. Every
+            combination is cross-validated on the same folds, and the result is a `Sweep`, not a `CrossValidation`.
         cv: a count of shuffled folds, which are stratified for labels and events; a scikit-learn splitter; pairs of
             (train, test) rows; or "loo". That leaves out each row, without refitting if the loss is smooth in each:
             exactly for ridge, and otherwise by one Newton step, which the result marks as `approximate`.
@@ -91,6 +97,9 @@ def cross_validate(
         "max_iter": max_iter,
     }
     rows = {"y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
+    if grid is not None:
+        others = {"cv": cv, "metric": metric, "random_state": random_state, "progress": progress, "mesh": mesh}
+        return sweep(cross_validate, objective, grid, {"X": X} | rows | settings | others)
     with hardware.beside(X):
         check_indexes(X=X, **rows)
         table, is_loo = X, isinstance(cv, str) and cv == "loo"
@@ -151,7 +160,9 @@ def _read_loo(request: Request, metric: Metric, groups: Any) -> SingleRows | Non
         raise ValueError(f"one held-out row has no {metric.name[4:]}; use a count of folds")
     if request.traced:
         raise ValueError("the shortcuts of cv='loo' cannot be traced; pass sklearn.model_selection.LeaveOneOut()")
-    is_coupled = metric.coupled or isinstance(request.objective.loss, Coupled)
+    if isinstance(request.data.X, matrix_free.Operator):
+        raise ValueError("cv='loo' needs the rows of X, which an Operator does not give; use a count of folds")
+    is_coupled = metric.coupled or couples_rows(request.objective.loss)
     if not (request.is_relaxed or is_coupled):
         return None
     rows = np.flatnonzero(request.data.weights)
@@ -211,6 +222,7 @@ def _score(
     if metric.coupled:
         held = weights * np.bincount(test, minlength=len(weights))
         return metric.added(data.y, data.predictions(path), weights * counts, held)
+    metric = metric._replace(parameters=path.loss_parameters)
     return metric(data.targets(test[is_used]), z[:, is_used], weights[test[is_used]])
 
 

@@ -13,6 +13,7 @@ from jaxlearn.api.labels import class_counts
 from jaxlearn.api.request import Request
 from jaxlearn.losses import Cox
 from jaxlearn.notices import warn
+from jaxlearn.operators import matrix_free
 from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.results.validation import Fold
 from jaxlearn.tables import one_per_row, unmasked
@@ -46,6 +47,7 @@ def read_folds(cv: Any, request: Request, X: Any, y: Any, groups: Any, random_st
     elif hasattr(cv, "split"):
         y = y if isinstance(data.y, np.ndarray) else data.y[1] if isinstance(data.needs, Cox) else None
         X = X if hasattr(X, "iloc") or isinstance(data.X, ShardedTable) else data.X
+        X = np.broadcast_to(np.nan, X.shape) if isinstance(X, matrix_free.Operator) else X
         if type(cv).__module__.startswith("sklearn."):  # a user's splitter need not know its count
             request.require_room(folds=cv.get_n_splits(X, y, groups))
         pairs = cv.split(X, y, groups)

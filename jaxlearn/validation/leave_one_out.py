@@ -13,6 +13,7 @@ from jaxlearn.api.kernels import with_standardized_kernel
 from jaxlearn.api.labels import class_counts
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import Request
+from jaxlearn.api.routes import Route
 from jaxlearn.api.weightings import fit_paths
 from jaxlearn.engine.plan import Structure
 from jaxlearn.kernels import Linear
@@ -64,13 +65,13 @@ def leave_one_out(request: Request, report: Report) -> LeftOut:
             report.add(refit, request, counts)
             predictions[lams, row] = refit._predictions(data.X[[row]], data.offset[[row]])[:, 0]
     predictions[:, data.weights == 0] = np.nan
-    return LeftOut(path, predictions, exact and not (request.standardize and request.objective.loss.smooth))
+    return LeftOut(path, predictions, exact and not (request.standardize and request.route is Route.PRIMAL))
 
 
 def _choose_shortcut(request: Request) -> Callable[[Path], tuple[np.ndarray, np.ndarray, bool]]:
     """It gives the predictions, those that need a real refit, and whether the rest are exact."""
     used = request.data.weights > 0
-    if request.objective.loss.smooth:
+    if request.route is Route.PRIMAL:
         job, weights, _ = make_job(
             dataclasses.replace(request, solver=None), np.ones((1, len(used))), 1, shortcuts=False
         )
@@ -78,7 +79,9 @@ def _choose_shortcut(request: Request) -> Callable[[Path], tuple[np.ndarray, np.
         if is_least_squares(request.objective):
             return RidgeShortcut(prepared.problem, request)
         return OneStepShortcut(prepared, request.data, Structure.of(request.objective, job.model).is_ridge)
-    require_few_refits(int(used.sum()), "a loss with a kink")
+    require_few_refits(
+        int(used.sum()), "a penalty with multipliers" if request.objective.loss.smooth else "a loss with a kink"
+    )
     return lambda path: (np.zeros((len(path), len(used))), np.tile(used, (len(path), 1)), True)
 
 

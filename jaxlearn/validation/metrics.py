@@ -16,6 +16,9 @@ from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.coupled import Coupled
 from jaxlearn.losses.log_link import LogLink
 from jaxlearn.losses.logistic import Binomial
+from jaxlearn.losses.ordinal import Ordinal
+from jaxlearn.losses.risk import Risk
+from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import AnyArray, Weights
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import PyTree, floats_as_arrays, is_traced
@@ -31,6 +34,7 @@ class Metric(NamedTuple):
         of_fold: (y, z, weights), where it is not.
         users: a function of one lambda, which may be written in NumPy.
         coupled: the score is what the held-out rows add to `loss`, so it needs the training rows too.
+        parameters: those that `loss` has fitted, at each lambda.
     """
 
     name: str
@@ -39,6 +43,7 @@ class Metric(NamedTuple):
     of_fold: Callable[[PyTree, Array, Array], Array] | None = None
     users: Callable[..., Any] | None = None
     coupled: bool = False
+    parameters: dict[str, AnyArray] | None = None
 
     def added(self, y: PyTree, z: AnyArray, train: AnyArray, held: AnyArray) -> AnyArray:
         """What the held-out weights add to a coupled loss's total, over their sum. y and z cover all rows."""
@@ -60,7 +65,15 @@ class Metric(NamedTuple):
 @compiled
 def _each_row(metric: Metric, y: PyTree, z: Array) -> Array:
     assert metric.of_rows is not None
-    return jnp.where(jnp.isfinite(z).reshape(*z.shape[:2], -1).all(axis=-1), metric.of_rows(metric.loss, y, z), jnp.nan)
+    loss: Any = metric.loss
+    if metric.of_rows is _losses and loss.fitted:
+        ones = jnp.ones(z.shape[1], z.dtype)
+        scores = jax.vmap(lambda own, z: Risk(loss._with_parameters(own), y, ones, 0 * ones).samples(z))(
+            metric.parameters, z
+        )
+    else:
+        scores = metric.of_rows(loss, y, z)
+    return jnp.where(jnp.isfinite(z).reshape(*z.shape[:2], -1).all(axis=-1), scores, jnp.nan)
 
 
 @compiled
@@ -82,6 +95,13 @@ def _added(loss: Loss, y: PyTree, z: Array, train: Array, held: Array) -> Array:
 
 
 def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
+    watch.refresh(metric)
+    if isinstance(metric, Loss) and metric.fitted:
+        raise ValueError("a loss with parameters to fit is no metric; metric='loss' uses those of each fold's fit")
+    if isinstance(loss, Ordinal) and not (
+        metric in (None, "loss") if isinstance(metric, str | None) else not isinstance(metric, Loss)
+    ):
+        raise ValueError("under Ordinal, z means nothing without its thresholds; use metric='loss' or a function")
     if isinstance(loss, Coupled) and (metric is None or (isinstance(metric, str) and metric == "loss")):
         return Metric("loss", loss, coupled=True)
     if isinstance(metric, Coupled):

@@ -17,6 +17,12 @@ QUICK = [
     Family("solve in float32", "huber", "sorted"),
     Family("path", "huber", "lasso"),
     Family("path", "squared", "fused"),
+    Family("path", "own kinks", "zero sum"),
+    Family("solve in float32", "squared", "trend"),
+    Family("matrix-free path", "fitted scale", "own lasso"),
+    Family("path", "logistic", "latent"),
+    Family("path", "pinball", "overlap"),
+    Family("path", "squared", "nuclear"),
 ]
 
 

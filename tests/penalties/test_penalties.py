@@ -65,9 +65,9 @@ def test_weights_are_copied():
 
 @pytest.mark.parametrize("penalty", [GROUPS + L1(), GROUPS + Box(0), GROUPS + GROUPS])
 @pytest.mark.parametrize("fit", [jl.solve, jl.path])
-def test_a_sum_without_an_exact_prox_is_refused(penalty, fit):
+def test_a_chosen_solver_refuses_a_sum_without_an_exact_prox(penalty, fit):
     with pytest.raises(ValueError, match="no exact prox"):
-        fit(jl.Objective(losses.Squared(), penalty), *table(), 0.1)
+        fit(jl.Objective(losses.Squared(), penalty), *table(), 0.1, solver=jl.solvers.Nesterov())
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,124 @@
+"""Naming what is wrong with an objective: before a fit, or after one that failed."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from scipy import optimize, sparse
+
+from jaxlearn.api.data import Data
+from jaxlearn.losses import Loss
+from jaxlearn.losses.coupled import couples_rows
+from jaxlearn.notices import warn
+from jaxlearn.numerics.arrays import Flag, Predictions, Vector
+from jaxlearn.numerics.differences import has_jump
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.linalg import inner, largest
+from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
+from jaxlearn.numerics.trees import PyTree, cast_floats, is_traced
+from jaxlearn.numerics.watch import holds_users_code
+from jaxlearn.objective import Objective
+from jaxlearn.penalties import Box, Generalized, Penalty
+from jaxlearn.penalties.lifted import Lifted
+from jaxlearn.penalties.sums import terms_of
+from jaxlearn.problems.build import risk_of
+from jaxlearn.results import Fit
+
+PROBED_ROWS = 32
+
+
+def require_feasible(objective: Objective, features: int) -> None:
+    """Of the linear constraints and the boxes together."""
+    terms = terms_of(objective.penalty)
+    linear: list[Any] = [term for term in terms if isinstance(term, Generalized) and isinstance(term.penalty, Box)]
+    for term in linear:
+        term._require_fit((features,))
+    if not linear or is_traced(terms):
+        return
+    rows = [(term.map.to_scipy(), term.penalty) for term in linear]
+    rows += [(sparse.eye_array(features), term) for term in terms if isinstance(term, Box)]
+    rows = [(A, box) for A, box in rows if {np.shape(box.lower), np.shape(box.upper)} <= {(), A.shape[:1]}]
+    if all(box.admits_zero for _, box in rows):
+        return
+    constraints = [optimize.LinearConstraint(A, box.lower, box.upper) for A, box in rows]
+    if optimize.milp(np.zeros(features), constraints=constraints, bounds=(-np.inf, np.inf)).status == 2:
+        raise ValueError("the penalty's linear constraints and boxes have no point in common")
+
+
+def warn_of_undeclared_constraint(objective: Objective, features: int) -> None:
+    """For a fit on standardized columns."""
+    outputs = objective.loss.outputs
+    shape = (features, outputs) if outputs else (features,)
+    for term in () if is_transformed() else terms_of(objective.penalty):
+        if holds_users_code(term) and term._defines("prox") and not (term.constraint or term._is_mapped):
+            with in_float64():
+                moves = fetch(moves_at_zero(Lifted(1.0, cast_floats(term, float), Layout(np.zeros(shape)))))
+            if moves:
+                warn(
+                    f"the prox of {name_of(term)} moves w even at lam = 0, so it seems to hold a constraint. Under "
+                    "standardize=True that binds the coefficients of the standardized columns. To bind coef itself, "
+                    "declare it with constraint=True."
+                )
+
+
+@compiled
+def moves_at_zero(penalty: Lifted) -> Flag:
+    x = np.random.default_rng(0).standard_normal(penalty.layout.size) * np.array([[1.0], [1e4]])
+    return (largest(jax.lax.map(penalty.project, x) - x) > 1e-6 * largest(x)).any()
+
+
+def name_of(term: Any) -> str:
+    fn = getattr(term, "fn", term)
+    name = getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__)
+    return "a lambda function" if name == "<lambda>" else name
+
+
+def undeclared_kink(objective: Objective, data: Data, fit: Fit) -> str | None:
+    """Why this fit did not converge, if a function that counts as smooth has a kink near it."""
+    if is_transformed() or fit.coef is None:
+        return None
+    coef, loss = np.nan_to_num(fit.coef, posinf=0, neginf=0), objective.loss
+    with in_float64():
+        for term in terms_of(objective.penalty):
+            if (
+                holds_users_code(term)
+                and not term._defines("prox")
+                and fetch(penalty_has_kink(cast_floats(term, float), coef))
+            ):
+                return (
+                    f"The penalty given by {name_of(getattr(term, 'penalty', term))} has a kink, and a function "
+                    "without a prox counts as smooth. Use a built-in penalty, such as penalties.L1() or "
+                    "penalties.Generalized(D), or give its prox with penalties.Custom(fn, prox=...)."
+                )
+        if not (holds_users_code(loss) and loss.smooth) or couples_rows(loss):
+            return None
+        rows = np.resize(np.flatnonzero(data.weights), PROBED_ROWS)
+        z = np.nan_to_num(data.predictions(fit)[rows].T, posinf=0, neginf=0)
+        if fetch(loss_has_kink(cast_floats(loss, float), data.targets(rows), z)):
+            return (
+                f"The loss given by {name_of(loss)} has a kink, but counts as smooth. If it is convex, declare it "
+                "with losses.Custom(fn, convex=True, smooth=False)."
+            )
+    return None
+
+
+@compiled
+def penalty_has_kink(penalty: Penalty, w: Array) -> Flag:
+    """On random lines through zero and through w."""
+    flat = Lifted(1.0, penalty, Layout(w))
+    direction = np.random.default_rng(0).standard_normal(w.size) * jnp.where(w.any(), largest(w.ravel()), 1)
+
+    def along(origin: Vector) -> Flag:
+        return has_jump(lambda t: inner(jax.grad(flat.value)(origin + t * direction, 1.0), direction))
+
+    return jax.lax.map(along, jnp.stack([0 * w.ravel(), w.ravel()])).any()
+
+
+@compiled
+def loss_has_kink(loss: Loss, y: PyTree, z: Predictions) -> Flag:
+    """Around these predictions."""
+    risk = risk_of(loss, y, jnp.ones(z.shape[-1]), jnp.zeros(()))
+    direction = np.random.default_rng(0).uniform(1, 2, z.shape) * (1 + largest(z.ravel()))
+    return has_jump(lambda t: (risk.value_and_slopes(z + t * direction)[1] * direction).sum())

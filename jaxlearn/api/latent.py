@@ -1,0 +1,64 @@
+"""The latent group lasso is an ordinary one, on a copy of each column for each group that it is in."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.api.empty_columns import Result
+from jaxlearn.numerics.trees import replace
+from jaxlearn.objective import Objective
+from jaxlearn.operators import matrix_free
+from jaxlearn.operators.maps import LinearMap
+from jaxlearn.operators.sparse import SparseMatrix
+from jaxlearn.penalties import Generalized, GroupLasso
+from jaxlearn.penalties.sums import Sum, terms_of
+
+
+def is_latent(term: Any) -> bool:
+    return isinstance(term, GroupLasso) and term.overlap == "latent"
+
+
+class Copied(NamedTuple):
+    """The same problem on these `features`, out of `width`. A coefficient is the sum of its copies'."""
+
+    objective: Objective
+    X: Any
+    features: np.ndarray
+    width: int
+
+    @classmethod
+    def of(cls, objective: Objective, X: Any) -> "Copied | None":
+        latent: list[Any] = list(filter(is_latent, terms_of(objective.penalty)))
+        if objective.penalty is None or objective.kernel is not None or not latent:
+            return None
+        if len(latent) > 1:
+            raise ValueError("a penalty can have only one latent group lasso; list all the groups in that one")
+        features, disjoint = latent[0]._on_copies(X.shape[1])
+        total = LinearMap.of(LinearMap.copying(features).to_scipy().T)
+        terms = tuple(
+            (factor, disjoint if is_latent(term) else Generalized(total, term))
+            for factor, term in objective.penalty._terms()
+        )
+        if isinstance(X, matrix_free.Operator):
+            copies = X._after(total)
+        else:
+            copies = (X.toarray() if isinstance(X, SparseMatrix) else X)[:, features]
+        return cls(replace(objective, penalty=Sum(terms)), copies, features, X.shape[1])
+
+    def inward(self, coef: Any) -> Any:
+        return (coef.T / np.bincount(self.features)).T[self.features]
+
+    def widened(self, result: Result, feature_names: Any = None) -> Result:
+        coef, axis = result.coef, np.ndim(result.lam)
+        shape, places = (
+            (*coef.shape[:axis], self.width, *coef.shape[axis + 1 :]),
+            (*[slice(None)] * axis, self.features),
+        )
+        total: Any
+        if isinstance(coef, jax.Array):
+            total = jnp.zeros(shape, coef.dtype).at[places].add(coef)
+        else:
+            np.add.at(total := np.zeros(shape), places, coef)
+        return replace(result, coef=total, feature_names=feature_names)

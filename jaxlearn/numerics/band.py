@@ -1,0 +1,51 @@
+"""Symmetric positive definite matrices whose entries lie near the diagonal."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxlearn.numerics.arrays import Vector
+from jaxlearn.numerics.linalg import epsilon
+
+
+class Band(NamedTuple):
+    """The factors L diag(pivots) L', where row i of `below` holds the entries of L under its i-th diagonal one."""
+
+    below: Float[Array, "size width"]
+    pivots: Vector
+
+    @classmethod
+    def of(cls, times: Callable[[Vector], Vector], diagonal: Vector, width: int) -> "Band":
+        """Of a matrix that is known by its products, plus a diagonal. Columns far enough apart share a product."""
+        places, period = np.arange(len(diagonal)), 2 * width + 1
+        images = jax.vmap(times)(jnp.asarray(places % period == np.arange(period)[:, None], diagonal.dtype))
+        columns = places[:, None] + np.arange(width + 1)
+        rows = (images[columns % period, places[:, None]] * (columns < len(places))).at[:, 0].add(diagonal)
+
+        def eliminate(taken: tuple[Array, ...], row: Array) -> tuple[tuple[Array, ...], Array]:
+            """`taken[k]` is what the rows so far take from the k-th next one."""
+            left = row - taken[0]
+            pivot = jnp.maximum(left[0], epsilon(row) * row[0])
+            later = (*taken[1:], jnp.zeros_like(row))
+            updates = (jnp.pad(left[k:] * (left[k] / pivot), (0, k)) for k in range(1, width + 1))
+            return tuple(map(jnp.add, later, updates)), jnp.append(pivot, left[1:] / pivot)
+
+        factors = jax.lax.scan(eliminate, (jnp.zeros_like(rows[0]),) * width, rows)[1]
+        return cls(factors[:, 1:], factors[:, 0])
+
+    def solve(self, rhs: Vector) -> Vector:
+        def forward(taken: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
+            entry = own[1] - taken[0]
+            return jnp.pad(taken[1:], (0, 1)) + own[0] * entry, entry
+
+        def backward(later: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
+            entry = own[1] - sum(own[0] * later)
+            return jnp.append(entry, later[:-1]), entry
+
+        start = jnp.zeros_like(self.below[0])
+        halfway = jax.lax.scan(forward, start, (self.below, rhs))[1] / self.pivots
+        return jax.lax.scan(backward, start, (self.below, halfway), reverse=True)[1]

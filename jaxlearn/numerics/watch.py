@@ -1,0 +1,105 @@
+"""Calling a user's function within a trace, and noticing later that it has changed.
+
+A compiled program holds the globals and the arrays that the function read when it was traced. So each such trace leaves
+a fingerprint here, and every entry point traces the functions that it is given once more, which takes a millisecond.
+"""
+
+import contextlib
+import functools
+import hashlib
+import weakref
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from jaxlearn.numerics.programs import forget_users_programs, tracing_settings
+from jaxlearn.numerics.trees import PyTree, Static
+
+Call = tuple[Static, tuple[jax.ShapeDtypeStruct, ...], bool]  # the arguments, and whether x64 is on
+MAX_CALLS = 128
+
+_fingerprints: dict[Call, tuple[frozenset[int], Any]] = {}  # with the ids of the code, which the key keeps alive
+_copies: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
+
+
+def watched(owner: PyTree, method: str, *args: PyTree) -> Any:
+    """owner.method(*args)."""
+    if not (code := _code_in(owner)):
+        return getattr(owner, method)(*args)
+    static, arrays = Static.split((owner, method, args))
+    with tracing_settings():
+        trace, result = _trace(static, arrays)
+    shapes = tuple(jax.ShapeDtypeStruct(own.shape, own.dtype, weak_type=own.weak_type) for own in trace.in_avals)
+    with contextlib.suppress(TypeError):  # for what cannot be hashed, and so is in no cache
+        if (call := (static, shapes, jax.enable_x64.value)) not in _fingerprints:
+            _fingerprints[call] = code, _fingerprint(trace)
+    trace = ClosedJaxpr(trace.jaxpr, list(map(_private, trace.consts)))
+    return result.join(jaxpr_as_fun(trace)(*arrays))
+
+
+def refresh(*trees: PyTree) -> None:
+    """Forget the compiled programs if any function in these would now be traced to something else."""
+    code = _code_in(trees)
+    calls = [(call, known) for call, (own, known) in list(_fingerprints.items()) if own <= code] if code else []
+    if len(_fingerprints) > MAX_CALLS or any(_fingerprint_now(*call) != known for call, known in calls):
+        _fingerprints.clear()
+        forget_users_programs()
+
+
+def holds_users_code(tree: PyTree) -> bool:
+    return bool(_code_in(tree))
+
+
+def _code_in(tree: PyTree) -> frozenset[int]:
+    """The ids of the functions and the classes that are not this library's."""
+    found = set()
+
+    def visit(node: Any) -> bool:
+        code = (
+            node.func if isinstance(node, functools.partial) else type(node) if isinstance(node, eqx.Module) else node
+        )
+        if callable(code) and not str(getattr(code, "__module__", "")).startswith("jaxlearn."):
+            found.add(id(code))
+        return False
+
+    jax.tree.leaves(tree, is_leaf=visit)
+    return frozenset(found)
+
+
+def _trace(static: Static, arrays: list[Any]) -> tuple[ClosedJaxpr, Static]:
+    def run(arrays: list[Any]) -> Any:
+        owner, method, args = static.join(arrays)
+        return Static.split(getattr(owner, method)(*args))
+
+    trace, (result, _) = jax.make_jaxpr(run, return_shape=True)(arrays)
+    return trace, result
+
+
+def _private(constant: Any) -> Any:
+    """While a trace holds a NumPy array, JAX keeps giving it the same precision. So none may hold a user's."""
+    if isinstance(constant, jax.Array):
+        return constant
+    key = _digest(constant), jax.enable_x64.value
+    return _copies[key] if key in _copies else _copies.setdefault(key, np.array(constant))
+
+
+def _digest(constant: Any) -> Any:
+    if isinstance(constant, jax.core.Tracer):
+        return id(constant)
+    is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
+    array = np.asarray(jax.random.key_data(constant) if is_key else constant)
+    return array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest()
+
+
+def _fingerprint(trace: ClosedJaxpr) -> Any:
+    return str(trace), list(map(_digest, trace.consts))
+
+
+def _fingerprint_now(static: Static, shapes: tuple[Any, ...], x64: bool) -> Any:
+    """None if it can no longer be traced. The real call will say why."""
+    with contextlib.suppress(Exception), jax.enable_x64(x64), tracing_settings():
+        return _fingerprint(_trace(static, list(shapes))[0])
+    return None

@@ -1,0 +1,36 @@
+"""The multipliers of a linear model's terms."""
+
+from typing import NamedTuple
+
+from jaxlearn.losses.base import Loss
+from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.numerics.arrays import Scalar, Weights
+from jaxlearn.penalties.mapped import Tie
+from jaxlearn.penalties.sums import Split
+
+
+class Duals(NamedTuple):
+    """What the method of multipliers knows of a fit besides its coefficients.
+
+    Attributes:
+        rows: under a loss with a kink, minus a slope of each row's loss.
+        anchors: for a user's loss with a kink, the predictions at which those are slopes.
+        ties: one for each mapped term of the penalty.
+    """
+
+    rows: Weights | None = None
+    anchors: Weights | None = None
+    ties: tuple[Tie, ...] = ()
+
+    @property
+    def prices(self) -> list[Weights]:
+        return [tie.multipliers for tie in self.ties]
+
+    def rescaled(self, factor: Scalar) -> "Duals":
+        """For a lam that is this many times theirs."""
+        return self._replace(ties=tuple(tie._replace(multipliers=factor * tie.multipliers) for tie in self.ties))
+
+
+def has_closed_dual(loss: Loss, penalty: Split) -> bool:
+    """Whether any multipliers give the best certificate there is. Otherwise only those that balance to rounding do."""
+    return isinstance(loss, Piecewise) and not penalty.mapped and (penalty.has_dual or not penalty.is_known_convex)

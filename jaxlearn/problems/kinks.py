@@ -1,0 +1,177 @@
+"""A user's convex loss with kinks, row by row. Only its values and the slopes that autodiff gives are known."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxlearn.losses.risk import Risk
+from jaxlearn.numerics.arrays import Count, Mask, Scalar, Weights
+from jaxlearn.numerics.iterative import find_root
+from jaxlearn.numerics.lanes import batched_like, select, take_lanes
+from jaxlearn.numerics.linalg import epsilon, inner
+from jaxlearn.numerics.quantiles import weighted_median
+from jaxlearn.numerics.watch import watched
+
+PATIENT_STEPS, MAX_STEPS = 8, 150
+REACH = 16  # epsilons of a prediction's size, within which a kink counts as being there
+
+
+class Tangent(NamedTuple):
+    """Of each row's loss, at a shift from the row's target."""
+
+    shift: Weights
+    value: Weights
+    slope: Weights
+    curvature: Weights
+
+
+class _Bracket(NamedTuple):
+    shift: Weights
+    ends: Tangent  # at the upper end, and at the lower
+    a: Weights
+    going: Mask
+    steps: Count
+
+
+class KinkedRows(NamedTuple):
+    """It has the methods of `Rows`. A row's multiplier is minus a slope of its loss at the prediction `target`."""
+
+    risk: Risk
+    target: Weights
+    typical_slope: Scalar
+    typical_residual: Scalar
+
+    @classmethod
+    def at_best_level(cls, risk: Risk, intercept: bool) -> "KinkedRows":
+        """With the null model's predictions as the targets, and the sizes that they show."""
+        zeros, zero = jnp.zeros_like(risk.weights), jnp.zeros((), risk.weights.dtype)
+
+        def mean_slope(level: Scalar) -> tuple[Scalar, Scalar, float]:
+            return risk.value_and_slopes(zeros + level)[1].sum(), zero, 0.0
+
+        target = zeros + (find_root(mean_slope, zero, 1.0) if intercept else zero)
+        rows = cls(risk, target, zero + 1, zero)
+        near = 4 * rows.reach()
+        first = rows.tangent(zeros).slope
+
+        def try_distance(rung: Count, distances: Weights) -> Weights:
+            distance = (4.0 ** (25 - rung)).astype(zero.dtype)
+            has_turned = rows.tangent(-jnp.sign(first) * distance).slope * jnp.sign(first) < abs(first) / 2
+            return jnp.where(has_turned, distance, distances)
+
+        # A row's residual is how far it would have to move for its loss to flatten. A tie with the level has none.
+        distances = jax.lax.fori_loop(0, 50, try_distance, zeros)
+        counted = risk.weights * (distances > jnp.maximum(near, 4.0**-23))
+        spread = jnp.where(counted.any(), weighted_median(distances, counted) / 2, 1e-6 * abs(target[0]))
+        spread = jnp.where(spread > 0, spread, 1)
+        slope = sum(risk.mean(abs(rows.tangent(zeros + side * spread).slope)) for side in (-1, 1)) / 2
+        return cls(risk, target, jnp.where(slope > 0, slope, 1), spread)
+
+    @property
+    def weights(self) -> Weights:
+        return self.risk.weights
+
+    def slope(self) -> Scalar:
+        return self.typical_slope
+
+    def spread(self) -> Scalar:
+        return self.typical_residual
+
+    def reach(self) -> Weights:
+        return REACH * epsilon(self.target) * (abs(self.target) + abs(self.risk.offset) + self.typical_residual)
+
+    def tangent(self, shift: Weights) -> Tangent:
+        def of_row(y: Any, z: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+            pair, (_, curvature) = jax.jvp(jax.value_and_grad(lambda z: self.risk._sample(y, z)), (z,), (z * 0 + 1,))
+            return *pair, jnp.where(curvature < np.inf, jnp.maximum(curvature, 0), 0)
+
+        return Tangent(shift, *self.risk._each_row(of_row, self.risk._masked(self.target + shift)))
+
+    def _both_sides(self, shift: Weights | float) -> Tangent:
+        reach = self._replace(target=self.target + shift).reach()
+        return self.tangent(shift + np.array([[-1], [1]], reach.dtype) * reach)
+
+    def sides(self, shift: Weights | float = 0.0) -> tuple[Tangent, Tangent]:
+        """Just below and just above. Every slope between theirs is a subgradient there."""
+        return _pair(self._both_sides(shift))
+
+    def _within(self, a: Weights, below: Tangent, above: Tangent) -> Weights:
+        return jnp.where(self.weights > 0, jnp.minimum(jnp.maximum(a, -above.slope), -below.slope), 0)
+
+    def clip(self, a: Weights) -> Weights:
+        return self._within(a, *self.sides())
+
+    def are_free(self, a: Weights) -> Mask:
+        below, above = self.sides()
+        smooth_rise = 4 * (above.shift - below.shift) * (below.curvature + above.curvature)
+        is_kink = above.slope - below.slope > smooth_rise + epsilon(a) ** 0.5 * (abs(below.slope) + abs(above.slope))
+        return is_kink & (below.slope < -a) & (-a < above.slope) & (self.weights > 0)
+
+    def curvatures(self, a: Weights, anchors: Weights, stiffness: Scalar) -> Weights:
+        there = self._replace(target=anchors)
+        curvature = there.sides()[1].curvature
+        return jnp.where(there.are_free(a), 1, curvature / (stiffness + curvature))
+
+    def on_last_pieces(self, a: Weights, pull: Weights, stiffness: Scalar) -> Weights:
+        return a + self.curvatures(a, self.target, stiffness) * (pull - a)
+
+    def _given_prox(self, pull: Weights, stiffness: Scalar) -> Weights:
+        """As a shift. A row that stays on its kink gets exactly 0, which keeps the digits of its multiplier."""
+        loss, point = self.risk.loss, self.risk._masked(self.target - pull / stiffness)
+        if getattr(loss, "prox", None) is None:
+            return jnp.zeros_like(pull)
+        found = self.risk._each_row(lambda y, z: jnp.reshape(watched(loss, "prox", y, z, 1 / stiffness), ()), point)
+        shift = found.astype(pull.dtype) - self.risk.offset - self.target
+        return jnp.where(abs(shift) > self.reach(), shift, 0)
+
+    def respond(self, pull: Weights, stiffness: Scalar) -> tuple[Weights, Weights]:
+        """Also return the prox: the predictions where pull + stiffness * shift + slope changes its sign."""
+
+        signs = np.array([[1], [-1]], pull.dtype)
+
+        def excess(own: Tangent) -> Weights:
+            found = pull + stiffness * own.shift + own.slope
+            return jnp.where(jnp.isnan(found), own.shift * np.inf, found)  # what overflows has gone too far
+
+        def iterate(last: _Bracket) -> _Bracket:
+            below, above = _pair(sides := self._both_sides(last.shift))
+            is_long, is_short = is_wrong = excess(sides) * signs > 0
+            high, low = _pair(ends := select(is_wrong, sides, last.ends))
+            # Newton's steps from both ends meet on a smooth piece. Past a kink they cross, and the tangents meet on it.
+            up, down = (own.shift - excess(own) / (stiffness + own.curvature) for own in (low, high))
+            width = high.shift - low.shift
+            kink = low.shift + (high.slope * width - (high.value - low.value)) / (high.slope - low.slope)
+            guess = jnp.fmin(jnp.fmax(kink, jnp.fmin(up, down)), jnp.fmax(up, down))
+            is_patient = (last.steps < PATIENT_STEPS) | (last.steps % 2 == 0)
+            guess = jnp.where(is_patient & (low.shift <= guess) & (guess <= high.shift), guess, low.shift + width / 2)
+            guess = jnp.where(width < np.inf, guess, jnp.where(is_short, up, down))
+            going = (is_short | is_long) & last.going & (width > 0)
+            a = jnp.where(last.going, self._within(pull + stiffness * last.shift, below, above), last.a)
+            return _Bracket(jnp.where(going, guess, last.shift), ends, a, going, last.steps + 1)
+
+        ends = Tangent(*[jnp.broadcast_to(signs * np.inf, (2, len(pull)))] * 4)
+        first = _Bracket(self._given_prox(pull, stiffness), ends, 0 * pull, self.weights > 0, jnp.int32(0))
+        last = jax.lax.while_loop(
+            lambda last: last.going.any() & (last.steps < MAX_STEPS), iterate, batched_like((pull, stiffness), first)
+        )
+        return last.a, jnp.where(self.weights > 0, self.target + last.shift, 0)
+
+    def losses(self, residuals: Weights) -> Array:
+        return jnp.where(self.weights > 0, self.risk.samples(self.target - residuals), 0)
+
+    def slack(self, residuals: Weights, a: Weights, error: Array | None = None) -> Array:
+        """The mean height of the losses over their tangents at the targets. With `error`, add what rounding may."""
+        here, there = self.losses(residuals), self.losses(0 * residuals)
+        heights, rounding = here - there - a * residuals, 4 * epsilon(a) * (abs(here) + abs(there))
+        if error is None:
+            return inner(self.weights, abs(heights))
+        below, above = self.sides()
+        jumps = jnp.where(self.weights > 0, above.slope - below.slope, 0)
+        return inner(self.weights, abs(heights) + rounding + abs(jumps) * (self.reach() + error))
+
+
+def _pair(tangents: Tangent) -> tuple[Tangent, Tangent]:
+    return take_lanes(tangents, 0), take_lanes(tangents, 1)

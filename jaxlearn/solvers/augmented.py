@@ -1,0 +1,150 @@
+"""Newton steps on the augmented Lagrangian of a linear model, which is a sum of envelopes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxlearn import costs
+from jaxlearn.numerics.arrays import Predictions, Scalar, Vector
+from jaxlearn.numerics.band import Band
+from jaxlearn.numerics.iterative import conjugate_gradient, find_root
+from jaxlearn.numerics.linalg import epsilon, inner, largest, product, solve_on, solve_semidefinite
+from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.penalties.mapped import Mapped
+from jaxlearn.problems.duals import Duals
+from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.solvers.envelopes import KinkedRisk, MappedEnvelope, SmoothRisk
+
+MAX_CG_STEPS = 500
+SMOOTH_DAMPING = 1e-3  # a smooth loss has curvature of its own
+
+
+class Arguments(NamedTuple):
+    """Those of the envelopes at x."""
+
+    x: Vector
+    rows: Predictions
+    coordinates: Vector
+    images: tuple[Vector, ...]
+
+
+class Slopes(NamedTuple):
+    rows: Predictions
+    coordinates: Vector  # with the smooth penalties' gradient
+    fit: Vector
+    duals: Duals
+
+
+class _Curvature(NamedTuple):
+    """Of one mapped term."""
+
+    term: Mapped
+    in_image: Callable[[Vector], Vector]
+    weights: Vector
+
+    def times(self, d: Vector) -> Vector:
+        return self.term.transposed_times(self.in_image(self.term.times(d)))
+
+    def diagonal(self) -> Vector:
+        return self.term.squared().transposed_times(self.weights)
+
+
+class Augmented(NamedTuple):
+    problem: LinearProblem
+    risk: KinkedRisk | SmoothRisk
+    penalty: FlatPenalty
+    metric: Vector  # the curvature in a coordinate that the penalty holds
+    terms: tuple[MappedEnvelope, ...]
+
+    def arguments(self, x: Vector, b: Vector) -> Arguments:
+        images = tuple(own.argument(own.term.times(x)) for own in self.terms)
+        return Arguments(x, self.risk.argument(self.problem.predictions(x)), x + b / self.metric, images)
+
+    def slopes(self, point: Arguments) -> Slopes:
+        return self.penalty_slopes(point, *self.risk.slopes(point.rows))
+
+    def penalty_slopes(self, point: Arguments, rows: Predictions, duals: Duals) -> Slopes:
+        """Joined to those of the risk."""
+        fit = self.penalty.prox(point.coordinates, 1 / self.metric, self.problem.lam)
+        b = self.problem.add_smooth_penalty(point.x, 0 * self.problem.lam, self.metric * (point.coordinates - fit))[1]
+        ties = tuple(own.tie(image) for own, image in zip(self.terms, point.images, strict=True))
+        return Slopes(rows, b, fit, duals._replace(ties=ties))
+
+    def gradient(self, slopes: Slopes) -> Vector:
+        return (
+            self.problem.design.rmv(slopes.rows) + slopes.coordinates + self.problem.penalty.push(slopes.duals.prices)
+        )
+
+    def direction(
+        self, point: Arguments, duals: Duals, grad: Vector, beyond: tuple[Vector, tuple[Vector, ...]]
+    ) -> Vector:
+        """Newton's, on the pieces of the point and its multipliers. The penalties' arguments are `beyond` it."""
+        problem, scale, (slope, spread) = self.problem, self.problem.scale(), self.problem.slope_and_spread()
+        passes = self.penalty.prox_jacobian(point.coordinates, 1 / self.metric, problem.lam)
+        is_separable = passes.ndim == 1
+        grad = grad + self.metric * (
+            beyond[0] - (passes * beyond[0] if is_separable else product(beyond[0], passes, 1))
+        )
+        mapped = [
+            _Curvature(own.term, *own.curvature(image)) for own, image in zip(self.terms, point.images, strict=True)
+        ]
+        grad = sum(
+            (own.term.transposed_times(own.in_image(more)) for own, more in zip(mapped, beyond[1], strict=True)), grad
+        )
+        # Where too few rows have curvature, this keeps the step within the size of the targets and of the fit so far.
+        force = jnp.minimum(largest(grad / scale), slope) if mapped else largest(grad / scale)
+        force = force * (SMOOTH_DAMPING if isinstance(self.risk, SmoothRisk) else 1)
+        damping = force / (spread + largest(point.x * scale * ~self.penalty.is_free())) * scale**2
+        diagonal, matrix, recipe = self.risk.hessian(point.x, duals)
+        damping = damping + 4 * epsilon(grad) * (diagonal + self.metric)
+        own = damping + self.metric * (1 - (passes if is_separable else 0))
+        if matrix is None:
+
+            def times(d: Vector) -> Array:
+                coupled = 0 if is_separable else self.metric * product(d, passes, 1)
+                return sum((term.times(d) for term in mapped), problem.hessian_times(recipe, d) + own * d - coupled)
+
+            precondition = _preconditioner(diagonal + own, mapped, problem.penalty.bandwidth)
+            return conjugate_gradient(times, -grad, 1e-4 * inner(grad, grad), MAX_CG_STEPS, precondition)[0]
+        matrix = matrix if is_separable else matrix - self.metric[:, None] * passes
+        matrix = sum((jax.vmap(term.times)(jnp.eye(len(grad), dtype=grad.dtype)) for term in mapped), matrix)
+        is_convex = problem.has_convex_models() or (problem.risk.loss.convex and problem.penalty.is_known_convex)
+        if is_separable and is_convex:
+            return solve_semidefinite(matrix, own, -grad)
+        return solve_on(scale > 0, matrix / scale / scale[:, None], own / scale**2, -grad / scale) / scale
+
+    def descend(self, point: Arguments, d: Vector, grad: Vector) -> Arguments:
+        dz, changes = self.problem.predictions(d), [own.term.times(d) for own in self.terms]
+
+        def at(t: Scalar) -> Arguments:
+            images = tuple(image + t * change for image, change in zip(point.images, changes, strict=True))
+            return Arguments(point.x + t * d, self.risk.moved(point.rows, t * dz), point.coordinates + t * d, images)
+
+        def slope(t: Scalar) -> Array:
+            rows, b, _, duals = self.slopes(at(t))
+            return sum(map(inner, duals.prices, changes), inner(b, d) + inner(rows.ravel(), dz.ravel()))
+
+        return at(_search(slope, 0.01 * abs(inner(grad, d))))
+
+
+def _preconditioner(diagonal: Vector, mapped: list[_Curvature], width: int | None) -> Callable[[Vector], Vector]:
+    """Differences of neighbours, as in trend filtering, are too ill-conditioned for their diagonal alone."""
+    banded = [own for own in mapped if width and costs.is_narrow_band(own.term.bandwidth)]
+    diagonal = sum(
+        (own.diagonal() for own in mapped if not (width and costs.is_narrow_band(own.term.bandwidth))), diagonal
+    )
+    if not width:
+        return lambda left: left / diagonal
+    return Band.of(lambda d: sum((own.times(d) for own in banded), 0 * d), diagonal, width).solve
+
+
+def _search(slope: Callable[[Array], Array], enough: Array) -> Array:
+    def with_derivative(t: Scalar) -> tuple[Array, Array, Array]:
+        here, before = slope(t), slope(0.99 * t)
+        return here, (here - before) / (0.01 * t), enough
+
+    one = jnp.ones_like(enough)
+    return find_root(with_derivative, one, one, 0.0)

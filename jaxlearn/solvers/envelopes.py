@@ -1,0 +1,133 @@
+"""The terms of the function that each step of the method of multipliers minimizes.
+
+With its multipliers held, a term with a kink becomes its Moreau envelope, whose slopes are the next multipliers. Each
+takes the argument of its prox, which moves by increments, so that stiffness does not amplify the rounding of x.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxlearn.numerics.arrays import Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.linalg import inner
+from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.penalties.mapped import Mapped, Tie
+from jaxlearn.problems.base import Hessian
+from jaxlearn.problems.duals import Duals
+from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.problems.nonsmooth import NonsmoothProblem
+
+
+class KinkedRisk(NamedTuple):
+    """Its argument is the last multipliers plus the stiffness times the residuals."""
+
+    problem: NonsmoothProblem
+    rows: Any
+    last: Weights
+    stiffness: Scalar
+
+    def argument(self, z: Predictions) -> Weights:
+        return self.last + self.stiffness * (self.rows.target - z)
+
+    def moved(self, argument: Weights, dz: Predictions) -> Weights:
+        return argument - self.stiffness * dz
+
+    def slopes(self, argument: Weights) -> tuple[Predictions, Duals]:
+        """The gradient in z, and the rows' part of the next multipliers."""
+        a, anchors = self.rows.respond(argument, self.stiffness)
+        return -self.rows.weights * a, Duals(a, anchors)
+
+    def slopes_on_last_pieces(self, argument: Weights) -> Predictions:
+        return -self.rows.weights * self.rows.on_last_pieces(self.last, argument, self.stiffness)
+
+    def change(self, duals: Duals) -> Scalar:
+        return inner(self.rows.weights, abs(duals.rows - self.last))
+
+    def share(self) -> Scalar:
+        """About its mean curvature, over the stiffness."""
+        weights = self.rows.weights
+        return jnp.maximum(inner(weights, self.rows.are_free(self.last)), inner(weights, weights))
+
+    def hessian(self, x: Vector, duals: Duals) -> Hessian:
+        """With the smooth penalties'."""
+        problem, curvatures = self.problem, self.rows.curvatures(duals.rows, duals.anchors, self.stiffness)
+        diagonal, matrix, recipe = problem.gram_on_kinks(self.stiffness * self.rows.weights * curvatures)
+        if not problem.penalty.smooth:
+            return Hessian(diagonal, matrix, recipe)
+        if matrix is None:
+            return Hessian(diagonal, None, (recipe, x, problem.lam))
+        return Hessian(diagonal, matrix + problem.penalty.smooth_hessian(x, problem.lam))
+
+
+class SmoothRisk(NamedTuple):
+    """It needs no envelope, so its argument is z. One Hessian serves a whole step."""
+
+    problem: LinearProblem
+    kept: Hessian
+
+    def argument(self, z: Predictions) -> Predictions:
+        return z
+
+    def moved(self, argument: Predictions, dz: Predictions) -> Predictions:
+        return argument + dz
+
+    def slopes(self, argument: Predictions) -> tuple[Predictions, Duals]:
+        return self.problem.risk.value_and_slopes(argument)[1], Duals()
+
+    def slopes_on_last_pieces(self, argument: Predictions) -> Predictions:
+        return self.slopes(argument)[0]
+
+    def change(self, duals: Duals) -> float:
+        return 0.0
+
+    def share(self) -> float:
+        return 1.0
+
+    def hessian(self, x: Vector, duals: Duals) -> Hessian:
+        return self.kept
+
+
+class MappedEnvelope(NamedTuple):
+    """Its argument is D x plus the last multipliers over the metric."""
+
+    term: Mapped
+    penalty: FlatPenalty
+    lam: Scalar
+    last: Tie
+    lengths: Vector  # of the rows of D, on columns of unit scale
+    metric: Vector  # the curvature in an entry of D x that the penalty holds
+
+    @classmethod
+    def of(cls, problem: LinearProblem, term: Mapped, last: Tie) -> "MappedEnvelope":
+        (slope, spread), penalty = problem.slope_and_spread(), term.penalty.majorizer(last.image, problem.lam)
+        lengths = term.row_sizes(1 / problem.scale())
+        lengths = jnp.where(lengths > 0, lengths, jnp.where(lengths.any(), lengths.max(), 1))
+        return cls(
+            term, penalty, problem.lam, last, lengths, penalty.metric(last.stiffness * slope / spread / lengths**2)
+        )
+
+    def argument(self, image: Vector) -> Vector:
+        return image + self.last.multipliers / self.metric
+
+    def _prox(self, argument: Vector) -> Vector:
+        return self.penalty.prox(argument, 1 / self.metric, self.lam)
+
+    def tie(self, argument: Vector) -> Tie:
+        image = self._prox(argument)
+        return self.last._replace(image=image, multipliers=self.metric * (argument - image))
+
+    def curvature(self, argument: Vector) -> tuple[Callable[[Vector], Vector], Vector]:
+        """Its Hessian in D x: the product with a vector, and about its diagonal."""
+        if self.penalty.separable:
+            diagonal = self.metric * (1 - self.penalty.prox_jacobian(argument, 1 / self.metric, self.lam))
+            return lambda d: diagonal * d, diagonal
+        image, passed = jax.linearize(self._prox, argument)
+        # A norm's derivative at zero is NaN, exactly where its prox holds the entries still.
+        return lambda d: self.metric * (d - jnp.nan_to_num(passed(d))), self.metric * _held_share(argument, image)
+
+
+def _held_share(argument: Vector, image: Vector) -> Array:
+    return jnp.where(image == 0, 1, abs(argument - image) / (abs(argument - image) + abs(image)))

@@ -1,0 +1,135 @@
+"""Cross-validating over numbers of the objective besides lam."""
+
+import dataclasses
+import functools
+import inspect
+import itertools
+import numbers
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxlearn.numerics.trees import is_traced, non_negative, replace
+from jaxlearn.objective import Objective
+from jaxlearn.penalties import SparseGroupLasso
+from jaxlearn.penalties.sums import Sum
+from jaxlearn.problems.build import check_objective
+from jaxlearn.results import CrossValidation, Sweep
+
+Name = tuple[str, ...]
+Setter = Callable[[Any], Any]  # from a number's new value to the whole that holds it
+
+
+def sweep(
+    validate: Callable[..., CrossValidation], objective: Objective, grid: Mapping[str, Any], arguments: dict[str, Any]
+) -> Sweep:
+    check_objective(objective)
+    if not isinstance(grid, Mapping) or not grid:
+        raise ValueError("grid must map names to lists of values, as in {'penalty.l1_ratio': [0.5, 1]}")
+    axes = {name: _read_values(name, values) for name, values in grid.items()}
+    names = [_full_name(objective, name) for name in axes]
+    if len(set(names)) < len(names):
+        raise ValueError(f"two of the grid's names {list(axes)} mean the same number")
+    objectives = [
+        functools.reduce(
+            lambda own, pair: dict(_numbers(own))[pair[0]](pair[1]), zip(names, point, strict=True), objective
+        )
+        for point in itertools.product(*axes.values())
+    ]
+    results = [validate(objectives[0], **arguments)]
+    if not isinstance(arguments["cv"], str):  # a splitter or a generator need not give the same folds twice
+        arguments = arguments | {"cv": results[0].folds, "groups": None}
+    results += [validate(own, **arguments) for own in objectives[1:]]
+    return Sweep(tuple(axes), tuple(axes.values()), tuple(objectives), tuple(results))
+
+
+def _read_values(name: str, values: Any) -> list[Any]:
+    values = list(values) if np.iterable(values) and not isinstance(values, str) else []
+    if not values or not all(map(_is_one_number, values)):
+        raise ValueError(f"grid[{name!r}] must be a list of at least one number")
+    return [own if is_traced(own) else np.asarray(own).item() for own in values]
+
+
+def _is_one_number(value: Any) -> bool:
+    is_scalar = isinstance(value, numbers.Real) or (eqx.is_array(value) and not value.ndim)
+    return is_scalar and not isinstance(value, bool | np.bool_)
+
+
+def _full_name(objective: Objective, name: str) -> Name:
+    """A name may leave out the steps between its first part and its last, if it still fits only one number."""
+    known, wanted = [own for own, _ in _numbers(objective)], tuple(str(name).split("."))
+
+    def fits(own: Name) -> bool:
+        steps = iter(own)
+        return own[-1] == wanted[-1] and all(part in steps for part in wanted)
+
+    found = [wanted] if wanted in known else list(filter(fits, known))
+    if len(found) != 1:
+        why = "fits several numbers" if found else "is no number"
+        hint = "; pass the values of lam as lams" * (wanted[-1] in ("lam", "lams"))
+        shown = ", ".join(".".join(own) for own in found or known) or "it has none"
+        raise ValueError(f"{name!r} {why} of the objective '{objective}': {shown}{hint}")
+    return found[0]
+
+
+def _numbers(node: Any) -> Iterator[tuple[Name, Setter]]:
+    for step, child, put in _children(node):
+        if child is None or _is_one_number(child):
+            yield (step,), put
+        for name, setter in _numbers(child):
+            yield (step, *name), lambda value, put=put, setter=setter: put(setter(value))  # type: ignore[misc]
+
+
+class _Term(eqx.Module):
+    factor: Any
+    term: Any
+
+
+def _children(node: Any) -> Iterator[tuple[str, Any, Setter]]:
+    if isinstance(node, SparseGroupLasso):
+        yield "l1_ratio", node.terms[0][0], lambda value: _with_l1_ratio(node, value)
+    elif isinstance(node, Sum):
+        for place, pair in enumerate(node.terms):
+            yield str(place), _Term(*pair), functools.partial(_with_term, node, place)
+    elif isinstance(node, functools.partial):
+        for name, own in node.keywords.items():
+            yield name, own, functools.partial(_with_keyword, node, name)
+    elif isinstance(node, eqx.Module):
+        arguments = inspect.signature(type(node).__init__).parameters
+        for field in dataclasses.fields(node):
+            own, is_argument = getattr(node, field.name), field.name in arguments
+            is_open = own is not None or (is_argument and "float" in str(arguments[field.name].annotation))
+            if is_open and (is_argument or not field.metadata.get("static")):
+                yield field.name, own, functools.partial(_with_field, node, field.name)
+
+
+def _with_l1_ratio(node: SparseGroupLasso, value: Any) -> Sum:
+    shares = SparseGroupLasso(l1_ratio=value).terms
+    return replace(node, terms=tuple((share, term) for (share, _), (_, term) in zip(shares, node.terms, strict=True)))
+
+
+def _with_term(node: Sum, place: int, new: _Term) -> Sum:
+    return Sum(
+        (*node.terms[:place], (non_negative(new.factor, "a penalty's factor"), new.term), *node.terms[place + 1 :])
+    )
+
+
+def _with_keyword(node: Any, name: str, value: Any) -> Any:
+    value = value * 1.0 if isinstance(node.keywords[name], float) else value
+    return jax.tree_util.Partial(node.func, *node.args, **node.keywords | {name: value})
+
+
+def _with_field(node: Any, name: str, value: Any) -> Any:
+    """A built-in's constructor checks a new number, and derives what depends on it."""
+    value = value * 1.0 if isinstance(getattr(node, name), float) else value
+    arguments = list(inspect.signature(type(node).__init__).parameters)[1:]
+    if not (_is_one_number(value) and name in arguments and type(node).__module__.startswith("jaxlearn.")):
+        return replace(node, **{name: value})
+    known = {own: getattr(node, own) for own in arguments if hasattr(node, own)}
+    new = type(node)(**known | {name: value})
+    if len(known) < len(arguments):
+        return replace(node, **{name: getattr(new, name)})
+    return replace(new, names=node.names) if hasattr(node, "names") else new
