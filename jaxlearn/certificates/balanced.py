@@ -74,11 +74,13 @@ def certify_balanced(problem: LinearProblem, x: Vector, inner_x: Vector, duals: 
     slack += abs(proximal.value(x, lam) - proximal.value(image, lam) + inner(grad - left, x - image))
     noise = eps**BALANCE * slope + 8 * rounding + CANCELLATION * eps * largest(forces / scale)
     imbalance = largest(jnp.maximum(abs(left) - 4 * unseen, 0) / scale)
-    remainder = inner(abs(left) + unseen, jnp.minimum(abs(x), spread / scale)) + _hidden_gain(problem, left)
+    # What is left still gains on the way to the optimum, which is taken to be about as far as the fit is from zero.
+    distance = spread + jnp.minimum(jnp.linalg.norm(x * scale), 10 * spread)
+    remainder = distance * jnp.linalg.norm((abs(left) + unseen) / scale) + _hidden_gain(problem, left)
 
     yardstick, gap = problem.baseline.yardstick, jnp.full_like(value, np.nan)
     if problem.risk.loss.convex and penalty.is_known_convex:
-        gap = jnp.where(imbalance <= noise, slack + remainder + allowance, np.inf)
+        gap = jnp.where(imbalance <= noise, slack + remainder + allowance, np.inf) + 0 * value
     size = yardstick.reference(value) + eps**0.5 * yardstick.without_outliers()
     residual = jnp.maximum(relative(imbalance - noise, slope), gap_error(yardstick, size, slack + remainder, allowance))
     error = jnp.where(gap == np.inf, np.inf, primal_error(yardstick, value, gap, allowance, residual))

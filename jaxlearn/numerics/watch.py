@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from jaxlearn.numerics.maxima import with_safe_maxima
 from jaxlearn.numerics.programs import forget_users_programs, tracing_settings
 from jaxlearn.numerics.trees import PyTree, Static
 
@@ -36,7 +37,7 @@ def watched(owner: PyTree, method: str, *args: PyTree) -> Any:
     with contextlib.suppress(TypeError):  # for what cannot be hashed, and so is in no cache
         if (call := (static, shapes, jax.enable_x64.value)) not in _fingerprints:
             _fingerprints[call] = code, _fingerprint(trace)
-    trace = ClosedJaxpr(trace.jaxpr, list(map(_private, trace.consts)))
+    trace = with_safe_maxima(ClosedJaxpr(trace.jaxpr, list(map(_private, trace.consts))))
     return result.join(jaxpr_as_fun(trace)(*arrays))
 
 

@@ -148,8 +148,8 @@ class KinkedRows(NamedTuple):
             is_patient = (last.steps < PATIENT_STEPS) | (last.steps % 2 == 0)
             guess = jnp.where(is_patient & (low.shift <= guess) & (guess <= high.shift), guess, low.shift + width / 2)
             guess = jnp.where(width < np.inf, guess, jnp.where(is_short, up, down))
-            going = (is_short | is_long) & last.going & (width > 0)
-            a = jnp.where(last.going, self._within(pull + stiffness * last.shift, below, above), last.a)
+            going = (is_short | is_long) & (self.weights > 0) & (width > 0)
+            a = self._within(pull + stiffness * last.shift, below, above)
             return _Bracket(jnp.where(going, guess, last.shift), ends, a, going, last.steps + 1)
 
         ends = Tangent(*[jnp.broadcast_to(signs * np.inf, (2, len(pull)))] * 4)

@@ -141,7 +141,10 @@ class Splitting(Solver):
             iterate,
             assess(start, jnp.int32(0)),
         )
-        return _updated(function, state, point, slopes, noise, unsolved)
+        new = _updated(function, state, point, slopes, noise, unsolved)
+        # A loss may overflow, or be undefined, where a step has gone. The run then stalls at its last fit.
+        is_finite = jnp.isfinite(new.x + new.b + function.gradient(slopes)).all()
+        return select(is_finite, new._replace(kept=None), state._replace(kept=None))._replace(kept=state.kept)
 
 
 def _first_tie(problem: LinearProblem, term: Mapped, guess: Tie) -> Tie:

@@ -14,6 +14,9 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties
+from jaxlearn.losses.risk import Risk
+from jaxlearn.numerics.programs import compiled
+from jaxlearn.problems.kinks import KinkedRows
 from tests import oracles
 from tests.oracles import P, solved
 
@@ -41,6 +44,27 @@ def test_a_loss_with_kinks_needs_no_prox():
     assert not path.coef[0].any() and abs(bent_lasso(0.99 * path.lams[0])[1]).max() > 1e-4
     for fit in path:
         assert -1e-9 <= fit.value - bent_lasso(fit.lam)[0] <= fit.gap + 1e-9 <= 2e-6 * fit.value
+
+
+def stacked_lines(y, z):
+    return jnp.max(jnp.array([-1.0, 1, 3]) * (y - z) - jnp.array([0, 0, 2.0]))
+
+
+@pytest.mark.parametrize("fn", [oracles.bent, stacked_lines])
+def test_each_rows_prox_is_found_though_a_maximum_holds_a_multiply_add(fn, x64):
+    y, target, pull = np.random.default_rng(0).standard_normal((3, 256)) * [[1], [1], [3]]
+
+    @compiled
+    def respond(y, target, pull, one):
+        risk = Risk(losses.Custom(fn, convex=True, smooth=False), y, one + 0 * y, 0 * y)
+        return KinkedRows(risk, target, one, one).respond(pull, 2 * one)
+
+    a, found = respond(y, target, pull, np.ones(()))
+    assert_allclose(a, pull + 2 * (found - target), atol=1e-12)
+    here, *rivals = (
+        jax.vmap(fn)(y, z) + (z - target + pull / 2) ** 2 for z in found + np.array([[0], [1e-4], [-1e-4]])
+    )
+    assert (here < np.minimum(*rivals)).all()
 
 
 def test_a_given_prox_is_used_and_gives_the_built_in_fit():
