@@ -10,20 +10,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.api.declarations import loss_has_kink, moves_at_zero, name_of, penalty_has_kink
+from jaxlearn.api.data import read_data
+from jaxlearn.api.declarations import NO_CONSTRAINT, loss_has_kink, name_of, penalty_has_kink, probe_set
+from jaxlearn.api.latent import is_latent
 from jaxlearn.losses import Coupled, Custom, Loss
-from jaxlearn.losses.base import has_conjugate
+from jaxlearn.losses.base import has_conjugate, is_binary
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.differences import derivative_error
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.numerics.trees import PyTree, cast_floats, replace
-from jaxlearn.penalties import Penalty
+from jaxlearn.objective import Objective
+from jaxlearn.penalties import Generalized, Penalty
 from jaxlearn.penalties.base import as_penalty
 from jaxlearn.penalties.lifted import Lifted
 from jaxlearn.penalties.sums import terms_of
-from jaxlearn.problems.build import risk_of
+from jaxlearn.problems.build import class_count, lacks_classes, risk_of, takes_labels, with_classes
 from jaxlearn.tables import as_numbers, map_targets
 
 Findings = Iterator[tuple[str, str | None]]  # what was tested, and what is wrong with it
@@ -79,11 +82,23 @@ def _convexity(fn: Callable[[Any], Any], a: np.ndarray, b: np.ndarray) -> tuple[
     return "convexity", "It is not convex: it lies above one of its chords." if is_bent else None
 
 
+def _with_targets(loss: Loss, y: PyTree, rng: np.random.Generator) -> tuple[Loss, PyTree]:
+    """As `path` would read them."""
+    objective = Objective(loss)
+    if y is None and takes_labels(objective):
+        count = 2 if is_binary(loss) else class_count(loss) or 3
+        y = np.resize(np.array(getattr(loss, "labels", None) or range(count)), max(count, 16))
+    elif y is None:
+        y = 3 * rng.standard_normal(16)
+        y = y if loss._allows(y) is None else abs(y)
+    first = jax.tree.leaves(map_targets(np.asarray, loss._unpacked(y)))[0]
+    data = read_data(objective, np.zeros((len(first), 1)), y, None, None)
+    objective = with_classes(objective, len(data.labels or ())) if lacks_classes(loss) else objective
+    return cast_floats(objective.loss, float), data.y
+
+
 def _of_loss(loss: Loss, y: PyTree, rng: np.random.Generator) -> Findings:
-    if y is None:
-        y = rng.integers(0, loss.outputs or 2, 16) if loss.margin else 3 * rng.standard_normal(16)
-        y = 2.0 * y - 1 if loss.margin and not loss.outputs else y if loss._allows(y) is None else abs(y)
-    y = loss._read(map_targets(lambda leaf: as_numbers(leaf, "y"), loss._unpacked(y)))
+    loss, y = _with_targets(loss, y, rng)
     n, size = len(jax.tree.leaves(y)[0]), max(abs(leaf).max() for leaf in jax.tree.leaves(y))
     shape = (loss.outputs, n) if loss.outputs else (n,)
     scales = np.geomspace(0.03, 3 * max(size, 10), POINTS).reshape(-1, *[1] * len(shape))
@@ -129,7 +144,7 @@ def _of_loss(loss: Loss, y: PyTree, rng: np.random.Generator) -> Findings:
             steps * of_rows(t) + (t - z) ** 2 / 2
             for t in found + np.array([0, 1e-2, -1e-2])[:, None, None] * (steps + abs(found))
         )
-        is_wrong = np.isnan(found).any() or _exceeds(cost, np.fmin(*rivals)).any()
+        is_wrong = bool(np.isnan(found).any() or _exceeds(cost, np.fmin(*rivals)).any())
         yield "prox", "Its prox does not minimize step * loss(y, t) + (t - z)^2 / 2." if is_wrong else None
     if has_conjugate(loss):
         # At the slope of another point, the gap is the height over the tangent there.
@@ -140,9 +155,11 @@ def _of_loss(loss: Loss, y: PyTree, rng: np.random.Generator) -> Findings:
 
 
 def _of_penalty(penalty: Penalty, example: Any, rng: np.random.Generator) -> Findings:
-    example = 6 if example is None else example
+    if example is None:
+        members = getattr(penalty, "members", None) or (5,)
+        example = penalty.map.shape[1] if isinstance(penalty, Generalized) else max(members) + 1
     w = np.ones(int(example)) if isinstance(example, numbers.Integral) else as_numbers(example, "example") * 1.0
-    while penalty._is_mapped:
+    while penalty._is_mapped or is_latent(penalty):
         matrix, penalty = penalty._through(w.shape)
         w = np.full((matrix.shape[0], *w.shape[1:]), abs(w).max())
     flat = Lifted.of(1.0, penalty, Layout(w, False, math.prod(w.shape[1:]) if w.ndim > 1 else None))
@@ -207,8 +224,12 @@ def _of_penalty(penalty: Penalty, example: Any, rng: np.random.Generator) -> Fin
             "dual norm",
             "It is no norm, or its dual_norm is not the least lam at which its prox gives zero." if is_wrong else None,
         )
-    fix = "Its prox moves w even at lam = 0, so it holds a constraint: declare that with constraint=True."
-    yield "constraint", fix if moves_at_zero(flat) and not penalty.constraint else None
+    has_units, weighs = probe_set(flat)
+    if penalty.constraint:
+        yield "constraint", NO_CONSTRAINT if weighs else None
+    else:
+        fix = "It is a constraint, so it needs constraint=True to hold in the original units under standardize=True."
+        yield "constraint", fix if has_units and not weighs else None
 
 
 def _separability(

@@ -39,7 +39,7 @@ _MESSAGES = {
     ),
     Status.INVALID_INPUT: (
         "invalid input: NaN or infinite data, a negative lam, tol or weight, labels other than -1 and +1 "
-        "for a margin loss or 0 to K - 1 for a multinomial one, targets outside the loss's range, counts all zero, "
+        "for a margin loss or 0 to K - 1 for other classes, targets outside the loss's range, counts all zero, "
         "no event, a loss that breaks its declared convexity or lower bound, a kernel that is not symmetric, "
         "or lam = 0 in a dual problem"
     ),

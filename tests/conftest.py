@@ -19,6 +19,7 @@ FAST_COMPILING += " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__
 os.environ.setdefault("XLA_FLAGS", FAST_COMPILING)
 
 jax.config.update("jax_num_cpu_devices", 4)  # for meshes
+jax.config.update("jax_traceback_in_locations_limit", 0)  # they take a tenth of the time to lower a program
 
 gc.set_threshold(50_000)  # tracing makes many objects that last
 matplotlib.use("Agg")

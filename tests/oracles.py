@@ -51,6 +51,11 @@ def cvx_bent(y, z, knee=1.0):
     return cp.maximum(z - y + cp.square(cp.pos(z - y)) / 4, y - z, 3 * (y - z) - 2 * knee)
 
 
+def cvx_negative_binomial(y, z):
+    """With a dispersion of 1 / 2."""
+    return cp.multiply(y + 2, cp.logistic(z - np.log(2))) - cp.multiply(y, z - np.log(2)) - np.log(y + 1)
+
+
 def scaled_huber(y, z, scale):
     """Owen's, which is convex in z and the scale together."""
     r = abs(y - z) / scale

@@ -139,11 +139,6 @@ def _softmax(y, z, weights):
     return weights @ (cp.log_sum_exp(z, axis=1) - z[np.arange(len(y)), y])
 
 
-def _negative_binomial(y, z):
-    """With a dispersion of 1 / 2."""
-    return cp.multiply(y + 2, cp.logistic(z - np.log(2))) - cp.multiply(y, z - np.log(2)) - np.log(y + 1)
-
-
 THRESHOLDS = cp.Variable(2)
 
 
@@ -173,7 +168,7 @@ LOSSES = {
     "Hinge": _of_case(oracles.KINKS["hinge"]),
     "Custom": _of_case(oracles.LOSSES["custom"]),
     "a plain function": _of_case(oracles.LOSSES["bare"]),
-    "NegativeBinomial": _of_rows(losses.NegativeBinomial(0.5), _negative_binomial, _positive),
+    "NegativeBinomial": _of_rows(losses.NegativeBinomial(0.5), oracles.cvx_negative_binomial, _positive),
     "Ordinal": Model(losses.Ordinal(), _proportional_odds, oracles.classes),
     "a convex function with kinks": _of_case(oracles.Case(oracles.BENT, oracles.cvx_bent)),
 }

@@ -22,9 +22,11 @@ LOSSES |= oracles.KINKS
 LOSSES["poisson"] = oracles.Case(
     losses.Poisson(), lambda y, z: cp.exp(z) - cp.multiply(y, z) + y * (np.log(np.maximum(y, 1)) - 1)
 )
+LOSSES["negative binomial"] = oracles.Case(losses.NegativeBinomial(0.5), oracles.cvx_negative_binomial)
 LOSSES["own kinks"] = oracles.Case(oracles.BENT, oracles.cvx_bent)
 LOSSES["fitted scale"] = oracles.Case(oracles.SCALED_HUBER, None)
 ROBUST = {"huber", "absolute", "tube", "pinball", "own kinks"}
+COUNTS = {"poisson", "negative binomial"}
 NO_KERNEL = {"own kinks"}
 GAMMA = 0.1
 
@@ -144,10 +146,10 @@ class Problem:
             X[:, -2] = X[:, 0]
         X = X + ("means" in quirks) * 10 ** rng.uniform(0, 4, p)
         X = X * 10 ** (("scales" in quirks) * rng.uniform(-3, 4, p))
-        y = rng.poisson(np.exp(signal / 3)) + (np.arange(n) == 0) if family.loss == "poisson" else signal
+        y = rng.poisson(np.exp(signal / 3)) + (np.arange(n) == 0) if family.loss in COUNTS else signal
         if LOSSES[family.loss].labels:
             y = np.r_[-1, 1, np.sign(signal[2:] - np.median(signal))]
-        elif family.loss != "poisson":
+        elif family.loss not in COUNTS:
             y = y + ("level" in quirks) * 10 ** rng.uniform(2, 5)
             y[2] += ("outlier" in quirks and family.loss in ROBUST) * 10 ** rng.uniform(3, 8)
         if "repeated rows" in quirks:
@@ -222,7 +224,7 @@ class Problem:
             to_w = np.diag(1 / design.std(axis=0))
         # Beyond every fit an outlier only adds a constant, so it can be pulled in.
         y, centre, found = self.y, design.mean(axis=0), []
-        level *= self.family.loss != "poisson"
+        level *= self.family.loss not in COUNTS
         self.y = np.minimum(y - level, 1000) if self.family.loss in ROBUST else y - level
         for free in 0, 1:
             u, b = cp.Variable(to_w.shape[1]), cp.Variable()

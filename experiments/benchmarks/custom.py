@@ -1,8 +1,6 @@
 """Objectives that no specialized library takes, beside cvxpy with warm starts. Prints a Markdown table."""
 
-import sys
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 
 import cvxpy as cp
 import jax.numpy as jnp
@@ -10,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 import jaxlearn as jl
-from experiments.benchmarks.jobs import timed
+from experiments.benchmarks.jobs import print_rows, timed
 from jaxlearn import losses, penalties
 
 N_LAMS = 50
@@ -92,9 +90,7 @@ def measure(name: str) -> str:
 def main() -> None:
     print("| problem | jaxlearn | first call | gap | cvxpy's choice (error) | cvxpy's interior point (error) |")
     print("|---|--:|--:|--:|--:|--:|")
-    for name in sys.argv[1:] or PROBLEMS:
-        with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
-            print(pool.submit(measure, name).result(), flush=True)
+    print_rows(measure, PROBLEMS)
 
 
 if __name__ == "__main__":

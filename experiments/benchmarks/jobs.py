@@ -40,6 +40,13 @@ def timed(function, *arguments, **options):
     return function(*arguments, **options), time.perf_counter() - start
 
 
+def print_rows(measure, names):
+    """For the names on the command line, or all of these. Each gets a fresh process."""
+    for name in sys.argv[1:] or names:
+        with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
+            print(pool.submit(measure, name).result(), flush=True)
+
+
 def from_r(script, **arrays):
     """What the script assigns to `out`, as a matrix."""
     with tempfile.TemporaryDirectory() as folder:
@@ -156,9 +163,7 @@ def measure(name: str) -> str:
 def main() -> None:
     print("| job | peer | jaxlearn | the peer | jaxlearn by default (error) | peer by default (error) | first call |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for name in sys.argv[1:] or JOBS:
-        with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
-            print(pool.submit(measure, name).result(), flush=True)
+    print_rows(measure, JOBS)
 
 
 if __name__ == "__main__":

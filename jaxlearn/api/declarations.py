@@ -20,6 +20,7 @@ from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transform
 from jaxlearn.numerics.trees import PyTree, cast_floats, is_traced
 from jaxlearn.numerics.watch import holds_users_code
 from jaxlearn.objective import Objective
+from jaxlearn.operators.base import or_one
 from jaxlearn.penalties import Box, Generalized, Penalty
 from jaxlearn.penalties.lifted import Lifted
 from jaxlearn.penalties.sums import terms_of
@@ -27,6 +28,7 @@ from jaxlearn.problems.build import risk_of
 from jaxlearn.results import Fit
 
 PROBED_ROWS = 32
+NO_CONSTRAINT = "It is declared a constraint, but is not 0 on its set. Add the penalty and the constraint as two terms."
 
 
 def require_feasible(objective: Objective, features: int) -> None:
@@ -47,26 +49,32 @@ def require_feasible(objective: Objective, features: int) -> None:
         raise ValueError("the penalty's linear constraints and boxes have no point in common")
 
 
-def warn_of_undeclared_constraint(objective: Objective, features: int) -> None:
-    """For a fit on standardized columns."""
+def check_constraints_for_standardizing(objective: Objective, features: int) -> None:
+    """A user's penalty sees the standardized coefficients, and a user's constraint the original ones."""
     outputs = objective.loss.outputs
     shape = (features, outputs) if outputs else (features,)
     for term in () if is_transformed() else terms_of(objective.penalty):
-        if holds_users_code(term) and term._defines("prox") and not (term.constraint or term._is_mapped):
+        if holds_users_code(term) and term._defines("prox") and not term._is_mapped:
             with in_float64():
-                moves = fetch(moves_at_zero(Lifted(1.0, cast_floats(term, float), Layout(np.zeros(shape)))))
-            if moves:
+                has_units, weighs = fetch(probe_set(Lifted(1.0, cast_floats(term, float), Layout(np.zeros(shape)))))
+            if term.constraint and weighs:
+                raise ValueError(f"{name_of(term)} cannot be standardized. {NO_CONSTRAINT}")
+            if has_units and not term.constraint:
                 warn(
                     f"the prox of {name_of(term)} moves w even at lam = 0, so it seems to hold a constraint. Under "
                     "standardize=True that binds the coefficients of the standardized columns. To bind coef itself, "
-                    "declare it with constraint=True."
+                    f"declare it {'as a term of its own, ' * bool(weighs)}with constraint=True."
                 )
 
 
 @compiled
-def moves_at_zero(penalty: Lifted) -> Flag:
-    x = np.random.default_rng(0).standard_normal(penalty.layout.size) * np.array([[1.0], [1e4]])
-    return (largest(jax.lax.map(penalty.project, x) - x) > 1e-6 * largest(x)).any()
+def probe_set(penalty: Lifted) -> tuple[Flag, Flag]:
+    """Whether its prox keeps to a set that depends on the columns' units, and whether it is not 0 there."""
+    rng = np.random.default_rng(0)
+    inside = jax.lax.map(penalty.project, rng.standard_normal(penalty.layout.size) * np.array([[1.0], [1e4]]))
+    rescaled, values = inside * rng.uniform(2, 20, inside.shape), jax.lax.map(lambda x: penalty.value(x, 1.0), inside)
+    moves = largest(jax.lax.map(penalty.project, rescaled) - rescaled) > 1e-6 * largest(rescaled)
+    return moves.any(), (values != 0).any()
 
 
 def name_of(term: Any) -> str:
@@ -108,7 +116,7 @@ def undeclared_kink(objective: Objective, data: Data, fit: Fit) -> str | None:
 def penalty_has_kink(penalty: Penalty, w: Array) -> Flag:
     """On random lines through zero and through w."""
     flat = Lifted(1.0, penalty, Layout(w))
-    direction = np.random.default_rng(0).standard_normal(w.size) * jnp.where(w.any(), largest(w.ravel()), 1)
+    direction = or_one(largest(w.ravel())) * np.random.default_rng(0).standard_normal(w.size)
 
     def along(origin: Vector) -> Flag:
         return has_jump(lambda t: inner(jax.grad(flat.value)(origin + t * direction, 1.0), direction))

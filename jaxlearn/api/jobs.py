@@ -70,7 +70,11 @@ def make_job(request: Request, counts: np.ndarray, n_lams: int, shortcuts: bool 
         features = columns - objective.intercept if is_coordinatewise(objective.penalty) else p
     model = Model.of(objective, p, float, features - p, described=solver is not None)
     model = model._replace(by_multipliers=request.route is Route.SPLIT)
-    if model.penalty.bandwidth and isinstance(X, np.ndarray) and costs.is_mostly_zeros(X.shape, np.count_nonzero(X)):
+    if (
+        model.penalty.bandwidth
+        and isinstance(X, np.ndarray)
+        and costs.is_mostly_zeros(X.shape, int(np.count_nonzero(X)))
+    ):
         X = sparse.csc_array(X.astype(float))  # as for a signal, whose X is the identity
     if not model.penalty.proximal.is_feasible():
         raise ValueError("the penalty's boxes have no point in common")

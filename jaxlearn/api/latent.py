@@ -41,6 +41,7 @@ class Copied(NamedTuple):
             (factor, disjoint if is_latent(term) else Generalized(total, term))
             for factor, term in objective.penalty._terms()
         )
+        copies: Any
         if isinstance(X, matrix_free.Operator):
             copies = X._after(total)
         else:
@@ -52,10 +53,8 @@ class Copied(NamedTuple):
 
     def widened(self, result: Result, feature_names: Any = None) -> Result:
         coef, axis = result.coef, np.ndim(result.lam)
-        shape, places = (
-            (*coef.shape[:axis], self.width, *coef.shape[axis + 1 :]),
-            (*[slice(None)] * axis, self.features),
-        )
+        shape = (*coef.shape[:axis], self.width, *coef.shape[axis + 1 :])
+        places: Any = (*[slice(None)] * axis, self.features)
         total: Any
         if isinstance(coef, jax.Array):
             total = jnp.zeros(shape, coef.dtype).at[places].add(coef)

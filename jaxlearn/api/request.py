@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxlearn.api.data import Data, read_data, read_lams, read_numbers
-from jaxlearn.api.declarations import require_feasible, warn_of_undeclared_constraint
+from jaxlearn.api.declarations import check_constraints_for_standardizing, require_feasible
 from jaxlearn.api.empty_columns import Narrowed
 from jaxlearn.api.grid import Grid
 from jaxlearn.api.labels import with_proportions
@@ -137,7 +137,7 @@ def read_request(
     check_table(objective, data.X)
     require_feasible(objective, data.X.shape[1])
     if standardize:
-        warn_of_undeclared_constraint(objective, data.X.shape[1])
+        check_constraints_for_standardizing(objective, data.X.shape[1])
     if standardize and isinstance(data.X, matrix_free.Operator):
         data = dataclasses.replace(data, X=replace(data.X, has_exact_scales=True))
     if standardize and isinstance(objective.kernel, Precomputed):

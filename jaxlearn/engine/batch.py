@@ -78,7 +78,8 @@ class Batch:
         self.embedding = job.table.X if isinstance(job.table.X, Embedding) else None
         if len(weights) > 1 and isinstance(driver, Concrete) and costs.prefers_loops() and self.embedding is None:
             self.method = self.method._replace(takes_turns=True)
-        self.has_null, self.is_split = not self.method.fits_null, job.model.by_multipliers
+        self.is_split = job.model.by_multipliers
+        self.has_null = bool(job.model.penalty.mapped) or not self.method.fits_null  # only a default grid needs theirs
 
     def start_at(self, start: Start, lam: Scalar) -> None:
         """In place of the null model, which is then not fitted. An empty start keeps the guess at it."""

@@ -33,7 +33,7 @@ class Method(NamedTuple):
 
     Attributes:
         lanes: the lambdas in a block.
-        fits_null: the null model takes a fit of its own, because of a kink in the loss or of bounds.
+        fits_null: the null model takes a fit of its own, because of a kink in the loss, bounds or mapped terms.
         shards: the devices that hold the rows.
         is_heavy: its work is worth several threads, however small its arrays are.
         may_be_unheld: a fit of a smooth loss may have no penalty to hold it. Its certificate then whitens the columns.
@@ -155,8 +155,8 @@ def make_plan(
     # Without convexity the start decides which minimum is found. The rows on a kink differ for each lambda.
     lanes = min(lanes, n_lams) if is_smooth and model.penalty.proximal.convex else 1
     segment = -(-(n_lams if traced else costs.segment_length(shape, n_lams, SEGMENT)) // lanes) * lanes
-    has_own_null = structure.has_bounded_free or not model.loss.smooth
-    fits_null = structure.has_kinks and has_own_null and not model.penalty.mapped
+    has_own_null = structure.has_bounded_free or bool(model.penalty.mapped) or not model.loss.smooth
+    fits_null = structure.has_kinks and has_own_null
     is_unheld, balances = (
         has_zero or not structure.weighs,
         not (is_smooth or has_closed_dual(model.loss, model.penalty)),

@@ -107,7 +107,7 @@ class PenalizedRegressor(Regressor, _Penalized):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         objective = Objective(losses.Squared(), penalties.L1()) if self.objective is None else self.objective
-        check_objective(objective)
+        _check(objective)
         if takes_labels(objective):
             raise ValueError(f"'{objective}' is for classes; use PenalizedClassifier")
         if isinstance(objective.loss, losses.Cox):
@@ -173,7 +173,7 @@ class PenalizedClassifier(Classifier, _Penalized):
         weights, count = self._weigh_classes(y, weights), len(self.classes_)
         default = Objective(losses.Logistic() if count == 2 else losses.Multinomial(), penalties.L2())
         objective = default if self.objective is None else self.objective
-        check_objective(objective)
+        _check(objective)
         if names_a_label(objective.loss):
             raise ValueError("a classifier's positive class is the last of classes_; use Logistic() without positive")
         objective = _on_labels(objective)
@@ -193,8 +193,6 @@ class PenalizedClassifier(Classifier, _Penalized):
 
 def _on_labels(objective: Objective) -> Objective:
     """The same objective, with a loss that `path` encodes labels for."""
-    if isinstance(objective.loss, losses.Ordinal):
-        raise ValueError("Ordinal predicts by its thresholds; use jaxlearn.path or jaxlearn.cross_validate")
     if takes_labels(objective):
         return objective
     if isinstance(objective.loss, losses.Custom):
@@ -204,3 +202,9 @@ def _on_labels(objective: Objective) -> Objective:
     known = ("convex", "lower_bound", "curvature", "smooth", "outputs")
     loss = losses.Custom(objective.loss, margin=True, **{name: getattr(objective.loss, name) for name in known})
     return Objective(loss, objective.penalty, kernel=objective.kernel, intercept=objective.intercept)
+
+
+def _check(objective: Objective) -> None:
+    check_objective(objective)
+    if isinstance(objective.loss, losses.Ordinal):
+        raise ValueError("Ordinal predicts by its thresholds; use jaxlearn.path or jaxlearn.cross_validate")

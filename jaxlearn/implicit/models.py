@@ -118,7 +118,7 @@ class Linear(Model):
     def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
         x = w.ravel() * self.divisor
         mapped = (
-            term.penalty.value(term.penalty.on_face(_image(term, tie, x), tie.image, lam), lam)
+            term.penalty.value(term.penalty.on_face(_image(term, tie, x), tie.image, jnp.asarray(lam)), lam)
             for term, tie in zip(self.parts.mapped, self.ties, strict=True)
             if not term.is_constraint
         )

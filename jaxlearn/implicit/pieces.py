@@ -35,6 +35,7 @@ class Pieces(NamedTuple):
         loss: Any = task.objective.loss
         (lower, upper), tube, a = loss._slopes(task.y), loss._tube(), duals.rows
         rows = Rows(task.weights, task.y - task.offset, lower, upper, 0.0 if tube is None else tube)
+        assert a is not None
         side = jnp.sign(jnp.where(task.weights > 0, a, constant(soft(rows.target - z, rows.tube))))
         held = jnp.where(side > 0, upper, jnp.where(side < 0, lower, 0))
         free = constant(rows).are_free(a) & (task.weights > 0)

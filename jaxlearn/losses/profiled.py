@@ -39,7 +39,7 @@ class ProfiledRisk(CoupledRisk):
 
     order: int = eqx.field(static=True, default=0)
 
-    def _start(self, z: Predictions) -> tuple[Vector, Callable[[Vector], dict[str, Array]], Array]:
+    def _start(self, z: Predictions) -> tuple[Vector, Callable[[Vector], dict[str, Array]], np.ndarray]:
         """The flat vector, what makes parameters of it, and where it holds logarithms."""
         first, logs = self.loss._first_parameters(self.y, self._masked(z), self.weights), self.loss.fitted_positive
         first = {name: jnp.asarray(own, z.dtype) for name, own in constant(first).items()}

@@ -21,8 +21,10 @@ def _safe_step(step: JaxprEqn) -> JaxprEqn:
     name, is_largest = step.primitive.name, step.primitive.name.endswith("max")
     if name in ("jit", "scan"):
         return step.replace(params=step.params | {"jaxpr": with_safe_maxima(step.params["jaxpr"])})
+    if name == "cond":
+        return step.replace(params=step.params | {"branches": tuple(map(with_safe_maxima, step.params["branches"]))})
     if name not in ("max", "min", "reduce_max", "reduce_min") or not jnp.issubdtype(
-        step.outvars[0].aval.dtype, jnp.floating
+        getattr(step.outvars[0].aval, "dtype", bool), jnp.floating
     ):
         return step
     if name.startswith("reduce"):

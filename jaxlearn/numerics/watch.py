@@ -7,6 +7,7 @@ a fingerprint here, and every entry point traces the functions that it is given 
 import contextlib
 import functools
 import hashlib
+import itertools
 import weakref
 from typing import Any
 
@@ -23,6 +24,7 @@ Call = tuple[Static, tuple[jax.ShapeDtypeStruct, ...], bool]  # the arguments, a
 MAX_CALLS = 128
 
 _fingerprints: dict[Call, tuple[frozenset[int], Any]] = {}  # with the ids of the code, which the key keeps alive
+_occasion, _occasions = jax.make_user_context(), itertools.count()
 _copies: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
 
 
@@ -76,7 +78,14 @@ def _trace(static: Static, arrays: list[Any]) -> tuple[ClosedJaxpr, Static]:
         return Static.split(getattr(owner, method)(*args))
 
     trace, (result, _) = jax.make_jaxpr(run, return_shape=True)(arrays)
+    if _has_control_flow(trace):  # JAX remembers its traces of the branches and bodies, with what those read
+        with _occasion(next(_occasions)):
+            trace = jax.make_jaxpr(run)(arrays)
     return trace, result
+
+
+def _has_control_flow(trace: ClosedJaxpr) -> bool:
+    return any(step.primitive.name in ("cond", "scan", "while") for step in trace.eqns)
 
 
 def _private(constant: Any) -> Any:

@@ -21,6 +21,8 @@ from jaxlearn.tables import Names, check_finite
 class Generalized(Penalty):
     """penalty(D w), as in the generalized lasso, trend filtering and total variation.
 
+    Like every penalty, under `standardize=True` it sees the coefficients of the standardized columns.
+
     Args:
         D: dense or sparse, of any rank, with a column for each feature. With several outputs it acts on each.
         penalty: on the entries of D w, which take the place of features. The default is `L1()`.

@@ -224,7 +224,7 @@ def split(penalty: Penalty | None, layout: Layout, dtype: Any, padding: int = 0)
     first, apart = _arranged([term for _, term in terms])
     simple = [(factor, term) for factor, term in terms if isinstance(term, Coordinatewise)]
     smooth = tuple(Lifted(factor, term, layout) for factor, term in terms if not term._defines("prox"))
-    mapped = tuple(_mapped(*terms[place], layout, dtype) for place in apart)
+    mapped = tuple(_mapped(factor, term, layout, dtype) for place, (factor, term) in enumerate(terms) if place in apart)
     factor, own = (1.0, None) if first is None else terms[first]
     if own is not None and not isinstance(own, Structured):
         smooth += tuple(Lifted(*pair, layout) for pair in simple)

@@ -85,8 +85,10 @@ class KinkedRows(NamedTuple):
 
     def tangent(self, shift: Weights) -> Tangent:
         def of_row(y: Any, z: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-            pair, (_, curvature) = jax.jvp(jax.value_and_grad(lambda z: self.risk._sample(y, z)), (z,), (z * 0 + 1,))
-            return *pair, jnp.where(curvature < np.inf, jnp.maximum(curvature, 0), 0)
+            (value, slope), (_, curvature) = jax.jvp(
+                jax.value_and_grad(lambda z: self.risk._sample(y, z)), (z,), (z * 0 + 1,)
+            )
+            return value, slope, jnp.where(curvature < np.inf, jnp.maximum(curvature, 0), 0)
 
         return Tangent(shift, *self.risk._each_row(of_row, self.risk._masked(self.target + shift)))
 

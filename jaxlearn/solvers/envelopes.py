@@ -5,7 +5,7 @@ takes the argument of its prox, which moves by increments, so that stiffness doe
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +44,7 @@ class KinkedRisk(NamedTuple):
         return -self.rows.weights * self.rows.on_last_pieces(self.last, argument, self.stiffness)
 
     def change(self, duals: Duals) -> Scalar:
-        return inner(self.rows.weights, abs(duals.rows - self.last))
+        return inner(self.rows.weights, abs(self.last - cast(Array, duals.rows)))
 
     def share(self) -> Scalar:
         """About its mean curvature, over the stiffness."""

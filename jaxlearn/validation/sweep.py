@@ -12,6 +12,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jaxlearn.notices import warn
 from jaxlearn.numerics.trees import is_traced, non_negative, replace
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import SparseGroupLasso
@@ -33,6 +34,14 @@ def sweep(
     names = [_full_name(objective, name) for name in axes]
     if len(set(names)) < len(names):
         raise ValueError(f"two of the grid's names {list(axes)} mean the same number")
+    for name in names:
+        if name[0] == "loss" and name[-1] in objective.loss.fitted:
+            raise ValueError(f"the loss fits its {name[-1]} itself, so a grid of it would change nothing")
+    if arguments["metric"] is None and any(name[0] == "loss" for name in names):
+        warn(
+            "the grid changes the loss, which is also the score, so the point with the smallest loss function tends to "
+            "win. Pass a metric that stays the same, or metric='loss' if these losses can be compared."
+        )
     objectives = [
         functools.reduce(
             lambda own, pair: dict(_numbers(own))[pair[0]](pair[1]), zip(names, point, strict=True), objective

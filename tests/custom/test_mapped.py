@@ -13,6 +13,7 @@ from scipy import optimize, sparse
 
 import jaxlearn as jl
 from jaxlearn import losses
+from jaxlearn.api.declarations import check_constraints_for_standardizing
 from jaxlearn.penalties import L1, L2, MCP, Box, Custom, FusedLasso, Generalized, GroupLasso, LinearConstraint, Nuclear
 from tests import oracles
 from tests.oracles import P, solved
@@ -166,6 +167,23 @@ def test_a_concave_penalty_of_differences_is_stationary():
 def test_an_undeclared_constraint_warns_under_standardize():
     with pytest.warns(UserWarning, match="nothing moves w even at lam = 0.*constraint=True"):
         jl.path(jl.Objective(losses.Squared(), Custom(nothing, prox=onto_simplex)), X, Y, [0.0], standardize=True)
+
+
+def test_a_penalty_is_not_taken_for_a_constraint():
+    def objective(**declared):
+        return jl.Objective(
+            losses.Squared(), Custom(jnp.sum, prox=lambda w, s, lam: jnp.maximum(w - s * lam, 0), **declared)
+        )
+
+    with warnings.catch_warnings(action="error"):
+        check_constraints_for_standardizing(objective(), P)  # signs mean the same in any units
+    with pytest.raises(ValueError, match="not 0 on its set"):
+        jl.path(objective(constraint=True), X, Y, standardize=True)
+
+
+@pytest.mark.parametrize("name", ["overlap", "nuclear lasso", "graph"])
+def test_a_default_grid_starts_from_exact_zeros(name):
+    assert not jl.path(objective_of(name), X, Y, n_lams=4, standardize=True).coef[0].any()
 
 
 def test_a_map_is_matched_to_the_columns_by_name():

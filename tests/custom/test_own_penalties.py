@@ -90,8 +90,12 @@ def test_an_undeclared_kink_is_named(objective, message):
     assert "max_iter" not in str(caught[0].message)
 
 
+def weighted(w, weights):
+    return SETTINGS["weight"] * jnp.sum(weights * w**2) / 2
+
+
 def ridge(w):
-    return SETTINGS["weight"] * jnp.sum(WEIGHTS * w**2) / 2
+    return weighted(w, WEIGHTS)
 
 
 class ReadsAGlobal(penalties.Penalty):
@@ -113,8 +117,12 @@ def test_a_function_is_read_again_when_what_it_reads_has_changed(monkeypatch, co
     check(jl.path(objective, X, Y, [1.0])[0], 3, 1e-6)
 
 
-@pytest.mark.parametrize("penalty", [ridge, ReadsAGlobal()], ids=["function", "class"])
-def test_so_is_an_array_that_changed_in_place(penalty):
+def in_a_branch(w):
+    return jax.lax.cond(w[0] < 10, weighted, weighted, w, WEIGHTS)
+
+
+@pytest.mark.parametrize("penalty", [ridge, ReadsAGlobal(), in_a_branch], ids=["function", "class", "branch"])
+def test_so_is_an_array_that_changed_in_place(penalty, monkeypatch):
     def least():
         return jl.minimize(_distance, jnp.zeros(oracles.P), penalty=penalty, solver=jl.solvers.GradientDescent(0.2)).x
 
@@ -124,6 +132,8 @@ def test_so_is_an_array_that_changed_in_place(penalty):
         assert_allclose(least(), 1 / 4, atol=1e-3)
     finally:
         WEIGHTS[:] = 1
+    monkeypatch.setitem(SETTINGS, "weight", 4.0)
+    assert_allclose(least(), 1 / 5, atol=1e-3)
 
 
 def _distance(w):
@@ -134,13 +144,16 @@ def _distance(w):
     ("thing", "tested"),
     [
         (losses.Logistic(), {"convexity", "lower bound", "curvature", "smoothness", "conjugate"}),
+        (losses.Multinomial(), {"convexity", "lower bound", "curvature", "smoothness", "conjugate"}),
+        (losses.Ordinal(["low", "mid", "high"]), {"convexity", "lower bound", "smoothness"}),
+        (penalties.LinearConstraint(np.eye(10)[:3], 0, 1), {"convexity", "prox", "prox's Jacobian", "constraint"}),
         (oracles.BENT, {"convexity"}),
         (oracles.SCALED_HUBER, {"convexity", "lower bound", "smoothness"}),
         (oracles.OWN_LASSO, {"convexity", "prox", "prox's Jacobian", "separability", "dual norm", "constraint"}),
         (penalties.Nuclear((2, 3)), {"convexity", "prox", "prox's Jacobian", "dual norm", "constraint"}),
         (oracles.roughness, {"smoothness"}),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_check_passes_what_is_right(thing, tested):
     assert set(jl.check(thing)) == tested
