@@ -41,7 +41,7 @@ def l2(w):
 
 class _Nuclear(penalties.Nuclear):
     def _matrix(self, w):
-        return w if w.ndim > 1 else w.reshape(2, 3)
+        return w if w.size > P else w.reshape(2, 3)
 
 
 class Term(NamedTuple):

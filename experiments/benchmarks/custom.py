@@ -11,7 +11,7 @@ import jaxlearn as jl
 from experiments.benchmarks.jobs import print_rows, timed
 from jaxlearn import losses, penalties
 
-N_LAMS = 50
+N_LAMS, PATIENCE_SECONDS = 50, 90
 SOLVERS = None, "CLARABEL"  # the one that cvxpy chooses, which can start warm, and its interior point method
 
 
@@ -78,12 +78,19 @@ def measure(name: str) -> str:
         w, b, lam = cp.Variable(X.shape[1]), cp.Variable(), cp.Parameter(nonneg=True)
         risk, penalty, constraints = parts(w, b)
         problem, spent, errors = cp.Problem(cp.Minimize(risk + lam * penalty), constraints), 0.0, []
+        if solver and cells[-1].endswith(solver):  # it was the choice
+            cells.append("the same")
+            continue
         for fit in path:
+            if spent > PATIENCE_SECONDS:
+                break
             lam.value = fit.lam
             with warnings.catch_warnings(action="ignore"):
                 spent += timed(problem.solve, solver, warm_start=True)[1]
             errors.append(abs(problem.objective.value / fit.value - 1))
-        cells.append(f"{spent:.1f} ({max(errors):.0e}), {problem.solver_stats.solver_name}")
+        cells.append(
+            f"{'over ' * (len(errors) < N_LAMS)}{spent:.1f} ({max(errors):.0e}), {problem.solver_stats.solver_name}"
+        )
     return f"| {name} {X.shape[0]} x {X.shape[1]} | {' | '.join(cells)} |"
 
 

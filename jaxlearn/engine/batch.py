@@ -79,7 +79,8 @@ class Batch:
         if len(weights) > 1 and isinstance(driver, Concrete) and costs.prefers_loops() and self.embedding is None:
             self.method = self.method._replace(takes_turns=True)
         self.is_split = job.model.by_multipliers
-        self.has_null = bool(job.model.penalty.mapped) or not self.method.fits_null  # only a default grid needs theirs
+        self.is_mapped = self.is_split and bool(job.model.penalty.mapped)
+        self.has_null = self.is_mapped or not self.method.fits_null  # only a default grid needs theirs
 
     def start_at(self, start: Start, lam: Scalar) -> None:
         """In place of the null model, which is then not fitted. An empty start keeps the guess at it."""
@@ -99,7 +100,7 @@ class Batch:
         _restore((self.job.limits.tol, self.embedding), self.prepared, state.fits, None)
 
     def lambda_max(self) -> LambdaMax:
-        if self.job.model.penalty.mapped:
+        if self.is_mapped:
             kinks, first = self.prepared, self._climb()
         elif not self.method.fits_null:
             return self.findings.lambda_max

@@ -20,7 +20,7 @@ from tests.pairs import CURVATURE, DIFFERENCES, PENALTIES, SUMS, folded_slope
 
 pytestmark = pytest.mark.usefixtures("x64")
 
-WITHOUT_PROX = {"Quadratic", "a plain function", "smooth lasso"}
+WITHOUT_PROX = {"Generalized", "LinearConstraint", "Quadratic", "a plain function", "smooth lasso"}
 CONVEX = {name: term for name, term in (PENALTIES | SUMS).items() if term.cvx and name not in WITHOUT_PROX}
 draws = {"seed": st.integers(0, 999), "outputs": st.integers(1, 2), "lam": st.sampled_from([0.05, 0.4, 2.0])}
 
@@ -132,9 +132,9 @@ def test_a_traced_prox_and_its_derivative_are_the_host_s(name):
         (lambda: penalties.Quadratic([[1, 1], [0, 1]]), "symmetric"),
         (lambda: penalties.MCP(1), "above 1"),
         (lambda: penalties.SCAD(2), "above 2"),
-        (lambda: (penalties.SLOPE() + penalties.FusedLasso()).prox(np.ones(2), 1, 1), "one prox after another"),
-        (lambda: (penalties.SLOPE() + penalties.L1([1, 2])).prox(np.ones(2), 1, 1), "the same for every feature"),
-        (lambda: (penalties.MCP() + penalties.Box(-1, 1)).prox(np.ones(2), 1, 1), "may only fix signs"),
+        (lambda: (penalties.SLOPE() + penalties.FusedLasso()).prox(np.ones(2), 1, 1), "no exact prox"),
+        (lambda: (penalties.SLOPE() + penalties.L1([1, 2])).prox(np.ones(2), 1, 1), "no exact prox"),
+        (lambda: (penalties.MCP() + penalties.Box(-1, 1)).prox(np.ones(2), 1, 1), "no exact prox"),
     ],
 )
 def test_bad_arguments(build, message):

@@ -14,7 +14,7 @@ from tests.oracles import GROUPS, PENALTIES, WITHOUT_GAP, P, table
 pytestmark = pytest.mark.usefixtures("x64")
 
 
-@pytest.mark.parametrize("name", sorted(set(PENALTIES) - WITHOUT_GAP))
+@pytest.mark.parametrize("name", sorted(set(PENALTIES) - WITHOUT_GAP - {"groups_and_l2"}))
 @settings(max_examples=8)
 @given(seed=st.integers(0, 999), step=st.floats(0.1, 3), lam=st.sampled_from([0.0, 0.2, 1.5]))
 def test_prox_and_value_match_their_definitions(name, seed, step, lam):

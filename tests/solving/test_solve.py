@@ -130,7 +130,7 @@ def test_boxes_with_no_common_point_are_infeasible():
         ({"solver": optax.adam(0.1)}, TypeError, "solvers.Optax"),
         ({"solver": solvers.Optax(optax.adam(0.1))}, ValueError, "needs a smooth objective.*L1"),
         ({"objective": jl.Objective(lambda y, z: jnp.stack([y, z]))}, ValueError, "one number for one sample"),
-        ({"objective": jl.Objective(losses.Custom(expectile, smooth=False))}, ValueError, "needs a smooth loss"),
+        ({"objective": jl.Objective(losses.Custom(expectile, smooth=False))}, ValueError, "must be convex"),
     ],
 )
 def test_wrong_shapes_and_solvers_raise(change, error, message):
