@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics.arrays import Count, Mask, Scalar, Weights
@@ -29,10 +29,12 @@ class Tangent(NamedTuple):
 
 
 class _Bracket(NamedTuple):
+    """The tangents are carried so that XLA evaluates the loss once, and not again for each of their uses."""
+
     shift: Weights
+    sides: Tangent  # just below the shift, and just above
+    is_wrong: Bool[Array, "2 rows"]  # the shift is too long, or too short
     ends: Tangent  # at the upper end, and at the lower
-    a: Weights
-    going: Mask
     steps: Count
 
 
@@ -138,28 +140,30 @@ class KinkedRows(NamedTuple):
             found = pull + stiffness * own.shift + own.slope
             return jnp.where(jnp.isnan(found), own.shift * np.inf, found)  # what overflows has gone too far
 
+        def at(shift: Weights, ends: Tangent, steps: Count) -> _Bracket:
+            sides, is_open = self._both_sides(shift), (self.weights > 0) & (ends.shift[0] > ends.shift[1])
+            return _Bracket(shift, sides, (excess(sides) * signs > 0) & is_open, ends, steps)
+
         def iterate(last: _Bracket) -> _Bracket:
-            below, above = _pair(sides := self._both_sides(last.shift))
-            is_long, is_short = is_wrong = excess(sides) * signs > 0
-            high, low = _pair(ends := select(is_wrong, sides, last.ends))
+            high, low = _pair(ends := select(last.is_wrong, last.sides, last.ends))
             # Newton's steps from both ends meet on a smooth piece. Past a kink they cross, and the tangents meet on it.
             up, down = (own.shift - excess(own) / (stiffness + own.curvature) for own in (low, high))
-            width = high.shift - low.shift
+            width, (is_long, is_short) = high.shift - low.shift, last.is_wrong
             kink = low.shift + (high.slope * width - (high.value - low.value)) / (high.slope - low.slope)
             guess = jnp.fmin(jnp.fmax(kink, jnp.fmin(up, down)), jnp.fmax(up, down))
             is_patient = (last.steps < PATIENT_STEPS) | (last.steps % 2 == 0)
             guess = jnp.where(is_patient & (low.shift <= guess) & (guess <= high.shift), guess, low.shift + width / 2)
             guess = jnp.where(width < np.inf, guess, jnp.where(is_short, up, down))
-            going = (is_short | is_long) & (self.weights > 0) & (width > 0)
-            a = self._within(pull + stiffness * last.shift, below, above)
-            return _Bracket(jnp.where(going, guess, last.shift), ends, a, going, last.steps + 1)
+            return at(jnp.where(is_long | is_short, guess, last.shift), ends, last.steps + 1)
 
         ends = Tangent(*[jnp.broadcast_to(signs * np.inf, (2, len(pull)))] * 4)
-        first = _Bracket(self._given_prox(pull, stiffness), ends, 0 * pull, self.weights > 0, jnp.int32(0))
-        last = jax.lax.while_loop(
-            lambda last: last.going.any() & (last.steps < MAX_STEPS), iterate, batched_like((pull, stiffness), first)
+        first = batched_like((pull, stiffness), at(self._given_prox(pull, stiffness), ends, jnp.int32(0)))
+        shift, sides, *_ = jax.lax.while_loop(
+            lambda last: last.is_wrong.any() & (last.steps < MAX_STEPS), iterate, first
         )
-        return last.a, jnp.where(self.weights > 0, self.target + last.shift, 0)
+        return self._within(pull + stiffness * shift, *_pair(sides)), jnp.where(
+            self.weights > 0, self.target + shift, 0
+        )
 
     def losses(self, residuals: Weights) -> Array:
         return jnp.where(self.weights > 0, self.risk.samples(self.target - residuals), 0)
