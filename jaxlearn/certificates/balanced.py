@@ -53,10 +53,8 @@ def _tangent(problem: LinearProblem, x: Vector, inner_x: Vector, duals: Duals) -
 def certify_balanced(problem: LinearProblem, x: Vector, inner_x: Vector, duals: Duals) -> Certificate:
     """Of x. The smooth terms have their tangents at `inner_x`."""
     eps, scale, lam, penalty = epsilon(x), problem.scale(), problem.lam, problem.penalty
-    (slope, spread), (value, grad, slack, allowance, rounding) = (
-        problem.slope_and_spread(),
-        _tangent(problem, x, inner_x, duals),
-    )
+    slope, spread = problem.slope_and_spread()
+    value, grad, slack, allowance, rounding = _tangent(problem, x, inner_x, duals)
     value, forces, infeasibility = value + problem.prox_value(x), abs(grad), jnp.zeros_like(value)
     for term, tie in zip(penalty.mapped, duals.ties, strict=True):
         own, breach = term.slack(x, tie, lam)

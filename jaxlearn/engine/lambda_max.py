@@ -70,8 +70,8 @@ class Search(NamedTuple):
     """For lambda_max under the method of multipliers, from a lam that is known to hold the null model.
 
     Tied targets or redundant rows of a map leave many multipliers, and those found need not be the least.
-    Any point that beats the null
-    model shows a lam at which it does so still, and such lams rise to lambda_max (Dinkelbach's method).
+    Any point that beats the null model shows a lam at which it does so still, and such lams rise to lambda_max
+    (Dinkelbach's method).
     """
 
     lam: Scalar  # to try next
@@ -144,9 +144,8 @@ class Climb(NamedTuple):
         """Given the fit at `lam`."""
         risk, penalty = _parts(problem, point, self.lam)
         first = jnp.where(self.steps == 0, risk, self.risks[0])
-        enough = jnp.where(self.top.zeroes, 1e-4, 0.02).astype(risk.dtype) * (risk - first) + epsilon(
-            risk
-        ) ** 0.5 * abs(risk)
+        share = jnp.where(self.top.zeroes, 1e-4, 0.02).astype(risk.dtype)  # of the rise so far, which counts as none
+        enough = share * (risk - first) + epsilon(risk) ** 0.5 * abs(risk)
         is_flat = (self.steps >= 2) & (risk - self.risks[1] <= enough)
         going = ~is_flat & (penalty != 0) & jnp.isfinite(risk) & (self.steps + 1 < MAX_CLIMB_STEPS)
         top = self.top._replace(lam=jnp.where(is_flat & (penalty != 0), self.top.lam, self.lam))

@@ -88,13 +88,8 @@ class Structure(NamedTuple):
         penalty, terms = model.penalty.proximal, terms_of(objective.penalty)
         if model.penalty.mapped:
             weighs = not all(term.constraint for term in terms)
-            return cls(
-                any(term._defines("prox") and not (isinstance(term, L2) or term.constraint) for term in terms),
-                True,
-                False,
-                False,
-                weighs,
-            )
+            has_kinks = any(term._defines("prox") and not (isinstance(term, L2) or term.constraint) for term in terms)
+            return cls(has_kinks, True, False, False, weighs)
         if (outline := penalty.outline()) is None:
             return cls(True, True, False, False)
         if is_traced(outline):
@@ -157,10 +152,8 @@ def make_plan(
     segment = -(-(n_lams if traced else costs.segment_length(shape, n_lams, SEGMENT)) // lanes) * lanes
     has_own_null = structure.has_bounded_free or bool(model.penalty.mapped) or not model.loss.smooth
     fits_null = structure.has_kinks and has_own_null
-    is_unheld, balances = (
-        has_zero or not structure.weighs,
-        not (is_smooth or has_closed_dual(model.loss, model.penalty)),
-    )
+    is_unheld = has_zero or not structure.weighs
+    balances = not (is_smooth or has_closed_dual(model.loss, model.penalty))  # as `certificates/balanced.py` needs
     is_unheld = (is_unheld or traced) and shape.entries is None if balances else is_smooth and is_unheld
     may_be_unheld = is_unheld and costs.certifies_whitened(shape)
     method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards, lanes > 1, may_be_unheld)
