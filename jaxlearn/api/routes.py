@@ -16,8 +16,8 @@ from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.penalties import Penalty
-from jaxlearn.penalties.sums import gains_from_multipliers, has_exact_prox, is_ridge, terms_of
-from jaxlearn.problems.build import is_least_squares
+from jaxlearn.penalties.sums import gains_from_multipliers, is_ridge, terms_of
+from jaxlearn.problems.build import is_least_squares, needs_multipliers
 from jaxlearn.solvers import MM, Direct, Perceptron, ProximalNewton, ReweightedLeastSquares, Solver
 from jaxlearn.solvers.decomposition import Decomposition
 from jaxlearn.solvers.dual_finish import AscentThenNewton
@@ -48,7 +48,7 @@ def choose_route(objective: Objective, solver: Solver | None, lams: Any) -> Rout
                 "solvers.Perceptron and Objective(losses.Perceptron()) need each other, and no penalty or kernel"
             )
         return Route.PERCEPTRON
-    if kernel is None and (why := _needs_multipliers(objective)) and not isinstance(loss, losses.HardMargin):
+    if kernel is None and (why := needs_multipliers(objective)) and not isinstance(loss, losses.HardMargin):
         if solver is not None:
             raise ValueError(f"{type(solver).__name__} cannot solve '{objective}', because {why}. Use solver=None.")
         return Route.SPLIT
@@ -74,13 +74,6 @@ def choose_route(objective: Objective, solver: Solver | None, lams: Any) -> Rout
         return Route.FEATURES
     suits_newton = solver is None and loss.convex and not (loss.outputs or has_zero or couples_rows(loss))
     return Route.DUAL if has_kink or suits_newton else Route.FEATURES
-
-
-def _needs_multipliers(objective: Objective) -> str | None:
-    """Why no other method will do."""
-    if not has_exact_prox(objective.penalty):
-        return "the penalty has no exact prox"
-    return None if objective.loss.smooth or isinstance(objective.loss, Piecewise) else "the loss has a kink"
 
 
 def _is_strict_ridge(penalty: Penalty | None) -> bool:

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from jaxlearn import costs
 from jaxlearn.api.jobs import padded_table, place_matrix
+from jaxlearn.api.latent import is_latent
 from jaxlearn.api.request import Request
 from jaxlearn.certificates.probe import probe_at
 from jaxlearn.losses import Cox, Logistic, Loss, Multinomial
@@ -63,7 +64,7 @@ def undetermined_columns(request: Request, path: Path, counts: np.ndarray | floa
 
 def _unpenalized(objective: Objective, features: int, lam: float) -> np.ndarray:
     terms = [getattr(term, "lasso", term) for term in terms_of(objective.penalty)]
-    is_plain = has_exact_prox(objective.penalty) and not any(getattr(term, "overlap", None) for term in terms)
+    is_plain = has_exact_prox(objective.penalty) and not any(map(is_latent, terms))
     if not is_plain or (lam > 0 and terms and not any(getattr(term, "max_free", 0) for term in terms)):
         return np.arange(0)
     penalty = Model.of(objective, features, float).penalty

@@ -21,7 +21,7 @@ from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.objective import Objective
 from jaxlearn.operators import Operator, Stacked
-from jaxlearn.penalties.sums import Split, is_ridge, is_smooth, split
+from jaxlearn.penalties.sums import Split, has_exact_prox, is_ridge, is_smooth, split
 from jaxlearn.problems.coupled import CoupledProblem
 from jaxlearn.problems.linear import Baseline, LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
@@ -150,6 +150,13 @@ def shape_targets(objective: Objective, y: PyTree, n: int) -> PyTree:
 def takes_numbers(objective: Objective) -> bool:
     """Whether y is one real number per row. Otherwise it is passed to the loss untouched."""
     return takes_labels(objective) or objective.loss.real_target
+
+
+def needs_multipliers(objective: Objective) -> str | None:
+    """Why no other method will do."""
+    if not has_exact_prox(objective.penalty):
+        return "the penalty has no exact prox"
+    return None if objective.loss.smooth or isinstance(objective.loss, Piecewise) else "the loss has a kink"
 
 
 def needs_a_row(objective: Objective) -> bool:

@@ -98,9 +98,9 @@ class KinkedRows(NamedTuple):
         reach = self._replace(target=self.target + shift).reach()
         return self.tangent(shift + np.array([[-1], [1]], reach.dtype) * reach)
 
-    def sides(self, shift: Weights | float = 0.0) -> tuple[Tangent, Tangent]:
+    def sides(self) -> tuple[Tangent, Tangent]:
         """Just below and just above. Every slope between theirs is a subgradient there."""
-        return _pair(self._both_sides(shift))
+        return _pair(self._both_sides(0.0))
 
     def _within(self, a: Weights, below: Tangent, above: Tangent) -> Weights:
         return jnp.where(self.weights > 0, jnp.minimum(jnp.maximum(a, -above.slope), -below.slope), 0)

@@ -87,11 +87,9 @@ class Splitting(Solver):
 
     def resume(self, problem: LinearProblem, x: Vector, duals: Duals, kept: KeptHessian | None) -> SplitState:
         """The first state, from a guess at the multipliers too."""
-        (slope, spread), pairs = problem.slope_and_spread(), zip(problem.penalty.mapped, duals.ties, strict=True)
-        duals, stiffness = (
-            duals._replace(ties=tuple(_first_tie(problem, *own) for own in pairs)),
-            STIFF * slope / spread,
-        )
+        slope, spread = problem.slope_and_spread()
+        ties = tuple(_first_tie(problem, *own) for own in zip(problem.penalty.mapped, duals.ties, strict=True))
+        duals, stiffness = duals._replace(ties=ties), STIFF * slope / spread
         if isinstance(problem, NonsmoothProblem):
             assert duals.rows is not None
             rows, z = problem.rows_at(duals.anchors), problem.predictions(x)
@@ -105,14 +103,12 @@ class Splitting(Solver):
     def step(self, problem: LinearProblem, state: SplitState) -> SplitState:  # type: ignore[override]
         state = _with_hessian(problem, state)
         function, x = _augmented(problem, state), state.inner_x
-        eps, scale, slope = epsilon(x), problem.scale(), problem.slope_and_spread()[0]
+        eps, scale, (slope, spread) = epsilon(x), problem.scale(), problem.slope_and_spread()
         noise = 4 * eps * (slope + largest(function.metric * x * ~function.penalty.is_free() / scale))
         floor, is_exacting = noise, not has_closed_dual(problem.risk.loss, problem.penalty)
         if is_exacting:
             cancelling = sum((own.term.column_sizes(own.last.multipliers) for own in function.terms), 0 * x)
-            floor += 4 * eps * largest(cancelling / scale) + slope / problem.slope_and_spread()[
-                1
-            ] * problem.prediction_error(x)
+            floor += 4 * eps * largest(cancelling / scale) + slope / spread * problem.prediction_error(x)
 
         def assess(point: Arguments, count: Count) -> tuple[Arguments, Slopes, Vector, Flag, Count]:
             slopes = function.slopes(point)
@@ -136,14 +132,14 @@ class Splitting(Solver):
 
         start = function.arguments(x, state.b)
         last_pieces = _last_pieces(function, start, state)
-        point, slopes, _, unsolved, _ = jax.lax.while_loop(
+        point, slopes, grad, unsolved, _ = jax.lax.while_loop(
             lambda carry: (carry[3] | (carry[4] == 0)) & (carry[4] < MAX_NEWTON_STEPS),
             iterate,
             assess(start, jnp.int32(0)),
         )
         new = _updated(function, state, point, slopes, noise, unsolved)
         # A loss may overflow, or be undefined, where a step has gone. The run then stalls at its last fit.
-        is_finite = jnp.isfinite(new.x + new.b + function.gradient(slopes)).all()
+        is_finite = jnp.isfinite(new.x + new.b + grad).all()
         return select(is_finite, new._replace(kept=None), state._replace(kept=None))._replace(kept=state.kept)
 
 

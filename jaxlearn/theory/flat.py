@@ -12,8 +12,7 @@ from jaxlearn.engine.embedding import Embedding
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.operators import Dense
-from jaxlearn.penalties.sums import has_exact_prox
-from jaxlearn.problems.build import Model, risk_of
+from jaxlearn.problems.build import Model, needs_multipliers, risk_of
 from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.problems.task import Task
 from jaxlearn.solvers import Solver
@@ -28,9 +27,7 @@ def flatten(posed: Task | tuple[Any, ...], solver: Solver) -> tuple[Any, Array]:
         problem = function.with_baseline(dataclasses.replace(problem, smoothness=posed[-1]), problem.feasible(x))
     else:
         objective, X, y, weights, offset, lam, _, start, _ = task = posed.checked()
-        if not has_exact_prox(objective.penalty) or not (
-            objective.loss.smooth or isinstance(objective.loss, Piecewise)
-        ):
+        if needs_multipliers(objective):
             raise ValueError(f"the textbook methods need a smooth loss and an exact prox, which '{objective}' lacks")
         if isinstance(objective.loss, Piecewise):
             space, strength, health, _ = Embedding.of_task(task, solver, False, 0, 0 * lam)
