@@ -63,6 +63,7 @@ class Estimator(BaseEstimator):
     intercept_: Any
     _features: Names = None
     _has_offset = False
+    _auto_request_sample_weight = True  # as scikit-learn's own estimators do from version 1.10
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,6 +6,9 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from sklearn import get_config
+from sklearn.utils.metadata_routing import MetadataRouter
+
 Method = TypeVar("Method", bound=Callable[..., Any])
 _callback: Any = importlib.util.find_spec("sklearn.callback") and importlib.import_module("sklearn.callback")
 CallsBack: Any = _callback.CallbackSupportMixin if _callback else type("CallsBack", (), {})
@@ -16,10 +19,20 @@ def calling_back(fit: Method) -> Method:
     def task(self: Any, X: Any, y: Any, sample_weight: Any = None, *args: Any, **params: Any) -> Any:
         context = self._init_callback_context(max_subtasks=0)
         about = {"estimator": self, "X": X, "y": y}
-        about["metadata"] = None if sample_weight is None else {"sample_weight": sample_weight}
-        context.call_on_fit_task_begin(**about)
+        begin, end = _metadata_of_hooks(self, sample_weight, params)
+        context.call_on_fit_task_begin(**about, metadata=begin)
         fit(self, X, y, sample_weight, *args, **params)
-        context.call_on_fit_task_end(**about, reconstruction_attributes={})
+        context.call_on_fit_task_end(**about, metadata=end, reconstruction_attributes={})
         return self
 
     return _callback.with_callbacks(task) if _callback else fit  # type: ignore[no-any-return]
+
+
+def _metadata_of_hooks(estimator: Any, sample_weight: Any, params: dict[str, Any]) -> tuple[Any, Any]:
+    """For the first hook and for the last: the weights, or from version 1.10 under routing what they request."""
+    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    if not (get_config()["enable_metadata_routing"] and hasattr(estimator, "_add_callback_routing")):
+        return weights or None, weights or None
+    router = estimator._add_callback_routing(MetadataRouter(owner=estimator))
+    routed = router.route_params(caller="fit", params=weights | params).callback
+    return routed.on_fit_task_begin, routed.on_fit_task_end

@@ -1,4 +1,4 @@
-"""Generalized linear models of the Tweedie family, with an `L2` penalty."""
+"""Generalized linear models of the Tweedie family, with an elastic net."""
 
 import dataclasses
 from typing import Any, Self
@@ -16,7 +16,7 @@ from jaxlearn.estimators.base import Regressor, offset_keyword
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.parameters import estimator_fields, number, one_of
 from jaxlearn.numerics.trees import replace
-from jaxlearn.penalties import L2
+from jaxlearn.penalties import L2, ElasticNet
 from jaxlearn.tables import unmasked
 
 
@@ -24,10 +24,11 @@ from jaxlearn.tables import unmasked
 class _Glm(Regressor):
     _: dataclasses.KW_ONLY
     alpha: float = 1.0
+    l1_ratio: float = 0.0
     fit_intercept: bool = True
     max_iter: int = 100
     tol: float = 1e-4
-    solver: str = "lbfgs"
+    solver: str = "auto"
     warm_start: bool = False
     verbose: int = 0
 
@@ -56,9 +57,11 @@ class _Glm(Regressor):
             )
             offset = shift + (0 if offset is None else offset)
         fitter = Fitter(self, X, weights, offset=offset)
-        fit = fitter.fit(fitter.request(_loss(power, is_log), L2(), y, alpha))
+        l1_ratio = number(self.l1_ratio, "l1_ratio", "between 0 and 1")
+        penalty = ElasticNet(l1_ratio) if l1_ratio else L2()  # which has shortcuts
+        fit = fitter.fit(fitter.request(_loss(power, is_log), penalty, y, alpha))
         fitter.finish()
-        self.n_iter_ = max(int(fit.n_iter), 1)
+        self.n_iter_, self.solver_ = max(int(fit.n_iter), 1), self.solver
         return self._keep([replace(fit, intercept=fit.intercept + shift)], y)
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
@@ -74,7 +77,9 @@ class _Glm(Regressor):
 
 
 class PoissonRegressor(_Glm):
-    """Minimize half the mean Poisson deviance of exp(x_i . w + b + offset_i), plus alpha |w|^2 / 2, so lam = alpha.
+    """Minimize half the mean Poisson deviance of exp(x_i . w + b + offset_i), plus a penalty, with lam = alpha.
+
+    The penalty is alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2).
 
     >>> PoissonRegressor(alpha=0.0).fit([[0.0], [1.0]], [2.0, 6.0]).predict([[2.0]]).round(3)
     array([18.])

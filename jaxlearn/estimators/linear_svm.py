@@ -43,12 +43,12 @@ class _SquaredHinges(Loss):
 class LinearSVC(LinearClassifier):
     """Minimize penalty(w) + C sum_i v_i loss(y_i, x_i . w + b), so lam = 1 / (C sum_i v_i).
 
-    By default the intercept is unpenalized, so shifting a column changes no prediction. With `intercept_scaling` it is
-    penalized as in LIBLINEAR, whose default is 1. More than two classes are fitted each against the rest; as in
-    LIBLINEAR, a class's weight then counts only in its own fit. `multi_class="crammer_singer"` fits them together,
-    with the loss max_k (z_k + [k != y]) - z_y, an L2 penalty, and LIBLINEAR's intercept.
+    As in LIBLINEAR, the intercept is penalized, as the coefficient of a column that holds `intercept_scaling`. With
+    `intercept_scaling=None` it is not, so shifting a column changes no prediction. More than two classes are fitted
+    each against the rest, and a class's weight then counts only in its own fit. `multi_class="crammer_singer"` fits
+    them together, with the loss max_k (z_k + [k != y]) - z_y and an L2 penalty.
 
-    >>> model = LinearSVC(loss="hinge", C=100.0).fit([[100.0], [102.0]], ["no", "yes"])
+    >>> model = LinearSVC(loss="hinge", C=100.0, intercept_scaling=None).fit([[100.0], [102.0]], ["no", "yes"])
     >>> model.coef_.round(3).tolist(), model.intercept_.round(1).tolist()
     ([[1.0]], [-101.0])
     """
@@ -64,7 +64,7 @@ class LinearSVC(LinearClassifier):
     random_state: Any = None
     max_iter: int = 1000
     multi_class: str = "ovr"
-    intercept_scaling: float | None = None
+    intercept_scaling: float | None = 1
     verbose: int = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -76,8 +76,11 @@ class LinearSVC(LinearClassifier):
         if not is_joint and model not in list(MODELS):
             raise ValueError(f"(loss, penalty) must be one of {list(MODELS)}, but got {model}")
         C, weighted = number(self.C, "C", "positive and finite"), self._weigh_classes(y, weights)
-        scaling = 1.0 if is_joint and self.intercept_scaling is None else self.intercept_scaling
-        fitter, fits = Fitter(self, X, weighted, scaling=scaling), []
+        if is_joint and self.fit_intercept and self.intercept_scaling is None:
+            raise ValueError(
+                "multi_class='crammer_singer' penalizes the intercept, so intercept_scaling must be a number"
+            )
+        fitter, fits = Fitter(self, X, weighted, scaling=self.intercept_scaling), []
         if is_joint:
             fits.append(fit_crammer_singer(fitter, y[:, None] == self.classes_, C))
         elif self.loss == "squared_hinge" and len(self.classes_) > 2 and _share_products(X):

@@ -2,6 +2,8 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
+import sklearn
+from sklearn.utils.fixes import parse_version
 
 from jaxlearn.alignment import check_indexes
 from jaxlearn.api.empty_columns import unwritten_zeros
@@ -10,12 +12,14 @@ from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.callbacks import CallsBack, calling_back
 from jaxlearn.estimators.fitting import Fitter, best_of
 from jaxlearn.estimators.parameters import estimator_fields, flag, grid_size, number, numbers_in, one_of, or_default
-from jaxlearn.estimators.routing import Routes
+from jaxlearn.estimators.routing import Routes, route
 from jaxlearn.losses import Logistic, Multinomial
 from jaxlearn.penalties import ElasticNet
 from jaxlearn.tables import Matrix
 
-SOLVERS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
+SOLVERS = "auto", "lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky", "sag", "saga"
+# Version 1.10 changed the attributes and the scores of `LogisticRegressionCV`, and ours follow the installed one.
+BEFORE_1_10 = parse_version(sklearn.__version__).release < (1, 10)
 
 
 class _LogisticModel(CallsBack, LinearClassifier):
@@ -24,7 +28,8 @@ class _LogisticModel(CallsBack, LinearClassifier):
     intercept_scaling: float
 
     def _fitter(self, X: Matrix, y: np.ndarray, weights: np.ndarray, offset: Any) -> Fitter:
-        scaling = self.intercept_scaling if one_of(self.solver, "solver", SOLVERS) == "liblinear" else None
+        self.solver_ = one_of(self.solver, "solver", SOLVERS)
+        scaling = or_default(self.intercept_scaling, 1.0) if self.solver == "liblinear" else None
         return Fitter(self, X, self._weigh_classes(y, weights), scaling=scaling, offset=offset)
 
     def _l1_ratios(self, given: np.ndarray | None) -> np.ndarray:
@@ -40,17 +45,18 @@ class _LogisticModel(CallsBack, LinearClassifier):
             raise ValueError(f"penalty={self.penalty!r} contradicts the l1_ratio {given.tolist()}")
         return np.array([implied])
 
-    def _request(self, fitter: Fitter, y: np.ndarray, l1_ratio: float, Cs: Any) -> Request:
+    def _request(self, fitter: Fitter, y: np.ndarray, l1_ratio: float, alphas: Any) -> Request:
         loss = Logistic() if len(self.classes_) == 2 else Multinomial()
-        return fitter.request(loss, ElasticNet(l1_ratio), y, np.divide(1.0, Cs), summed=True)
+        return fitter.request(loss, ElasticNet(l1_ratio), y, alphas, summed=True)
 
 
 @estimator_fields
 class LogisticRegression(_LogisticModel):
-    """Minimize C sum_i v_i loss_i + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2, so lam = 1 / (C sum_i v_i).
+    """Minimize sum_i v_i loss_i + alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2), so lam = alpha / sum_i v_i.
 
     The loss is logistic for two classes and multinomial for more. v is the sample weight times the class weight.
-    `C=numpy.inf` or `penalty=None` fits without a penalty; "l1" and "l2" stand for an `l1_ratio` of 1 and 0.
+    Set either `alpha` or `C`, which is 1 / alpha. `alpha=0` or `penalty=None` fits without a penalty; "l1" and "l2"
+    stand for an `l1_ratio` of 1 and 0.
     `solver="liblinear"` penalizes the intercept, as the coefficient of a column that holds `intercept_scaling`.
 
     >>> model = LogisticRegression().fit([[0.0], [1.0], [2.0], [3.0], [4.0], [5.0]], list("aabbcc"))
@@ -60,6 +66,7 @@ class LogisticRegression(_LogisticModel):
 
     penalty: str | None = "auto"
     _: dataclasses.KW_ONLY
+    alpha: float = 1.0
     C: float = 1.0
     l1_ratio: float | None = 0.0
     tol: float = 1e-4
@@ -69,21 +76,25 @@ class LogisticRegression(_LogisticModel):
     max_iter: int = 100
     dual: bool = False
     intercept_scaling: float = 1
-    solver: str = "lbfgs"
+    solver: str = "auto"
     verbose: int = 0
     warm_start: bool = False
     n_jobs: int | None = None
 
     @calling_back
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, **params: Any) -> Self:
+        route(self, "fit", {}, params)  # refuses what no callback requests
         offset = self._read_offset(X, y, offset)
         X, y, weights = self._read(X, y, sample_weight)
         given = None if self.l1_ratio is None else np.array([number(self.l1_ratio, "l1_ratio", "between 0 and 1")])
-        C, (ratio,) = number(self.C, "C", "positive"), self._l1_ratios(given)
-        if self.penalty is None and C not in (1, np.inf):
-            raise ValueError(f"C={C} would have no effect with penalty=None")
+        alpha, (ratio,) = number(self.alpha, "alpha", "finite and not negative"), self._l1_ratios(given)
+        C = number(or_default(self.C, 1.0), "C", "positive")
+        if alpha != 1 and C != 1:
+            raise ValueError(f"set either alpha or C, which is 1 / alpha, but not both: alpha={alpha} and C={C}")
+        if self.penalty is None and alpha / C not in (1, 0):
+            raise ValueError(f"{f'alpha={alpha}' if C == 1 else f'C={C}'} would have no effect with penalty=None")
         fitter = self._fitter(X, y, weights, offset)
-        fit = fitter.fit(self._request(fitter, y, ratio, np.inf if self.penalty is None else C))
+        fit = fitter.fit(self._request(fitter, y, ratio, 0.0 if self.penalty is None else alpha / C))
         fitter.finish()
         self.n_iter_ = np.array([max(int(fit.n_iter), int(self.max_iter != 0))])
         return self._keep(fitter.rows_of(fit))
@@ -100,27 +111,31 @@ class _Shifted(LogisticRegression):
 
 @estimator_fields
 class LogisticRegressionCV(Routes, _LogisticModel):
-    """`LogisticRegression`, with the `C_` and `l1_ratio_` that score best. Every fold is fitted at the same C.
+    """`LogisticRegression`, with the `alpha_` and `l1_ratio_` that score best. Every fold is fitted at the same alpha.
 
-    `Cs` is a list, or the length of a geometric grid from 1e-4 to 1e4. `scoring=None` is the accuracy. With
-    `refit=False` the result is the mean of each fold's best fit.
+    `alphas` is a list, or the length of a geometric grid from 1e4 to 1e-4. `Cs` gives their inverses instead, and `C_`
+    is 1 / `alpha_`. `scoring=None` is the accuracy. With `refit=False` the result is the mean of each fold's best fit.
 
-    With `use_legacy_attributes`, `C_` and `l1_ratio_` have an entry for each row of `coef_`, and `scores_` and
-    `coefs_paths_` are dicts by class. Without it they are numbers, and arrays that start with (folds, l1_ratios, Cs).
+    With `use_legacy_attributes`, `alpha_`, `C_` and `l1_ratio_` have an entry for each row of `coef_`, and `scores_`
+    and `coefs_paths_` are dicts by class. Without it they are numbers, and arrays that start with (folds, l1_ratios,
+    alphas). Its default is that of the installed scikit-learn: True before version 1.10.
 
     >>> from sklearn.datasets import load_iris
-    >>> LogisticRegressionCV(Cs=[1e-4, 10.0], scoring="neg_log_loss").fit(*load_iris(return_X_y=True)).C_
-    array([10., 10., 10.])
+    >>> model = LogisticRegressionCV(alphas=[1e4, 0.1], scoring="neg_log_loss", use_legacy_attributes=False)
+    >>> model.fit(*load_iris(return_X_y=True)).alpha_
+    0.1
     """
 
+    alpha_: Any = dataclasses.field(init=False)
     C_: Any = dataclasses.field(init=False)
     l1_ratio_: Any = dataclasses.field(init=False)
     scores_: Any = dataclasses.field(init=False)
     coefs_paths_: Any = dataclasses.field(init=False)
 
     _: dataclasses.KW_ONLY
+    alphas: Any = 10
     Cs: Any = 10
-    l1_ratios: Any = None
+    l1_ratios: Any = None if BEFORE_1_10 else (0.0,)
     fit_intercept: bool = True
     cv: Any = None
     penalty: str = "auto"
@@ -130,10 +145,10 @@ class LogisticRegressionCV(Routes, _LogisticModel):
     class_weight: Any = None
     refit: bool = True
     random_state: Any = None
-    use_legacy_attributes: bool = True
+    use_legacy_attributes: bool = BEFORE_1_10
     dual: bool = False
     intercept_scaling: float = 1.0
-    solver: str = "lbfgs"
+    solver: str = "auto"
     verbose: int = 0
     n_jobs: int | None = None
 
@@ -151,10 +166,11 @@ class LogisticRegressionCV(Routes, _LogisticModel):
             if or_default(self.l1_ratios, None) is None
             else numbers_in(self.l1_ratios, "l1_ratios", "between 0 and 1")
         )
-        size, self.l1_ratios_ = grid_size(self.Cs, "Cs"), self._l1_ratios(given)
-        self.Cs_ = np.logspace(-4, 4, size) if size else numbers_in(self.Cs, "Cs", "positive")
+        self.l1_ratios_, is_by_alpha = self._l1_ratios(given), self._read_grid()
         fitter = self._fitter(X, y, weights, offset)
-        requests = [self._request(fitter, y, ratio, self.Cs_) for ratio in self.l1_ratios_]
+        if not (BEFORE_1_10 or sklearn.get_config()["enable_metadata_routing"]):
+            metadata = metadata._replace(weights=fitter.weights)  # the class weights count in the scores too
+        requests = [self._request(fitter, y, ratio, self.alphas_) for ratio in self.l1_ratios_]
         folds = fitter.folds(requests[0], y, metadata)
         paths = [list(fitter.paths(request, folds)) for request in requests]
         fitter.finish()
@@ -183,9 +199,28 @@ class LogisticRegressionCV(Routes, _LogisticModel):
             choices = [(0, *best_of(scores.sum(axis=0)))]
         else:
             choices = [(fold + 1, *best_of(own)) for fold, own in enumerate(scores)]
-        _, C, ratio = chosen = tuple(np.array(choices).T)
-        self._describe(self.Cs_[C].mean(), self.l1_ratios_[ratio].mean(), scores, rows[1:], n_iter)
+        _, places, ratios = chosen = tuple(np.array(choices).T)
+        with np.errstate(divide="ignore"):
+            mean = (self.alphas_ if is_by_alpha else self.Cs_)[places].mean()
+            alpha, C = (mean, 1 / mean) if is_by_alpha else (1 / mean, mean)
+        self._describe(alpha, C, self.l1_ratios_[ratios].mean(), scores, rows[1:], n_iter)
         return self._keep(rows[chosen].mean(axis=0))
+
+    def _read_grid(self) -> bool:
+        """Set `alphas_` and `Cs_`. Returns whether `refit=False` averages the alphas, and not the Cs."""
+        Cs = or_default(self.Cs, 10)
+        alpha_count, C_count = grid_size(self.alphas, "alphas"), grid_size(Cs, "Cs")
+        if alpha_count != 10 and C_count != 10:
+            raise ValueError("set either alphas or Cs, which are 1 / alphas, but not both")
+        if C_count != 10 or (alpha_count == 10 and BEFORE_1_10):
+            self.Cs_ = np.logspace(-4, 4, C_count) if C_count else numbers_in(Cs, "Cs", "positive")
+            self.alphas_ = 1 / self.Cs_
+            return False
+        alphas = np.logspace(4, -4, alpha_count) if alpha_count else self.alphas
+        self.alphas_ = numbers_in(alphas, "alphas", "finite and not negative")
+        with np.errstate(divide="ignore"):
+            self.Cs_ = 1 / self.alphas_
+        return True
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> float:
         """The score that `scoring` names, or by default the accuracy."""
@@ -200,15 +235,18 @@ class LogisticRegressionCV(Routes, _LogisticModel):
             vars(model).update(vars(self), _shift=offset)
         return metadata.score(self.scoring, model, X, y, np.arange(len(y)))
 
-    def _describe(self, C: float, l1_ratio: float, scores: np.ndarray, rows: np.ndarray, n_iter: np.ndarray) -> None:
+    def _describe(
+        self, alpha: float, C: float, l1_ratio: float, scores: np.ndarray, rows: np.ndarray, n_iter: np.ndarray
+    ) -> None:
         rows = rows if self.fit_intercept else rows[..., :-1]
-        if not flag(or_default(self.use_legacy_attributes, True), "use_legacy_attributes"):
-            self.C_, self.l1_ratio_ = float(C), float(l1_ratio)
+        if not flag(or_default(self.use_legacy_attributes, BEFORE_1_10), "use_legacy_attributes"):
+            self.alpha_, self.C_, self.l1_ratio_ = float(alpha), float(C), float(l1_ratio)
             self.scores_, self.coefs_paths_, self.n_iter_ = (a.swapaxes(1, 2) for a in (scores, rows, n_iter))
             return
         if or_default(self.l1_ratios, None) is None:
             scores, rows, n_iter = scores[:, :, 0], rows[:, :, 0], n_iter[:, :, 0]
         classes = self.classes_[-rows.shape[-2] :]
-        self.C_, self.l1_ratio_, self.n_iter_ = np.full(len(classes), C), np.full(len(classes), l1_ratio), n_iter[None]
+        self.alpha_, self.C_, self.l1_ratio_ = (np.full(len(classes), value) for value in (alpha, C, l1_ratio))
+        self.n_iter_ = n_iter[None]
         self.scores_ = dict.fromkeys(classes, scores)
         self.coefs_paths_ = dict(zip(classes, np.moveaxis(rows, -2, 0), strict=True))

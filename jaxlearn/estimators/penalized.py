@@ -1,6 +1,7 @@
 """Estimators for any objective."""
 
 import dataclasses
+import numbers
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from scipy import special
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from jaxlearn import losses, penalties
 from jaxlearn.alignment import check_indexes
@@ -43,6 +45,15 @@ class Chooses(Estimator):
     solver: Any = None
     tol: float | None = None
     max_iter: int | None = None
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Under scikit-learn's `enable_metadata_routing`, `fit` requests `groups` if its folds can respect them."""
+        requests = super().get_metadata_routing()
+        if requests.fit.requests["groups"] is None:
+            splitter = get_routing_for_object(self.cv if hasattr(self.cv, "split") else None)
+            takes_groups = isinstance(self.cv, numbers.Integral) or bool(splitter.consumes("split", ["groups"]))
+            requests.fit.add_request(param="groups", alias=takes_groups and isinstance(self.get_params()["lam"], str))
+        return requests
 
     def _solve(self, objective: Objective, X: Matrix, y: Any, lam: Any, **rows: Any) -> tuple[Fit, Any]:
         """The fit, and the `CrossValidation` or `Sweep` that chose it."""

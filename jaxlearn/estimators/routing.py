@@ -1,4 +1,4 @@
-"""What a cross-validating estimator hands on to its splitter and its scorer."""
+"""What an estimator hands on to its splitter, its scorer and its callbacks."""
 
 import inspect
 from typing import Any, ClassVar, NamedTuple
@@ -7,8 +7,8 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
-from sklearn.utils import _safe_indexing
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils import Bunch, _safe_indexing
+from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, MethodMapping, process_routing
 
 from jaxlearn.estimators.parameters import or_default
 
@@ -38,15 +38,36 @@ class Metadata(NamedTuple):
         return scorer(model, X, y, sample_weight=weights, **given)
 
 
+def as_router(routing: MetadataRequest | MetadataRouter, estimator: BaseEstimator) -> MetadataRouter:
+    """An estimator's routing, which is a router already if it has children to serve."""
+    if isinstance(routing, MetadataRouter):
+        return routing
+    return MetadataRouter(owner=type(estimator).__name__).add_self_request(routing)
+
+
+def route(estimator: BaseEstimator, method: str, named: dict[str, Any], extra: dict[str, Any]) -> Bunch | None:
+    """What each child of the estimator requests of a method's named and extra arguments. None if routing is off."""
+    if get_config()["enable_metadata_routing"]:
+        given = {name: value for name, value in named.items() if value is not None}
+        return process_routing(as_router(estimator.get_metadata_routing(), estimator), method, **given, **extra)
+    if extra:
+        raise ValueError(
+            f"Passing extra keyword arguments to {type(estimator).__name__}.{method} is only supported if "
+            f"enable_metadata_routing=True, which sklearn.set_config sets. They are {sorted(extra)}."
+        )
+    return None
+
+
 class Routes(BaseEstimator):
     """For an estimator with `cv`, and perhaps `scoring`."""
 
     cv: Any
-    __metadata_request__fit: ClassVar = {"groups": True}
+    # The splitter requests the groups if it uses them. Otherwise they are meant for an outer splitter.
+    __metadata_request__fit: ClassVar = {"groups": False}
 
     def get_metadata_routing(self) -> MetadataRouter:
         """What `fit` and `score` pass on, under scikit-learn's `enable_metadata_routing`."""
-        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router = as_router(super().get_metadata_routing(), self)
         router.add(
             splitter=self.cv if hasattr(self.cv, "split") else None,
             method_mapping=MethodMapping().add(caller="fit", callee="split"),
@@ -60,15 +81,11 @@ class Routes(BaseEstimator):
         self, method: str, weights: np.ndarray, sample_weight: Any, groups: Any, params: dict[str, Any]
     ) -> Metadata:
         for_splitter = {} if groups is None else {"groups": groups}
-        if not get_config()["enable_metadata_routing"]:
-            if params:
-                raise ValueError(
-                    f"Passing extra keyword arguments to {type(self).__name__}.{method} is only supported if "
-                    f"enable_metadata_routing=True, which sklearn.set_config sets. They are {sorted(params)}."
-                )
+        used_groups = (
+            groups if groups is not None and self.get_metadata_routing().consumes(method, ["groups"]) else None
+        )
+        if (routed := route(self, method, {"sample_weight": sample_weight, "groups": used_groups}, params)) is None:
             return Metadata(for_splitter, None, weights)
-        params = params | ({} if sample_weight is None else {"sample_weight": sample_weight})
-        routed = process_routing(self, method, **params, **for_splitter)
         has_scorer = or_default(getattr(self, "scoring", None), None) is not None
         for_splitter |= routed.splitter.split if method == "fit" else {}
         return Metadata(for_splitter, dict(routed.scorer.score) if has_scorer else None, weights)

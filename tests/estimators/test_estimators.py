@@ -25,15 +25,19 @@ Y = np.c_[y, X[:, 2] - y / 3]
 THREE = np.array(["a", "b", "c"])[classes(n=60)[1]]
 TWO = y > 0
 WEIGHTS = 1.0 + np.arange(60) % 4
-SMALL = {"alphas": [1.0, 0.1], "Cs": [0.1, 10.0], "n_lams": 2, "lam_min_ratio": 0.05}
+SMALL = {"alphas": [1.0, 0.1], "n_lams": 2, "lam_min_ratio": 0.05}
 SMALL["gamma"] = 0.5  # as in scikit-learn, "scale" ignores the sample weights, which one check minds
 THEIRS = dict(all_estimators())
 
 
+def fold_scores(model):
+    return list(model.scores_.values()) if isinstance(model.scores_, dict) else model.scores_
+
+
 def small(name):
-    model = getattr(estimators, name)(
-        **{"cv": 3} if name == "LogisticRegressionCV" else {}
-    )  # a check has 3 rows a class
+    if name == "LogisticRegressionCV":
+        return estimators.LogisticRegressionCV(Cs=[0.1, 10.0], cv=3)  # a check has 3 rows a class
+    model = getattr(estimators, name)()
     return model.set_params(**{key: value for key, value in SMALL.items() if key in model.get_params()})
 
 
@@ -49,8 +53,10 @@ def test_scikit_learns_checks_pass(name):
 @pytest.mark.parametrize("name", sorted(set(estimators.__all__) & THEIRS.keys()))
 def test_shared_parameters_have_scikit_learns_defaults(name):
     ours, theirs = (inspect.signature(kind).parameters for kind in (getattr(estimators, name), THEIRS[name]))
-    for key in ours.keys() & theirs.keys() - {"penalty"} - ({"intercept_scaling"} if name == "LinearSVC" else set()):
-        assert ours[key].default == theirs[key].default or theirs[key].default in ("warn", "deprecated"), key
+    renamed = {("penalty", "auto", "l2"), ("solver", "auto", "lbfgs"), ("l1_ratio", 0.0, None)}  # by later releases
+    for key in ours.keys() & theirs.keys():
+        found, wanted = ours[key].default, theirs[key].default
+        assert found == wanted or wanted in ("warn", "deprecated") or (key, found, wanted) in renamed, key
 
 
 NET = {"solver": "saga", "random_state": 0}
@@ -121,7 +127,7 @@ def test_changing_the_import_changes_no_model(name, options, target, theirs_only
 def test_the_log_loss_of_folds_that_hold_out_no_row_of_a_class():
     labels, options = np.repeat([0, 1, 2], [30, 27, 3]), {"Cs": [0.1, 1.0], "scoring": "neg_log_loss", "tol": 1e-7}
     ours, theirs = (module.LogisticRegressionCV(**options).fit(X, labels) for module in (estimators, linear_model))
-    assert_allclose(ours.scores_[0], theirs.scores_[0], atol=1e-4)
+    assert_allclose(fold_scores(ours), fold_scores(theirs), atol=1e-4)
 
 
 @pytest.mark.filterwarnings("error")
@@ -147,7 +153,7 @@ def test_a_constant_offset_moves_the_intercept_alone(name, target):
     assert_allclose(getattr(moved, method)(X, offset), getattr(plain, method)(X), atol=1e-3)
     assert moved.score(X, target, offset=offset) == pytest.approx(plain.score(X, target), abs=1e-3)
     if name == "LogisticRegressionCV":
-        assert_allclose(moved.scores_[True], plain.scores_[True])
+        assert_allclose(fold_scores(moved), fold_scores(plain))
     with pytest.warns(UserWarning, match="fitted with an offset"):
         moved.predict(X)
 
@@ -178,6 +184,27 @@ def test_the_group_lasso_without_groups_is_the_multi_task_lasso():
     assert_array_equal(estimators.GroupLasso(2, alpha=0.3).fit(X, y).coef_ != 0, [1, 1, 0, 0, 0, 0])
 
 
+def test_alpha_is_the_inverse_of_c():
+    theirs = linear_model.LogisticRegression(tol=1e-9).fit(X, TWO, sample_weight=np.full(60, 1 / 4))
+    assert_allclose(
+        estimators.LogisticRegression(alpha=4, solver="newton-cd").fit(X, TWO).coef_, theirs.coef_, atol=1e-3
+    )
+    by_alpha, by_c = (
+        estimators.LogisticRegressionCV(**grid).fit(X, TWO) for grid in ({"alphas": [10, 0.5]}, {"Cs": [0.1, 2]})
+    )
+    for attribute in "coef_", "alpha_", "C_", "alphas_", "Cs_":
+        assert_allclose(getattr(by_alpha, attribute), getattr(by_c, attribute))
+
+
+@pytest.mark.parametrize(("name", "power"), [("PoissonRegressor", 1), ("GammaRegressor", 2)])
+def test_the_elastic_net_of_a_glm_is_stationary(name, power):
+    model = getattr(estimators, name)(alpha=0.2, l1_ratio=0.7, tol=1e-6).fit(X, abs(y))
+    mean, used = model.predict(X), model.coef_ != 0
+    slopes = X.T @ ((abs(y) - mean) * mean ** (1 - power)) / 60 - 0.2 * 0.3 * model.coef_
+    assert_allclose(slopes[used], 0.2 * 0.7 * np.sign(model.coef_[used]), atol=1e-4)
+    assert not used.all() and abs(slopes[~used]).max() < 0.2 * 0.7
+
+
 def test_the_older_penalty_parameter():
     for penalty, modern in ("l1", {"l1_ratio": 1}), ("l2", {}), (None, {"C": np.inf}):
         old, new = estimators.LogisticRegression(penalty), estimators.LogisticRegression(**modern)
@@ -195,6 +222,9 @@ def test_the_older_penalty_parameter():
         ("RidgeCV", {"cv": 3, "alpha_per_target": True}, "need cv=None"),
         ("ElasticNetCV", {"l1_ratio": [0.5, 2]}, "l1_ratio must be between"),
         ("ElasticNetCV", {"alphas": 0}, "alphas must be at least 1"),
+        ("LogisticRegression", {"alpha": 2, "C": 3}, "not both"),
+        ("LogisticRegressionCV", {"alphas": 2, "Cs": [3]}, "not both"),
+        ("PoissonRegressor", {"l1_ratio": 2}, "l1_ratio must be between"),
         ("LogisticRegression", {"C": 0}, "C must be positive"),
         ("LogisticRegression", {"penalty": "l2", "l1_ratio": 0.5}, "contradicts"),
         ("LogisticRegression", {"penalty": None, "C": 3}, "no effect"),

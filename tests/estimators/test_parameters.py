@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import kernel_ridge, linear_model, svm
 from sklearn.metrics import log_loss, make_scorer, mean_absolute_error
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GroupKFold, cross_validate
 
 import jaxlearn as jl
 from jaxlearn import estimators
@@ -51,7 +51,7 @@ def test_scikit_learns_own_defaults_fit_as_ours_do(name):
 
 def test_a_pickle_without_the_newer_parameters_gets_their_defaults():
     model = estimators.LogisticRegression().fit(X, LABELS)
-    del model.solver, model.warm_start
+    del model.solver, model.warm_start, model.alpha
     assert pickle.loads(pickle.dumps(model)).get_params() == estimators.LogisticRegression().get_params()
 
 
@@ -117,6 +117,38 @@ def test_a_scorer_gets_what_it_requests(wanted):
         z = linear_model.Ridge().fit(X[train], Y[train], weights[train]).predict(X[test])
         errors.append(mean_absolute_error(Y[test], z, sample_weight=scored[test]))
     assert ours.best_score_ == pytest.approx(-np.mean(errors))
+
+
+@pytest.mark.parametrize("name", ["LogisticRegression", "LogisticRegressionCV"])
+def test_routing_changes_no_weighted_fit(name):
+    weights, model = 1.0 + np.arange(60) % 5, getattr(estimators, name)()
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = sklearn.clone(model).fit(X, LABELS, sample_weight=weights)
+        with pytest.raises(TypeError, match="typo"):
+            model.fit(X, LABELS, typo=weights)
+    assert_array_equal(routed.coef_, model.fit(X, LABELS, sample_weight=weights).coef_)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("model", "takes_groups"),
+    [
+        (estimators.RidgeCV(), False),
+        (estimators.RidgeCV(cv=3), False),
+        (estimators.RidgeCV(cv=GroupKFold(3)), True),
+        (estimators.LassoCV(alphas=[0.1, 1.0], cv=GroupKFold(3)), True),
+        (estimators.PenalizedRegressor(lam=0.1), False),
+        (estimators.PenalizedRegressor(lams=[0.1, 1.0], cv=3), True),
+    ],
+    ids=str,
+)
+def test_an_outer_splitters_groups_reach_only_folds_that_use_them(model, takes_groups):
+    groups = np.arange(60) % 6
+    with sklearn.config_context(enable_metadata_routing=True):
+        found = cross_validate(model, X, Y, cv=GroupKFold(2), params={"groups": groups}, error_score="raise")
+    for score, (train, test) in zip(found["test_score"], GroupKFold(2).split(X, Y, groups), strict=True):
+        alone = sklearn.clone(model).fit(X[train], Y[train], groups=groups[train] if takes_groups else None)
+        assert score == pytest.approx(alone.score(X[test], Y[test]))
 
 
 @pytest.mark.parametrize("alpha", [1e-6, 1e-12])

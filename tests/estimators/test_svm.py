@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import kernel_ridge, svm
+from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import laplacian_kernel
 from sklearn.model_selection import cross_val_score
@@ -83,8 +84,15 @@ def test_without_an_intercept_the_linear_machine_is_liblinears(options, target):
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-3)
 
 
-def test_its_intercept_is_unpenalized_as_libsvms_is():
-    ours, theirs = estimators.LinearSVC(loss="hinge").fit(X + 100, TWO), svm.SVC(kernel="linear", tol=1e-9).fit(X, TWO)
+def test_by_default_it_is_liblinears_on_raw_columns():
+    table, labels = load_breast_cancer(return_X_y=True)
+    ours, theirs = estimators.LinearSVC().fit(table, labels), svm.LinearSVC(tol=1e-12).fit(table, labels)
+    assert_allclose(np.c_[ours.coef_, ours.intercept_], np.c_[theirs.coef_, theirs.intercept_], atol=1e-3)
+
+
+def test_its_intercept_can_be_unpenalized_as_libsvms_is():
+    ours = estimators.LinearSVC(loss="hinge", intercept_scaling=None).fit(X + 100, TWO)
+    theirs = svm.SVC(kernel="linear", tol=1e-9).fit(X, TWO)
     assert_allclose(ours.decision_function(NEW + 100), theirs.decision_function(NEW), atol=1e-3)
 
 
