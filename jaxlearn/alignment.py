@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.frames import columns_of, spans_of
-from jaxlearn.notices import warn
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.tables import Names
 
@@ -19,27 +18,27 @@ def _counts_from_zero(index: Any) -> bool:
 
 
 def check_indexes(**arguments: Any) -> None:
-    """Warn if arguments that have an entry for each row disagree on what the rows are."""
-    leaves = [
-        (name, leaf)
+    """Raise a ValueError if arguments that have an entry for each row disagree on what the rows are."""
+    indexes = [
+        (name + jax.tree_util.keystr(keys), leaf.index)
         for name, value in arguments.items()
-        for leaf in jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, list))
+        for keys, leaf in jax.tree.leaves_with_path(value, is_leaf=lambda node: isinstance(node, list))
+        if hasattr(leaf, "iloc")
     ]
-    indexes = [(name, leaf.index) for name, leaf in leaves if hasattr(leaf, "iloc")]
     for (first, index), (name, other) in itertools.combinations(indexes, 2):
         if len(index) != len(other) or index.equals(other):
             continue
         is_permuted = set(index) == set(other)
         # An index that was reset says nothing of where the rows came from.
-        if is_permuted or not (_counts_from_zero(index) or _counts_from_zero(other)):
-            row = next((row for row, pair in enumerate(zip(index, other, strict=True)) if pair[0] != pair[1]), 0)
-            warn(
-                f"the index of {name} is not that of {first}{', but another order of it' * is_permuted}: row {row} is "
-                f"{other.tolist()[row]!r} in one and {index.tolist()[row]!r} in the other. Rows are paired by "
-                f"position. To pair them by index, pass {name}.loc[{first}.index]; to keep this pairing, pass "
-                f"{name}.to_numpy()."
-            )
-            return
+        if not is_permuted and (_counts_from_zero(index) or _counts_from_zero(other)):
+            continue
+        for row, (wanted, found) in enumerate(zip(index.tolist(), other.tolist(), strict=True)):
+            if (wanted,) != (found,):  # in tuples, a missing label equals itself
+                raise ValueError(
+                    f"the index of {name} is not that of {first}{', but another order of it' * is_permuted}: row {row} "
+                    f"is {found!r} in one and {wanted!r} in the other. To pair the rows by index, pass "
+                    f"{name}.loc[{first}.index]; to pair them by position, pass {name}.to_numpy()."
+                )
 
 
 def names_of(values: Any) -> Names:
@@ -57,12 +56,14 @@ def order_of(names: Names, wanted: Names, what: str, among: str = "the columns o
     if names is None or wanted is None or names == wanted or len(names) != len(wanted):
         return None
     if set(names) != set(wanted) or len(set(names)) < len(names):
-        if names_nothing(names):
+        if names_nothing(names) or names_nothing(wanted):
             return None
         missing, unknown = sorted(set(wanted) - set(names))[:5], sorted(set(names) - set(wanted))[:5]
         why = f"it lacks {missing} and has {unknown}" if missing or unknown else "a name is repeated"
-        warn(f"the index of {what} does not match {among}: {why}. It is taken by position.")
-        return None
+        raise ValueError(
+            f"the index of {what} does not match {among}: {why}. To pair them by name, correct the index; to pair "
+            "them by position, pass its to_numpy()."
+        )
     places = {name: place for place, name in enumerate(names)}
     return np.array([places[name] for name in wanted])
 

@@ -108,20 +108,45 @@ def labels_in(series: Any) -> np.ndarray:
     )
 
 
+class JoinedLabels(np.ndarray):
+    """Labels from several categoricals, as one array that keeps what those declared."""
+
+    declared: tuple[tuple[Any, ...], bool] = (), False
+
+
+def _arrow_dictionaries(data: Any) -> list[Any] | None:
+    """The chunks of an Arrow dictionary array, which pandas may hold. None for anything else."""
+    if hasattr(getattr(getattr(data, "dtype", None), "pyarrow_dtype", None), "ordered"):
+        data = getattr(data, "array", data).__arrow_array__()
+    return getattr(data, "chunks", [data]) if hasattr(getattr(data, "type", None), "ordered") else None
+
+
 def is_categorical(data: Any) -> bool:
-    if hasattr(getattr(data, "dtype", None), "ordered"):
+    if any(declared_levels(data)):
         return True
     return is_series(data) and nw.from_native(data, series_only=True).dtype in (nw.Categorical, nw.Enum)
 
 
 def declared_levels(data: Any) -> tuple[tuple[Any, ...], bool]:
-    """The levels of a pandas categorical or a polars Enum, and whether they are ordered. Other data declare none."""
+    """The levels of a pandas categorical, a polars Enum or an Arrow dictionary, and whether they rank.
+
+    Other data declare none. Nor does an Arrow dictionary declare an order, unless it is marked as ordered: its values
+    are usually as they first appeared.
+    """
+    if isinstance(data, JoinedLabels):
+        return data.declared
     if hasattr(getattr(data, "dtype", None), "ordered"):  # pandas's, which need not be in a Series
         return tuple(data.dtype.categories), bool(data.dtype.ordered)
-    if not is_categorical(data):
-        return (), False
-    column = nw.from_native(data, series_only=True)
-    return (tuple(column.dtype.categories), True) if isinstance(column.dtype, nw.Enum) else ((), False)
+    if chunks := _arrow_dictionaries(data):
+        levels = {level: None for chunk in chunks for level in chunk.dictionary.drop_null().to_pylist()}
+        return (tuple(levels), True) if chunks[0].type.ordered else (tuple(sorted(levels)), False)
+    dtype = nw.from_native(data, series_only=True).dtype if is_series(data) else None
+    return (tuple(dtype.categories), True) if isinstance(dtype, nw.Enum) else ((), False)
+
+
+def only_column(data: Any) -> Any:
+    """The series in a frame of one column. Anything else stays as it is."""
+    return series_in(data)[0] if is_frame(data) and data.shape[1] == 1 else data
 
 
 def _is_real(kind: type) -> bool:

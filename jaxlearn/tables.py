@@ -9,7 +9,6 @@ from scipy import sparse
 
 from jaxlearn import frames
 from jaxlearn.frames import is_frame, is_series
-from jaxlearn.notices import warn
 
 SHOWN_COLUMNS = 10
 Names = tuple[str, ...] | None
@@ -159,11 +158,11 @@ def is_an_offset(offset: Any) -> bool:
     return offset is not None and not (isinstance(offset, int | float) and offset == 0)
 
 
-def warn_of_no_offset(was_fitted_with_one: bool) -> None:
-    if was_fitted_with_one:
-        warn(
-            "this model was fitted with an offset, and predict was given none. Pass the offset of these rows, or "
-            "offset=0 to predict without one."
+def require_offset(offset: Any, was_fitted_with_one: bool) -> None:
+    if was_fitted_with_one and offset is None:
+        raise ValueError(
+            "this model was fitted with an offset, but was given none for these rows. Pass theirs as offset=, or "
+            "offset=0 if none is meant."
         )
 
 

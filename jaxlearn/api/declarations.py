@@ -11,7 +11,6 @@ from scipy import optimize, sparse
 from jaxlearn.api.data import Data
 from jaxlearn.losses import Loss
 from jaxlearn.losses.coupled import couples_rows
-from jaxlearn.notices import warn
 from jaxlearn.numerics.arrays import Flag, Predictions, Vector
 from jaxlearn.numerics.differences import has_jump
 from jaxlearn.numerics.layout import Layout
@@ -60,10 +59,11 @@ def check_constraints_for_standardizing(objective: Objective, features: int) -> 
             if term.constraint and weighs:
                 raise ValueError(f"{name_of(term)} cannot be standardized. {NO_CONSTRAINT}")
             if has_units and not term.constraint:
-                warn(
-                    f"the prox of {name_of(term)} moves w even at lam = 0, so it seems to hold a constraint. Under "
-                    "standardize=True that binds the coefficients of the standardized columns. To bind coef itself, "
-                    f"declare it {'as a term of its own, ' * bool(weighs)}with constraint=True."
+                raise ValueError(
+                    f"the prox of {name_of(term)} moves w even at lam = 0, so it holds a constraint, whose units "
+                    "standardize=True leaves open. To bind coef itself, declare it "
+                    f"{'as a term of its own, ' * bool(weighs)}with constraint=True. To bind the coefficients of the "
+                    "standardized columns, standardize X yourself."
                 )
 
 

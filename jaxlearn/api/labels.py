@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxlearn.api.processes import is_global
-from jaxlearn.frames import declared_levels, is_categorical, is_frame, series_in
+from jaxlearn.frames import declared_levels, is_categorical, only_column
 from jaxlearn.losses import Logistic, Loss
 from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.logistic import Binomial
 from jaxlearn.losses.ordinal import Ordinal
-from jaxlearn.notices import warn
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import class_count, with_loss
@@ -25,7 +24,7 @@ def with_proportions(objective: Objective, y: Any, sample_weight: Any) -> Object
     loss = objective.loss
     if type(loss) is not Logistic or loss.positive is not None or is_traced(y) or y is None or isinstance(y, dict):
         return objective
-    if is_categorical(y) or is_global(y):
+    if is_categorical(only_column(y)) or is_global(y):
         return objective
     values = as_labels(y)
     if (
@@ -48,19 +47,32 @@ def names_a_label(loss: Loss) -> bool:
 
 
 def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
-    """-1 and +1 for a loss with one output, and otherwise 0 to K - 1. Only rows with a weight make a class."""
+    """-1 and +1 for a loss with one output, and otherwise 0 to K - 1. Only rows with a weight make a class.
+
+    The classes are in the order that the loss or else y declares, and otherwise sorted.
+    """
     if is_traced(y) and isinstance(loss, Ordinal):
         raise ValueError("a traced y must be encoded as 0 to K - 1 already, so Ordinal takes K and not the labels")
     if is_traced(y):
         raise ValueError("a traced y must be encoded as -1 and +1 already, so Logistic cannot take positive=")
-    y = series_in(y)[0] if is_frame(y) and y.shape[1] == 1 else y
+    y = only_column(y)
     levels, is_ranked = declared_levels(y)
-    y = one_per_row(as_labels(y.astype(object) if hasattr(y, "iloc") else y), len(weights), "y")
+    y = one_per_row(
+        as_labels(y.astype(object) if hasattr(y, "iloc") or hasattr(y, "categories") else y), len(weights), "y"
+    )
     labels, codes = sorted_labels(y, "y", weights > 0)
 
+    ordered = (
+        tuple(sorted(labels, key={level: place for place, level in enumerate(levels)}.__getitem__))
+        if levels
+        else labels
+    )
     if isinstance(loss, Ordinal):
-        ordered = _in_order(labels, loss.labels or (levels if is_ranked else None), loss)
-        codes, labels, levels = np.array([ordered.index(label) for label in labels])[codes], ordered, ()
+        # Text that was merely cast to a categorical has alphabetical levels, which are no ranking.
+        is_ranked = is_ranked or all(isinstance(label, numbers.Real) for label in labels)
+        ordered = _ranked(ordered, loss.labels, is_ranked)
+    places = {label: place for place, label in enumerate(ordered)}
+    codes, labels = np.array([places[label] for label in labels])[codes], ordered
     binary = is_binary(loss)
     needed = 2 if binary else class_count(loss)
     if len(labels) < 2 or len(labels) != (needed or len(labels)):
@@ -69,7 +81,7 @@ def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, 
         count = "exactly two" if binary else f"exactly {needed}" if needed else "at least two"
         hint = "; losses.Multinomial takes more" if binary and len(labels) > 2 else ""
         raise ValueError(f"this loss needs {count} classes, but y has {len(labels)}{among}: {shown}{hint}")
-    if not (binary or names_a_label(loss)) and any(
+    if not (binary or levels or names_a_label(loss)) and any(
         isinstance(label, float) and not label.is_integer() for label in labels[2:]
     ):
         raise ValueError(f"y has {len(labels)} distinct values, some fractional; it must hold class labels")
@@ -78,22 +90,22 @@ def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, 
             raise ValueError(f"positive is {positive!r}, but the labels in y are {labels[0]!r} and {labels[1]!r}")
         if positive == labels[0]:
             codes, labels = 1 - codes, labels[::-1]
-    elif (ordered := tuple(level for level in levels if level in labels)) and ordered != labels:
-        effect = f"z > 0 predicts {labels[1]!r}" if binary else "the outputs are in that order"
-        remedy = f" Pass Logistic(positive={ordered[1]!r}) to choose the other." if isinstance(loss, Logistic) else ""
-        warn(f"y has the levels {ordered}, but classes are sorted as {labels}, so {effect}.{remedy}")
     return 2.0 * codes - 1 if binary else codes, labels
 
 
-def _in_order(labels: Labels, levels: Labels | None, loss: Ordinal) -> Labels:
-    """The sorted labels that y has, from lowest to highest."""
-    if levels is None and not all(isinstance(label, numbers.Real) for label in labels):
-        raise ValueError(f"the order of the labels {labels} is not known; pass losses.Ordinal([lowest, ..., highest])")
-    if unknown := [label for label in labels if label not in (levels or labels)]:
+def _ranked(labels: Labels, levels: Labels | None, is_ranked: bool) -> Labels:
+    """The labels that y has, from lowest to highest, by the `levels` of an `Ordinal` if it has any."""
+    if not levels:
+        if not is_ranked:
+            raise ValueError(
+                f"the order of the labels {labels} is not known; pass losses.Ordinal([lowest, ..., highest])"
+            )
+        return labels
+    if unknown := [label for label in labels if label not in levels]:
         raise ValueError(f"y has the label {unknown[0]!r}, which is not among the levels {levels}")
-    if absent := [level for level in loss.labels or () if level not in labels]:
+    if absent := [level for level in levels if level not in labels]:
         raise ValueError(f"y has no row of the level {absent[0]!r}, whose thresholds would coincide; leave it out")
-    return tuple(labels[labels.index(level)] for level in levels or labels if level in labels)
+    return tuple(sorted(labels, key=levels.index))
 
 
 def class_counts(y: np.ndarray, labels: Labels, used: np.ndarray) -> np.ndarray:

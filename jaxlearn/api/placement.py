@@ -11,7 +11,7 @@ from scipy import sparse
 from jaxlearn import hardware
 from jaxlearn.api import processes
 from jaxlearn.api.latent import is_latent
-from jaxlearn.frames import factors_of
+from jaxlearn.frames import JoinedLabels, declared_levels, factors_of, only_column
 from jaxlearn.numerics.programs import fetch, in_float64, is_transformed
 from jaxlearn.objective import Objective
 from jaxlearn.operators import matrix_free
@@ -74,9 +74,15 @@ def _across_processes(
         "the number of columns of X": matrix.shape[1],
         "the columns of X and their levels": names and tuple(names),
     }
+    declared = declared_levels(only_column(rows["y"]))
+    columns["the levels of y"] = repr(declared)
     processes.require_same(columns | {"the kind of X": is_global, "objective": (str(objective), objective)} | settings)
     count = None if is_global else len(matrix)
     joined = [processes.joined(value, name, count, _rows_axis(name, value)) for name, value in rows.items()]
+    if any(declared):
+        place = list(rows).index("y")
+        joined[place] = joined[place].view(JoinedLabels)
+        joined[place].declared = declared
     if objective.kernel is not None:  # which needs every row on every device
         return Named(processes.joined(matrix, "X", count), names), *joined
     if len(set(types)) > 1:

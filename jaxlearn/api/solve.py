@@ -17,6 +17,7 @@ from jaxlearn.api.routes import Route, check_table, choose_route, choose_solver,
 from jaxlearn.api.traced import Settings, fits, traced_matrix
 from jaxlearn.api.training import Training
 from jaxlearn.api.unpenalized import aliased_columns, without_columns
+from jaxlearn.frames import is_categorical, only_column
 from jaxlearn.inputs import read_array
 from jaxlearn.losses import HardMargin
 from jaxlearn.losses.links import link_of
@@ -34,6 +35,7 @@ from jaxlearn.problems.build import (
     lacks_classes,
     require_known_classes,
     shape_targets,
+    takes_labels,
     with_classes,
     with_outputs_of,
 )
@@ -70,7 +72,8 @@ def solve(
         objective: the loss and the penalty.
         X: shape (n, p), dense or sparse, from NumPy, JAX or SciPy, or a frame as for `path`.
         y: one target per row. A margin loss takes labels -1 and +1, and `Multinomial` takes 0 to K - 1. Unless y is
-            traced, `Logistic` also takes proportions or counts, and with `positive` any two labels.
+            traced, `Logistic` also takes proportions or counts, and with `positive` any two labels. A categorical
+            holds labels, in the order that it declares.
         lam: the weight of the penalty; None means 0, or 1 for `HardMargin`, where it scales only the value.
         radius: in place of lam, minimize the mean loss subject to penalty(w) <= radius, for `L1` or `L2`. `value` is
             then that loss, and `lam` the constraint's multiplier, whose penalized problem has the same solution.
@@ -102,7 +105,7 @@ def solve(
         raise ValueError(f"X needs at least one row and one feature, but has shape {X.shape}")
     check_table(objective, X)
     labels, has_offset = None, is_an_offset(offset)
-    if names_a_label(objective.loss):
+    if names_a_label(objective.loss) or (takes_labels(objective) and is_categorical(only_column(y))):
         y, labels = encode_labels(objective.loss, y, np.ones(n))
     y = map_targets(lambda leaf: read_array(leaf, "y"), objective.loss._unpacked(y))
     objective = with_proportions(with_outputs_of(objective, y), y, sample_weight)._matched(names)

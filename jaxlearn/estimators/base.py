@@ -30,9 +30,9 @@ from jaxlearn.tables import (
     one_per_row,
     read_matrix,
     read_offset,
+    require_offset,
     to_dense,
     unmasked,
-    warn_of_no_offset,
 )
 
 MATRIX = {"accept_sparse": ["csc", "csr"], "ensure_all_finite": False}  # our own check names the column
@@ -93,8 +93,8 @@ class Estimator(BaseEstimator):
         normalized(weights)
         return X, y, weights.astype(float)
 
-    def _read_offset(self, X: Any, y: Any, offset: Any) -> np.ndarray | None:
-        check_indexes(X=X, y=y, offset=offset)
+    def _read_offset(self, X: Any, y: Any, offset: Any, sample_weight: Any = None) -> np.ndarray | None:
+        check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
         self._has_offset = is_an_offset(offset)
         if not self._has_offset:
             return None
@@ -132,9 +132,9 @@ class Estimator(BaseEstimator):
     def _decide(self, X: Any, offset: Any = None) -> np.ndarray:
         check_is_fitted(self, ["intercept_", "fits_"], all_or_any=any)
         check_indexes(X=X, offset=offset)
+        require_offset(offset, self._has_offset)
         z = self._predictions(self._matrix(X, reset=False))
         if offset is None:
-            warn_of_no_offset(self._has_offset)
             return z
         offset = as_numbers(offset, "offset")
         check_finite(offset, "offset")

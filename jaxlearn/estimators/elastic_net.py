@@ -110,7 +110,7 @@ class ElasticNet(NetModel):
         return sparse.csr_matrix(self.coef_)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True, *, offset: Any = None) -> Self:
-        offset = self._read_offset(X, y, offset)
+        offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         y = minus_offset(y, offset)
         alpha, fitter = number(self.alpha, "alpha", "finite and not negative"), Fitter(self, X, weights)
@@ -153,7 +153,7 @@ class NetCV(Routes, NetModel):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None, **params: Any
     ) -> Self:
-        offset = self._read_offset(X, y, offset)
+        offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight, groups)
         y = minus_offset(y, offset)
         metadata = self._route("fit", weights, sample_weight, groups, params)

@@ -2,13 +2,14 @@
 
 import copy
 import dataclasses
+import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import Request, read_request
@@ -18,7 +19,6 @@ from jaxlearn.estimators.parameters import flag, number
 from jaxlearn.estimators.routing import Metadata
 from jaxlearn.kernels import Kernel
 from jaxlearn.losses import Loss
-from jaxlearn.notices import warn
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import Penalty
 from jaxlearn.problems.task import Start
@@ -116,8 +116,12 @@ class Fitter:
         return Start(columns[:-1], columns[-1], is_hint=True)
 
     def folds(self, request: Request, y: np.ndarray, metadata: Metadata) -> tuple[Fold, ...]:
-        """The folds of the estimator's `cv`. A count gives scikit-learn's folds, which are not shuffled."""
+        """The folds of the estimator's `cv`. A count gives scikit-learn's unshuffled folds, by any groups."""
         splitter = check_cv(self.estimator.cv, y, classifier=is_classifier(self.estimator))
+        if "groups" in metadata.for_splitter and isinstance(self.estimator.cv, numbers.Integral | None):
+            splitter = (StratifiedGroupKFold if isinstance(splitter, StratifiedKFold) else GroupKFold)(
+                splitter.n_splits
+            )
         if set(metadata.for_splitter) - {"groups"}:
             splitter = list(splitter.split(self.X, y, **metadata.for_splitter))
         groups = None if isinstance(splitter, list) else metadata.for_splitter.get("groups")
@@ -137,6 +141,6 @@ class Fitter:
 
 def best_of(scores: Any) -> tuple[np.intp, ...]:
     """The index of the first of the highest scores."""
-    if np.isnan(scores).all():
-        warn("every cross-validated score is NaN, so the first candidate is kept; the folds may be too small to score")
+    if scores.size > 1 and np.isnan(scores).all():
+        raise ValueError("every cross-validated score is NaN, so none is best; the folds may be too small to score")
     return np.unravel_index(np.argmax(np.fmax(scores, -np.inf)), scores.shape)

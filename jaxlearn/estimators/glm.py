@@ -42,7 +42,7 @@ class _Glm(Regressor):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        offset = self._read_offset(X, y, offset)
+        offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         alpha, (power, is_log) = number(self.alpha, "alpha", "finite and not negative"), self._family()
         if power > 0 and not (allowed := y > 0 if power >= 2 else y >= 0).all():

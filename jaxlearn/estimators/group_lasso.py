@@ -34,7 +34,7 @@ class GroupLasso(Regressor):
         return True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        offset = self._read_offset(X, y, offset)
+        offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         y = minus_offset(y, offset)
         alpha, fitter = number(self.alpha, "alpha", "finite and not negative"), Fitter(self, X, weights)

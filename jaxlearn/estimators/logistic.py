@@ -84,7 +84,7 @@ class LogisticRegression(_LogisticModel):
     @calling_back
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, **params: Any) -> Self:
         route(self, "fit", {}, params)  # refuses what no callback requests
-        offset = self._read_offset(X, y, offset)
+        offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         given = None if self.l1_ratio is None else np.array([number(self.l1_ratio, "l1_ratio", "between 0 and 1")])
         alpha, (ratio,) = number(self.alpha, "alpha", "finite and not negative"), self._l1_ratios(given)
@@ -156,7 +156,7 @@ class LogisticRegressionCV(Routes, _LogisticModel):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None, **params: Any
     ) -> Self:
-        offset = self._read_offset(X, y, offset)
+        offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight, groups)
         metadata = self._route("fit", weights, sample_weight, groups, params)
         if self.penalty is None:

@@ -51,7 +51,7 @@ class _MultiTaskFit(_MultiTask):
     selection: str = "cyclic"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        offset = self._read_offset(X, y, offset)
+        offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         alpha, fitter = number(self.alpha, "alpha", "finite and not negative"), Fitter(self, X, weights)
         penalty = net_penalty(number(getattr(self, "l1_ratio", 1.0), "l1_ratio", "between 0 and 1"), y)

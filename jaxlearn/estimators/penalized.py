@@ -116,7 +116,7 @@ class PenalizedRegressor(Regressor, _Penalized):
         return type(loss) is losses.Squared or loss.outputs is not None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None) -> Self:
-        rows = {"groups": groups, "offset": self._read_offset(X, y, offset)}
+        rows = {"groups": groups, "offset": self._read_offset(X, y, offset, sample_weight)}
         objective = Objective(losses.Squared(), penalties.L1()) if self.objective is None else self.objective
         _check(objective)
         if takes_labels(objective):
@@ -182,7 +182,7 @@ class PenalizedClassifier(Classifier, _Penalized):
         return self.classes_[(self._log_odds(z) if self._link() == "cloglog" else z).argmax(axis=1)]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None) -> Self:
-        rows = {"groups": groups, "offset": self._read_offset(X, y, offset)}
+        rows = {"groups": groups, "offset": self._read_offset(X, y, offset, sample_weight)}
         X, y, weights = self._read(X, y, sample_weight, groups)
         weights, count = self._weigh_classes(y, weights), len(self.classes_)
         default = Objective(losses.Logistic() if count == 2 else losses.Multinomial(), penalties.L2())

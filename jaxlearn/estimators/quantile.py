@@ -29,7 +29,7 @@ class QuantileRegressor(Regressor):
     solver_options: dict[str, Any] | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        offset = self._read_offset(X, y, offset)
+        offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         y = minus_offset(y, offset)
         alpha, fitter = number(self.alpha, "alpha", "finite and not negative"), Fitter(self, X, weights)

@@ -41,7 +41,7 @@ class Ridge(Regressor):
         return True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        offset = self._read_offset(X, y, offset)
+        offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         y = minus_offset(y, offset)
         solver = one_of(self.solver, "solver", SOLVERS)
@@ -60,6 +60,15 @@ class _Echo(RegressorMixin, BaseEstimator):
 
     def predict(self, predictions: np.ndarray) -> np.ndarray:
         return predictions
+
+
+class _Shifted(Ridge):
+    """A model that adds a stored offset, since a scorer passes none."""
+
+    _shift: np.ndarray
+
+    def _decide(self, X: Any, offset: Any = None) -> np.ndarray:
+        return super()._decide(X, self._shift)
 
 
 @estimator_fields
@@ -91,9 +100,9 @@ class RidgeCV(Routes, Regressor):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None, **params: Any
     ) -> Self:
-        offset = self._read_offset(X, y, offset)
+        offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight, groups)
-        y = minus_offset(y, offset)
+        shift = -minus_offset(np.zeros(y.shape), offset)  # the offset, shaped as y
         metadata = self._route("fit", weights, sample_weight, groups, params)
         alphas, fitter = numbers_in(self.alphas, "alphas", "finite and not negative"), Fitter(self, X, weights)
         apart, stores = flag(self.alpha_per_target, "alpha_per_target"), flag(self.store_cv_results, "store_cv_results")
@@ -101,11 +110,13 @@ class RidgeCV(Routes, Regressor):
             raise ValueError("alpha_per_target and store_cv_results need cv=None")
         if self.cv is None and groups is not None:
             raise ValueError("cv=None leaves out rows, not groups; pass a splitter that takes groups")
-        requests = [fitter.request(Squared(), L2(), target, alphas, summed=True) for target in y.reshape(len(y), -1).T]
+        requests = [
+            fitter.request(Squared(), L2(), target, alphas, summed=True) for target in (y - shift).reshape(len(y), -1).T
+        ]
         if self.cv is None:
-            paths, scores = self._each_row(fitter, requests, y, metadata)
+            paths, scores = self._each_row(fitter, requests, y, shift, metadata)
         else:
-            paths, scores = self._each_fold(fitter, requests, y, metadata)
+            paths, scores = self._each_fold(fitter, requests, y, shift, metadata)
         fitter.finish()
 
         best = [best_of(own)[0] for own in scores]
@@ -115,11 +126,12 @@ class RidgeCV(Routes, Regressor):
         return self._keep(fits, y)
 
     def _each_row(
-        self, fitter: Fitter, requests: list[Request], y: np.ndarray, metadata: Metadata
+        self, fitter: Fitter, requests: list[Request], y: np.ndarray, shift: np.ndarray, metadata: Metadata
     ) -> tuple[list[Any], np.ndarray]:
         """Each target's path, and a row of scores for each choice of alpha that is to be made."""
         left_out, used = [leave_one_out(request, fitter.report) for request in requests], fitter.weights > 0
         predictions, targets = np.stack([own.predictions for own in left_out], axis=-1), y.reshape(len(y), -1)
+        predictions += shift.reshape(targets.shape)
         errors = np.where(used[:, None], fitter.weights[:, None] * (predictions - targets) ** 2, 0)
         if self.store_cv_results:
             results = errors if self.scoring is None else predictions
@@ -136,7 +148,7 @@ class RidgeCV(Routes, Regressor):
         return [own.path for own in left_out], np.array(scores)
 
     def _each_fold(
-        self, fitter: Fitter, requests: list[Request], y: np.ndarray, metadata: Metadata
+        self, fitter: Fitter, requests: list[Request], y: np.ndarray, shift: np.ndarray, metadata: Metadata
     ) -> tuple[Any, np.ndarray]:
         folds = fitter.folds(requests[0], y, metadata)
         whole, *parts = zip(*[list(fitter.paths(request, folds)) for request in requests], strict=True)
@@ -144,6 +156,7 @@ class RidgeCV(Routes, Regressor):
         for fold, ((_, test), paths) in enumerate(zip(folds, parts, strict=True)):
             X = requests[0].data.X[test]
             for index in range(scores.shape[1]):
-                model = Ridge()._keep([path[index] for path in paths], y)
+                model = _Shifted()._keep([path[index] for path in paths], y)
+                model._shift = shift[test]
                 scores[fold, index] = metadata.score(self.scoring, model, X, y[test], test)
         return whole, scores.mean(axis=0, keepdims=True)

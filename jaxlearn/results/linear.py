@@ -27,7 +27,7 @@ from jaxlearn.results.archive import contents_of, write_file
 from jaxlearn.results.base import Result
 from jaxlearn.results.basis import Basis
 from jaxlearn.results.statistics import Statistics
-from jaxlearn.tables import Names, as_numbers, check_finite, read_offset, warn_of_no_offset
+from jaxlearn.tables import Names, as_numbers, check_finite, read_offset, require_offset
 
 if TYPE_CHECKING:
     from jaxlearn.results.path import Path
@@ -148,8 +148,8 @@ class LinearResult(Result):
         """z = X w + b + offset, of shape (rows,) or with K outputs (rows, K). A `Path` puts its own axes first.
 
         With a kernel, X w is the sum of dual_coef_i * k(x_i, x). A frame's columns are matched by name, and any
-        others are ignored. A result from `path` computes in NumPy, except under `jit`. A fit with an offset warns
-        if it gets none here.
+        others are ignored. A result from `path` computes in NumPy, except under `jit`. A fit with an offset needs
+        one here too, and `offset=0` says that none is meant.
 
         Args:
             kind: "link" gives z. "response" gives the mean; for two classes the second one's probability, and for more
@@ -158,7 +158,7 @@ class LinearResult(Result):
         if kind not in KINDS:
             raise ValueError(f"kind must be one of {KINDS}, but got {kind!r}")
         check_indexes(X=X, offset=offset)
-        warn_of_no_offset(self.has_offset and offset is None)
+        require_offset(offset, self.has_offset)
         X, names = read_table(X, self.feature_names)
         if isinstance(X, matrix_free.Operator) and self.basis is not None:
             raise ValueError("a kernel needs the rows of X, which an Operator does not give")

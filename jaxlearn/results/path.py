@@ -64,11 +64,14 @@ class Path(LinearResult):
             fields["status"] = Status(int(part.status))
         return Fit._of(**fields)
 
-    def at(self, lam: float) -> Fit:
+    def at(self, lam: float, *, interpolate: bool = False) -> Fit:
         """The fit at any lam. Off the grid it is solved and certified, with the path's data and settings.
 
-        A path that no longer has its data, as after `load`, interpolates linearly between its two nearest fits as
-        glmnet does. That fit has the status INTERPOLATED, and no certificate.
+        A path that no longer has its data, as after `load`, raises a ValueError between its lambdas.
+
+        Args:
+            interpolate: let such a path interpolate linearly between its two nearest fits, as glmnet does. That fit
+                has the status INTERPOLATED and no certificate, and a coefficient that should be 0 may not be.
         """
         if np.ndim(self.lam) > 1:
             raise ValueError(f"this holds the paths of {len(self)} weightings; choose one, as in path[0].at(lam)")
@@ -79,18 +82,26 @@ class Path(LinearResult):
             return self[int(np.argmax(lams == lam))]
         if statistics.source is not None:
             return statistics.source.refit(np.array([lam]), lams, statistics.known["weighting"][0])[0]
-        return self._interpolated(lam, lams)
+        if (is_rounded := np.isclose(lams, lam, rtol=4 * np.finfo(self.lam.dtype).eps, atol=0)).any():
+            return self[int(is_rounded.argmax())]
+        return self._interpolated(lam, lams, interpolate)
 
-    def _interpolated(self, lam: float, lams: np.ndarray) -> Fit:
+    def _interpolated(self, lam: float, lams: np.ndarray, is_allowed: bool) -> Fit:
         above, below = np.argmin(np.where(lams > lam, lams, np.inf)), np.argmax(np.where(lams < lam, lams, -1))
-        if lam > lams.max() and not self._weights[below].any():
+        if lam > lams.max() and self.converged[below] and not self._weights[below].any():  # it stays zero from there
             above, share = below, 0.0
-        elif lams.min() < lam < lams.max():
-            share = (lam - lams[below]) / (lams[above] - lams[below])
-        else:
+        elif not lams.min() < lam < lams.max():
             raise ValueError(
                 f"lam {lam:g} is outside this path, which runs from {lams.max():g} to {lams.min():g} and no longer has "
                 "its data; fit that lam with jaxlearn.path"
+            )
+        elif is_allowed:
+            share = (lam - lams[below]) / (lams[above] - lams[below])
+        else:
+            raise ValueError(
+                f"lam {lam:g} lies between this path's {lams[above]:g} and {lams[below]:g}, and the path no longer has "
+                "the data to solve it. Fit that lam with jaxlearn.path, or accept an approximation with "
+                "path.at(lam, interpolate=True)."
             )
 
         def between(array: AnyArray) -> AnyArray:

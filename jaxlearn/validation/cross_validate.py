@@ -71,7 +71,8 @@ def cross_validate(
         cv: a count of shuffled folds, which are stratified for labels and events; a scikit-learn splitter; pairs of
             (train, test) rows; or "loo". That leaves out each row, without refitting if the loss is smooth in each:
             exactly for ridge, and otherwise by one Newton step, which the result marks as `approximate`.
-        groups: one label per row. A count keeps each group in one fold, and a splitter is passed them.
+        groups: one label per row. A count keeps each group in one fold, and a splitter is passed them. One that
+            ignores them and divides a group is an error.
         metric: "loss" (the default), "deviance", "squared_error", "absolute_error", "zero_one", "auc" or "concordance"
             (which score 1 less the index), a loss such as `ZeroOne()`, or a function `metric(y, z, sample_weight)` of
             one fold's rows at one lam, where lower is better. Its labels are -1 and +1, or 0 to K - 1.
@@ -150,7 +151,9 @@ def _warn_of_unscored(result: CrossValidation) -> None:
             f"their held-out rows give no {result.metric}"
         )
     if (unscored_lams := result.lams[np.isnan(result.mean)]).size:
-        why = " With cv='loo' that means too many rows determine their own prediction." * result.approximate
+        why = (
+            " With cv='loo' that means too many rows all but determine their own prediction; use a count of folds."
+        ) * result.approximate
         warn(
             f"{unscored_lams.size} of {len(result.lams)} lambdas have a NaN score and cannot be chosen, the largest "
             f"being {unscored_lams.max():.4g}.{why}"

@@ -2,11 +2,12 @@
 
 import numbers
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from sklearn import model_selection
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from jaxlearn.api.data import Data
 from jaxlearn.api.labels import class_counts
@@ -37,6 +38,7 @@ def read_folds(cv: Any, request: Request, X: Any, y: Any, groups: Any, random_st
     """A splitter sees X and y as the user gave them, or for `Cox` the events."""
     data = request.data.known()
     n = len(data.weights)
+    pairs: Iterable[Any]
     groups = None if groups is None else one_per_row(np.asarray(unmasked(groups)), n, "groups")
     if groups is not None and any(missing := [group is None or group != group for group in groups]):
         raise ValueError(f"groups has a missing value in row {missing.index(True)}")
@@ -49,9 +51,13 @@ def read_folds(cv: Any, request: Request, X: Any, y: Any, groups: Any, random_st
         y = y if isinstance(data.y, np.ndarray) else data.y[1] if isinstance(data.needs, Cox) else None
         X = X if is_frame(X) or isinstance(data.X, ShardedTable) else data.X
         X = np.broadcast_to(np.nan, X.shape) if isinstance(X, matrix_free.Operator) else X
-        if type(cv).__module__.startswith("sklearn."):  # a user's splitter need not know its count
+        is_sklearns = type(cv).__module__.startswith("sklearn.")
+        if is_sklearns:  # a user's splitter need not know its count
             request.require_room(folds=cv.get_n_splits(X, y, groups))
-        pairs = cv.split(X, y, groups)
+        if is_sklearns and groups is not None and "groups" not in get_routing_for_object(cv).split.requests:
+            pairs = _keeping_groups(cv.split(X, y), groups, type(cv).__name__)
+        else:
+            pairs = cv.split(X, y, groups)
     elif groups is not None:
         raise ValueError("groups cannot be respected when cv gives the rows of each fold itself")
     else:
@@ -63,6 +69,17 @@ def read_folds(cv: Any, request: Request, X: Any, y: Any, groups: Any, random_st
     if not any(data.weights[test].any() for _, test in folds):
         raise ValueError("cv holds out no row that has a weight" if folds else "cv gave no folds")
     return tuple(folds)
+
+
+def _keeping_groups(pairs: Iterable[Fold], groups: np.ndarray, splitter: str) -> Iterator[Fold]:
+    """The folds of a splitter that ignores the groups, as long as none has rows of one group on both sides."""
+    for index, (train, test) in enumerate(pairs):
+        if divided := set(groups[train].tolist()) & set(groups[test].tolist()):
+            raise ValueError(
+                f"{splitter} ignores groups, and its fold {index} both trains on and holds out group {min(divided)!r}. "
+                "Use a splitter that takes groups, such as GroupKFold, or leave groups out."
+            )
+        yield train, test
 
 
 def _shuffled(count: int, data: Data, groups: np.ndarray | None, random_state: Any) -> list[Fold]:

@@ -18,10 +18,9 @@ from jaxlearn.kernels import Linear
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.problems.build import is_least_squares
 from jaxlearn.results import Path
+from jaxlearn.validation.limits import MAX_REFITS
 from jaxlearn.validation.one_step import OneStepShortcut
 from jaxlearn.validation.ridge import RidgeShortcut
-
-MAX_ROWS_TO_REFIT = 2000  # of a loss that has no shortcut
 
 
 class LeftOut(NamedTuple):
@@ -81,8 +80,8 @@ def _choose_shortcut(request: Request) -> Callable[[Path], tuple[np.ndarray, np.
 
 
 def require_few_refits(count: int, what: str) -> None:
-    if count > MAX_ROWS_TO_REFIT:
+    if count > MAX_REFITS:
         raise ValueError(
-            f"{what} has no shortcut, so cv='loo' would take {count} refits, and the limit is {MAX_ROWS_TO_REFIT}. "
+            f"{what} has no shortcut, so cv='loo' would take {count} refits, and the limit is {MAX_REFITS}. "
             "Use a count of folds."
         )

@@ -3,6 +3,7 @@
 from jaxlearn.inference.linearized import MAX_MATRIX
 
 COMPONENT_CHUNK = 64
+MAX_REFITS = 2000  # of rows that have no shortcut
 
 
 def require_room(size: int) -> None:

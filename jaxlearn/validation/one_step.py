@@ -12,19 +12,17 @@ import numpy as np
 from jaxlearn.api.data import Data
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.inference.linearized import Linearized, inverse_root
-from jaxlearn.notices import warn
 from jaxlearn.numerics.arrays import Mask, Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.results import Path
-from jaxlearn.validation.limits import COMPONENT_CHUNK, require_room
+from jaxlearn.validation.limits import COMPONENT_CHUNK, MAX_REFITS, require_room
 
 # A row's leverage is the largest eigenvalue of v Q W. The higher it is, the more the fit changes without that row.
 SATURATED = 0.98  # the row all but determines its own prediction, and the step means nothing
 HIGH = 0.5  # the step may be off by a factor
 NOTABLE = 0.2  # the step's error shows in the mean score, if the row also has a large weight
 LEAST_SHARE = 0.002  # such a row is refitted if its weight times its leverage exceeds this
-MAX_REFITS = 256
 
 
 class OneStepShortcut:
@@ -34,7 +32,7 @@ class OneStepShortcut:
     def __call__(self, path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
         """The predictions, shaped as `path.predict` gives them; which to refit; and that they are not exact.
 
-        Rows of high leverage are refitted, unless their lambda has too many. A saturated row's prediction is NaN.
+        Rows of high leverage are refitted. A lambda that has too many of them gets NaN for every row.
         """
         data, (problem, x, moves) = self.data, self.linearized.along(path)
         predictions, n = path._predictions(data.X, np.zeros(())), len(data.weights)
@@ -44,17 +42,16 @@ class OneStepShortcut:
             z += change + data.offset
         saturated = np.isnan(predictions).reshape(*predictions.shape[:2], -1).any(axis=-1) & (data.weights > 0)
         poor = saturated | (leverages > HIGH) | ((leverages > NOTABLE) & (leverages * data.weights > LEAST_SHARE))
-        falling, unsure = np.argsort(-path.lams), np.zeros_like(poor)
-        for rows in saturated, poor:
-            unsure[falling] |= (
-                rows[falling] & (np.logical_or.accumulate(rows[falling]).sum(axis=1) <= MAX_REFITS)[:, None]
+        falling, too_many = np.argsort(-path.lams), np.zeros(len(path), bool)
+        counts = np.logical_or.accumulate(poor[falling]).sum(axis=1)  # a row is refitted at all such lambdas at once
+        too_many[falling] = (counts > MAX_REFITS) & poor[falling].any(axis=1)
+        if too_many.all():
+            raise ValueError(
+                f"cv='loo' would have to refit {counts[0]} rows of high leverage, and the limit is {MAX_REFITS}. "
+                "Use a count of folds."
             )
-        if (rough := path.lams[(poor & ~unsure).any(axis=1) & ~(saturated & ~unsure).any(axis=1)]).size:
-            warn(
-                f"cv='loo' is only a rough estimate at {rough.size} lambdas, the largest being {rough.max():.4g}: more "
-                f"than {MAX_REFITS} rows have a high leverage there, too many to refit. Use a count of folds."
-            )
-        return predictions, unsure, False
+        predictions[too_many] = np.nan
+        return predictions, poor & ~too_many[:, None], False
 
 
 @compiled

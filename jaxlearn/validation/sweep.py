@@ -12,7 +12,6 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxlearn.notices import warn
 from jaxlearn.numerics.trees import is_traced, non_negative, replace
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import SparseGroupLasso
@@ -37,10 +36,11 @@ def sweep(
     for name in names:
         if name[0] == "loss" and name[-1] in objective.loss.fitted:
             raise ValueError(f"the loss fits its {name[-1]} itself, so a grid of it would change nothing")
-    if arguments["metric"] is None and any(name[0] == "loss" for name in names):
-        warn(
-            "the grid changes the loss, which is also the score, so the point with the smallest loss function tends to "
-            "win. Pass a metric that stays the same, or metric='loss' if these losses can be compared."
+    if arguments["metric"] in (None, "deviance") and any(name[0] == "loss" for name in names):
+        raise ValueError(
+            "the grid changes the loss, which is also the score, so the smallest loss function would win and not the "
+            "best fit. Pass a metric that stays the same, such as 'squared_error' or a loss with fixed numbers, or "
+            "metric='loss' if these losses can be compared, as whole log-likelihoods can."
         )
     objectives = [
         functools.reduce(

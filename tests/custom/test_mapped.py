@@ -164,8 +164,8 @@ def test_a_concave_penalty_of_differences_is_stationary():
     assert np.isnan(fit.gap) and abs(fit.coef - w.value).max() < 1e-5
 
 
-def test_an_undeclared_constraint_warns_under_standardize():
-    with pytest.warns(UserWarning, match="nothing moves w even at lam = 0.*constraint=True"):
+def test_an_undeclared_constraint_is_refused_under_standardize():
+    with pytest.raises(ValueError, match=r"nothing moves w even at lam = 0.*constraint=True"):
         jl.path(jl.Objective(losses.Squared(), Custom(nothing, prox=onto_simplex)), X, Y, [0.0], standardize=True)
 
 

@@ -154,8 +154,9 @@ def test_a_constant_offset_moves_the_intercept_alone(name, target):
     assert moved.score(X, target, offset=offset) == pytest.approx(plain.score(X, target), abs=1e-3)
     if name == "LogisticRegressionCV":
         assert_allclose(fold_scores(moved), fold_scores(plain))
-    with pytest.warns(UserWarning, match="fitted with an offset"):
-        moved.predict(X)
+    for forgetful in lambda: moved.predict(X), lambda: moved.score(X, target):
+        with pytest.raises(ValueError, match="fitted with an offset"):
+            forgetful()
 
 
 @pytest.mark.filterwarnings("error")

@@ -188,8 +188,7 @@ def test_a_warm_start_goes_on_from_the_last_fit(name, y):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
-def test_folds_too_small_to_score_keep_the_first_candidate_with_a_warning():
+def test_folds_too_small_to_score_choose_nothing():
     rng = np.random.default_rng(0)
-    with pytest.warns(UserWarning, match="every cross-validated score is NaN"):
-        model = estimators.RidgeCV(alphas=(0.1, 1.0), cv=5).fit(rng.normal(size=(5, 3)), rng.normal(size=5))
-    assert model.alpha_ == 0.1
+    with pytest.raises(ValueError, match="every cross-validated score is NaN"):
+        estimators.RidgeCV(alphas=(0.1, 1.0), cv=5).fit(rng.normal(size=(5, 3)), rng.normal(size=5))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 
 import jaxlearn as jl
 from tests.placements import CASES, LASSO, LOGISTIC, N, X, Y
@@ -36,6 +37,9 @@ def main(port, index, folder, names):
 
     # Each process has one class alone, and neither has a seed.
     found["unseeded"] = jl.cross_validate(LOGISTIC, X[own], np.full(len(X[own]), index), cv=3, n_lams=6, mesh=mesh)
+
+    arms = pd.Categorical.from_codes(np.full(len(X[own]), index), ["control", "case"])
+    found["classes"] = jl.path(LOGISTIC, X[own], arms, n_lams=6, mesh=mesh).labels
 
     found["failures"] = [
         failure(LASSO, np.where(np.arange(N)[:, None] == 100, np.nan, X)[own], Y[own], mesh=mesh),

@@ -4,15 +4,19 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import LeaveOneOut
+from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut
 
 import jaxlearn as jl
 from jaxlearn import estimators, losses, penalties
+from jaxlearn.inputs import read_features
 from tests.oracles import table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -37,8 +41,10 @@ def backwards(values):
 
 @each_entry
 @pytest.mark.parametrize("name", ["y", "sample_weight", "offset"])
-def test_an_index_in_another_order_warns(fit, name):
-    with pytest.warns(UserWarning, match=f"the index of {name} is not that of X, but another order"):
+def test_an_index_in_another_order_is_refused(fit, name):
+    with pytest.raises(
+        ValueError, match=rf"{name} is not that of X, but another .*{name}.loc\[X.index\].*{name}.to_numpy"
+    ):
         fit(LASSO, FRAME, **{"y": Y} | {name: backwards(1 + Y**2)})
 
 
@@ -48,11 +54,13 @@ def test_every_other_index_is_compared_too():
         lambda: estimators.Lasso().fit(FRAME, backwards(Y)),
         lambda: model.score(FRAME, backwards(Y)),
         lambda: path.predict(FRAME, backwards(Y)),
+        lambda: jl.stability(LASSO, FRAME, backwards(Y)),
+        lambda: estimators.Lasso().fit(X, Y, pd.Series(Y**2), offset=backwards(Y)),
         lambda: jl.cross_validate(LASSO, FRAME, Y, [0.05], groups=backwards(np.arange(60) % 7)),
         lambda: jl.path(COX, X, (pd.Series(np.exp(Y)), backwards(LABELS)), [0.05]),
         lambda: jl.path(LASSO, FRAME.set_axis(range(1, 61)), pd.Series(Y, range(2, 62)), [0.05]),
     ):
-        with pytest.warns(UserWarning, match="the index of"):
+        with pytest.raises(ValueError, match="the index of"):
             call()
     assert_array_equal(jl.path(LASSO, FRAME, pd.Series(Y, range(100, 160)), [0.05]).coef, path.coef)  # one was reset
 
@@ -73,15 +81,23 @@ def test_a_series_is_matched_to_the_columns_by_name(make):
     assert_array_equal(found.coef, expected.coef)
 
 
-def test_names_serve_solve_too_and_wrong_ones_warn():
+def test_names_serve_solve_too_and_wrong_ones_are_refused():
     named = pd.Series(FACTORS, FRAME.columns).iloc[::-1]
     found, expected = (
         jl.solve(jl.Objective(losses.Squared(), penalties.L1(own)), FRAME, Y, 0.05) for own in (named, FACTORS)
     )
     assert_array_equal(found.coef, expected.coef)
     assert_allclose(jl.solve(LASSO, FRAME, Y, 0.05, init=named, max_iter=0).coef, FACTORS)
-    with pytest.warns(UserWarning, match=r"lacks \['a'\] and has \['A'\]"):
+    with pytest.raises(ValueError, match=r"lacks \['a'\] and has \['A'\]"):
         jl.path(jl.Objective(losses.Squared(), penalties.L1(named.rename({"a": "A"}))), FRAME, Y, [0.05])
+
+
+def test_a_series_goes_by_position_where_the_columns_have_no_names():
+    found, expected = (
+        jl.path(jl.Objective(losses.Squared(), penalties.L1(weights)), pd.DataFrame(X), Y, [0.05])
+        for weights in (pd.Series(FACTORS, FRAME.columns), FACTORS)
+    )
+    assert_array_equal(found.coef, expected.coef)
 
 
 def test_a_quadratic_and_the_weights_of_groups_are_matched_by_name():
@@ -92,13 +108,13 @@ def test_a_quadratic_and_the_weights_of_groups_are_matched_by_name():
 
 
 @each_entry
-def test_a_forgotten_offset_warns_also_after_loading(fit, tmp_path):
+def test_a_forgotten_offset_is_refused_also_after_loading(fit, tmp_path):
     found = fit(LASSO, X, Y, offset=X[:, 2] ** 2)
     found.save(tmp_path / "fit")
     for own in found, jl.load(tmp_path / "fit"):
-        with pytest.warns(UserWarning, match="fitted with an offset"):
-            z = own.predict(X)
-        assert_array_equal(own.predict(X, offset=0), z)
+        with pytest.raises(ValueError, match=r"fitted with an offset.*offset=0"):
+            own.predict(X)
+        assert_allclose(own.predict(X, offset=0), X @ found.coef + found.intercept, atol=1e-5)
 
 
 @pytest.mark.parametrize("y", [0.1 + 0.8 * LABELS, np.round(expit(Y), 1)], ids=["two", "eleven"])
@@ -177,10 +193,61 @@ def test_the_positive_class_can_be_chosen(fit):
         fit(jl.Objective(losses.Logistic(positive="dead")), X, y)
 
 
-def test_levels_that_are_not_sorted_warn():
-    y = pd.Series(pd.Categorical.from_codes(LABELS, ["survived", "died"], ordered=True))
-    with pytest.warns(UserWarning, match=r"z > 0 predicts 'survived'. Pass Logistic\(positive='died'\)"):
-        jl.path(LOGISTIC, X, y, [0.05])
+ARMS = np.array(["control", "case"])[LABELS]
+DECLARED = {
+    "pandas": pd.Series(pd.Categorical(ARMS, ["control", "unused", "case"])),
+    "bare": pd.Categorical(ARMS, ["control", "case"], ordered=True),
+    "frame": pd.DataFrame({"arm": pd.Categorical(ARMS, ["control", "case"])}),
+    "polars": pl.Series(ARMS, dtype=pl.Enum(["control", "case"])),
+}
+
+
+@each_entry
+@pytest.mark.parametrize("y", DECLARED.values(), ids=list(DECLARED))
+def test_the_declared_order_of_labels_decides(fit, y):
+    found = fit(LOGISTIC, X, y)
+    assert found.classes.tolist() == ["control", "case"]
+    assert_allclose(found.coef, ENTRIES["path"](LOGISTIC, X, LABELS).coef, atol=1e-2)
+
+
+def test_labels_are_sorted_without_a_declared_order_and_in_an_estimator():
+    assert jl.path(LOGISTIC, X, pl.Series(ARMS, dtype=pl.Categorical), [0.05]).labels == ("case", "control")
+    for model in estimators.LogisticRegression(), estimators.PenalizedClassifier(LOGISTIC, 0.05):
+        assert model.fit(X, DECLARED["pandas"]).classes_.tolist() == ["case", "control"]
+        assert (model.predict(X) == ARMS).mean() > 0.7
+
+
+def test_an_arrow_dictionary_declares_an_order_if_it_is_ordered():
+    pa, expected = pytest.importorskip("pyarrow"), jl.path(LOGISTIC, X, LABELS, [0.05])
+    arms = pa.DictionaryArray.from_arrays(LABELS, ["control", "case"], ordered=True)
+    for y in arms, pa.chunked_array([arms]), pa.table({"arm": arms}), pd.Series(pd.arrays.ArrowExtensionArray(arms)):
+        found = jl.path(LOGISTIC, X, y, [0.05])
+        assert found.labels == ("control", "case")
+        assert_array_equal(found.coef, expected.coef)
+    as_they_appear = pa.chunked_array([np.sort(ARMS)[::-1]]).dictionary_encode()
+    assert jl.path(LOGISTIC, X, as_they_appear, [0.05]).labels == ("case", "control")
+    assert read_features(pa.table({"arm": arms})).names == ("arm[control]", "arm[case]")
+
+
+def test_folds_that_ignore_the_groups_are_refused():
+    groups = np.arange(60) // 6
+    with pytest.raises(ValueError, match=r"KFold ignores groups.*group 2"):
+        jl.cross_validate(LASSO, X, Y, [0.05], cv=KFold(4), groups=groups)
+    assert jl.cross_validate(LASSO, X, Y, [0.05], cv=KFold(5), groups=groups).converged.all()
+    by_count, by_splitter = (estimators.RidgeCV(cv=cv).fit(X, Y, groups=groups % 5) for cv in (4, GroupKFold(4)))
+    assert by_count.best_score_ == by_splitter.best_score_
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_the_scorer_of_ridge_sees_y_and_the_offset(cv):
+    offset, predictions, folds = 3 * X[:, 2] ** 2, np.zeros(60), list(KFold(cv or 60).split(X))
+    for train, test in folds:
+        predictions[test] = Ridge().fit(X[train], Y[train]).predict(X[test]) + offset[test]
+    scored = [test for _, test in folds] if cv else [np.arange(60)]
+    model = estimators.RidgeCV([1.0], scoring="r2", cv=cv).fit(X, Y + offset, offset=offset)
+    assert model.best_score_ == pytest.approx(
+        np.mean([r2_score((Y + offset)[rows], predictions[rows]) for rows in scored])
+    )
 
 
 NOISY = np.random.default_rng(1).random(60) < expit(Y / 2)

@@ -237,7 +237,7 @@ def test_tied_targets_add_no_degrees_of_freedom():
     assert 0 <= jl.path(jl.Objective(losses.Absolute(), penalties.L2()), X, 1.0 * (y > 3), [0.3]).df <= X.shape[1]
 
 
-def test_a_path_is_solved_at_any_lambda_or_says_that_it_interpolates():
+def test_a_path_is_solved_at_any_lambda_and_interpolates_only_if_asked():
     options = {"sample_weight": WEIGHTS, "offset": OFFSET, "standardize": True}
     path = jl.path(LASSO, X, y, n_lams=20, **options)
     for lam in 0.0, 0.1234, 100.0:
@@ -246,7 +246,9 @@ def test_a_path_is_solved_at_any_lambda_or_says_that_it_interpolates():
         assert_array_equal(fit.coef, jl.path(LASSO, X, y, [lam], **options).coef[0])
     bare = path.without_data()
     assert bare.at(path.lams[3]).converged and not bare.at(100.0).coef.any()
-    between = bare.at(0.25 * path.lams[3] + 0.75 * path.lams[4])
+    with pytest.raises(ValueError, match="interpolate=True"):
+        bare.at(0.25 * path.lams[3] + 0.75 * path.lams[4])
+    between = bare.at(0.25 * path.lams[3] + 0.75 * path.lams[4], interpolate=True)
     assert_allclose(between.coef, 0.25 * path.coef[3] + 0.75 * path.coef[4])
     assert between.status is jl.Status.INTERPOLATED and np.isnan(between.gap) and "interpolated" in repr(between)
     with pytest.raises(ValueError, match="outside this path"):

@@ -123,6 +123,8 @@ def test_a_row_that_alone_holds_a_feature_is_refitted_or_reported(monkeypatch):
     monkeypatch.setattr(one_step, "MAX_REFITS", 0)
     with pytest.warns(UserWarning, match="1 of 2 lambdas have a NaN score.*determine their own prediction"):
         jl.cross_validate(lasso, X, y, [0.001, 5.0], cv="loo")
+    with pytest.raises(ValueError, match="rows of high leverage"):
+        jl.cross_validate(lasso, X, y, [0.001], cv="loo")
 
 
 @pytest.mark.usefixtures("stays_sparse")

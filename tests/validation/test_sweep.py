@@ -42,10 +42,11 @@ def test_a_kernels_number():
 
 def test_several_numbers_and_the_factor_of_a_term():
     objective = jl.Objective(losses.Huber(), penalties.L1() + penalties.L2())
-    with pytest.warns(UserWarning, match="also the score"):
-        sweep = jl.cross_validate(
-            objective, X, Y, n_lams=5, grid={"loss.delta": [1, 2], "penalty.1.factor": [0.1, 1, 3]}
-        )
+    options = {"n_lams": 5, "grid": {"loss.delta": [1, 2], "penalty.1.factor": [0.1, 1, 3]}}
+    for metric in None, "deviance":
+        with pytest.raises(ValueError, match="also the score"):
+            jl.cross_validate(objective, X, Y, metric=metric, **options)
+    sweep = jl.cross_validate(objective, X, Y, metric="loss", **options)
     alone = jl.cross_validate(jl.Objective(losses.Huber(2), penalties.L1() + 0.1 * penalties.L2()), X, Y, n_lams=5)
     assert sweep.lams.shape == (2, 3, 5)
     assert_allclose(sweep[1, 0].scores, alone.scores)
