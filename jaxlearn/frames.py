@@ -1,7 +1,6 @@
 """Data frames, through narwhals. A column of numbers is one feature, and a factor is one for each of its levels."""
 
 import collections
-import contextlib
 import decimal
 import itertools
 import numbers
@@ -13,17 +12,23 @@ import numpy as np
 from scipy import sparse
 
 from jaxlearn import costs
-from jaxlearn.notices import warn
+from jaxlearn.levels import as_level, is_blank, level_finder, text_levels
 
 SHOWN_LEVELS = 8
-MANY_ROWS = 20  # with at least this many rows, a text column that never repeats may be an ID
 
 
 class Column(NamedTuple):
-    """A column of a frame. Only a factor has levels."""
+    """A column of a frame. Only a factor has levels.
+
+    Attributes:
+        empty: the declared levels that have no row.
+        undetermined: those of them that have no penalty, since nothing then settles their coefficients.
+    """
 
     name: str
     levels: tuple[Any, ...] | None = None
+    empty: tuple[Any, ...] = ()
+    undetermined: tuple[Any, ...] = ()
 
     @property
     def features(self) -> list[str]:
@@ -58,6 +63,27 @@ def spans_of(names: Sequence[str]) -> list[tuple[Column, range]]:
 
 def factors_of(names: Sequence[str] | None) -> list[range]:
     return [span for column, span in spans_of(names) if column.levels] if isinstance(names, EncodedNames) else []
+
+
+def empty_levels(names: Sequence[str] | None) -> list[int]:
+    """The features that are declared levels without a row."""
+    found = []
+    for column, span in spans_of(names) if isinstance(names, EncodedNames) else ():
+        empty = set(column.empty)
+        found += [feature for feature, level in zip(span, column.levels or (), strict=False) if level in empty]
+    return found
+
+
+def with_undetermined(names: Any, features: Iterable[int]) -> Any:
+    """The names, with the levels that are these features marked as undetermined."""
+    if not (held := set(features)):
+        return names
+    return EncodedNames(
+        column._replace(
+            undetermined=tuple(level for place, level in zip(span, column.levels or (), strict=False) if place in held)
+        )
+        for column, span in spans_of(names)
+    )
 
 
 def is_frame(data: Any) -> bool:
@@ -194,73 +220,57 @@ def _numbers(frame: Any, describe: Callable[[int], str]) -> np.ndarray:
     return array if array.dtype == np.float32 else array.astype(float, copy=False)
 
 
-def as_level(value: Any) -> Any:
-    """A level that can be saved. Text and numbers stay as they are; an interval, a date and the like become text."""
-    value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
-    return value if isinstance(value, str | int | float) else str(value)
-
-
-def _reads_as_number(text: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return bool(np.isfinite(float(text)))
-    return False
+def _missing(row: int, name: str) -> ValueError:
+    return ValueError(f"X has a missing value in row {row}, column {name!r}; fill it, or make it a level")
 
 
 def _complete(column: Any, name: str) -> list[Any]:
     if (absent := column.is_null().to_numpy()).any():
-        raise ValueError(
-            f"X has a missing value in row {absent.argmax()}, column {name!r}; fill it, or make it a level"
-        )
+        raise _missing(absent.argmax(), name)
     return column.to_list()
 
 
-def _levels(column: Any, name: str) -> tuple[Any, ...] | None:
-    """The levels that occur, in the order that the column declares, or else sorted. None if it is not a factor."""
+def _described(column: Any, name: str) -> Column:
+    """A factor's levels are those that it declares, or else those that occur, sorted."""
     if column.dtype.is_temporal() or _holds_numbers(column):
-        return None
+        return Column(name)
     values = _complete(column, name)
     if is_categorical(column.to_native()):
         found = set(values)
-        return tuple(as_level(own) for own in declared_levels(column.to_native())[0] or sorted(found) if own in found)
-    is_text = [isinstance(value, str) for value in values]
-    if not any(is_text):
-        return None
-    levels = sorted(set(values)) if all(is_text) else []
-    if not levels or 2 * sum(map(_reads_as_number, levels)) > len(levels):
-        row = next(
-            (row for row, value in enumerate(values) if is_text[row] and not _reads_as_number(value)),
-            is_text.index(True),
-        )
-        raise ValueError(
-            f"column {name!r} of X is partly numbers and partly text, or numbers written as text: row {row} is "
-            f"{values[row]!r}. Convert it to numbers, or to a categorical if these are levels."
-        )
-    if len(levels) == len(values) >= MANY_ROWS:
-        warn(f"column {name!r} of X has another text in every row, and each becomes a feature. Drop it if it is an ID.")
-    return tuple(map(as_level, levels))
+        levels = declared_levels(column.to_native())[0] or sorted(found)
+        empty = tuple(as_level(level) for level in levels if level not in found)
+        return Column(name, tuple(map(as_level, levels)), empty)
+    if not any(isinstance(value, str) for value in values):
+        return Column(name)
+    if any(blank := list(map(is_blank, values))):
+        raise _missing(blank.index(True), name)
+    return Column(name, text_levels(values, name))
 
 
 def encoded_names(frame: Any) -> tuple[str, ...]:
     """The features of a frame that is to be fitted."""
     names, wrapped = column_names(frame), _wrapped(frame)
-    levels = {index: _levels(wrapped[:, index], names[index]) for index in _other_columns(wrapped)}
-    if not any(levels.values()):
+    others = {index: _described(wrapped[:, index], names[index]) for index in _other_columns(wrapped)}
+    if not any(column.levels for column in others.values()):
         return names
-    return EncodedNames(Column(name, levels.get(index)) for index, name in enumerate(names))
+    return EncodedNames(others.get(index, Column(name)) for index, name in enumerate(names))
 
 
 def _codes(column: Any, factor: Column) -> np.ndarray:
-    values, levels = _complete(column, factor.name), factor.levels or ()
-    known = {level: code for code, level in enumerate(levels)}
-    codes = {value: known.get(as_level(value), -1) for value in set(values)}
-    found = np.fromiter(map(codes.__getitem__, values), np.int32, len(values))
-    if (found < 0).any():
-        row, shown = int(found.argmin()), ", ".join(map(repr, levels[:SHOWN_LEVELS]))
+    values, levels, undetermined = _complete(column, factor.name), factor.levels or (), set(factor.undetermined)
+    find = level_finder(levels)
+    codes = {value: find(value) for value in set(values)}
+    if refused := {value for value, code in codes.items() if code is None or levels[code] in undetermined}:
+        row = next(row for row, value in enumerate(values) if value in refused)
+        if is_blank(values[row]):
+            raise _missing(row, factor.name)
+        seen = [level for level in levels if level not in undetermined]
+        why = " Without a penalty, a level that has no row has no coefficient." * (codes[values[row]] is not None)
         raise ValueError(
             f"column {factor.name!r} of X has the level {values[row]!r} in row {row}, which the fit has not seen. "
-            f"Its levels are {shown}{', ...' * (len(levels) > SHOWN_LEVELS)}."
+            f"Its levels are {', '.join(map(repr, seen[:SHOWN_LEVELS]))}{', ...' * (len(seen) > SHOWN_LEVELS)}.{why}"
         )
-    return found
+    return np.fromiter(map(codes.__getitem__, values), np.int32, len(values))
 
 
 def _places(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[int]:
@@ -282,7 +292,9 @@ def encode(frame: Any, names: tuple[str, ...]) -> np.ndarray | sparse.csc_array:
     part, places = _wrapped(frame), _places(column_names(frame), names)
     part = part if places == list(range(part.shape[1])) else part[:, places]
     if _is_sparse(part.to_native()):
-        return sparse.csc_array(part.to_native().sparse.to_coo()).astype(float)
+        import pandas as pd
+
+        return sparse.csc_array(part.to_native().astype(pd.SparseDtype(float, 0.0)).sparse.to_coo())
     return _numbers(part, lambda index: f"column {names[index]!r} of X")
 
 

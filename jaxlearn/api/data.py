@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxlearn.api.labels import encode_labels, names_a_label, require_every_class
+from jaxlearn.api.room import require_room
 from jaxlearn.frames import is_frame, is_series
 from jaxlearn.inputs import read_array, read_features, read_table
 from jaxlearn.losses import Logistic, Loss, Multinomial
@@ -128,7 +129,9 @@ def read_data(objective: Objective, X: Any, y: Any, sample_weight: Any, offset: 
             labels = (-1, 1) if is_binary(objective.loss) else tuple(range(class_count(objective.loss) or 0))
     elif takes_labels(objective):
         y, labels = encode_labels(objective.loss, y, np.ones(n) if is_traced(weights) else weights)
-        outputs = len(labels) if isinstance(objective.loss, Multinomial) else outputs
+        if isinstance(objective.loss, Multinomial):
+            outputs = len(labels)
+            require_room(Objective(Multinomial(outputs)), (n, p), 1)  # before the offset takes a column for each
     else:
         y = shape_targets(objective, map_targets(_read_targets, y), n)
         for name, leaf in named_targets(objective.loss, y):

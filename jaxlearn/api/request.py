@@ -19,6 +19,7 @@ from jaxlearn.api.room import require_room
 from jaxlearn.api.routes import Route, check_table, choose_route, is_stiff_ridge
 from jaxlearn.api.unpenalized import aliased_columns, without_columns
 from jaxlearn.certificates.certificate import default_tol
+from jaxlearn.frames import with_undetermined
 from jaxlearn.kernels import Precomputed
 from jaxlearn.losses import HardMargin, Perceptron, Squared
 from jaxlearn.notices import warn
@@ -148,7 +149,9 @@ def read_request(
     lams = read_lams(lams) if lams is not None else np.ones(1) if isinstance(objective.loss, HardMargin) else grid
     names = data.feature_names
     aliased = aliased_columns(objective, data.X, names, data.y, data.weights, None if lams is grid else lams)
-    data = dataclasses.replace(data, X=without_columns(data.X, aliased.all))
+    data = dataclasses.replace(
+        data, X=without_columns(data.X, aliased.all), feature_names=with_undetermined(names, aliased.empty)
+    )
     if aliased.of_strata:
         warn(
             f"{listed_columns(aliased.of_strata, names)} of X: constant within each stratum, so the baseline hazards "

@@ -7,7 +7,7 @@ from jaxlearn.objective import Objective
 from jaxlearn.problems.build import takes_labels
 
 # Larger counts are usually mistakes, so their limit is scikit-learn's working memory and not the machine's.
-MANY_LAMBDAS, MANY_FOLDS = 10_000, 1000
+MANY_LAMBDAS, MANY_FOLDS, MANY_CLASSES = 10_000, 1000, 1000
 NUMBERS_PER_FIT = 32  # besides its coefficients: its certificate, and the records of the segment that it came in
 WORKING_COPIES = 8  # of the predictions, for each lambda of a block
 BLOCK = 10
@@ -20,7 +20,7 @@ def require_room(objective: Objective, shape: tuple[int, ...], n_lams: int, path
     """
     (n, p), outputs = shape, objective.loss.outputs or 1
     per_fit = (n if objective.kernel else p) * outputs + (0 if objective.loss.smooth else n) + NUMBERS_PER_FIT
-    has_rare_classes = takes_labels(objective) and outputs > max(n / 2, 2)
+    has_rare_classes = takes_labels(objective) and outputs > min(max(n / 2, 2), MANY_CLASSES)
     work = WORKING_COPIES * (BLOCK if has_rare_classes else 1) * outputs * (n + outputs)
     sizes = {
         f"{n_lams:,} fits of {p * outputs:,} coefficients" + f" in {paths:,} paths" * (paths > 1): paths

@@ -17,7 +17,7 @@ from jaxlearn.api.routes import Route, check_table, choose_route, choose_solver,
 from jaxlearn.api.traced import Settings, fits, traced_matrix
 from jaxlearn.api.training import Training
 from jaxlearn.api.unpenalized import aliased_columns, without_columns
-from jaxlearn.frames import is_categorical, only_column
+from jaxlearn.frames import is_categorical, only_column, with_undetermined
 from jaxlearn.inputs import read_array
 from jaxlearn.losses import HardMargin
 from jaxlearn.losses.links import link_of
@@ -127,10 +127,10 @@ def solve(
     solver, has_kink = None if solver is None else as_solver(solver), isinstance(objective.loss, Piecewise)
     watch.refresh(solver, trace)
     start, lams = _read_init(objective, init, n, p, names), lam if radius is None else None
-    if aliased := aliased_columns(objective, X, names, y, sample_weight, lams).all:
-        X = without_columns(X, aliased)
+    if (aliased := aliased_columns(objective, X, names, y, sample_weight, lams)).all:
+        X, names = without_columns(X, aliased.all), with_undetermined(names, aliased.empty)
         if start.coef is not None:
-            start = start._replace(coef=jnp.asarray(start.coef).at[np.array(aliased)].set(0))
+            start = start._replace(coef=jnp.asarray(start.coef).at[np.array(aliased.all)].set(0))
     if copied := Copied.of(objective, X):
         objective, X, p = copied.objective, copied.X, len(copied.features)
         start = start._replace(coef=None if start.coef is None else copied.inward(start.coef))

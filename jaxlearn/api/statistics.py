@@ -12,10 +12,10 @@ from jaxlearn.api.latent import is_latent
 from jaxlearn.api.request import Request
 from jaxlearn.api.routes import Route
 from jaxlearn.api.unpenalized import free_columns
-from jaxlearn.frames import as_level
 from jaxlearn.inference import deviance, errors, freedom, hazard
 from jaxlearn.inference.linearized import MAX_MATRIX, Linearized
 from jaxlearn.inference.rows import Rows
+from jaxlearn.levels import as_level
 from jaxlearn.losses import Cox
 from jaxlearn.losses.cox import read_survival
 from jaxlearn.numerics.programs import in_float64

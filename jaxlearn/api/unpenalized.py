@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxlearn.api.latent import is_latent
-from jaxlearn.frames import factors_of
+from jaxlearn.frames import empty_levels, factors_of
 from jaxlearn.losses import Cox, Loss
 from jaxlearn.losses.coupled import is_shiftless
 from jaxlearn.numerics.programs import in_float64
@@ -38,42 +38,46 @@ class Aliased(NamedTuple):
 
     Attributes:
         references: the first level of each factor, as in R's contrasts, among the levels that have a weight.
+        empty: the declared levels of such factors that have no row.
         of_strata: those that are constant within each stratum of a Cox model.
     """
 
     references: list[int]
     of_strata: list[int]
+    empty: list[int]
 
     @property
     def all(self) -> list[int]:
-        return self.references + self.of_strata
+        return self.references + self.of_strata + self.empty
 
 
 def aliased_columns(objective: Objective, X: Any, names: Names, y: Any, weights: Any, lams: Any) -> Aliased:
     factors, strata = factors_of(names), strata_of(objective.loss, y)
     if (not factors and strata is None) or objective.kernel is not None or is_traced(objective.penalty):
-        return Aliased([], [])
+        return Aliased([], [], [])
     is_zero = lams is not None and not is_traced(lams) and not np.any(np.asarray(lams))
     with jax.ensure_compile_time_eval():
         free = free_columns(objective, X.shape[1], float(not is_zero))
     used = np.ones(X.shape[0], bool) if weights is None or is_traced(weights) else np.asarray(weights) > 0
-    firsts = [_first_level(X, factor, used) for factor in factors if np.isin(factor, free).all()]
+    empty = np.intersect1d(empty_levels(names), free).astype(int).tolist()
+    unpenalized = [np.setdiff1d(factor, empty).tolist() for factor in factors if np.isin(factor, free).all()]
+    firsts, free = [_first_level(X, levels, used) for levels in unpenalized], np.setdiff1d(free, empty).astype(int)
     # Without an intercept, the first such factor stands in for one and keeps all its levels.
     references = firsts if objective.intercept or is_shiftless(objective.loss) else firsts[1:]
     if strata is None or is_traced((X, strata)) or isinstance(X, Operator | ShardedTable) or not used.any():
-        return Aliased(references, [])
+        return Aliased(references, [], empty)
     columns = (X if sparse.issparse(X) else np.asarray(X))[:, free]
     spreads = abs(within_strata(columns[used], np.asarray(strata)[used])).sum(axis=0)
-    return Aliased(references, free[spreads == 0].tolist())
+    return Aliased(references, free[spreads == 0].tolist(), empty)
 
 
-def _first_level(X: Any, factor: range, used: np.ndarray) -> int:
+def _first_level(X: Any, levels: list[int], used: np.ndarray) -> int:
     def has_weight(level: int) -> bool:
         unit = 1.0 * (np.arange(X.shape[1]) == level)
         with in_float64():
             return bool((X.times(unit) if isinstance(X, ShardedTable) else X @ unit)[used].any())
 
-    return factor.start if used.all() else next(filter(has_weight, factor), factor.start)
+    return levels[0] if used.all() else next(filter(has_weight, levels), levels[0])
 
 
 def strata_of(loss: Loss, y: Any) -> Any:

@@ -14,10 +14,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
-from jaxlearn.alignment import check_indexes
+from jaxlearn.alignment import check_indexes, names_nothing
 from jaxlearn.api.data import normalized
 from jaxlearn.api.room import require_room
-from jaxlearn.frames import EncodedNames, column_names, encoded_names, is_frame
+from jaxlearn.frames import EncodedNames, column_names, columns_of, encoded_names, is_frame
 from jaxlearn.losses import Multinomial
 from jaxlearn.objective import Objective
 from jaxlearn.results import Fit
@@ -109,7 +109,6 @@ class Estimator(BaseEstimator):
             self._check_columns(X, reset)
             names = encoded_names(X) if reset else self._features
             factors = names if isinstance(names, EncodedNames) else None  # without them, columns go by position
-            names = names if factors or hasattr(self, "feature_names_in_") else None
             X = check_array(read_matrix(X, factors)[0], ensure_min_samples=least_rows, **MATRIX, estimator=self)
         elif not reset and isinstance(self._features, EncodedNames):
             raise ValueError("this model was fitted to a frame with factors, so X must be such a frame too")
@@ -121,13 +120,19 @@ class Estimator(BaseEstimator):
         return X
 
     def _check_columns(self, frame: Any, reset: bool) -> None:
+        """scikit-learn compares only labels that are text. Others, such as years, are held to the same rule."""
+        found = column_names(frame)
+        wanted = (
+            found if reset or self._features is None else tuple(column.name for column in columns_of(self._features))
+        )
+        moved = [pair for pair in zip(found, wanted, strict=False) if pair[0] != pair[1]]
+        where = "X has the column {!r} where fit had {!r}".format(*moved[0]) if moved else ""
         try:
             validate_data(self, frame, reset=reset, skip_check_array=True)
         except ValueError as error:
-            pairs = zip(column_names(frame), getattr(self, "feature_names_in_", ()), strict=False)
-            if moved := [(found, wanted) for found, wanted in pairs if found != wanted]:
-                raise ValueError("{}X has the column {!r} where fit had {!r}".format(error, *moved[0])) from None
-            raise
+            raise ValueError(f"{error}\n{where}".strip()) from None
+        if moved and (set(found) == set(wanted) or not (names_nothing(found) or names_nothing(wanted))):
+            raise ValueError(f"The feature names should match those that were passed during fit. {where}")
 
     def _decide(self, X: Any, offset: Any = None) -> np.ndarray:
         check_is_fitted(self, ["intercept_", "fits_"], all_or_any=any)

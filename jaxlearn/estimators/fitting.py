@@ -17,6 +17,7 @@ from jaxlearn.api.weightings import fit_paths
 from jaxlearn.estimators.base import rows_of
 from jaxlearn.estimators.parameters import flag, number
 from jaxlearn.estimators.routing import Metadata
+from jaxlearn.frames import EncodedNames
 from jaxlearn.kernels import Kernel
 from jaxlearn.losses import Loss
 from jaxlearn.objective import Objective
@@ -90,6 +91,8 @@ class Fitter:
         options: dict[str, Any] = {"tol": self.tol, "max_iter": max_iter, "progress": False}
         X = Named(read_matrix(self.X)[0], self.names if kernel is None else None)
         request = read_request(objective, X, y, lams, sample_weight=self.weights, offset=self.offset, **options, **grid)
+        if isinstance(request.data.feature_names, EncodedNames):  # which now know the levels that they cannot predict
+            self.estimator._features = request.data.feature_names
         # A gap of tol squared leaves the coefficients within about tol, as scikit-learn's rules of stopping do.
         aim = 0.0 if not loss.smooth and len(y) <= FEW_ROWS else self.tol**2
         return dataclasses.replace(

@@ -63,12 +63,15 @@ class Chooses(Estimator):
         if not isinstance(lam, str):
             if self.lams is not None or self.metric is not None or groups is not None:
                 raise ValueError("lams, metric and groups are for choosing a lambda, so lam must be 'min' or '1se'")
-            return path(objective, X, y, [number(lam, "lam", "finite and not negative")], **options)[0], None
+            fit = path(objective, X, y, [number(lam, "lam", "finite and not negative")], **options)[0]
+            self._features = fit.feature_names  # which now know the levels that they cannot predict
+            return fit, None
         if lam not in ("min", "1se"):
             raise ValueError(f"lam must be a number, 'min' or '1se', but got {lam!r}")
         options |= {name: getattr(self, name) for name in ("n_lams", "lam_min_ratio", "cv", "metric", "random_state")}
         found = cross_validate(objective, X, y, self.lams, groups=groups, grid=getattr(self, "grid", None), **options)
         cv = found.best_cv if isinstance(found, Sweep) else found
+        self._features = cv.best.feature_names
         return cv.best if lam == "min" else cv.best_1se, found
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.frames import empty_levels
 from jaxlearn.numerics.arrays import AnyArray, Indices, ScalarLike
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, largest
@@ -72,7 +73,11 @@ class GroupLasso(Structured):
         groups, labels = matched_groups(self.names, self.groups, columns)
         own = self if groups is None else GroupLasso(groups, overlap=self.overlap)
         sizes = np.full(len(labels or ()), own.groups) if isinstance(own.groups, int) else np.bincount(own.groups)
-        weights = matched_weights(self.names, self.weights, labels, sizes)
+        counts, weights = sizes, self.weights
+        if (empty := empty_levels(columns)) and not isinstance(own.groups, int):  # they add to no default weight
+            counts = np.maximum(np.bincount(own.groups, ~np.isin(own.members or range(len(own.groups)), empty)), 1)
+            weights = np.sqrt(counts) if weights is None else weights
+        weights = matched_weights(self.names, weights, labels, counts)
         is_reordered = not isinstance(self.weights, dict) and (own is self or len(own.groups) == np.size(self.groups))  # type: ignore[arg-type]
         max_free = self.max_free if is_reordered else count_free(weights) * int(sizes.max())
         layout = {"groups": own.groups, "members": own.members, "overlap": own.overlap}

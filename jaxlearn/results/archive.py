@@ -3,6 +3,7 @@
 import json
 import os
 import pathlib
+import reprlib
 import shutil
 import tempfile
 import zipfile
@@ -15,6 +16,7 @@ from scipy import sparse
 
 from jaxlearn.frames import Column, EncodedNames
 from jaxlearn.kernels.records import MissingKernelError, from_record, to_record
+from jaxlearn.losses.links import LINKS, SCORES
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.results.base import Trace
@@ -37,12 +39,13 @@ def contents_of(result: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             raise ValueError(f"only text, numbers and booleans can be saved as labels, not {label!r}")
     if type(result).__name__ == "Fit" and np.ndim(result.lam):
         raise ValueError("these fits came from vmap; save one at a time")
-    trace = getattr(result, "trace", None)
+    trace, columns = getattr(result, "trace", None), getattr(result.feature_names, "columns", None)
     header = {
         "kind": type(result).__name__,
         "classes": result.labels,
         "feature_names": result.feature_names,
-        "columns": getattr(result.feature_names, "columns", None),
+        "columns": columns and [(column.name, column.levels) for column in columns],
+        "undetermined_levels": columns and [column.undetermined for column in columns],
         "has_offset": result.has_offset,
         "link": result.link,
         "is_margin": result._is_margin,
@@ -167,12 +170,41 @@ def _read_statistics(header: dict[str, Any], archive: Any, fits: tuple[int, ...]
     return Statistics(known, shared, dict(header.get("unavailable", {})))
 
 
+def _read_list(values: Any, what: str, kind: Any = str | int | float) -> tuple[Any, ...] | None:
+    if values is not None and not (isinstance(values, list) and all(isinstance(value, kind) for value in values)):
+        raise ValueError(f"its {what} are {reprlib.repr(values)}")
+    return None if values is None else tuple(values)
+
+
+def _read_names(header: dict[str, Any]) -> tuple[str, ...] | None:
+    names = _read_list(header["feature_names"], "feature names", str)
+    if (pairs := _read_list(header.get("columns"), "columns", list)) is None:
+        return names
+    columns = []
+    for (name, levels), undetermined in zip(pairs, header.get("undetermined_levels") or [[]] * len(pairs), strict=True):
+        column = Column(
+            name, _read_list(levels, "columns' levels"), undetermined=_read_list(undetermined, "levels") or ()
+        )
+        if not isinstance(name, str) or column.levels == () or not set(column.undetermined) <= set(column.levels or ()):
+            raise ValueError(f"its columns have the entry {reprlib.repr([name, levels])}")
+        columns.append(column)
+    if (encoded := EncodedNames(columns)) != names:
+        raise ValueError("its columns do not match its feature names")
+    return encoded
+
+
+def _read_link(link: Any, has_outputs: bool, has_thresholds: bool) -> str | None:
+    if link not in (None, *LINKS, "ordinal", SCORES):
+        raise ValueError(f"its link {link!r} is unknown")
+    if (link == "softmax" and not has_outputs) or (link == "ordinal" and not has_thresholds):
+        raise ValueError(f"its link {link!r} does not match its coefficients")
+    return link
+
+
 def fields_of(header: dict[str, Any], archive: Any, kernel: Any) -> dict[str, Any]:
     """The fields of the fit or the path in a file."""
     fields = {name: archive[name] for name in ARRAYS if name in REQUIRED or name in archive}
-    labels, names = (None if header[key] is None else tuple(header[key]) for key in ("classes", "feature_names"))
-    if header.get("columns"):
-        names = EncodedNames(Column(name, levels and tuple(levels)) for name, levels in header["columns"])
+    labels, names = _read_list(header["classes"], "classes"), _read_names(header)
     basis = Basis(from_record(header["kernel"], kernel), _read_rows(archive)) if "kernel" in header else None
     weights = fields["coef"] if basis is None else fields.get("row_coef", fields["dual_coef"])
     fits, rows = fields["lam"].shape, None if basis is None else basis.rows
@@ -197,6 +229,7 @@ def fields_of(header: dict[str, Any], archive: Any, kernel: Any) -> dict[str, An
         Status(code)
     trace = {} if header["trace"] is None else {"trace": _read_trace(_filled(header["trace"], archive))}
     fields["has_offset"], fields["loss_parameters"] = bool(header.get("has_offset")), parameters or None
-    fields["link"], fields["_statistics"] = header.get("link"), _read_statistics(header, archive, fits)
+    fields["link"] = _read_link(header.get("link"), bool(outputs), "thresholds" in parameters)
+    fields["_statistics"] = _read_statistics(header, archive, fits)
     fields["_is_margin"] = bool(header.get("is_margin"))
     return {"coef": None} | fields | trace | {"basis": basis, "labels": labels, "feature_names": names}

@@ -91,7 +91,7 @@ class Fit(LinearResult):
         return plot_survival(times, curves, labels, ax)
 
     def plot_boundary(self, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
-        """Draw two classes on two features, with the boundary z = 0. Needs matplotlib.
+        """Draw two classes on two features, with the boundary z = 0 at an offset of 0. Needs matplotlib.
 
         For a support vector machine, X and y must be the training data. The margins z = -1 and z = +1 are drawn too,
         and the free and the bounded support vectors are marked.
@@ -107,7 +107,15 @@ class Fit(LinearResult):
         support = None if self.margin is None else (np.asarray(self.free_support), np.asarray(self.bounded_support))
         if support and len(support[0]) != len(y):
             raise ValueError(f"to mark the support vectors, X must be the {len(support[0])} training rows")
-        return plot_boundary(self.predict, to_dense(X), y == classes[1], classes, names or self._names(), support, ax)
+        return plot_boundary(
+            lambda grid: self.predict(grid, 0),
+            to_dense(X),
+            y == classes[1],
+            classes,
+            names or self._names(),
+            support,
+            ax,
+        )
 
     def _summary(self) -> list[str]:
         lines = super()._summary()

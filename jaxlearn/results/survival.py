@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.alignment import check_indexes
-from jaxlearn.frames import as_level, column_names, is_frame, series_in
+from jaxlearn.frames import column_names, is_frame, series_in
+from jaxlearn.levels import level_finder
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.tables import as_labels, as_numbers, one_per_row, sorted_labels
@@ -30,12 +31,13 @@ def strata_of(X: Any, strata: Any, baseline: Baseline) -> np.ndarray:
     check_indexes(X=X, strata=strata)
     given = as_labels(strata)
     labels, codes = sorted_labels(given.ravel(), "strata")
-    for code, label in enumerate(labels):
-        if as_level(label) not in levels:
-            raise ValueError(
-                f"strata is {label!r} in row {np.argmax(codes == code)}, but the fit has seen only {list(levels)}"
-            )
-    return np.array([levels.index(as_level(label)) for label in labels], int)[codes].reshape(given.shape)
+    places = list(map(level_finder(levels), labels))
+    if None in places:
+        code = places.index(None)
+        raise ValueError(
+            f"strata is {labels[code]!r} in row {np.argmax(codes == code)}, but the fit has seen only {list(levels)}"
+        )
+    return np.array(places, int)[codes].reshape(given.shape)
 
 
 def probabilities(baseline: Baseline, z: AnyArray, times: Any, strata: np.ndarray) -> AnyArray:

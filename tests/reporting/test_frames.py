@@ -1,6 +1,7 @@
 import copy
 import datetime
 import decimal
+import io
 import pickle
 
 import jax
@@ -12,10 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
 
 import jaxlearn as jl
 from jaxlearn import estimators, losses, penalties
 from jaxlearn.inputs import read_features
+from jaxlearn.levels import level_finder, looks_like_number
 from tests.oracles import N, table
 
 NUMBERS, SIGNAL = table()
@@ -39,7 +43,7 @@ FORMS = {
     "text": FRAME,
     "objects": FRAME.astype(object).assign(b=[decimal.Decimal(own) for own in FRAME.b]),
     "nullable": FRAME.convert_dtypes(),
-    "categorical": FRAME.assign(colour=pd.Categorical(COLOUR, ["blue", "unused", "green", "red"])),
+    "categorical": FRAME.assign(colour=pd.Categorical(COLOUR, ["blue", "green", "red"])),
     "polars": polars_of(FRAME),
     "polars categorical": polars_of(FRAME).cast({"colour": pl.Categorical}),
     "polars enum": polars_of(FRAME).cast({"colour": pl.Enum(["blue", "green", "red"])}),
@@ -68,7 +72,7 @@ def test_every_form_is_the_array_through_every_entry_point(form):
     assert frame.equals(before)
 
 
-@given(st.lists(st.tuples(st.sampled_from(["x", "y", "", "é [1]"]), st.integers(-2, 2)), min_size=1, max_size=9))
+@given(st.lists(st.tuples(st.sampled_from(["x", "y", "18-25", "é [1]"]), st.integers(-2, 2)), min_size=1, max_size=9))
 def test_the_encoding_is_pandas_dummies(rows):
     frame = pd.DataFrame(rows, columns=["text", "code"]).astype({"code": "category"})
     assert_array_equal(read_features(frame).matrix, pd.get_dummies(frame))
@@ -90,7 +94,14 @@ def test_levels_of_any_kind_are_remembered_and_saved(tmp_path):
     [
         (["u", "v", None], "missing value in row 2, column 'b'"),
         (["1.5", "2.5", "?"], r"column 'b' .* row 2 is '\?'"),
-        (["1", "2"], "column 'b' .* numbers written as text"),
+        *(
+            (values, "column 'b' .* numbers written as text")
+            for values in (["1", "2"], ["1,5", "2,5"], ["12%", "5%"], ["$1,200", "$80"], ["2024-01-05", "2024-02-11"])
+        ),
+        (["Ash", "Ash ", "ash", "Elm"], "column 'b' of X has the spellings 'Ash', 'Ash ', 'ash'"),
+        (["u", "v", ""], "missing value in row 2, column 'b'"),
+        (["u", " "], "missing value in row 1, column 'b'"),
+        ([f"p{row}" for row in range(N)], "column 'b' .* every row"),
         ([1.0, None], "NaN in row 1, column 'b'"),
         ([True, False, None], "NaN in row 2, column 'b'"),
         ([datetime.date(2020, 1, 1)], "column 'b' of X has the type"),
@@ -114,8 +125,100 @@ def test_what_predict_cannot_read():
         with pytest.raises(ValueError, match=message):
             fit.predict(frame)
     assert fit.predict(FRAME[:0]).shape == (0,)
-    with pytest.warns(UserWarning, match="'id' .* every row"):
-        read_features(FRAME.assign(id=[f"p{i}" for i in range(N)]))
+
+
+NUMBERS_AS_TEXT = "1.5|-3|1e-5|1 200|1'200.50|(1,200)|+5%|€5|USD 1,200|1.2M|12 kg|10:30|05/01/2024|2024-01|5 Jan 2024"
+NUMBERS_AS_TEXT += "|05-Jan-2024|Jan 5, 2024|2024-01-05T10:00:00+01:00"
+LEVELS_AS_TEXT = "18-25|18 - 25|18 to 25|10-20%|$10-$20|65+|<18|(0, 10]|p1234|SKU-1234|1st|2B|4WD|type 2|Q1|3 rooms"
+
+
+def test_which_texts_look_like_numbers():
+    assert [text for text in NUMBERS_AS_TEXT.split("|") if not looks_like_number(text)] == []
+    assert [text for text in LEVELS_AS_TEXT.split("|") if looks_like_number(text)] == []
+
+
+def test_a_categorical_is_taken_at_its_word():
+    levels = ["ash", "Ash", "Ash ", "", "1,5"]
+    for frame in (
+        pd.DataFrame({"c": pd.Categorical(levels, levels)}),
+        pl.DataFrame({"c": levels}, {"c": pl.Enum(levels)}),
+    ):
+        assert_array_equal(read_features(frame).matrix, np.eye(5))
+
+
+DECLARED = FRAME.assign(colour=pd.Categorical(COLOUR, ["unused", "blue", "green", "red"]))
+UNUSED = DECLARED[:1].assign(colour="unused")
+
+
+@pytest.mark.parametrize("penalty", [penalties.L1(), penalties.L2(), penalties.GroupLasso()], ids=str)
+def test_under_a_penalty_a_level_without_rows_has_the_coefficient_zero(penalty):
+    fit, without = fit_of(penalty, DECLARED), fit_of(penalty)
+    assert fit.feature_names[1] == "colour[unused]" and fit.coef[1] == 0
+    assert_allclose(np.delete(fit.coef, 1), without.coef, atol=1e-5)
+    assert_allclose(fit.predict(UNUSED), without.predict(X[:1] * [1, 0, 0, 0, 1, 1]), atol=1e-5)
+    assert fit.df == pytest.approx(without.df, abs=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_without_a_penalty_a_level_without_rows_is_not_predicted(tmp_path):
+    fit = fit_of(penalties.L1(), DECLARED, 0.0)
+    pd.testing.assert_frame_equal(fit.summary(), fit_of(penalties.L1(), FRAME, 0.0).summary())
+    fit.save(tmp_path / "fit")
+    models = [model.fit(DECLARED, y) for model in (estimators.Ridge(0), estimators.PenalizedRegressor(lam=0))]
+    for model in fit, jl.load(tmp_path / "fit"), jl.solve(LASSO, DECLARED, y, 0.0), *models:
+        assert_allclose(model.predict(DECLARED), X @ np.linalg.lstsq(X, y)[0], atol=1e-2)
+        with pytest.raises(ValueError, match=r"level 'unused' .* Without a penalty"):
+            model.predict(UNUSED)
+
+
+def test_a_search_scores_a_declared_level_that_has_one_row():
+    frame = DECLARED.copy()
+    frame.loc[0, "colour"] = "unused"
+    ours, theirs = (
+        GridSearchCV(ridge, {"alpha": [1e4, 8]}, error_score="raise").fit(table, y)
+        for ridge, table in ((estimators.Ridge(), frame), (Ridge(), pd.get_dummies(frame)))
+    )
+    assert ours.best_params_ == {"alpha": 8}
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["1", "2", "4+"],
+        ["01", "1.50", "x"],
+        ["True", "False", "unknown"],
+        ["2024-01-05", "2024-02-05", "2024-03-05"],
+        [datetime.date(2024, month, 5) for month in (1, 2, 3)],
+        pd.date_range("2024-01-05", periods=3),
+        pd.date_range("2024-01-05", periods=3, freq="h", tz="Europe/Paris"),
+    ],
+    ids=lambda levels: repr(levels[0]),
+)
+def test_new_rows_may_come_through_a_csv_file(levels):
+    frame = FRAME.assign(colour=pd.Categorical.from_codes(np.arange(N) % 3, levels))
+    text = frame[:2].to_csv(index=False)
+    for model in fit_of(penalties.L1(), frame), estimators.Lasso(0.05).fit(frame, y):
+        for rows in pd.read_csv(io.StringIO(text)), pl.read_csv(io.StringIO(text), try_parse_dates=True):
+            assert_allclose(model.predict(rows), model.predict(frame[:2]))
+
+
+def test_a_value_that_could_be_two_levels_is_neither():
+    assert level_finder(["01", "1"])(1) is None and level_finder(["1", "2"])("01") is None
+
+
+def test_a_sparse_frame_of_several_types():
+    frame = (
+        pd.DataFrame(X)
+        .astype({1: bool, 2: int})
+        .astype({1: "Sparse[bool]", 2: "Sparse[int]"} | dict.fromkeys((0, 3, 4, 5), pd.SparseDtype(float, 0)))
+    )
+    assert sparse.issparse(read_features(frame).matrix)
+    for columns in frame, frame.astype({0: "Sparse[float]"}), frame.assign(extra=X[:, 5]).drop(columns=5):
+        assert_allclose(
+            fit_of(penalties.L1(), columns).predict(columns), fit_of(penalties.L1(), X).predict(X), atol=1e-5
+        )
+    assert_allclose(estimators.Lasso(0.05).fit(frame, y).coef_, estimators.Lasso(0.05).fit(X, y).coef_, atol=1e-5)
 
 
 def test_many_levels_stay_sparse():
@@ -208,3 +311,12 @@ def test_an_estimator_reads_a_frame_without_names_by_position():
     model = estimators.Lasso(0.05).fit(pd.DataFrame(X, columns=NAMES), y)
     with pytest.warns(UserWarning, match="feature names"):
         assert_allclose(model.predict(pd.DataFrame(X)), X @ model.coef_ + model.intercept_)
+
+
+@pytest.mark.parametrize("labels", [range(2021, 2027), range(6), pd.date_range("2024-01-01", periods=6)], ids=str)
+def test_an_estimator_checks_column_labels_that_are_not_text(labels):
+    frame = pd.DataFrame(X, columns=labels)
+    model = estimators.Lasso(0.05).fit(frame, y)
+    assert_allclose(model.predict(frame), model.predict(pd.DataFrame(X)))
+    with pytest.raises(ValueError, match=f"column '{labels[1]}' where fit had '{labels[0]}'"):
+        model.predict(frame.iloc[:, [1, 0, 2, 3, 4, 5]])

@@ -75,7 +75,13 @@ def test_every_input_has_its_derivative_in_both_modes(name):
     def outputs(at, fit_at):
         options = {"sample_weight": at["v"], "offset": at.get("offset"), "tol": 1e-12}
         fit = fit_at(objective_of(name, at["a"], at["w"]), at["X"], at.get("y", y), at["lam"], **options)
-        found = [fit.predict(new), fit.value, fit.intercept, fit.margin, None if name == "nystrom" else fit.dual_coef]
+        found = [
+            fit.predict(new, 0),
+            fit.value,
+            fit.intercept,
+            fit.margin,
+            None if name == "nystrom" else fit.dual_coef,
+        ]
         return jnp.concatenate([jnp.ravel(own) for own in found if own is not None])
 
     def both_modes(at, moves):

@@ -36,7 +36,9 @@ def test_vmapped_fits_agree_with_cvxpy(case, kernel, budget):
         fit = jax.tree.map(lambda array, i=i: np.asarray(array)[i], fits)
         minimum, _ = ridge_minimum(case, features_of(GRAM) if kernel else X, y, lam, weights, offset)
         assert fit.converged and ridge_value(case, gram, y, fit, weights, offset) - minimum <= fit.gap + 1e-9
-        assert_allclose(fits.predict(X)[i], gram @ (fit.dual_coef if kernel else fit.coef) + fit.intercept, atol=1e-9)
+        assert_allclose(
+            fits.predict(X, 0)[i], gram @ (fit.dual_coef if kernel else fit.coef) + fit.intercept, atol=1e-9
+        )
 
 
 def test_float32_sweeps_a_kernel_parameter_and_flags_bad_lanes():

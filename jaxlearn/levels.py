@@ -1,0 +1,104 @@
+"""The levels of a factor: which texts may be levels, and which level a new row's value is."""
+
+import contextlib
+import datetime
+import decimal
+import functools
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+MANY_ROWS = 20  # with at least this many rows, a text column that never repeats is an ID
+
+CODE = re.compile(r"[^\W\d][\w-]*\d")  # "p12", "SKU-1234"
+UNIT = re.compile(r"(?<=\d) [^\W\d]{1,3}$")  # the end of "12 kg"
+BAND = re.compile(
+    r"""
+    [<>≤≥\[\]] | \d\+(?!\d)  # "<18", "(0, 10]", "65+"
+    | ^(?!\d{4}-\d\d$)       # not the month "2024-01"
+      [^-]*\d[^-]* (?<!\de) (-|\N{EN DASH}|\ to\ ) [^-]*\d[^-]*$  # "18-25", but not "1e-5"
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def as_level(value: Any) -> Any:
+    """A level that can be saved. Text and numbers stay as they are; an interval, a date and the like become text."""
+    value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def is_blank(value: Any) -> bool:
+    return isinstance(value, str) and not value.strip()
+
+
+def looks_like_number(text: str) -> bool:
+    """Whether a text has more digits than letters, apart from a unit, and is neither a code nor a band. Dates do."""
+    text = UNIT.sub("", text.strip())
+    return sum(map(str.isdigit, text)) > sum(map(str.isalpha, text)) and not (CODE.match(text) or BAND.search(text))
+
+
+def text_levels(values: list[Any], name: str) -> tuple[str, ...]:
+    """The sorted levels of a column that has text. Raises a ValueError unless they are surely meant as levels."""
+    is_text = [isinstance(value, str) for value in values]
+    levels = sorted(set(values)) if all(is_text) else []
+    if not levels or 2 * sum(map(looks_like_number, levels)) > len(levels):
+        texts = [row for row in range(len(values)) if is_text[row]]
+        row = next((row for row in texts if not looks_like_number(values[row])), texts[0])
+        raise ValueError(
+            f"column {name!r} of X is partly numbers and partly text, or dates or numbers written as text: row {row} "
+            f"is {values[row]!r}. Convert it to numbers, or to a categorical if these are levels."
+        )
+    spellings: dict[str, list[str]] = {}
+    for level in levels:
+        spellings.setdefault(" ".join(unicodedata.normalize("NFKC", level).casefold().split()), []).append(level)
+    if alike := [texts for texts in spellings.values() if len(texts) > 1]:
+        raise ValueError(
+            f"column {name!r} of X has the spellings {', '.join(map(repr, alike[0]))}, which differ only in case or "
+            "spacing. Make them one, or convert the column to a categorical if they are different levels."
+        )
+    if len(levels) == len(values) >= MANY_ROWS:
+        raise ValueError(
+            f"column {name!r} of X has another text in every row. Drop it if it is an ID, or convert it to a "
+            "categorical if each row is to have a feature of its own."
+        )
+    return tuple(map(as_level, levels))
+
+
+def _meaning(level: Any) -> Hashable:
+    """What stays the same when a level is written to a CSV file and read back: its number, its time or its truth."""
+    text = str(level).strip()
+    with contextlib.suppress(decimal.InvalidOperation):
+        if (number := decimal.Decimal(text)).is_finite():
+            return number
+    with contextlib.suppress(ValueError):
+        return datetime.datetime.fromisoformat(text)
+    return text.lower() if text.lower() in ("true", "false") else level
+
+
+def level_finder(levels: Sequence[Any]) -> Callable[[Any], int | None]:
+    """A function from a value to its place among the levels, or to None.
+
+    A value that equals no level may be one in another type, as 2 is "2", if only one level has that meaning.
+    """
+    places = {level: place for place, level in enumerate(levels)}
+
+    @functools.cache
+    def by_meaning() -> dict[Hashable, int | None]:
+        found: dict[Hashable, int | None] = {}
+        for place, meaning in enumerate(map(_meaning, levels)):
+            found[meaning] = None if meaning in found else place
+        return found
+
+    def find(value: Any) -> int | None:
+        if (level := as_level(value)) in places:
+            return places[level]
+        place = by_meaning().get(meaning := _meaning(level))
+        if place is not None and isinstance(meaning, decimal.Decimal) and type(level) is type(levels[place]):
+            return None  # the codes "01" and "1" differ, and no type was lost
+        return place
+
+    return find
