@@ -4,7 +4,7 @@ from sklearn import get_config
 
 from jaxlearn import hardware
 from jaxlearn.objective import Objective
-from jaxlearn.problems.build import takes_labels
+from jaxlearn.problems.build import class_count, takes_labels
 
 # Larger counts are usually mistakes, so their limit is scikit-learn's working memory and not the machine's.
 MANY_LAMBDAS, MANY_FOLDS, MANY_CLASSES = 10_000, 1000, 1000
@@ -20,18 +20,19 @@ def require_room(objective: Objective, shape: tuple[int, ...], n_lams: int, path
     """
     (n, p), outputs = shape, objective.loss.outputs or 1
     per_fit = (n if objective.kernel else p) * outputs + (0 if objective.loss.smooth else n) + NUMBERS_PER_FIT
-    has_rare_classes = takes_labels(objective) and outputs > min(max(n / 2, 2), MANY_CLASSES)
-    work = WORKING_COPIES * (BLOCK if has_rare_classes else 1) * outputs * (n + outputs)
+    classes = class_count(objective.loss) or outputs  # an `Ordinal` has one output, but a threshold for each
+    has_rare_classes = takes_labels(objective) and classes > min(max(n / 2, 2), MANY_CLASSES)
+    work = WORKING_COPIES * (BLOCK if has_rare_classes and outputs > 1 else 1) * classes * (n + classes)
     sizes = {
         f"{n_lams:,} fits of {p * outputs:,} coefficients" + f" in {paths:,} paths" * (paths > 1): paths
         * n_lams
         * per_fit,
-        f"the predictions of {n:,} rows and {outputs:,} outputs": work + bool(folds) * n_lams * n * outputs,
+        f"the predictions of {n:,} rows and {classes:,} outputs": work + bool(folds) * n_lams * n * outputs,
         f"the rows and the scores of {folds:,} folds": folds * (n + 2 * n_lams),
     }
     cause = ""
     if has_rare_classes:
-        cause = f"y has {outputs:,} classes for {n:,} rows: is it an ID, a measurement, or not numbered from 0?"
+        cause = f"y has {classes:,} classes for {n:,} rows: is it an ID, a measurement, or not numbered from 0?"
     elif folds > MANY_FOLDS:
         cause = f"cv has {folds:,} folds: use fewer, or cv='loo' to leave out each row."
     elif n_lams > MANY_LAMBDAS:

@@ -52,6 +52,7 @@ def _validation(path: Path, header: dict[str, Any], archive: Any) -> CrossValida
     shapes = {arrays[name].shape for name in ("scores", "status")}, {arrays[name].shape for name in ("mean", "se")}
     if shapes != ({(len(folds), len(path))}, {(len(path),)}) or len(arrays["predictions"]) != len(path):
         raise ValueError("its scores do not match its folds and lambdas")
+    arrays["scale_ratio"] = np.float64(archive.get("cv_scale_ratio", np.array(np.nan)).item())
     best, sparing = (path[int(place)] for place in header["chosen"])
     return CrossValidation(
         path, folds, best=best, best_1se=sparing, metric=header["metric"], approximate=header["approximate"], **arrays

@@ -143,7 +143,7 @@ class Sweep(eqx.Module):
                 f"  {'best' * (result is best):4} {_describe(point)}: {result._score_name()} {result.mean[place]:.5g} "
                 f"+- {result.se[place]:.2g} at lam {result.lam_min:.4g}"
             )
-        return "\n".join(lines)
+        return "\n".join(lines + best._notes())
 
 
 def _describe(point: dict[str, Any]) -> str:

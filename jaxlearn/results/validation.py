@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 SAVED = "scores", "mean", "se", "predictions", "status"
+FAR_APART = 100  # a ratio of the columns' scales
 Fold = tuple[np.ndarray, np.ndarray]  # the training rows and the held-out rows
 
 
@@ -55,6 +56,8 @@ class CrossValidation(eqx.Module):
         converged: for each lambda, whether the fit on all rows and every fold's fit converged.
         metric: the name of the score.
         approximate: the held-out predictions are estimates of what refits would give.
+        scale_ratio: the largest standard deviation of a penalized column over the smallest, on a sample of a large
+            table's rows. NaN with `standardize`, under a trace, and for an X that is not on one host.
 
     >>> import jaxlearn as jl
     >>> ridge = jl.Objective(jl.losses.Squared(), jl.penalties.L2())
@@ -74,6 +77,7 @@ class CrossValidation(eqx.Module):
     status: AnyArray
     metric: str = eqx.field(static=True)
     approximate: bool = eqx.field(static=True)
+    scale_ratio: AnyArray = np.float64(np.nan)
 
     @classmethod
     def of(
@@ -150,7 +154,7 @@ class CrossValidation(eqx.Module):
             raise ValueError("these results came from vmap; save one at a time")
         header, arrays = contents_of(self.path)
         about = {"metric": self.metric, "approximate": bool(self.approximate), "chosen": self._places()}
-        arrays |= {f"cv_{name}": np.asarray(getattr(self, name)) for name in SAVED}
+        arrays |= {f"cv_{name}": np.asarray(getattr(self, name)) for name in (*SAVED, "scale_ratio")}
         if isinstance(self.folds, SingleRows):
             arrays |= {"fold_rows": np.asarray(self.folds.rows), "fold_held": np.asarray(self.folds.held)}
         else:
@@ -186,7 +190,30 @@ class CrossValidation(eqx.Module):
         for name, i in zip(("lam_min", "lam_1se"), self._places(), strict=True):
             score = f"{self.mean[i]:.5g} +- {self.se[i]:.2g}"
             lines.append(f"  {name:8} {self.lams[i]:>10.4g} {self.path._n_nonzero()[i]:>8}  {score}")
-        return "\n".join(lines)
+        return "\n".join(lines + self._notes())
+
+    def _is_last_scored(self) -> bool:
+        """Whether there are lambdas below `lam_min`, and none of them has a score."""
+        below = np.asarray(self.mean)[np.asarray(self.lams < self.lam_min)]
+        return bool(below.size and np.isnan(below).all())
+
+    def _notes(self) -> list[str]:
+        """Signs that other settings would give a better model."""
+        notes, lams = [], np.asarray(self.lams)
+        if len(lams) > 1 and 0 < self.lam_min == lams.min():
+            notes.append(
+                "lam_min is the grid's last and smallest, so a smaller one may be better: lower lam_min_ratio or lams"
+            )
+        elif self._is_last_scored():
+            notes.append("lam_min is the last that has a score, so a smaller one may be better")
+        elif lams.min() < self.lam_min == lams.max() and self.best._n_nonzero():
+            notes.append("lam_min is the grid's largest, so a larger one may be better: pass larger lams")
+        if self.scale_ratio >= FAR_APART:
+            notes.append(
+                f"the columns' scales differ {self.scale_ratio:,.0f}-fold, so the penalty treats them unequally: "
+                "consider standardize=True"
+            )
+        return [f"  note: {note}" for note in notes]
 
     def _has_shortcut(self) -> bool:
         """Whether the folds' statuses only repeat the path's, as when `cv="loo"` made no refits."""

@@ -20,7 +20,7 @@ from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.notices import warn
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.programs import in_float64
-from jaxlearn.numerics.trees import is_traced
+from jaxlearn.numerics.trees import is_traced, replace
 from jaxlearn.objective import Objective
 from jaxlearn.operators import matrix_free
 from jaxlearn.results import CrossValidation, Path
@@ -28,6 +28,7 @@ from jaxlearn.results.validation import Fold, SingleRows
 from jaxlearn.validation.folds import Weightings, read_folds
 from jaxlearn.validation.leave_one_out import leave_one_out, require_few_refits
 from jaxlearn.validation.metrics import Metric, read_metric
+from jaxlearn.validation.scales import scale_ratio
 from jaxlearn.validation.sweep import sweep
 
 FEWEST_TO_RANK = 10  # held-out rows
@@ -125,7 +126,9 @@ def cross_validate(
 
         if is_loo and (cv := _read_loo(request, scorer, groups)) is None:
             request.require_room(folds=1)
-            result = _each_row(request, scorer, weights, report)
+            result = _each_row(request, scorer, weights, report, is_thorough=False)
+            if result._is_last_scored():  # so the lambdas that were left out for speed may be better
+                result = _each_row(request, scorer, weights, report := Report(), is_thorough=True)
         elif spans_processes(mesh):  # no process has the X that a splitter would see
             blank = np.broadcast_to(np.nan, data.X.shape)
             folds = from_first(lambda: read_folds(cv, request, blank, y, groups, random_state))
@@ -141,6 +144,9 @@ def cross_validate(
             f"{FEWEST_TO_RANK} leave many lambdas tied. The held-out loss breaks the ties. Use fewer folds, or "
             "metric='loss'."
         )
+    # On a mesh the request's X is sharded. Across processes each has other rows, and all must get the same result.
+    on_host = request.data.X if mesh is None or training.is_spread else training.X.matrix
+    result = replace(result, scale_ratio=scale_ratio(request, on_host))
     return result._with_path(training.given_to(result.path))
 
 
@@ -235,9 +241,11 @@ def _score(
     return metric(data.targets(test[is_used]), z[:, is_used], weights[test[is_used]])
 
 
-def _each_row(request: Request, metric: Metric, weights: np.ndarray, report: Report) -> CrossValidation:
+def _each_row(
+    request: Request, metric: Metric, weights: np.ndarray, report: Report, is_thorough: bool
+) -> CrossValidation:
     data, rows = request.data, np.flatnonzero(request.data.weights)
-    path, z, exact = leave_one_out(request, report)
+    path, z, exact = leave_one_out(request, report, is_thorough)
     with in_float64():
         if metric.of_rows is None:
             scores = np.array([metric(data.targets([row]), z[:, [row]], weights[[row]]) for row in rows])

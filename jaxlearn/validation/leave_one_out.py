@@ -29,7 +29,8 @@ class LeftOut(NamedTuple):
     exact: bool
 
 
-def leave_one_out(request: Request, report: Report) -> LeftOut:
+def leave_one_out(request: Request, report: Report, is_thorough: bool = True) -> LeftOut:
+    """Unless it `is_thorough`, small lambdas that would take many refits get NaN predictions."""
     data, everything = request.data, np.ones((1, len(request.data.weights)))
     used = np.flatnonzero(data.weights)
     if len(used) < 2:
@@ -39,16 +40,16 @@ def leave_one_out(request: Request, report: Report) -> LeftOut:
     if data.needs and (rows := used[data.needs._informs(data.y)[used]]).size < 2:
         raise ValueError(data.needs._lacking.format(f"the data without row {rows[0]}, which cv='loo' leaves out"))
     if narrow := request.narrowed:
-        found = leave_one_out(request.within(narrow), report)
+        found = leave_one_out(request.within(narrow), report, is_thorough)
         return found._replace(path=narrow.widened(found.path, data.feature_names))
     if request.objective.kernel is not None and request.objective.loss.smooth:
         in_kernel = request.standardize and not isinstance(request.objective.kernel, Linear)
         explicit = Explicit(with_standardized_kernel(request, everything[0]) if in_kernel else request)
-        path, predictions, exact = leave_one_out(explicit.request, Report())
+        path, predictions, exact = leave_one_out(explicit.request, Report(), is_thorough)
         path = report.add(explicit.lift(path, everything[0]), request)
         return LeftOut(path, predictions, exact and not request.standardize)
     with in_float64():  # before the path, so that a problem that is too large is refused at once
-        shortcut = _choose_shortcut(request)
+        shortcut = _choose_shortcut(request, is_thorough)
     (path,) = fit_paths(request, list(everything))
     report.add(path, request)
     with in_float64():
@@ -65,14 +66,14 @@ def leave_one_out(request: Request, report: Report) -> LeftOut:
     return LeftOut(path, predictions, exact and not (request.standardize and request.route is Route.PRIMAL))
 
 
-def _choose_shortcut(request: Request) -> Callable[[Path], tuple[np.ndarray, np.ndarray, bool]]:
+def _choose_shortcut(request: Request, is_thorough: bool) -> Callable[[Path], tuple[np.ndarray, np.ndarray, bool]]:
     """A function of a path. It returns the predictions, which of them need a refit, and whether the rest are exact."""
     used = request.data.weights > 0
     if request.route is Route.PRIMAL:
         prepared, is_ridge = prepared_whole(request)
         if is_least_squares(request.objective):
             return RidgeShortcut(prepared.problem, request)
-        return OneStepShortcut(prepared, request.data, is_ridge)
+        return OneStepShortcut(prepared, request.data, is_ridge, is_thorough)
     require_few_refits(
         int(used.sum()), "a penalty with multipliers" if request.objective.loss.smooth else "a loss with a kink"
     )

@@ -23,10 +23,13 @@ SATURATED = 0.98  # the row all but determines its own prediction, and the step 
 HIGH = 0.5  # the step may be off by a factor
 NOTABLE = 0.2  # the step's error shows in the mean score, if the row also has a large weight
 LEAST_SHARE = 0.002  # such a row is refitted if its weight times its leverage exceeds this
+FEW_REFITS = 256
 
 
 class OneStepShortcut:
-    def __init__(self, prepared: Prepared, data: Data, is_ridge: bool) -> None:
+    def __init__(self, prepared: Prepared, data: Data, is_ridge: bool, is_thorough: bool) -> None:
+        """Unless it `is_thorough`, it gives up on the smaller lambdas after few refits."""
+        self.is_thorough = is_thorough
         self.data, self.linearized = data, Linearized(prepared, is_ridge, require_room)
 
     def __call__(self, path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -44,7 +47,8 @@ class OneStepShortcut:
         poor = saturated | (leverages > HIGH) | ((leverages > NOTABLE) & (leverages * data.weights > LEAST_SHARE))
         falling, too_many = np.argsort(-path.lams), np.zeros(len(path), bool)
         counts = np.logical_or.accumulate(poor[falling]).sum(axis=1)  # a row is refitted at all such lambdas at once
-        too_many[falling] = (counts > MAX_REFITS) & poor[falling].any(axis=1)
+        limit = MAX_REFITS if self.is_thorough or counts[0] > FEW_REFITS else min(FEW_REFITS, MAX_REFITS)
+        too_many[falling] = (counts > limit) & poor[falling].any(axis=1)
         if too_many.all():
             raise ValueError(
                 f"cv='loo' would have to refit {counts[0]} rows of high leverage, and the limit is {MAX_REFITS}. "

@@ -39,6 +39,20 @@ def test_a_slip_is_refused_before_anything_is_made(call, cause, compilations):
     assert not compilations
 
 
+@pytest.mark.parametrize("count", [10_000, 2000])
+def test_thousands_of_classes_are_refused_before_their_arrays_are_made(count):
+    objective, table, labels = jl.Objective(losses.Multinomial()), np.ones((20_000, 2)), np.arange(20_000) % count
+    tracemalloc.start()
+    for fit in jl.path, jl.solve, jl.cross_validate, lambda _, X, y: jl.estimators.LogisticRegression().fit(X, y):
+        with pytest.raises(ValueError, match=f"{count:,} classes for 20,000 rows"):
+            fit(objective, table, labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 20_000 * count / 5
+    with pytest.raises(ValueError, match=f"{count:,} classes for 20,000 rows"):
+        jl.path(jl.Objective(losses.Ordinal()), table, labels)
+
+
 def test_the_limits_are_the_working_memory_and_the_machines(monkeypatch):
     with config_context(working_memory=1), pytest.raises(ValueError, match="working_memory"):
         jl.path(LASSO, X[:60], Y[:60], n_lams=20_000)

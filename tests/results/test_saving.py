@@ -212,3 +212,11 @@ def test_other_files_get_a_clear_error(fit, header, arrays, message, tmp_path):
     np.savez(file, **{name: array for name, array in entries.items() if array is not None})
     with pytest.raises(ValueError, match=message):
         jl.load(file)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_what_earlier_releases_wrote_gets_the_defaults_of_newer_fields():
+    model = pickle.loads((version_2.FOLDER / "estimators.pickle").read_bytes())["classifier"]
+    for cv in model.cv_, jl.load(version_2.FOLDER / "multinomial_cv.npz"):
+        assert np.isnan(cv.scale_ratio) and "lam_min" in repr(jax.tree.map(np.asarray, cv))
+        assert [column.undetermined for column in cv.best.feature_names.columns] == [()] * 3

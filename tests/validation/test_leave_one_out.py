@@ -120,6 +120,8 @@ def test_a_row_that_alone_holds_a_feature_is_refitted_or_reported(monkeypatch):
     real = jl.cross_validate(lasso, X, y, [0.001, 5.0], cv=step.folds, tol=1e-10)
     assert_allclose(step.predictions[:, 4], real.predictions[:, 4], atol=1e-5)
     assert_allclose(step.mean, real.mean, rtol=0.02)
+    monkeypatch.setattr(one_step, "FEW_REFITS", 0)  # the score still falls where those run out, so it goes on
+    assert_allclose(jl.cross_validate(lasso, X, y, [0.001, 5.0], cv="loo", tol=1e-10).mean, step.mean)
     monkeypatch.setattr(one_step, "MAX_REFITS", 0)
     with pytest.warns(UserWarning, match="1 of 2 lambdas have a NaN score.*determine their own prediction"):
         jl.cross_validate(lasso, X, y, [0.001, 5.0], cv="loo")
