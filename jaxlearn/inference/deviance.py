@@ -8,6 +8,7 @@ from jaxtyping import Array
 from scipy import optimize, special
 
 from jaxlearn import losses
+from jaxlearn.inference import tweedie
 from jaxlearn.inference.rows import Rows, n_intercepts
 from jaxlearn.losses.negative_binomial import half_deviance
 from jaxlearn.losses.piecewise import Piecewise
@@ -38,7 +39,7 @@ def deviances(rows: Rows, z: np.ndarray, parameters: dict[str, np.ndarray] | Non
         "deviance": 2 * halves,
         "null_deviance": 2 * np.array(nulls),
         "log_likelihood": _log_likelihood(rows, totals),
-        "n_unpenalized": n_intercepts(rows.objective) + fitted + isinstance(loss, DISPERSED),
+        "n_unpenalized": n_intercepts(rows.objective) + fitted + isinstance(_family(loss), DISPERSED),
         "n_observations": np.count_nonzero(rows.weights * rows.y[1]) if isinstance(loss, losses.Cox) else rows.n_used,
     }
     return {name: own + np.zeros(count) for name, own in found.items()}
@@ -79,12 +80,21 @@ def is_likelihood(loss: losses.Loss) -> bool | None:
     return is_quantile or not isinstance(loss, losses.Huber | losses.SquaredHinge | Piecewise)
 
 
+def _family(loss: losses.Loss) -> losses.Loss:
+    """`Poisson` or `Gamma` for a `Tweedie` that has their density, and otherwise the loss itself."""
+    if isinstance(loss, losses.Tweedie) and loss.power in (1, 2):
+        return losses.Poisson() if loss.power == 1 else losses.Gamma()
+    return loss
+
+
 def _log_likelihood(rows: Rows, totals: np.ndarray) -> np.ndarray:
-    loss, y, weights, n = rows.objective.loss, rows.y, rows.weights, rows.n_used
+    loss, y, weights, n = _family(rows.objective.loss), rows.y, rows.weights, rows.n_used
     if is_likelihood(loss) is False:
         return np.full_like(totals, np.nan)
     match loss:
-        case losses.Squared() | losses.Tweedie():  # for Tweedie, the extended quasi-likelihood without its constant
+        case losses.Tweedie():
+            return tweedie.log_likelihoods(float(loss.power), y, weights, totals)
+        case losses.Squared():
             outputs = loss.outputs or 1
             spread = -n * (np.log(4 * np.pi * totals / (n * outputs)) + 1)
             return outputs * (spread + np.log(weights[weights > 0]).sum()) / 2
