@@ -12,7 +12,8 @@ from jaxtyping import Array
 from jaxlearn.frames import column_names, is_frame, series_in
 from jaxlearn.losses.coupled import Coupled
 from jaxlearn.losses.risk_sets import Survival, Timeline
-from jaxlearn.numerics.arrays import Weights
+from jaxlearn.losses.times import tied
+from jaxlearn.numerics.arrays import AnyArray, Weights
 from jaxlearn.numerics.linalg import total
 from jaxlearn.numerics.trees import PyTree, constant, is_traced
 from jaxlearn.tables import as_labels, as_numbers, sorted_labels
@@ -24,7 +25,8 @@ class Cox(Coupled):
     y is a dict, a frame or a record array with `time` and `event`, which is 1 for a failure and 0 for a censored row.
     With `start`, a row is at risk over (start, time] alone. With `strata`, each label has its own baseline hazard.
     y may also be the pair `(time, event)`, or two fields with other names. The model has no intercept, and exp(z) is
-    the relative hazard. The times are sorted once. An evaluation then takes O(n), or with `start` O(n log n).
+    the relative hazard. Times that differ only by rounding are tied, as in R's coxph. They are sorted once. An
+    evaluation then takes O(n), or with `start` O(n log n).
 
     Args:
         ties: "efron" or "breslow". Efron's rule takes l / m of the m tied events' hazard out of the l-th one's risk
@@ -66,20 +68,19 @@ class Cox(Coupled):
         elif isinstance(y, Mapping):
             y = self._unpacked(y)
         is_pair = isinstance(y, tuple) and (len(y) == 2 or isinstance(y, Survival))
-        if not (is_pair and all(np.shape(own)[1:] in ((), (1,)) for own in y)):
+        if not (is_pair and all(np.shape(field)[1:] in ((), (1,)) for field in y)):
             raise ValueError(
                 "Cox takes y as a dict or frame with time and event, or as a pair (time, event) of vectors"
             )
-        y = Survival(*(own if own is None else own.reshape(-1) for own in y))
-        return y[:2] if y.start is None and y.strata is None else y
+        fields = Survival(*(field if field is None else field.reshape(-1) for field in y))
+        return _with_times(fields, tied(*_times_of(fields)))
 
     def _narrowed(self, y: PyTree) -> PyTree:
-        own = Survival(*y)
-        if any(isinstance(times, jax.Array) for times in (own.time, own.start)):
+        fields = Survival(*y)
+        if is_traced(_times_of(fields)):
             return y
-        times = np.array([own.time] if own.start is None else [own.time, own.start], float)
-        ranks = np.where(np.isfinite(times), np.unique(times, return_inverse=True)[1], np.nan)
-        return self._read(own._replace(time=ranks[0], start=None if own.start is None else ranks[1]))
+        times = np.array(_times_of(fields), float)
+        return _with_times(fields, np.where(np.isfinite(times), np.unique(times, return_inverse=True)[1], np.nan))
 
     def _allows(self, y: PyTree) -> Array:
         time, event, start, _ = Survival(*y)
@@ -91,16 +92,26 @@ class Cox(Coupled):
     def _prepare(self, y: PyTree, weights: Weights) -> Timeline:
         if isinstance(y, Timeline):
             return y
-        return Timeline.of(Survival(*constant(self._read(y))), weights, self.ties == "efron")
+        return Timeline.of(Survival(*constant(y)), weights, self.ties == "efron")
 
     def total(self, y: PyTree, z: Array, weights: Weights) -> Array:
-        rows = self._prepare(y, weights)
+        rows = y if isinstance(y, Timeline) else self._prepare(self._narrowed(self._read(y)), weights)
         z = jnp.asarray(z).at[rows.order].get(mode="promise_in_bounds", unique_indices=True)
         at_risk, survivors = rows.at_risk(z)
         terms = jnp.where(rows.ending > 0, rows.ending * at_risk, 0) - jnp.where(rows.failing > 0, rows.failing * z, 0)
         if self.ties == "efron":
             terms += rows.share * jnp.log1p(rows.odds * survivors)
         return total(terms) - rows.infimum
+
+
+def _times_of(y: Survival) -> list[AnyArray]:
+    return [y.time] if y.start is None else [y.time, y.start]
+
+
+def _with_times(y: Survival, times: Any) -> PyTree:
+    """y with these times and any starts, as a plain pair if it has no other field."""
+    y = y._replace(time=times[0], start=None if y.start is None else times[1])
+    return y[:2] if y.start is None and y.strata is None else y
 
 
 def read_survival(y: Any) -> Survival | None:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxlearn.alignment import check_indexes
 from jaxlearn.frames import column_names, is_frame, series_in
 from jaxlearn.levels import level_finder
+from jaxlearn.losses.times import rounding_of
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.tables import as_labels, as_numbers, one_per_row, sorted_labels
@@ -47,6 +48,7 @@ def probabilities(baseline: Baseline, z: AnyArray, times: Any, strata: np.ndarra
         raise ValueError("times must be a list of numbers, without NaN")
     strata = one_per_row(strata, z.shape[-1], "strata") if strata.ndim else np.full(z.shape[-1], strata)
     used, strata = np.unique(strata, return_inverse=True)
+    times = times + rounding_of(times, baseline["event_times"])  # so that a tied event has happened
     levels = np.zeros((*jumps.shape[:-1], len(used), len(times)))
     for place, stratum in enumerate(used):
         own = baseline["event_strata"] == stratum

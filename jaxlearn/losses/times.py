@@ -1,0 +1,48 @@
+"""Survival times that differ only by rounding, as 60.4 - 60.1 and 0.3 do, and so count as tied."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.trees import is_traced
+
+SHARE = 2.0**-26  # of a time. It is coxph's tolerance, and allows for a difference of two much larger numbers
+SHARE_IN_FLOAT32 = 2.0**-22  # two units in the last place
+LEAST_SHARE = 2.0**-42  # of a time, however close together all the times are
+MOST = 0.25  # whole numbers are exact
+
+
+def rounding_of(times: AnyArray, among: AnyArray) -> AnyArray:
+    """How far each of the `times` may be from one of `among` that is meant to be the same.
+
+    coxph's tolerance is a share of the mean time, and at least 1.5e-8. This one does not depend on the unit, and does
+    not grow with a far origin, as that of timestamps.
+    """
+    xp: Any = jnp if is_traced((times, among)) else np
+    among = xp.where(xp.isfinite(among), among, 0)
+    with np.errstate(over="ignore"):
+        was_float32 = (among.astype(np.float32) == among).all() | (times.dtype == np.float32)
+    sizes = xp.maximum(abs(times), 1e-3 * xp.median(abs(among)))  # near zero, the rounding is that of larger numbers
+    share = xp.where(was_float32, SHARE_IN_FLOAT32, SHARE)
+    return xp.minimum(share * xp.minimum(sizes, xp.ptp(among)) + LEAST_SHARE * sizes, MOST)
+
+
+def tied(*columns: AnyArray) -> list[AnyArray]:
+    """The columns, with each time replaced by the least of those that differ from it only by rounding."""
+    if all(column.dtype.kind in "biu" for column in columns) or not all(column.size for column in columns):
+        return list(columns)
+    xp: Any = jnp if is_traced(columns) else np
+    times = xp.concatenate(columns)
+    times = jax.lax.stop_gradient(times) if xp is jnp else times.astype(float)
+    order = xp.argsort(times)
+    times = times[order]
+    rounding = rounding_of(times, times)
+    with np.errstate(invalid="ignore"):
+        joins = xp.diff(times, prepend=np.nan) <= rounding
+        running_maximum: Any = jax.lax.cummax if xp is jnp else np.maximum.accumulate
+        firsts = times[running_maximum(xp.where(joins, 0, xp.arange(len(times))))]
+        times = xp.where(times - firsts <= 4 * rounding, firsts, times)  # dense times must not chain into one
+    return xp.split(times[xp.argsort(order)], np.cumsum([len(column) for column in columns[:-1]], dtype=int))
