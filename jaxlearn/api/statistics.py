@@ -1,6 +1,6 @@
 """From a request and its fits to the groups of statistics that a result offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ from jaxlearn.api.data import read_numbers
 from jaxlearn.api.latent import is_latent
 from jaxlearn.api.request import Request
 from jaxlearn.api.routes import Route
-from jaxlearn.api.unpenalized import free_columns
+from jaxlearn.api.unpenalized import free_columns, strata_of
+from jaxlearn.frames import column_names, is_frame
 from jaxlearn.inference import deviance, errors, freedom, hazard
 from jaxlearn.inference.linearized import MAX_MATRIX, Linearized
 from jaxlearn.inference.rows import Rows
@@ -19,6 +20,7 @@ from jaxlearn.levels import as_level
 from jaxlearn.losses import Cox
 from jaxlearn.losses.cox import read_survival
 from jaxlearn.numerics.programs import in_float64
+from jaxlearn.operators import matrix_free
 from jaxlearn.penalties.sums import terms_of
 from jaxlearn.results import Path
 from jaxlearn.results.statistics import UnavailableError
@@ -35,6 +37,7 @@ class Fitted(NamedTuple):
     rows: Rows
     path: Path
     only_quick: bool
+    clusters: np.ndarray | None = None  # each row's number, if the rows are not independent
 
     @classmethod
     def of(cls, request: Request, y: Any, sample_weight: Any, trials: Any, path: Path, only_quick: bool) -> "Fitted":
@@ -66,12 +69,11 @@ def _freedom(fitted: Fitted) -> Group:
     request, path, objective = fitted.request, fitted.path, fitted.request.objective
     is_smooth = objective.loss.smooth
     if path.coef is not None and (request.relax == 0 or freedom.is_lasso(objective.penalty)):
-        df = freedom.counted(objective, path.coef, path.feature_names)
+        df = _rank_in_use(fitted)
         if not is_smooth or path.lam.all() or request.is_relaxed:
             return {"df": df}
     elif path.free_support is not None:  # the rows that the fit passes through
-        most = np.inf if objective.kernel else request.data.X.shape[1]  # tied targets put more rows on a fit
-        return {"df": np.clip(path.free_support.sum(axis=-1) - float(objective.intercept), 0, most)}
+        return {"df": _rank_on_margin(fitted)}
     else:
         df = np.full(len(path), np.nan)
     if request.route is not Route.PRIMAL or request.is_relaxed or any(map(is_latent, terms_of(objective.penalty))):
@@ -88,6 +90,33 @@ def _freedom(fitted: Fitted) -> Group:
     return {"df": df}
 
 
+def _rank_in_use(fitted: Fitted) -> np.ndarray:
+    objective, data = fitted.request.objective, fitted.request.data
+    coef = fitted.path.coef.reshape(*fitted.path.coef.shape[:2], -1)
+    is_finite, has_weight = np.isfinite(coef).all(axis=(1, 2)), data.weights > 0
+    coef = np.where(is_finite[:, None, None], coef, 0) if not is_finite.all() else coef
+    features = np.flatnonzero(coef.any(axis=(0, 2)))
+    fitted.require_room(len(features), 1, "the degrees of freedom")
+    if isinstance(data.X, matrix_free.Operator):
+        columns = np.array([data.X._times(1.0 * (np.arange(data.X.shape[1]) == j)) for j in features])
+        columns = columns.reshape(len(features), data.X.shape[0]).T
+    else:
+        columns = data.X[:, features]
+    strata = strata_of(objective.loss, data.y)
+    strata = None if strata is None else strata[has_weight]
+    return np.where(is_finite, freedom.rank_in_use(objective, columns[has_weight], coef[:, features], strata), np.nan)
+
+
+def _rank_on_margin(fitted: Fitted) -> np.ndarray:
+    """Tied targets and copies put more rows on a fit than it has freedom to pass through."""
+    objective, X, on_margin = fitted.request.objective, fitted.request.data.X, fitted.path.free_support
+    if objective.kernel or isinstance(X, matrix_free.Operator):
+        most = np.inf if objective.kernel else X.shape[1]
+        return np.clip(on_margin.sum(axis=-1) - float(objective.intercept), 0, most)
+    fitted.require_room(min(on_margin.sum(axis=-1).max(), X.shape[1]), 1, "the degrees of freedom")
+    return np.array([freedom.rank_of_rows(X[np.flatnonzero(rows)], objective.intercept) for rows in on_margin], float)
+
+
 def _errors(fitted: Fitted) -> Group:
     request, path, objective = fitted.request, fitted.path, fitted.request.objective
     if not objective.loss.smooth or objective.kernel is not None:
@@ -101,11 +130,22 @@ def _errors(fitted: Fitted) -> Group:
     fitted.require_room((p + 1) * (objective.loss.outputs or 1), 4, "the standard errors")
     fit = path[int(chosen[-1])]  # without a penalty, all the lambdas have the same fit
     with in_float64():
-        found = errors.standard_errors(
-            fitted.rows, request.data.X, fitted.predictions(chosen[-1:])[0], fit.loss_parameters
-        )
+        z = fitted.predictions(chosen[-1:])[0]
+        found = errors.covariances(fitted.rows, request.data.X, z, fit.loss_parameters, fitted.clusters)
+    if fitted.clusters is None and _has_starts(fitted.y):  # a subject may have several rows
+        found["covariances"][1] = found["n_clusters"] = np.nan
+    matrices = found.pop("covariances")
+    found["se"] = np.sqrt(np.maximum(matrices.diagonal(axis1=1, axis2=2), 0))
     marks = np.where(np.isin(np.arange(len(path)), chosen), 1, np.nan)
-    return {name: np.multiply.outer(marks, own) for name, own in found.items()}
+    return {name: np.multiply.outer(marks, value) for name, value in found.items()} | {"covariances": matrices}
+
+
+def _has_starts(y: Any) -> bool:
+    """Whether y has the field `start`, for `Cox` or for a survival loss of one's own."""
+    y = {name: field for name, field in y._asdict().items() if field is not None} if hasattr(y, "_asdict") else y
+    fields = getattr(getattr(y, "dtype", None), "names", None)
+    names = y if isinstance(y, Mapping) else column_names(y) if is_frame(y) else fields
+    return {"start", "event"} <= set(names or ())
 
 
 def _hazard(fitted: Fitted) -> Group:

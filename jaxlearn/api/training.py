@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxlearn import costs
+from jaxlearn.alignment import check_indexes
 from jaxlearn.api import statistics
 from jaxlearn.api.placement import check_mesh, for_mesh
 from jaxlearn.api.processes import in_each, spans_processes
@@ -29,7 +30,7 @@ from jaxlearn.problems.build import check_objective
 from jaxlearn.results import Path
 from jaxlearn.results.linear import LinearResult
 from jaxlearn.results.statistics import Statistics, UnavailableError
-from jaxlearn.tables import Named
+from jaxlearn.tables import Named, as_labels, one_per_row, sorted_labels
 
 Result = TypeVar("Result", bound=LinearResult)
 _copies: Any = weakref.WeakValueDictionary()  # so that many fits to one array share one copy of it
@@ -43,6 +44,8 @@ class Training:
         settings: the other arguments of `read_request`.
         checksum: of an X that is too large to copy, and that the caller might change.
         fingerprints: of a user's functions, whose global variables might change.
+        indexed: a pandas object with the index of the rows, if X had one.
+        clusters: each row's number among the groups of rows that may depend on each other.
     """
 
     objective: Objective
@@ -55,6 +58,8 @@ class Training:
     is_spread: bool = False  # over processes, of which each has some rows
     checksum: np.ndarray | None = None
     fingerprints: Sequence[Any] = ()
+    indexed: Any = None
+    clusters: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -71,10 +76,21 @@ class Training:
             check_objective(objective)
             table = read_features(X) if mesh is None else for_mesh(objective, read_features(X), settings["solver"])
             own, targets, weights, trials = with_trials(objective, table.matrix.shape[0], y, sample_weight)
-            return cls(own, table, targets, weights, trials, offset, settings, spans_processes(mesh))
+            indexed = X.iloc[:, :0].copy() if hasattr(X, "iloc") and is_frame(X) else None
+            return cls(own, table, targets, weights, trials, offset, settings, spans_processes(mesh), indexed=indexed)
 
         check_mesh(mesh)
         return in_each(read) if spans_processes(mesh) else read()
+
+    def clustered_by(self, labels: Any, name: str) -> Self:
+        """The same data, in which rows that share a label are not independent. `name` is the labels' argument."""
+        if labels is None or self.is_spread:
+            return self
+        check_indexes(X=self.indexed, y=self.y, **{name: labels})
+        labels = one_per_row(as_labels(labels), self.X.matrix.shape[0], name)
+        if labels.dtype.kind in "mM" and np.isnat(labels).any():
+            raise ValueError(f"{name} has a missing label in row {np.isnat(labels).argmax()}")
+        return dataclasses.replace(self, clusters=sorted_labels(labels, name)[1])
 
     def given_to(self, result: Result) -> Result:
         """Attach the data to the result, except under a trace or across processes, where they cannot be kept."""
@@ -118,7 +134,7 @@ class Training:
         own = self._of_weighting(weighting)
         with jax.core.eval_context():  # they may be read under the user's trace
             fitted = statistics.Fitted.of(own._request(), own.y, own.sample_weight, own.trials, fits, only_quick)
-            return statistics.GROUPS[group](fitted)
+            return statistics.GROUPS[group](fitted._replace(clusters=self.clusters))
 
     def refit(self, lams: np.ndarray, grid: np.ndarray, weighting: int) -> Path:
         """Fit lambdas that are off the grid. A nonconvex fit depends on its start, so it follows the grid down."""

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from jaxlearn.api.latent import is_latent
 from jaxlearn.frames import empty_levels, factors_of
+from jaxlearn.inference.rows import within_strata
 from jaxlearn.losses import Cox, Loss
 from jaxlearn.losses.coupled import is_shiftless
 from jaxlearn.numerics.programs import in_float64
@@ -82,13 +83,6 @@ def _first_level(X: Any, levels: list[int], used: np.ndarray) -> int:
 
 def strata_of(loss: Loss, y: Any) -> Any:
     return getattr(y, "strata", None) if isinstance(loss, Cox) else None
-
-
-def within_strata(X: Any, strata: np.ndarray) -> Any:
-    """Each row less the first of its stratum, which changes no partial likelihood."""
-    _, firsts, codes = np.unique(strata, return_index=True, return_inverse=True)
-    X = X.astype(float, copy=False)
-    return X - X[firsts[codes]]
 
 
 def without_columns(X: Any, columns: list[int]) -> Any:

@@ -21,7 +21,7 @@ class CoxRegression(Chooses):
 
     y is as for `losses.Cox`. scikit-learn's splitters can divide it if it is a frame or a record array. `lam` is a
     number, with 0 for R's coxph; or "min" or "1se". The other parameters and the attributes are those of
-    `PenalizedRegressor`.
+    `PenalizedRegressor`. The `groups` of `fit`, such as subjects, are also the clusters of `fit_.summary()`.
 
     >>> X, y = [[1.0], [0.0], [1.0], [0.0]], {"time": [1, 2, 3, 4], "event": [1, 1, 1, 0]}
     >>> model = CoxRegression(lam=0).fit(X, y)

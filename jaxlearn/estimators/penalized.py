@@ -61,10 +61,12 @@ class Chooses(Estimator):
         X, groups = Named(X, self._features), rows.pop("groups")
         options |= rows | {"progress": False, "relax": getattr(self, "relax", None)}
         if not isinstance(lam, str):
-            if self.lams is not None or self.metric is not None or groups is not None:
-                raise ValueError("lams, metric and groups are for choosing a lambda, so lam must be 'min' or '1se'")
+            if self.lams is not None or self.metric is not None:
+                raise ValueError("lams and metric are for choosing a lambda, so lam must be 'min' or '1se'")
             fit = path(objective, X, y, [number(lam, "lam", "finite and not negative")], **options)[0]
             self._features = fit.feature_names  # which now know the levels that they cannot predict
+            if groups is not None:
+                fit = replace(fit, _statistics=fit._statistics.clustered_by(groups, "groups"))
             return fit, None
         if lam not in ("min", "1se"):
             raise ValueError(f"lam must be a number, 'min' or '1se', but got {lam!r}")

@@ -1,8 +1,9 @@
-"""Standard errors of an unpenalized fit, by autodiff.
+"""Covariances of an unpenalized fit, by autodiff.
 
 With H the Hessian of the total loss, the model's covariance is H^-1, times any dispersion. The robust one is the
 sandwich H^-1 U'U H^-1, where row i of U is the derivative of the gradient in the logarithm of that row's weight. That
-is its weighted score, and for a loss that couples the rows, as Cox's does, its score residual.
+is its weighted score, and for a loss that couples the rows, as Cox's does, its score residual. With clusters, U
+has a row for each, which is the sum of its rows'.
 """
 
 from typing import Any
@@ -19,9 +20,10 @@ from jaxlearn.engine.prepare import design_of
 from jaxlearn.implicit.models import about
 from jaxlearn.inference.deviance import DISPERSED, is_likelihood
 from jaxlearn.inference.rows import Rows
+from jaxlearn.inference.separation import can_separate, separated_terms
 from jaxlearn.losses.log_link import LogLink
 from jaxlearn.losses.risk import Risk
-from jaxlearn.numerics.arrays import Matrix, Vector, Weights
+from jaxlearn.numerics.arrays import Indices, Matrix, Vector, Weights
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.operators import SparseMatrix
@@ -35,19 +37,25 @@ FLAT = 1e-13  # of the largest eigenvalue of a Hessian with a unit diagonal
 INVOLVED = 1e-6  # a term's least share in a flat direction
 
 
-def standard_errors(rows: Rows, X: Any, z: np.ndarray, parameters: dict[str, Any] | None) -> dict[str, Any]:
-    """The standard errors of the intercepts, coefficients and loss parameters. NaN where the data determine none.
+def covariances(
+    rows: Rows, X: Any, z: np.ndarray, parameters: dict[str, Any] | None, clusters: np.ndarray | None
+) -> dict[str, Any]:
+    """The model's and the robust covariance of the intercepts, coefficients and loss parameters, and facts about them.
 
-    z is without the offset. It must run with x64 on.
+    A term that the data do not determine has NaN. z is without the offset. It must run with x64 on.
     """
     loss, intercept, outputs = rows.objective.loss, rows.objective.intercept, rows.objective.loss.outputs or 1
     # The reported coefficients of a multinomial loss sum to zero, so only their contrasts move.
     contrasts = linalg.helmert(outputs) if loss.outputs and loss._shift_invariant else np.eye(outputs)
     X, total, z = SparseMatrix.for_program(X), rows.weights.sum(), z + rows.offset
+    codes = np.arange(len(z)) if clusters is None else clusters
+    n_clusters = 0 if clusters is None else len(np.unique(clusters[rows.weights > 0]))
+    if n_clusters == 1:
+        raise ValueError("clustered errors need at least two clusters, but all the rows with a weight are in one")
 
     def information(y: PyTree) -> tuple[np.ndarray, ...]:
         model = cast_floats((loss, parameters or {}), float)
-        return fetch(_information(*model, X, y, rows.weights / total, z, contrasts, intercept))
+        return fetch(_information(*model, X, y, rows.weights / total, codes, z, contrasts, intercept))
 
     hessian, scores, centre = information(rows.y)
     to_terms = np.eye(len(centre) + 1)
@@ -55,26 +63,37 @@ def standard_errors(rows: Rows, X: Any, z: np.ndarray, parameters: dict[str, Any
     to_terms = np.kron(to_terms, contrasts.T)
     to_terms = linalg.block_diag(to_terms, np.eye(len(hessian) - to_terms.shape[1]))
     bread, is_determined, rank = _inverse(hessian, to_terms)
-    robust = ((bread @ scores) * bread).sum(axis=1)
+    robust = bread @ scores @ bread.T
+    if n_clusters and not isinstance(loss, losses.Cox):  # statsmodels' correction for few clusters. coxph has none
+        spare_rows = rows.n_used - rank / (outputs if loss._separate else 1)
+        robust *= n_clusters / (n_clusters - 1) * (rows.n_used - 1) / (spare_rows if spare_rows > 0 else np.nan)
+    if can_separate(loss):
+        separated = separated_terms(rows.objective, X, rows.y, rows.weights / total, rows.offset, z)
+        is_determined &= ~np.concatenate([mask.ravel() for mask in separated])
 
     if isinstance(loss, LogLink) and is_likelihood(loss) and not (loss.fitted or isinstance(loss, losses.Poisson)):
         bread = _inverse(information(np.exp(z))[0], to_terms)[0]  # the expected Hessian, as in R's glm
-    variances, freedom = (bread * to_terms).sum(axis=1) / total, np.inf
+    model, freedom = bread @ to_terms.T / total, np.inf
     if isinstance(loss, DISPERSED) and is_likelihood(loss):
         freedom = rows.n_used - rank / outputs
-        variances = variances * np.resize(_pearson(rows, z) / (freedom or np.nan), len(variances))
-    variances = np.array([variances * (np.nan if is_likelihood(loss) is False else 1), robust])
-    se = np.where(is_determined, np.sqrt(np.maximum(variances, 0)), np.nan)
-    return {"se": se, "residual_df": freedom, "is_likelihood": float(bool(is_likelihood(loss)))}
+        model = np.kron(model[::outputs, ::outputs], _pearson(rows, z) / (freedom or np.nan))
+    matrices = np.array([model * (np.nan if is_likelihood(loss) is False else 1), robust])
+    return {
+        "covariances": np.where(is_determined & is_determined[:, None], (matrices + matrices.mT) / 2, np.nan),
+        "residual_df": freedom,
+        "is_likelihood": float(bool(is_likelihood(loss))),
+        "n_clusters": n_clusters,
+    }
 
 
 def _pearson(rows: Rows, z: np.ndarray) -> np.ndarray:
-    loss: Any = rows.objective.loss
-    used = rows.weights > 0
+    """The weighted sums of the products of Pearson's residuals, for each pair of outputs."""
+    loss, used = rows.objective.loss, rows.weights > 0
     y, z = rows.y[used], z[used]
-    if isinstance(loss, losses.Squared):
-        return rows.weights[used] @ (y - z) ** 2
-    return rows.weights[used] @ ((y - np.exp(z)) ** 2 * np.exp(-getattr(loss, "power", 2.0) * z))
+    is_squared = isinstance(loss, losses.Squared)
+    residuals = y - z if is_squared else (y - np.exp(z)) * np.exp(-getattr(loss, "power", 2.0) * z / 2)
+    residuals = residuals.reshape(len(z), -1)
+    return residuals.T * rows.weights[used] @ residuals
 
 
 def _inverse(hessian: np.ndarray, to_terms: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
@@ -94,6 +113,7 @@ def _information(
     X: Any,
     y: PyTree,
     weights: Weights,
+    clusters: Indices,
     z: Array,
     contrasts: Matrix,
     intercept: bool,
@@ -123,7 +143,8 @@ def _information(
 
     def columns(index: Array) -> tuple[Vector, Vector]:
         bend, scores = transposed((jnp.arange(len(start)) == index).astype(start.dtype))
-        return bend, change(0 * start, jnp.where(weights > 0, scores, 0))
+        sums = jax.ops.segment_sum(jnp.where(weights > 0, scores, 0), clusters, n)
+        return bend, change(0 * start, sums[clusters])
 
     at_once = min(len(start), 1 + costs.max_cells() // (64 * z.size))
     count = -(-len(start) // at_once) * at_once  # a remainder would be compiled too

@@ -1,4 +1,4 @@
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,3 +23,10 @@ class Rows(NamedTuple):
 def n_intercepts(objective: Objective) -> int:
     """The number of intercepts that the data determine."""
     return objective.intercept * ((objective.loss.outputs or 1) - objective.loss._shift_invariant)
+
+
+def within_strata(X: Any, strata: np.ndarray) -> Any:
+    """Each row less the first of its stratum, which changes no partial likelihood."""
+    _, firsts, codes = np.unique(strata, return_index=True, return_inverse=True)
+    X = X.astype(float, copy=False)
+    return X - X[firsts[codes]]

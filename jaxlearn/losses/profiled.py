@@ -81,8 +81,11 @@ class ProfiledRisk(CoupledRisk):
         """The risk, its slopes, and its curvatures with the parameters fixed, which are at least the true ones."""
         return self._held(z).derivatives(z)
 
-    def linearized(self, z: Predictions) -> _Linearized:
+    def linearized(self, z: Predictions, to_rounding: bool = False) -> _Linearized:
+        """Unless `to_rounding` is set, the inverse Hessian is from one step before the best parameters."""
         best, inverse, held = self._best(z)
+        if to_rounding:
+            inverse = _inverse(jax.hessian(lambda flat: held(flat)(z))(best), 0 * best)
         couplings = jax.jacfwd(lambda flat: held(flat).value_and_slopes(z)[1])(best).T
         return _Linearized(held(best).derivatives(z)[2], jnp.where(jnp.isfinite(couplings), couplings, 0), inverse)
 

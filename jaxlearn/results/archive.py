@@ -21,7 +21,7 @@ from jaxlearn.numerics.trees import PyTree
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.results.base import Trace
 from jaxlearn.results.basis import Basis
-from jaxlearn.results.statistics import GROUPS, Statistics
+from jaxlearn.results.statistics import GROUPS, OPTIONAL, Statistics
 from jaxlearn.status import Status
 
 FORMAT, VERSION = "jaxlearn", 2
@@ -158,7 +158,8 @@ def read_file(file: str | os.PathLike[str], build: Callable[[dict[str, Any], Any
 
 
 def _read_statistics(header: dict[str, Any], archive: Any, fits: tuple[int, ...]) -> Statistics:
-    known = {name: archive[name] for names in GROUPS.values() if names[0] in archive for name in names}
+    stored = [name for names in GROUPS.values() if names[0] in archive for name in names]
+    known = {name: archive[name] for name in stored if name in archive or name not in OPTIONAL}
     if any(own.shape[: len(fits)] != fits or own.dtype.kind != "f" for own in known.values()):
         raise ValueError("its statistics do not match its lambdas")
     shared: dict[str, Any] = {}
@@ -167,6 +168,11 @@ def _read_statistics(header: dict[str, Any], archive: Any, fits: tuple[int, ...]
             name: archive[name].reshape(known["log_hazard"].shape[-1]) for name in ("event_times", "event_strata")
         }
         shared["strata"] = header["strata"] and tuple(header["strata"])
+    if "covariance_index" in known:
+        matrices, places, terms = archive["covariances"], known["covariance_index"], known["se"].shape[-1]
+        if matrices.shape[1:] != (2, terms, terms) or not np.isin(places, range(len(matrices))).all():
+            raise ValueError("its covariances do not match its standard errors")
+        shared["covariances"] = matrices
     return Statistics(known, shared, dict(header.get("unavailable", {})))
 
 

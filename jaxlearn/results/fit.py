@@ -8,7 +8,7 @@ from jaxlearn.plots.survival import plot_survival
 from jaxlearn.results import survival
 from jaxlearn.results.base import Trace
 from jaxlearn.results.linear import LinearResult
-from jaxlearn.results.terms import table_of_terms
+from jaxlearn.results.terms import covariance_of_terms, table_of_terms
 from jaxlearn.tables import read_matrix, to_dense
 
 if TYPE_CHECKING:
@@ -49,19 +49,41 @@ class Fit(LinearResult):
 
     trace: Trace | None = None
 
-    def summary(self, *, robust: bool | None = None, level: float | None = None) -> "DataFrame":
+    def summary(self, *, robust: bool | None = None, cluster: Any = None, level: float | None = None) -> "DataFrame":
         """A row for each selected term, with its `coef`, and `exp_coef` where that is a ratio. Needs pandas.
 
         An unpenalized fit of a smooth loss also has `se`, `statistic`, `p_value`, `lower` and `upper`. They are not
-        valid if the same rows chose the terms. A penalized fit has none, and asking for them is an error.
+        valid if the same rows chose the terms. A penalized fit has none, and asking for them is an error. The table
+        names its covariance, "model", "robust" or "clustered", in its corner and in `attrs["covariance"]`.
 
         Args:
-            robust: True uses the sandwich (HC0), which holds even if the model's variance is wrong. False uses the
-                inverse Hessian, for a loss that is minus a log-likelihood. The default is False for a built-in
-                likelihood, and otherwise True.
+            robust, cluster: choose the covariance, as for `covariance`.
             level: of the intervals. The default is 0.95.
         """
-        return table_of_terms(self, robust, level)
+        return table_of_terms(self, robust, cluster, level)
+
+    def covariance(self, *, robust: bool | None = None, cluster: Any = None) -> "DataFrame":
+        """The covariance of an unpenalized fit's terms, in the order of `summary`. Needs pandas.
+
+        With H the Hessian of the total loss, the model's is H^-1, times any dispersion. The sandwich is H^-1 U'U H^-1,
+        where U has the gradient of each row, or of each of G clusters. With clusters it is multiplied by
+        G / (G - 1) * (n - 1) / (n - k) for k terms, as in statsmodels; but not for `Cox`, as in R's coxph.
+
+        Args:
+            robust: True gives the sandwich, which holds even if the model's variance is wrong. False gives the model's,
+                for a loss that is minus a log-likelihood. The default is False for a built-in likelihood without
+                clusters, and otherwise True.
+            cluster: a label for each training row, such as its subject. Rows that share one may depend on each other.
+                The default is the `groups` of the fit. With start times, the sandwich needs one or the other.
+
+        >>> import jaxlearn as jl
+        >>> fit = jl.path(jl.Objective(jl.losses.Squared()), [[0], [0], [1], [1]], [1, 3, 4, 8], [0.0])[0]
+        >>> fit.covariance().round(3).to_numpy().tolist()
+        [[2.5, -2.5], [-2.5, 5.0]]
+        >>> float(fit.covariance(cluster=["ann", "bob", "ann", "bob"]).loc["x0", "x0"].round(3))
+        1.5
+        """
+        return covariance_of_terms(self, robust, cluster)
 
     def baseline_hazard(self) -> "DataFrame":
         """For `Cox`, a row for each time of an event: the `hazard` and `cumulative_hazard` at z = 0. Needs pandas."""

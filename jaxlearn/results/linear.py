@@ -231,7 +231,7 @@ class LinearResult(Result):
 
     @property
     def df(self) -> AnyArray:
-        """The degrees of freedom, without the intercept. For the lasso they count the selected coefficients."""
+        """The degrees of freedom, without the intercept. For the lasso they are the rank of the columns in use."""
         return self._read("freedom")["df"]
 
     @property

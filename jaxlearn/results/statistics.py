@@ -12,9 +12,10 @@ from jaxlearn.notices import warn
 GROUPS = {
     "deviance": ("deviance", "null_deviance", "log_likelihood", "n_unpenalized", "n_observations"),
     "freedom": ("df",),
-    "errors": ("se", "residual_df", "is_likelihood"),
+    "errors": ("se", "residual_df", "is_likelihood", "n_clusters", "covariance_index"),
     "hazard": ("log_hazard",),
 }
+OPTIONAL = "n_clusters", "covariance_index"  # which earlier releases did not store
 SHARED = "event_times", "event_strata", "strata"
 NO_DATA = (
     "this result has neither its data nor this statistic. It lacks them if it was fitted under jit, vmap or grad or "
@@ -31,6 +32,8 @@ class Source(Protocol):
 
     def refit(self, lams: np.ndarray, grid: np.ndarray, weighting: int) -> Any: ...
 
+    def clustered_by(self, labels: Any, name: str) -> "Source": ...
+
 
 @jax.tree_util.register_pytree_node_class
 class Statistics:
@@ -40,6 +43,7 @@ class Statistics:
 
     Attributes:
         known: the arrays of the groups that have been computed, and the `weighting` that each fit had.
+        shared: what is not kept for each fit. The unpenalized fits of a weighting share one of the `covariances`.
         reasons: why a group is not available.
         source: the data, while the result has them.
     """
@@ -77,16 +81,30 @@ class Statistics:
             shape, weightings = np.shape(result.lam), np.ravel(self.known["weighting"])
             fits = result._as_path()
             known: dict[str, np.ndarray] = {}
-            for weighting in np.unique(weightings):
+            covariances = []
+            for index, weighting in enumerate(np.unique(weightings)):
                 places = np.flatnonzero(weightings == weighting)
                 found = self.source.compute(
                     group, fits if len(places) == len(fits) else fits[places], weighting, only_quick
                 )
                 self.shared = self.shared | {name: found[name] for name in SHARED if name in found}
+                if "covariances" in found:
+                    covariances.append(found["covariances"])
+                    found["covariance_index"] = np.full(len(places), index)
                 for name in GROUPS[group]:
                     known.setdefault(name, np.zeros((len(fits), *found[name].shape[1:])))[places] = found[name]
+            self.shared = self.shared | ({"covariances": np.array(covariances)} if covariances else {})
             self.known = self.known | {name: own.reshape(shape + own.shape[1:]) for name, own in known.items()}
-        return self.shared | {name: self.known[name][()] for name in GROUPS[group]}
+        return self.shared | {name: self.known[name][()] for name in GROUPS[group] if name in self.known}
+
+    def clustered_by(self, labels: Any, name: str = "cluster") -> "Statistics":
+        """Statistics of the same fits, whose robust errors allow for dependence among the rows that share a label."""
+        if self.source is None:
+            raise ValueError(
+                "cluster= needs the training data, which a result loses when it is saved, pickled or traced. To keep "
+                "clustered errors, give the clusters to the fit as groups=."
+            )
+        return Statistics({"weighting": self.known["weighting"]}, source=self.source.clustered_by(labels, name))
 
     def detached(self, result: Any) -> "Statistics":
         """A copy without the data, after computing every statistic that is quick."""

@@ -1,6 +1,6 @@
-"""A fit as a table of terms, for `Fit.summary`."""
+"""A fit as a table of terms, for `Fit.summary` and `Fit.covariance`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -16,45 +16,98 @@ if TYPE_CHECKING:
 RATIOS = "log", "logit", "cloglog", "ordinal"  # the links under which exp(coef) is a ratio of rates, odds or hazards
 
 
-def table_of_terms(fit: LinearResult, robust: bool | None, level: float | None) -> "DataFrame":
+class _Errors(NamedTuple):
+    """One kind of covariance of a fit's terms."""
+
+    kind: str  # "model", "robust" or "clustered"
+    se: np.ndarray
+    matrix: np.ndarray | None  # which earlier releases did not store
+    freedom: float  # of the t distribution of a term over its standard error
+
+
+def table_of_terms(fit: LinearResult, robust: bool | None, cluster: Any, level: float | None) -> "DataFrame":
     import pandas as pd
 
-    if fit.coef is None or np.ndim(fit.lam):
-        raise ValueError("summary needs one fit that has coefficients, which a kernel's has not")
-    parameters, intercepts = fit._parameter_columns(), fit._by_output(["intercept"])
-    names = intercepts + [f"coef_{name}" if name in (*intercepts, *parameters) else name for name in fit._names()]
-    coef = np.concatenate([np.ravel(fit.intercept), np.ravel(fit.coef), list(parameters.values())], dtype=float)
-    columns, note = {"coef": coef}, ""
+    names, coef, is_term = _terms(fit)
+    coverage = scalar(0.95 if level is None else level, "level", "between 0 and 1", lambda a: (a > 0) & (a < 1))
+    columns, note, kind = {"coef": coef}, "", None
     try:
-        columns |= _inference(fit, coef, robust, 0.95 if level is None else level)
+        errors = _errors(fit, robust, cluster)
+        columns, kind = columns | _inference(coef, errors, coverage), errors.kind
     except UnavailableError as error:
-        if robust is not None or level is not None:
+        if not (robust is None and cluster is None and level is None):
             raise
         note = str(error)
         if fit.lam == 0:
             warn(f"the summary has no standard errors: {note}")
 
-    is_term = np.arange(len(coef)) < len(names)  # a threshold or a dispersion is not tested against zero
-    for name in {"statistic", "p_value"} & columns.keys():
+    for name in {"statistic", "p_value"} & columns.keys():  # a threshold or a dispersion is not tested against zero
         columns[name] = np.where(is_term, columns[name], np.nan)
     for name in ("coef", "lower", "upper") if fit.link in RATIOS else ():
         if name in columns:
             with np.errstate(over="ignore"):
                 columns[f"exp_{name}"] = np.where(is_term, np.exp(columns[name]), np.nan)
-    frame = pd.DataFrame(columns, pd.Index([*names, *parameters], name="term"))
-    frame = frame[(coef != 0) | ~is_term | (columns.get("se", 0) > 0)]
+    frame = pd.DataFrame(columns, pd.Index(names, name="term"))[_is_shown(coef, is_term, columns.get("se", 0))]
     frame.attrs["note"] = note
+    return _naming(frame, kind)
+
+
+def covariance_of_terms(fit: LinearResult, robust: bool | None, cluster: Any) -> "DataFrame":
+    import pandas as pd
+
+    (names, coef, is_term), errors = _terms(fit), _errors(fit, robust, cluster)
+    if errors.matrix is None:
+        raise UnavailableError("an earlier release saved this fit, with its standard errors alone; fit it again")
+    is_shown = _is_shown(coef, is_term, errors.se)
+    frame = pd.DataFrame(errors.matrix, pd.Index(names, name="term"), names).loc[is_shown, is_shown].copy()
+    return _naming(frame, errors.kind)
+
+
+def _terms(fit: LinearResult) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The names and values of the intercepts, coefficients and loss parameters, and a mask of the first two kinds."""
+    if fit.coef is None or np.ndim(fit.lam):
+        raise ValueError("a table of terms needs one fit that has coefficients, which a kernel's has not")
+    parameters, intercepts = fit._parameter_columns(), fit._by_output(["intercept"])
+    names = intercepts + [f"coef_{name}" if name in (*intercepts, *parameters) else name for name in fit._names()]
+    coef = np.concatenate([np.ravel(fit.intercept), np.ravel(fit.coef), list(parameters.values())], dtype=float)
+    return [*names, *parameters], coef, np.arange(len(coef)) < len(names)
+
+
+def _is_shown(coef: np.ndarray, is_term: np.ndarray, se: Any) -> np.ndarray:
+    return (coef != 0) | ~is_term | (se > 0)
+
+
+def _naming(frame: "DataFrame", kind: str | None) -> "DataFrame":
+    frame.attrs["covariance"] = kind
+    frame.columns.name = kind and f"{kind} covariance"
     return frame
 
 
-def _inference(fit: LinearResult, coef: np.ndarray, robust: bool | None, level: Any) -> dict[str, np.ndarray]:
-    level, found = scalar(level, "level", "between 0 and 1", lambda a: (a > 0) & (a < 1)), fit._read("errors")
+def _errors(fit: LinearResult, robust: bool | None, cluster: Any) -> _Errors:
+    if not isinstance(robust, bool | np.bool_ | int | None):
+        raise ValueError(f"robust must be True, False or None, but got {robust!r}")
+    if cluster is not None and robust is not None and not robust:
+        raise ValueError("cluster= asks for robust errors, which contradicts robust=False")
+    found = (fit._statistics if cluster is None else fit._statistics.clustered_by(cluster)).read("errors", fit)
     if np.isnan(found["residual_df"]):
         raise UnavailableError("only an unpenalized fit that has converged has standard errors")
-    robust = not found["is_likelihood"] if robust is None else robust
-    se, freedom = found["se"][int(bool(robust))], np.inf if robust else found["residual_df"]
-    if np.isnan(se).all() and not (robust or found["is_likelihood"]):
+    n_clusters = found.get("n_clusters", 0)
+    robust = bool(n_clusters > 0 or not found["is_likelihood"] if robust is None else robust)
+    if robust and np.isnan(n_clusters):
+        raise ValueError(
+            "with start times a subject may have several rows, so robust errors need each row's subject. Pass them as "
+            "cluster=, or as the groups of the fit. If each row is a subject of its own, pass cluster=range(n)."
+        )
+    se = found["se"][int(robust)]
+    if not (robust or found["is_likelihood"]) and np.isnan(se).all() and not np.isnan(found["se"][1]).all():
         raise ValueError("this loss is no likelihood, so only its robust standard errors are valid")
+    matrix = found["covariances"][int(found["covariance_index"]), int(robust)] if "covariance_index" in found else None
+    kind = "model" if not robust else "clustered" if n_clusters else "robust"
+    return _Errors(kind, se, matrix, np.inf if robust else found["residual_df"])
+
+
+def _inference(coef: np.ndarray, errors: _Errors, level: float) -> dict[str, np.ndarray]:
+    se, freedom = errors.se, errors.freedom
     with np.errstate(all="ignore"):
         statistic, reach = coef / se, se * special.stdtrit(freedom, (1 + level) / 2)
     p_value = 2 * special.stdtr(freedom, -abs(statistic))

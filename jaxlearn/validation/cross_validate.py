@@ -73,7 +73,7 @@ def cross_validate(
             (train, test) rows; or "loo". That leaves out each row, without refitting if the loss is smooth in each:
             exactly for ridge, and otherwise by one Newton step, which the result marks as `approximate`.
         groups: one label per row. A count keeps each group in one fold, and a splitter is passed them. One that
-            ignores them and divides a group is an error.
+            ignores them and divides a group is an error. They are also the clusters of a fit's standard errors.
         metric: "loss" (the default), "deviance", "squared_error", "absolute_error", "zero_one", "auc" or "concordance"
             (which score 1 less the index), a loss such as `ZeroOne()`, or a function `metric(y, z, sample_weight)` of
             one fold's rows at one lam, where lower is better. Its labels are -1 and +1, or 0 to K - 1.
@@ -119,7 +119,8 @@ def cross_validate(
         request = read_request(
             objective, table, y, sample_weight=sample_weight, offset=offset, progress=progress, mesh=mesh, **settings
         )
-        scorer, report, data = read_metric(metric, request.objective.loss, request.data), Report(), request.data.known()
+        scorer = read_metric(metric, request.objective.loss, request.data, training.y)
+        report, data = Report(), request.data.known()
         weights = np.ones(len(data.weights))  # in the user's units, for a user's metric
         if sample_weight is not None:
             weights = weights * read_numbers(sample_weight, "sample_weight").ravel()
@@ -147,7 +148,7 @@ def cross_validate(
     # On a mesh the request's X is sharded. Across processes each has other rows, and all must get the same result.
     on_host = request.data.X if mesh is None or training.is_spread else training.X.matrix
     result = replace(result, scale_ratio=scale_ratio(request, on_host))
-    return result._with_path(training.given_to(result.path))
+    return result._with_path(training.clustered_by(rows["groups"], "groups").given_to(result.path))
 
 
 def _warn_of_unscored(result: CrossValidation) -> None:

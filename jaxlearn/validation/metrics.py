@@ -25,6 +25,7 @@ from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import PyTree, floats_as_arrays, is_traced
 from jaxlearn.problems.build import risk_of
 from jaxlearn.validation.concordance import discordance, ranks_of
+from jaxlearn.validation.survival_targets import as_times_and_hazards
 
 
 class Metric(NamedTuple):
@@ -37,6 +38,7 @@ class Metric(NamedTuple):
         coupled: the score is what the held-out rows add to `loss`, so it needs the training rows too.
         parameters: those that `loss` has fitted, at each lambda.
         factor: multiplies the loss.
+        arrange: turns a fold's y and z into what `of_fold` takes, before they enter a program.
     """
 
     name: str
@@ -47,9 +49,11 @@ class Metric(NamedTuple):
     coupled: bool = False
     parameters: dict[str, AnyArray] | None = None
     factor: float = 1.0
+    arrange: Callable[[PyTree, AnyArray], tuple[PyTree, AnyArray]] | None = None
 
     def added(self, y: PyTree, z: AnyArray, train: AnyArray, held: AnyArray) -> AnyArray:
         """What the held-out weights add to a coupled loss's total, over their sum. y and z cover all rows."""
+        y = self.loss._narrowed(self.loss._read(y)) if isinstance(self.loss, Cox) else y
         return self.factor * fetch(_added(floats_as_arrays(self.loss), y, z, train, held))
 
     def each_row(self, y: PyTree, z: AnyArray) -> AnyArray:
@@ -58,11 +62,13 @@ class Metric(NamedTuple):
     def __call__(self, y: PyTree, z: AnyArray, weights: AnyArray) -> AnyArray:
         if self.users is not None:
             return _ask(self.users, y, z, weights)
+        y, z = self.arrange(y, z) if self.arrange else (y, z)
         # Folds are padded with rows of no weight, so that those of unequal size share one program.
         places = np.arange(costs.bucket(len(weights), 128))
         rows = np.minimum(places, len(weights) - 1)
         y, weights = jax.tree.map(lambda leaf: leaf[rows], y), weights[rows] * (places == rows)
-        return fetch(_score(floats_as_arrays(self), y, z.take(rows, axis=1), weights / weights.max()))
+        metric = floats_as_arrays(self._replace(arrange=None))
+        return fetch(_score(metric, y, z.take(rows, axis=1), weights / weights.max()))
 
 
 @compiled
@@ -97,7 +103,8 @@ def _added(loss: Loss, y: PyTree, z: Array, train: Array, held: Array) -> Array:
     )
 
 
-def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
+def read_metric(metric: Any, loss: Loss, data: Data, y: Any = None) -> Metric:
+    """`y` is as the user gave it. A frame's has the names of the columns, which `data.y` has lost."""
     watch.refresh(metric)
     if isinstance(metric, str) and metric == "deviance":
         return read_metric("loss", half_deviance(loss), data)._replace(name="deviance", factor=2.0)
@@ -139,8 +146,8 @@ def read_metric(metric: Any, loss: Loss, data: Data) -> Metric:
         )
     if metric in ("zero_one", "auc") and not (data.labels or isinstance(loss, Binomial)):
         raise ValueError(f"the metric {metric!r} needs a loss for classes, such as Logistic or Custom(margin=True)")
-    if metric == "concordance" and not isinstance(loss, Cox):
-        raise ValueError("the metric 'concordance' needs the loss Cox")
+    if metric == "concordance":
+        return named[metric]._replace(arrange=as_times_and_hazards(loss, data, y))
     if metric.endswith("_error") and not data.labels and getattr(data.y, "size", None) != data.offset.size:
         raise ValueError(f"the metric {metric!r} needs one number in y for each prediction")
     return named[metric]

@@ -6,6 +6,7 @@ import inspect
 import itertools
 import numbers
 from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import equinox as eqx
@@ -50,7 +51,7 @@ def sweep(
     ]
     results = [validate(objectives[0], **arguments)]
     if not isinstance(arguments["cv"], str):  # a splitter or a generator need not give the same folds twice
-        arguments = arguments | {"cv": results[0].folds, "groups": None}
+        arguments = arguments | {"cv": SimpleNamespace(split=lambda *_: results[0].folds)}
     results += [validate(own, **arguments) for own in objectives[1:]]
     return Sweep(tuple(axes), tuple(axes.values()), tuple(objectives), tuple(results))
 
