@@ -69,7 +69,7 @@ def linear_svc():
     signs = np.where(y[:, None] == np.unique(y), 1, -1)
 
     def run(kind, **options):
-        model, seconds = timed(kind(intercept_scaling=1, **options).fit, X, y)  # LIBLINEAR's model
+        model, seconds = timed(kind(**options).fit, X, y)
         losses = np.maximum(1 - signs * model.decision_function(X), 0) ** 2
         return losses.sum(axis=0) + ((model.coef_**2).sum(axis=1) + model.intercept_**2) / 2, seconds
 

@@ -52,10 +52,13 @@ def check_constraints_for_standardizing(objective: Objective, features: int) -> 
     """A user's penalty sees the standardized coefficients, and a user's constraint the original ones."""
     outputs = objective.loss.outputs
     shape = (features, outputs) if outputs else (features,)
-    for term in () if is_transformed() else terms_of(objective.penalty):
-        if holds_users_code(term) and term._defines("prox") and not term._is_mapped:
-            with in_float64():
-                has_units, weighs = fetch(probe_set(Lifted(1.0, cast_floats(term, float), Layout(np.zeros(shape)))))
+    for term in terms_of(objective.penalty):
+        if holds_users_code(term) and term._defines("prox") and not term._is_mapped and not is_traced(term):
+            with jax.ensure_compile_time_eval() if is_transformed() else in_float64():
+                zeros = np.zeros(shape, jnp.result_type(float))
+                has_units, weighs = fetch(probe_set(Lifted(1.0, cast_floats(term, zeros.dtype), Layout(zeros))))
+            if is_traced((has_units, weighs)):  # a tracer hides in the prox's closure
+                continue
             if term.constraint and weighs:
                 raise ValueError(f"{name_of(term)} cannot be standardized. {NO_CONSTRAINT}")
             if has_units and not term.constraint:
@@ -73,7 +76,8 @@ def probe_set(penalty: Lifted) -> tuple[Flag, Flag]:
     rng = np.random.default_rng(0)
     inside = jax.lax.map(penalty.project, rng.standard_normal(penalty.layout.size) * np.array([[1.0], [1e4]]))
     rescaled, values = inside * rng.uniform(2, 20, inside.shape), jax.lax.map(lambda x: penalty.value(x, 1.0), inside)
-    moves = largest(jax.lax.map(penalty.project, rescaled) - rescaled) > 1e-6 * largest(rescaled)
+    rounding = max(1e-6, 1e3 * np.finfo(inside.dtype).eps) * largest(rescaled)
+    moves = largest(jax.lax.map(penalty.project, rescaled) - rescaled) > rounding
     return moves.any(), (values != 0).any()
 
 

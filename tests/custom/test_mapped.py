@@ -164,9 +164,11 @@ def test_a_concave_penalty_of_differences_is_stationary():
     assert np.isnan(fit.gap) and abs(fit.coef - w.value).max() < 1e-5
 
 
-def test_an_undeclared_constraint_is_refused_under_standardize():
+@pytest.mark.parametrize("transform", [lambda fit: fit, jax.jit], ids=["concrete", "traced"])
+def test_an_undeclared_constraint_is_refused_under_standardize(transform):
+    objective = jl.Objective(losses.Squared(), Custom(nothing, prox=onto_simplex))
     with pytest.raises(ValueError, match=r"nothing moves w even at lam = 0.*constraint=True"):
-        jl.path(jl.Objective(losses.Squared(), Custom(nothing, prox=onto_simplex)), X, Y, [0.0], standardize=True)
+        transform(lambda y: jl.path(objective, X, y, [0.0], standardize=True))(Y)
 
 
 def test_a_penalty_is_not_taken_for_a_constraint():
