@@ -96,7 +96,7 @@ def _rank_in_use(fitted: Fitted) -> np.ndarray:
     is_finite, has_weight = np.isfinite(coef).all(axis=(1, 2)), data.weights > 0
     coef = np.where(is_finite[:, None, None], coef, 0) if not is_finite.all() else coef
     features = np.flatnonzero(coef.any(axis=(0, 2)))
-    fitted.require_room(len(features), 1, "the degrees of freedom")
+    fitted.require_room(len(features), 1 + len(coef) // 30, "the degrees of freedom")  # 30 ranks cost one inverse
     if isinstance(data.X, matrix_free.Operator):
         columns = np.array([data.X._times(1.0 * (np.arange(data.X.shape[1]) == j)) for j in features])
         columns = columns.reshape(len(features), data.X.shape[0]).T

@@ -76,11 +76,13 @@ class Training:
             check_objective(objective)
             table = read_features(X) if mesh is None else for_mesh(objective, read_features(X), settings["solver"])
             own, targets, weights, trials = with_trials(objective, table.matrix.shape[0], y, sample_weight)
-            indexed = X.iloc[:, :0].copy() if hasattr(X, "iloc") and is_frame(X) else None
-            return cls(own, table, targets, weights, trials, offset, settings, spans_processes(mesh), indexed=indexed)
+            return cls(own, table, targets, weights, trials, offset, settings, spans_processes(mesh)).indexed_like(X)
 
         check_mesh(mesh)
         return in_each(read) if spans_processes(mesh) else read()
+
+    def indexed_like(self, X: Any) -> Self:
+        return dataclasses.replace(self, indexed=X.iloc[:, :0].copy()) if hasattr(X, "iloc") and is_frame(X) else self
 
     def clustered_by(self, labels: Any, name: str) -> Self:
         """The same data, in which rows that share a label are not independent. `name` is the labels' argument."""

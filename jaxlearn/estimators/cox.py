@@ -39,7 +39,7 @@ class CoxRegression(Chooses):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None) -> Self:
-        rows = {"sample_weight": sample_weight, "groups": groups, "offset": self._read_offset(X, y, offset)}
+        rows = {"frame": X, "sample_weight": sample_weight, "groups": groups, "offset": self._read_offset(X, y, offset)}
         check_indexes(X=X, sample_weight=sample_weight, groups=groups)
         objective = Objective(losses.Cox(self.ties), penalties.L1() if self.penalty is None else self.penalty)
         self.fit_, self.cv_ = self._solve(objective, self._matrix(X, reset=True, least_rows=2), y, self.lam, **rows)

@@ -58,7 +58,7 @@ class Chooses(Estimator):
     def _solve(self, objective: Objective, X: Matrix, y: Any, lam: Any, **rows: Any) -> tuple[Fit, Any]:
         """The fit, and the `CrossValidation` or `Sweep` that chose it."""
         options = {name: getattr(self, name) for name in ("standardize", "solver", "tol", "max_iter")}
-        X, groups = Named(X, self._features), rows.pop("groups")
+        X, groups, frame = Named(X, self._features), rows.pop("groups"), rows.pop("frame")
         options |= rows | {"progress": False, "relax": getattr(self, "relax", None)}
         if not isinstance(lam, str):
             if self.lams is not None or self.metric is not None:
@@ -67,14 +67,14 @@ class Chooses(Estimator):
             self._features = fit.feature_names  # which now know the levels that they cannot predict
             if groups is not None:
                 fit = replace(fit, _statistics=fit._statistics.clustered_by(groups, "groups"))
-            return fit, None
+            return _indexed_like(fit, frame), None
         if lam not in ("min", "1se"):
             raise ValueError(f"lam must be a number, 'min' or '1se', but got {lam!r}")
         options |= {name: getattr(self, name) for name in ("n_lams", "lam_min_ratio", "cv", "metric", "random_state")}
         found = cross_validate(objective, X, y, self.lams, groups=groups, grid=getattr(self, "grid", None), **options)
         cv = found.best_cv if isinstance(found, Sweep) else found
         self._features = cv.best.feature_names
-        return cv.best if lam == "min" else cv.best_1se, found
+        return _indexed_like(cv.best if lam == "min" else cv.best_1se, frame), found
 
 
 @estimator_fields
@@ -121,7 +121,7 @@ class PenalizedRegressor(Regressor, _Penalized):
         return type(loss) is losses.Squared or loss.outputs is not None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None) -> Self:
-        rows = {"groups": groups, "offset": self._read_offset(X, y, offset, sample_weight)}
+        rows = {"frame": X, "groups": groups, "offset": self._read_offset(X, y, offset, sample_weight)}
         objective = Objective(losses.Squared(), penalties.L1()) if self.objective is None else self.objective
         _check(objective)
         if takes_labels(objective):
@@ -187,7 +187,7 @@ class PenalizedClassifier(Classifier, _Penalized):
         return self.classes_[(self._log_odds(z) if self._link() == "cloglog" else z).argmax(axis=1)]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None) -> Self:
-        rows = {"groups": groups, "offset": self._read_offset(X, y, offset, sample_weight)}
+        rows = {"frame": X, "groups": groups, "offset": self._read_offset(X, y, offset, sample_weight)}
         X, y, weights = self._read(X, y, sample_weight, groups)
         weights, count = self._weigh_classes(y, weights), len(self.classes_)
         default = Objective(losses.Logistic() if count == 2 else losses.Multinomial(), penalties.L2())
@@ -269,6 +269,10 @@ class PenalizedClassifierCV(_Validated, PenalizedClassifier):
     >>> float(PenalizedClassifierCV(lams=[100.0, 0.1]).fit(X, y).lam_)
     0.1
     """
+
+
+def _indexed_like(fit: Fit, X: Any) -> Fit:
+    return replace(fit, _statistics=fit._statistics.indexed_like(X)) if hasattr(X, "iloc") else fit
 
 
 def _on_labels(objective: Objective) -> Objective:

@@ -34,6 +34,7 @@ PENALIZED = (
     "that it selected on the same rows. Fit those terms without a penalty on other rows, or use jaxlearn.stability."
 )
 FLAT = 1e-13  # of the largest eigenvalue of a Hessian with a unit diagonal
+CANCELLED = 1e-6  # of a term's variance: less is left only if its gradients sum to zero in every cluster
 INVOLVED = 1e-6  # a term's least share in a flat direction
 
 
@@ -48,22 +49,26 @@ def covariances(
     # The reported coefficients of a multinomial loss sum to zero, so only their contrasts move.
     contrasts = linalg.helmert(outputs) if loss.outputs and loss._shift_invariant else np.eye(outputs)
     X, total, z = SparseMatrix.for_program(X), rows.weights.sum(), z + rows.offset
-    codes = np.arange(len(z)) if clusters is None else clusters
+    each_row = np.arange(len(z))
     n_clusters = 0 if clusters is None else len(np.unique(clusters[rows.weights > 0]))
     if n_clusters == 1:
         raise ValueError("clustered errors need at least two clusters, but all the rows with a weight are in one")
 
-    def information(y: PyTree) -> tuple[np.ndarray, ...]:
+    def information(y: PyTree, codes: np.ndarray) -> tuple[np.ndarray, ...]:
         model = cast_floats((loss, parameters or {}), float)
         return fetch(_information(*model, X, y, rows.weights / total, codes, z, contrasts, intercept))
 
-    hessian, scores, centre = information(rows.y)
+    hessian, scores, centre = information(rows.y, each_row)
     to_terms = np.eye(len(centre) + 1)
     to_terms[0, 1:] = -centre * intercept
     to_terms = np.kron(to_terms, contrasts.T)
     to_terms = linalg.block_diag(to_terms, np.eye(len(hessian) - to_terms.shape[1]))
     bread, is_determined, rank = _inverse(hessian, to_terms)
     robust = bread @ scores @ bread.T
+    if clusters is not None:
+        of_rows, robust = robust.diagonal(), bread @ information(rows.y, clusters)[1] @ bread.T
+        is_lost = robust.diagonal() < CANCELLED * of_rows  # as for an arm of a trial that is one cluster
+        robust[is_lost], robust[:, is_lost] = np.nan, np.nan
     if n_clusters and not isinstance(loss, losses.Cox):  # statsmodels' correction for few clusters. coxph has none
         spare_rows = rows.n_used - rank / (outputs if loss._separate else 1)
         robust *= n_clusters / (n_clusters - 1) * (rows.n_used - 1) / (spare_rows if spare_rows > 0 else np.nan)
@@ -72,7 +77,7 @@ def covariances(
         is_determined &= ~np.concatenate([mask.ravel() for mask in separated])
 
     if isinstance(loss, LogLink) and is_likelihood(loss) and not (loss.fitted or isinstance(loss, losses.Poisson)):
-        bread = _inverse(information(np.exp(z))[0], to_terms)[0]  # the expected Hessian, as in R's glm
+        bread = _inverse(information(np.exp(z), each_row)[0], to_terms)[0]  # the expected Hessian, as in R's glm
     model, freedom = bread @ to_terms.T / total, np.inf
     if isinstance(loss, DISPERSED) and is_likelihood(loss):
         freedom = rows.n_used - rank / outputs

@@ -1,6 +1,6 @@
 """Cox's proportional hazards model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -128,10 +128,15 @@ def read_survival(y: Any) -> Survival | None:
         return Survival(**dict(zip(names, fields, strict=True)))
     if len(names) != 2 or isinstance(y, Mapping) or {"start", "strata"} & set(names):
         raise ValueError(f"Cox takes the fields time and event, and perhaps start and strata, but y has {list(names)}")
+    event = place_of_events(names, fields)
+    return Survival(fields[1 - event], fields[event])
+
+
+def place_of_events(names: Sequence[str], fields: Sequence[Any]) -> int:
+    """Which of two fields with other names than time and event holds the events."""
 
     def likeness_to_events(place: int) -> tuple[Any, ...]:
         is_binary = np.isin(np.nan_to_num(as_numbers(fields[place], f"y's {names[place]}")), (0, 1)).all()
         return is_binary, np.asarray(fields[place]).dtype.kind == "b", "time" not in names[place].lower(), place
 
-    event = max((0, 1), key=likeness_to_events)
-    return Survival(fields[1 - event], fields[event])
+    return max((0, 1), key=likeness_to_events)

@@ -35,14 +35,15 @@ def tied(*columns: AnyArray) -> list[AnyArray]:
     if all(column.dtype.kind in "biu" for column in columns) or not all(column.size for column in columns):
         return list(columns)
     xp: Any = jnp if is_traced(columns) else np
-    times = xp.concatenate(columns)
+    times, ends = xp.concatenate(columns), np.cumsum([len(column) for column in columns[:-1]], dtype=int)
     times = jax.lax.stop_gradient(times) if xp is jnp else times.astype(float)
-    order = xp.argsort(times)
-    times = times[order]
+    given, times = times, xp.sort(times)
     rounding = rounding_of(times, times)
     with np.errstate(invalid="ignore"):
-        joins = xp.diff(times, prepend=np.nan) <= rounding
+        gaps = xp.diff(times, prepend=np.nan)
+        if xp is np and not ((gaps > 0) & (gaps <= rounding)).any():
+            return np.split(given, ends)
         running_maximum: Any = jax.lax.cummax if xp is jnp else np.maximum.accumulate
-        firsts = times[running_maximum(xp.where(joins, 0, xp.arange(len(times))))]
-        times = xp.where(times - firsts <= 4 * rounding, firsts, times)  # dense times must not chain into one
-    return xp.split(times[xp.argsort(order)], np.cumsum([len(column) for column in columns[:-1]], dtype=int))
+        firsts = times[running_maximum(xp.where(gaps <= rounding, 0, xp.arange(len(times))))]
+        merged = xp.where(times - firsts <= 4 * rounding, firsts, times)  # dense times must not chain into one
+    return xp.split(merged[xp.searchsorted(times, given)], ends)

@@ -34,6 +34,8 @@ class Source(Protocol):
 
     def clustered_by(self, labels: Any, name: str) -> "Source": ...
 
+    def indexed_like(self, X: Any) -> "Source": ...
+
 
 @jax.tree_util.register_pytree_node_class
 class Statistics:
@@ -105,6 +107,10 @@ class Statistics:
                 "clustered errors, give the clusters to the fit as groups=."
             )
         return Statistics({"weighting": self.known["weighting"]}, source=self.source.clustered_by(labels, name))
+
+    def indexed_like(self, X: Any) -> "Statistics":
+        """For a fit to the numbers of this frame, so that labels of its rows can be checked against its index."""
+        return Statistics(self.known, self.shared, self.reasons, self.source and self.source.indexed_like(X))
 
     def detached(self, result: Any) -> "Statistics":
         """A copy without the data, after computing every statistic that is quick."""

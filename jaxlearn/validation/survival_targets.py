@@ -1,6 +1,6 @@
 """The times, events and hazards that the concordance compares, under `Cox` or a survival loss of one's own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jaxtyping import Array
 from jaxlearn.api.data import Data
 from jaxlearn.frames import column_names, is_frame
 from jaxlearn.losses import Coupled, Cox, Loss
+from jaxlearn.losses.cox import place_of_events
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.risk_sets import Survival
 from jaxlearn.numerics.arrays import AnyArray, Scalar, Weights
@@ -32,12 +33,14 @@ def as_times_and_hazards(loss: Loss, data: Data, y: Any) -> Callable[[PyTree, An
         raise ValueError(NO_SURVIVAL)
     columns, cox = column_names(y) if is_frame(y) else (), Cox()
 
+    def named(y: PyTree) -> PyTree:
+        return dict(zip(columns, y.T, strict=True)) if columns else y._asdict() if hasattr(y, "_asdict") else y
+
+    names = _survival_names(whole) if isinstance(whole := named(data.y), Mapping) else None
+
     def survival_of(y: PyTree) -> PyTree:
-        y = dict(zip(columns, y.T, strict=True)) if columns else y._asdict() if hasattr(y, "_asdict") else y
-        if isinstance(y, Mapping) and {"time", "event"} <= y.keys():
-            y = Survival(*map(y.get, Survival._fields))
-        elif isinstance(y, Mapping):
-            raise ValueError(f"{NO_SURVIVAL}, but y has {list(y)}")
+        if names:
+            y = Survival(*map(named(y).get, names))
         elif not (len(y) == 2 if isinstance(y, tuple) else y.shape[1:] == (2,)):
             raise ValueError(NO_SURVIVAL)
         return cox._narrowed(cox._read(y))
@@ -52,6 +55,17 @@ def as_times_and_hazards(loss: Loss, data: Data, y: Any) -> Callable[[PyTree, An
         with in_float64():
             sign = fetch(_direction(*arguments))
     return lambda y, z: (survival_of(y), sign * z)
+
+
+def _survival_names(y: Mapping[str, Any]) -> Sequence[str]:
+    """The keys of the time, the event and any start and strata."""
+    names = list(y)
+    if {"time", "event"} <= set(names):
+        return Survival._fields
+    if len(names) != 2 or is_traced(y):
+        raise ValueError(f"{NO_SURVIVAL}, but y has {names}")
+    event = place_of_events(list(map(str, names)), list(y.values()))
+    return names[1 - event], names[event]
 
 
 @compiled

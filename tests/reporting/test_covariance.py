@@ -126,3 +126,14 @@ def test_fits_that_have_no_covariance():
         jl.path(POISSON, VISITS, SEIZURES, [0.1])[0].summary(cluster=SUBJECTS)
     with pytest.raises(ValueError, match="an earlier release"):
         jl.load(VERSION_2 / "poisson_fit.npz").covariance()
+
+
+def test_an_estimator_knows_the_index_of_its_rows():
+    fit = estimators.PenalizedRegressor(POISSON, 0, tol=1e-10).fit(VISITS, SEIZURES).fit_
+    assert_allclose(fit.summary(cluster=SUBJECTS).se, CLUSTERED, rtol=1e-5)
+    with pytest.raises(ValueError, match="the index of cluster is not that of X"):
+        fit.summary(cluster=SUBJECTS[::-1])
+
+
+def test_arms_that_are_one_cluster_each_have_no_error():
+    assert unpenalized(losses.Poisson(), EPIL[["trt"]], SEIZURES).summary(cluster=EPIL.trt).se.isna().all()

@@ -86,7 +86,7 @@ def exponential_time(y, z):
 def test_a_loss_of_ones_own_has_a_concordance_whichever_way_its_z_points(loss):
     X, (time, event) = survival()
     y = {"time": time, "event": 1.0 * event, "site": np.ones(len(X))}
-    y, sign = (y, 1) if loss is exponential_hazard else (pd.DataFrame(y)[["event", "time"]], -1)
+    y, sign = (y, 1) if loss is exponential_hazard else (pd.DataFrame({"dead": y["event"], "days": time}), -1)
     halves = np.arange(oracles.N) % 2
     folds = [(halves != fold, halves == fold) for fold in (0, 1)]
     found = jl.cross_validate(jl.Objective(loss, penalties.L1()), X, y, [0.02], cv=folds, metric="concordance")
