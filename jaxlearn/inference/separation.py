@@ -71,8 +71,9 @@ def separated_terms(
     # These losses' curvatures are differences, whose rounding stays as it was at z = 0.
     least = FLAT * float(abs(start().hessian).max()) if is_shiftless(loss) else 0.0
     last, directions = _flat_directions(lambda move: at(z, move), zero, least)
-    # A pair of rows out of order costs at least log 2 times a weight. Without one, nothing holds any term back.
-    if isinstance(loss, losses.Cox | losses.Ordinal) and not last.value >= weights[weights > 0].min() / 2:
+    # Under these, a row out of order costs at least log 2 times a weight. Without one, nothing holds any term back.
+    orders_rows = isinstance(loss, losses.Cox | losses.Ordinal | losses.SquaredHinge)
+    if orders_rows and not last.value >= weights[weights > 0].min() / 2:
         directions = np.eye(len(zero))
     if directions.size:  # leave out those along which the loss never changes, as a shift of a softmax's outputs
         hessian = np.nan_to_num(start().hessian)
@@ -135,6 +136,8 @@ def _local(
         couplings = jax.vmap(design.rmv)(point.couplings) / scale
         couplings += (not intercept) * jnp.outer(point.couplings.sum(axis=1), means)
         to_parameters = -point.inverse @ couplings
-    else:
+    elif loss.outputs or isinstance(loss, losses.Coupled):
         hessian = design.on_columns(lambda column: design.rmv(risk.hessian_times(z, column)))
+    else:
+        hessian = design.gram(risk.derivatives(z)[2])
     return _Local(value, design.rmv(slopes) / scale, hessian / scale / scale[:, None], means, to_parameters)

@@ -90,7 +90,7 @@ def test_a_shift_that_changes_nothing_is_no_separation():
     assert fitted(softmax, X, LOSSES["ordinal"][1]).converged
 
 
-@pytest.mark.parametrize("name", ["probit", "ordinal", "cox"])
+@pytest.mark.parametrize("name", ["probit", "squared hinge", "ordinal", "cox"])
 def test_outcomes_that_a_column_puts_in_order_leave_no_interval(name):
     loss, y = LOSSES[name]
     with pytest.warns(ConvergenceWarning, match="separat"):
