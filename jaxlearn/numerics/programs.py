@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from jaxlearn import costs, hardware
 from jaxlearn.numerics import cache, rehearsal, retention, streams
+from jaxlearn.numerics.factorizations import without_deadlock
 from jaxlearn.numerics.trees import PyTree, Static, is_traced
 
 Result = TypeVar("Result")
@@ -91,7 +92,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
         def program(arrays: list[Array]) -> tuple[Static, list[Array]]:
             retention.make_room()
             with tracing_settings():
-                return Static.split(fn(*static.join(arrays)))
+                return without_deadlock(lambda arrays: Static.split(fn(*static.join(arrays))), arrays)
 
         retention.make_room()  # here too, as a trace from disk does not call `program`
         program.__name__ = fn.__name__  # for profiles and compilation logs

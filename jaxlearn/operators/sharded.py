@@ -17,6 +17,7 @@ from jaxtyping import Array
 from jaxlearn.costs import bucket
 from jaxlearn.hardware import mesh_of
 from jaxlearn.numerics.arrays import AnyArray, Matrix
+from jaxlearn.numerics.factorizations import ONE_PER_DEVICE
 from jaxlearn.numerics.linalg import product
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import PyTree, concatenate
@@ -146,4 +147,5 @@ def beside_rows(X: PyTree, tree: PyTree, axis: int) -> PyTree:
 
 def condensed(matrix: Matrix, shards: int) -> Array:
     """A few rows with the same singular values and right vectors, from a QR factorization of each device's rows."""
-    return jnp.linalg.qr(matrix.reshape(shards, -1, matrix.shape[1]), mode="r").reshape(-1, matrix.shape[1])
+    with jax.named_scope(ONE_PER_DEVICE):
+        return jnp.linalg.qr(matrix.reshape(shards, -1, matrix.shape[1]), mode="r").reshape(-1, matrix.shape[1])
