@@ -90,6 +90,10 @@ class Elastic(FlatPenalty):
         # In one dimension, the prox over an interval is the clipped prox.
         return self.project(self._unclipped_prox(x, step, lam)[0])
 
+    def envelope_slope(self, x: Vector, image: Vector, metric: Vector, lam: Scalar) -> Vector:
+        gradient = lam * (self.l1 * jnp.sign(image) + self.l2 * image)
+        return jnp.where(self.moves(image, lam), gradient, metric * (x - image))
+
     def project(self, x: Vector) -> Vector:
         return _clip(x, self.lower, self.upper)
 

@@ -58,6 +58,13 @@ class FlatPenalty(Module):
     @abc.abstractmethod
     def prox(self, x: Vector, step: Array, lam: Scalar) -> Vector: ...
 
+    def envelope_slope(self, x: Vector, image: Vector, metric: Vector, lam: Scalar) -> Vector:
+        """metric * (x - image), where `image` is the prox of x with the steps 1 / metric. It is a subgradient there.
+
+        A stiff metric magnifies the rounding of that difference. So a penalty that knows its gradient gives that.
+        """
+        return metric * (x - image)
+
     def coordinate_prox(self, value: Scalar, step: Scalar, lam: Scalar, index: Count) -> Scalar:
         """For a separable penalty: `prox` at one coordinate."""
         if self.outline() is None:  # a user's prox takes all the coefficients

@@ -84,6 +84,11 @@ class Grouped(Norm):
         )
         return jnp.where(acts, x * r / (divisor * r + cut), x / divisor)
 
+    def envelope_slope(self, x: Vector, image: Vector, metric: Vector, lam: Scalar) -> Vector:
+        of_norm = lam * self.weights * self._directions(image)
+        is_held = ~self.in_use(image) & (lam * self.weights > 0)
+        return jnp.where(is_held, metric * x, of_norm + self.rest.envelope_slope(x, image, metric, lam))
+
     def prox_jacobian(self, x: Vector, step: Array, lam: Scalar) -> Array:
         (threshold, divisor), v = self._steps(x, step, lam), self.prox(x, step, lam)
         cut, unit = threshold * self.weights, self._directions(v)

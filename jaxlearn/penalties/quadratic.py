@@ -7,7 +7,7 @@ from jaxtyping import Array
 
 from jaxlearn.alignment import names_of, order_of
 from jaxlearn.numerics.arrays import Matrix, Vector
-from jaxlearn.numerics.linalg import precision_of, product
+from jaxlearn.numerics.linalg import epsilon, precision_of, product
 from jaxlearn.numerics.trees import constant, is_traced, replace
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.tables import Names, as_numbers, check_finite, to_dense
@@ -80,6 +80,11 @@ class Quadratic(Penalty):
             raise ValueError(f"Q has shape {self.matrix.shape}, but the coefficients have shape {np.shape(w)}")
         rows = jnp.asarray(w).T * 1.0
         return jnp.sum(rows * product(rows, jnp.asarray(self.matrix, rows.dtype))) / 2
+
+    def _null_space_error(self) -> Vector:
+        """For each feature, the relative error that rounding leaves in Q's null vectors. A row of zeros has none."""
+        condition = self.values[-1] / self.values[min(self.nullity, len(self.values) - 1)]
+        return jnp.where(self.matrix.diagonal() > 0, 4 * epsilon(self.values) * condition, 0)
 
     def _conjugate(self, rows: Array) -> Array:
         """The conjugate at `rows`, of shape (..., outputs, features), ignoring their part in Q's null space."""

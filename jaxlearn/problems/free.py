@@ -21,14 +21,21 @@ class FreeBasis(NamedTuple):
     resolved: Flag  # False if the unpenalized columns are too nearly dependent to tell what they span
 
 
-def free_basis(design: Operator, weights: Weights, directions: Matrix, shards: int) -> FreeBasis:
-    """A basis for the predictions of `directions`, which has a move of x in each row. X lies on `shards` devices."""
+def free_basis(
+    design: Operator, weights: Weights, directions: Matrix, shards: int, errors: Vector | None = None
+) -> FreeBasis:
+    """A basis for the predictions of `directions`, which has a move of x in each row. X lies on `shards` devices.
+
+    `errors` is the relative error of each coordinate of the directions, if they are not exact.
+    """
     sizes = jnp.linalg.norm(directions * design.scale, axis=1, keepdims=True)
     to_x = directions / jnp.where(sizes > 0, sizes, 1)
     columns, eps = jax.vmap(design.mv)(to_x), epsilon(to_x)
     if len(to_x) <= 1:
         return FreeBasis(columns, to_x, jnp.array(True))
     s, vt = _spectrum(columns, inner(abs(to_x), abs(design.mean)), weights, shards)
+    if errors is not None:  # such as the constant that a spline basis shares with the intercept
+        s = jnp.where(s > jnp.linalg.norm(product(vt, to_x) * design.scale * errors, axis=1), s, 0)
     clear, dependent = s > eps**0.5 / 8, s == 0
     mix = vt * jnp.where(clear, 1 / s, 0)[:, None]
     return FreeBasis(product(mix, columns), product(mix, to_x), (clear | dependent).all())

@@ -243,7 +243,9 @@ class LinearProblem(DataProblem):
         directions = ((indices[:, None] == jnp.arange(design.size)) & real[:, None]).astype(design.scale.dtype)
         if (more := self.penalty.free_directions()) is not None:
             directions = jnp.vstack([directions, jnp.pad(more, ((0, 0), (0, int(self.intercept))))])
-        return replace(self, free=free_basis(design, self.risk.weights, directions, self.shards))
+        term = self.penalty.lone_quadratic
+        errors = term and jnp.pad(term.penalty._null_space_error(), (0, int(self.intercept)))
+        return replace(self, free=free_basis(design, self.risk.weights, directions, self.shards, errors))
 
     def with_whitening(self, is_needed: Flag) -> Self:
         design, weights = self.feature_design(), self.risk.weights

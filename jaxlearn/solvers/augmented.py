@@ -69,7 +69,8 @@ class Augmented(NamedTuple):
     def penalty_slopes(self, point: Arguments, rows: Predictions, duals: Duals) -> Slopes:
         """The penalties' slopes, joined to the risk's `rows` and `duals`."""
         fit = self.penalty.prox(point.coordinates, 1 / self.metric, self.problem.lam)
-        b = self.problem.add_smooth_penalty(point.x, 0 * self.problem.lam, self.metric * (point.coordinates - fit))[1]
+        b = self.penalty.envelope_slope(point.coordinates, fit, self.metric, self.problem.lam)
+        b = self.problem.add_smooth_penalty(point.x, 0 * self.problem.lam, b)[1]
         ties = tuple(own.tie(image) for own, image in zip(self.terms, point.images, strict=True))
         return Slopes(rows, b, fit, duals._replace(ties=ties))
 
@@ -102,7 +103,8 @@ class Augmented(NamedTuple):
         force = force * (SMOOTH_DAMPING if isinstance(self.risk, SmoothRisk) else 1)
         damping = force / (spread + largest(point.x * scale * ~self.penalty.is_free())) * scale**2
         diagonal, matrix, recipe = self.risk.hessian(point.x, duals)
-        damping = damping + 4 * epsilon(grad) * (diagonal + self.metric)
+        # Rounding in a stiff term must not carry the fit far along a direction in which the objective is flat.
+        damping = damping + 4 * epsilon(grad) * sum((term.diagonal() for term in mapped), diagonal + self.metric)
         own = damping + self.metric * (1 - (passes if is_separable else 0))
         if matrix is None:
 
@@ -119,7 +121,8 @@ class Augmented(NamedTuple):
             return solve_semidefinite(matrix, own, -grad)
         return solve_on(scale > 0, matrix / scale / scale[:, None], own / scale**2, -grad / scale) / scale
 
-    def descend(self, point: Arguments, d: Vector, grad: Vector) -> Arguments:
+    def descend(self, point: Arguments, d: Vector, grad: Vector, noise: Scalar) -> Arguments:
+        """Search along d. A slope within the gradient's `noise` counts as zero, or rounding would set the length."""
         dz, changes = self.problem.predictions(d), [own.term.times(d) for own in self.terms]
 
         def at(t: Scalar) -> Arguments:
@@ -130,7 +133,7 @@ class Augmented(NamedTuple):
             rows, b, _, duals = self.slopes(at(t))
             return sum(map(inner, duals.prices, changes), inner(b, d) + inner(rows.ravel(), dz.ravel()))
 
-        return at(_search(slope, 0.01 * abs(inner(grad, d))))
+        return at(_search(slope, 0.01 * abs(inner(grad, d)) + noise * inner(abs(d), self.problem.scale())))
 
 
 def _preconditioner(diagonal: Vector, mapped: list[_Curvature], width: int | None) -> Callable[[Vector], Vector]:

@@ -117,7 +117,8 @@ class MappedEnvelope(NamedTuple):
 
     def tie(self, argument: Vector) -> Tie:
         image = self._prox(argument)
-        return self.last._replace(image=image, multipliers=self.metric * (argument - image))
+        multipliers = self.penalty.envelope_slope(argument, image, self.metric, self.lam)
+        return self.last._replace(image=image, multipliers=multipliers)
 
     def curvature(self, argument: Vector) -> tuple[Callable[[Vector], Vector], Vector]:
         """Its Hessian in D x: the product with a vector, and about its diagonal."""

@@ -128,7 +128,7 @@ class Splitting(Solver):
             pieces = select(
                 count == 0, last_pieces, (point, slopes.duals, grad, jax.tree.map(jnp.zeros_like, last_pieces[3]))
             )
-            return assess(function.descend(point, function.direction(*pieces), grad), count + 1)
+            return assess(function.descend(point, function.direction(*pieces), grad, floor), count + 1)
 
         start = function.arguments(x, state.b)
         last_pieces = _last_pieces(function, start, state)
@@ -211,4 +211,5 @@ def _updated(
     x = fit
     for own, tie in zip(function.terms, duals.ties, strict=True):
         x = function.penalty.project(jnp.where(own.term.zeroed(tie.image), 0, x))
-    return SplitState(x, duals, function.metric * (point.coordinates - fit), point.x, stiffness, state.kept)
+    b = function.penalty.envelope_slope(point.coordinates, fit, function.metric, problem.lam)
+    return SplitState(x, duals, b, point.x, stiffness, state.kept)
