@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from jax.extend.backend import get_default_device
 CPU_BYTES = 1 << 32  # the memory that the library's budgets are written for
 MAX_MEMORY_FACTOR = 16
 WITHOUT_FLOAT64 = "metal", "mps", "tpu"
+CGROUP_LIMITS = {"": ("sys/fs/cgroup", "memory.max"), "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes")}
 
 
 def device() -> Any:
@@ -50,13 +52,20 @@ def cores() -> int:
 
 @functools.cache
 def host_bytes() -> int:
-    return int(psutil.virtual_memory().total + psutil.swap_memory().total)
+    """The memory that this process may use."""
+    return min([int(psutil.virtual_memory().total), *cgroup_limits(Path("/"))])
 
 
-def share_of_maps() -> float:
-    """The share that this process holds of the memory maps that Linux allows it. Other systems have no such limit."""
-    limit = Path("/proc/sys/vm/max_map_count")
-    return Path("/proc/self/maps").read_bytes().count(b"\n") / int(limit.read_text()) if limit.exists() else 0.0
+def cgroup_limits(root: Path) -> Iterator[int]:
+    """The limits on memory of this process's cgroup and of those above it, as a container or a scheduler sets them."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers in CGROUP_LIMITS:
+            (mount, file), group = CGROUP_LIMITS[controllers], Path(name.lstrip("/"))
+            for folder in group, *group.parents:  # in a container, the mount itself is the process's group
+                with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+                    yield int((root / mount / folder / file).read_text())
 
 
 def memory_factor() -> int:

@@ -28,7 +28,7 @@ _MESSAGES = {
     Status.CONVERGED: "converged",
     Status.MAX_ITER: "ran out of iterations; raise max_iter or loosen tol",
     Status.PRECISION: (
-        "stalled at the limit of the precision; use float64, rescale the data, loosen tol, "
+        "stalled at the limit of the precision; rescale the data, loosen tol, "
         "or look for an undeclared kink in the loss or the penalty with jaxlearn.check"
     ),
     Status.NOT_FINITE: (

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from jax.extend.backend import get_backend
 from threadpoolctl import threadpool_limits
 
-from jaxlearn import costs, hardware
+from jaxlearn import costs
 
 # The tests' problems are tiny, so compiling is nearly all of their time, and these flags cut it to a fifth. The quick
 # start runs with XLA's defaults, and so do all tests under `XLA_FLAGS= make test`.
@@ -45,7 +45,9 @@ def is_apart(node):
 
 
 def lacks_maps():
-    return hardware.share_of_maps() > 0.61  # well before the library would forget its own programs
+    """The tests' own `jit`s keep their programs, and XLA crashes once those use up the maps that Linux allows."""
+    limit = Path("/proc/sys/vm/max_map_count")
+    return limit.exists() and Path("/proc/self/maps").read_bytes().count(b"\n") > 0.61 * int(limit.read_text())
 
 
 @pytest.fixture

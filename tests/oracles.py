@@ -5,6 +5,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import jax.numpy as jnp
 import numpy as np
+from scipy.interpolate import BSpline
 
 from jaxlearn import losses, penalties
 
@@ -211,3 +212,8 @@ def ridge_value(case, gram, y, fit, sample_weight=None, offset=0.0):
     w = np.asarray(fit.dual_coef if fit.coef is None else fit.coef, float)
     z, norm = gram @ w + float(fit.intercept) + offset, w @ gram @ w if fit.coef is None else w @ w
     return weights / weights.sum() @ case.cvx(y, cp.Constant(z)).value + float(fit.lam) * norm / 2
+
+
+def b_splines(x, count):
+    """Cubic B-splines on equally spaced knots, for x in [0, 1]. Each row sums to 1."""
+    return BSpline.design_matrix(x, np.arange(-3, count + 1) / (count - 3), 3).toarray()

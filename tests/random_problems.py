@@ -11,7 +11,7 @@ import cvxpy as cp
 import jax
 import numpy as np
 from hypothesis import strategies as st
-from scipy import optimize, sparse
+from scipy import optimize, sparse, stats
 
 import jaxlearn as jl
 from jaxlearn import kernels, losses, penalties
@@ -71,6 +71,11 @@ PENALTIES = {  # of the number of features, and in cvxpy
     "fused": (lambda p: penalties.FusedLasso(), cp.tv),
     "own lasso": (lambda p: oracles.OWN_LASSO, cp.norm1),
     "trend": (lambda p: penalties.Generalized(_differences(p, 2)), lambda w: cp.norm1(cp.diff(w, 2))),
+    "cubic trend": (lambda p: penalties.Generalized(_differences(p, 4)), lambda w: cp.norm1(cp.diff(w, 4))),
+    "spline": (
+        lambda p: penalties.Quadratic(_differences(p, 2).T @ _differences(p, 2)),
+        lambda w: cp.sum_squares(cp.diff(w, 2)) / 2,
+    ),
     "overlap": (
         lambda p: penalties.GroupLasso(_windows(p), 1.0, overlap="sum"),
         lambda w: sum(cp.norm(w[own]) for own in _windows(w.size)),
@@ -102,9 +107,11 @@ class Family(NamedTuple):
     loss: str
     penalty: str
     shape: tuple[int, int] = (60, 6)
+    is_unscaled: bool = False  # in every problem, and not only as a quirk of some
 
     def __str__(self):
-        return f"{self.entry}, {self.loss}, {self.penalty}, {self.shape[0]} x {self.shape[1]}"
+        name = f"{self.entry}, {self.loss}, {self.penalty}, {self.shape[0]} x {self.shape[1]}"
+        return name + ", unscaled" * self.is_unscaled
 
     @property
     def dtype(self):
@@ -113,7 +120,7 @@ class Family(NamedTuple):
 
 def families(seed, count):
     rng = np.random.default_rng(seed)
-    choices = ENTRIES, list(LOSSES), list(PENALTIES), [(60, 6), (60, 6), (20, 30)]
+    choices = ENTRIES, list(LOSSES), list(PENALTIES), [(60, 6), (60, 6), (20, 30)], [False, False, False, True]
     drawn = (Family(*(own[rng.integers(len(own))] for own in choices)) for _ in range(2 * count + 10))
     return [own for own in drawn if own.penalty != "kernel" or not (own.loss in NO_KERNEL or "free" in own.entry)][
         :count
@@ -140,12 +147,14 @@ class Problem:
     def __init__(self, family, draw):
         (n, p), rng, quirks = family.shape, np.random.default_rng(draw.seed), draw.quirks
         X, signal = oracles.table(draw.seed, n, p, correlation=rng.uniform(0, 0.8))
+        if family.penalty == "spline":
+            X = oracles.b_splines(stats.rankdata(X[:, 0]) / (n + 1), p)
         if "near copy" in quirks:
             X[:, -1] = X[:, 1] + 10 ** rng.uniform(-5, -2) * X[:, -1]
         if "copy" in quirks:
             X[:, -2] = X[:, 0]
         X = X + ("means" in quirks) * 10 ** rng.uniform(0, 4, p)
-        X = X * 10 ** (("scales" in quirks) * rng.uniform(-3, 4, p))
+        X = X * 10 ** ((family.is_unscaled or "scales" in quirks) * rng.uniform(-3, 4, p))
         y = rng.poisson(np.exp(signal / 3)) + (np.arange(n) == 0) if family.loss in COUNTS else signal
         if LOSSES[family.loss].labels:
             y = np.r_[-1, 1, np.sign(signal[2:] - np.median(signal))]
@@ -166,7 +175,7 @@ class Problem:
             self.design = np.exp(-GAMMA * ((self.design[:, None] - self.design) ** 2).sum(axis=2))
 
     def fit(self):
-        entry, loss, penalty, (_, p) = self.family
+        entry, loss, penalty, (_, p), _ = self.family
         kernel = kernels.RBF(GAMMA) if self.is_kernel else None
         objective = jl.Objective(LOSSES[loss].ours, PENALTIES[penalty][0](p), kernel=kernel)
         X, y, weights, offset = (own.astype(self.family.dtype) for own in (self.X, self.y, self.weights, self.offset))

@@ -1,5 +1,3 @@
-import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,23 +8,24 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
+from jaxlearn.api import descent
 from jaxlearn.api import options as driver
-from jaxlearn.certificates import function as certificates
 from jaxlearn.implicit.functions import differentiable
 from jaxlearn.implicit.rules import without_derivatives
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import Vector
+from jaxlearn.numerics.interrupts import interruptible
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import PyTree, as_pytree, cast_floats, floats_as_arrays, is_number
+from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays, is_number
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.penalties.sums import describe, has_exact_prox, is_smooth, split
 from jaxlearn.problems.constrained import Constrained, Constraint
 from jaxlearn.problems.function import MAX_DENSE_HESSIAN, FunctionProblem
 from jaxlearn.results import Solution
-from jaxlearn.solvers import Nesterov, Optax, ProximalNewton, Solver
-from jaxlearn.solvers.base import as_solver, iterate_of
-from jaxlearn.solvers.multipliers import MethodOfMultipliers
+from jaxlearn.solvers import Nesterov, Optax, ProximalNewton, Solver, loop
+from jaxlearn.solvers.base import as_solver
+from jaxlearn.solvers.multipliers import MethodOfMultipliers, MultipliersState
 from jaxlearn.status import Status
 
 _LBFGS = Optax(optax.lbfgs())  # one instance, because each new one would compile again
@@ -48,8 +47,10 @@ def minimize(
 ) -> Solution:
     """Minimize fn(x, *args) + penalty(x) over a pytree x, from x0. It works under `jit`, `vmap` and `grad`.
 
-    There is no gap. The residual is the largest violation of the optimality conditions, relative to its size at x0.
-    For a function that is not convex, convergence means a stationary point.
+    There is no gap. A run has converged when the decrease that a Newton step predicts, g' H^-1 g / 2, is at most
+    `tol**2 * |value|`, or `tol * |value|` if the solver has stalled. That test does not depend on any units.
+    For a function that is not convex, convergence means a stationary point. The residual is the largest violation of
+    the optimality conditions, relative to its size at x0.
 
     With constraints it runs the method of multipliers, and the residual covers feasibility and complementarity too.
     An iteration is then one update of the multipliers, after a run of `solver`. The status INFEASIBLE means that the
@@ -125,7 +126,7 @@ def function_problem(
     return FunctionProblem(parts, one, f"a function, {describe(penalty)}", is_smooth(penalty), fn, args, layout), x
 
 
-@compiled
+@interruptible
 def _minimize(
     fn: Callable[..., Array],
     x0: PyTree,
@@ -134,34 +135,31 @@ def _minimize(
     constraints: tuple[Constraint, Constraint],
     options: driver.Options,
 ) -> Solution:
+    problem, x = _posed(fn, x0, args, penalty, constraints)
+    find = descent.find_within if isinstance(options.solver, MethodOfMultipliers) else descent.find
+    return _solution(problem, without_derivatives(lambda: find(problem, x, options)))
+
+
+@compiled
+def _posed(
+    fn: Callable[..., Array],
+    x0: PyTree,
+    args: tuple[Any, ...],
+    penalty: Penalty | None,
+    constraints: tuple[Constraint, Constraint],
+) -> tuple[Constrained, Vector]:
     problem, x = function_problem(fn, x0, args, penalty)
-    constrained, has_constraints = Constrained(problem, *constraints), isinstance(options.solver, MethodOfMultipliers)
-    find = _find_within if has_constraints else _find
-    x, multipliers, fields = without_derivatives(lambda: find(constrained, x, options))
-    converged = fields["status"] == Status.CONVERGED.value
-    x, multipliers, fields["value"] = differentiable(constrained, x, multipliers, fields["value"], converged)
-    return Solution(x=problem.unpack(x), multipliers=constrained.like_parts(x, multipliers), **fields)
+    return Constrained(problem, *constraints), x
 
 
-def _find(problem: Constrained, x: Vector, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:
-    options.solver.check(problem.objective)
-    objective = certificates.with_baseline(problem.objective, problem.objective.feasible(x))
-    ended = driver.run(objective, x, jnp.array(True), _certify_state, options)
-    return ended.x, x[:0], driver.result_fields(ended)
-
-
-def _find_within(problem: Constrained, x: Vector, options: driver.Options) -> tuple[Array, Array, dict[str, Any]]:
-    solver: Any = dataclasses.replace(options.solver, tol=driver.tolerance(options, x.dtype))  # type: ignore[call-arg]
-    solver, penalty = cast_floats(solver, x.dtype), problem.objective.penalty.proximal
-    solver.inner.check(problem.objective)
-    init = functools.partial(solver.init, problem, problem.objective.feasible(x))
-    valid = jnp.isfinite(x).all() & penalty.is_valid()
-    options = options._replace(solver=solver)
-    ended = driver.iterate(problem, init, valid, lambda _, state: state.certificate, options, penalty.is_feasible())
-    multipliers = jnp.where(ended.state.infeasible, jnp.nan, ended.state.multipliers + 0 * ended.x[0])
-    status = jnp.where(ended.state.infeasible, Status.INFEASIBLE.value, ended.status)
-    return ended.x, multipliers, driver.result_fields(ended._replace(status=status))
-
-
-def _certify_state(problem: Any, state: PyTree) -> certificates.Certificate:
-    return certificates.certify(problem, iterate_of(state))
+@compiled
+def _solution(problem: Constrained, run: loop.Run) -> Solution:
+    x, multipliers, status = run.x, run.x[:0], run.status
+    if isinstance(run.state, MultipliersState):
+        multipliers = jnp.where(run.state.infeasible, jnp.nan, run.state.multipliers + 0 * x[0])
+        status = jnp.where(run.state.infeasible, Status.INFEASIBLE.value, status)
+    x, multipliers, value = differentiable(
+        problem, x, multipliers, run.certificate.value, status == Status.CONVERGED.value
+    )
+    fields: dict[str, Any] = driver.result_fields(run) | {"value": value, "status": status}
+    return Solution(x=problem.unpack(x), multipliers=problem.like_parts(x, multipliers), **fields)

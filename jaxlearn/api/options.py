@@ -1,5 +1,6 @@
 """What `solve` and `minimize` share: their options, and the run from a start to a result's fields."""
 
+import functools
 import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.certificates.certificate import RUNNING, default_tol
-from jaxlearn.numerics.arrays import AnyArray, Count, Flag, FlagLike, Scalar, Vector
+from jaxlearn.numerics.arrays import AnyArray, Count, Flag, FlagLike, Scalar
+from jaxlearn.numerics.interrupts import in_bursts
+from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, as_pytree, at_least_one, cast_floats, is_traced
-from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers import Solver, loop
 from jaxlearn.status import Status
 
@@ -58,31 +60,27 @@ def tolerance(options: Options, dtype: Any) -> Scalar:
     return jnp.asarray(default_tol(dtype) if options.tol is None else options.tol, dtype)
 
 
-def iterate(
-    problem: Any,
-    init: Callable[[], PyTree],
-    valid: Flag,
-    certify: loop.Certify,
-    options: Options,
-    feasible: FlagLike = True,
-) -> loop.Run:
-    """Run from the solver's first state, `init()`. `valid` says whether the caller's own inputs are valid."""
-    begun = loop.start_recording(problem, init, jnp.int32(RUNNING), options.recording)
-    dtype = begun.x.dtype
-    solver, tol = cast_floats(options.solver, dtype), tolerance(options, dtype)
+def first_run(problem: Any, init: Callable[[], PyTree], valid: Flag, feasible: FlagLike, options: Options) -> loop.Run:
+    """A run from the solver's first state, `init()`. One with bad inputs has ended already, at NaN."""
+    run = loop.start_recording(problem, init, jnp.int32(RUNNING), options.recording)
     status = jnp.where(feasible, RUNNING, Status.INFEASIBLE.value)
-    status = jnp.where(valid & (tol >= 0), status, Status.INVALID_INPUT.value)
-    begun = begun._replace(status=status.astype(np.int32))
-    ended = loop.advance(solver, problem, begun, certify, tol, options.max_iter, recording=options.recording)
-    return ended._replace(x=jnp.where(status == RUNNING, ended.x, jnp.nan))
+    status = jnp.where(valid & (tolerance(options, run.x.dtype) >= 0), status, Status.INVALID_INPUT.value)
+    return run._replace(status=status.astype(np.int32), x=jnp.where(status == RUNNING, run.x, jnp.nan))
 
 
-def run(problem: PenalizedProblem, x: Vector, valid: Flag, certify: loop.Certify, options: Options) -> loop.Run:
-    penalty, solver = problem.penalty.proximal, cast_floats(options.solver, x.dtype)
-    valid &= jnp.all(jnp.isfinite(x)) & penalty.is_valid()
-    return iterate(
-        problem, lambda: solver.init(problem, problem.feasible(x)), valid, certify, options, penalty.is_feasible()
-    )
+@compiled
+def advance(
+    problem: Any, certify: loop.Certify, options: Options, run: loop.Run, steps: Count
+) -> tuple[loop.Run, Flag]:
+    """Take up to `steps` more steps, and say whether the run has ended."""
+    solver, tol = cast_floats(options.solver, run.x.dtype), tolerance(options, run.x.dtype)
+    until = tol, options.max_iter, loop.count_after(run.count, steps)
+    run = loop.advance(solver, problem, run, certify, *until, options.recording)
+    return run, run.status != RUNNING
+
+
+def run_to_the_end(problem: Any, certify: loop.Certify, options: Options, run: loop.Run) -> loop.Run:
+    return in_bursts(functools.partial(advance, problem, certify, options), run)
 
 
 def result_fields(ended: loop.Run) -> dict[str, Any]:

@@ -8,17 +8,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlearn.certificates.certificate import RUNNING
-from jaxlearn.engine.batch import Batch
+from jaxlearn.engine.batch import Batch, Job
+from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.state import Limits, Solution
 from jaxlearn.numerics.arrays import Count, Flag, Scalar
 from jaxlearn.numerics.lanes import select, take_lanes
 from jaxlearn.numerics.linalg import epsilon
-from jaxlearn.numerics.trees import blank
+from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.penalties.ball import Ball
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import Split, is_ridge
 from jaxlearn.problems.build import Model
 from jaxlearn.problems.task import Task
+from jaxlearn.solvers.loop import Run
 from jaxlearn.status import Status
 
 MAX_SEARCH_STEPS = 80
@@ -32,11 +34,12 @@ def ball_model(task: Task, model: Model) -> Model:
     return Model(model.loss, Split((), ball), model.intercept, f"{task.objective}, within a radius")
 
 
-def ball_multiplier(batch: Batch, fit: Any) -> Float[Array, "1"]:
+@compiled
+def ball_multiplier(prepared: Prepared, runs: Run, fit: Solution) -> Float[Array, "1"]:
     """The lam whose penalized problem has the same solution."""
-    prepared, x = batch.first(), take_lanes(batch.state.runs, (0, 0)).x
+    x = runs.x[0, 0]
     problem: Any = prepared.as_solved(prepared.problem.lam)
-    return problem.penalty.proximal.multiplier(x, problem.centred().grad(problem.centre(x))) + 0 * fit.coef.ravel()[:1]
+    return problem.penalty.proximal.multiplier(x, problem.centred().grad(problem.centre(x))) + 0 * fit.w.ravel()[:1]
 
 
 class _Search(NamedTuple):
@@ -49,58 +52,82 @@ class _Search(NamedTuple):
     steps: Count
 
 
+class _Goal(NamedTuple):
+    radius: Scalar
+    strength: Scalar  # the penalty is strength * |w|^2 / 2
+    tol: Scalar
+    is_valid: Flag
+
+    def is_solved(self, search: _Search) -> Flag:
+        return search.fit.gap <= self.tol * search.fit.value
+
+    def is_tight(self, search: _Search) -> Flag:
+        return search.tried[1] >= -(self.tol**0.5)
+
+
 def within_radius(batch: Batch, task: Task) -> tuple[Float[Array, "1"], Solution]:
     """For a dual problem: the constraint's multiplier, and the fit.
 
     A fit within the radius is above the constrained optimum by at most its gap plus lam * (radius - penalty).
     """
-    radius, job, (space, strength, *_) = task.radius, batch.job, batch.job.table.X
-    tol, eps, is_valid = job.limits.tol, epsilon(radius), batch.prepared.status[0] == RUNNING
-    finer = jnp.maximum(tol**2, 8 * eps)
-    batch.job = job._replace(limits=Limits(finer, finer, job.limits.max_iter))
-
-    def fit_at(lam: Scalar) -> Solution:
-        own = copy.copy(batch)
-        own.start_at(task.start, lam)
-        return take_lanes(own.solve(lam[None, None]), (0, 0))
-
-    def solved(search: _Search) -> Flag:
-        return search.fit.gap <= tol * search.fit.value
-
-    def is_tight(search: _Search) -> Flag:
-        return search.tried[1] >= -(tol**0.5)
+    goal, limits, first = _start(task.radius, batch.job, batch.prepared.status, batch.unsolved())
+    batch.job = batch.job._replace(limits=limits)
 
     def iterate(search: _Search) -> _Search:
-        fit = fit_at(search.lam)
-        penalty = strength * fit.squared_norm / 2
-        risk = jnp.where(fit.value - search.lam * penalty > 8 * eps * fit.value, fit.value - search.lam * penalty, 0)
-        gap = jnp.where(penalty <= radius, jnp.minimum(fit.gap + search.lam * (radius - penalty), risk), jnp.inf)
-        inside = 0.25 * tol * jnp.minimum(1, risk / (search.lam * radius))
-        t, excess = jnp.log(search.lam), jnp.log(penalty / radius) + inside
-        ends = search.ends.at[(excess < 0).astype(int)].set(t)
-        # The penalty falls no faster than lam^-2.
-        slope = jnp.nan_to_num((excess - search.tried[1]) / (t - search.tried[0]), nan=-2.0, neginf=-2.0)
-        secant = t + jnp.clip(excess / jnp.clip(-slope, 1e-6, 2), -3, 3)
-        middle = jnp.nan_to_num(ends.mean(), posinf=t, neginf=t)
-        lam = jnp.exp(jnp.where((ends[0] < secant) & (secant < ends[1]), secant, middle))
-        fit = fit._replace(value=risk, gap=gap, n_iter=search.fit.n_iter + fit.n_iter)
-        new = _Search(lam, jnp.stack([t, excess]), ends, fit, search.steps + 1)
-        # As lam falls, only rounding can make a fit worse.
-        is_worse = (solved(search) & ~solved(new)) | ((search.steps > 0) & ~(risk <= (1 + 10 * tol) * search.fit.value))
-        return select(is_worse & (ends[0] == -jnp.inf), search._replace(steps=jnp.int32(MAX_SEARCH_STEPS)), new)
+        fresh, lam = copy.copy(batch), fetch(search.lam)
+        fresh.start_at(task.start, lam)
+        return _after(goal, search, fresh.solve(lam[None, None]))
 
-    def unfinished(search: _Search) -> Flag:
-        # The value can be right long before the multiplier is.
-        is_settled = is_tight(search) | (jnp.exp(search.tried[0]) * radius <= NEGLIGIBLE * tol * search.fit.value)
-        is_done = ~is_valid | (solved(search) & (is_settled | (search.fit.value == 0)))
-        return (search.steps == 0) | (~is_done & (search.steps < MAX_SEARCH_STEPS))
+    return _result(goal, batch.driver.while_loop(lambda search: _is_unfinished(goal, search), iterate, first))
 
+
+@compiled
+def _start(radius: Scalar, job: Job, status: Array, unsolved: Solution) -> tuple[_Goal, Limits, _Search]:
+    (space, strength, *_), tol = job.table.X, job.limits.tol
+    finer = jnp.maximum(tol**2, 8 * epsilon(radius))
     lam = 0.1 * (space.variance / (2 * radius * strength)) ** 0.5  # a tenth of the most it can be
     nothing, ends = jnp.full(2, jnp.nan, lam.dtype), jnp.array([-jnp.inf, jnp.inf], lam.dtype)
-    first = _Search(lam, nothing, ends, blank(fit_at, lam)._replace(gap=ends[1]), jnp.int32(0))
-    last = jax.lax.while_loop(unfinished, iterate, first)
-    is_slack = ~is_tight(last) & ((last.ends[0] == -jnp.inf) | (last.fit.value == 0))
-    status = jnp.where(solved(last), Status.CONVERGED.value, Status.PRECISION.value)
+    fit = jax.tree.map(jnp.zeros_like, take_lanes(unsolved, (0, 0)))._replace(gap=ends[1])
+    goal = _Goal(radius, strength, tol, status[0] == RUNNING)
+    return goal, Limits(finer, finer, job.limits.max_iter), _Search(lam, nothing, ends, fit, jnp.int32(0))
+
+
+@compiled
+def _after(goal: _Goal, search: _Search, fits: Solution) -> _Search:
+    """The search, given the fit at its lam."""
+    fit, radius, tol, eps = take_lanes(fits, (0, 0)), goal.radius, goal.tol, epsilon(goal.radius)
+    penalty = goal.strength * fit.squared_norm / 2
+    risk = jnp.where(fit.value - search.lam * penalty > 8 * eps * fit.value, fit.value - search.lam * penalty, 0)
+    gap = jnp.where(penalty <= radius, jnp.minimum(fit.gap + search.lam * (radius - penalty), risk), jnp.inf)
+    inside = 0.25 * tol * jnp.minimum(1, risk / (search.lam * radius))
+    t, excess = jnp.log(search.lam), jnp.log(penalty / radius) + inside
+    ends = search.ends.at[(excess < 0).astype(int)].set(t)
+    # The penalty falls no faster than lam^-2.
+    slope = jnp.nan_to_num((excess - search.tried[1]) / (t - search.tried[0]), nan=-2.0, neginf=-2.0)
+    secant = t + jnp.clip(excess / jnp.clip(-slope, 1e-6, 2), -3, 3)
+    middle = jnp.nan_to_num(ends.mean(), posinf=t, neginf=t)
+    lam = jnp.exp(jnp.where((ends[0] < secant) & (secant < ends[1]), secant, middle))
+    fit = fit._replace(value=risk, gap=gap, n_iter=search.fit.n_iter + fit.n_iter)
+    new = _Search(lam, jnp.stack([t, excess]), ends, fit, search.steps + 1)
+    # As lam falls, only rounding can make a fit worse.
+    is_worse = goal.is_solved(search) & ~goal.is_solved(new)
+    is_worse |= (search.steps > 0) & ~(risk <= (1 + 10 * tol) * search.fit.value)
+    return select(is_worse & (ends[0] == -jnp.inf), search._replace(steps=jnp.int32(MAX_SEARCH_STEPS)), new)
+
+
+@compiled
+def _is_unfinished(goal: _Goal, search: _Search) -> Flag:
+    # The value can be right long before the multiplier is.
+    is_negligible = jnp.exp(search.tried[0]) * goal.radius <= NEGLIGIBLE * goal.tol * search.fit.value
+    is_settled = goal.is_tight(search) | is_negligible | (search.fit.value == 0)
+    is_done = ~goal.is_valid | (goal.is_solved(search) & is_settled)
+    return (search.steps == 0) | (~is_done & (search.steps < MAX_SEARCH_STEPS))
+
+
+@compiled
+def _result(goal: _Goal, last: _Search) -> tuple[Float[Array, "1"], Solution]:
+    is_slack = ~goal.is_tight(last) & ((last.ends[0] == -jnp.inf) | (last.fit.value == 0))
+    status = jnp.where(goal.is_solved(last), Status.CONVERGED.value, Status.PRECISION.value)
     is_flagged = (last.fit.status == Status.INVALID_INPUT.value) | (last.fit.status == Status.INDEFINITE.value)
     fit = last.fit._replace(
         status=jnp.where(is_flagged, last.fit.status, status), gap=jnp.where(is_flagged, jnp.nan, last.fit.gap)

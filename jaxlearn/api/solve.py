@@ -24,6 +24,7 @@ from jaxlearn.losses.links import link_of
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.interrupts import interruptible
 from jaxlearn.numerics.linalg import precision_of
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import floats_as_arrays, is_traced, replace
@@ -200,10 +201,15 @@ def _read_init(objective: Objective, init: Any, n: int, p: int, columns: Names) 
     return Start(coef, driver.one_number(intercept, "init's intercept"), beta)
 
 
-@compiled
+@interruptible
 def _solve(task: Task, options: driver.Options, settings: Settings) -> Fit:
-    task = task.checked()
     if settings.route is Route.PERCEPTRON:
         return solve_perceptron(task, options)
-    path = fits(task._replace(lam=task.lam[None]), task.weights[None], task.valid[None], options, settings)
-    return path._map_fits(lambda array: array[0, 0])
+    return fits(*_as_path(task), options, settings)
+
+
+@compiled
+def _as_path(task: Task) -> tuple[Task, AnyArray, AnyArray]:
+    """The checked task, as one of a single lambda; and its one weighting, with whether that is valid."""
+    task = task.checked()
+    return task._replace(lam=task.lam[None]), task.weights[None], task.valid[None]

@@ -1,4 +1,7 @@
-"""Fits as one program, whose derivatives come from their optimality conditions: `solve`, and paths under a trace."""
+"""Fits whose derivatives come from their optimality conditions: `solve`, and paths under a trace.
+
+Under a trace they are one program. On concrete arrays, `solve` calls the compiled parts from Python, for Ctrl-C.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,9 +19,10 @@ from jaxlearn.api.radius import ball_model, ball_multiplier, within_radius
 from jaxlearn.api.request import Request
 from jaxlearn.api.routes import Route, choose_solver
 from jaxlearn.engine.batch import Batch, Job
-from jaxlearn.engine.drivers import Traced
+from jaxlearn.engine.drivers import Concrete, Traced
 from jaxlearn.engine.embedding import Embedding, ridge_weights
 from jaxlearn.engine.features import (
+    FeatureMap,
     exact_kernel,
     features_of,
     landmark_rows,
@@ -35,7 +39,7 @@ from jaxlearn.losses import HardMargin
 from jaxlearn.numerics.arrays import Indices, Matrix, Scalar, Weights
 from jaxlearn.numerics.lanes import take_lanes
 from jaxlearn.numerics.linalg import precision_of
-from jaxlearn.numerics.programs import compiled
+from jaxlearn.numerics.programs import compiled, fetch, is_transformed
 from jaxlearn.numerics.trees import PyTree, cast_floats, floats_as_arrays, is_traced, replace
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.problems.build import Model, risk_of
@@ -119,13 +123,16 @@ def _paths(task: Task, weightings: list[Weights], options: Options, settings: Se
 
 
 def fits(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> Fit:
-    """The fits for each row of `weights` and each lambda of a checked task."""
-    relax = None if settings.relax is None else settings.relax.astype(task.lam.dtype)
-    settings, kernel = settings._replace(relax=relax), task.objective.kernel
+    """The fits for each row of `weights` and each lambda of a checked task; for `solve`, its one fit."""
+    settings = settings._replace(relax=None if settings.relax is None else settings.relax.astype(task.lam.dtype))
     find = _find_on_features if settings.route is Route.FEATURES else _find
-    lams, found, w, trace, landmarks, whitening = without_derivatives(
-        lambda: find(task, weights, valid, options, settings)
-    )
+    outcome = without_derivatives(lambda: find(task, weights, valid, options, settings))
+    return _differentiable_fits(task, weights, outcome, settings)
+
+
+@compiled
+def _differentiable_fits(task: Task, weights: Weightings, outcome: _Outcome, settings: Settings) -> Fit:
+    (lams, found, w, trace, landmarks, whitening), relax, kernel = outcome, settings.relax, task.objective.kernel
     lams = task.lam if settings.grid is None and task.radius is None else lams
 
     def of_fit(weights: Weights, lam: Scalar, found: Solution, w: Array) -> Fit:
@@ -139,6 +146,7 @@ def fits(task: Task, weights: Weightings, valid: Array, options: Options, settin
         return _each(lambda *fit: of_fit(weights, *fit), (lams, found, w), at_once)
 
     result = replace(_each(of_weighting, (weights, found, w)), trace=trace)
+    result = result if settings.is_path else result._map_fits(lambda array: array[0, 0])
     if kernel is None:
         return result
     rows = None if isinstance(kernel, Linear | Precomputed) else landmark_rows(task.X, landmarks)
@@ -153,24 +161,25 @@ def _each(fn: Callable[..., PyTree], arguments: tuple[PyTree, ...], at_once: int
 
 def _find(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> _Outcome:
     grid, lams, is_dual = settings.grid, task.lam, settings.route is Route.DUAL
-    valid &= jnp.array([jnp.isfinite(own).all() for own in jax.tree.leaves(task.start)], bool).all()
-    if is_dual and not isinstance(task.objective.loss, HardMargin):
-        valid &= (lams > 0).all() if task.radius is None else task.radius > 0
-    batch = _batch(task, weights, valid, options, settings, is_dual)
+    job, valid = _job(task, weights, valid, options, settings)
+    batch = Batch(job, Traced() if is_transformed() else Concrete(job.plan.budget, lambda _: None), weights, valid)
     if is_dual and task.radius is not None:
         lams, found = within_radius(batch, task)
         return _Outcome(lams, found, found.w, None)
+    if not settings.is_path:
+        lams = fetch(lams)
+        batch.start_at(task.start if is_dual else _from_zero(task, options.solver), lams[0])
+        found = batch.solve(lams[None], options.n_zero)
+        lams = lams if task.radius is None else ball_multiplier(batch.first(), batch.state.runs, found)
+        return _Outcome(lams, found, found.w, batch.state.runs and batch.state.runs.trace)
     if grid:
         tops: Any = take_lanes(batch.lambda_max(), slice(settings.grid_from))
         lams = grid.lams(*tops, tall=jnp.count_nonzero(task.weights) > task.X.shape[1]).astype(weights.dtype)
-    elif not settings.is_path:
-        batch.start_at(task.start if is_dual else _from_zero(task, options.solver), lams[0])
     order = jnp.argsort(-lams, stable=True) if len(lams) > 1 else np.zeros(1, int)
     falling = jnp.broadcast_to(lams[order], (len(weights), len(lams)))
     found = batch.solve(falling, options.n_zero, settings.relax, settings.relax_is_zero)
     found = take_lanes(found, (slice(None), jnp.argsort(order))) if len(lams) > 1 else found
-    lams = lams if task.radius is None else ball_multiplier(batch, found)
-    return _Outcome(lams, found, found.w, batch.state.runs and batch.state.runs.trace)
+    return _Outcome(lams, found, found.w, None)
 
 
 def _from_zero(task: Task, solver: Solver) -> Start:
@@ -178,11 +187,17 @@ def _from_zero(task: Task, solver: Solver) -> Start:
     if task.start.coef is not None or isinstance(solver, Splitting):
         return task.start._replace(dual_coef=None)
     outputs, dtype = task.objective.loss.outputs, task.lam.dtype
-    return Start(jnp.zeros((task.X.shape[1], *[outputs] * bool(outputs)), dtype), jnp.zeros((), dtype))
+    return Start(np.zeros((task.X.shape[1], *[outputs] * bool(outputs)), dtype), np.zeros((), dtype))
 
 
-def _batch(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings, is_dual: bool) -> Batch:
+@compiled
+def _job(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> tuple[Job, Array]:
+    """What the engine is to do, and for which weightings the inputs are valid."""
     objective, X, solver = task.objective, task.X, cast_floats(options.solver, weights.dtype)
+    is_dual = settings.route is Route.DUAL
+    valid &= jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(task.start)], bool).all()
+    if is_dual and not isinstance(objective.loss, HardMargin):
+        valid &= (task.lam > 0).all() if task.radius is None else task.radius > 0
     n_lams = settings.grid.n_lams if settings.grid else len(task.lam)
     model = Model.of(objective, X.shape[1], weights.dtype)._replace(by_multipliers=settings.route is Route.SPLIT)
     if is_dual:
@@ -207,24 +222,40 @@ def _batch(task: Task, weights: Weightings, valid: Array, options: Options, sett
     table, limits = Table(X, task.y, task.offset), Limits(tol, tol, options.max_iter)
     lowest_lam = task.lam.min() * (1 if settings.relax is None else settings.relax)
     job = Job(plan, model, solver, table, jnp.asarray(settings.standardize), limits, recording, lowest_lam)
-    return Batch(job, Traced(), weights, valid & (tol >= 0))
+    return job, valid & (tol >= 0)
 
 
 def _find_on_features(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> _Outcome:
-    objective, start, is_smooth = task.objective, task.start, task.objective.loss.smooth
-    features, landmarks, X = features_of(task, settings.max_rows, settings.eps)
-    design = about(X, jnp.zeros(X.shape[1], X.dtype))
+    linear, valid, features, landmarks = _on_features(task, valid, settings.max_rows, settings.eps)
+    route = Route.PRIMAL if task.objective.loss.smooth else Route.DUAL
+    outcome = _find(linear, weights, valid, options, settings._replace(route=route))
+    lifted = _lifted(linear, weights, features, outcome, options)
+    return outcome._replace(fits=lifted, landmarks=landmarks, whitening=features.whitening)
+
+
+@compiled
+def _on_features(
+    task: Task, valid: Array, max_rows: int, eps: Scalar
+) -> tuple[Task, Array, FeatureMap, Indices | None]:
+    """The task with its kernel as explicit columns."""
+    (features, landmarks, X), start = features_of(task, max_rows, eps), task.start
     if start.dual_coef is not None:
+        design = about(X, jnp.zeros(X.shape[1], X.dtype))
         start = start._replace(coef=jnp.vectorize(design.rmv, signature="(n)->(p)")(start.dual_coef.T).T)
-    linear = task._replace(objective=without_kernel(objective), X=X, start=start)
-    valid = valid if features.health is None else valid & features.health.symmetric
-    outcome = _find(linear, weights, valid, options, settings._replace(route=Route.PRIMAL if is_smooth else Route.DUAL))
+    linear = task._replace(objective=without_kernel(task.objective), X=X, start=start)
+    return linear, valid if features.health is None else valid & features.health.symmetric, features, landmarks
+
+
+@compiled
+def _lifted(linear: Task, weights: Weightings, features: FeatureMap, outcome: _Outcome, options: Options) -> Solution:
+    """The fits on explicit columns, as fits of the kernel."""
+    objective, X = linear.objective, linear.X
+    design = about(X, jnp.zeros(X.shape[1], X.dtype))
     strengths, tol = outcome.lams * ridge_weights(objective, 1, X.dtype)[0], tolerance(options, X.dtype)
 
     def lift(weights: Weights, strength: Scalar, fit: Solution) -> Solution:
         z = jnp.vectorize(design.mv, signature="(p)->(n)")(fit.w.T) + fit.intercept[..., None]
-        risk = risk_of(objective.loss, task.y, weights, task.offset)
-        return features.lift(fit, risk.value_and_slopes(z)[1] if is_smooth else None, strength, tol)
+        risk = risk_of(objective.loss, linear.y, weights, linear.offset)
+        return features.lift(fit, risk.value_and_slopes(z)[1] if objective.loss.smooth else None, strength, tol)
 
-    lifted = jax.vmap(jax.vmap(lift, (None, 0, 0)), (0, None, 0))(weights, strengths, outcome.fits)
-    return outcome._replace(fits=lifted, landmarks=landmarks, whitening=features.whitening)
+    return jax.vmap(jax.vmap(lift, (None, 0, 0)), (0, None, 0))(weights, strengths, outcome.fits)

@@ -55,7 +55,8 @@ def certify_balanced(problem: LinearProblem, x: Vector, inner_x: Vector, duals: 
     eps, scale, lam, penalty = epsilon(x), problem.scale(), problem.lam, problem.penalty
     slope, spread = problem.slope_and_spread()
     value, grad, slack, allowance, rounding = _tangent(problem, x, inner_x, duals)
-    value, forces, infeasibility = value + problem.prox_value(x), abs(grad), jnp.zeros_like(value)
+    value, infeasibility = value + problem.prox_value(x), jnp.zeros_like(value)
+    forces, allowance = abs(grad) + penalty.smooth_sizes(x, lam), allowance + penalty.smooth_rounding(x, lam)
     for term, tie in zip(penalty.mapped, duals.ties, strict=True):
         own, breach = term.slack(x, tie, lam)
         value, slack, forces = value + term.value(x, lam), slack + own, forces + term.column_sizes(tie.multipliers)

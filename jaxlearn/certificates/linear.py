@@ -7,9 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.certificates.certificate import Certificate, primal_error, relative, with_allowance
+from jaxlearn.certificates.certificate import (
+    Certificate,
+    default_tol,
+    gap_error,
+    primal_error,
+    relative,
+    with_allowance,
+)
+from jaxlearn.certificates.decrement import relative_decrement
 from jaxlearn.certificates.unpenalized import PartialFit, fit_unpenalized
-from jaxlearn.losses.base import has_conjugate
+from jaxlearn.losses.base import Loss, has_conjugate
 from jaxlearn.numerics.arrays import FlagLike, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.lanes import any_lane, only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product
@@ -46,7 +54,13 @@ def certify(problem: LinearProblem, x: Vector) -> Certificate:
     # Inside a ball the fit is one at lam = 0, where a gap would be its gradient's rounding times the radius.
     problem = replace(problem, gap_closes=problem.gap_closes & problem.penalty.proximal.binds(x))
     proof = _proven_bound(problem, fit_unpenalized(problem, x, problem.predictions(x))) if has_gap(problem) else ()
-    return _assess(problem, x, *problem.smooth_value_and_grad(x), *proof)
+    certificate = _assess(problem, x, *problem.smooth_value_and_grad(x), *proof)
+    if problem.penalty.has_dual:
+        return certificate
+    # Nothing else shows what nearly dependent columns hide from a first-order method. Its cost is dozens of gradients.
+    tol = jnp.asarray(default_tol(x.dtype), x.dtype)
+    decrement = only_where(certificate.error <= tol, lambda: relative_decrement(problem, x, 0 * x, tol), 0 * tol)
+    return certificate._replace(error=jnp.where(decrement <= tol, certificate.error, decrement))
 
 
 def fit_unpenalized_and_certify(problem: LinearProblem, x: Vector, z: Array) -> tuple[Array, Array, Certificate]:
@@ -66,15 +80,21 @@ def forecast(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad: Vect
     if not has_gap(problem):
         return _assess(problem, x, smooth_value, grad, curvature=None)
     power = 2 if has_conjugate(problem.risk.loss) else 1
-    bound = dual_bound(
+    bound = _forecast_bound(
         problem, x, smooth_value, grad, lambda shrink: _shrink_cost(problem, smooth_value, shrink, power)
     )
+    return _assess(problem, x, smooth_value, grad, bound, None)
+
+
+def _forecast_bound(
+    problem: LinearProblem, x: Vector, smooth_value: Scalar, grad: Vector, cost: Callable[[Array], Array]
+) -> Scalar:
+    """`dual_bound` at a point whose unpenalized coordinates have not been solved for."""
+    bound = dual_bound(problem, x, smooth_value, grad, cost)
     # The free coordinates' error is of first order in the gap, as the others' is.
     free_grad = largest(problem.penalty.proximal.is_free() * grad / problem.design.scale)
     share = jnp.minimum(relative(free_grad, problem.baseline.null_slope_size), 1)
-    return _assess(
-        problem, x, smooth_value, grad, bound - share * problem.baseline.yardstick.reference(smooth_value), None
-    )
+    return bound - share * problem.baseline.yardstick.reference(smooth_value)
 
 
 def _shrink_cost(problem: LinearProblem, risk: Array, shrink: Array, power: int = 1) -> Array:
@@ -143,6 +163,8 @@ def _assess(
         if curvature is None
         else _curvature(problem, curvature) * problem.prediction_error(x) ** 2 / 2
     )
+    if problem.penalty.smooth and curvature is not None:
+        allowance += problem.penalty.smooth_rounding(x, problem.lam)
     gap = with_allowance(value - bound, allowance)
 
     noise = 8 * eps * baseline.null_slope_size
@@ -153,7 +175,8 @@ def _assess(
     has_signal = baseline.null_grad_size > noise + 8 * eps**2 * start
     strict = jnp.where(has_signal, jnp.minimum(start, baseline.null_grad_size), start)
 
-    residual = jnp.maximum(relative(violation, strict), _hidden_share(problem, x, value, grad))
+    estimate = _estimated_gap(problem, x, smooth_value, grad, violation)
+    residual = jnp.maximum(relative(violation, strict), gap_error(baseline.yardstick, abs(value), estimate, allowance))
     error = primal_error(baseline.yardstick, value, gap, allowance, residual)
     return Certificate(value, gap, relative(violation, start), error, jnp.broadcast_to(valid, value.shape))
 
@@ -164,29 +187,36 @@ def _curvature(problem: LinearProblem, here: ScalarLike = 0.0) -> Scalar:
     return jnp.maximum(here, problem.baseline.null_curvature) if most is None else most
 
 
-def _hidden_share(problem: LinearProblem, x: Vector, value: Scalar, grad: Vector) -> ScalarLike:
-    """About how much of the value is still to be gained, where no penalty holds the coefficients.
+def _estimated_gap(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad: Vector, violation: Scalar) -> Scalar:
+    """About how much a fit without a gap could still gain. A small residual alone does not make that small."""
+    (slope, spread), lowest = problem.slope_and_spread(), problem.risk.loss.lower_bound
+    value, pull = smooth_value + problem.prox_value(x), jnp.maximum(violation, _hidden_pull(problem, x, grad))
+    estimate = HIDDEN_MARGIN * spread * pull * (pull / slope)  # the decrease that a Newton step predicts
+    if problem.penalty.has_dual and not _bounds_its_conjugate(problem.risk.loss):
+        # The gap that it would have if the loss were convex and positive. That vanishes at any stationary point.
+        as_convex = replace(problem, gap_closes=problem.penalty.gap_closes(problem.lam))
+        bound = _forecast_bound(as_convex, x, smooth_value, grad, lambda shrink: (1 - shrink) ** 2 * abs(smooth_value))
+        estimate = jnp.fmax(estimate, value - bound)
+    never_negative = lowest is not None and problem.penalty.has_dual
+    return jnp.minimum(estimate, value - lowest) if never_negative else estimate
 
-    Nearly dependent columns hide that behind a small gradient. Orthonormal ones cannot.
+
+def _bounds_its_conjugate(loss: Loss) -> bool:
+    return loss.convex and (loss.lower_bound is not None or has_conjugate(loss))
+
+
+def _hidden_pull(problem: LinearProblem, x: Vector, grad: Vector) -> ScalarLike:
+    """The gradient's norm on orthonormal columns, where no penalty holds the coefficients.
+
+    Nearly dependent columns can hide much of the value behind a small gradient. Orthonormal ones cannot.
     """
     if (whitening := problem.whitening) is None:
         return 0.0
-    baseline, penalty, lowest = problem.baseline, problem.penalty.proximal, problem.risk.loss.lower_bound
+    penalty = problem.penalty.proximal
 
-    def share() -> Scalar:
+    def pull() -> Scalar:
         violated = penalty.violations(x, grad, problem.lam, problem.scale(), problem.gradient_size()) > 0
-        pull = product(whitening, jnp.where(violated, grad, 0).reshape(whitening.shape[1], -1))
-        # Both of these are shares of the null model's value.
-        gain, left = (
-            HIDDEN_MARGIN * relative(jnp.linalg.norm(pull), baseline.null_slope_size) ** 2,
-            jnp.ones_like(value),
-        )
-        if lowest is not None:
-            left = jnp.minimum(
-                relative(value - lowest - baseline.yardstick.null_error, abs(baseline.yardstick.null - lowest)), 1
-            )
-        return jnp.minimum(relative(gain, left), left)
+        return jnp.linalg.norm(product(whitening, jnp.where(violated, grad, 0).reshape(whitening.shape[1], -1)))
 
-    return only_where(
-        jnp.logical_not(problem.penalty.holds(problem.lam) & penalty.binds(x)), share, jnp.zeros_like(value)
-    )
+    is_held = problem.penalty.holds(problem.lam) & penalty.binds(x)
+    return only_where(jnp.logical_not(is_held), pull, jnp.zeros((), x.dtype))

@@ -25,6 +25,7 @@ def certify_nonsmooth(problem: NonsmoothProblem, x: Array, a: Array) -> Certific
     # A residual's rounding counts in full, since the loss has a slope on either side of the kink.
     slack = rows.slack(residuals, a)
     allowance = jnp.maximum(rows.slack(residuals, a, problem.prediction_error(x)) - slack, 0)
+    allowance += problem.penalty.smooth_rounding(x, problem.lam)
     if has_gap(problem):
 
         def cost(shrink: Array) -> Array:

@@ -92,6 +92,10 @@ class Batch:
         """The first weighting's problem."""
         return _first(self.prepared)
 
+    def unsolved(self) -> Solution:
+        """A result in the shape of a segment's, before any lambda is fitted."""
+        return _restore((self.job.limits.tol, self.embedding), self.prepared, self.state.fits, None)
+
     def rehearse(self) -> None:
         """Make the calls that a path starts and ends with, so that they compile. Their results are not read."""
         segment = Segment(np.ones((self.findings.status.shape[0], self.method.segment)))  # type: ignore[arg-type]

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.engine.state import Cursor, PathState
+from jaxlearn.numerics.interrupts import NEVER
 from jaxlearn.numerics.programs import fetch, one_blas_thread
 from jaxlearn.numerics.trees import PyTree
-from jaxlearn.solvers.loop import NEVER
 
 Carry = TypeVar("Carry")
 Step = Callable[[int, Any, PathState, Cursor], tuple[PathState, Cursor]]  # of a capacity and a budget

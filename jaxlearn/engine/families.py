@@ -46,8 +46,9 @@ class Smooth(NamedTuple):
     def targets(self, problem: LinearProblem, limits: Limits) -> tuple[Scalar, Scalar]:
         """The error at which a fit has converged, and the one that its solver aims at."""
         enough = jnp.where(problem.gap_closes & linear.has_gap(problem), limits.aim, limits.tol)
-        # With no penalty to hold them, nearly dependent columns hide much of the objective behind a small residual.
-        return enough, jnp.where(problem.penalty.gap_closes(problem.lam), enough, limits.tol**2)
+        # Nearly dependent columns hide much of the objective behind a small residual, and only a dual bound shows it.
+        aim = enough if problem.penalty.has_dual else limits.tol**1.5
+        return enough, jnp.where(problem.penalty.gap_closes(problem.lam), aim, limits.tol**2)
 
     def blank_memory(self, part: LinearProblem) -> SharedHessian:
         return SharedHessian.blank(part)

@@ -134,7 +134,7 @@ def whole_round(
     problem: Any = prepared.problem_at(lane.lam, support)
     run = jax.lax.cond(fresh, lambda: first_run(prepared, problem, lane, recording), lambda: run)
     count = max_over_lanes(run.count)
-    until = prepared.aim(limits), limits.max_iter, jnp.minimum(count, loop.NEVER - budget) + budget
+    until = prepared.aim(limits), limits.max_iter, loop.count_after(count, budget)
     run = batched_like(lane.lam, run._replace(count=None))._replace(count=count)
     run = loop.advance(prepared.solver, problem, run, prepared.certify, *until, recording)
     point, status = prepared.reached(problem, lane.point, run), _unless_near_enough(run.status, run.certificate, limits)

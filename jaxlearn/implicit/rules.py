@@ -12,11 +12,12 @@ from jaxtyping import Array
 from jaxlearn.implicit.krylov import solve_linear
 from jaxlearn.numerics.arrays import FlagLike, Vector
 from jaxlearn.numerics.lanes import batched_like
+from jaxlearn.numerics.programs import is_transformed
 from jaxlearn.numerics.trees import PyTree, constant
 
 
 def without_derivatives(compute: Callable[[], PyTree]) -> PyTree:
-    return constant(eqx.filter_closure_convert(compute))()
+    return constant(eqx.filter_closure_convert(compute))() if is_transformed() else compute()
 
 
 def with_derivatives(values: PyTree, formula: Callable[[], PyTree], exist: FlagLike) -> PyTree:

@@ -24,7 +24,7 @@ from jaxlearn import hardware
 from jaxlearn.numerics.trees import PyTree
 
 Result = TypeVar("Result")
-Trace = TypeVar("Trace", Jaxpr, ClosedJaxpr)
+Trace = TypeVar("Trace", bound=Jaxpr | ClosedJaxpr)
 ONE_PER_DEVICE = "one_per_device"  # a `jax.named_scope` for a batch that a mesh shares out, which a loop would gather
 LAPACK = {"cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "ormqr", "qr"}
 LAPACK |= {"schur", "svd", "triangular_solve", "tridiagonal"}

@@ -90,18 +90,14 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
 
     def jitted_for(static: Static, kind: _Kind | None) -> streams.Program:
         def program(arrays: list[Array]) -> tuple[Static, list[Array]]:
-            retention.make_room()
             with tracing_settings():
                 return without_deadlock(lambda arrays: Static.split(fn(*static.join(arrays))), arrays)
 
-        retention.make_room()  # here too, as a trace from disk does not call `program`
         program.__name__ = fn.__name__  # for profiles and compilation logs
         options = kind and _compiler_options(kind)
         identity = fn.__module__, fn.__qualname__, static
         kept = cache.kept(program, identity, kind.shapes, options) if kind and kind.shapes else None
         return kept or streams.Program(jax.jit(program, compiler_options=options))
-
-    program_for = retention.bounded(jitted_for)
 
     @functools.wraps(fn)
     def call(*args: Any) -> Any:
@@ -115,7 +111,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
             )
             place = jax.process_count() > 1, hardware.on_accelerator()
             kind = _Kind(jax.enable_x64.value, largest.dtype == np.float32, is_small, *place, shapes)
-        program = program_for(static, kind)
+        program = retention.retained(jitted_for, static, kind, tuple(array.shape for array in arrays))
         is_rehearsal = kind is not None and rehearsal.is_under_way()
         static, arrays = (
             rehearsal.compile_later(program.jitted, arrays) if is_rehearsal else streams.start(program, arrays)
@@ -164,7 +160,7 @@ def fetch(tree: PyTree) -> PyTree:
     for leaf in jax.tree.leaves(tree):  # so that there is one wait for them all
         if isinstance(leaf, jax.Array) and leaf.is_fully_addressable:
             leaf.copy_to_host_async()
-    return jax.tree.map(_fetch_leaf, tree)
+    return jax.tree.map(_fetch_leaf, jax.block_until_ready(tree))  # this wait takes Ctrl-C, and NumPy's does not
 
 
 def _fetch_leaf(leaf: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 _compiler: contextvars.ContextVar[ThreadPoolExecutor | None] = contextvars.ContextVar("compiler", default=None)
-_rehearsed: weakref.WeakKeyDictionary[Any, set[Any]] = weakref.WeakKeyDictionary()
+_rehearsed: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class _KnownError(Exception):
@@ -32,11 +32,11 @@ def is_under_way() -> bool:
 
 
 def compile_later(jitted: Any, arrays: list[Any]) -> Any:
-    compiler, known = _compiler.get(), _rehearsed.setdefault(jitted, set())
+    compiler = _compiler.get()
     assert compiler is not None
-    if (shapes := tuple(array.shape for array in arrays)) in known:
+    if jitted in _rehearsed:
         raise _KnownError
-    known.add(shapes)
+    _rehearsed.add(jitted)
     lowered = jitted.lower(arrays)
     compiler.submit(_compile, lowered, jax.enable_x64.value)  # a failure shows again when the program is run
     return lowered.out_info

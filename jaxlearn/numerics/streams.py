@@ -1,24 +1,21 @@
 """Running independent programs side by side on a CPU.
 
-XLA runs the programs of one stream in turn, and those of different streams at once, each on a thread of its pool. A
-batch of factorizations or an FFT waits for other threads of that pool. If all threads waited, they would deadlock.
-So every program that has such an operation stays on the default stream.
+XLA runs the programs of one stream in turn, and those of different streams at once, each on a thread of its pool. An
+FFT or a callback may wait for other threads of that pool. If all threads waited, they would deadlock. So every program
+that has such an operation stays on the default stream. Factorizations never wait: see `factorizations.py`.
 """
 
 import contextlib
 import contextvars
-import math
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import Primitive
 from jaxlib import xla_client
 
-_FACTORIZATIONS = {own.name for own in vars(jax.lax.linalg).values() if isinstance(own, Primitive)}
 _wanted = contextvars.ContextVar("stream", default=0)
-_known_to_wait: weakref.WeakKeyDictionary[Any, dict[Any, bool]] = weakref.WeakKeyDictionary()
+_known_to_wait: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -39,8 +36,9 @@ class Program(NamedTuple):
 def start(program: Program, arrays: list[Any]) -> Any:
     jitted, waits = program
     if (index := _wanted.get()) and waits is None:
-        known, shapes = _known_to_wait.setdefault(jitted, {}), tuple(array.shape for array in arrays)
-        waits = known[shapes] = known[shapes] if shapes in known else may_wait(jitted.trace(arrays).jaxpr)
+        if jitted not in _known_to_wait:
+            _known_to_wait[jitted] = may_wait(jitted.trace(arrays).jaxpr)
+        waits = _known_to_wait[jitted]
     if waits or not index:
         return jitted(arrays)
     # JAX does not promise this function. Without it the programs run in turn.
@@ -54,7 +52,5 @@ def may_wait(jaxpr: Any) -> bool:
 
 def _step_may_wait(equation: Any) -> bool:
     name = equation.primitive.name
-    if name in _FACTORIZATIONS:
-        return math.prod(equation.invars[0].aval.shape[:-2]) > 1
     is_foreign = name in ("fft", "ffi_call") or "callback" in name
     return is_foreign or any(may_wait(own) for own in jax.tree.leaves(equation.params) if hasattr(own, "eqns"))

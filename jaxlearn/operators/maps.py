@@ -35,7 +35,7 @@ class LinearMap(Module):
         rows = sparse.csr_array(matrix.astype(float))
         rows.eliminate_zeros()
         rows.sort_indices()
-        counts, columns = np.diff(rows.indptr), np.append(rows.indices, 0)
+        counts, columns = np.diff(rows.indptr), np.pad(rows.indices, (0, 1))
         first, last = columns[rows.indptr[:-1]], columns[rows.indptr[1:] - 1]
         stored = SparseMatrix.of_scipy(rows.tocsc(), (m, p)) if stays_sparse(rows) else rows.toarray()
         return cls(stored, np.where(counts == 1, first, p).astype(np.int32), int(((last - first) * (counts > 0)).max()))

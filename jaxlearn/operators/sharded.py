@@ -18,6 +18,7 @@ from jaxlearn.costs import bucket
 from jaxlearn.hardware import mesh_of
 from jaxlearn.numerics.arrays import AnyArray, Matrix
 from jaxlearn.numerics.factorizations import ONE_PER_DEVICE
+from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import product
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import PyTree, concatenate
@@ -147,5 +148,9 @@ def beside_rows(X: PyTree, tree: PyTree, axis: int) -> PyTree:
 
 def condensed(matrix: Matrix, shards: int) -> Array:
     """A few rows with the same singular values and right vectors, from a QR factorization of each device's rows."""
-    with jax.named_scope(ONE_PER_DEVICE):
-        return jnp.linalg.qr(matrix.reshape(shards, -1, matrix.shape[1]), mode="r").reshape(-1, matrix.shape[1])
+
+    def factorize(matrix: Matrix) -> Matrix:
+        with jax.named_scope(ONE_PER_DEVICE):
+            return jnp.linalg.qr(matrix.reshape(shards, -1, matrix.shape[1]), mode="r").reshape(-1, matrix.shape[1])
+
+    return jnp.linalg.qr(matrix, mode="r") if shards == 1 else lane_by_lane(factorize, matrix)

@@ -58,6 +58,10 @@ class FlatPenalty(Module):
     @abc.abstractmethod
     def prox(self, x: Vector, step: Array, lam: Scalar) -> Vector: ...
 
+    def prox_rounding(self, x: Vector) -> Vector | float:
+        """The error of each entry of a prox that gives x, beyond the rounding of that entry itself."""
+        return 0.0
+
     def envelope_slope(self, x: Vector, image: Vector, metric: Vector, lam: Scalar) -> Vector:
         """metric * (x - image), where `image` is the prox of x with the steps 1 / metric. It is a subgradient there.
 

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import AnyArray, FlagLike, Indices, Mask, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.differences import derivative_error
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.linalg import largest
+from jaxlearn.numerics.linalg import epsilon, largest
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
 from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.numerics.watch import watched
@@ -87,6 +87,13 @@ class Lifted(FlatPenalty):
         count = x.size - self.max_free
         w = (w if self.columns is None else w[self.columns[:count]]).astype(x.dtype)
         return jnp.concatenate([w if self.divisor is None else w * self.divisor[:count], x[count:]])
+
+    def prox_rounding(self, x: Vector) -> Vector | float:
+        if self.separable or self.ids is not None:
+            return 0.0
+        # A prox that mixes all the entries, as an SVD does, leaves each with the rounding of the largest.
+        units = 1 if self.divisor is None else self.divisor
+        return 8 * epsilon(x) * largest(x * ~self.is_free() / units) * units * ~self.is_free()
 
     def project(self, x: Vector) -> Vector:
         # Constraints are all that is left of a prox at lam = 0. There a prox may also divide 0 by 0.

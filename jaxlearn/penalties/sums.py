@@ -13,6 +13,7 @@ from jaxtyping import Array
 from jaxlearn import costs
 from jaxlearn.numerics.arrays import FlagLike, Indices, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.trees import Module, PyTree, cast_floats, replace
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
@@ -151,6 +152,19 @@ class Split(Module):
 
     def smooth_value(self, x: Vector, lam: ScalarLike) -> Scalar:
         return sum((term.value(x, lam) for term in self.smooth), jnp.zeros((), x.dtype))
+
+    def smooth_sizes(self, x: Vector, lam: Scalar) -> Vector:
+        """The size of the terms that make up each entry of a `Quadratic`'s gradient. They cancel in its null space."""
+        absolute = [
+            replace(term, penalty=replace(term.penalty, matrix=abs(term.penalty.matrix)))
+            for term in self.smooth
+            if isinstance(term.penalty, Quadratic)
+        ]
+        return sum((jax.grad(term.value)(abs(x), lam) for term in absolute), jnp.zeros_like(x))
+
+    def smooth_rounding(self, x: Vector, lam: Scalar) -> Scalar:
+        """About how far that cancellation can put `smooth_value` from the truth."""
+        return epsilon(x) * jnp.linalg.norm(self.smooth_sizes(x, lam) * x) / 2
 
     def smooth_value_and_grad(self, x: Vector, lam: Scalar) -> tuple[Array, Array]:
         return jax.value_and_grad(self.smooth_value)(x, lam)

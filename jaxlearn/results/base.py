@@ -54,9 +54,9 @@ class Result(Module):
     @property
     def message(self) -> str:
         """The status in words; for many fits, how many have each status."""
-        if not np.ndim(self.status):
-            return Status(int(self.status)).message
-        return describe_statuses(self.status)
+        words = describe_statuses(self.status) if np.ndim(self.status) else Status(int(self.status)).message
+        lacks_digits = np.asarray(self.value).dtype == np.float32 and np.any(self.status == Status.PRECISION.value)
+        return words + "; this is in float32, so try float64 first" * bool(lacks_digits)
 
     def _summary(self) -> list[str]:
         if np.ndim(self.status):

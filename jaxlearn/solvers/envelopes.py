@@ -59,7 +59,7 @@ class KinkedRisk(NamedTuple):
             return Hessian(diagonal, matrix, recipe)
         if matrix is None:
             return Hessian(diagonal, None, (recipe, x, problem.lam))
-        return Hessian(diagonal, matrix + problem.penalty.smooth_hessian(x, problem.lam))
+        return Hessian.dense(matrix + problem.penalty.smooth_hessian(x, problem.lam))
 
 
 class SmoothRisk(NamedTuple):

@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.numerics.arrays import Count, CountLike, Flag, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.interrupts import NEVER
 from jaxlearn.numerics.lanes import any_lane, max_over_lanes, select
 from jaxlearn.numerics.linalg import epsilon, largest
 from jaxlearn.numerics.passes import Metered, with_passes
@@ -21,7 +22,6 @@ from jaxlearn.status import Status
 Certify = Callable[[Any, PyTree], Certificate]  # of a solver's state
 Record = Callable[[PyTree], PyTree]  # of the unpacked iterate
 
-NEVER = np.iinfo(np.int32).max
 CERTIFICATE_PASSES = 3  # about a certificate's cost. Steps on a few rows or columns run this long between two.
 
 
@@ -131,6 +131,11 @@ def advance(
         return Run(stepped, x, certificate, status, n_iter, run.count + taken, best, idle, trace, passes)
 
     return jax.lax.while_loop(lambda run: any_lane((run.status == RUNNING) & (run.count < pause_at)), iterate, run)
+
+
+def count_after(count: Count, steps: CountLike) -> Count:
+    """Where to pause after this many more steps, without overflow."""
+    return jnp.minimum(count, NEVER - steps) + steps
 
 
 def _written(trace: Trace | None, place: Count, entry: Trace, is_running: Flag) -> Trace:

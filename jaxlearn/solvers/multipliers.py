@@ -8,8 +8,9 @@ from jaxtyping import Array
 
 from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.certificates.constrained import certificate_of, gradient_change, imbalance, kkt_errors
+from jaxlearn.certificates.decrement import relative_decrement
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
-from jaxlearn.numerics.lanes import select
+from jaxlearn.numerics.lanes import only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest, probes
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.constrained import Augmented, Constrained
@@ -23,7 +24,7 @@ RUNAWAY = 1e12  # times x's size: the augmented function has no minimum
 STALLS = 6  # stiffer steps that get no closer, before the constraints may be called infeasible
 
 
-class State(NamedTuple):
+class MultipliersState(NamedTuple):
     x: Vector
     multipliers: Array
     stiffness: Array
@@ -35,6 +36,8 @@ class State(NamedTuple):
     start_gradient: Scalar
     stalls: Count
     infeasible: Flag
+    x0: Vector
+    is_exacting: Flag  # a small gradient has hidden a large decrement, so the inner solver runs until it stalls
 
 
 class MethodOfMultipliers(Solver):
@@ -46,7 +49,7 @@ class MethodOfMultipliers(Solver):
     default_max_iter = 100
     patience = 12
 
-    def init(self, problem: Constrained, x: Vector) -> State:  # type: ignore[override]
+    def init(self, problem: Constrained, x: Vector) -> MultipliersState:  # type: ignore[override]
         objective, values, zero = problem.objective, problem.values(x), jnp.zeros((), x.dtype)
         grad, length = objective.grad(x), jnp.maximum(largest(x), 1)
         units = problem.gradient_norms(x)
@@ -55,14 +58,19 @@ class MethodOfMultipliers(Solver):
         stiffness, extent = jnp.where(stiffness > 0, stiffness, 1), jnp.minimum(largest(x), 1)
         errors = kkt_errors(problem, x, 0 * values, extent, largest(grad))
         found = certificate_of(problem, x, errors), zero + jnp.inf, extent, errors.force, largest(grad)
-        return State(x, jnp.zeros_like(values), stiffness, units, *found, zero, zero > 0)
+        return MultipliersState(x, jnp.zeros_like(values), stiffness, units, *found, zero, zero > 0, x, zero > 0)
 
-    def step(self, problem: Constrained, state: State) -> State:  # type: ignore[override]
+    def step(self, problem: Constrained, state: MultipliersState) -> MultipliersState:  # type: ignore[override]
         augmented = Augmented(problem, state.multipliers, state.stiffness / state.units**2)
-        x = self._descend(dataclasses.replace(problem.objective, fn=augmented), state)
+        function = dataclasses.replace(problem.objective, fn=augmented)
+        x = self._descend(function, state)
         multipliers, extent = augmented.next_multipliers(x), jnp.maximum(state.extent, jnp.minimum(largest(x), 1))
         errors = kkt_errors(problem, x, multipliers, extent, state.start_gradient)
         certificate = certificate_of(problem, x, errors)
+        decrement = only_where(
+            certificate.error <= self.tol, lambda: relative_decrement(function, x, state.x0, self.tol), 0 * self.tol
+        )
+        certificate = certificate._replace(error=jnp.maximum(certificate.error, decrement))
 
         distance = largest((multipliers - state.multipliers) * state.units) / state.stiffness
         is_off = jnp.maximum(errors.feasibility, errors.complementarity) > self.tol
@@ -78,11 +86,12 @@ class MethodOfMultipliers(Solver):
             x=x, multipliers=multipliers, stiffness=stiffness, certificate=certificate, distance=distance
         )
         new = new._replace(extent=extent, force=errors.force, stalls=stalls, infeasible=infeasible)
+        new = new._replace(is_exacting=state.is_exacting | (decrement > self.tol))
         # Too soft a constraint can leave f room to fall without end.
         is_sane = jnp.isfinite(certificate.value + distance) & (largest(x) < _far(state.x))
         return select(is_sane | (errors.feasibility == 0), new, state._replace(stiffness=GROWTH**2 * state.stiffness))
 
-    def _descend(self, problem: FunctionProblem, state: State) -> Array:
+    def _descend(self, problem: FunctionProblem, state: MultipliersState) -> Array:
         # A stalled point may be a saddle that only its symmetry holds.
         nudge = (state.stalls > 0) * 1e-3 * jnp.maximum(largest(state.x), state.extent + (state.extent == 0))
         x = problem.feasible(state.x + nudge * probes(1, state.x)[0])
@@ -100,6 +109,7 @@ class MethodOfMultipliers(Solver):
         problem = dataclasses.replace(problem, start_gradient=state.force)
         run = loop.start(problem, self.inner.init(problem, x), jnp.int32(RUNNING))
         tol = jnp.maximum(0.1 * self.tol, 1e-3 * jnp.minimum(state.certificate.residual, 1e-2))
+        tol = jnp.where(state.is_exacting, jnp.finfo(x.dtype).tiny, tol)
         return loop.advance(self.inner, problem, run, certify, tol, self.inner.default_max_iter).x
 
 

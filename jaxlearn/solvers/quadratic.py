@@ -35,6 +35,7 @@ def minimize_model(model: Model, scale: Vector, reduction: Scalar | float) -> Ve
     units = 1 / (steps * scale)
     first = model.prox(anchor - steps * model.slope, steps)
     target = reduction * step_violation(anchor, first, units)
+    target = jnp.maximum(target, largest(model.penalty.prox_rounding(first) * units))
     size = largest((first - anchor) * jnp.sqrt(diagonal))
     x, left = fista(replace(model, size=jnp.where(size > 0, size, 1)), steps, units, target)
     if matrix is None:

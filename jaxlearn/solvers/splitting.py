@@ -105,7 +105,8 @@ class Splitting(Solver):
         function, x = _augmented(problem, state), state.inner_x
         eps, scale, (slope, spread) = epsilon(x), problem.scale(), problem.slope_and_spread()
         noise = 4 * eps * (slope + largest(function.metric * x * ~function.penalty.is_free() / scale))
-        floor, is_exacting = noise, not has_closed_dual(problem.risk.loss, problem.penalty)
+        floor = noise + 4 * eps * largest(problem.penalty.smooth_sizes(x, problem.lam) / scale)
+        is_exacting = not has_closed_dual(problem.risk.loss, problem.penalty)
         if is_exacting:
             cancelling = sum((own.term.column_sizes(own.last.multipliers) for own in function.terms), 0 * x)
             floor += 4 * eps * largest(cancelling / scale) + slope / spread * problem.prediction_error(x)

@@ -27,9 +27,11 @@ from jaxlearn.problems.data import DataProblem
 from jaxlearn.problems.task import Start, Task
 from jaxlearn.results import Fit, Solution
 from jaxlearn.solvers import Nesterov
+from jaxlearn.status import Status
 from jaxlearn.tables import to_dense
 from jaxlearn.theory.bounds import Bounds
 from jaxlearn.theory.constants import constants_of
+from jaxlearn.theory.convexity import require_convex_near, require_declared_convex
 from jaxlearn.theory.flat import flatten
 from jaxlearn.theory.guarantees import Guarantee, guarantee_for
 
@@ -42,6 +44,7 @@ class ConvexProblem:
     """One problem with its constants and its optimum, for `compare` and `check_surrogate`. All of it is in float64.
 
     The arguments are those of `path`, with one lam. Solvers start from zero. A kernel is made explicit columns.
+    A loss or a penalty that is not declared convex is refused.
 
     Attributes:
         smoothness: L, the loss's curvature bound times the top eigenvalue of A'VA, plus lam times the largest `L2`
@@ -69,9 +72,12 @@ class ConvexProblem:
     ) -> None:
         lam, report = non_negative(lam, "lam"), Report()
         request = read_request(objective, X, y, [lam], sample_weight=sample_weight, offset=offset, tol=ENOUGH)
+        require_declared_convex(request.objective.loss, request.objective.penalty)
         request = dataclasses.replace(Explicit(request).request if objective.kernel else request, aim=AIM)
         (path,) = fit_paths(request, [np.ones(len(request.data.weights))])
         fit, objective, data = report.add(path, request)[0], request.objective, request.data
+        if fit.status == Status.INDEFINITE:
+            raise ValueError("the problem is not convex: the kernel's matrix is not positive semi-definite")
         report.warn()
         if isinstance(objective.loss, HardMargin) or not np.isfinite(fit.value):
             raise ValueError(
@@ -95,18 +101,21 @@ class ConvexProblem:
     ) -> "ConvexProblem":
         """The problem of `minimize`. No finite test gives a function's L or m, so they are yours to state.
 
-        L and m are those of fn plus any penalty without a prox. Solvers get L as their `curvature_bound()`.
+        L and m are those of fn plus any penalty without a prox. Solvers get L as their `curvature_bound()`. A
+        function is refused if points around the start and the optimum contradict its convexity, or m.
         """
         L = np.nan if smoothness is None else positive(smoothness, "smoothness")
         x0, args, penalty = read_point(x0), read_args(args), None if penalty is None else as_penalty(penalty)
+        require_declared_convex(None, penalty)
         with in_float64():
             solver = choose_inner_solver(penalty, Layout(x0).size)
-            found = fetch(minimize(fn, x0, args=args, penalty=penalty, solver=solver, tol=AIM))
-            if not found.residual <= ENOUGH**0.5:
+            found = fetch(minimize(fn, x0, args=args, penalty=penalty, solver=solver, tol=ENOUGH))
+            if not found.converged:
                 raise ValueError(f"the optimum was not found: {found.message}")
             ends = [np.asarray(Layout(x).pack(x)) for x in (x0, found.x)]
         problem, m = cls.__new__(cls), non_negative(strong_convexity, "strong_convexity")
         posed = as_pytree(fn, "fn"), x0, args, penalty, None if smoothness is None else L
+        require_convex_near(floats_as_arrays(posed), found.x, m)
         problem._study(posed, found, L, m, np.linalg.norm(ends[1] - ends[0]))
         return problem
 
@@ -147,11 +156,6 @@ class ConvexProblem:
     @property
     def _is_smooth(self) -> bool:
         return is_smooth(self._penalty)
-
-    @property
-    def _is_convex(self) -> bool:
-        loss_is = not isinstance(self._posed, Task) or self._posed.objective.loss.convex
-        return loss_is and (self._penalty is None or self._penalty.convex)
 
     def _study(self, posed: Any, optimum: Fit | Solution, L: float, m: float, distance: Any) -> None:
         self._posed, self.optimum, self.minimum = floats_as_arrays(posed), optimum, float(optimum.value)

@@ -57,7 +57,6 @@ def guarantee_for(problem: "ConvexProblem", solver: Any) -> Guarantee:
         _require(type(solver) in _THEOREMS, "is for another method")
         if isinstance(solver, Scheduled):
             _require(problem._constants is not None, "needs a table, and a prox for all of the penalty")
-        _require(problem._is_convex, "needs a loss and a penalty that are declared convex")
         return Guarantee(*_THEOREMS[type(solver)](problem, solver), problem.bounds.initial)
     except NotCoveredError as error:
         raise NotCoveredError(f"there is no guarantee for this {type(solver).__name__}: the theorem {error}") from None

@@ -15,6 +15,7 @@ from jaxlearn.certificates.constrained import gradient_change, kkt_errors
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import Scalar
 from jaxlearn.numerics.linalg import inner, largest
+from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.problems.constrained import Constrained, Constraint
@@ -96,7 +97,7 @@ class Lagrangian(eqx.Module):
         return problem, flat, jnp.concatenate([own.astype(flat.dtype) for own in given])
 
 
-@eqx.filter_jit
+@compiled
 def _dual(lagrangian: Lagrangian, multipliers: Any, x0: PyTree, n_starts: int) -> Array:
     problem, x, weights = lagrangian._at(x0, multipliers)
     objective, length, tol = problem.objective, jnp.maximum(largest(x), 1), 10 * default_tol(x.dtype)
@@ -137,7 +138,7 @@ def _dual(lagrangian: Lagrangian, multipliers: Any, x0: PyTree, n_starts: int) -
     return jnp.where(jnp.any(problem.is_inequality(x) & (weights < 0)), -jnp.inf, lowest)
 
 
-@eqx.filter_jit
+@compiled
 def _kkt(lagrangian: Lagrangian, point: PyTree, multipliers: Any, tol: Scalar) -> KKT:
     problem, x, weights = lagrangian._at(point, multipliers)
     objective, is_inequality, lengths = problem.objective, problem.is_inequality(x), jnp.maximum(jnp.abs(x), 1)

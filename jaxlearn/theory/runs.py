@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Count, Flag, Scalar
+from jaxlearn.numerics.interrupts import NEVER
 from jaxlearn.numerics.lanes import any_lane, over_lanes, take_lanes
 from jaxlearn.numerics.passes import Metered, with_passes
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.solvers import Solver
-from jaxlearn.solvers.loop import NEVER
 from jaxlearn.theory.flat import flatten, value_of
 
 REPEATS, LONG_SECONDS = 3, 0.2  # a run that takes longer is timed once

@@ -23,6 +23,10 @@ QUICK = [
     Family("path", "logistic", "latent"),
     Family("path", "pinball", "overlap"),
     Family("path", "squared", "nuclear"),
+    Family("path", "poisson", "spline"),
+    Family("path", "logistic", "zero sum", is_unscaled=True),
+    Family("path", "squared", "overlap", is_unscaled=True),
+    Family("path", "huber", "cubic trend", is_unscaled=True),
 ]
 
 

@@ -25,8 +25,7 @@ def used(monkeypatch):
     ("step", "may_wait"),
     [
         (lambda stack: stack + jnp.linalg.cholesky(stack[0]), False),
-        (jnp.linalg.cholesky, True),
-        (lambda stack: jnp.linalg.solve(stack, stack), True),
+        (jnp.linalg.cholesky, False),
         (lambda stack: jnp.fft.fft(stack).real, True),
         (lambda stack: jax.pure_callback(np.abs, stack, stack), True),
     ],

@@ -1,13 +1,13 @@
 """What cannot fit is refused at once, and what is small in truth stays small."""
 
+import functools
 import gc
-import mmap
-import sys
 import tracemalloc
 import weakref
 
 import jax
 import numpy as np
+import psutil
 import pytest
 from jax.extend.backend import get_backend
 from numpy.testing import assert_allclose
@@ -113,39 +113,49 @@ def test_the_programs_of_old_functions_are_let_go():
 
 
 @pytest.mark.parametrize("route", ["concrete", "vmap", "disk"])
-def test_the_programs_of_old_shapes_are_let_go_when_maps_run_out(route, monkeypatch, tmp_path):
-    for name in "_usual_programs", "_users_programs":  # the other tests keep theirs
-        monkeypatch.setattr(retention, name, [])
+def test_the_programs_of_old_shapes_are_let_go(route, monkeypatch, tmp_path):
+    monkeypatch.setattr(retention, "_usual_programs", functools.lru_cache(4)(retention._made))
     monkeypatch.setattr(cache, "_folders", [tmp_path] if route == "disk" else [])
     total = programs.compiled(jax.numpy.cumsum)
     call = jax.vmap(total) if route == "vmap" else total
-
-    def held_after(sizes, share):
-        monkeypatch.setattr(hardware, "share_of_maps", lambda: share)
-        for size in sizes:
-            assert np.asarray(call(np.ones((1, size), np.float32))).max() == size
-        return len(get_backend().live_executables()) - len(others)
-
-    others, count = get_backend().live_executables(), retention.PROGRAMS_PER_COUNT
-    assert held_after(range(1, 2 * count + 1), 0.1) == 2 * count
-    assert held_after(range(100, 100 + count), 0.9) <= count
+    others = get_backend().live_executables()
+    for size in range(1, 13):
+        assert np.asarray(call(np.ones((1, size), np.float32))).max() == size
+    gc.collect()
+    assert len(get_backend().live_executables()) - len(others) == 4
 
 
+@pytest.mark.slow
 def test_forgetting_programs_within_a_fit_changes_nothing(monkeypatch):
-    expected = jl.cross_validate(LASSO, X[:40], Y[:40], n_lams=5)
-    monkeypatch.setattr(hardware, "share_of_maps", lambda: 0.9)
-    monkeypatch.setattr(retention, "PROGRAMS_PER_COUNT", 1)
-    retention.make_room()
-    assert_allclose(jl.cross_validate(LASSO, X[:40], Y[:40], n_lams=5).scores, expected.scores, rtol=1e-12)
+    expected = jl.cross_validate(LASSO, X[:40], Y[:40], n_lams=5, cv=2)
+    monkeypatch.setattr(retention, "_usual_programs", functools.lru_cache(1)(retention._made))
+    assert_allclose(jl.cross_validate(LASSO, X[:40], Y[:40], n_lams=5, cv=2).scores, expected.scores, rtol=1e-12)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits the maps")
-def test_the_share_of_maps_counts_new_ones():
-    before = hardware.share_of_maps()
-    held = [mmap.mmap(-1, 1) for _ in range(1000)]
-    assert 0 < before < hardware.share_of_maps() < 1
-    for own in held:
-        own.close()
+@pytest.mark.parametrize(
+    ("membership", "files", "limits"),
+    [
+        ("0::/", {"memory.max": "2000"}, [2000]),
+        ("0::/jobs/7", {"jobs/7/memory.max": "max", "jobs/memory.max": "3000"}, [3000]),
+        ("5:cpu:/docker/a\n4:memory:/docker/a", {"memory/memory.limit_in_bytes": "4000"}, [4000]),
+        (None, {}, []),
+    ],
+    ids=["a container", "a scheduler's job", "version 1", "not Linux"],
+)
+def test_the_limits_of_a_cgroup_are_found(membership, files, limits, tmp_path):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | ({"proc/self/cgroup": membership} if membership else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert list(hardware.cgroup_limits(tmp_path)) == limits
+
+
+def test_a_cgroups_limit_refuses_a_fit_and_the_swap_is_never_read(monkeypatch):
+    monkeypatch.delattr(psutil, "swap_memory")
+    monkeypatch.setattr(hardware, "cgroup_limits", lambda root: [10**7])
+    monkeypatch.setattr(hardware, "host_bytes", hardware.host_bytes.__wrapped__)
+    with pytest.raises(ValueError, match=r"the limit is 0\.01 GB"):
+        jl.path(LASSO, np.ones((3, 50_000)), np.arange(3.0))
 
 
 def test_a_device_without_float64_is_refused(monkeypatch):

@@ -56,3 +56,31 @@ def test_a_long_run_shows_a_bar_at_a_terminal_and_answers_ctrl_c(options):
         process.kill()
         os.close(ours)
         os.close(theirs)
+
+
+INTERRUPTED = """
+import os, signal, threading, jax, numpy as np, jaxlearn as jl
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rng = np.random.default_rng(0)
+X, y = rng.standard_normal((300, 20)), rng.choice([-1.0, 1.0], 300)
+ridge, square = jl.Objective(jl.losses.Logistic(), jl.penalties.L2()), lambda w: ((X @ w - y) ** 2).sum()
+svm = jl.Objective(jl.losses.Hinge(), jl.penalties.L2())
+for fit in (
+    lambda **limits: jl.solve(ridge, X, y, 0.1, solver=jl.solvers.SGD(), **limits),
+    lambda **limits: jl.solve(svm, X, y, 0.1, **limits),
+    lambda **limits: jl.solve(jl.Objective(jl.losses.Perceptron()), X, y, **limits),
+    lambda **limits: jl.minimize(square, np.zeros(20), solver=jl.solvers.Nesterov(), **limits),
+):
+    jax.block_until_ready(fit(tol=0, max_iter=2))
+    threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        jax.block_until_ready(fit(tol=0, max_iter=2 * 10**9))
+    except KeyboardInterrupt:
+        print("stopped")
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal")
+def test_ctrl_c_ends_solve_and_minimize_and_leaves_nothing_running():
+    ended = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True, timeout=300)
+    assert ended.stdout.split() == ["stopped"] * 4 and ended.returncode == 0, ended.stderr
