@@ -55,4 +55,4 @@ $(LOWEST)/.done: pyproject.toml
 	touch $@
 
 clean:
-	rm -rf $(VENV) $(LOWEST) output build dist
+	rm -rf $(VENV) $(LOWEST) $(VENV)-newest output build dist

@@ -1,6 +1,5 @@
 import gc
 import os
-import re
 from pathlib import Path
 
 import jax
@@ -31,10 +30,6 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    slow = re.compile("|".join(Path(__file__).with_name("slow.txt").read_text().splitlines()[1:]))
-    for item in items:
-        if slow.search(item.nodeid):
-            item.add_marker("slow")
     # The modules that make JAX forget its programs come last, so that the others can share theirs.
     forgetful = {item.path for item in items if is_apart(item) or "programs" in getattr(item, "fixturenames", ())}
     items.sort(key=lambda item: item.path in forgetful)

@@ -57,7 +57,9 @@ def guarantee_for(problem: "ConvexProblem", solver: Any) -> Guarantee:
         _require(type(solver) in _THEOREMS, "is for another method")
         if isinstance(solver, Scheduled):
             _require(problem._constants is not None, "needs a table, and a prox for all of the penalty")
-        return Guarantee(*_THEOREMS[type(solver)](problem, solver), problem.bounds.initial)
+        initial = problem.bounds.initial  # at k = 0 the bound is tight, so a run's own rounding could exceed it
+        initial += 16 * float(np.finfo(float).eps) * (initial + abs(problem.minimum))
+        return Guarantee(*_THEOREMS[type(solver)](problem, solver), initial)
     except NotCoveredError as error:
         raise NotCoveredError(f"there is no guarantee for this {type(solver).__name__}: the theorem {error}") from None
 
