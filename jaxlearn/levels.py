@@ -13,13 +13,14 @@ import numpy as np
 
 MANY_ROWS = 20  # with at least this many rows, a text column that never repeats is an ID
 
-CODE = re.compile(r"[^\W\d][\w-]*\d")  # "p12", "SKU-1234"
-UNIT = re.compile(r"(?<=\d) [^\W\d]{1,3}$")  # the end of "12 kg"
+CODE = re.compile(r"[^\W\d][\w-]*\d[^,]*")  # "p12", "SKU-1234", "E11.9", but not "R1,200"
+MEASUREMENT = re.compile(r"\W?\d[\d.,]*\s*([^\d\s]+)")  # "12 kg", with its unit
+MONTH = re.compile(r"\b(jan|feb|mar|apr|may|june?|july?|aug|sept?|oct|nov|dec)(r?uary|ch|il|ust|[eo]m?ber)?\b", re.I)
 BAND = re.compile(
     r"""
     [<>≤≥\[\]] | \d\+(?!\d)  # "<18", "(0, 10]", "65+"
     | ^(?!\d{4}-\d\d$)       # not the month "2024-01"
-      [^-]*\d[^-]* (?<!\de) (-|\N{EN DASH}|\ to\ ) [^-]*\d[^-]*$  # "18-25", but not "1e-5"
+      [^-]*\d[^-]* (?<!\de) (-|\N{EN DASH}|\N{EM DASH}|\ to\ ) [^-]*\d[^-]*$  # "18-25", but not "1e-5"
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -35,19 +36,31 @@ def is_blank(value: Any) -> bool:
     return isinstance(value, str) and not value.strip()
 
 
-def looks_like_number(text: str) -> bool:
-    """Whether a text has more digits than letters, apart from a unit, and is neither a code nor a band. Dates do."""
-    text = UNIT.sub("", text.strip())
-    return sum(map(str.isdigit, text)) > sum(map(str.isalpha, text)) and not (CODE.match(text) or BAND.search(text))
+def written_numbers(texts: set[str]) -> set[str]:
+    """The texts that look like a number or a date: mostly digits, or digits with a month or with the column's one unit.
+
+    Codes and bands are not among them.
+    """
+    units = {text: found[1] for text in texts if (found := MEASUREMENT.fullmatch(text.strip()))}
+    has_one_unit = len(units) > len(set(units.values())) == 1
+
+    def is_number(text: str) -> bool:
+        digits, letters = sum(map(str.isdigit, text)), sum(map(str.isalpha, text))
+        if digits and MONTH.search(text):
+            return True
+        is_numeric = digits > letters or (has_one_unit and text in units)
+        return is_numeric and not (CODE.fullmatch(text.strip()) or BAND.search(text.strip()))
+
+    return set(filter(is_number, texts))
 
 
 def text_levels(values: list[Any], name: str) -> tuple[str, ...]:
     """The sorted levels of a column that has text. Raises a ValueError unless they are surely meant as levels."""
-    is_text = [isinstance(value, str) for value in values]
-    levels = sorted(set(values)) if all(is_text) else []
-    if not levels or 2 * sum(map(looks_like_number, levels)) > len(levels):
-        texts = [row for row in range(len(values)) if is_text[row]]
-        row = next((row for row in texts if not looks_like_number(values[row])), texts[0])
+    text_rows = [row for row, value in enumerate(values) if isinstance(value, str)]
+    levels = sorted({values[row] for row in text_rows})
+    numbers, is_mixed = written_numbers(set(levels)), len(text_rows) < len(values)
+    if is_mixed or 2 * len(numbers) > len(levels):
+        row = next((row for row in text_rows if values[row] not in numbers), text_rows[0])
         raise ValueError(
             f"column {name!r} of X is partly numbers and partly text, or dates or numbers written as text: row {row} "
             f"is {values[row]!r}. Convert it to numbers, or to a categorical if these are levels."

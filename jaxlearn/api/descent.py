@@ -69,21 +69,20 @@ def _descend(
     at_target, violation = run.status == Status.CONVERGED.value, run.certificate.error
     fell_short = (run.status == Status.MAX_ITER.value) | (run.status == Status.PRECISION.value)
     is_due = was_running & (at_target | fell_short)
-    error = only_where(is_due, lambda: relative_decrement(problem, run.x, x0, tol), jnp.full_like(tol, jnp.nan))
+    unknown = jnp.full_like(tol, jnp.nan)
+    decrement = only_where(is_due, lambda: relative_decrement(problem, run.x, x0, tol), unknown)
 
     # The value's error is the square of x's, so tol^2 gives x to about tol. A run that can get no further needs less.
-    has_steps_left, target = run.n_iter < options.max_iter, _as_target(violation * _cut(error, tol), tol)
-    resumes = is_due & at_target & has_steps_left & ~(error <= tol**2) & (target < violation)
-    status = jnp.where(has_steps_left, Status.PRECISION.value, Status.MAX_ITER.value)
-    status = jnp.where(error <= jnp.where(has_steps_left, tol, tol**2), Status.CONVERGED.value, status)
-    status = jnp.where(resumes, RUNNING, jnp.where(is_due, status, run.status)).astype(np.int32)
+    is_at_aim, has_steps_left = decrement <= tol**2, run.n_iter < options.max_iter
+    target = _as_target(violation * tol / jnp.sqrt(jnp.fmin(decrement, 1)) / 2, tol)  # the aim, with a margin
+    resumes = is_due & at_target & has_steps_left & ~is_at_aim & (target < violation)
+    status = jnp.select(
+        [~is_due, resumes, is_at_aim, ~has_steps_left, decrement <= tol],
+        [run.status, RUNNING, Status.CONVERGED.value, Status.MAX_ITER.value, Status.CONVERGED.value],
+        Status.PRECISION.value,
+    ).astype(np.int32)
     run = run._replace(status=status, count=jnp.where(resumes, run.n_iter, run.count))
     return _Descent(run, jnp.where(resumes, target, descent.target)), status != RUNNING
-
-
-def _cut(error: Scalar, tol: Scalar) -> Scalar:
-    """The factor on the gradient that should bring the decrement to its aim, with a margin."""
-    return tol / jnp.sqrt(jnp.fmin(error, 1)) / 2
 
 
 def find_within(problem: Constrained, x0: Vector, options: driver.Options) -> loop.Run:

@@ -74,8 +74,8 @@ def advance(
 ) -> tuple[loop.Run, Flag]:
     """Take up to `steps` more steps, and say whether the run has ended."""
     solver, tol = cast_floats(options.solver, run.x.dtype), tolerance(options, run.x.dtype)
-    until = tol, options.max_iter, loop.count_after(run.count, steps)
-    run = loop.advance(solver, problem, run, certify, *until, options.recording)
+    pause_at = loop.count_after(run.count, steps)
+    run = loop.advance(solver, problem, run, certify, tol, options.max_iter, pause_at, options.recording)
     return run, run.status != RUNNING
 
 

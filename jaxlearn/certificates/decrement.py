@@ -4,7 +4,6 @@ Unlike a gradient's norm, it does not depend on the units of x, and it is measur
 is an estimate from a local model, and no bound.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -12,141 +11,129 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.certificates.certificate import relative
-from jaxlearn.numerics.arrays import Count, Flag, Mask, Matrix, Scalar, Vector
+from jaxlearn.certificates.hessians import (
+    NewtonStep,
+    Product,
+    balanced_diagonal,
+    gradient_and_hessian,
+    newton_step,
+    uneven_probes,
+)
+from jaxlearn.numerics.arrays import Mask, Matrix, Scalar, Vector
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.operators.base import or_one
 from jaxlearn.problems.base import PenalizedProblem
 
-Product = Callable[[Vector], Vector]
-BALANCING_STEPS = 6  # each takes the root of the spread between the coordinates' scales
-MAX_CG_STEPS = 1000
-SHORT_BY = np.r_[0.999, 0.99, 0.9, 0.5, np.geomspace(0.1, 1e-30, 30)]  # shares of a move that is as long as x
+FINEST_MOVE = 0.8  # a power of epsilon: the least share of x that a solver is expected to resolve
+PROBED_REMAINDERS = np.r_[0.999, 0.99, 0.9, 0.5, np.geomspace(0.1, 1e-30, 30)]  # the shares of a move that are left
+NOISE_SAMPLES = 8
 
 
 def relative_decrement(problem: PenalizedProblem, x: Vector, x0: Vector, tol: Scalar) -> Scalar:
     """The decrease that a Newton step predicts, over |value|. Once it is known to exceed `tol`, a lower bound.
 
-    A minimum of 0 has no relative error. So each coordinate is excused what it would gain by a move of tol^2 of its
-    size. Where x tends to 0 too, only the start x0 can give it a size.
+    A minimum of 0 has no relative error. So the value's own rounding is excused, and so is what each coordinate would
+    gain by a move of tol^2 of its size. Where x tends to 0 too, only the start x0 can give it a size.
     """
-    eps, penalty, lam = epsilon(x), problem.penalty.proximal, problem.lam
-    value, (grad, hessian_times) = problem.value(x), _gradient_and_hessian(problem, x)
-    sizes = abs(x) + eps**0.5 * abs(x0)
+    eps, value = epsilon(x), problem.value(x)
+    model = _LocalModel.at(problem, x, sizes=abs(x) + eps**0.5 * abs(x0))
+    negligible, noise = model.gains_of_moves(jnp.maximum(tol**2, eps**FINEST_MOVE)), _rounding_of_value(model)
+    enough = tol * abs(value) + negligible.sum() + noise
+    newton = newton_step(model.times, -model.pulled_back(model.slope), model.metric, enough)
 
-    # Where the function is linear, the model is trusted over the size of x.
-    (curvatures, is_concave), linear = _curvatures(hessian_times, x), abs(grad) / or_one(sizes)
-    damping = jnp.where(curvatures > 0, 4 * eps * curvatures, linear)
-    metric = penalty.metric(jnp.where(curvatures > 0, curvatures, or_one(linear)))
-
-    # A proximal gradient step shows which kinks and bounds hold. Its Jacobian passes the directions that they leave.
-    forward = x - grad / metric
-    image, jacobian = jax.linearize(lambda point: penalty.prox(point, 1 / metric, lam), forward)
-    slope = grad + penalty.envelope_slope(forward, image, metric, lam)
-
-    def passed(move: Vector) -> Vector:
-        return jnp.nan_to_num(jacobian(move))
-
-    def pulled_back(force: Vector) -> Vector:
-        return metric * passed(force / metric)
-
-    def model_times(u: Vector) -> Vector:
-        move = passed(u)
-        return pulled_back(hessian_times(move) + damping * move) + metric * (move - passed(move))
-
-    # A coordinate at zero takes its rounding from those that it is coupled to.
-    coupled = abs(hessian_times(sizes * _probes(1, x)[0])) / metric
-    negligible = metric * (jnp.maximum(tol**2, eps**0.8) * jnp.maximum(sizes, coupled)) ** 2
-    newton = _newton_step(model_times, -pulled_back(slope), metric, tol * abs(value) + negligible.sum())
-    step, here = passed(newton.step), problem.prox_value(x)
-    to_kinks = here - problem.prox_value(image) + inner(grad - metric * (x - image) / 2, x - image)
-    decrease = jnp.fmax(newton.decrease, to_kinks - 8 * eps * (abs(here) + inner(abs(grad), abs(x))))
-    decrease -= jnp.minimum(abs(slope) * (abs(step) + abs(x - image)), negligible).sum()
-
-    # On a plateau the slope and the curvature are both tiny. Only the function itself can show a drop further on.
-    on_plateau = is_concave | ((curvatures == 0) & (grad == 0))
-    across = passed(jnp.where(on_plateau, jnp.where(slope == 0, -x, -jnp.sign(slope) * abs(x)), 0))
-    move = jnp.where(across.any(), across, step / largest(step / or_one(sizes)))
-    drop = only_where(newton.is_concave | across.any(), lambda: _drop(problem, x, value, move), jnp.zeros_like(value))
-    return relative(jnp.fmax(drop, decrease) + 0 * newton.decrease, abs(value))
+    step = model.passed(newton.step)
+    shares = abs(model.slope) * (abs(step) + abs(x - model.image))  # each coordinate's part in the decrease
+    decrease = jnp.fmax(newton.decrease, model.gain_of_prox_step()) - jnp.minimum(shares, negligible).sum()
+    decrease = jnp.fmax(decrease, _drop_beyond_plateau(model, value, newton)) - noise
+    return jnp.where(jnp.isnan(newton.decrease), jnp.inf, relative(decrease, abs(value)))
 
 
-def _drop(problem: PenalizedProblem, x: Vector, value: Scalar, move: Vector) -> Scalar:
-    """How far below `value` the function gets on the way to x + move. A move to zero passes every power of ten."""
-    end = x + move
-    values = jax.lax.map(lambda share: problem.value(problem.feasible(end - share * move)), SHORT_BY.astype(x.dtype))
-    return value - jnp.nanmin(values) - 8 * epsilon(x) * abs(value)
+class _LocalModel(NamedTuple):
+    """The function to second order around x, within the kinks and bounds that hold there.
 
+    A proximal gradient step shows which those are: its Jacobian passes only the directions that they leave free.
 
-def _gradient_and_hessian(problem: PenalizedProblem, x: Vector) -> tuple[Vector, Product]:
-    try:
-        grad, pull_back = jax.vjp(problem.grad, x)  # forward mode would refuse every `custom_vjp`
-        jax.eval_shape(pull_back, x)
-    except (ValueError, NotImplementedError):  # its gradient is a loop or a callback, which has no derivative
-        grad = problem.grad(x)
-
-        def pull_back(move: Vector) -> tuple[Vector]:
-            length = epsilon(x) ** 0.5 / or_one(largest(move / jnp.maximum(abs(x), 1)))
-            return ((problem.grad(x + length * move) - grad) / length,)
-
-    return grad, lambda move: jnp.nan_to_num(pull_back(move)[0], posinf=0, neginf=0)
-
-
-def _probes(count: int, x: Vector) -> Matrix:
-    """Random signs, on unequal sizes so that equal columns of the Hessian do not cancel."""
-    rng = np.random.default_rng(0)
-    return jnp.asarray(rng.choice([-1, 1], (count, x.size)) * rng.uniform(0.5, 1.5, (count, x.size)), x.dtype)
-
-
-def _curvatures(hessian_times: Product, x: Vector) -> tuple[Vector, Mask]:
-    """About the size of the Hessian's diagonal, and where that is clearly negative.
-
-    The size is the c for which H / sqrt(c c') has rows of unit norm, by Ruiz's balancing.
+    Attributes:
+        metric: about the Hessian's diagonal. The step's lengths are its inverse.
+        image: where the step ends.
+        slope: the gradient plus the penalty's subgradient at `image`. It is zero at the optimum.
+        is_on_plateau: the function is concave or exactly flat along the coordinate.
     """
 
-    def balance(roots: Vector, probes: Matrix) -> tuple[Vector, Matrix]:
-        images = jax.lax.map(hessian_times, probes / roots) / roots
-        return roots * jnp.sqrt(or_one(abs(images).mean(axis=0))), images / probes
+    problem: PenalizedProblem
+    x: Vector
+    sizes: Vector
+    grad: Vector
+    hessian_times: Product
+    damping: Vector
+    metric: Vector
+    image: Vector
+    prox_jacobian: Product
+    slope: Vector
+    is_on_plateau: Mask
 
-    probes = _probes(2 * BALANCING_STEPS, x).reshape(BALANCING_STEPS, 2, -1)
-    roots, diagonals = jax.lax.scan(balance, jnp.ones_like(x), probes)
-    diagonals = diagonals[BALANCING_STEPS // 2 :].reshape(-1, x.size)  # about 1 or -1, once H is balanced
-    return jnp.where(diagonals.any(axis=0), roots**2, 0), (diagonals < -0.5).all(axis=0)
+    @classmethod
+    def at(cls, problem: PenalizedProblem, x: Vector, sizes: Vector) -> "_LocalModel":
+        penalty, (grad, hessian_times) = problem.penalty.proximal, gradient_and_hessian(problem, x)
+        diagonal, is_concave = balanced_diagonal(hessian_times, x)
+        if_linear = abs(grad) / or_one(sizes)  # a curvature that keeps the step within the size of x
+        damping = jnp.where(diagonal > 0, 4 * epsilon(x) * diagonal, if_linear)
+        metric = penalty.metric(jnp.where(diagonal > 0, diagonal, or_one(if_linear)))
+        forward = x - grad / metric
+        image, jacobian = jax.linearize(lambda point: penalty.prox(point, 1 / metric, problem.lam), forward)
+        slope = grad + penalty.envelope_slope(forward, image, metric, problem.lam)
+        is_on_plateau = is_concave | ((diagonal == 0) & (grad == 0))
+        return cls(problem, x, sizes, grad, hessian_times, damping, metric, image, jacobian, slope, is_on_plateau)
+
+    def passed(self, move: Vector) -> Vector:
+        return jnp.nan_to_num(self.prox_jacobian(move))
+
+    def pulled_back(self, force: Vector) -> Vector:
+        """The transpose of `passed`."""
+        return self.metric * self.passed(force / self.metric)
+
+    def times(self, u: Vector) -> Vector:
+        """The Hessian in u, for the move passed(u): that of the smooth part, plus that of the penalty."""
+        move = self.passed(u)
+        smooth = self.pulled_back(self.hessian_times(move) + self.damping * move)
+        return smooth + self.metric * (move - self.passed(move))
+
+    def gains_of_moves(self, share: Scalar) -> Vector:
+        """What each coordinate gains by a move of this share of its size, or of those that it is coupled to."""
+        coupled = abs(self.hessian_times(self.sizes * uneven_probes(1, self.x)[0])) / self.metric
+        return self.metric * (share * jnp.maximum(self.sizes, coupled)) ** 2
+
+    def gain_of_prox_step(self) -> Scalar:
+        """Less its rounding. It counts the coordinates that have yet to reach a kink, which Newton's step holds."""
+        move, before = self.image - self.x, self.problem.prox_value(self.x)
+        gain = before - self.problem.prox_value(self.image) - inner(self.grad + self.metric * move / 2, move)
+        return gain - 8 * epsilon(move) * (abs(before) + inner(abs(self.grad), abs(self.x)))
 
 
-class _Newton(NamedTuple):
-    step: Vector
-    decrease: Scalar
-    is_concave: Flag  # along some direction that was tried
-    residual: Vector
-    direction: Vector
-    n_steps: Count
+def _rounding_of_value(model: _LocalModel) -> Scalar:
+    """The most that the changes of the value over tiny moves differ from what its gradients imply."""
+    problem, x, eps = model.problem, model.x, epsilon(model.x)
+    lengths = np.geomspace(8 * eps, eps**0.7, NOISE_SAMPLES, dtype=x.dtype)[:, None]
+    points: Matrix = jnp.vstack([x, x + lengths * model.sizes * uneven_probes(NOISE_SAMPLES, x)])
+    values, grads = jax.lax.map(problem.smooth_value_and_grad, points)
+    errors = values - values[0] - inner((grads + grads[0]) / 2, points - x)
+    return 2 * jnp.where(jnp.isfinite(errors), abs(errors), 0).max()
 
 
-def _newton_step(times: Product, rhs: Vector, metric: Vector, enough: Scalar) -> _Newton:
-    """Conjugate gradients, until the decrease exceeds `enough` or no longer could. Curvature counts by its size."""
-    eps, max_steps = epsilon(rhs), min(10 * rhs.size, MAX_CG_STEPS)
+def _drop_beyond_plateau(model: _LocalModel, value: Scalar, newton: NewtonStep) -> Scalar:
+    """On a plateau the slope and the curvature are both tiny, so only the function itself can show a drop further on.
 
-    def size_of(residual: Vector) -> Scalar:
-        return inner(residual, residual / metric)
+    It is tried on the way to a point as far off as x is large. A move to zero passes every power of ten.
+    """
+    problem, x = model.problem, model.x
+    downhill = jnp.where(model.slope == 0, -x, -jnp.sign(model.slope) * abs(x))
+    across, step = model.passed(jnp.where(model.is_on_plateau, downhill, 0)), model.passed(newton.step)
+    move = jnp.where(across.any(), across, step / largest(step / or_one(model.sizes)))
 
-    def goes_on(state: _Newton) -> Flag:
-        could_hide = size_of(state.residual) > eps * enough  # behind the least curvature that rounding leaves
-        return could_hide & (state.decrease <= enough) & (state.n_steps < max_steps)
+    def drop() -> Scalar:
+        end, remainders = x + move, PROBED_REMAINDERS.astype(x.dtype)
+        values = jax.lax.map(lambda share: problem.value(problem.feasible(end - share * move)), remainders)
+        return value - jnp.nanmin(values) - 8 * epsilon(x) * abs(value)
 
-    def iterate(state: _Newton) -> _Newton:
-        image, size = times(state.direction), size_of(state.residual)
-        curvature, usual = inner(state.direction, image), inner(state.direction, metric * state.direction)
-        length = size / jnp.where(abs(curvature) > eps * usual, curvature, eps * usual)
-        residual = state.residual - length * image
-        return _Newton(
-            step=state.step + abs(length) * state.direction,
-            decrease=state.decrease + abs(length) * size / 2,
-            is_concave=state.is_concave | (curvature < -(eps**0.25) * usual),
-            residual=residual,
-            direction=residual / metric + size_of(residual) / size * state.direction,
-            n_steps=state.n_steps + 1,
-        )
-
-    first = _Newton(0 * rhs, 0 * enough, jnp.array(False), rhs, rhs / metric, jnp.int32(0))
-    return jax.lax.while_loop(goes_on, iterate, first)
+    return only_where(newton.is_concave | across.any(), drop, jnp.zeros_like(value))

@@ -55,9 +55,9 @@ def certify(problem: LinearProblem, x: Vector) -> Certificate:
     problem = replace(problem, gap_closes=problem.gap_closes & problem.penalty.proximal.binds(x))
     proof = _proven_bound(problem, fit_unpenalized(problem, x, problem.predictions(x))) if has_gap(problem) else ()
     certificate = _assess(problem, x, *problem.smooth_value_and_grad(x), *proof)
-    if problem.penalty.has_dual:
+    if problem.penalty.has_dual:  # its gap, proven or estimated, shows what nearly dependent columns hide
         return certificate
-    # Nothing else shows what nearly dependent columns hide from a first-order method. Its cost is dozens of gradients.
+    # The decrement costs dozens of gradients, so it only vetoes a fit that would pass the default tolerance.
     tol = jnp.asarray(default_tol(x.dtype), x.dtype)
     decrement = only_where(certificate.error <= tol, lambda: relative_decrement(problem, x, 0 * x, tol), 0 * tol)
     return certificate._replace(error=jnp.where(decrement <= tol, certificate.error, decrement))
@@ -196,7 +196,8 @@ def _estimated_gap(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad
         # The gap that it would have if the loss were convex and positive. That vanishes at any stationary point.
         as_convex = replace(problem, gap_closes=problem.penalty.gap_closes(problem.lam))
         bound = _forecast_bound(as_convex, x, smooth_value, grad, lambda shrink: (1 - shrink) ** 2 * abs(smooth_value))
-        estimate = jnp.fmax(estimate, value - bound)
+        is_rounding = violation <= 4 * slope / spread * problem.prediction_error(x)
+        estimate = jnp.where(is_rounding, estimate, jnp.fmax(estimate, value - bound))
     never_negative = lowest is not None and problem.penalty.has_dual
     return jnp.minimum(estimate, value - lowest) if never_negative else estimate
 

@@ -131,7 +131,8 @@ class Estimator(BaseEstimator):
             validate_data(self, frame, reset=reset, skip_check_array=True)
         except ValueError as error:
             raise ValueError(f"{error}\n{where}".strip()) from None
-        if moved and (set(found) == set(wanted) or not (names_nothing(found) or names_nothing(wanted))):
+        has_default_labels = names_nothing(found) or names_nothing(wanted)  # 0, 1, 2, ..., as an array would get
+        if moved and (set(found) == set(wanted) or not has_default_labels):
             raise ValueError(f"The feature names should match those that were passed during fit. {where}")
 
     def _decide(self, X: Any, offset: Any = None) -> np.ndarray:

@@ -81,6 +81,7 @@ def covariances(
     model, freedom = bread @ to_terms.T / total, np.inf
     if isinstance(loss, DISPERSED) and is_likelihood(loss):
         freedom = rows.n_used - rank / outputs
+        # Every output has the same Hessian, so one output's inverse is scaled by the residuals' covariance.
         model = np.kron(model[::outputs, ::outputs], _pearson(rows, z) / (freedom or np.nan))
     matrices = np.array([model * (np.nan if is_likelihood(loss) is False else 1), robust])
     return {

@@ -80,8 +80,10 @@ def separated_terms(
         values, vectors = np.linalg.eigh(directions.T @ hessian @ directions)
         directions = directions @ vectors[:, abs(values) > CURVED * abs(hessian).max()]
     moves = directions.reshape(p + intercept, outputs, directions.shape[1])
-    levels = (moves[p] if intercept else 0) - intercept * (last.means.reshape(-1, outputs, 1) * moves).sum(axis=0)
-    terms = levels, moves[:p], np.nan_to_num(last.to_parameters, nan=1.0) @ directions
+    # The columns are centred, so a move of a coefficient moves the intercept too, by the column's mean.
+    from_centring = (last.means.reshape(-1, outputs, 1) * moves).sum(axis=0)
+    intercepts = moves[p] - from_centring if intercept else np.zeros_like(from_centring)
+    terms = intercepts, moves[:p], np.nan_to_num(last.to_parameters, nan=1.0) @ directions
     return Separated(*(np.linalg.norm(term, axis=-1) > INVOLVED for term in terms))
 
 
@@ -102,7 +104,7 @@ def _flat_directions(at: Callable[[np.ndarray], _Local], move: np.ndarray, least
             if is_finite and (trial.value <= local.value + 1e-10 * abs(local.value) or trial.grad @ step <= 0):
                 break
             step = step / 2
-        else:
+        else:  # no step descends any more, so a curvature that has fallen tenfold counts as vanishing
             return local, vectors[:, is_flat | (values < 0.1 * first)]
         move, local, before = move + step, trial, values
         values, vectors = _spectrum(local.hessian)

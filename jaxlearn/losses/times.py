@@ -12,7 +12,7 @@ from jaxlearn.numerics.trees import is_traced
 SHARE = 2.0**-26  # of a time. It is coxph's tolerance, and allows for a difference of two much larger numbers
 SHARE_IN_FLOAT32 = 2.0**-22  # two units in the last place
 LEAST_SHARE = 2.0**-42  # of a time, however close together all the times are
-MOST = 0.25  # whole numbers are exact
+LARGEST_ROUNDING = 0.25  # so that different whole numbers never tie
 
 
 def rounding_of(times: AnyArray, among: AnyArray) -> AnyArray:
@@ -27,7 +27,7 @@ def rounding_of(times: AnyArray, among: AnyArray) -> AnyArray:
         was_float32 = (among.astype(np.float32) == among).all() | (times.dtype == np.float32)
     sizes = xp.maximum(abs(times), 1e-3 * xp.median(abs(among)))  # near zero, the rounding is that of larger numbers
     share = xp.where(was_float32, SHARE_IN_FLOAT32, SHARE)
-    return xp.minimum(share * xp.minimum(sizes, xp.ptp(among)) + LEAST_SHARE * sizes, MOST)
+    return xp.minimum(share * xp.minimum(sizes, xp.ptp(among)) + LEAST_SHARE * sizes, LARGEST_ROUNDING)
 
 
 def tied(*columns: AnyArray) -> list[AnyArray]:

@@ -17,7 +17,7 @@ from jaxlearn.numerics.programs import compiled, fetch, is_transformed
 Carry = TypeVar("Carry")
 Result = TypeVar("Result")
 NEVER = np.iinfo(np.int32).max
-FIRST_BURST, BURST_GROWTH = 4, 32
+FIRST_BURST, BURST_GROWTH = 1, 64
 
 
 def interruptible(fn: Callable[..., Result]) -> Callable[..., Result]:

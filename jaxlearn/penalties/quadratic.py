@@ -78,8 +78,21 @@ class Quadratic(Penalty):
     def __call__(self, w: Vector) -> Array:
         if np.shape(w)[:1] != self.matrix.shape[:1]:
             raise ValueError(f"Q has shape {self.matrix.shape}, but the coefficients have shape {np.shape(w)}")
-        rows = jnp.asarray(w).T * 1.0
+        rows = self._penalized_part(w)
         return jnp.sum(rows * product(rows, jnp.asarray(self.matrix, rows.dtype))) / 2
+
+    def _penalized_part(self, w: Vector) -> Array:
+        """A row for each output, less its part in Q's null space. That may be huge, and would leave only rounding."""
+        rows = jnp.asarray(w).T * 1.0
+        if not self.nullity:
+            return rows
+        null, roots = (jnp.asarray(array, rows.dtype) for array in (self.vectors[:, : self.nullity], self.roots))
+        return rows - product(product(rows * roots**2, null), null, 1)
+
+    def _rounding(self, w: Vector) -> Array:
+        """About the error of the value, in epsilons."""
+        rows = abs(self._penalized_part(w))
+        return jnp.linalg.norm(rows * product(rows, abs(jnp.asarray(self.matrix, rows.dtype)))) / 2
 
     def _null_space_error(self) -> Vector:
         """For each feature, the relative error that rounding leaves in Q's null vectors. A row of zeros has none."""

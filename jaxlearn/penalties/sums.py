@@ -153,18 +153,20 @@ class Split(Module):
     def smooth_value(self, x: Vector, lam: ScalarLike) -> Scalar:
         return sum((term.value(x, lam) for term in self.smooth), jnp.zeros((), x.dtype))
 
+    def _quadratics(self) -> list[tuple[Lifted, Quadratic]]:
+        return [(term, term.penalty) for term in self.smooth if isinstance(term.penalty, Quadratic)]
+
     def smooth_sizes(self, x: Vector, lam: Scalar) -> Vector:
         """The size of the terms that make up each entry of a `Quadratic`'s gradient. They cancel in its null space."""
-        absolute = [
-            replace(term, penalty=replace(term.penalty, matrix=abs(term.penalty.matrix)))
-            for term in self.smooth
-            if isinstance(term.penalty, Quadratic)
-        ]
+        absolute = (
+            replace(term, penalty=replace(Q, matrix=abs(Q.matrix), nullity=0)) for term, Q in self._quadratics()
+        )
         return sum((jax.grad(term.value)(abs(x), lam) for term in absolute), jnp.zeros_like(x))
 
-    def smooth_rounding(self, x: Vector, lam: Scalar) -> Scalar:
+    def smooth_rounding(self, x: Vector, lam: Scalar) -> ScalarLike:
         """About how far that cancellation can put `smooth_value` from the truth."""
-        return epsilon(x) * jnp.linalg.norm(self.smooth_sizes(x, lam) * x) / 2
+        errors = (lam * term.factor * Q._rounding(term.layout.unpack(x)) for term, Q in self._quadratics())
+        return epsilon(x) * sum(errors, 0.0)
 
     def smooth_value_and_grad(self, x: Vector, lam: Scalar) -> tuple[Array, Array]:
         return jax.value_and_grad(self.smooth_value)(x, lam)

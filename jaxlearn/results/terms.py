@@ -91,8 +91,8 @@ def _errors(fit: LinearResult, robust: bool | None, cluster: Any) -> _Errors:
     found = (fit._statistics if cluster is None else fit._statistics.clustered_by(cluster)).read("errors", fit)
     if np.isnan(found["residual_df"]):
         raise UnavailableError("only an unpenalized fit that has converged has standard errors")
-    n_clusters = found.get("n_clusters", 0)
-    robust = bool(n_clusters > 0 or not found["is_likelihood"] if robust is None else robust)
+    n_clusters = found.get("n_clusters", 0)  # NaN if the rows have start times, and their subjects are not known
+    robust = bool((n_clusters > 0 or not found["is_likelihood"]) if robust is None else robust)
     if robust and np.isnan(n_clusters):
         raise ValueError(
             "with start times a subject may have several rows, so robust errors need each row's subject. Pass them as "

@@ -57,8 +57,21 @@ class MethodOfMultipliers(Solver):
         stiffness = GROWTH * jnp.maximum(largest(grad), gradient_change(problem, x)) / length
         stiffness, extent = jnp.where(stiffness > 0, stiffness, 1), jnp.minimum(largest(x), 1)
         errors = kkt_errors(problem, x, 0 * values, extent, largest(grad))
-        found = certificate_of(problem, x, errors), zero + jnp.inf, extent, errors.force, largest(grad)
-        return MultipliersState(x, jnp.zeros_like(values), stiffness, units, *found, zero, zero > 0, x, zero > 0)
+        return MultipliersState(
+            x=x,
+            multipliers=jnp.zeros_like(values),
+            stiffness=stiffness,
+            units=units,
+            certificate=certificate_of(problem, x, errors),
+            distance=zero + jnp.inf,
+            extent=extent,
+            force=errors.force,
+            start_gradient=largest(grad),
+            stalls=zero,
+            infeasible=jnp.array(False),
+            x0=x,
+            is_exacting=jnp.array(False),
+        )
 
     def step(self, problem: Constrained, state: MultipliersState) -> MultipliersState:  # type: ignore[override]
         augmented = Augmented(problem, state.multipliers, state.stiffness / state.units**2)

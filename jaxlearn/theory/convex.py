@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.alignment import check_indexes
 from jaxlearn.api.data import Data
 from jaxlearn.api.features import Explicit
 from jaxlearn.api.minimize import choose_inner_solver, minimize, read_args, read_point
@@ -71,6 +72,7 @@ class ConvexProblem:
         self, objective: Objective, X: Any, y: Any, lam: float = 0.0, *, sample_weight: Any = None, offset: Any = None
     ) -> None:
         lam, report = non_negative(lam, "lam"), Report()
+        check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
         request = read_request(objective, X, y, [lam], sample_weight=sample_weight, offset=offset, tol=ENOUGH)
         require_declared_convex(request.objective.loss, request.objective.penalty)
         request = dataclasses.replace(Explicit(request).request if objective.kernel else request, aim=AIM)

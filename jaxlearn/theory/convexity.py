@@ -22,7 +22,9 @@ CHORDS = 64
 def require_declared_convex(loss: Loss | None, penalty: Penalty | None) -> None:
     """A `dual_norm` declares a norm, which is convex."""
     doubtful: list[Any] = [term for term in terms_of(penalty) if not (term.convex or term._defines("dual_norm"))]
-    if doubtful := [loss] * (loss is not None and not loss.convex) + doubtful:
+    if loss is not None and not loss.convex:
+        doubtful.insert(0, loss)
+    if doubtful:
         raise ValueError(
             f"the problem is not convex, as far as is known: {type(doubtful[0]).__name__} is not declared convex. "
             "If a function of your own is, say so with Custom(..., convex=True)."

@@ -3,9 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
+from sklearn.datasets import load_diabetes
 
 import jaxlearn as jl
 from jaxlearn import Status, losses, penalties, solvers, theory
@@ -90,6 +92,17 @@ def test_an_exact_fit_with_zeros_converges_under_vmap_as_alone():
     assert_allclose(together.x / np.array([[1], [1e-6]]), [truth, truth], atol=1e-9)
 
 
+def divergence(logits, shares):
+    return shares @ (jnp.log(shares) - jax.nn.log_softmax(logits))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_minimum_of_zero_that_comes_from_cancellation_converges_along_a_flat_direction(dtype):
+    for shares in np.random.default_rng(0).dirichlet(np.full(5, 3.0), 20).astype(dtype):
+        found = jl.minimize(divergence, jnp.zeros(5, dtype), args=shares)
+        assert found.converged and abs(jax.nn.softmax(found.x) - shares).max() < 1e-3
+
+
 def test_a_function_with_no_second_derivative_converges():
     @jax.custom_vjp
     def outside(x):
@@ -135,7 +148,13 @@ def test_nearly_dependent_columns_hide_nothing_from_a_plain_function(objective):
     assert not slow.converged or slow.value <= least * (1 + 1e-5)
 
 
-def test_nor_from_a_concave_penalty():
+def test_rounding_is_not_held_against_a_plain_loss_at_a_small_lam():
+    X, y = load_diabetes(return_X_y=True)
+    fit = jl.solve(jl.Objective(half_square, penalties.L1()), (X / X.std(axis=0)).astype(np.float32), y, 1e-4)
+    assert fit.converged and fit.value == pytest.approx(least_ridge(X, y, 0), rel=1e-4)
+
+
+def test_nearly_dependent_columns_hide_nothing_under_a_concave_penalty():
     path = jl.path(jl.Objective(losses.Squared(), penalties.MCP()), POWERS, WAVE, np.geomspace(1, 1e-9, 10))
     assert path.converged.all() and path.value[-1] <= least_ridge(POWERS, WAVE, 0) * (1 + 1e-5)
 
@@ -151,6 +170,8 @@ def test_a_convex_problem_refuses_what_is_not_convex():
     for objective in jl.Objective(losses.Squared(), penalties.MCP()), jl.Objective(half_square, penalties.L1()):
         with pytest.raises(ValueError, match=r"not convex.*not declared convex"):
             theory.ConvexProblem(objective, POWERS, WAVE, 0.025)
+    with pytest.raises(ValueError, match="index of y"):
+        theory.ConvexProblem(jl.Objective(losses.Squared()), pd.DataFrame(POWERS), pd.Series(WAVE).sort_values())
     with pytest.raises(ValueError, match="rises above its chord"):
         theory.ConvexProblem.of_function(lambda x: (x**2 - 1) ** 2 + x / 10, 2.0)
     with pytest.raises(ValueError, match="curves by less than strong_convexity=3"):

@@ -3,6 +3,7 @@ import datetime
 import decimal
 import io
 import pickle
+import re
 
 import jax
 import numpy as np
@@ -19,7 +20,7 @@ from sklearn.model_selection import GridSearchCV
 import jaxlearn as jl
 from jaxlearn import estimators, losses, penalties
 from jaxlearn.inputs import read_features
-from jaxlearn.levels import level_finder, looks_like_number
+from jaxlearn.levels import level_finder, text_levels, written_numbers
 from tests.oracles import N, table
 
 NUMBERS, SIGNAL = table()
@@ -98,6 +99,10 @@ def test_levels_of_any_kind_are_remembered_and_saved(tmp_path):
             (values, "column 'b' .* numbers written as text")
             for values in (["1", "2"], ["1,5", "2,5"], ["12%", "5%"], ["$1,200", "$80"], ["2024-01-05", "2024-02-11"])
         ),
+        *(
+            (values, "column 'b' .* numbers written as text")
+            for values in (["12kg", "7kg"], ["34 years", "51 years"], ["5-Jan-24", "6-Feb-24"], ["R1,200", "R1,300"])
+        ),
         (["Ash", "Ash ", "ash", "Elm"], "column 'b' of X has the spellings 'Ash', 'Ash ', 'ash'"),
         (["u", "v", ""], "missing value in row 2, column 'b'"),
         (["u", " "], "missing value in row 1, column 'b'"),
@@ -112,6 +117,11 @@ def test_errors_name_the_column_and_the_row(convert, values, message):
     for call in lambda: jl.path(LASSO, frame, y, [0.05]), lambda: estimators.Lasso().fit(frame, y):
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("levels", [["0 No", "1 Yes"], ["1a", "1b", "2a"], ["E11.9", "I10"], ["March", "May"]])
+def test_labels_with_digits_or_months_stay_levels(levels):
+    assert text_levels(levels * 2, "b") == tuple(levels)
 
 
 def test_what_predict_cannot_read():
@@ -133,8 +143,10 @@ LEVELS_AS_TEXT = "18-25|18 - 25|18 to 25|10-20%|$10-$20|65+|<18|(0, 10]|p1234|SK
 
 
 def test_which_texts_look_like_numbers():
-    assert [text for text in NUMBERS_AS_TEXT.split("|") if not looks_like_number(text)] == []
-    assert [text for text in LEVELS_AS_TEXT.split("|") if looks_like_number(text)] == []
+    for text in NUMBERS_AS_TEXT.split("|"):
+        column = {text, re.sub(r"\d", "7", text)}
+        assert written_numbers(column) == column
+    assert written_numbers(set(LEVELS_AS_TEXT.split("|"))) == set()
 
 
 def test_a_categorical_is_taken_at_its_word():

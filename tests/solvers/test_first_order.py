@@ -80,8 +80,13 @@ def test_the_textbook_rates_hold(seed, lam):
     ],
 )
 def test_steps_around_two_over_l(step, status, n_iter):
-    solution = jl.minimize(parabola, 1.0, solver=GradientDescent(step), max_iter=2000)
-    assert (solution.status, solution.n_iter) == (status, n_iter)
+    solution = jl.minimize(parabola, 1.0, solver=GradientDescent(step), max_iter=2000, trace=True)
+    assert (solution.status, steps_to_residual(solution, 1e-6)) == (status, n_iter)
+
+
+def steps_to_residual(solution, residual):
+    """Or all its steps, if it never gets there."""
+    return np.flatnonzero(solution.trace.residual <= residual).min(initial=solution.n_iter)
 
 
 def parabola(x):
@@ -94,7 +99,8 @@ def stretched(x):
 
 def test_restart_and_strong_convexity_give_linear_rates():
     def iterations(solver):
-        return jl.minimize(stretched, jnp.zeros(3), solver=solver, tol=1e-10, max_iter=5000).n_iter
+        solution = jl.minimize(stretched, jnp.zeros(3), solver=solver, tol=1e-10, max_iter=5000, trace=True)
+        return steps_to_residual(solution, 1e-10)
 
     assert iterations(Nesterov(1e-3, restart=False)) == 5000
     assert iterations(Nesterov(1e-3)) < 1000
