@@ -25,6 +25,7 @@ def python(*arguments, **options):
     return result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -59,12 +60,14 @@ def test_public_names_are_in_the_reference_and_have_an_example(module):
         assert ">>>" in getattr(module, name).__doc__ or inspect.ismodule(getattr(module, name))
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     output = python("-m", "experiments.demo", tmp_path, cwd=ROOT)
     assert output.count("600 of 600 converged") == output.count("lam_1se") == 2
     assert (tmp_path / "demo.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
 def test_the_benchmark_reaches_its_accuracy():
     options = ["--contenders", "scikit-learn", "--repeats", 1, "--patience", 300]

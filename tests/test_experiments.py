@@ -49,6 +49,7 @@ def test_risk(numbers):
         assert name == "neighbours" or (np.diff(numbers[name]["training_loss"]) < 0).all()
 
 
+@pytest.mark.slow
 def test_duality(numbers):
     assert numbers["apart"] < 1e-4 and abs(numbers["convex"]["gap"]) < 1e-6
     # At mu = 1 the Lagrangian is x^4 - 2 x^2 + 1/4, whose wells are level.
@@ -75,6 +76,7 @@ def test_sparse_network(numbers):
     assert min(numbers["test"][1:]) < numbers["test"][0]
 
 
+@pytest.mark.slow
 def test_guarantees(numbers):
     tight, *others = numbers["shares"].values()
     assert tight == pytest.approx(1) and len(others) == 8 and max(others) < 1 and all(numbers["sources"].values())

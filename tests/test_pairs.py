@@ -77,6 +77,7 @@ def covering(pairs):
         yield pytest.param(first, second, marks=() if is_quick else pytest.mark.slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "penalty"), list(covering(TABLE)))
 def test_a_pair_is_as_documented(loss, penalty):
     term, certificate = PENALTIES[penalty], TABLE[loss, penalty]
@@ -104,6 +105,7 @@ def test_a_pair_is_as_documented(loss, penalty):
         assert np.abs(top).max() < 1e-7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "loss"), list(covering(list(itertools.product(SUMS, ["Logistic", "several outputs", "Pinball"]))))
 )
@@ -152,6 +154,7 @@ SAMPLE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "penalty"), SAMPLE)
 def test_solve(loss, penalty, x64):
     model, term = LOSSES[loss], PENALTIES[penalty]
@@ -160,6 +163,7 @@ def test_solve(loss, penalty, x64):
     check(fit, Reference(model, term, X, y, weights, offset), penalty, TABLE[loss, penalty])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stays_sparse")
 @pytest.mark.parametrize(("loss", "penalty"), SAMPLE[1:])
 def test_sparse_folds_are_dense_refits(loss, penalty):

@@ -25,6 +25,7 @@ class Wander(solvers.Solver):
         return state._replace(x=x, count=state.count + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "penalty", "intercept"),
     [
@@ -74,6 +75,7 @@ def test_the_gap_bounds_every_iterate_of_a_solver():
     assert np.all(fit.trace.gap[seen] >= fit.trace.value[seen] - Reference("logistic", "l1", X, y, 0.02).minimum - 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "penalty", "lam", "has_gap"),
     [
@@ -120,6 +122,7 @@ def test_a_small_step_is_not_convergence():
     assert not fit.converged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "loss",
     [
@@ -136,6 +139,7 @@ def test_a_false_declaration_earns_no_gap(loss):
     assert np.isnan(fit.gap)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("distance", [0, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11])
 def test_the_gap_holds_when_unpenalized_columns_nearly_coincide(distance):

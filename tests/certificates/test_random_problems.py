@@ -30,6 +30,7 @@ QUICK = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", families(SEED, COUNT) if COUNT else QUICK, ids=str)
 def test_certificates_are_true(family):
     ended = []

@@ -42,6 +42,7 @@ def test_nearly_dependent_columns_hide_nothing_without_a_penalty():
     assert not rough.converged or rough.value < 1.01 * exact.value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", [penalties.SLOPE(), penalties.FusedLasso()], ids=lambda own: type(own).__name__)
 def test_structured_penalties_converge_on_columns_of_unequal_scales(penalty):
     wide, y = table(1, 24, 40)

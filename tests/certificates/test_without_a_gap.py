@@ -135,6 +135,7 @@ POWERS = np.vander(TIMES, 7, increasing=True)[:, 1:]
 POWERS, WAVE = (POWERS - POWERS.mean(axis=0)) / POWERS.std(axis=0), np.sin(TIMES) + 1e-3 * rng.standard_normal(80)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "objective",
     [jl.Objective(half_square, penalties.L2()), jl.Objective(losses.Squared(), plain_ridge)],

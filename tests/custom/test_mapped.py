@@ -86,6 +86,7 @@ def objective_of(name):
     return jl.Objective(losses.Squared(), CASES[name][0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_standardized_path_is_cvxpys_with_a_true_gap(name):
     path = jl.path(objective_of(name), X, Y, n_lams=4, lam_min_ratio=0.01, standardize=True, tol=1e-9)
@@ -126,6 +127,7 @@ def test_folds_are_refits():
         assert scores[2] == pytest.approx(np.mean((Y[test] - X[test] @ w - b) ** 2) / 2, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["graph", "zero sum", "overlap", "latent", "nuclear lasso", "monotone", "own simplex"])
 def test_derivatives_are_those_of_cvxpys_fits(name, x64):
     direction, mix = np.random.default_rng(0).standard_normal(X.shape), np.arange(P) - 1.0
@@ -140,6 +142,7 @@ def test_derivatives_are_those_of_cvxpys_fits(name, x64):
     )
 
 
+@pytest.mark.slow
 def test_a_signals_trend_and_its_isotonic_fit():
     n, rng = 400, np.random.default_rng(0)
     y = np.abs(np.linspace(-1, 2, n)) + 0.2 * rng.standard_normal(n)

@@ -89,6 +89,7 @@ def test_its_kinks_move_with_y_and_with_its_parameters(x64):
     assert jax.grad(ours)(0.0) == pytest.approx((ends[0] - ends[1]) / 2e-4, rel=2e-3)
 
 
+@pytest.mark.slow
 def test_the_negative_binomial_is_statsmodels_and_is_scored_with_each_folds_dispersion(tmp_path):
     objective = jl.Objective(losses.NegativeBinomial(), LASSO)
     cv = jl.cross_validate(objective, X, COUNTS, [0.1, 0.0], cv=2, tol=1e-9)
@@ -119,6 +120,7 @@ def test_its_likelihood_keeps_its_digits(dispersion, x64):
     assert_allclose(losses.NegativeBinomial(dispersion)(y, 1.0), expected, rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_ordinal_is_statsmodels_for_labels_in_any_form(tmp_path):
     theirs = OrderedModel(GRADES, X + 100, distr="logit")
     params = OrderedModel(GRADES, X, distr="logit").fit(method="newton", disp=0).params
@@ -136,6 +138,7 @@ def test_ordinal_is_statsmodels_for_labels_in_any_form(tmp_path):
     assert "'poor' < 'fair' < 'good' < 'best'" in repr(jl.load(tmp_path / "fit"))
 
 
+@pytest.mark.slow
 def test_hubers_scale_is_scikit_learns_with_a_gap_and_derivatives(x64):
     objective = jl.Objective(oracles.SCALED_HUBER, penalties.L2())
 

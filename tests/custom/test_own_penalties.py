@@ -103,6 +103,7 @@ class ReadsAGlobal(penalties.Penalty):
         return ridge(w)
 
 
+@pytest.mark.slow
 def test_a_function_is_read_again_when_what_it_reads_has_changed(monkeypatch, compilations):
     def check(fit, weight, tolerance):
         assert_allclose(fit.coef, Ridge(len(Y) * weight).fit(X, Y).coef_, atol=tolerance)
@@ -121,6 +122,7 @@ def in_a_branch(w):
     return jax.lax.cond(w[0] < 10, weighted, weighted, w, WEIGHTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", [ridge, ReadsAGlobal(), in_a_branch], ids=["function", "class", "branch"])
 def test_so_is_an_array_that_changed_in_place(penalty, monkeypatch):
     def least():
@@ -140,6 +142,7 @@ def _distance(w):
     return jnp.sum((w - 1) ** 2) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("thing", "tested"),
     [

@@ -41,6 +41,7 @@ def small(name):
     return model.set_params(**{key: value for key, value in SMALL.items() if key in model.get_params()})
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.filterwarnings("ignore:the loss was still falling")  # a check cuts the perceptron's passes short
 @pytest.mark.parametrize("name", [name for name in estimators.__all__ if name != "CoxRegression"])  # its y is no number
@@ -100,6 +101,7 @@ CASES = [
 ATTRIBUTES = "coef_ intercept_ alpha_ alphas_ mse_path_ best_score_ cv_results_ C_ Cs_ scores_ coefs_paths_"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["even", "weighted"])
 @pytest.mark.parametrize(("name", "options", "target", "theirs_only"), CASES)

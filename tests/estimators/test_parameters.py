@@ -55,6 +55,7 @@ def test_a_pickle_without_the_newer_parameters_gets_their_defaults():
     assert pickle.loads(pickle.dumps(model)).get_params() == estimators.LogisticRegression().get_params()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "y", "parameters"),
     [
@@ -69,6 +70,7 @@ def test_liblinears_models(name, y, parameters):
     assert_same_line(ours.fit(X, y), theirs.set_params(tol=1e-8).fit(X, y), 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("y", [LABELS, THREE], ids=["two", "three"])
 def test_probabilities_are_near_libsvms(y):
@@ -151,6 +153,7 @@ def test_an_outer_splitters_groups_reach_only_folds_that_use_them(model, takes_g
         assert score == pytest.approx(alone.score(X[test], Y[test]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [1e-6, 1e-12])
 def test_sparse_wide_ridge_at_a_tiny_alpha(alpha):
     wide = sparse.random_array((30, 3000), density=0.02, rng=0) @ sparse.diags_array(np.geomspace(0.1, 10, 3000))
@@ -176,6 +179,7 @@ def test_a_kernel_of_texts_and_an_infinite_c():
     assert abs(estimators.SVR(C=np.inf).fit(X, Y).predict(X) - Y).max() < 0.101
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "y"), [("LogisticRegression", THREE), ("ElasticNet", Y), ("PoissonRegressor", THREE)])
 def test_a_warm_start_goes_on_from_the_last_fit(name, y):
     model = getattr(estimators, name)(warm_start=True).fit(X, y)

@@ -96,6 +96,7 @@ def test_its_intercept_can_be_unpenalized_as_libsvms_is():
     assert_allclose(ours.decision_function(NEW + 100), theirs.decision_function(NEW), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "target"),
     [

@@ -52,6 +52,7 @@ def test_a_matrix_of_many_tiles():
     assert_allclose(kernels.RBF(0.1).matrix(A), pairwise.rbf_kernel(A, gamma=0.1), atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stays_sparse", "x64")
 @pytest.mark.parametrize(
     ("kernel", "budget"),
@@ -115,6 +116,7 @@ def test_the_linear_kernel_is_no_kernel(loss):
     assert_allclose(linear.dual_coef @ X, plain.coef, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_more_landmarks_come_closer_to_the_exact_fit():
     A, labels = table(n=300, p=2, labels=True)
     values = [jl.path(svm(kernels.Nystrom(kernels.RBF(2.0), m)), A, labels, [1e-3]).value[0] for m in (5, 20, 150)]
@@ -123,6 +125,7 @@ def test_more_landmarks_come_closer_to_the_exact_fit():
     assert_allclose(values[2], exact, rtol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [1024, 0.005], ids=["stored", "in blocks"])
 @pytest.mark.parametrize("loss", [losses.Hinge(), losses.Squared()])
 def test_negative_curvature_is_reported_and_gets_no_gap(loss, budget):

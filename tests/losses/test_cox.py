@@ -17,6 +17,7 @@ from tests.pairs import survival
 LASSO = jl.Objective(losses.Cox(), penalties.L1())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
 def test_the_unpenalized_fit_is_statsmodels(ties):
     (X, (time, event)), offset = survival(), oracles.weights_and_offset()[1]

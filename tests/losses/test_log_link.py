@@ -47,6 +47,7 @@ def test_fenchel_gaps_match_a_numerical_conjugate(power, y, z, other, shrink):
     assert_allclose(FAMILIES[power].fenchel_gap(y, np.float64(z), u), formula(z) - u * z - least, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("power", FAMILIES)
 def test_unpenalized_fits_are_statsmodels_on_raw_columns_and_large_targets(power):
     y, scales, used = 1e6 * targets(power), np.array([1e-3, 1, 1e2, 1e5, 1, 1]), WEIGHTS > 0
@@ -56,6 +57,7 @@ def test_unpenalized_fits_are_statsmodels_on_raw_columns_and_large_targets(power
     assert_allclose([fit.intercept, *fit.coef * scales], model.fit(tol=1e-13, maxiter=1000).params, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("power", [1, 1.5, 2])
 def test_sparse_paths_agree_with_cvxpy_within_their_gaps(power):
     y, w, b = targets(power), cp.Variable(6), cp.Variable()
@@ -70,6 +72,7 @@ def test_sparse_paths_agree_with_cvxpy_within_their_gaps(power):
         assert -1e-6 <= objective.value - minimum <= fit.gap + 1e-8
 
 
+@pytest.mark.slow
 def test_float32_under_vmap_survives_raw_columns_and_flags_bad_counts():
     ys = np.array([1000 * COUNTS, COUNTS - 1, 0 * COUNTS])
     fits = jax.vmap(lambda y: jl.solve(POISSON, 300 * X, y, 1000.0))(ys)

@@ -36,6 +36,7 @@ def test_the_loss_keeps_its_digits_and_never_overflows(x64):
     assert_allclose(jax.grad(loss, 1)(0, z[0])[0], -np.exp(-60) - np.exp(-59), rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("penalty", "term", "intercept"),
     [
@@ -115,6 +116,7 @@ def test_raw_separable_classes():
     assert path.converged.all() and np.isfinite(path.coef).all()
 
 
+@pytest.mark.slow
 def test_solve_under_vmap_in_float32():
     objective, lams = jl.Objective(losses.Multinomial(3), penalties.L1()), np.array([0.1, 0.02])
     run = jax.jit(jax.vmap(lambda lam, y: jl.solve(objective, X, y, lam, solver=solvers.Nesterov()), (0, None)))
@@ -123,6 +125,7 @@ def test_solve_under_vmap_in_float32():
     assert np.all(run(lams, y + 1).status == Status.INVALID_INPUT)
 
 
+@pytest.mark.slow
 def test_solve_on_large_columns_in_float32_calls_no_stall_converged():
     lams = np.array([1.0, 1e-2, 0.0])
     fits = jax.jit(jax.vmap(lambda lam: jl.solve(LASSO, 300 * X, y, lam)))(lams)

@@ -6,6 +6,7 @@ import sys
 
 import jax
 import numpy as np
+import pytest
 
 from jaxlearn.numerics import cache
 from jaxlearn.numerics.trees import Static
@@ -33,6 +34,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.slow
 def test_a_later_process_neither_traces_nor_compiles_but_reads_a_users_code_again(tmp_path):
     first, later = (
         json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT, tmp_path / "cache", factor]))

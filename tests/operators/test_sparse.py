@@ -93,6 +93,7 @@ def test_no_entries_at_all():
     assert_allclose(path.intercept, y.mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formed", [True, False])
 @pytest.mark.parametrize(
     ("loss", "penalty"),
@@ -111,6 +112,7 @@ def test_other_objectives_with_and_without_a_formed_hessian(loss, penalty, forme
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [solvers.GradientDescent(), solvers.MM(solvers.Boehning())], ids=["descent", "mm"])
 def test_solvers_under_jit_take_the_same_steps(solver):
     ours, dense = (jl.path(LOGISTIC, given, y > 0, [0.05], solver=solver) for given in (sparse.csr_array(X), X))
@@ -118,6 +120,7 @@ def test_solvers_under_jit_take_the_same_steps(solver):
     assert abs(ours.n_iter - dense.n_iter) <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
     ("objective", "form"),
@@ -139,6 +142,7 @@ def test_what_cannot_take_a_sparse_X_says_so():
         jl.path(jl.Objective(losses.Squared()), sparse.csr_array(X), y, solver=solvers.Direct())
 
 
+@pytest.mark.slow
 def test_a_large_X_is_never_dense(monkeypatch):
     rng = np.random.default_rng(0)
     X = sparse.random_array((5000, 50_000), density=4e-4, rng=rng, format="csr")

@@ -25,6 +25,7 @@ def accelerate(monkeypatch):
     monkeypatch.setattr(hardware, "platform", lambda: "gpu")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES | MORE)
 def test_it_matches_the_cpus_configuration(name, monkeypatch):
     case = (CASES | MORE)[name]
@@ -34,6 +35,7 @@ def test_it_matches_the_cpus_configuration(name, monkeypatch):
     assert_same(case.run(), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [jax.numpy.asarray, lambda X: sparse.csr_array(X * (X > 2))], ids=["dense", "sparse"])
 def test_a_default_path_stays_on_the_device_and_seldom_waits_for_it(form, monkeypatch):
     accelerate(monkeypatch)
@@ -65,6 +67,7 @@ def test_the_chosen_device_does_the_work(placed, monkeypatch):
     assert seen - {"cpu"} == {device}
 
 
+@pytest.mark.slow
 def test_no_product_may_use_tf32(monkeypatch):
     accelerate(monkeypatch)
     jax.clear_caches()

@@ -31,6 +31,7 @@ def problem(name, shape, seed):
     return RBF, X, y, rbf_kernel(X, gamma=0.2), features_of(rbf_kernel(X, gamma=0.2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize(
     ("name", "shape"),
@@ -49,6 +50,7 @@ def test_fits_agree_with_cvxpy(name, shape, intercept):
         assert_allclose(fit.predict(X, offset), gram @ (fit.dual_coef if kernel else fit.coef) + fit.intercept + offset)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @given(
     st.sampled_from(list(KINKS)),
@@ -151,6 +153,7 @@ def test_leave_one_out_with_a_kernel_equals_refits(name):
     assert_allclose(cv.predictions, np.diagonal(refits.predict(X), axis1=0, axis2=2), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_folds_share_one_matrix_and_each_product_with_it(programs):
     assert jl.cross_validate(RBF_SVM, *table(n=1280, labels=True), n_lams=3).converged.all()
     assert any(re.search(r"\[1280,6\]\S* dot\(", text) for text in programs())

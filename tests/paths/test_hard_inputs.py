@@ -32,6 +32,7 @@ def badly_scaled(n):
     return X * [1e-3, 1, 1e2, 1e5, 1, 1] + 1e3, y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "data",
     [polynomial(), spectra(), table(n=200, p=50, correlation=0.9999), badly_scaled(40), badly_scaled(20_000)],
@@ -46,6 +47,7 @@ def test_the_lasso_on_unscaled_and_correlated_columns(data):
 SOFT = penalties.Custom(lambda w: jnp.abs(w).sum(), prox=lambda w, step, lam: w - jnp.clip(w, -step * lam, step * lam))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", [penalties.L1(), SOFT], ids=["built in", "opaque prox"])
 def test_logistic_on_raw_nearly_separable_data(penalty):
     X, y = load_breast_cancer(return_X_y=True)
@@ -73,6 +75,7 @@ def test_a_working_set_with_free_and_bounded_features():
         assert_allclose(pull[fit.coef != 0], (fit.lam * weights * np.sign(fit.coef))[fit.coef != 0], atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "penalty", [penalties.L2(), penalties.L2(np.linspace(0, 2, 1500)), lambda w: jnp.sum(w**2) / 2]
 )
@@ -83,6 +86,7 @@ def test_a_dense_penalty_on_many_columns(penalty):
         assert_allclose(X.T @ (y * expit(-y * fit.predict(X))) / len(y), fit.lam * weights * fit.coef, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [40, 20_000])
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("objective", [LASSO, jl.Objective(losses.Squared(), penalties.L2())], ids=str)

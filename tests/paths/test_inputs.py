@@ -40,6 +40,7 @@ def test_any_two_labels(classes, convert):
     assert_array_equal(path.coef, jl.path(LOGISTIC, X, np.sign(y), [0.05]).coef)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [40, 20_000])
 def test_inputs_are_not_changed_and_results_repeat(n):
     arrays = [*table(n=n), np.array([0.01, 0.1]), np.arange(n) + 1.0, np.ones(n)]
@@ -51,6 +52,7 @@ def test_inputs_are_not_changed_and_results_repeat(n):
     assert_array_equal(first.coef, second.coef)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stays_sparse")
 @pytest.mark.parametrize(
     ("change", "message"),

@@ -22,6 +22,7 @@ def linear_program(X, targets, lower, upper, lam):
     return -optimize.linprog(-targets, **constraints, bounds=np.c_[lower + np.zeros(n), upper + np.zeros(n)]).fun / n
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["absolute", "pinball", "hinge"])
 def test_thousands_of_tied_rows(name):
     rng = np.random.default_rng(0)

@@ -81,6 +81,7 @@ def test_the_top_of_the_grid_keeps_its_exact_zeros():
     assert path.n_iter[0] == 0
 
 
+@pytest.mark.slow
 def test_targets_whose_differences_matter_keep_their_digits():
     def loss(y, z):
         return (z - y[0]) ** 2 / eqx.error_if(y[2] - y[1], y[2] <= y[1], "an empty interval")
@@ -107,6 +108,7 @@ def test_a_hessian_that_is_kept_in_float32_alone(monkeypatch):
     assert (logistic_gaps(cv.path, X[:1000, :111], LABELS[:1000]) <= 1e-9 * cv.path.value).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "y"),
     [
@@ -138,6 +140,7 @@ def test_nearby_shapes_compile_nothing(objective, compilations):
 SVM = jl.Objective(losses.Hinge(), penalties.L2(), kernel=jl.kernels.RBF(0.01))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tol", "unit"), [(1e-3, 1.0), (1e-10, 1.0), (1e-8, 1e-60), (1e-8, 1e60)])
 def test_ascent_in_float32_has_the_gap_of_float64(tol, unit):
     K, y = rbf_kernel(X[:1100], gamma=0.01), LABELS[:1100]
@@ -168,6 +171,7 @@ def test_a_matrix_beyond_the_digits_of_float32_converges_too():
     assert_allclose(shifted.value, plain.value, rtol=2e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("columns", "is_inverted"), [(20, True), (2, False)])
 @pytest.mark.parametrize("loss", [losses.Hinge(), losses.EpsilonInsensitive(0.1)], ids=["svc", "svr"])
 def test_a_path_that_may_invert_its_kernel_matches_libsvm(loss, columns, is_inverted):
@@ -195,6 +199,7 @@ WORDS = sparse.random_array((600, 3000), density=0.01, rng=0).tocsr()
 TOPICS = (WORDS @ rng.normal(size=(3000, 3)) + rng.gumbel(size=(600, 3))).argmax(axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"class_weight": {0: 3.0}}, {"penalty": "l1"}], ids=str)
 def test_the_classes_of_a_sparse_svm_share_their_products(options):
     weights, options = np.arange(600) % 3 * 1.0, options | {"intercept_scaling": 1, "tol": 1e-7, "max_iter": 10**5}

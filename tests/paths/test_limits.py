@@ -66,6 +66,7 @@ SMALL, TARGETS = table()
 HASHED = sparse.csr_array((SMALL.ravel(), np.tile(COLUMNS, 40), 6 * np.arange(41)), (40, WIDTH))
 
 
+@pytest.mark.slow
 def test_empty_columns_cost_nothing(monkeypatch):
     monkeypatch.setattr(hardware, "host_bytes", lambda: 10**8)
     options = {"n_lams": 50, "lam_min_ratio": 0.01}
@@ -102,6 +103,7 @@ def test_columns_are_kept_where_the_penalty_can_move_them():
         assert penalty._among(np.arange(2), (5,)) is None
 
 
+@pytest.mark.slow
 def test_the_programs_of_old_functions_are_let_go():
     apply, seen = programs.compiled(lambda fn, x: fn(x)), []
     for _ in range(3 * retention.MAX_USERS_PROGRAMS):

@@ -20,6 +20,7 @@ DEVICES = jax.devices("cpu")
 MESH = Mesh(DEVICES, ("data",))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_four_devices_match_one(name):
     assert_same(CASES[name].run(mesh=MESH), CASES[name].run())
@@ -60,6 +61,7 @@ def test_nothing_that_has_rows_is_exchanged(programs):
     assert max(sides) == 21
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("megabytes", [1024, 0.1], ids=["stored", "in tiles"])
 def test_the_devices_share_out_a_kernels_matrix(megabytes, programs):
     case = CASES["kernel svm folds"]

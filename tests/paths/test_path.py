@@ -19,6 +19,7 @@ LASSO = jl.Objective(losses.Squared(), penalties.L1())
 LOGISTIC = jl.Objective(losses.Logistic(), penalties.L1())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("loss", LOSSES)
 def test_every_loss_with_every_penalty_against_cvxpy(loss, penalty):
@@ -41,6 +42,7 @@ def test_without_an_intercept(penalty):
     assert_allclose(fit.coef, Reference("squared", penalty, X, y, 0.1, intercept=False).coef, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "p", "l1_ratio"), [(200, 30, 1.0), (1000, 400, 1.0), (80, 900, 1.0), (80, 900, 0.2)])
 def test_the_default_path_matches_scikit_learn(n, p, l1_ratio):
     X, y = table(n=n, p=p, correlation=0.05)

@@ -36,6 +36,7 @@ def found(request, tmp_path_factory):
     return [pickle.loads((folder / str(index)).read_bytes()) for index in range(2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_each_process_gets_the_answer_of_one_device(found, name):
     expected = CASES[name].run()

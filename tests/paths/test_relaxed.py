@@ -9,6 +9,7 @@ from tests import oracles
 LASSO = jl.Objective(losses.Squared(), penalties.L1())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "relax", "refit"),
     [

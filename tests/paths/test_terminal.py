@@ -27,6 +27,7 @@ def test_the_bar_is_quiet_away_from_a_terminal(progress, shown, capsys):
     assert ("/100" in capsys.readouterr().err) == shown
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize(
     "options",

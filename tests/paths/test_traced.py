@@ -75,6 +75,7 @@ def held_out(X, y, weights, offset, lams, delta, factors, bound):
     return cv.mean @ np.r_[1, 2, 3] + cv.se.sum() + (cv.path.coef**2).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 def test_cross_validation_has_a_derivative_in_every_input():
     point = X, y, WEIGHTS + 0.5, OFFSET, LAMS, 1.3, np.linspace(0.5, 2, 6), 1.2
@@ -95,6 +96,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_family_has_its_path_and_its_derivative(name):
@@ -118,6 +120,7 @@ DUALS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("name", DUALS)
 def test_kernels_and_machines_are_cross_validated_with_derivatives(name):
@@ -147,6 +150,7 @@ def test_vmap_over_a_kernels_parameter_in_float32_with_the_default_grid():
         assert_allclose(paths.predict(X)[index], expected.predict(X), atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 def test_the_default_grid_is_a_constant_and_a_closure_may_hold_the_tracer():
     def fit(tilt, lams=None):
@@ -180,6 +184,7 @@ def test_many_traced_weightings():
     assert_allclose(jax.jit(run)(weights).coef, run(weights).coef, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64", "stays_sparse")
 def test_a_sparse_X_from_scipy_or_from_jax():
     dense = X * (X > 0.3)

@@ -16,6 +16,7 @@ def bootstrap(count, n):
     return np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), count)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "n", "p"), [(1, 40, 6), (71, 40, 6), (6, 20_000, 6), (6, 40, 900), (33, 24, 900)])
 def test_each_path_is_the_fit_to_its_resample(count, n, p):
     (X, y), weights = table(n=n, p=p), bootstrap(count, n)

@@ -53,6 +53,7 @@ def minimum(name, outputs, lam, rest):
     return value, None if v.value is None else v.value.ravel()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONVEX)
 @settings(max_examples=6)
 @given(**draws)

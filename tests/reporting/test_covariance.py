@@ -90,6 +90,7 @@ def test_each_weighting_keeps_its_covariance(tmp_path):
     assert_allclose(jl.load(tmp_path / "paths")[1, 1].covariance(), alone.covariance(), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_recurrent_events_need_their_subjects(tmp_path):
     table = data("survival", "bladder2")
     X, y = table[["rx", "number", "size"]], {"start": table.start, "time": table.stop, "event": table.event}

@@ -290,6 +290,7 @@ def test_names_that_fit_nothing(penalty, given, message):
         fit_of(penalty, given)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_a_factor_without_a_penalty_has_a_reference_level():
     fit = fit_of(penalties.L1({"colour": 0}))

@@ -36,6 +36,7 @@ def unpenalized(loss, X, y, **options):
     return jl.path(jl.Objective(loss, penalties.L1()), X, y, [0.0], tol=1e-10, **options)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("family", GLMS)
 def test_the_table_is_that_of_rs_glm_also_after_loading(family, tmp_path):

@@ -41,6 +41,7 @@ def without_errors(table):
     return table.index[table.se.isna()].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_level_whose_outcomes_are_all_zero_has_no_interval(name, recwarn):
     loss, y = LOSSES[name]

@@ -22,6 +22,7 @@ TOTALS = {ties: jax.jit(losses.Cox(ties).total) for ties in ("efron", "breslow")
 DISCORDANCE = jax.jit(discordance)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
 @pytest.mark.parametrize("name", ["veteran", "strata", "heart"])

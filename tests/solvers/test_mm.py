@@ -38,6 +38,7 @@ def test_the_iterates_are_the_closed_form_ones(surrogate, curvature):
     assert_allclose(np.r_[fit.coef, fit.intercept], x, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_values_never_rise_and_tighter_bounds_take_fewer_iterations():
     X, y = table(labels=True)
     weights, offset = weights_and_offset()

@@ -44,6 +44,7 @@ def with_other_held_out_rows():
     return np.where(V[:, None] > 0, X, 1e3 - 50 * X), np.where(V > 0, Y, -1e3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "solver",
     [solvers.SVRG(batch_size=3), solvers.SAGA(batch_size=8), solvers.CoordinateDescent(), solvers.ADMM()],
@@ -112,6 +113,7 @@ def test_admm_on_a_wide_table():
     assert_allclose(fit.value, Reference("squared", "l1", X, y, 0.05).minimum, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_derivatives_at_a_kink_are_right_or_nan():
     def slope(solver, tol):
         options = {"solver": solver, "tol": tol, "max_iter": 50_000}
@@ -121,6 +123,7 @@ def test_derivatives_at_a_kink_are_right_or_nan():
     assert np.isnan(slope(OwnSubgradient(), 0.1)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [solvers.SAGA(), solvers.CoordinateDescent(order="cyclic")], ids=name_of)
 def test_several_outputs_on_a_sparse_table(solver):
     (X, y), objective = classes(), jl.Objective(losses.Multinomial(), penalties.ElasticNet(0.5))
@@ -203,6 +206,7 @@ def test_a_method_uses_only_what_the_manual_lists(method):
     assert used and all(f"`{name}" in text for name in used)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "message"),
     [

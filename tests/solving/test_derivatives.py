@@ -42,6 +42,7 @@ def objective_of(name, a, w):
     }[name]()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -116,6 +117,7 @@ def test_float32_under_vmap_is_exactly_zero_off_the_support_and_nan_without_conv
     assert not slopes[0][w == 0].any() and (w == 0).any() and np.isnan(slopes[1]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "kernel", "lams"),
     [(losses.Squared(), kernels.RBF(0.02), [1e-3, 1e-4]), (losses.EpsilonInsensitive(), None, [1.0, 0.1, 0.01])],

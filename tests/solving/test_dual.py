@@ -17,6 +17,7 @@ GRAM, L2 = rbf_kernel(X, gamma=0.2), penalties.L2()
 SVM = jl.Objective(losses.Hinge(), L2, kernel=kernels.RBF(0.2))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
     ("case", "kernel", "budget"),
@@ -80,6 +81,7 @@ def test_warm_starts_hard_margins_and_curvature():
         assert fit.status == status and np.isnan(fit.gap)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
     ("kernel", "solver"), [(kernels.Nystrom(kernels.RBF(0.2), 10), None), (kernels.RBF(0.2), solvers.Nesterov())]

@@ -36,6 +36,7 @@ def slope(fn, lam, step=1e-5):
     return (fn(lam + step) - fn(lam - step)) / (2 * step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FITS)
 def test_grad_around_vmap_and_vmap_around_grad(name):
     one = jax.jit(FITS[name])
@@ -52,6 +53,7 @@ def test_two_vmaps():
     assert_allclose(jax.grad(lambda lams: grid(lams, W).sum())(lams), slope(lambda lams: grid(lams, W).sum(1), lams))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["forward of reverse", "reverse of reverse", "reverse of forward", "around vmap"])
 def test_second_derivatives_in_any_order(order):
     def total(lam, one=FITS["solve"]):
@@ -67,6 +69,7 @@ def test_second_derivatives_in_any_order(order):
     assert_allclose(second(0.1), slope(first, 0.1), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_lane_that_fails_spoils_only_its_own_derivative():
     lasso, weights = jl.Objective(losses.Huber(), penalties.L1()), W * np.array([[1], [np.nan], [1]])
 

@@ -23,6 +23,7 @@ def constrained(case, penalty, features, y, radius):
     return problem.value, z.value, ball.dual_value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "penalty", "kernel"),
     [

@@ -18,6 +18,7 @@ LASSO = jl.Objective(losses.Squared(), penalties.L1())
 LOGISTIC = jl.Objective(losses.Logistic(), penalties.L1())
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
     ("loss", "penalty", "solver"),
@@ -45,6 +46,7 @@ def test_solvers_agree_with_cvxpy(loss, penalty, solver):
     assert float(fit.value) == pytest.approx(reference.minimum, rel=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 def test_jit_and_vmap_over_lam_data_and_the_objective():
     Xs, ys = map(np.array, zip(*map(table, range(3)), strict=True))

@@ -51,6 +51,7 @@ def test_on_a_kinked_loss_the_error_stays_under_the_bound(seed, log_lam, correla
     assert_under_bounds(methods, problem_of(KINKED, seed, log_lam - 1, correlation, weighted), max_iter=300)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(**TABLES, weighted=st.booleans())
 def test_the_bounds_hold_with_batches_schedules_and_a_loss_that_is_not_lipschitz(seed, log_lam, correlation, weighted):

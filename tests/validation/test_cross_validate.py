@@ -70,6 +70,7 @@ def test_random_tables_against_scikit_learn(seed, n, p, standardize, as_sparse):
         assert_allclose(cv.predictions[1, test], model.predict(X[test] / units), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("objective", "n", "p"),
     [(LASSO, 20_000, 6), (RIDGE, 20_000, 6), (LASSO, 40, 900), (RIDGE, 40, 900)],
@@ -81,6 +82,7 @@ def test_the_shortcuts_standardize_each_fold(objective, n, p):
     assert_like_refits(objective, X * np.linspace(1, 9, p) + 50, y, [1.0, 0.1], sample_weight=weights, standardize=True)
 
 
+@pytest.mark.slow
 def test_wide_multinomial_ridge():
     X, y = classes(n=40, p=450)
     assert_like_refits(jl.Objective(losses.Multinomial(), penalties.L2()), X, y, [0.5], cv=2, standardize=True)
@@ -117,6 +119,7 @@ def test_a_held_out_outlier_does_not_touch_its_fold(n, standardize, value):
     assert_allclose(cv.scores, clean.scores, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stays_sparse")
 @pytest.mark.parametrize("n", [40, 20_000])
 @pytest.mark.parametrize("convert", [np.array, sparse.csr_array])
@@ -135,6 +138,7 @@ def test_many_folds_go_in_batches():
     assert_allclose(lanes.scores, jl.cross_validate(RIDGE, X, y, [1.0, 0.0], cv="loo").scores, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_folds_share_one_copy_of_X():
     X, y = table(n=4000, p=300, labels=True)
     run = lambda: jl.cross_validate(LOGISTIC, X, y, [0.1], cv=model_selection.KFold(8), standardize=True)  # noqa: E731
@@ -170,6 +174,7 @@ def test_groups_stay_together(cv, objective):
         assert not set(groups[train]) & set(groups[test])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [40, 20_000])
 def test_a_time_series_splitter_leaves_the_first_rows_unpredicted(n):
     X, y = table(n=n)

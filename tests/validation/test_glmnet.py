@@ -31,6 +31,7 @@ METRICS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in ANSWERS if name not in RECIPES])
 def test_the_curve_and_both_choices(name):
     family, measure = name.split()

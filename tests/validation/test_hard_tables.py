@@ -37,6 +37,7 @@ def assert_same(first, second):
     assert_allclose(first.scores, second.scores, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stays_sparse")
 @forms
 @every_loss

@@ -39,6 +39,7 @@ def with_a_repeated_row():
     return X[[0, *range(8)]], np.r_[1.0, y]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "data",
     [table(n=60, p=5), table(n=8, p=20), table(n=8, p=7), with_lonely_row(), with_a_copy(), with_a_repeated_row()],
@@ -52,6 +53,7 @@ def test_ridge_equals_explicit_refits_at_lam_zero_too(data):
     assert not cv.approximate and len(cv.folds) == len(y)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stays_sparse")
 @pytest.mark.parametrize(("intercept", "as_sparse", "free"), list(itertools.product([True, False], repeat=3)))
 @settings(max_examples=8)
@@ -91,6 +93,7 @@ def test_a_users_metric_and_standardizing():
     assert own.approximate  # each row's own scales would need refits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "penalty", "data", "lam"),
     [
@@ -129,6 +132,7 @@ def test_a_row_that_alone_holds_a_feature_is_refitted_or_reported(monkeypatch):
         jl.cross_validate(lasso, X, y, [0.001], cv="loo")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stays_sparse")
 def test_sparse_ridge_is_approximate_where_it_must_refit():
     X, y = with_a_repeated_row()
