@@ -13,7 +13,6 @@ from jaxlearn.api import options as driver
 from jaxlearn.implicit.functions import differentiable
 from jaxlearn.implicit.rules import without_derivatives
 from jaxlearn.numerics import watch
-from jaxlearn.numerics.arrays import Vector
 from jaxlearn.numerics.interrupts import interruptible
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import compiled
@@ -126,6 +125,9 @@ def function_problem(
     return FunctionProblem(parts, one, f"a function, {describe(penalty)}", is_smooth(penalty), fn, args, layout), x
 
 
+_function_problem = compiled(function_problem)
+
+
 @interruptible
 def _minimize(
     fn: Callable[..., Array],
@@ -135,21 +137,10 @@ def _minimize(
     constraints: tuple[Constraint, Constraint],
     options: driver.Options,
 ) -> Solution:
-    problem, x = _posed(fn, x0, args, penalty, constraints)
+    objective, x = _function_problem(fn, x0, args, penalty)
+    problem = Constrained(objective, *constraints)
     find = descent.find_within if isinstance(options.solver, MethodOfMultipliers) else descent.find
     return _solution(problem, without_derivatives(lambda: find(problem, x, options)))
-
-
-@compiled
-def _posed(
-    fn: Callable[..., Array],
-    x0: PyTree,
-    args: tuple[Any, ...],
-    penalty: Penalty | None,
-    constraints: tuple[Constraint, Constraint],
-) -> tuple[Constrained, Vector]:
-    problem, x = function_problem(fn, x0, args, penalty)
-    return Constrained(problem, *constraints), x
 
 
 @compiled

@@ -11,7 +11,7 @@ functions, and the batches that a user's `vmap` makes later.
 import functools
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -25,6 +25,7 @@ from jaxlearn.numerics.trees import PyTree
 
 Result = TypeVar("Result")
 Trace = TypeVar("Trace", bound=Jaxpr | ClosedJaxpr)
+Options = tuple[tuple[str, Hashable], ...]  # the parameters of a LAPACK primitive, by name
 ONE_PER_DEVICE = "one_per_device"  # a `jax.named_scope` for a batch that a mesh shares out, which a loop would gather
 LAPACK = {"cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "ormqr", "qr"}
 LAPACK |= {"schur", "svd", "triangular_solve", "tridiagonal"}
@@ -83,7 +84,7 @@ def _swapped_parameter(name: str, value: Any) -> Any:
     return value
 
 
-def _factorize(*operands: Array, routine: Primitive, options: tuple[tuple[str, Any], ...]) -> list[Array]:
+def _factorize(*operands: Array, routine: Primitive, options: Options) -> list[Array]:
     return jax.tree.leaves(routine.bind(*operands, **dict(options)))
 
 
@@ -96,7 +97,7 @@ def _factorize_each(*operands: Array, **params: Any) -> list[Array]:
     return [result.reshape(*batch, *result.shape[1:]) for result in results]
 
 
-def _shapes(*operands: Any, routine: Primitive, options: tuple[tuple[str, Any], ...]) -> list[Any]:
+def _shapes(*operands: Any, routine: Primitive, options: Options) -> list[Any]:
     return jax.tree.leaves(routine.abstract_eval(*operands, **dict(options))[0])
 
 
@@ -109,13 +110,13 @@ def _as_list(routine: Primitive, results: Any) -> list[Any]:
     return list(results) if routine.multiple_results else [results]
 
 
-def _jvp(operands: Any, tangents: Any, *, routine: Primitive, options: Any) -> tuple[list[Array], list[Any]]:
+def _jvp(operands: Any, tangents: Any, *, routine: Primitive, options: Options) -> tuple[list[Array], list[Any]]:
     rule = functools.partial(ad.primitive_jvps[routine], **dict(options))
     results, changes = _call_swapped(rule, operands, tangents)
     return _as_list(routine, results), _as_list(routine, changes)
 
 
-def _transposed(cotangents: Any, *operands: Any, routine: Primitive, options: Any) -> list[Any]:
+def _transposed(cotangents: Any, *operands: Any, routine: Primitive, options: Options) -> list[Any]:
     """Only a triangular solve is linear, and it has one result."""
     return _call_swapped(functools.partial(ad.primitive_transposes[routine], **dict(options)), *cotangents, *operands)
 

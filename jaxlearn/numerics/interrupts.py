@@ -36,7 +36,7 @@ def in_bursts(advance: Callable[[Carry, Any], tuple[Carry, Flag]], carry: Carry)
     if is_transformed():
         first, all_ = (carry, jnp.array(False)), np.int32(NEVER)
         return jax.lax.while_loop(lambda last: any_lane(~last[1]), lambda last: advance(last[0], all_), first)[0]
-    steps: Any = FIRST_BURST
+    steps: float = FIRST_BURST
     while True:
         began = time.perf_counter()
         carry, is_finished = advance(carry, np.int32(steps))

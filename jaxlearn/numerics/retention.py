@@ -1,6 +1,6 @@
 """How many compiled programs stay in memory.
 
-A fit of a new shape or model takes about seven programs. Together they hold some 26 MB, and hundreds of the 65,530
+A fit of a new shape or model takes about seven programs. Together they hold some 40 MB, and hundreds of the 65,530
 memory maps that Linux usually allows a process. The programs that were used longest ago are dropped.
 """
 
