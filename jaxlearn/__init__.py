@@ -4,15 +4,15 @@ from jaxlearn import estimators, kernels, losses, penalties, solvers, theory
 from jaxlearn.api.minimize import minimize
 from jaxlearn.api.path import path
 from jaxlearn.api.solve import solve
-from jaxlearn.checks import check
+from jaxlearn.api.validation.cross_validate import cross_validate
+from jaxlearn.api.validation.stability import stability
 from jaxlearn.numerics.cache import enable_cache
 from jaxlearn.objective import Objective
 from jaxlearn.operators.matrix_free import Operator
 from jaxlearn.results import CrossValidation, Fit, Path, Solution, Stability, Sweep, Trace
 from jaxlearn.results.load import load
 from jaxlearn.status import Status
-from jaxlearn.validation.cross_validate import cross_validate
-from jaxlearn.validation.stability import stability
+from jaxlearn.theory.checks import check
 
 __all__ = [
     "CrossValidation",

@@ -11,8 +11,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from jaxlearn import costs
 from jaxlearn.levels import as_level, is_blank, level_finder, text_levels
+from jaxlearn.numerics import storage
 
 SHOWN_LEVELS = 8
 
@@ -311,7 +311,7 @@ def _with_factors(frame: Any, names: EncodedNames) -> np.ndarray | sparse.csc_ar
     starts = len(columns) * np.arange(len(frame) + 1)
     matrix = sparse.csr_array((values.ravel(), features.ravel(), starts), (len(frame), len(names)))
     matrix.eliminate_zeros()
-    return matrix.tocsc() if costs.encodes_sparsely(matrix.shape, matrix.nnz) else matrix.toarray()
+    return matrix.tocsc() if storage.encodes_sparsely(matrix.shape, matrix.nnz) else matrix.toarray()
 
 
 def _is_sparse(frame: Any) -> bool:

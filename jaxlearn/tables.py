@@ -9,6 +9,7 @@ from scipy import sparse
 
 from jaxlearn import frames
 from jaxlearn.frames import is_frame, is_series
+from jaxlearn.numerics.arrays import unmasked
 
 SHOWN_COLUMNS = 10
 Names = tuple[str, ...] | None
@@ -25,17 +26,6 @@ class Named(NamedTuple):
 def is_jax_sparse(data: Any) -> bool:
     """Whether this is a BCOO or a BCSR. It tests attributes, because their module is slow to import."""
     return hasattr(data, "nse") and hasattr(data, "n_batch")
-
-
-def unmasked(values: Any) -> Any:
-    """What a masked array hides becomes NaN, like any other missing value."""
-    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
-        values = np.ma.stack(values)
-    if not np.ma.isMaskedArray(values):
-        return values
-    if not np.ma.is_masked(values):
-        return values.data
-    return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
 
 
 def as_numbers(values: Any, name: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from jax.extend.backend import get_backend
 from threadpoolctl import threadpool_limits
 
-from jaxlearn import costs
+from jaxlearn.numerics import storage
 
 # The tests' problems are tiny, so compiling is nearly all of their time, and these flags cut it to a fifth. The quick
 # start runs with XLA's defaults, and so do all tests under `XLA_FLAGS= make test`.
@@ -54,7 +54,7 @@ def x64():
 @pytest.fixture
 def stays_sparse(monkeypatch):
     """Tables as small as the tests' would be made dense."""
-    monkeypatch.setattr(costs, "stays_sparse", lambda shape: True)
+    monkeypatch.setattr(storage, "stays_sparse", lambda shape, entries: True)
 
 
 @pytest.fixture

@@ -263,6 +263,6 @@ class Problem:
         if fit.converged and self.family.penalty in CONSTRAINTS:
             sizes = abs(w) + np.ptp(self.y) / self.X.std(axis=0)
             assert abs(CONSTRAINTS[self.family.penalty][1](w) - w).max() <= tol * sizes.max()
-        if fit.converged:  # and no outlier may inflate the yardstick
+        if fit.converged:  # and no outlier may inflate the gap_scale
             assert excess <= 100 * tol * min(best + null / 10, 30 + null - best) + (0 if is_single else floor)
         return bool(fit.converged)

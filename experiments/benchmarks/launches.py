@@ -9,8 +9,7 @@ import numpy as np
 
 import jaxlearn as jl
 from experiments.benchmarks.problems import SPECS, generate
-from jaxlearn import hardware
-from jaxlearn.numerics import programs, streams
+from jaxlearn.numerics import hardware, programs, streams
 
 NAMES = "logistic_tall", "logistic_wide", "logistic_cv"
 LANES = 50

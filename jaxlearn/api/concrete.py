@@ -14,19 +14,16 @@ from jaxlearn.api.dual_jobs import make_dual_job
 from jaxlearn.api.grid import Grid
 from jaxlearn.api.jobs import Weighted, make_job
 from jaxlearn.api.request import Request
-from jaxlearn.api.routes import Route
 from jaxlearn.engine.batch import Batch, Job
 from jaxlearn.engine.drivers import Concrete
 from jaxlearn.engine.gram import Moments
-from jaxlearn.engine.plan import Scope, Structure
+from jaxlearn.engine.method import Scope
+from jaxlearn.engine.plan import Structure
 from jaxlearn.engine.prepare import Prepared
-from jaxlearn.hardware import mesh_of
-from jaxlearn.numerics import cache
+from jaxlearn.engine.routes import Route
 from jaxlearn.numerics.programs import fetch, in_float64, one_blas_thread
-from jaxlearn.numerics.rehearsal import rehearse
 from jaxlearn.numerics.streams import on_stream
 from jaxlearn.operators.sharded import beside_rows
-from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.results import Path
 from jaxlearn.results.basis import Basis
 from jaxlearn.solvers import Direct
@@ -67,27 +64,10 @@ class _Work:
         size = -(-count // -(-count // plan.weightings))
         for first in range(0, len(weightings), MAX_WEIGHTINGS):
             self.batches += _batches(first, min(first + MAX_WEIGHTINGS, len(weightings)), size)
-        self._rehearse()
         self.streams, self.in_memory = min(plan.streams, len(self.batches)), plan.in_memory
 
     def _counts(self, indices: Sequence[int]) -> np.ndarray:
         return np.array([self.weightings[index] for index in indices], float)
-
-    def _rehearse(self) -> None:
-        """Compile the path's programs ahead, unless the first one's results decide which program comes next."""
-        job, weights, _ = self._job(0)
-        is_settled = self.request.route is Route.DUAL or isinstance(job.model.penalty.proximal, Elastic)
-        # The results of a mesh or of a kept trace have a placement, which their shapes alone would lack.
-        is_placed = mesh_of(job.table) is not None or cache.is_enabled()
-        own: Any = weights[np.array(self.batches[0])]
-
-        def calls() -> None:
-            batch = Batch(job, Concrete(0, int), own, np.ones(len(own), bool))  # type: ignore[arg-type]
-            self.request.data.check_finite()  # a NaN must not wait for the long compilations
-            batch.rehearse()
-
-        if is_settled and not (is_placed or self.request.start or self.request.has_zero):
-            rehearse(calls)
 
     def _job(self, index: int) -> Weighted:
         first = index - index % MAX_WEIGHTINGS

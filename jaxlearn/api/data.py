@@ -56,7 +56,7 @@ class Data:
     offset: np.ndarray  # shaped like the predictions
     labels: tuple[Any, ...] | None
     feature_names: Names
-    needs: Loss | None = None  # the loss, if a fit needs a row that `_informs` it
+    needs: Loss | None = None  # the loss, if a fit needs a row that `_is_informative` it
     has_offset: bool = False
     link: str | None = None
 
@@ -71,8 +71,8 @@ class Data:
         if is_traced((self.y, counts)):
             return
         require_every_class(self.y, self.labels, weights, what)
-        if self.needs and not self.needs._informs(self.y)[weights > 0].any():
-            raise ValueError(self.needs._lacking.format(what))
+        if self.needs and not self.needs._is_informative(self.y)[weights > 0].any():
+            raise ValueError(self.needs._uninformative_message.format(what))
 
     def known(self) -> "Data":
         """The data without tracers, to draw folds from. Traced weights count as equal, and traced targets as absent."""
@@ -154,7 +154,7 @@ def read_numbers(values: Any, name: str) -> Any:
 
 
 def _require_allowed(loss: Loss, y: np.ndarray) -> None:
-    if loss._rule and not is_traced(loss._allows(y)) and not (allowed := loss._allows(y)).all():
+    if loss._domain_message and not is_traced(loss._in_domain(y)) and not (allowed := loss._in_domain(y)).all():
         row = int(allowed.argmin())
         found = ", ".join(f"{name} is {leaf[row]:g}" for name, leaf in named_targets(loss, y))
         name = (
@@ -162,7 +162,7 @@ def _require_allowed(loss: Loss, y: np.ndarray) -> None:
             if isinstance(loss, Logistic)
             else type(loss).__name__
         )
-        raise ValueError(f"{name} needs {loss._rule}, but {found} in row {row}")
+        raise ValueError(f"{name} needs {loss._domain_message}, but {found} in row {row}")
 
 
 def _read_targets(values: Any) -> np.ndarray:

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.api import options as driver
-from jaxlearn.certificates import function
-from jaxlearn.certificates.certificate import RUNNING, Certificate
-from jaxlearn.certificates.decrement import relative_decrement
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.interrupts import in_bursts
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, cast_floats
+from jaxlearn.problems.certificates import function
+from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
+from jaxlearn.problems.certificates.decrement import relative_decrement
 from jaxlearn.problems.constrained import Constrained
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.solvers import loop

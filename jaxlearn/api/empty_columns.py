@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from jaxlearn import costs
+from jaxlearn.numerics import costs, storage
 from jaxlearn.numerics.trees import replace
 from jaxlearn.objective import Objective
 from jaxlearn.results.linear import LinearResult
@@ -34,7 +34,7 @@ class Narrowed(NamedTuple):
             return None
         (n, p), outputs, is_used = X.shape, objective.loss.outputs, np.diff(X.indptr) > 0
         # A wide X stays wide, since the default grid depends on that.
-        count = costs.bucket(max(int(is_used.sum()), n))
+        count = storage.bucket(max(int(is_used.sum()), n))
         if not costs.drops_empty_columns(p, count):
             return None
         is_used[np.flatnonzero(~is_used[:count])[: count - np.count_nonzero(is_used)]] = True

@@ -7,16 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlearn import costs
 from jaxlearn.api.kernels import basis_of, place_inputs, require_sound
 from jaxlearn.api.request import Request
 from jaxlearn.engine.embedding import ridge_weights
 from jaxlearn.engine.features import FeatureMap, count_landmarks, explicit_columns, without_kernel
-from jaxlearn.engine.state import Solution
+from jaxlearn.engine.state import Outcome
 from jaxlearn.kernels import Kernel, Linear, Nystrom, Precomputed
 from jaxlearn.kernels.landmarks import draw_rows
 from jaxlearn.kernels.rows import place_rows
 from jaxlearn.kernels.tiles import Rows
+from jaxlearn.numerics import costs, storage
 from jaxlearn.numerics.arrays import Mask, Matrix, Scalar
 from jaxlearn.numerics.linalg import precision_of
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
@@ -44,7 +44,7 @@ class Explicit:
         if isinstance(kernel, Nystrom):
             landmarks = fetch(_draw_rows(weights, count, kernel.random_state))
             rows, used = X[landmarks], used[landmarks]
-        placed = place_inputs(kernel, rows, costs.padded_rows(count))
+        placed = place_inputs(kernel, rows, storage.padded_rows(count))
         used = np.pad(used, (0, placed.shape[0] - count))
         eps = np.float64(precision_of(X) * isinstance(kernel, Precomputed))
         features, columns = fetch(_map(kernel, placed if rows is X else place_rows(X), placed, used, eps))
@@ -56,7 +56,7 @@ class Explicit:
 
     def lift(self, path: Path, counts: np.ndarray) -> Path:
         objective, data = self.request.objective, self.request.data
-        fields = {name: getattr(path, name) for name in Solution._fields[:-2]}
+        fields = {name: getattr(path, name) for name in Outcome._fields[:-2]}
         if self.features.whitening is None and path.dual_coef is not None:
             fields |= {"coef": None, "row_coef": path.coef}
         else:
@@ -65,7 +65,7 @@ class Explicit:
             rows = objective.loss, data.y, weights, data.offset
             with in_float64():
                 fields = fetch(
-                    _lift(self.features, Solution(**fields), rows, z, strengths, np.float64(self.request.tol))
+                    _lift(self.features, Outcome(**fields), rows, z, strengths, np.float64(self.request.tol))
                 ).fields()
         return dataclasses.replace(path, **jax.tree.map(np.array, fields), basis=self.basis, feature_names=self.names)
 
@@ -74,7 +74,7 @@ _draw_rows = compiled(draw_rows)
 
 
 @functools.partial(
-    compiled, is_heavy=lambda _, X, landmarks, *rest: not costs.fits_in_cache(X.shape[0] * landmarks.shape[0])
+    compiled, is_heavy=lambda _, X, landmarks, *rest: not storage.fits_in_cache(X.shape[0] * landmarks.shape[0])
 )
 def _map(kernel: Kernel, X: Rows, landmarks: Rows, used: Mask, eps: Scalar) -> tuple[FeatureMap, Matrix]:
     features: Any = FeatureMap.of(kernel, landmarks, used, eps)
@@ -82,10 +82,10 @@ def _map(kernel: Kernel, X: Rows, landmarks: Rows, used: Mask, eps: Scalar) -> t
 
 
 @compiled
-def _lift(features: FeatureMap, fits: Solution, rows: Any, z: Matrix, strengths: Matrix, tol: Scalar) -> Solution:
+def _lift(features: FeatureMap, fits: Outcome, rows: Any, z: Matrix, strengths: Matrix, tol: Scalar) -> Outcome:
     risk = risk_of(*rows)
 
-    def of_fit(fit: Solution, z: Matrix, strength: Scalar) -> Solution:
+    def of_fit(fit: Outcome, z: Matrix, strength: Scalar) -> Outcome:
         return features.lift(fit, risk.value_and_slopes(z.T)[1] if risk.loss.smooth else None, strength, tol)
 
     return jax.vmap(of_fit)(fits, z, strengths)

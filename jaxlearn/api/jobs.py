@@ -10,26 +10,26 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxlearn import costs
 from jaxlearn.api.data import Data
 from jaxlearn.api.grid import Grid
 from jaxlearn.api.options import read_max_iter
 from jaxlearn.api.request import Request
-from jaxlearn.api.routes import Route
-from jaxlearn.costs import Shape
 from jaxlearn.engine import gram
 from jaxlearn.engine.batch import Job
 from jaxlearn.engine.plan import Plan, make_plan
 from jaxlearn.engine.prepare import Table, shape_of
+from jaxlearn.engine.routes import Route
 from jaxlearn.engine.state import Limits
-from jaxlearn.hardware import mesh_of
 from jaxlearn.losses import Squared
+from jaxlearn.numerics import costs, storage
+from jaxlearn.numerics.costs import Shape
+from jaxlearn.numerics.hardware import mesh_of
 from jaxlearn.numerics.trees import cast_floats
 from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.operators.sharded import beside_rows
 from jaxlearn.operators.sparse import stays_sparse
 from jaxlearn.penalties.sums import is_coordinatewise
-from jaxlearn.problems.build import Model, is_least_squares
+from jaxlearn.problems.build import Formulation, is_least_squares
 from jaxlearn.results.basis import Basis
 from jaxlearn.solvers import Direct, ProximalNewton, Solver
 from jaxlearn.solvers.splitting import Splitting
@@ -66,14 +66,14 @@ def make_job(request: Request, counts: np.ndarray, n_lams: int, shortcuts: bool 
 
     # Any other solver would see the padding.
     if type(solver) in (type(None), Direct) and not (isinstance(X, jax.Array) or is_matrix_free):
-        rows, columns = costs.padded_shape(n, p + objective.intercept)
+        rows, columns = storage.padded_shape(n, p + objective.intercept)
         features = columns - objective.intercept if is_coordinatewise(objective.penalty) else p
-    model = Model.of(objective, p, float, features - p, described=solver is not None)
+    model = Formulation.of(objective, p, float, features - p, described=solver is not None)
     model = model._replace(by_multipliers=request.route is Route.SPLIT)
     if (
         model.penalty.bandwidth
         and isinstance(X, np.ndarray)
-        and costs.is_mostly_zeros(X.shape, int(np.count_nonzero(X)))
+        and storage.is_mostly_zeros(X.shape, int(np.count_nonzero(X)))
     ):
         X = sparse.csc_array(X.astype(float))  # as for a signal, whose X is the identity
     if not model.penalty.proximal.is_feasible():
@@ -96,7 +96,7 @@ def make_job(request: Request, counts: np.ndarray, n_lams: int, shortcuts: bool 
     return Weighted(job_of(request, plan, model, solver, table, max_iter), weights)
 
 
-def job_of(request: Request, plan: Plan, model: Model, solver: Solver | None, table: Table, max_iter: int) -> Job:
+def job_of(request: Request, plan: Plan, model: Formulation, solver: Solver | None, table: Table, max_iter: int) -> Job:
     limits: Any = np.float64(request.tol), np.float64(request.aim), np.int32(max_iter)
     return Job(plan, model, cast_floats(solver, float), table, np.bool_(request.standardize), Limits(*limits))  # type: ignore[arg-type]
 
@@ -149,7 +149,7 @@ def _reduced(X: jax.Array, data: Data, parts: Sequence[np.ndarray]) -> Table:
     rows = [np.flatnonzero(part) for part in parts]
     counts = [-(-len(own) // GRAM_CHUNK) for own in rows]
     # Each part is cut evenly, so that little is padding.
-    length = costs.bucket(max(-(-len(own) // count) for own, count in zip(rows, counts, strict=True)), 64)
+    length = storage.bucket(max(-(-len(own) // count) for own, count in zip(rows, counts, strict=True)), 64)
     indices, weights = np.zeros((2, sum(counts) * length))
     for own, part, first in zip(rows, parts, length * (np.cumsum(counts) - counts), strict=True):
         indices[first : first + len(own)], weights[first : first + len(own)] = own, part[own]

@@ -10,9 +10,9 @@ from scipy import sparse
 from jaxlearn.api.data import Data, require_in_range
 from jaxlearn.api.request import Request
 from jaxlearn.engine.features import exact_kernel
+from jaxlearn.engine.implicit.models import moments
+from jaxlearn.engine.implicit.rules import with_derivatives
 from jaxlearn.engine.prepare import design_of
-from jaxlearn.implicit.models import moments
-from jaxlearn.implicit.rules import with_derivatives
 from jaxlearn.kernels import Kernel, Nystrom, Precomputed
 from jaxlearn.kernels.base import Standardized
 from jaxlearn.kernels.health import Health

@@ -10,12 +10,9 @@ from jaxlearn.objective import Objective
 from jaxlearn.operators import matrix_free
 from jaxlearn.operators.maps import LinearMap
 from jaxlearn.operators.sparse import SparseMatrix
-from jaxlearn.penalties import Generalized, GroupLasso
+from jaxlearn.penalties import Generalized
+from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import Sum, terms_of
-
-
-def is_latent(term: Any) -> bool:
-    return isinstance(term, GroupLasso) and term.overlap == "latent"
 
 
 class Copied(NamedTuple):

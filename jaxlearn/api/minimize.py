@@ -10,8 +10,8 @@ from jaxtyping import Array
 
 from jaxlearn.api import descent
 from jaxlearn.api import options as driver
-from jaxlearn.implicit.functions import differentiable
-from jaxlearn.implicit.rules import without_derivatives
+from jaxlearn.engine.implicit.functions import differentiable
+from jaxlearn.engine.implicit.rules import without_derivatives
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.interrupts import interruptible
 from jaxlearn.numerics.layout import Layout

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.certificates.certificate import RUNNING, default_tol
 from jaxlearn.numerics.arrays import AnyArray, Count, Flag, FlagLike, Scalar
 from jaxlearn.numerics.interrupts import in_bursts
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, as_pytree, at_least_one, cast_floats, is_traced
+from jaxlearn.problems.certificates.certificate import RUNNING, default_tol
 from jaxlearn.solvers import Solver, loop
 from jaxlearn.status import Status
 

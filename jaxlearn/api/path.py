@@ -4,7 +4,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxlearn import hardware
 from jaxlearn.alignment import check_indexes
 from jaxlearn.api.data import normalized, read_numbers
 from jaxlearn.api.placement import place
@@ -12,6 +11,7 @@ from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import read_request
 from jaxlearn.api.training import Training
 from jaxlearn.api.weightings import fit_paths
+from jaxlearn.numerics import hardware
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.results import Path

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.api import options as driver
-from jaxlearn.certificates.certificate import Certificate
-from jaxlearn.implicit.rules import with_derivatives, without_derivatives
+from jaxlearn.engine.implicit.rules import with_derivatives, without_derivatives
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import constant
+from jaxlearn.problems.certificates.certificate import Certificate
 from jaxlearn.problems.examples import Examples
 from jaxlearn.problems.task import Task
 from jaxlearn.results import Fit

@@ -8,14 +8,14 @@ import numpy as np
 from jax.sharding import Mesh
 from scipy import sparse
 
-from jaxlearn import hardware
 from jaxlearn.api import processes
-from jaxlearn.api.latent import is_latent
 from jaxlearn.frames import JoinedLabels, declared_levels, factors_of, only_column
+from jaxlearn.numerics import hardware
 from jaxlearn.numerics.programs import fetch, in_float64, is_transformed
 from jaxlearn.objective import Objective
 from jaxlearn.operators import matrix_free
 from jaxlearn.operators.sharded import ShardedTable, row_mesh
+from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import terms_of
 from jaxlearn.solvers import Direct
 from jaxlearn.tables import Matrix, Named, Names, to_dense

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.certificates.certificate import RUNNING
 from jaxlearn.engine.batch import Batch, Job
 from jaxlearn.engine.prepare import Prepared
-from jaxlearn.engine.state import Limits, Solution
+from jaxlearn.engine.state import Limits, Outcome
 from jaxlearn.numerics.arrays import Count, Flag, Scalar
 from jaxlearn.numerics.lanes import select, take_lanes
 from jaxlearn.numerics.linalg import epsilon
@@ -18,7 +17,8 @@ from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.penalties.ball import Ball
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import Split, is_ridge
-from jaxlearn.problems.build import Model
+from jaxlearn.problems.build import Formulation
+from jaxlearn.problems.certificates.certificate import RUNNING
 from jaxlearn.problems.task import Task
 from jaxlearn.solvers.loop import Run
 from jaxlearn.status import Status
@@ -27,15 +27,15 @@ MAX_SEARCH_STEPS = 80
 NEGLIGIBLE = 1e-3  # a multiplier that is worth less than this share of the tolerance counts as zero
 
 
-def ball_model(task: Task, model: Model) -> Model:
+def ball_model(task: Task, model: Formulation) -> Formulation:
     """For a smooth loss, the penalty becomes a constraint."""
     assert isinstance(model.penalty.proximal, Elastic)
     ball = Ball(model.penalty.proximal, task.radius, is_ridge(task.objective.penalty))
-    return Model(model.loss, Split((), ball), model.intercept, f"{task.objective}, within a radius")
+    return Formulation(model.loss, Split((), ball), model.intercept, f"{task.objective}, within a radius")
 
 
 @compiled
-def ball_multiplier(prepared: Prepared, runs: Run, fit: Solution) -> Float[Array, "1"]:
+def ball_multiplier(prepared: Prepared, runs: Run, fit: Outcome) -> Float[Array, "1"]:
     """The lam whose penalized problem has the same solution."""
     x = runs.x[0, 0]
     problem: Any = prepared.as_solved(prepared.problem.lam)
@@ -48,7 +48,7 @@ class _Search(NamedTuple):
     lam: Array  # to try next
     tried: Array  # log lam and the excess there
     ends: Array  # the last log lam with too large a penalty, and the last with too small a one
-    fit: Solution  # with the risk as its value, the gap of the constrained problem, and all the iterations so far
+    fit: Outcome  # with the risk as its value, the gap of the constrained problem, and all the iterations so far
     steps: Count
 
 
@@ -65,7 +65,7 @@ class _Goal(NamedTuple):
         return search.tried[1] >= -(self.tol**0.5)
 
 
-def within_radius(batch: Batch, task: Task) -> tuple[Float[Array, "1"], Solution]:
+def within_radius(batch: Batch, task: Task) -> tuple[Float[Array, "1"], Outcome]:
     """For a dual problem: the constraint's multiplier, and the fit.
 
     A fit within the radius is above the constrained optimum by at most its gap plus lam * (radius - penalty).
@@ -82,7 +82,7 @@ def within_radius(batch: Batch, task: Task) -> tuple[Float[Array, "1"], Solution
 
 
 @compiled
-def _start(radius: Scalar, job: Job, status: Array, unsolved: Solution) -> tuple[_Goal, Limits, _Search]:
+def _start(radius: Scalar, job: Job, status: Array, unsolved: Outcome) -> tuple[_Goal, Limits, _Search]:
     (space, strength, *_), tol = job.table.X, job.limits.tol
     finer = jnp.maximum(tol**2, 8 * epsilon(radius))
     lam = 0.1 * (space.variance / (2 * radius * strength)) ** 0.5  # a tenth of the most it can be
@@ -93,7 +93,7 @@ def _start(radius: Scalar, job: Job, status: Array, unsolved: Solution) -> tuple
 
 
 @compiled
-def _after(goal: _Goal, search: _Search, fits: Solution) -> _Search:
+def _after(goal: _Goal, search: _Search, fits: Outcome) -> _Search:
     """The search, given the fit at its lam."""
     fit, radius, tol, eps = take_lanes(fits, (0, 0)), goal.radius, goal.tol, epsilon(goal.radius)
     penalty = goal.strength * fit.squared_norm / 2
@@ -125,7 +125,7 @@ def _is_unfinished(goal: _Goal, search: _Search) -> Flag:
 
 
 @compiled
-def _result(goal: _Goal, last: _Search) -> tuple[Float[Array, "1"], Solution]:
+def _result(goal: _Goal, last: _Search) -> tuple[Float[Array, "1"], Outcome]:
     is_slack = ~goal.is_tight(last) & ((last.ends[0] == -jnp.inf) | (last.fit.value == 0))
     status = jnp.where(goal.is_solved(last), Status.CONVERGED.value, Status.PRECISION.value)
     is_flagged = (last.fit.status == Status.INVALID_INPUT.value) | (last.fit.status == Status.INDEFINITE.value)

@@ -16,9 +16,8 @@ from jaxlearn.api.labels import with_proportions
 from jaxlearn.api.latent import Copied
 from jaxlearn.api.relaxed import read_relax
 from jaxlearn.api.room import require_room
-from jaxlearn.api.routes import Route, check_table, choose_route, is_stiff_ridge
 from jaxlearn.api.unpenalized import aliased_columns, without_columns
-from jaxlearn.certificates.certificate import default_tol
+from jaxlearn.engine.routes import Route, check_table, choose_route, is_stiff_ridge
 from jaxlearn.frames import with_undetermined
 from jaxlearn.kernels import Precomputed
 from jaxlearn.losses import HardMargin, Perceptron, Squared
@@ -30,6 +29,7 @@ from jaxlearn.objective import Objective
 from jaxlearn.operators import matrix_free
 from jaxlearn.operators.sharded import row_mesh
 from jaxlearn.problems.build import check_objective, lacks_classes, with_classes, with_outputs_of
+from jaxlearn.problems.certificates.certificate import default_tol
 from jaxlearn.problems.task import Start
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import as_solver

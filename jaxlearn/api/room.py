@@ -2,7 +2,7 @@
 
 from sklearn import get_config
 
-from jaxlearn import hardware
+from jaxlearn.numerics import hardware
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import class_count, takes_labels
 

@@ -4,7 +4,6 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn import costs, hardware
 from jaxlearn.alignment import check_indexes, in_order, names_of
 from jaxlearn.api import options as driver
 from jaxlearn.api.declarations import require_feasible
@@ -13,16 +12,16 @@ from jaxlearn.api.labels import encode_labels, names_a_label, with_proportions
 from jaxlearn.api.latent import Copied
 from jaxlearn.api.perceptron import solve_perceptron
 from jaxlearn.api.room import require_room
-from jaxlearn.api.routes import Route, check_table, choose_route, choose_solver, is_stiff_ridge
 from jaxlearn.api.traced import Settings, fits, traced_matrix
 from jaxlearn.api.training import Training
 from jaxlearn.api.unpenalized import aliased_columns, without_columns
+from jaxlearn.engine.routes import Route, check_table, choose_route, choose_solver, is_stiff_ridge
 from jaxlearn.frames import is_categorical, only_column, with_undetermined
 from jaxlearn.inputs import read_array
 from jaxlearn.losses import HardMargin
 from jaxlearn.losses.links import link_of
 from jaxlearn.losses.piecewise import Piecewise
-from jaxlearn.numerics import watch
+from jaxlearn.numerics import costs, hardware, storage, watch
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.interrupts import interruptible
 from jaxlearn.numerics.linalg import precision_of
@@ -144,7 +143,7 @@ def solve(
     is_stiff = radius is None and is_stiff_ridge(objective, X, lam)
     eps, X = precision_of(X), traced_matrix(X, route, solver)
     if route is Route.PERCEPTRON and isinstance(X, SparseMatrix):
-        if n * p > costs.max_cells():
+        if n * p > storage.max_cells():
             raise ValueError("solve would make this sparse X dense for the perceptron; use estimators.Perceptron")
         X = X.toarray()
     solver = choose_solver(objective, route, solver or (None if radius is None or has_kink else ProximalNewton()), X, 1)

@@ -5,22 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlearn import costs
 from jaxlearn.api.concrete import prepared_whole
 from jaxlearn.api.data import read_numbers
-from jaxlearn.api.latent import is_latent
+from jaxlearn.api.inference import deviance, errors, freedom, hazard
+from jaxlearn.api.inference.linearized import MAX_MATRIX, Linearized
+from jaxlearn.api.inference.rows import Rows
 from jaxlearn.api.request import Request
-from jaxlearn.api.routes import Route
 from jaxlearn.api.unpenalized import free_columns, strata_of
+from jaxlearn.engine.routes import Route
 from jaxlearn.frames import column_names, is_frame
-from jaxlearn.inference import deviance, errors, freedom, hazard
-from jaxlearn.inference.linearized import MAX_MATRIX, Linearized
-from jaxlearn.inference.rows import Rows
 from jaxlearn.levels import as_level
 from jaxlearn.losses import Cox
 from jaxlearn.losses.cox import read_survival
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.operators import matrix_free
+from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import terms_of
 from jaxlearn.results import Path
 from jaxlearn.results.statistics import UnavailableError

@@ -12,12 +12,10 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import sparse
 
-from jaxlearn import costs
 from jaxlearn.api.grid import Grid
 from jaxlearn.api.options import Options, read_options, tolerance
 from jaxlearn.api.radius import ball_model, ball_multiplier, within_radius
 from jaxlearn.api.request import Request
-from jaxlearn.api.routes import Route, choose_solver
 from jaxlearn.engine.batch import Batch, Job
 from jaxlearn.engine.drivers import Concrete, Traced
 from jaxlearn.engine.embedding import Embedding, ridge_weights
@@ -28,21 +26,23 @@ from jaxlearn.engine.features import (
     landmark_rows,
     without_kernel,
 )
+from jaxlearn.engine.implicit.fits import differentiable
+from jaxlearn.engine.implicit.models import Found, about
+from jaxlearn.engine.implicit.rules import without_derivatives
 from jaxlearn.engine.plan import make_dual_plan, make_plan
 from jaxlearn.engine.prepare import Table, shape_of
-from jaxlearn.engine.state import Limits, Solution
-from jaxlearn.implicit.fits import differentiable
-from jaxlearn.implicit.models import Found, about
-from jaxlearn.implicit.rules import without_derivatives
+from jaxlearn.engine.routes import Route, choose_solver
+from jaxlearn.engine.state import Limits, Outcome
 from jaxlearn.kernels import Linear, Precomputed
 from jaxlearn.losses import HardMargin
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Indices, Matrix, Scalar, Weights
 from jaxlearn.numerics.lanes import take_lanes
 from jaxlearn.numerics.linalg import precision_of
 from jaxlearn.numerics.programs import compiled, fetch, is_transformed
 from jaxlearn.numerics.trees import PyTree, cast_floats, floats_as_arrays, is_traced, replace
 from jaxlearn.operators import SparseMatrix
-from jaxlearn.problems.build import Model, risk_of
+from jaxlearn.problems.build import Formulation, risk_of
 from jaxlearn.problems.task import Start, Task
 from jaxlearn.results import Fit, Path, Trace
 from jaxlearn.results.basis import Basis
@@ -77,9 +77,9 @@ class Settings(NamedTuple):
     relax_is_zero: bool = False
 
 
-class _Outcome(NamedTuple):
+class _Found(NamedTuple):
     lams: Float[Array, " lambdas"]
-    fits: Solution  # for each weighting and each lambda
+    fits: Outcome  # for each weighting and each lambda
     w: Array  # as the solver saw it
     trace: Trace | None
     landmarks: Indices | None = None
@@ -131,17 +131,17 @@ def fits(task: Task, weights: Weightings, valid: Array, options: Options, settin
 
 
 @compiled
-def _differentiable_fits(task: Task, weights: Weightings, outcome: _Outcome, settings: Settings) -> Fit:
+def _differentiable_fits(task: Task, weights: Weightings, outcome: _Found, settings: Settings) -> Fit:
     (lams, found, w, trace, landmarks, whitening), relax, kernel = outcome, settings.relax, task.objective.kernel
     lams = task.lam if settings.grid is None and task.radius is None else lams
 
-    def of_fit(weights: Weights, lam: Scalar, found: Solution, w: Array) -> Fit:
+    def of_fit(weights: Weights, lam: Scalar, found: Outcome, w: Array) -> Fit:
         how = Found(w, landmarks, whitening, found.multipliers, settings.standardize, relax is not None)
         own = task._replace(weights=weights, lam=lam if relax is None else relax * lam)
         fit = differentiable(Fit(lam=own.lam, **found.fields()), own, how, settings.max_rows)
         return fit if relax is None else replace(fit, lam=lam)
 
-    def of_weighting(weights: Weights, found: Solution, w: Array) -> Fit:
+    def of_weighting(weights: Weights, found: Outcome, w: Array) -> Fit:
         at_once = len(lams) if costs.differentiates_together(w[0].size, len(lams)) else None
         return _each(lambda *fit: of_fit(weights, *fit), (lams, found, w), at_once)
 
@@ -159,19 +159,19 @@ def _each(fn: Callable[..., PyTree], arguments: tuple[PyTree, ...], at_once: int
     return jax.lax.map(lambda own: fn(*own), arguments, batch_size=at_once)
 
 
-def _find(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> _Outcome:
+def _find(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> _Found:
     grid, lams, is_dual = settings.grid, task.lam, settings.route is Route.DUAL
     job, valid = _job(task, weights, valid, options, settings)
     batch = Batch(job, Traced() if is_transformed() else Concrete(job.plan.budget, lambda _: None), weights, valid)
     if is_dual and task.radius is not None:
         lams, found = within_radius(batch, task)
-        return _Outcome(lams, found, found.w, None)
+        return _Found(lams, found, found.w, None)
     if not settings.is_path:
         lams = fetch(lams)
         batch.start_at(task.start if is_dual else _from_zero(task, options.solver), lams[0])
         found = batch.solve(lams[None], options.n_zero)
         lams = lams if task.radius is None else ball_multiplier(batch.first(), batch.state.runs, found)
-        return _Outcome(lams, found, found.w, batch.state.runs and batch.state.runs.trace)
+        return _Found(lams, found, found.w, batch.state.runs and batch.state.runs.trace)
     if grid:
         tops: Any = take_lanes(batch.lambda_max(), slice(settings.grid_from))
         lams = grid.lams(*tops, tall=jnp.count_nonzero(task.weights) > task.X.shape[1]).astype(weights.dtype)
@@ -179,7 +179,7 @@ def _find(task: Task, weights: Weightings, valid: Array, options: Options, setti
     falling = jnp.broadcast_to(lams[order], (len(weights), len(lams)))
     found = batch.solve(falling, options.n_zero, settings.relax, settings.relax_is_zero)
     found = take_lanes(found, (slice(None), jnp.argsort(order))) if len(lams) > 1 else found
-    return _Outcome(lams, found, found.w, None)
+    return _Found(lams, found, found.w, None)
 
 
 def _from_zero(task: Task, solver: Solver) -> Start:
@@ -199,7 +199,7 @@ def _job(task: Task, weights: Weightings, valid: Array, options: Options, settin
     if is_dual and not isinstance(objective.loss, HardMargin):
         valid &= (task.lam > 0).all() if task.radius is None else task.radius > 0
     n_lams = settings.grid.n_lams if settings.grid else len(task.lam)
-    model = Model.of(objective, X.shape[1], weights.dtype)._replace(by_multipliers=settings.route is Route.SPLIT)
+    model = Formulation.of(objective, X.shape[1], weights.dtype)._replace(by_multipliers=settings.route is Route.SPLIT)
     if is_dual:
         task = task._replace(weights=weights[0]) if settings.standardize else task
         X = Embedding.of_task(task, solver, settings.standardize, settings.max_rows, settings.eps)
@@ -225,7 +225,7 @@ def _job(task: Task, weights: Weightings, valid: Array, options: Options, settin
     return job, valid & (tol >= 0)
 
 
-def _find_on_features(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> _Outcome:
+def _find_on_features(task: Task, weights: Weightings, valid: Array, options: Options, settings: Settings) -> _Found:
     linear, valid, features, landmarks = _on_features(task, valid, settings.max_rows, settings.eps)
     route = Route.PRIMAL if task.objective.loss.smooth else Route.DUAL
     outcome = _find(linear, weights, valid, options, settings._replace(route=route))
@@ -247,13 +247,13 @@ def _on_features(
 
 
 @compiled
-def _lifted(linear: Task, weights: Weightings, features: FeatureMap, outcome: _Outcome, options: Options) -> Solution:
+def _lifted(linear: Task, weights: Weightings, features: FeatureMap, outcome: _Found, options: Options) -> Outcome:
     """The fits on explicit columns, as fits of the kernel."""
     objective, X = linear.objective, linear.X
     design = about(X, jnp.zeros(X.shape[1], X.dtype))
     strengths, tol = outcome.lams * ridge_weights(objective, 1, X.dtype)[0], tolerance(options, X.dtype)
 
-    def lift(weights: Weights, strength: Scalar, fit: Solution) -> Solution:
+    def lift(weights: Weights, strength: Scalar, fit: Outcome) -> Outcome:
         z = jnp.vectorize(design.mv, signature="(p)->(n)")(fit.w.T) + fit.intercept[..., None]
         risk = risk_of(objective.loss, linear.y, weights, linear.offset)
         return features.lift(fit, risk.value_and_slopes(z)[1] if objective.loss.smooth else None, strength, tol)

@@ -10,7 +10,6 @@ from typing import Any, Self, TypeVar
 import jax
 import numpy as np
 
-from jaxlearn import costs
 from jaxlearn.alignment import check_indexes
 from jaxlearn.api import statistics
 from jaxlearn.api.placement import check_mesh, for_mesh
@@ -21,7 +20,7 @@ from jaxlearn.api.trials import with_trials
 from jaxlearn.api.weightings import fit_paths
 from jaxlearn.frames import copy_of, is_frame, is_series
 from jaxlearn.inputs import read_features
-from jaxlearn.numerics import watch
+from jaxlearn.numerics import storage, watch
 from jaxlearn.numerics.programs import is_transformed
 from jaxlearn.numerics.trees import replace
 from jaxlearn.objective import Objective
@@ -104,7 +103,7 @@ class Training:
 
     def _private(self) -> Self:
         X, checksum = self.X, None
-        if isinstance(X.matrix, np.ndarray) and costs.copies_training_data(X.matrix.size):
+        if isinstance(X.matrix, np.ndarray) and storage.copies_training_data(X.matrix.size):
             X = X._replace(matrix=_copied("X", X.matrix))
         elif isinstance(X.matrix, np.ndarray):
             checksum = _checksum(X.matrix)

@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from jaxlearn import costs
+from jaxlearn.api.inference.deviance import is_likelihood
+from jaxlearn.api.inference.rows import within_strata
+from jaxlearn.api.inference.separation import INVOLVED, can_separate, separated_terms
 from jaxlearn.api.jobs import padded_table, place_matrix
 from jaxlearn.api.request import Request
 from jaxlearn.api.unpenalized import free_columns, strata_of
-from jaxlearn.inference.deviance import is_likelihood
-from jaxlearn.inference.rows import within_strata
-from jaxlearn.inference.separation import INVOLVED, can_separate, separated_terms
 from jaxlearn.losses.coupled import is_shiftless
+from jaxlearn.numerics import costs, storage
 from jaxlearn.numerics.arrays import Mask, Matrix, Weights
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
 from jaxlearn.operators import Dense
@@ -39,7 +39,7 @@ def undetermined_columns(request: Request, path: Path, counts: np.ndarray | floa
     columns, weights = free_columns(objective, data.X.shape[1], request.relax * fit.lam), counts * data.weights
     if request.relax == 0:  # the refit has only the chosen features
         columns = columns[fit.coef.reshape(len(fit.coef), -1).any(axis=1)[columns]]
-    rows, width = costs.padded_shape(len(weights), len(columns) + 1)
+    rows, width = storage.padded_shape(len(weights), len(columns) + 1)
     is_affordable = costs.certifies_whitened(costs.Shape(rows, width * (objective.loss.outputs or 1)))
     if not (0 < len(columns) < np.count_nonzero(weights) and is_affordable):
         return Undetermined()

@@ -6,9 +6,8 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxlearn.api.latent import is_latent
+from jaxlearn.api.inference.rows import within_strata
 from jaxlearn.frames import empty_levels, factors_of
-from jaxlearn.inference.rows import within_strata
 from jaxlearn.losses import Cox, Loss
 from jaxlearn.losses.coupled import is_shiftless
 from jaxlearn.numerics.programs import in_float64
@@ -16,8 +15,9 @@ from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.operators.matrix_free import Operator
 from jaxlearn.operators.sharded import ShardedTable
+from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import has_exact_prox, terms_of
-from jaxlearn.problems.build import Model
+from jaxlearn.problems.build import Formulation
 from jaxlearn.tables import Names
 
 
@@ -27,10 +27,10 @@ def free_columns(objective: Objective, features: int, lam: float) -> np.ndarray:
     is_plain = has_exact_prox(objective.penalty) and not any(map(is_latent, terms))
     if not is_plain or (lam > 0 and terms and not any(getattr(term, "max_free", 0) for term in terms)):
         return np.arange(0)
-    penalty = Model.of(objective, features, float).penalty
-    if (outline := penalty.proximal.outline()) is None or (lam > 0 and penalty.smooth):
+    penalty = Formulation.of(objective, features, float).penalty
+    if (elastic := penalty.proximal.elastic_part()) is None or (lam > 0 and penalty.smooth):
         return np.arange(0)
-    is_free = (outline if lam > 0 else outline.times(0.0)).is_free()
+    is_free = (elastic if lam > 0 else elastic.times(0.0)).is_free()
     return np.flatnonzero(is_free.reshape(-1, objective.loss.outputs or 1).all(axis=1)[:features])
 
 

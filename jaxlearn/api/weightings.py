@@ -13,8 +13,8 @@ from jaxlearn.api.features import Explicit
 from jaxlearn.api.grid import Grid
 from jaxlearn.api.kernels import with_standardized_kernel
 from jaxlearn.api.request import Request
-from jaxlearn.api.routes import Route
 from jaxlearn.api.traced import traced_paths
+from jaxlearn.engine.routes import Route
 from jaxlearn.kernels import Linear
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.operators.sharded import ShardedTable

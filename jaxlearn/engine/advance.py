@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.engine import rounds
 from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.embedding import Embedding
-from jaxlearn.engine.plan import Method, Scope
+from jaxlearn.engine.method import Method, Scope
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.rounds import Shared
 from jaxlearn.engine.state import Cursor, Lane, Limits, PathState, Segment
@@ -19,6 +18,7 @@ from jaxlearn.numerics.arrays import Count
 from jaxlearn.numerics.lanes import any_lane, over_lanes, select, take_lanes
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, Static, blank
+from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.solvers.loop import Recording
 from jaxlearn.status import Status
 

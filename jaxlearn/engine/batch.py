@@ -9,21 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlearn import costs
 from jaxlearn.engine.advance import AnyPrepared, advance, first_state
 from jaxlearn.engine.drivers import Concrete, Driver, Progress, Step
 from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.lambda_max import Climb, LambdaMax, Search
-from jaxlearn.engine.plan import Method, Plan, Scope
+from jaxlearn.engine.method import Method, Scope
+from jaxlearn.engine.plan import Plan
 from jaxlearn.engine.prepare import Prepared, Table, prepare
-from jaxlearn.engine.state import Cursor, Lane, Limits, PathState, Point, Segment, Solution
+from jaxlearn.engine.state import Cursor, Lane, Limits, Outcome, PathState, Point, Segment
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Flag, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.lanes import over_lanes
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.penalties.sums import Split
-from jaxlearn.problems.build import Model
+from jaxlearn.problems.build import Formulation
 from jaxlearn.problems.task import Start
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.loop import Recording
@@ -38,7 +39,7 @@ class Job(NamedTuple):
     """What all the batches of one call share. `solver` is None for the engine's own."""
 
     plan: Plan
-    model: Model
+    model: Formulation
     solver: Solver | None
     table: Table
     standardize: Flag
@@ -92,16 +93,9 @@ class Batch:
         """The first weighting's problem."""
         return _first(self.prepared)
 
-    def unsolved(self) -> Solution:
+    def unsolved(self) -> Outcome:
         """A result in the shape of a segment's, before any lambda is fitted."""
         return _restore((self.job.limits.tol, self.embedding), self.prepared, self.state.fits, None)
-
-    def rehearse(self) -> None:
-        """Make the calls that a path starts and ends with, so that they compile. Their results are not read."""
-        segment = Segment(np.ones((self.findings.status.shape[0], self.method.segment)))  # type: ignore[arg-type]
-        state, capacities, cursor, _ = _progress(self.method, self.state, self.job.plan.capacities)
-        state, _ = self._step(self.method, self.prepared, segment, 1)(capacities[0], np.int32(0), state, cursor)
-        _restore((self.job.limits.tol, self.embedding), self.prepared, state.fits, None)
 
     def lambda_max(self) -> LambdaMax:
         if self.is_mapped:
@@ -136,7 +130,7 @@ class Batch:
         self.begun = self.driver.resume(self._step(method, self.prepared, Segment(own), count), begun, count)
         return self.begun.reported < count
 
-    def solve(self, lams: Lams, n_zero: int = 0, relax: Any = None, relax_is_zero: bool = False) -> Solution:
+    def solve(self, lams: Lams, n_zero: int = 0, relax: Any = None, relax_is_zero: bool = False) -> Outcome:
         """Fit these decreasing lambdas, of which the last `n_zero` are known to be zero."""
         capacities, parts = self.job.plan.capacities, []
         for method, own, count in self._segments(lams, n_zero):
@@ -280,7 +274,7 @@ def _next_search(_: None, prepared: Prepared, search: Search | Climb, point: Poi
 
 
 @each_weighting
-def _restore(shared: Any, prepared: AnyPrepared, fits: Lane, refits: Lane | None) -> Solution:
+def _restore(shared: Any, prepared: AnyPrepared, fits: Lane, refits: Lane | None) -> Outcome:
     if refits is not None:  # a relaxed fit has converged only if the one that chose its features has too
         status = jnp.where(fits.status == Status.CONVERGED.value, refits.status, fits.status)
         fits = refits._replace(status=status, n_iter=fits.n_iter + refits.n_iter)

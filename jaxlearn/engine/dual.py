@@ -5,22 +5,22 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.certificates.certificate import RUNNING, Certificate
-from jaxlearn.certificates.dual import Point
 from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.lambda_max import LambdaMax
 from jaxlearn.engine.prepare import Table
-from jaxlearn.engine.state import Lane, Limits, Solution
+from jaxlearn.engine.state import Lane, Limits, Outcome
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Weights
 from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.trees import PyTree, replace
-from jaxlearn.problems.build import Model, risk_of
+from jaxlearn.problems.build import Formulation, risk_of
+from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
+from jaxlearn.problems.certificates.dual import Point
 from jaxlearn.problems.dual import BoxProblem, DualProblem, SmoothProblem
+from jaxlearn.problems.spaces.columns import Columns
 from jaxlearn.problems.task import Start
 from jaxlearn.solvers.dual_loop import DualSolver
-from jaxlearn.spaces.columns import Columns
 from jaxlearn.status import Status
 
 
@@ -38,7 +38,7 @@ class PreparedDual(NamedTuple):
     embedding: Any = None
 
     @classmethod
-    def of(cls, model: Model, solver: DualSolver, table: Table, weights: Weights, valid: Flag) -> "PreparedDual":
+    def of(cls, model: Formulation, solver: DualSolver, table: Table, weights: Weights, valid: Flag) -> "PreparedDual":
         embedding, risk = table.X, risk_of(model.loss, table.y, weights, table.offset)
         kind: Any = BoxProblem if isinstance(model.loss, Piecewise) else SmoothProblem
         problem = kind.of(None, embedding.health.definite, risk, model.intercept)
@@ -109,7 +109,7 @@ class PreparedDual(NamedTuple):
     def kept(self, point: Point, multipliers: bool) -> Point:
         return point._replace(w=None if self.embedding.units is None else point.w, gap=None, certificate=None)  # type: ignore[arg-type]
 
-    def restore(self, fit: Lane, tol: Scalar) -> Solution:
+    def restore(self, fit: Lane, tol: Scalar) -> Outcome:
         problem, point, (value, gap, residual) = self.problem_at(fit.lam), fit.point, fit.certificate[:3]
         space, w, has_run = (
             problem.space,
@@ -127,7 +127,7 @@ class PreparedDual(NamedTuple):
             for own in (point.x, w, point.intercept, point.norm)
         )
         value = jnp.where(is_infeasible, jnp.inf, value)
-        found = Solution(None, intercept, value, gap, residual, status, fit.n_iter, dual_coef=beta, squared_norm=norm)
+        found = Outcome(None, intercept, value, gap, residual, status, fit.n_iter, dual_coef=beta, squared_norm=norm)
         if isinstance(space, Columns):
             found = found._replace(coef=w * self.embedding.units, intercept=intercept - inner(w, space.design.mean))
         if isinstance(problem, BoxProblem):

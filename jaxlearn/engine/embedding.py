@@ -19,14 +19,14 @@ from jaxlearn.operators.base import or_one
 from jaxlearn.operators.sharded import split_along
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import split
+from jaxlearn.problems.spaces.base import Space
+from jaxlearn.problems.spaces.columns import Columns
+from jaxlearn.problems.spaces.hilbert import Hilbert, Stored, Tiled
 from jaxlearn.problems.task import Task
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.decomposition import Decomposition
 from jaxlearn.solvers.dual_finish import AscentThenNewton
 from jaxlearn.solvers.dual_newton import KernelNewton
-from jaxlearn.spaces.base import Space
-from jaxlearn.spaces.columns import Columns
-from jaxlearn.spaces.hilbert import Hilbert, Stored, Tiled
 
 CHECKED_ROWS = 2048  # of a kernel whose matrix is too large to check whole
 

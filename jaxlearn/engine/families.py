@@ -5,10 +5,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.certificates import linear
-from jaxlearn.certificates.balanced import certify_balanced
-from jaxlearn.certificates.certificate import Certificate
-from jaxlearn.certificates.nonsmooth import certify_nonsmooth
 from jaxlearn.engine.multipliers import WIDTHS, known_multipliers, rounded_off, shows_kinks
 from jaxlearn.engine.state import Limits, Point
 from jaxlearn.engine.subproblems import Orthonormal, Subproblem
@@ -16,11 +12,15 @@ from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.lanes import select, take_lanes
 from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.trees import PyTree, replace
+from jaxlearn.problems.certificates import linear
+from jaxlearn.problems.certificates.balanced import certify_balanced
+from jaxlearn.problems.certificates.certificate import Certificate
+from jaxlearn.problems.certificates.nonsmooth import certify_nonsmooth
 from jaxlearn.problems.duals import Duals, has_closed_dual
+from jaxlearn.problems.gap_scale import GapScale
 from jaxlearn.problems.kinks import KinkedRows
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
-from jaxlearn.problems.yardstick import Yardstick
 from jaxlearn.solvers import Solver, loop
 from jaxlearn.solvers.base import iterate_of
 from jaxlearn.solvers.proximal_newton import BlockNewton, NewtonState, SharedHessian
@@ -158,12 +158,12 @@ def _with_baseline_of_kinks(problem: NonsmoothProblem) -> tuple[LinearProblem, S
     baseline = problem.baseline
     if problem.is_piecewise:
         rows = problem.rows()
-        yardstick = Yardstick.of_kinks(rows, problem.intercept, problem.risk.loss.margin)
-        return replace(problem, baseline=baseline._replace(yardstick=yardstick)), inner(rows.weights, rows.target)
+        gap_scale = GapScale.of_kinks(rows, problem.intercept, problem.risk.loss.margin)
+        return replace(problem, baseline=baseline._replace(gap_scale=gap_scale)), inner(rows.weights, rows.target)
     own = KinkedRows.at_best_level(problem.risk, problem.intercept)
     sizes = {"null_slope_size": own.slope(), "null_curvature": own.slope() / own.spread()}
     offset_size = largest(problem.risk._masked(0 * own.target))
-    baseline = baseline._replace(yardstick=Yardstick.of_users_kinks(own), offset_size=offset_size, **sizes)
+    baseline = baseline._replace(gap_scale=GapScale.of_users_kinks(own), offset_size=offset_size, **sizes)
     return replace(problem, baseline=baseline), own.target[0]
 
 

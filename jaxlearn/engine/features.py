@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxlearn.engine.state import Solution
+from jaxlearn.engine.state import Outcome
 from jaxlearn.kernels import Kernel, Linear, Nystrom, Precomputed, tiles
 from jaxlearn.kernels.health import Health
 from jaxlearn.kernels.landmarks import draw_rows, whitening
@@ -76,7 +76,7 @@ class FeatureMap(NamedTuple):
         (columns, left_out), health = whitening(gram), Health.of(exact_kernel(kernel), gram, False, eps)
         return cls(columns * used[:, None], None if isinstance(kernel, Nystrom) else left_out, health)
 
-    def lift(self, fit: Solution, slopes: Predictions | None, strength: Scalar, tol: Scalar) -> Solution:
+    def lift(self, fit: Outcome, slopes: Predictions | None, strength: Scalar, tol: Scalar) -> Outcome:
         """Turn a fit on the columns into a kernel fit. `slopes` are those of a smooth risk; `strength` is lam * l2."""
         assert fit.coef is not None
         row_coef = fit.coef if self.whitening is None else product(self.whitening, fit.coef)

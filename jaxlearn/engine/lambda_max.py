@@ -32,11 +32,11 @@ def lambda_max(problem: LinearProblem, family: Family) -> LambdaMax:
     penalty, null = problem.penalty.proximal, family.null
     noise = 8 * epsilon(null.x) * problem.baseline.null_slope_size * problem.design.scale
     neg_grad = jnp.where(abs(null.grad) > noise, -null.grad, 0)
-    if (outline := penalty.outline()) is None:
+    if (elastic := penalty.elastic_part()) is None:
         lowest, lam = _bracket(penalty, null.x, neg_grad)
         zeroes = (lam < jnp.inf) & (lowest > 0)
     else:
-        lam, zeroes = jnp.where(outline.l1 > 0, penalty.entry_lams(neg_grad), 0).max(), (outline.l1 > 0).any()
+        lam, zeroes = jnp.where(elastic.l1 > 0, penalty.entry_lams(neg_grad), 0).max(), (elastic.l1 > 0).any()
     lam = only_where(~zeroes, lambda: _shrinking_lam(problem, family.curvature), lam)
     return LambdaMax(jnp.where(lam < jnp.inf, lam, 0), zeroes)
 
@@ -56,9 +56,9 @@ def _bracket(penalty: FlatPenalty, x: Vector, neg_grad: Vector) -> tuple[Scalar,
 
 def _shrinking_lam(problem: LinearProblem, curvature: Scalar) -> Scalar:
     """Ten times the trace of the risk's Hessian: ridge then has at most 0.1 degrees of freedom."""
-    outline, outputs = problem.penalty.proximal.outline(), problem.design.shape.outputs
+    elastic, outputs = problem.penalty.proximal.elastic_part(), problem.design.shape.outputs
     variances = problem.design.gram_diagonal(problem.risk.weights)[: problem.design.size - problem.intercept * outputs]
-    weights = jnp.zeros_like(variances) if outline is None else outline.l2[: variances.size]
+    weights = jnp.zeros_like(variances) if elastic is None else elastic.l2[: variances.size]
     if term := problem.penalty.lone_quadratic:
         least = term.penalty.values[min(term.penalty.nullity, len(term.penalty.values) - 1)]
         weights = term.factor * least * term.penalty.roots.repeat(outputs) ** 2
@@ -155,7 +155,7 @@ class Climb(NamedTuple):
 
 
 def _has_kink(penalty: Any) -> FlagLike:
-    return not penalty.penalty.constraint if (outline := penalty.outline()) is None else (outline.l1 > 0).any()
+    return not penalty.penalty.constraint if (elastic := penalty.elastic_part()) is None else (elastic.l1 > 0).any()
 
 
 def _parts(problem: LinearProblem, point: Point, lam: Scalar) -> tuple[Scalar, Scalar]:

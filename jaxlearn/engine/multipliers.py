@@ -56,7 +56,7 @@ def rounded_off(problem: NonsmoothProblem, x: Vector, width: Array) -> Duals:
     return _after_a_prox(problem, x, 0 * problem.weights, slope / (width * spread))
 
 
-def _after_a_prox(problem: NonsmoothProblem, x: Vector, a: Weights, stiffness: Scalar) -> Duals:
+def _after_a_prox(problem: NonsmoothProblem, x: Vector, a: Weights, rho: Scalar) -> Duals:
     z = problem.predictions(x)
     rows = problem.rows_at(None if problem.is_piecewise else z)
-    return Duals(*rows.respond(a + stiffness * (rows.target - z), stiffness))
+    return Duals(*rows.respond(a + rho * (rows.target - z), rho))

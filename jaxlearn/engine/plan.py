@@ -1,56 +1,22 @@
 """What is decided before a path starts, from shapes and from the form of the objective."""
 
-import enum
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxlearn import costs
-from jaxlearn.costs import Shape
+from jaxlearn.engine.method import Method, Scope
+from jaxlearn.numerics import costs, storage
+from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.coordinatewise import L2, Box
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import is_ridge, terms_of
-from jaxlearn.problems.build import Model
+from jaxlearn.problems.build import Formulation
 from jaxlearn.problems.duals import has_closed_dual
 
 SEGMENT = 100  # lambdas whose fits a program holds at a time, so that a new number of lambdas needs no compiling
 NEWTON_STEPS = 10  # in a typical update of the multipliers, under a loss with a kink
-
-
-class Scope(enum.Enum):
-    """What a solver iterates on between two certificates."""
-
-    WHOLE = enum.auto()  # the problem as it is, with a certificate for every iterate
-    WORKING_SET = enum.auto()
-    ROW_SPACE = enum.auto()
-    ORTHONORMAL = enum.auto()
-
-
-class Method(NamedTuple):
-    """The part of a plan that shapes the compiled programs.
-
-    Attributes:
-        lanes: the lambdas in a block.
-        fits_null: the null model takes a fit of its own, because of a kink in the loss, bounds or mapped terms.
-        shards: the devices that hold the rows.
-        is_heavy: its work is worth several threads, however small its arrays are.
-        may_be_unheld: a fit may be in effect unpenalized, as at lam = 0. Its certificate then whitens the columns.
-        solves_by_cg: the Hessian is too large to form, and the penalty has no kink and no bound.
-        takes_turns: the weightings of a batch run one after another, each with its own `Cursor`.
-    """
-
-    scope: Scope
-    lanes: int
-    segment: int
-    fits_null: bool = False
-    keeps_multipliers: bool = False
-    shards: int = 1
-    is_heavy: bool = False
-    may_be_unheld: bool = False
-    solves_by_cg: bool = False
-    takes_turns: bool = False
 
 
 class Plan(NamedTuple):
@@ -84,32 +50,32 @@ class Structure(NamedTuple):
     weighs: bool = True  # it has a term that is not a bound or a constraint
 
     @classmethod
-    def of(cls, objective: Objective, model: Model) -> "Structure":
+    def of(cls, objective: Objective, model: Formulation) -> "Structure":
         penalty, terms = model.penalty.proximal, terms_of(objective.penalty)
         if model.penalty.mapped:
             weighs = not all(term.constraint for term in terms)
             has_kinks = any(term._defines("prox") and not (isinstance(term, L2) or term.constraint) for term in terms)
             return cls(has_kinks, True, False, False, weighs)
-        if (outline := penalty.outline()) is None:
+        if (elastic := penalty.elastic_part()) is None:
             return cls(True, True, False, False)
-        if is_traced(outline):
+        if is_traced(elastic):
             has_bounds = any(isinstance(term, Box) for term in terms)
             has_kinks = any(term._defines("prox") and not isinstance(term, L2 | Box) for term in terms)
             weighs = not all(isinstance(term, Box) for term in terms)
-            ridge = bool(terms) and is_ridge(objective.penalty) and not objective.loss.outputs and outline.max_free <= 1
-            return cls(has_kinks, has_bounds, has_bounds and outline.max_free > model.intercept, ridge, weighs)
-        bounded = (np.isfinite(outline.lower) | np.isfinite(outline.upper)) & (outline.lower < outline.upper)
-        l2 = outline.l2.reshape(-1, objective.loss.outputs or 1)
-        ridge = not (outline.l1.any() or bounded.any() or model.penalty.smooth) and bool(np.all(l2 == l2[:, :1]))
-        ridge &= int(outline.is_free().sum()) <= outline.max_free <= l2.size / 2
-        weighs = bool(model.penalty.smooth) or bool((outline.l1 + outline.l2).any())
-        free = bounded & (outline.l1 + outline.l2 == 0)
-        return cls(bool(outline.l1.any()), bool(bounded.any()), bool(free.any()), bool(ridge), weighs)
+            ridge = bool(terms) and is_ridge(objective.penalty) and not objective.loss.outputs and elastic.max_free <= 1
+            return cls(has_kinks, has_bounds, has_bounds and elastic.max_free > model.intercept, ridge, weighs)
+        bounded = (np.isfinite(elastic.lower) | np.isfinite(elastic.upper)) & (elastic.lower < elastic.upper)
+        l2 = elastic.l2.reshape(-1, objective.loss.outputs or 1)
+        ridge = not (elastic.l1.any() or bounded.any() or model.penalty.smooth) and bool(np.all(l2 == l2[:, :1]))
+        ridge &= int(elastic.is_free().sum()) <= elastic.max_free <= l2.size / 2
+        weighs = bool(model.penalty.smooth) or bool((elastic.l1 + elastic.l2).any())
+        free = bounded & (elastic.l1 + elastic.l2 == 0)
+        return cls(bool(elastic.l1.any()), bool(bounded.any()), bool(free.any()), bool(ridge), weighs)
 
 
 def make_plan(
     objective: Objective,
-    model: Model,
+    model: Formulation,
     shape: Shape,
     n_lams: int,
     n_weightings: int,
@@ -159,8 +125,8 @@ def make_plan(
     is_unheld = has_zero or not structure.weighs
     balances = not (is_smooth or has_closed_dual(model.loss, model.penalty))  # as `certificates/balanced.py` needs
     is_unheld = (is_unheld or traced) and shape.entries is None if balances else is_smooth and is_unheld
-    may_be_unheld = is_unheld and costs.certifies_whitened(shape)
-    method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards, lanes > 1, may_be_unheld)
+    may_be_unpenalized = is_unheld and costs.certifies_whitened(shape)
+    method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards, lanes > 1, may_be_unpenalized)
     is_quadratic = isinstance(model.penalty.proximal, Elastic) and not (structure.has_kinks or structure.has_bounds)
     method = method._replace(solves_by_cg=is_quadratic and is_smooth and not (whole or costs.forms_hessian(part)))
     in_memory = costs.weightings_in_memory(shape, lanes, segment)
@@ -169,7 +135,7 @@ def make_plan(
     # The other scopes begin with a large factorization, which wants all of BLAS. A mesh's devices must keep in step.
     streams = streams if scope is Scope.WORKING_SET and shards == 1 else 1
     whitens = not (is_smooth or balances or whole or structure.has_bounds) and costs.whitens(shape)
-    whitens &= model.penalty.proximal.outline() is not None
+    whitens &= model.penalty.proximal.elastic_part() is not None
     budget = costs.steps_between_pauses(part, lanes, weightings * (1 if is_smooth else NEWTON_STEPS))
     return Plan(method, capacities, weightings, budget, whitens, streams, in_memory)
 
@@ -179,7 +145,7 @@ def make_dual_plan(shape: Shape, n_lams: int, n_weightings: int, *, traced: bool
     weightings, lanes = costs.dual_lanes(shape, n_weightings)
     lanes, size = -(-n_lams // -(-n_lams // lanes)), Shape(shape.rows, shape.rows + shape.features)
     segment = -(-(n_lams if traced else costs.segment_length(size, n_lams, SEGMENT)) // lanes) * lanes
-    method = Method(Scope.WHOLE, lanes, segment, is_heavy=not costs.fits_in_cache(shape.cells * lanes * weightings))
+    method = Method(Scope.WHOLE, lanes, segment, is_heavy=not storage.fits_in_cache(shape.cells * lanes * weightings))
     in_memory = costs.weightings_in_memory(shape, lanes, segment)
     streams = costs.weightings_at_once(shape, in_memory, 1)[1] if weightings == 1 and shards == 1 else 1
     return Plan(

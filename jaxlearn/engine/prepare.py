@@ -5,25 +5,25 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn import costs
-from jaxlearn.certificates.certificate import RUNNING, Certificate
-from jaxlearn.costs import Shape
 from jaxlearn.engine.families import Family, Nonsmooth, Smooth
 from jaxlearn.engine.gram import Moments, Reduced, rounding_error
 from jaxlearn.engine.lambda_max import LambdaMax, lambda_max
-from jaxlearn.engine.plan import Method, Scope
-from jaxlearn.engine.state import Lane, Limits, Point, Solution
+from jaxlearn.engine.method import Method, Scope
+from jaxlearn.engine.state import Lane, Limits, Outcome, Point
 from jaxlearn.engine.subproblems import RowSpace
 from jaxlearn.losses.profiled import ProfiledRisk
+from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Count, Flag, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.trees import PyTree, replace
-from jaxlearn.operators import Dense, Operator, Sparse, SparseMatrix, matrix_free
+from jaxlearn.operators import Dense, Design, Sparse, SparseMatrix, matrix_free
 from jaxlearn.operators.base import or_one
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.problems.build import Model
+from jaxlearn.problems.build import Formulation
+from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.task import Start
 from jaxlearn.solvers import Solver
@@ -123,7 +123,7 @@ class Prepared(NamedTuple):
         """What `restore` needs."""
         return Point(point.x, None, point.multipliers if multipliers else None)  # type: ignore[arg-type]
 
-    def restore(self, fit: Lane, tol: Scalar) -> Solution:
+    def restore(self, fit: Lane, tol: Scalar) -> Outcome:
         problem, penalty, status = self.as_solved(fit.lam), self.penalty, fit.status
         x, intercept = problem.canonical(fit.point.x), problem.reported(fit.point.x).intercept
         x = penalty.unscale(x, self.divisor) if isinstance(penalty, Elastic) else x / self.divisor
@@ -137,7 +137,7 @@ class Prepared(NamedTuple):
         coef, intercept = (
             jnp.where(is_refused, jnp.nan, jnp.where(own == 0, 0, own)) for own in (coef, intercept)
         )  # no -0.0
-        found = Solution(coef, intercept, value, gap, residual, status, fit.n_iter, multipliers=fit.point.multipliers)
+        found = Outcome(coef, intercept, value, gap, residual, status, fit.n_iter, multipliers=fit.point.multipliers)
         if not isinstance(problem.risk, ProfiledRisk):
             return found
         return found._replace(loss_parameters=lane_by_lane(_loss_parameters, problem, fit.point.x + 0 * intercept))
@@ -148,15 +148,15 @@ def _loss_parameters(problem: Any, x: Vector) -> dict[str, Array]:
     return problem.risk.parameters(problem.predictions(x) + (0 if problem.intercept else inner(problem.design.mean, x)))
 
 
-def shape_of(X: Matrix | SparseMatrix, model: Model) -> Shape:
+def shape_of(X: Matrix | SparseMatrix, model: Formulation) -> Shape:
     entries = X.by_column.values.size if isinstance(X, SparseMatrix) else None
-    entries = costs.operator_entries(*X.shape) if isinstance(X, matrix_free.Operator) else entries
+    entries = storage.operator_entries(*X.shape) if isinstance(X, matrix_free.Operator) else entries
     return Shape(X.shape[0], X.shape[1] + model.intercept, model.loss.outputs or 1, entries)
 
 
 def design_of(
     X: Matrix | SparseMatrix, weights: Weights, intercept: bool, centre: bool, is_sharded: bool = False
-) -> tuple[Operator, Vector]:
+) -> tuple[Design, Vector]:
     """The design, and each column's standard deviation."""
     if isinstance(X, SparseMatrix):
         return Sparse.of(X.astype(weights.dtype), weights, intercept, centre)
@@ -168,7 +168,7 @@ def design_of(
 
 def prepare(
     method: Method,
-    model: Model,
+    model: Formulation,
     solver: Solver | None,
     table: Table,
     weights: Weights,
@@ -178,7 +178,7 @@ def prepare(
 ) -> tuple[Prepared, Vector]:
     """Prepare one weighting. Also return each column's original size, to check that its square is in range."""
     (X, y, offset), status, gram_sizes = table, jnp.int32(RUNNING), None
-    design: Operator
+    design: Design
     if isinstance(X, Moments):
         design, deviation, targets, gram_sizes, resolved = Reduced.of(X, weights, model.intercept)
         y, weights, offset = 0 * targets, jnp.full_like(targets, 1 / len(targets)), -targets
@@ -198,7 +198,7 @@ def prepare(
         solver.check(problem)
         solver = solver._prepared(problem)
     problem, family = (Nonsmooth if model.by_multipliers else Smooth).of(problem.with_free_basis())
-    if method.may_be_unheld:
+    if method.may_be_unpenalized:
         # In float32, the rounding left in balanced multipliers can outweigh a small lam, so always whiten.
         is_coarse = model.by_multipliers and weights.dtype == jnp.float32
         problem = problem.with_whitening((lowest_lam == 0) | ~problem.penalty.holds(lowest_lam) | is_coarse)

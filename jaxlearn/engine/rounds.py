@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.engine.dual import PreparedDual
-from jaxlearn.engine.plan import Method, Scope
+from jaxlearn.engine.method import Method, Scope
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.state import Lane, Limits
 from jaxlearn.engine.subproblems import Everything, Orthonormal, Subproblem, WorkingSet
 from jaxlearn.numerics.arrays import Count, Flag, Vector
 from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, select
+from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.loop import Recording

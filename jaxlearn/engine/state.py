@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, Float
 
-from jaxlearn.certificates.certificate import Certificate
 from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector, Weights
+from jaxlearn.problems.certificates.certificate import Certificate
 from jaxlearn.problems.duals import Duals
 from jaxlearn.solvers.loop import Run
 
@@ -69,7 +69,7 @@ class Segment(NamedTuple):
     supports: Float[Array, "segment size"] | None = None
 
 
-class Solution(NamedTuple):
+class Outcome(NamedTuple):
     """One fit, in the data's own units, with any padding. All but the last two fields are those of a result."""
 
     coef: Vector | None

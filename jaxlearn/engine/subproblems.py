@@ -153,9 +153,9 @@ class Orthonormal(NamedTuple):
 
     @classmethod
     def of(cls, whole: LinearProblem) -> "Orthonormal":
-        outline, weights = whole.penalty.proximal.outline(), whole.risk.weights
-        assert outline is not None
-        used: Mask = (whole.design.gram_diagonal(weights) > 0) & (outline.lower < outline.upper)
+        elastic, weights = whole.penalty.proximal.elastic_part(), whole.risk.weights
+        assert elastic is not None
+        used: Mask = (whole.design.gram_diagonal(weights) > 0) & (elastic.lower < elastic.upper)
         basis = free_basis(whole.design, weights, jnp.diag(used).astype(weights.dtype), whole.shards)
         return cls(basis._replace(to_x=basis.to_x * used))
 

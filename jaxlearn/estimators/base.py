@@ -19,6 +19,7 @@ from jaxlearn.api.data import normalized
 from jaxlearn.api.room import require_room
 from jaxlearn.frames import EncodedNames, column_names, columns_of, encoded_names, is_frame
 from jaxlearn.losses import Multinomial
+from jaxlearn.numerics.arrays import unmasked
 from jaxlearn.objective import Objective
 from jaxlearn.results import Fit
 from jaxlearn.tables import (
@@ -32,7 +33,6 @@ from jaxlearn.tables import (
     read_offset,
     require_offset,
     to_dense,
-    unmasked,
 )
 
 MATRIX = {"accept_sparse": ["csc", "csr"], "ensure_all_finite": False}  # our own check names the column

@@ -8,11 +8,11 @@ from sklearn.utils.validation import check_is_fitted
 from jaxlearn import losses, penalties
 from jaxlearn.alignment import check_indexes
 from jaxlearn.api.data import read_data
+from jaxlearn.api.validation.metrics import read_metric
 from jaxlearn.estimators.parameters import estimator_fields
 from jaxlearn.estimators.penalized import Chooses
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.objective import Objective
-from jaxlearn.validation.metrics import read_metric
 
 
 @estimator_fields

@@ -1,7 +1,7 @@
 """Crammer and Singer's support vector machine for many classes, by the method of multipliers.
 
 A row's loss is the largest p . leads over the probability vectors p, where leads_k = z_k - z_y + [k != y]. Less
-|p - centre|^2 / (2 stiffness) it is smooth, and the engine fits that. The best p are the next centres.
+|p - centre|^2 / (2 rho) it is smooth, and the engine fits that. The best p are the next centres.
 """
 
 import equinox as eqx
@@ -27,7 +27,7 @@ GROWTH, STIFFEST = 3.0, 1e4
 class _Smoothed(Loss):
     """y is the row's class as a vector of 0 and 1, and its centre."""
 
-    stiffness: float
+    rho: float
     outputs: int = eqx.field(static=True, default=2)
 
     convex = True
@@ -35,7 +35,7 @@ class _Smoothed(Loss):
     def shares(self, y: tuple[Array, Array], z: Array) -> tuple[Array, Array]:
         """The best p, and the leads."""
         leads = z - y[0] @ z + 1 - y[0]
-        point = y[1] + self.stiffness * leads
+        point = y[1] + self.rho * leads
         # Its projection onto the probability vectors lowers the largest entries alike.
         is_above = point[:, None] <= point
         levels = (is_above @ point - 1) / is_above.sum(axis=1)
@@ -44,7 +44,7 @@ class _Smoothed(Loss):
 
     def __call__(self, y: tuple[Array, Array], z: Array) -> Array:
         shares, leads = self.shares(y, z)
-        return shares @ leads - ((shares - y[1]) ** 2).sum() / (2 * self.stiffness)
+        return shares @ leads - ((shares - y[1]) ** 2).sum() / (2 * self.rho)
 
 
 @compiled

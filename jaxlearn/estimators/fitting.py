@@ -13,6 +13,7 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, Stratified
 
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.request import Request, read_request
+from jaxlearn.api.validation.folds import Weightings, read_folds
 from jaxlearn.api.weightings import fit_paths
 from jaxlearn.estimators.base import rows_of
 from jaxlearn.estimators.parameters import flag, number
@@ -26,7 +27,6 @@ from jaxlearn.problems.task import Start
 from jaxlearn.results import Fit, Path
 from jaxlearn.results.validation import Fold
 from jaxlearn.tables import Matrix, Named, read_matrix, to_dense
-from jaxlearn.validation.folds import Weightings, read_folds
 
 FINEST_AIM = 450  # epsilons: a smaller relative gap is lost in rounding
 FEW_ROWS = 500  # an exact set of support vectors then takes only milliseconds more

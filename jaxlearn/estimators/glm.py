@@ -15,9 +15,9 @@ from jaxlearn.alignment import check_indexes
 from jaxlearn.estimators.base import Regressor, offset_keyword
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.parameters import estimator_fields, number, one_of
+from jaxlearn.numerics.arrays import unmasked
 from jaxlearn.numerics.trees import replace
 from jaxlearn.penalties import L2, ElasticNet
-from jaxlearn.tables import unmasked
 
 
 @estimator_fields

@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Array
 from scipy import sparse
 
-from jaxlearn import costs
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.crammer_singer import fit_crammer_singer
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.parameters import estimator_fields, number, one_of
 from jaxlearn.losses import Hinge, Loss, SquaredHinge
+from jaxlearn.numerics import costs
 from jaxlearn.operators.sparse import stays_sparse
 from jaxlearn.penalties import L1, L2
 

@@ -17,6 +17,7 @@ from jaxlearn.alignment import check_indexes
 from jaxlearn.api.labels import names_a_label
 from jaxlearn.api.path import path
 from jaxlearn.api.trials import with_trials
+from jaxlearn.api.validation.cross_validate import cross_validate
 from jaxlearn.estimators.base import Classifier, Estimator, Regressor, rows_of
 from jaxlearn.estimators.parameters import estimator_fields, number
 from jaxlearn.kernels import Precomputed
@@ -27,7 +28,6 @@ from jaxlearn.objective import Objective
 from jaxlearn.problems.build import check_objective, takes_labels
 from jaxlearn.results import Fit, Sweep
 from jaxlearn.tables import Matrix, Named
-from jaxlearn.validation.cross_validate import cross_validate
 
 
 @estimator_fields

@@ -5,13 +5,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from jaxlearn.api.request import Request
+from jaxlearn.api.validation.leave_one_out import leave_one_out
 from jaxlearn.estimators.base import Regressor, minus_offset
 from jaxlearn.estimators.fitting import Fitter, best_of
 from jaxlearn.estimators.parameters import alpha_of_each_target, estimator_fields, flag, numbers_in, one_of, signed
 from jaxlearn.estimators.routing import Metadata, Routes
 from jaxlearn.losses import Squared
 from jaxlearn.penalties import L2
-from jaxlearn.validation.leave_one_out import leave_one_out
 
 SOLVERS = "auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
 

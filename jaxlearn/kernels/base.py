@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn import costs
 from jaxlearn.kernels import tiles
 from jaxlearn.kernels.rows import place_rows, without_empty_columns
 from jaxlearn.kernels.tiles import Rows
+from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import AnyArray, Matrix, Scalar, Vector
 from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
 from jaxlearn.numerics.trees import Module, as_pytree, cast_floats, non_negative
@@ -78,7 +78,7 @@ class Kernel(Module):
         return type(self).__name__
 
 
-_matrix = compiled(tiles.matrix, lambda _, X, Z: not costs.fits_in_cache(X.shape[0] * Z.shape[0]))
+_matrix = compiled(tiles.matrix, lambda _, X, Z: not storage.fits_in_cache(X.shape[0] * Z.shape[0]))
 
 
 def _on_dense_rows(block: Callable[[Matrix], Matrix], X: Matrix, Z: Rows) -> Matrix:

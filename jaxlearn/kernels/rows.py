@@ -6,15 +6,15 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxlearn import costs
 from jaxlearn.kernels.tiles import Rows
+from jaxlearn.numerics import storage
 from jaxlearn.operators import SparseMatrix
 
 
 def place_rows(X: Any, count: int | None = None) -> Rows:
     """X in float64, padded to `count` rows by repeating them. By default n is rounded up, so programs are shared."""
     n = X.shape[0]
-    count = costs.padded_rows(n) if count is None else count
+    count = storage.padded_rows(n) if count is None else count
     X = sparse.csr_array(X) if sparse.issparse(X) else X
     X = X if count == n else X[np.arange(count) % n]
     return jax.device_put(SparseMatrix.for_program(X.astype(float, copy=False)))

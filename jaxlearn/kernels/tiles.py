@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn import costs
+from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Count, Indices, Matrix, Weights
 from jaxlearn.numerics.lanes import max_over_lanes
 from jaxlearn.numerics.linalg import contract, indices_of, over_tiles, product
@@ -29,7 +29,7 @@ def take_rows(X: Rows, indices: Indices) -> Matrix:
 def map_rows(fn: Callable[[Matrix], Array], X: Rows, width: int) -> Array:
     """fn of a few dense rows at a time, joined. It makes about `width` numbers for each."""
     n = X.shape[0]
-    height = min(costs.tile_height(width, X.shape[1]), n)
+    height = min(storage.tile_height(width, X.shape[1]), n)
     if height == n:
         return fn(X.toarray() if isinstance(X, SparseMatrix) else X)
 
@@ -74,7 +74,7 @@ def times(kernel: Blocks, coef: Float[Array, "*fits basis"], Z: Rows, X: Rows) -
 def times_on_support(kernel: Blocks, coef: Weights, Z: Rows, X: Rows) -> Weights:
     """`times`, where Z has the rows of X. It skips rows whose coef is zero in every lane, and has no derivatives."""
     n, used = X.shape[0], max_over_lanes(coef != 0)
-    height = min(costs.tile_height(*X.shape), n)
+    height = min(storage.tile_height(*X.shape), n)
     order = jnp.pad(indices_of(used), (0, -n % height), constant_values=n)
 
     def add(index: Count, total: Weights) -> Weights:

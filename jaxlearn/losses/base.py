@@ -47,9 +47,9 @@ class Loss(eqx.Module):
     fitted_positive = cast(Any, ())
     _shift_invariant = False  # adding one number to all the outputs, or to all of a coupled loss's z, changes nothing
     _separate = False  # it is a sum over its outputs
-    _rule = ""  # what `_allows` asks, in words
+    _domain_message = ""  # what `_in_domain` asks, in words
     _target_names: ClassVar[tuple[str, ...]] = ()  # of the arrays in y, if it is a tuple
-    _lacking = ""  # the error if `_informs` marks no row; {} stands for the rows' name
+    _uninformative_message = ""  # the error if `_is_informative` marks no row; {} stands for the rows' name
 
     @abc.abstractmethod
     def __call__(self, y: PyTree, z: Array) -> Array:
@@ -78,10 +78,10 @@ class Loss(eqx.Module):
         """A y with the same loss, which loses nothing in float32."""
         return y
 
-    def _allows(self, y: PyTree) -> AnyArray:
+    def _in_domain(self, y: PyTree) -> AnyArray:
         """Which rows have a target that the model can give, or None for all."""
 
-    def _informs(self, y: PyTree) -> AnyArray:
+    def _is_informative(self, y: PyTree) -> AnyArray:
         """A mask of rows, such as events, of which a fit needs at least one. None if there is no such need."""
 
 

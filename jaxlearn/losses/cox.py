@@ -44,8 +44,8 @@ class Cox(Coupled):
     link = "log"
     _shift_invariant = True
     _target_names = Survival._fields
-    _rule = "an event of 0 or 1, and a time that is after any start"
-    _lacking = "there is no event in {}, so the partial likelihood says nothing"
+    _domain_message = "an event of 0 or 1, and a time that is after any start"
+    _uninformative_message = "there is no event in {}, so the partial likelihood says nothing"
 
     def __init__(self, ties: str = "efron") -> None:
         if ties not in ("efron", "breslow"):
@@ -82,11 +82,11 @@ class Cox(Coupled):
         times = np.array(_times_of(fields), float)
         return _with_times(fields, np.where(np.isfinite(times), np.unique(times, return_inverse=True)[1], np.nan))
 
-    def _allows(self, y: PyTree) -> Array:
+    def _in_domain(self, y: PyTree) -> Array:
         time, event, start, _ = Survival(*y)
         return ((event == 0) | (event == 1)) & (start is None or start < time)
 
-    def _informs(self, y: PyTree) -> Array:
+    def _is_informative(self, y: PyTree) -> Array:
         return y[1] == 1
 
     def _prepare(self, y: PyTree, weights: Weights) -> Timeline:

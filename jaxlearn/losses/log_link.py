@@ -18,16 +18,16 @@ class LogLink(Loss):
     real_target = True
     link = "log"
     lower_bound = 0.0
-    _lacking = "y is zero in every row of {}, so the logarithm of its mean has no finite optimum"
+    _uninformative_message = "y is zero in every row of {}, so the logarithm of its mean has no finite optimum"
 
     @property
-    def _rule(self) -> str:  # type: ignore[override]
-        return "y >= 0" if self._allows(0.0) else "y > 0"
+    def _domain_message(self) -> str:  # type: ignore[override]
+        return "y >= 0" if self._in_domain(0.0) else "y > 0"
 
-    def _allows(self, y: AnyArray) -> Array:
+    def _in_domain(self, y: AnyArray) -> Array:
         return y >= 0
 
-    def _informs(self, y: Array) -> Array:
+    def _is_informative(self, y: Array) -> Array:
         return y > 0
 
 
@@ -54,7 +54,7 @@ class Gamma(LogLink):
     0.3069
     """
 
-    def _allows(self, y: AnyArray) -> Array:
+    def _in_domain(self, y: AnyArray) -> Array:
         return y > 0
 
     def __call__(self, y: Array, z: Array) -> Array:
@@ -83,7 +83,7 @@ class Tweedie(LogLink):
         self.power = scalar(power, "power", "finite and at least 1", lambda a: np.isfinite(a) & (a >= 1))
         self.convex = not is_traced(self.power) and self.power <= 2
 
-    def _allows(self, y: AnyArray) -> Array:
+    def _in_domain(self, y: AnyArray) -> Array:
         return (y > 0) | ((y == 0) & (self.power < 2))
 
     def __call__(self, y: Array, z: Array) -> Array:

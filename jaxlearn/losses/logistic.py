@@ -54,9 +54,9 @@ class Binomial(Logistic):
 
     margin = False
     real_target = True
-    _rule = "proportions between 0 and 1"
+    _domain_message = "proportions between 0 and 1"
 
-    def _allows(self, y: AnyArray) -> Array:
+    def _in_domain(self, y: AnyArray) -> Array:
         return (y >= 0) & (y <= 1)
 
     def __call__(self, y: Array, z: Array) -> Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn import costs
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Indices, Weights
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
 from jaxlearn.numerics.trees import PyTree

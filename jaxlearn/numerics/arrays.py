@@ -20,5 +20,18 @@ ScalarLike = Scalar | float
 FlagLike = Flag | bool | np.bool_
 CountLike = Count | int | np.int32
 
+Numbers = Array | np.ndarray  # NumPy on the host, and JAX in a program or after a traced call
+
 # What users give and get: NumPy on the host, and JAX after a traced call. A union would need a cast at each use.
 AnyArray = Any
+
+
+def unmasked(values: Any) -> Any:
+    """What a masked array hides becomes NaN, like any other missing value."""
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        values = np.ma.stack(values)
+    if not np.ma.isMaskedArray(values):
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)

@@ -23,8 +23,7 @@ from jax.dtypes import canonicalize_dtype
 from jax.experimental.compilation_cache import compilation_cache
 from jax.extend.core import jaxpr_as_fun
 
-from jaxlearn import hardware
-from jaxlearn.numerics import streams
+from jaxlearn.numerics import hardware, streams
 from jaxlearn.numerics.trees import PyTree, Static
 
 PACKAGES = "jaxlearn", "jax", "jaxlib", "equinox", "numpy"  # whose code the digest of a trace accounts for

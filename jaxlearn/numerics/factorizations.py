@@ -20,7 +20,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fu
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
-from jaxlearn import hardware
+from jaxlearn.numerics import hardware
 from jaxlearn.numerics.trees import PyTree
 
 Result = TypeVar("Result")

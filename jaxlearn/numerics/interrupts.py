@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn import costs
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Flag
 from jaxlearn.numerics.lanes import any_lane
 from jaxlearn.numerics.programs import compiled, fetch, is_transformed

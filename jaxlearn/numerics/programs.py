@@ -14,8 +14,7 @@ from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Array
 from threadpoolctl import ThreadpoolController
 
-from jaxlearn import costs, hardware
-from jaxlearn.numerics import cache, rehearsal, retention, streams
+from jaxlearn.numerics import cache, hardware, retention, storage, streams
 from jaxlearn.numerics.factorizations import without_deadlock
 from jaxlearn.numerics.trees import PyTree, Static, is_traced
 
@@ -104,7 +103,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
         (static, arrays), kind = Static.split(args), None
         if not is_transformed():  # only the outermost program may have options
             largest = max(arrays, key=lambda array: array.size, default=np.zeros(0))
-            is_small = costs.fits_in_cache(largest.size) and not is_heavy(*args)
+            is_small = storage.fits_in_cache(largest.size) and not is_heavy(*args)
             is_kept = cache.is_enabled() and hardware.mesh_of(arrays) is None
             shapes = (
                 tuple((own.shape, own.dtype, getattr(own, "weak_type", False)) for own in arrays) if is_kept else None
@@ -112,10 +111,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
             place = jax.process_count() > 1, hardware.on_accelerator()
             kind = _Kind(jax.enable_x64.value, largest.dtype == np.float32, is_small, *place, shapes)
         program = retention.retained(jitted_for, static, kind, tuple(array.shape for array in arrays))
-        is_rehearsal = kind is not None and rehearsal.is_under_way()
-        static, arrays = (
-            rehearsal.compile_later(program.jitted, arrays) if is_rehearsal else streams.start(program, arrays)
-        )
+        static, arrays = streams.start(program, arrays)
         return static.join(arrays)
 
     return call

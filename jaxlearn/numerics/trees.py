@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.tables import unmasked
+from jaxlearn.numerics.arrays import unmasked
 
 PyTree = Any
 _ARRAYS = jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.costs import Shape
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.lanes import Carry
 from jaxlearn.numerics.linalg import epsilon, inner, squared_norm_bound
 from jaxlearn.numerics.passes import PRODUCT, counted
@@ -19,7 +19,7 @@ PRODUCTS_AT_ONCE = 8
 Visit = Callable[[Carry, Indices | slice, Array], Carry]
 
 
-class Operator(Module):
+class Design(Module):
     """The design A with z = A x, for one weighting of the rows. With an intercept it is [X - mean, 1].
 
     The columns are stored at unit scale, so that float32 has the range for any X.
@@ -131,11 +131,11 @@ class Operator(Module):
         return jnp.sqrt(squared_norm_bound(self.gram(weights) + jnp.outer(mean, mean + ones) + jnp.outer(ones, mean)))
 
     @abc.abstractmethod
-    def take(self, indices: Indices, needed: Mask) -> "Operator":
+    def take(self, indices: Indices, needed: Mask) -> "Design":
         """The design of these columns alone. A sparse one makes zeros of those that are not needed."""
 
     @abc.abstractmethod
-    def in_float32(self) -> "Operator":
+    def in_float32(self) -> "Design":
         """With products that are faster, and have seven digits. No certificate may depend on them."""
 
     def _counted_rows(self, r: Predictions) -> Predictions:

@@ -7,17 +7,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn import costs
-from jaxlearn.costs import Shape
+from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.lanes import Carry
 from jaxlearn.numerics.linalg import contract, epsilon, indices_of, over_tiles, squared_norm_bound, thin_svd
 from jaxlearn.numerics.passes import PRODUCT, counted
 from jaxlearn.numerics.trees import replace
-from jaxlearn.operators.base import Operator, Visit, or_one, root_mean_square
+from jaxlearn.operators.base import Design, Visit, or_one, root_mean_square
 
 
-class Dense(Operator):
+class Dense(Design):
     columns: Float[Array, "size rows"]  # as rows, which makes products faster and `take` a plain copy
     is_sharded: bool = eqx.field(static=True, default=False)  # by rows, which must then not be gathered
 
@@ -25,7 +25,7 @@ class Dense(Operator):
     def of(cls, X: Matrix, weights: Weights, intercept: bool, centre: bool) -> tuple["Dense", Vector]:
         """The design of X, and each column's standard deviation. A row without a weight becomes zeros."""
         (n, p), ones = X.shape, jnp.ones(X.shape[1] + intercept, weights.dtype)
-        width = min(costs.lines_at_once(n), p)
+        width = min(storage.lines_at_once(n), p)
 
         def fill(first: Count, _: Mask, done: tuple[Dense, Vector]) -> tuple[Dense, Vector]:
             block = jax.lax.dynamic_slice_in_dim(X, first, width, axis=1).T.astype(weights.dtype)
@@ -80,7 +80,7 @@ class Dense(Operator):
     def gram(self, weights: Weights, in_float32: bool = False) -> Matrix:
         size, dtype = or_one(abs(weights).max()), jnp.float32 if in_float32 else self.columns.dtype
         n = len(weights)
-        height = n if self.is_sharded else min(max(costs.lines_at_once(self.size), costs.GRAM_ROWS), n)
+        height = n if self.is_sharded else min(max(storage.lines_at_once(self.size), storage.GRAM_ROWS), n)
 
         def add(first: Count | int, is_new: Mask | bool, gram: Matrix) -> Matrix:
             tile, own = (jax.lax.dynamic_slice_in_dim(rows, first, height, -1) for rows in (self.columns, weights))
@@ -128,7 +128,7 @@ class Dense(Operator):
 def gram_of_used_rows(columns: Float[Array, "size rows"], roots: Weights, centre: Vector) -> Matrix:
     """The Gram matrix of the rows roots_i * (row_i - centre). Rows whose root is zero cost nothing."""
     size, n = columns.shape
-    height = min(costs.GRAM_ROWS, n)
+    height = min(storage.GRAM_ROWS, n)
     order = jnp.pad(indices_of(roots > 0), (0, -n % height), constant_values=n)
 
     def add(index: Count, gram: Matrix) -> Matrix:

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn import costs
-from jaxlearn.numerics import watch
+from jaxlearn.numerics import costs, storage, watch
 from jaxlearn.numerics.arrays import AnyArray, Count, Indices, Mask, Predictions, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.passes import counted
@@ -102,7 +101,7 @@ def _each_product(X: Operator, coef: Array) -> Array:
     return images.reshape(*coef.shape[:-1], X.shape[0])
 
 
-class Products(base.Operator):
+class Products(base.Design):
     """(matrix - shift) * units * scale. The column of ones is stored as zeros with a shift of -1.
 
     Attributes:
@@ -137,7 +136,7 @@ class Products(base.Operator):
 
     @property
     def shape(self) -> costs.Shape:
-        return costs.Shape(self.matrix.shape[0], self.size, entries=costs.operator_entries(*self.matrix.shape))
+        return costs.Shape(self.matrix.shape[0], self.size, entries=storage.operator_entries(*self.matrix.shape))
 
     def mv(self, x: Vector) -> Predictions:
         x, p = x * self.scale * self.units, self.matrix.shape[1]

@@ -1,20 +1,20 @@
 """Some rows of a design."""
 
-from jaxlearn.costs import Shape
 from jaxlearn.numerics.arrays import Indices, Mask, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.trees import replace
-from jaxlearn.operators.base import Operator
+from jaxlearn.operators.base import Design
 
 
-class Sampled(Operator):
+class Sampled(Design):
     """These rows of `whole`, with its columns' means and scales. A row may come several times."""
 
-    whole: Operator
+    whole: Design
     rows: Indices
 
     @classmethod
-    def of(cls, whole: Operator, rows: Indices) -> "Sampled":
+    def of(cls, whole: Design, rows: Indices) -> "Sampled":
         return cls(whole.mean, whole.scale, whole, rows)
 
     @property

@@ -14,13 +14,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from jaxlearn.costs import bucket
-from jaxlearn.hardware import mesh_of
 from jaxlearn.numerics.arrays import AnyArray, Matrix
 from jaxlearn.numerics.factorizations import ONE_PER_DEVICE
+from jaxlearn.numerics.hardware import mesh_of
 from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import product
 from jaxlearn.numerics.programs import compiled, fetch
+from jaxlearn.numerics.storage import bucket
 from jaxlearn.numerics.trees import PyTree, concatenate
 from jaxlearn.tables import Names, not_finite
 

@@ -16,14 +16,14 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
-from jaxlearn import costs
-from jaxlearn.costs import Shape
+from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.lanes import Carry, max_over_lanes
 from jaxlearn.numerics.linalg import contract, epsilon, inner
 from jaxlearn.numerics.passes import counted
 from jaxlearn.numerics.trees import Module, replace
-from jaxlearn.operators.base import Operator, Visit, or_one, root_mean_square
+from jaxlearn.operators.base import Design, Visit, or_one, root_mean_square
 from jaxlearn.operators.lines import LineIndex
 
 Entries = Float[Array, "width chunks"]
@@ -48,9 +48,9 @@ class Chunks(NamedTuple):
     @classmethod
     def of(cls, matrix: sparse.csc_array | sparse.csr_array) -> "Chunks":
         lengths = np.diff(matrix.indptr)
-        width = costs.chunk_width(lengths)
+        width = storage.chunk_width(lengths)
         counts = -(-lengths // width)
-        total = costs.padded_chunks(int(counts.sum()))
+        total = storage.padded_chunks(int(counts.sum()))
         slots = np.arange(matrix.nnz) + np.repeat(width * (counts.cumsum() - counts) - matrix.indptr[:-1], lengths)
         values, places = np.zeros(total * width), np.zeros(total * width, np.int32)
         values[slots], places[slots] = matrix.data, matrix.indices
@@ -81,7 +81,7 @@ class Chunks(NamedTuple):
 def _plain_product(chunks: Chunks, vectors: Array, size: int) -> Array:
     """Any lanes are the last axes of `vectors`."""
     vectors = jax.lax.optimization_barrier(vectors)  # or they are computed again for each entry
-    tile, lanes = costs.sparse_tile(len(chunks.lines)), tuple(range(2, vectors.ndim + 1))
+    tile, lanes = storage.sparse_tile(len(chunks.lines)), tuple(range(2, vectors.ndim + 1))
 
     def add_tile(index: Count, totals: Array) -> Array:
         values, places, lines = (
@@ -128,7 +128,7 @@ def _(size: int, primals: tuple[Chunks, Array], tangents: tuple[Chunks, Array]) 
 
 
 def stays_sparse(X: sparse.sparray) -> bool:
-    return costs.stays_sparse(Shape(X.shape[0], X.shape[1], entries=X.nnz))
+    return storage.stays_sparse(X.shape, X.nnz)
 
 
 class SparseMatrix(Module):
@@ -212,7 +212,7 @@ class SparseMatrix(Module):
         return self.map(lambda values, *_: values.astype(dtype))
 
 
-class Sparse(Operator):
+class Sparse(Design):
     """(matrix - shift) * scale. The column of ones is stored as an empty column with a shift of -1."""
 
     matrix: SparseMatrix

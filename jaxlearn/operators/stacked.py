@@ -4,21 +4,21 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.costs import Shape
 from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.passes import shared_by
 from jaxlearn.numerics.trees import replace
-from jaxlearn.operators.base import Operator
+from jaxlearn.operators.base import Design
 
 
-class Stacked(Operator):
+class Stacked(Design):
     """x is a flattened matrix of features by outputs, and z has the axes (outputs, rows)."""
 
-    inner: Operator
+    inner: Design
     outputs: int = eqx.field(static=True)
 
     @classmethod
-    def of(cls, inner: Operator, outputs: int) -> "Stacked":
+    def of(cls, inner: Design, outputs: int) -> "Stacked":
         return cls(inner.mean.repeat(outputs), inner.scale.repeat(outputs), inner, outputs)
 
     @property

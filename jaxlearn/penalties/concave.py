@@ -118,13 +118,13 @@ class Concave(Joined):
 
     def prox_jacobian(self, x: Vector, step: Array, lam: Scalar) -> Array:
         v, slope = self._prox_and_slope(x, step, lam)
-        return slope * self.outline().moves(v, lam)
+        return slope * self.elastic_part().moves(v, lam)
 
     def violations(self, x: Vector, grad: Vector, lam: Scalar, scale: Vector, grad_size: Scalar) -> Vector:
         return self.majorizer(x, lam).violations(x, grad, lam, scale, grad_size)
 
     def on_face(self, x: Vector, optimum: Vector, lam: Scalar) -> Vector:
-        return self.outline().on_face(x, optimum, lam)
+        return self.elastic_part().on_face(x, optimum, lam)
 
     def stationarity(self, x: Vector, grad: Vector, optimum: Vector, lam: Scalar, curvatures: Array) -> Vector:
         return self.majorizer(x, lam).stationarity(x, grad, optimum, lam, curvatures)
@@ -133,7 +133,7 @@ class Concave(Joined):
         return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=self.weights[columns])
 
     def entry_lams(self, neg_grad: Vector) -> Vector:
-        return self.outline().entry_lams(neg_grad)
+        return self.elastic_part().entry_lams(neg_grad)
 
     def is_valid(self) -> FlagLike:
         return super().is_valid() & (self.gamma > self.knee + 1)

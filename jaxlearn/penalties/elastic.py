@@ -28,7 +28,7 @@ class Elastic(FlatPenalty):
     has_dual = True
     selects = True
 
-    def outline(self) -> "Elastic":
+    def elastic_part(self) -> "Elastic":
         return self
 
     def plus(self, other: "Elastic") -> "Elastic":

@@ -71,7 +71,7 @@ class FlatPenalty(Module):
 
     def coordinate_prox(self, value: Scalar, step: Scalar, lam: Scalar, index: Count) -> Scalar:
         """For a separable penalty: `prox` at one coordinate."""
-        if self.outline() is None:  # a user's prox takes all the coefficients
+        if self.elastic_part() is None:  # a user's prox takes all the coefficients
             return self.prox(jnp.full(self.is_free().shape, value), step, lam)[index]
         return jax.tree.map(jnp.asarray, self).restrict(index[None]).prox(value[None], step, lam)[0]
 
@@ -108,7 +108,7 @@ class FlatPenalty(Module):
         """About how many coordinates enter a fit together."""
         return 1.0
 
-    def outline(self) -> "Elastic | None":
+    def elastic_part(self) -> "Elastic | None":
         """An `Elastic` with the same bounds and L2 weights, and an L1 weight at each kink. None unless built in."""
         return None
 
@@ -121,15 +121,15 @@ class FlatPenalty(Module):
         return self
 
     def entry_lams(self, neg_grad: Vector) -> Vector:
-        """With an outline: the smallest lam that holds each coordinate at zero against `neg_grad`, or infinity."""
+        """With an elastic: the smallest lam that holds each coordinate at zero against `neg_grad`, or infinity."""
         raise NotImplementedError
 
     def screening_scores(self, x: Vector, grad: Vector, lam: Scalar, scale: Vector, grad_size: Scalar) -> Vector:
         """If `selects`: the lam at which each coordinate would enter, divided by `lam`. Infinite if it is in use."""
-        outline = self.outline()
-        assert outline is not None
+        elastic = self.elastic_part()
+        assert elastic is not None
         ratios = jnp.fmin(self.entry_lams(-grad) / jnp.maximum(lam, jnp.finfo(x.dtype).tiny ** 0.5), 1e30)
-        return jnp.where(self.in_use(x) | outline.is_never_held(), jnp.inf, ratios)
+        return jnp.where(self.in_use(x) | elastic.is_never_held(), jnp.inf, ratios)
 
     def has_kink_at_zero(self) -> Mask:
         return ~self.is_free()
@@ -147,10 +147,10 @@ class FlatPenalty(Module):
         return self
 
     def on_support_of(self, x: Vector, outputs: int) -> "FlatPenalty":
-        """The penalty with the features that x leaves out fixed at zero. It needs an `outline`."""
-        outline = self.outline()
-        assert outline is not None
-        kept = ((x != 0) | (outline.l1 == 0)).reshape(-1, outputs).any(axis=1).repeat(outputs)
+        """The penalty with the features that x leaves out fixed at zero. It needs an `elastic`."""
+        elastic = self.elastic_part()
+        assert elastic is not None
+        kept = ((x != 0) | (elastic.l1 == 0)).reshape(-1, outputs).any(axis=1).repeat(outputs)
         return self.with_elastic(lambda elastic: elastic.held_outside(kept))
 
     def free_directions(self) -> Matrix | None:

@@ -168,3 +168,7 @@ def _cheapest_parts(w: Array, members: Indices, codes: Indices, weights: Array) 
         return rows * (claims / segment_sums(claims, members))[:, None]
 
     return jax.lax.fori_loop(0, REWEIGHTINGS, share, rows).reshape(-1, *w.shape[1:])
+
+
+def is_latent(term: object) -> bool:
+    return isinstance(term, GroupLasso) and term.overlap == "latent"

@@ -15,18 +15,18 @@ from jaxlearn.operators.maps import LinearMap
 from jaxlearn.penalties.flat import FlatPenalty
 
 
-class Tie(NamedTuple):
+class SplitVariable(NamedTuple):
     """What ties one term to the coefficients.
 
     Attributes:
         image: the term's own copy of D x, which comes from its prox.
         multipliers: a subgradient of the term at that copy.
-        stiffness: how hard D x is pulled to it, over the loss's curvature.
+        rho: how hard D x is pulled to it, over the loss's curvature.
     """
 
     image: Vector
     multipliers: Vector
-    stiffness: Scalar
+    rho: Scalar
 
 
 class Mapped(Module):
@@ -99,15 +99,15 @@ class Mapped(Module):
     def standardized(self, divisor: Vector) -> "Mapped":
         return replace(self, units=1 / divisor[: self.layout.size]) if self.is_constraint else self
 
-    def untied(self, x: Vector) -> Tie:
+    def untied(self, x: Vector) -> SplitVariable:
         image = self.penalty.project(self.times(x))
-        return Tie(image, jnp.zeros_like(image), jnp.ones((), x.dtype))
+        return SplitVariable(image, jnp.zeros_like(image), jnp.ones((), x.dtype))
 
     def value(self, x: Vector, lam: ScalarLike) -> Scalar:
         """The term's value at the point nearest to D x that meets its constraints."""
         return self.penalty.value(self.penalty.project(self.times(x)), lam)
 
-    def slack(self, x: Vector, tie: Tie, lam: Scalar) -> tuple[Scalar, Vector]:
+    def slack(self, x: Vector, tie: SplitVariable, lam: Scalar) -> tuple[Scalar, Vector]:
         """A bound on its Fenchel-Young gap at x, and how far each entry of D x is from meeting its constraints."""
         image = self.times(x)
         allowed = self.penalty.project(image)

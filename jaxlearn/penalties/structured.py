@@ -111,7 +111,7 @@ class Joined(FlatPenalty):
     has_dual = True
     selects = True
 
-    def outline(self) -> Elastic:
+    def elastic_part(self) -> Elastic:
         return dataclasses.replace(self.rest, l1=self.rest.l1 + self.weights, max_free=self.max_free)
 
     def project(self, x: Vector) -> Vector:
@@ -121,16 +121,16 @@ class Joined(FlatPenalty):
         return replace(self, rest=change(self.rest))
 
     def has_kink_at_zero(self) -> Mask:
-        return (self.outline() if self.selects else self.rest).l1 > 0
+        return (self.elastic_part() if self.selects else self.rest).l1 > 0
 
     def is_free(self) -> Mask:
-        return self.outline().is_free()
+        return self.elastic_part().is_free()
 
     def is_valid(self) -> FlagLike:
         return self.rest.is_valid() & (self.weights >= 0).all() & _is_sign(self.rest.lower) & _is_sign(self.rest.upper)
 
     def gap_closes(self, lam: Scalar) -> FlagLike:
-        return self.outline().gap_closes(lam)
+        return self.elastic_part().gap_closes(lam)
 
 
 class Norm(Joined):
@@ -175,7 +175,7 @@ class Norm(Joined):
         return (self._is_curved() | self.is_free()).all()
 
     def dual_shrinks(self, neg_grad: Vector, lam: Scalar) -> tuple[Array, ...]:
-        entries = jnp.where(self.outline().l1 > 0, self.entry_lams(neg_grad), 0) * (1 + 4 * epsilon(neg_grad))
+        entries = jnp.where(self.elastic_part().l1 > 0, self.entry_lams(neg_grad), 0) * (1 + 4 * epsilon(neg_grad))
         norms = largest(entries * ~self._is_curved()), largest(entries)
         return tuple(jnp.where(norm > lam, lam / norm, 1) for norm in norms)
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn import costs
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import FlagLike, Indices, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array
 
-from jaxlearn import costs
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import AnyArray, Flag, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import largest, probes
 from jaxlearn.numerics.trees import Module, PyTree
@@ -112,8 +112,8 @@ class PenalizedProblem(Problem):
         return self.penalty.proximal.prox(x, step, self.lam)
 
     def _prox_curvature(self) -> ScalarLike:
-        outline = self.penalty.proximal.outline()
-        return 0.0 if outline is None else self.lam * outline.l2.max()
+        elastic = self.penalty.proximal.elastic_part()
+        return 0.0 if elastic is None else self.lam * elastic.l2.max()
 
     def feasible(self, x: Vector) -> Vector:
         """x, projected onto the constraints."""

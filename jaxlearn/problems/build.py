@@ -20,13 +20,13 @@ from jaxlearn.numerics.arrays import Weights
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.objective import Objective
-from jaxlearn.operators import Operator, Stacked
+from jaxlearn.operators import Design, Stacked
 from jaxlearn.penalties.sums import Split, has_exact_prox, is_ridge, is_smooth, split
 from jaxlearn.problems.coupled import CoupledProblem
+from jaxlearn.problems.gap_scale import GapScale
 from jaxlearn.problems.linear import Baseline, LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.problems.vector import VectorProblem
-from jaxlearn.problems.yardstick import Yardstick
 from jaxlearn.tables import one_per_row
 
 
@@ -81,7 +81,7 @@ def _kind_of(loss: Loss) -> type[LinearProblem]:
     return VectorProblem if loss.outputs else CoupledProblem if couples_rows(loss) else LinearProblem
 
 
-class Model(NamedTuple):
+class Formulation(NamedTuple):
     """An objective with its penalty spread over the coordinates. Objectives of one form share their compiled code.
 
     `description`, `differentiable` and `ridge` are for a solver's `check`, and would stop that sharing. So `of` sets
@@ -97,7 +97,9 @@ class Model(NamedTuple):
     by_multipliers: bool = False
 
     @classmethod
-    def of(cls, objective: Objective, features: int, dtype: Any, padding: int = 0, described: bool = True) -> "Model":
+    def of(
+        cls, objective: Objective, features: int, dtype: Any, padding: int = 0, described: bool = True
+    ) -> "Formulation":
         """`padding` counts further columns of zeros, which the penalty does not know of."""
         outputs = objective.loss.outputs
         layout = Layout(np.zeros((features, outputs) if outputs else features), objective.intercept, outputs)
@@ -112,7 +114,7 @@ class Model(NamedTuple):
         """Whether centring the columns changes no fit."""
         return self.intercept or is_shiftless(self.loss)
 
-    def problem(self, design: Operator, y: PyTree, weights: Weights, offset: Array) -> LinearProblem:
+    def problem(self, design: Design, y: PyTree, weights: Weights, offset: Array) -> LinearProblem:
         """The problem, before its lam, its free basis and its baseline are set. `weights` sum to 1."""
         design = Stacked.of(design, self.loss.outputs) if self.loss.outputs else design
         one = jnp.ones((), weights.dtype)
@@ -122,7 +124,7 @@ class Model(NamedTuple):
             risk=risk_of(self.loss, y, weights, offset),
             penalty=self.penalty,
             lam=0 * one,
-            baseline=Baseline(jnp.zeros_like(design.scale), one, one, one, 0 * one, Yardstick(one, 0 * one)),
+            baseline=Baseline(jnp.zeros_like(design.scale), one, one, one, 0 * one, GapScale(one, 0 * one)),
             start_violation=one,
             gap_closes=one < 0,
             intercept=self.intercept,
@@ -165,8 +167,8 @@ def needs_multipliers(objective: Objective) -> bool:
 
 
 def needs_a_row(objective: Objective) -> bool:
-    """Whether a fit needs some row that `_informs` the loss. Without an intercept, counts may all be zero."""
-    return bool(objective.loss._lacking) and (objective.intercept or objective.loss._shift_invariant)
+    """Whether a fit needs some row that `_is_informative` the loss. Without an intercept, counts may all be zero."""
+    return bool(objective.loss._uninformative_message) and (objective.intercept or objective.loss._shift_invariant)
 
 
 def takes_labels(objective: Objective) -> bool:

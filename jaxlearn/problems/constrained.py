@@ -99,20 +99,20 @@ class Augmented(Module):
 
     problem: Constrained
     multipliers: Array
-    stiffness: Array
+    rho: Array
 
     def _shift(self, x: Vector) -> tuple[Array, Array]:
         """The values, held at the point where an inequality's next multiplier would fall below zero."""
-        values, lowest = self.problem.values(x), -self.multipliers / self.stiffness
+        values, lowest = self.problem.values(x), -self.multipliers / self.rho
         slack = self.problem.is_inequality(x) & (values < lowest)
         return jnp.where(slack, lowest, values), slack
 
     def next_multipliers(self, x: Vector) -> Array:
         values, slack = self._shift(x)
-        new = self.multipliers + self.stiffness * values
+        new = self.multipliers + self.rho * values
         return jnp.where(self.problem.is_inequality(x), jnp.where(slack, 0, jnp.maximum(new, 0)), new)
 
     def __call__(self, parameters: PyTree, *args: Any) -> Array:
         objective = self.problem.objective
-        values = self._shift(objective.pack(parameters).astype(self.stiffness.dtype))[0]
-        return objective.fn(parameters, *args) + inner(self.multipliers + self.stiffness * values / 2, values)
+        values = self._shift(objective.pack(parameters).astype(self.rho.dtype))[0]
+        return objective.fn(parameters, *args) + inner(self.multipliers + self.rho * values / 2, values)

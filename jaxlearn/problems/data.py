@@ -15,7 +15,7 @@ from jaxlearn.numerics.arrays import Count, Indices, Predictions, Scalar, Scalar
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.passes import shared_by, uncounted
 from jaxlearn.numerics.trees import replace
-from jaxlearn.operators import Operator, Stacked
+from jaxlearn.operators import Design, Stacked
 from jaxlearn.operators.sampled import Sampled
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.problems.kinks import KinkedRows
@@ -42,7 +42,7 @@ class DataProblem(PenalizedProblem):
     3.0
     """
 
-    design: Operator
+    design: Design
     risk: Risk
     intercept: bool = eqx.field(static=True)
     raw: bool = eqx.field(static=True, default=False, kw_only=True)
@@ -93,8 +93,8 @@ class DataProblem(PenalizedProblem):
         if isinstance(self.risk.loss, Piecewise):
             rows = Rows.of(self.risk)
             return jnp.where(self.weights > 0, z + step * rows.clip((rows.target - z) / step, 1 / step), 0)
-        stiffness = 1 / jnp.asarray(step, z.dtype)
-        return KinkedRows(self.risk, z, *self.slope_and_spread()).respond(jnp.zeros_like(z), stiffness)[1]
+        rho = 1 / jnp.asarray(step, z.dtype)
+        return KinkedRows(self.risk, z, *self.slope_and_spread()).respond(jnp.zeros_like(z), rho)[1]
 
     def sample_rows(self, key: Array, size: int) -> Indices:
         """The indices of `size` independent draws, each of which is row i with the probability v_i."""
@@ -212,7 +212,7 @@ class DataProblem(PenalizedProblem):
     def slope_and_spread(self) -> tuple[Scalar, Scalar]: ...
 
     @abc.abstractmethod
-    def feature_design(self) -> Operator: ...
+    def feature_design(self) -> Design: ...
 
 
 def _cumulative(weights: Weights) -> Weights:

@@ -19,10 +19,10 @@ from jaxlearn.numerics.arrays import Flag, Mask, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import find_root
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import Module, replace
+from jaxlearn.problems.gap_scale import GapScale
 from jaxlearn.problems.rows import Rows
-from jaxlearn.problems.yardstick import Yardstick
-from jaxlearn.spaces.base import Space
-from jaxlearn.spaces.hilbert import Hilbert
+from jaxlearn.problems.spaces.base import Space
+from jaxlearn.problems.spaces.hilbert import Hilbert
 
 
 class Response(NamedTuple):
@@ -43,7 +43,7 @@ class DualProblem(Module):
         definite: the space's kernel shows no negative curvature.
         total: what beta must sum to, if there is an intercept. It is 0, unless other rows are being held still.
         spread: the size of the residuals before any fitting.
-        yardstick: in the units of P.
+        gap_scale: in the units of P.
     """
 
     space: Space
@@ -51,7 +51,7 @@ class DualProblem(Module):
     lam: Scalar
     total: Array
     spread: Scalar
-    yardstick: Yardstick
+    gap_scale: GapScale
     intercept: bool = eqx.field(static=True)
 
     def unpack(self, x: Vector) -> Array:
@@ -90,8 +90,8 @@ class BoxProblem(DualProblem):
         spread = inner(weights, abs(target - centres * inner(weights, target)))
         spread = jnp.where(spread > 8 * epsilon(spread) * largest(target), spread, 0)  # a constant leaves only rounding
         # A margin is only as accurate as the value is, however small that may be beside the null model's.
-        yardstick = Yardstick(0 * one, 0 * one) if risk.loss.margin else Yardstick.of_kinks(rows, intercept, False)
-        common = space, definite, one, 0 * one, jnp.where(spread > 0, spread, 1), yardstick, intercept
+        gap_scale = GapScale(0 * one, 0 * one) if risk.loss.margin else GapScale.of_kinks(rows, intercept, False)
+        common = space, definite, one, 0 * one, jnp.where(spread > 0, spread, 1), gap_scale, intercept
         return cls(*common, target, lower, upper, risk.loss._tube(), risk.loss.margin, hard)
 
     def at(self, lam: Scalar) -> Self:
@@ -162,14 +162,14 @@ class SmoothProblem(DualProblem):
         """At lam = 1."""
         one = jnp.ones((), risk.weights.dtype)
         problem, zero = (
-            cls(space, definite, one, 0 * one, one, Yardstick(one, one), intercept, risk, one),
+            cls(space, definite, one, 0 * one, one, GapScale(one, one), intercept, risk, one),
             0 * risk.weights,
         )
         z = zero + problem.best_intercept(zero, 0 * one)
         value, slopes, curvatures = risk.derivatives(z)
         error = largest(jnp.where(risk.weights > 0, problem.rounding_error(z), 0))
-        yardstick = Yardstick.of_risk(risk, z, value, slopes, abs(curvatures).sum(), error)
-        return replace(problem, yardstick=yardstick, null_curvature=curvatures.sum())
+        gap_scale = GapScale.of_risk(risk, z, value, slopes, abs(curvatures).sum(), error)
+        return replace(problem, gap_scale=gap_scale, null_curvature=curvatures.sum())
 
     def derivatives(self, z: Weights) -> tuple[Scalar, Response]:
         """The sum of the rows' terms, and their response."""

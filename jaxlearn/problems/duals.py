@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jaxlearn.losses.base import Loss
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.arrays import Scalar, Weights
-from jaxlearn.penalties.mapped import Tie
+from jaxlearn.penalties.mapped import SplitVariable
 from jaxlearn.penalties.sums import Split
 
 
@@ -20,7 +20,7 @@ class Duals(NamedTuple):
 
     rows: Weights | None = None
     anchors: Weights | None = None
-    ties: tuple[Tie, ...] = ()
+    ties: tuple[SplitVariable, ...] = ()
 
     @property
     def prices(self) -> list[Weights]:

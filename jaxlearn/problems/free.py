@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxlearn.numerics.arrays import Flag, Matrix, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon, inner, product, thin_svd
-from jaxlearn.operators import Operator
+from jaxlearn.operators import Design
 from jaxlearn.operators.sharded import condensed
 
 
@@ -22,7 +22,7 @@ class FreeBasis(NamedTuple):
 
 
 def free_basis(
-    design: Operator, weights: Weights, directions: Matrix, shards: int, errors: Vector | None = None
+    design: Design, weights: Weights, directions: Matrix, shards: int, errors: Vector | None = None
 ) -> FreeBasis:
     """A basis for the predictions of `directions`, which has a move of x in each row. X lies on `shards` devices.
 
@@ -41,7 +41,7 @@ def free_basis(
     return FreeBasis(product(mix, columns), product(mix, to_x), (clear | dependent).all())
 
 
-def whitening(design: Operator, weights: Weights, shards: int) -> Float[Array, "rank features"]:
+def whitening(design: Design, weights: Weights, shards: int) -> Float[Array, "rank features"]:
     """Moves of x whose predictions are orthonormal under the weights, or zero, and span those of all moves."""
     s, vt = _spectrum(design.unit_columns(), abs(design.mean) / design.scale, weights, shards)
     return vt * jnp.where(s > 0, 1 / s, 0)[:, None] / design.scale

@@ -114,30 +114,30 @@ class KinkedRows(NamedTuple):
         is_kink = above.slope - below.slope > smooth_rise + epsilon(a) ** 0.5 * (abs(below.slope) + abs(above.slope))
         return is_kink & (below.slope < -a) & (-a < above.slope) & (self.weights > 0)
 
-    def curvatures(self, a: Weights, anchors: Weights, stiffness: Scalar) -> Weights:
+    def curvatures(self, a: Weights, anchors: Weights, rho: Scalar) -> Weights:
         there = self._replace(target=anchors)
         curvature = there.sides()[1].curvature
-        return jnp.where(there.are_free(a), 1, curvature / (stiffness + curvature))
+        return jnp.where(there.are_free(a), 1, curvature / (rho + curvature))
 
-    def on_last_pieces(self, a: Weights, pull: Weights, stiffness: Scalar) -> Weights:
-        return a + self.curvatures(a, self.target, stiffness) * (pull - a)
+    def on_last_pieces(self, a: Weights, pull: Weights, rho: Scalar) -> Weights:
+        return a + self.curvatures(a, self.target, rho) * (pull - a)
 
-    def _given_prox(self, pull: Weights, stiffness: Scalar) -> Weights:
+    def _given_prox(self, pull: Weights, rho: Scalar) -> Weights:
         """The user's prox, less the target. A row that stays on its kink gets exactly 0, for an accurate multiplier."""
-        loss, point = self.risk.loss, self.risk._masked(self.target - pull / stiffness)
+        loss, point = self.risk.loss, self.risk._masked(self.target - pull / rho)
         if getattr(loss, "prox", None) is None:
             return jnp.zeros_like(pull)
-        found = self.risk._each_row(lambda y, z: jnp.reshape(watched(loss, "prox", y, z, 1 / stiffness), ()), point)
+        found = self.risk._each_row(lambda y, z: jnp.reshape(watched(loss, "prox", y, z, 1 / rho), ()), point)
         shift = found.astype(pull.dtype) - self.risk.offset - self.target
         return jnp.where(abs(shift) > self.reach(), shift, 0)
 
-    def respond(self, pull: Weights, stiffness: Scalar) -> tuple[Weights, Weights]:
-        """`Rows.respond`, and the prox: the predictions where pull + stiffness * shift + slope changes its sign."""
+    def respond(self, pull: Weights, rho: Scalar) -> tuple[Weights, Weights]:
+        """`Rows.respond`, and the prox: the predictions where pull + rho * shift + slope changes its sign."""
 
         signs = np.array([[1], [-1]], pull.dtype)
 
         def excess(own: Tangent) -> Weights:
-            found = pull + stiffness * own.shift + own.slope
+            found = pull + rho * own.shift + own.slope
             return jnp.where(jnp.isnan(found), own.shift * np.inf, found)  # what overflows has gone too far
 
         def at(shift: Weights, ends: Tangent, steps: Count) -> _Bracket:
@@ -147,7 +147,7 @@ class KinkedRows(NamedTuple):
         def iterate(last: _Bracket) -> _Bracket:
             high, low = _pair(ends := select(last.is_wrong, last.sides, last.ends))
             # Newton's steps from both ends meet on a smooth piece. Past a kink they cross, and the tangents meet on it.
-            up, down = (own.shift - excess(own) / (stiffness + own.curvature) for own in (low, high))
+            up, down = (own.shift - excess(own) / (rho + own.curvature) for own in (low, high))
             width, (is_long, is_short) = high.shift - low.shift, last.is_wrong
             kink = low.shift + (high.slope * width - (high.value - low.value)) / (high.slope - low.slope)
             guess = jnp.fmin(jnp.fmax(kink, jnp.fmin(up, down)), jnp.fmax(up, down))
@@ -157,13 +157,11 @@ class KinkedRows(NamedTuple):
             return at(jnp.where(is_long | is_short, guess, last.shift), ends, last.steps + 1)
 
         ends = Tangent(*[jnp.broadcast_to(signs * np.inf, (2, len(pull)))] * 4)
-        first = batched_like((pull, stiffness), at(self._given_prox(pull, stiffness), ends, jnp.int32(0)))
+        first = batched_like((pull, rho), at(self._given_prox(pull, rho), ends, jnp.int32(0)))
         shift, sides, *_ = jax.lax.while_loop(
             lambda last: last.is_wrong.any() & (last.steps < MAX_STEPS), iterate, first
         )
-        return self._within(pull + stiffness * shift, *_pair(sides)), jnp.where(
-            self.weights > 0, self.target + shift, 0
-        )
+        return self._within(pull + rho * shift, *_pair(sides)), jnp.where(self.weights > 0, self.target + shift, 0)
 
     def losses(self, residuals: Weights) -> Array:
         return jnp.where(self.weights > 0, self.risk.samples(self.target - residuals), 0)

@@ -9,23 +9,23 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn import costs
 from jaxlearn.losses import Squared
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product
 from jaxlearn.numerics.trees import PyTree, replace
-from jaxlearn.operators import Operator
+from jaxlearn.operators import Design
 from jaxlearn.operators.base import or_one
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.base import Hessian, estimated_diagonal
 from jaxlearn.problems.data import DataProblem
 from jaxlearn.problems.free import FreeBasis, free_basis, whitening
-from jaxlearn.problems.yardstick import Yardstick
+from jaxlearn.problems.gap_scale import GapScale
 
 
 class Parameters(NamedTuple):
@@ -46,7 +46,7 @@ class Baseline(NamedTuple):
     null_slope_size: Array  # the mean absolute slope of its loss
     null_curvature: Array  # its mean second derivative
     offset_size: Array
-    yardstick: Yardstick
+    gap_scale: GapScale
 
 
 class LinearProblem(DataProblem):
@@ -191,7 +191,7 @@ class LinearProblem(DataProblem):
             return Hessian.dense(self._with_digits(functools.partial(self.design.gram, row_weights), precise))
         return Hessian(self._diagonal(self.design, row_weights), recipe=row_weights)
 
-    def _diagonal(self, design: Operator, row_weights: Weights) -> Vector:
+    def _diagonal(self, design: Design, row_weights: Weights) -> Vector:
         """The Gram matrix's diagonal. Conjugate gradients need only an estimate, which takes no pass over X."""
         return row_weights.sum() * design.scale**2 if self.solves_by_cg() else design.gram_diagonal(row_weights)
 
@@ -222,7 +222,7 @@ class LinearProblem(DataProblem):
         image = self.design.rmv(self._change_of_slopes(rows, self.design.mv(d)))
         return image + self.penalty.smooth_hessian_times(d, *point) if point else image
 
-    def feature_design(self) -> Operator:
+    def feature_design(self) -> Design:
         """The design that has one column for each feature, however many outputs there are."""
         return self.design
 

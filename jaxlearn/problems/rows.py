@@ -34,17 +34,17 @@ class Rows(NamedTuple):
         """Which multipliers hold their row on a kink."""
         return (self.lower < a) & (a < self.upper) & ((a != 0) | (self.tube == 0))
 
-    def respond(self, pull: Weights, stiffness: Scalar) -> tuple[Weights, None]:
-        """The next multipliers, where `pull` is the last multipliers plus the stiffness times the residuals."""
-        return self.clip(pull, stiffness), None
+    def respond(self, pull: Weights, rho: Scalar) -> tuple[Weights, None]:
+        """The next multipliers, where `pull` is the last multipliers plus rho times the residuals."""
+        return self.clip(pull, rho), None
 
-    def curvatures(self, a: Weights, anchors: None, stiffness: Scalar) -> Weights:
-        """The second derivatives of the loss's Moreau envelope, over the stiffness."""
+    def curvatures(self, a: Weights, anchors: None, rho: Scalar) -> Weights:
+        """The second derivatives of the loss's Moreau envelope, over rho."""
         return self.are_free(a)
 
-    def on_last_pieces(self, a: Weights, pull: Weights, stiffness: Scalar) -> Weights:
+    def on_last_pieces(self, a: Weights, pull: Weights, rho: Scalar) -> Weights:
         """What `respond` would give if no row could leave the piece that `a` is on."""
-        return jnp.where(self.are_free(a), pull - stiffness * self.tube * jnp.sign(a), a)
+        return jnp.where(self.are_free(a), pull - rho * self.tube * jnp.sign(a), a)
 
     def losses(self, residuals: Weights) -> Array:
         beyond = soft(residuals, self.tube)

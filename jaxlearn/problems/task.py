@@ -53,10 +53,10 @@ class Task(NamedTuple):
         valid = jnp.all(lam >= 0) & jnp.all(weights >= 0) & jnp.any(weights > 0)
         for array in jax.tree.leaves((entries, y, lam, radius, weights, offset)):
             valid &= jnp.all(jnp.isfinite(array))
-        if (allowed := objective.loss._allows(y)) is not None:
+        if (allowed := objective.loss._in_domain(y)) is not None:
             valid &= allowed.all()
         if needs_a_row(objective):
-            valid &= jnp.any(objective.loss._informs(y) & (weights > 0))
+            valid &= jnp.any(objective.loss._is_informative(y) & (weights > 0))
         if is_binary(objective.loss):
             valid &= jnp.all((jnp.abs(y) == 1) | (weights == 0))
         elif takes_labels(objective):  # a class with no row has no finite intercept

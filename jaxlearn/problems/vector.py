@@ -9,7 +9,7 @@ from jaxlearn.losses.outputs import VectorRisk
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.numerics.arrays import Flag, Predictions, Scalar, Vector
 from jaxlearn.numerics.trees import replace
-from jaxlearn.operators import Operator, Stacked
+from jaxlearn.operators import Design, Stacked
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.linear import LinearProblem, Parameters
 
@@ -56,9 +56,9 @@ class VectorProblem(LinearProblem):
     def canonical(self, x: Vector) -> Vector:
         if not self.risk.loss._shift_invariant:
             return x
-        free, outline = self.penalty.proximal.is_free(), self.penalty.proximal.outline()
-        if outline is not None:
-            free = free | ((self.lam == 0) & (outline.lower == -np.inf) & (outline.upper == np.inf))
+        free, elastic = self.penalty.proximal.is_free(), self.penalty.proximal.elastic_part()
+        if elastic is not None:
+            free = free | ((self.lam == 0) & (elastic.lower == -np.inf) & (elastic.upper == np.inf))
         if self.penalty.has_other_terms:
             free = jnp.arange(x.shape[-1]) >= x.shape[-1] - self.intercept * self.design.outputs
         matrix = self._matrix(x)
@@ -98,7 +98,7 @@ class VectorProblem(LinearProblem):
             else self.risk.like_z(recipe) * shift
         )
 
-    def feature_design(self) -> Operator:
+    def feature_design(self) -> Design:
         return self.design.inner
 
     def _free_features(self) -> tuple[Array, int]:

@@ -114,10 +114,10 @@ def _outline(tree: PyTree, arrays: dict[str, np.ndarray]) -> Any:
     return name
 
 
-def _filled(outline: Any, arrays: Any) -> PyTree:
-    if outline is None or isinstance(outline, str):
-        return outline and arrays[outline]
-    ((kind, items),) = outline.items()
+def _filled(elastic: Any, arrays: Any) -> PyTree:
+    if elastic is None or isinstance(elastic, str):
+        return elastic and arrays[elastic]
+    ((kind, items),) = elastic.items()
     if kind == "dict":
         return {key: _filled(value, arrays) for key, value in items.items()}
     return {"list": list, "tuple": tuple}[kind](_filled(value, arrays) for value in items)

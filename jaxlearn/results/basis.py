@@ -5,15 +5,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlearn import costs
 from jaxlearn.kernels import Kernel, tiles
 from jaxlearn.kernels.rows import place_rows, without_empty_columns
+from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
 from jaxlearn.numerics.trees import Module, cast_floats
 from jaxlearn.operators import SparseMatrix
 
-_times = compiled(tiles.times, lambda _, coef, Z, X: not costs.fits_in_cache(Z.shape[0] * X.shape[0]))
+_times = compiled(tiles.times, lambda _, coef, Z, X: not storage.fits_in_cache(Z.shape[0] * X.shape[0]))
 
 
 class Basis(Module):
@@ -39,7 +39,9 @@ class Basis(Module):
         if not (n and len(used := np.flatnonzero(fits.any(axis=0)))):
             return np.zeros((*coef.shape[:-1], n))
         rows = self.rows.to_scipy() if isinstance(self.rows, SparseMatrix) else self.rows
-        count = costs.bucket(len(used), costs.padded_rows(fits.shape[1] // 4 + 1))  # so that the folds share a program
+        count = storage.bucket(
+            len(used), storage.padded_rows(fits.shape[1] // 4 + 1)
+        )  # so that the folds share a program
         fits = np.pad(fits[:, used], ((0, 0), (0, count - len(used))))
         rows, X = without_empty_columns(self.kernel, rows[used], X)
         with in_float64():

@@ -3,11 +3,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlearn.alignment import check_indexes
-from jaxlearn.plots.boundary import plot_boundary
-from jaxlearn.plots.survival import plot_survival
 from jaxlearn.results import survival
 from jaxlearn.results.base import Trace
 from jaxlearn.results.linear import LinearResult
+from jaxlearn.results.plots.boundary import plot_boundary
+from jaxlearn.results.plots.survival import plot_survival
 from jaxlearn.results.terms import covariance_of_terms, table_of_terms
 from jaxlearn.tables import read_matrix, to_dense
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.trees import is_traced, non_negative, replace
-from jaxlearn.plots.paths import plot_coefficients
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.linear import LinearResult
+from jaxlearn.results.plots.paths import plot_coefficients
 from jaxlearn.results.statistics import Statistics, UnavailableError
 from jaxlearn.status import Status
 

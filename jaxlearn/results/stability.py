@@ -7,8 +7,8 @@ import equinox as eqx
 import numpy as np
 
 from jaxlearn.numerics.trees import positive, scalar
-from jaxlearn.plots.paths import plot_coefficients
 from jaxlearn.results.archive import write_file
+from jaxlearn.results.plots.paths import plot_coefficients
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,8 +11,8 @@ import numpy as np
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
-from jaxlearn.plots.validation import plot_surface
 from jaxlearn.results.fit import Fit
+from jaxlearn.results.plots.validation import plot_surface
 from jaxlearn.results.validation import CrossValidation
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ import numpy as np
 
 from jaxlearn.numerics.arrays import AnyArray
 from jaxlearn.numerics.trees import is_traced, replace
-from jaxlearn.plots.validation import plot_curve
 from jaxlearn.results.archive import contents_of, write_file
 from jaxlearn.results.base import describe_statuses
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.path import Path
+from jaxlearn.results.plots.validation import plot_curve
 from jaxlearn.status import Status
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn import costs
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Predictions, Scalar, Vector
 from jaxlearn.numerics.band import Band
 from jaxlearn.numerics.iterative import conjugate_gradient, find_root

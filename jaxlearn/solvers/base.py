@@ -62,7 +62,7 @@ class Solver(Module):
         """`step`, in the lanes of a `vmap` that are still active. The error has yet to fall by the factor `wanted`."""
         return select(active, self.step(problem, state), state)
 
-    def _tried_in_earnest(self, state: PyTree) -> FlagLike:
+    def _step_counts_as_stall(self, state: PyTree) -> FlagLike:
         """Whether a last step that gained nothing counts against `patience`."""
         return True
 

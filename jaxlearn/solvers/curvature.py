@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxlearn import costs
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Matrix, Scalar
 from jaxlearn.numerics.linalg import estimate_top_eigenvalue, product
 from jaxlearn.penalties.elastic import Elastic

@@ -6,12 +6,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.certificates.certificate import RUNNING
-from jaxlearn.certificates.dual import Point, certify_box
 from jaxlearn.numerics.arrays import Flag, Indices, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import max_over_lanes, select
 from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.trees import replace
+from jaxlearn.problems.certificates.certificate import RUNNING
+from jaxlearn.problems.certificates.dual import Point, certify_box
 from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.dual_finish import AscentThenNewton
@@ -68,7 +68,7 @@ class Decomposition(KeepsBest):
         reduction = jnp.where(gain > noise, jnp.minimum(2 * state.reduction, REDUCTION), state.reduction / 30)
         return State(state.point, active, beta, image, state.intercept, reduction, gain > noise)
 
-    def _tried_in_earnest(self, state: State) -> Flag:
+    def _step_counts_as_stall(self, state: State) -> Flag:
         return ~state.gained
 
     def _choose(self, active: Flag, problem: BoxProblem, beta: Weights, residuals: Weights) -> Indices:

@@ -5,11 +5,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.certificates.dual import Point, certify_box
 from jaxlearn.numerics.arrays import Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.trees import positive
+from jaxlearn.problems.certificates.dual import Point, certify_box
 from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.solvers.dual_loop import DualSolver
 from jaxlearn.solvers.nesterov import momentum

@@ -13,17 +13,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.certificates.dual import Point, certify_box
 from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import replace
+from jaxlearn.problems.certificates.dual import Point, certify_box
 from jaxlearn.problems.dual import BoxProblem, Response
+from jaxlearn.problems.spaces.hilbert import Hilbert
 from jaxlearn.solvers.dual_ascent import Ascent, ProjectedDualAscent
 from jaxlearn.solvers.dual_loop import KeepsBest
 from jaxlearn.solvers.dual_newton import Primal, newton_step
 from jaxlearn.solvers.dual_splitting import split_steps
-from jaxlearn.spaces.hilbert import Hilbert
 
 SHORTEST_BURST, LONGEST_BURST = 10, 200  # steps of ascent between certificates
 NEWTON_STEPS = 8  # about what a finish takes
@@ -115,7 +115,7 @@ class AscentThenNewton(KeepsBest):
         descended = only_where(descends, lambda: _descend(descends, problem, state), state)
         return only_where(ascends, lambda: _burst(ascends, problem, state), descended)
 
-    def _tried_in_earnest(self, state: State) -> Flag:
+    def _step_counts_as_stall(self, state: State) -> Flag:
         return state.proximal.exhausted
 
 

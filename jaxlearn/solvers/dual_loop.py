@@ -5,10 +5,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxlearn.certificates.certificate import Certificate
 from jaxlearn.numerics.arrays import Flag, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import only_where, select
 from jaxlearn.numerics.trees import PyTree
+from jaxlearn.problems.certificates.certificate import Certificate
 from jaxlearn.problems.dual import DualProblem
 from jaxlearn.solvers.base import Solver
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxlearn.certificates.dual import Point, certify_smooth
 from jaxlearn.numerics.arrays import Flag, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import find_root
 from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.problems.certificates.dual import Point, certify_smooth
 from jaxlearn.problems.dual import DualProblem, Response, SmoothProblem
+from jaxlearn.problems.spaces.base import Curvature
 from jaxlearn.solvers.dual_loop import KeepsBest
-from jaxlearn.spaces.base import Curvature
 
 SLACK = 1e-5  # of a step, as a share of the last one's gain
 
@@ -108,5 +108,5 @@ class KernelNewton(KeepsBest):
         decrement = jnp.maximum(step.decrement, 0)
         return state._replace(is_new=active, primal=step.primal, decrement=decrement, falling=falling)
 
-    def _tried_in_earnest(self, state: SmoothState) -> Flag:
+    def _step_counts_as_stall(self, state: SmoothState) -> Flag:
         return ~state.falling

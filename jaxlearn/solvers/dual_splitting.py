@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Weights
 from jaxlearn.numerics.lanes import batched_like
 from jaxlearn.problems.dual import BoxProblem
+from jaxlearn.problems.spaces.hilbert import Stored
 from jaxlearn.solvers.dual_ascent import Ascent
-from jaxlearn.spaces.hilbert import Stored
 
 RELAXATION = 1.7
 

@@ -1,7 +1,7 @@
 """The terms of the function that each step of the method of multipliers minimizes.
 
 With its multipliers held, a term with a kink becomes its Moreau envelope, whose slopes are the next multipliers. Each
-takes the argument of its prox, which moves by increments, so that stiffness does not amplify the rounding of x.
+takes the argument of its prox, which moves by increments, so that rho does not amplify the rounding of x.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import Predictions, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.penalties.flat import FlatPenalty
-from jaxlearn.penalties.mapped import Mapped, Tie
+from jaxlearn.penalties.mapped import Mapped, SplitVariable
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.duals import Duals
 from jaxlearn.problems.linear import LinearProblem
@@ -22,39 +22,39 @@ from jaxlearn.problems.nonsmooth import NonsmoothProblem
 
 
 class KinkedRisk(NamedTuple):
-    """Its argument is the last multipliers plus the stiffness times the residuals."""
+    """Its argument is the last multipliers plus rho times the residuals."""
 
     problem: NonsmoothProblem
     rows: Any
     last: Weights
-    stiffness: Scalar
+    rho: Scalar
 
     def argument(self, z: Predictions) -> Weights:
-        return self.last + self.stiffness * (self.rows.target - z)
+        return self.last + self.rho * (self.rows.target - z)
 
     def moved(self, argument: Weights, dz: Predictions) -> Weights:
-        return argument - self.stiffness * dz
+        return argument - self.rho * dz
 
     def slopes(self, argument: Weights) -> tuple[Predictions, Duals]:
         """The gradient in z, and the rows' part of the next multipliers."""
-        a, anchors = self.rows.respond(argument, self.stiffness)
+        a, anchors = self.rows.respond(argument, self.rho)
         return -self.rows.weights * a, Duals(a, anchors)
 
     def slopes_on_last_pieces(self, argument: Weights) -> Predictions:
-        return -self.rows.weights * self.rows.on_last_pieces(self.last, argument, self.stiffness)
+        return -self.rows.weights * self.rows.on_last_pieces(self.last, argument, self.rho)
 
     def change(self, duals: Duals) -> Scalar:
         return inner(self.rows.weights, abs(self.last - cast(Array, duals.rows)))
 
     def share(self) -> Scalar:
-        """About its mean curvature, over the stiffness."""
+        """About its mean curvature, over rho."""
         weights = self.rows.weights
         return jnp.maximum(inner(weights, self.rows.are_free(self.last)), inner(weights, weights))
 
     def hessian(self, x: Vector, duals: Duals) -> Hessian:
         """The envelope's Hessian, plus that of the smooth penalties."""
-        problem, curvatures = self.problem, self.rows.curvatures(duals.rows, duals.anchors, self.stiffness)
-        diagonal, matrix, recipe = problem.gram_on_kinks(self.stiffness * self.rows.weights * curvatures)
+        problem, curvatures = self.problem, self.rows.curvatures(duals.rows, duals.anchors, self.rho)
+        diagonal, matrix, recipe = problem.gram_on_kinks(self.rho * self.rows.weights * curvatures)
         if not problem.penalty.smooth:
             return Hessian(diagonal, matrix, recipe)
         if matrix is None:
@@ -96,18 +96,16 @@ class MappedEnvelope(NamedTuple):
     term: Mapped
     penalty: FlatPenalty
     lam: Scalar
-    last: Tie
+    last: SplitVariable
     lengths: Vector  # of the rows of D, on columns of unit scale
     metric: Vector  # the curvature in an entry of D x that the penalty holds
 
     @classmethod
-    def of(cls, problem: LinearProblem, term: Mapped, last: Tie) -> "MappedEnvelope":
+    def of(cls, problem: LinearProblem, term: Mapped, last: SplitVariable) -> "MappedEnvelope":
         (slope, spread), penalty = problem.slope_and_spread(), term.penalty.majorizer(last.image, problem.lam)
         lengths = term.row_sizes(1 / problem.scale())
         lengths = jnp.where(lengths > 0, lengths, jnp.where(lengths.any(), lengths.max(), 1))
-        return cls(
-            term, penalty, problem.lam, last, lengths, penalty.metric(last.stiffness * slope / spread / lengths**2)
-        )
+        return cls(term, penalty, problem.lam, last, lengths, penalty.metric(last.rho * slope / spread / lengths**2))
 
     def argument(self, image: Vector) -> Vector:
         return image + self.last.multipliers / self.metric
@@ -115,7 +113,7 @@ class MappedEnvelope(NamedTuple):
     def _prox(self, argument: Vector) -> Vector:
         return self.penalty.prox(argument, 1 / self.metric, self.lam)
 
-    def tie(self, argument: Vector) -> Tie:
+    def tie(self, argument: Vector) -> SplitVariable:
         image = self._prox(argument)
         multipliers = self.penalty.envelope_slope(argument, image, self.metric, self.lam)
         return self.last._replace(image=image, multipliers=multipliers)

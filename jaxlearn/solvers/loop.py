@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.certificates.certificate import RUNNING, Certificate
 from jaxlearn.numerics.arrays import Count, CountLike, Flag, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.interrupts import NEVER
 from jaxlearn.numerics.lanes import any_lane, max_over_lanes, select
 from jaxlearn.numerics.linalg import epsilon, largest
 from jaxlearn.numerics.passes import Metered, with_passes
 from jaxlearn.numerics.trees import PyTree
+from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.results import Trace
 from jaxlearn.solvers.base import Solver, iterate_of
 from jaxlearn.status import Status
@@ -97,7 +97,7 @@ def advance(
         x, certificate = iterate_of(state), certify(problem, state)
         scores = jnp.stack([certificate.value, certificate.error, certificate.residual])
         moved = largest(x - run.x) > epsilon(x) ** 0.5 * largest(x)
-        idle = jnp.where((scores < run.best).any() | moved, 0, run.idle + solver._tried_in_earnest(state))
+        idle = jnp.where((scores < run.best).any() | moved, 0, run.idle + solver._step_counts_as_stall(state))
 
         status, out_of_iterations = certificate.verdict(tol), run.count >= max_iter
         go_on = ((tol == 0) | (run.count < solver._min_iter)) & ~out_of_iterations

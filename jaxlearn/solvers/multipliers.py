@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.certificates.certificate import RUNNING, Certificate
-from jaxlearn.certificates.constrained import certificate_of, gradient_change, imbalance, kkt_errors
-from jaxlearn.certificates.decrement import relative_decrement
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.lanes import only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest, probes
 from jaxlearn.numerics.trees import PyTree
+from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
+from jaxlearn.problems.certificates.constrained import certificate_of, gradient_change, imbalance, kkt_errors
+from jaxlearn.problems.certificates.decrement import relative_decrement
 from jaxlearn.problems.constrained import Augmented, Constrained
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.solvers import loop
@@ -27,7 +27,7 @@ STALLS = 6  # stiffer steps that get no closer, before the constraints may be ca
 class MultipliersState(NamedTuple):
     x: Vector
     multipliers: Array
-    stiffness: Array
+    rho: Array
     units: Array  # of the constraints: their gradients' norms at the start
     certificate: Certificate
     distance: Scalar  # from feasibility and complementarity, in those units
@@ -41,7 +41,7 @@ class MultipliersState(NamedTuple):
 
 
 class MethodOfMultipliers(Solver):
-    """Minimize f + multipliers . c + stiffness |c|^2 / 2 by `inner`, then add stiffness * c to the multipliers."""
+    """Minimize f + multipliers . c + rho |c|^2 / 2 by `inner`, then add rho * c to the multipliers."""
 
     inner: Solver
     tol: Any  # None until the precision is known
@@ -54,13 +54,13 @@ class MethodOfMultipliers(Solver):
         grad, length = objective.grad(x), jnp.maximum(largest(x), 1)
         units = problem.gradient_norms(x)
         units = jnp.where(units > 0, units, jnp.where(values != 0, jnp.abs(values) / length, 1))
-        stiffness = GROWTH * jnp.maximum(largest(grad), gradient_change(problem, x)) / length
-        stiffness, extent = jnp.where(stiffness > 0, stiffness, 1), jnp.minimum(largest(x), 1)
+        rho = GROWTH * jnp.maximum(largest(grad), gradient_change(problem, x)) / length
+        rho, extent = jnp.where(rho > 0, rho, 1), jnp.minimum(largest(x), 1)
         errors = kkt_errors(problem, x, 0 * values, extent, largest(grad))
         return MultipliersState(
             x=x,
             multipliers=jnp.zeros_like(values),
-            stiffness=stiffness,
+            rho=rho,
             units=units,
             certificate=certificate_of(problem, x, errors),
             distance=zero + jnp.inf,
@@ -74,7 +74,7 @@ class MethodOfMultipliers(Solver):
         )
 
     def step(self, problem: Constrained, state: MultipliersState) -> MultipliersState:  # type: ignore[override]
-        augmented = Augmented(problem, state.multipliers, state.stiffness / state.units**2)
+        augmented = Augmented(problem, state.multipliers, state.rho / state.units**2)
         function = dataclasses.replace(problem.objective, fn=augmented)
         x = self._descend(function, state)
         multipliers, extent = augmented.next_multipliers(x), jnp.maximum(state.extent, jnp.minimum(largest(x), 1))
@@ -85,24 +85,22 @@ class MethodOfMultipliers(Solver):
         )
         certificate = certificate._replace(error=jnp.maximum(certificate.error, decrement))
 
-        distance = largest((multipliers - state.multipliers) * state.units) / state.stiffness
+        distance = largest((multipliers - state.multipliers) * state.units) / state.rho
         is_off = jnp.maximum(errors.feasibility, errors.complementarity) > self.tol
-        stiffness = state.stiffness * jnp.where(is_off & (distance > ENOUGH_PROGRESS * state.distance), GROWTH, 1)
-        # The multipliers carry the constraints' rounding times the stiffness.
-        stiffness = stiffness / jnp.where(~is_off & (errors.stationarity > self.tol), GROWTH**0.5, 1)
+        rho = state.rho * jnp.where(is_off & (distance > ENOUGH_PROGRESS * state.distance), GROWTH, 1)
+        # The multipliers carry the constraints' rounding times rho.
+        rho = rho / jnp.where(~is_off & (errors.stationarity > self.tol), GROWTH**0.5, 1)
         stalls = jnp.where(is_off & (distance > 0.9 * state.distance), state.stalls + 1, 0)
         infeasible = (
             (stalls >= STALLS) & (errors.feasibility > 16 * epsilon(x)) & _cannot_improve(problem, x, state.units)
         )
         certificate = certificate._replace(error=jnp.where(infeasible, 0, certificate.error))  # which ends the run
-        new = state._replace(
-            x=x, multipliers=multipliers, stiffness=stiffness, certificate=certificate, distance=distance
-        )
+        new = state._replace(x=x, multipliers=multipliers, rho=rho, certificate=certificate, distance=distance)
         new = new._replace(extent=extent, force=errors.force, stalls=stalls, infeasible=infeasible)
         new = new._replace(is_exacting=state.is_exacting | (decrement > self.tol))
         # Too soft a constraint can leave f room to fall without end.
         is_sane = jnp.isfinite(certificate.value + distance) & (largest(x) < _far(state.x))
-        return select(is_sane | (errors.feasibility == 0), new, state._replace(stiffness=GROWTH**2 * state.stiffness))
+        return select(is_sane | (errors.feasibility == 0), new, state._replace(rho=GROWTH**2 * state.rho))
 
     def _descend(self, problem: FunctionProblem, state: MultipliersState) -> Array:
         # A stalled point may be a saddle that only its symmetry holds.

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn import costs
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.lanes import any_lane, gather_lanes, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
@@ -92,7 +92,7 @@ class ProximalNewton(Solver):
     def step(self, problem: PenalizedProblem, state: NewtonState) -> NewtonState:  # type: ignore[override]
         return self._step_lanes(problem, state, jnp.array(True), jnp.zeros_like(state.value))
 
-    def _tried_in_earnest(self, state: NewtonState) -> Flag:
+    def _step_counts_as_stall(self, state: NewtonState) -> Flag:
         return state.own_hessian & state.shared.precise
 
     def _step_lanes(self, problem: PenalizedProblem, state: NewtonState, active: Flag, wanted: Array) -> NewtonState:  # type: ignore[override]

@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxlearn import costs
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.iterative import conjugate_gradient
 from jaxlearn.numerics.lanes import lane_by_lane, only_where

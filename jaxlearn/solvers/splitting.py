@@ -15,7 +15,7 @@ from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.lanes import any_lane, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import blank
-from jaxlearn.penalties.mapped import Mapped, Tie
+from jaxlearn.penalties.mapped import Mapped, SplitVariable
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.duals import Duals, has_closed_dual
 from jaxlearn.problems.linear import LinearProblem
@@ -26,8 +26,8 @@ from jaxlearn.solvers.envelopes import KinkedRisk, MappedEnvelope, SmoothRisk
 
 MAX_NEWTON_STEPS = 30
 GROWTH = 4.0
-SOFTEST = 0.1  # of the stiffness that rounds a kink over the targets' spread; softer envelopes let the fit drift
-WARM = 30  # times that stiffness, at the start from a nearby fit
+SOFTEST = 0.1  # of rho that rounds a kink over the targets' spread; softer envelopes let the fit drift
+WARM = 30  # times that rho, at the start from a nearby fit
 STIFF = 1000  # times the curvature of the loss, for the penalties at the start
 EASING = 256  # a mapped term starts this much softer than it ended at the last lambda
 INEXACTNESS = 1e-2
@@ -55,7 +55,7 @@ class SplitState(NamedTuple):
     duals: Duals
     b: Vector  # the multipliers of the proximal part
     inner_x: Vector  # which the predictions come from; it meets x in the end
-    stiffness: Scalar  # the envelope's curvature in a row on its kink
+    rho: Scalar  # the envelope's curvature in a row on its kink
     kept: KeptHessian | None
 
 
@@ -89,16 +89,16 @@ class Splitting(Solver):
         """The first state, from a guess at the multipliers too."""
         slope, spread = problem.slope_and_spread()
         ties = tuple(_first_tie(problem, *own) for own in zip(problem.penalty.mapped, duals.ties, strict=True))
-        duals, stiffness = duals._replace(ties=ties), STIFF * slope / spread
+        duals, rho = duals._replace(ties=ties), STIFF * slope / spread
         if isinstance(problem, NonsmoothProblem):
             assert duals.rows is not None
             rows, z = problem.rows_at(duals.anchors), problem.predictions(x)
             typical = inner(rows.weights, abs(rows.target - z)) if problem.is_piecewise else spread
             typical = jnp.minimum(typical + epsilon(x) ** 0.25 * spread, spread)
-            stiffness = jnp.where(duals.rows.any(), WARM, 1) * slope / typical
+            rho = jnp.where(duals.rows.any(), WARM, 1) * slope / typical
             duals = duals._replace(rows=rows.clip(duals.rows))
         b = -problem.add_smooth_penalty(x, 0 * slope, gradient(problem, x, duals))[1]
-        return SplitState(x, duals, b * ~problem.penalty.proximal.is_free(), x, stiffness, kept)
+        return SplitState(x, duals, b * ~problem.penalty.proximal.is_free(), x, rho, kept)
 
     def step(self, problem: LinearProblem, state: SplitState) -> SplitState:  # type: ignore[override]
         state = _with_hessian(problem, state)
@@ -144,9 +144,9 @@ class Splitting(Solver):
         return select(is_finite, new._replace(kept=None), state._replace(kept=None))._replace(kept=state.kept)
 
 
-def _first_tie(problem: LinearProblem, term: Mapped, guess: Tie) -> Tie:
+def _first_tie(problem: LinearProblem, term: Mapped, guess: SplitVariable) -> SplitVariable:
     """The guess after one prox, which makes its multipliers a subgradient at this lam, as a certificate assumes."""
-    envelope = MappedEnvelope.of(problem, term, guess._replace(stiffness=jnp.maximum(guess.stiffness / EASING, STIFF)))
+    envelope = MappedEnvelope.of(problem, term, guess._replace(rho=jnp.maximum(guess.rho / EASING, STIFF)))
     return envelope.tie(envelope.argument(guess.image))
 
 
@@ -162,13 +162,11 @@ def _augmented(problem: Any, state: SplitState) -> Augmented:
     duals, penalty = state.duals, problem.penalty.proximal.majorizer(state.x, problem.lam)
     risk: KinkedRisk | SmoothRisk
     if state.kept is None:
-        risk = KinkedRisk(problem, problem.rows_at(duals.anchors), duals.rows, state.stiffness)  # type: ignore[arg-type]
+        risk = KinkedRisk(problem, problem.rows_at(duals.anchors), duals.rows, state.rho)  # type: ignore[arg-type]
     else:
         risk = SmoothRisk(problem, state.kept.hessian)
     terms = tuple(MappedEnvelope.of(problem, *own) for own in zip(problem.penalty.mapped, duals.ties, strict=True))
-    return Augmented(
-        problem, risk, penalty, penalty.metric(state.stiffness * risk.share() * problem.scale() ** 2), terms
-    )
+    return Augmented(problem, risk, penalty, penalty.metric(state.rho * risk.share() * problem.scale() ** 2), terms)
 
 
 def _last_pieces(function: Augmented, start: Arguments, state: SplitState) -> tuple[Arguments, Duals, Vector, Any]:
@@ -189,7 +187,7 @@ def _updated(
 ) -> SplitState:
     problem, (_, b, fit, duals) = function.problem, slopes
     eps, scale, (slope, widest) = epsilon(fit), problem.scale(), problem.slope_and_spread()
-    spread = jnp.minimum(widest, problem.baseline.yardstick.without_outliers() / slope + eps * widest)
+    spread = jnp.minimum(widest, problem.baseline.gap_scale.without_outliers() / slope + eps * widest)
 
     def factor(apart: Scalar, rounding_error: Scalar) -> Scalar:
         """Stiffer envelopes bring the two points together sooner, and put more rounding in the multipliers."""
@@ -197,20 +195,20 @@ def _updated(
         growth = jnp.where(apart > GROWTH * rounding_error, GROWTH, 1)
         return jnp.where(unsolved | (apart < rounding_error), 1 / GROWTH**0.5, growth).astype(fit.dtype)
 
-    def adapted(own: MappedEnvelope, tie: Tie) -> Tie:
+    def adapted(own: MappedEnvelope, tie: SplitVariable) -> SplitVariable:
         apart = largest((own.term.times(point.x) - tie.image) / own.lengths) / spread
         apart = jnp.maximum(apart, own.term.slack(point.x, tie, problem.lam)[0] / (slope * spread))
         rounding = eps * (1 + largest(own.term.column_sizes(own.metric * tie.image + tie.multipliers) / scale) / slope)
-        return tie._replace(stiffness=jnp.clip(tie.stiffness * factor(apart, 4 * rounding), SOFTEST, 0.01 / eps))
+        return tie._replace(rho=jnp.clip(tie.rho * factor(apart, 4 * rounding), SOFTEST, 0.01 / eps))
 
-    apart = (function.risk.change(duals) / state.stiffness + largest((fit - point.x) * scale)) / spread
+    apart = (function.risk.change(duals) / state.rho + largest((fit - point.x) * scale)) / spread
     if duals.anchors is not None:  # a user's loss has its kinks only to the rounding of z
-        noise = noise + state.stiffness * function.risk.share() * problem.prediction_error(fit)
+        noise = noise + state.rho * function.risk.share() * problem.prediction_error(fit)
     rounding_error = noise / jnp.where(b.any() & (problem.lam > 0), largest(b / scale), slope)
-    stiffness = jnp.maximum(state.stiffness * factor(apart, rounding_error), SOFTEST * slope / widest)
+    rho = jnp.maximum(state.rho * factor(apart, rounding_error), SOFTEST * slope / widest)
     duals = duals._replace(ties=tuple(map(adapted, function.terms, duals.ties)))
     x = fit
     for own, tie in zip(function.terms, duals.ties, strict=True):
         x = function.penalty.project(jnp.where(own.term.zeroed(tie.image), 0, x))
     b = function.penalty.envelope_slope(point.coordinates, fit, function.metric, problem.lam)
-    return SplitState(x, duals, b, point.x, stiffness, state.kept)
+    return SplitState(x, duals, b, point.x, rho, state.kept)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlearn.api.options import read_max_iter
-from jaxlearn.api.routes import choose_route
+from jaxlearn.engine.routes import choose_route
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.numerics.trees import at_least_one, non_negative, positive
-from jaxlearn.plots.rates import Curve, plot_rates
 from jaxlearn.problems.task import Task
+from jaxlearn.results.plots.rates import Curve, plot_rates
 from jaxlearn.solvers import MM, Solver
 from jaxlearn.solvers.base import as_solver
 from jaxlearn.solvers.scheduled import Scheduled

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.api.minimize import function_problem
-from jaxlearn.certificates import function
 from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.families import Nonsmooth, Smooth
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.operators import Dense
 from jaxlearn.penalties.sums import has_exact_prox
-from jaxlearn.problems.build import Model, risk_of
+from jaxlearn.problems.build import Formulation, risk_of
+from jaxlearn.problems.certificates import function
 from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.problems.task import Task
 from jaxlearn.solvers import Solver
@@ -37,7 +37,10 @@ def flatten(posed: Task | tuple[Any, ...], solver: Solver) -> tuple[Any, Array]:
                 space, health.definite, risk_of(objective.loss, y, weights, offset), objective.intercept
             )
             return problem.at(lam * strength), jnp.zeros_like(weights)
-        model, design = Model.of(objective, X.shape[1], X.dtype), Dense.of(X, weights, *[objective.intercept] * 2)[0]
+        model, design = (
+            Formulation.of(objective, X.shape[1], X.dtype),
+            Dense.of(X, weights, *[objective.intercept] * 2)[0],
+        )
         problem = model.problem(design, y, weights, offset).indexed().with_free_basis()
         problem = (Smooth if objective.loss.smooth else Nonsmooth).of(problem)[0]
         problem = dataclasses.replace(problem, raw=not solver.centred).at(lam)

@@ -10,14 +10,14 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from jaxlearn.api.minimize import choose_inner_solver, function_problem, read_args, read_point
-from jaxlearn.certificates.certificate import RUNNING, Certificate, default_tol, relative
-from jaxlearn.certificates.constrained import gradient_change, kkt_errors
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import Scalar
 from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays
 from jaxlearn.penalties.base import Penalty, as_penalty
+from jaxlearn.problems.certificates.certificate import RUNNING, Certificate, default_tol, relative
+from jaxlearn.problems.certificates.constrained import gradient_change, kkt_errors
 from jaxlearn.problems.constrained import Constrained, Constraint
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.results.base import Multipliers

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxlearn.api.data import read_lams
 from jaxlearn.numerics.trees import non_negative
-from jaxlearn.plots.axes import lambda_axes
+from jaxlearn.results.plots.axes import lambda_axes
 from jaxlearn.tables import as_numbers, check_finite, read_matrix, to_dense
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from statsmodels.duration.hazard_regression import PHReg
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties
-from jaxlearn.validation.concordance import discordance
+from jaxlearn.api.validation.concordance import discordance
 from tests import oracles
 from tests.pairs import survival
 

@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jaxlearn as jl
-from jaxlearn import costs, hardware
-from jaxlearn.numerics import streams
+from jaxlearn.numerics import costs, hardware, streams
 from jaxlearn.numerics.programs import compiled
 from tests.oracles import table
 

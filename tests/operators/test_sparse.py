@@ -9,7 +9,8 @@ from scipy import sparse
 from scipy.special import expit
 
 import jaxlearn as jl
-from jaxlearn import costs, losses, penalties, solvers
+from jaxlearn import losses, penalties, solvers
+from jaxlearn.numerics import costs
 from jaxlearn.operators import SparseMatrix
 from tests.oracles import GROUPS, classes, roughness, table
 

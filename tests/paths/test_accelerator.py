@@ -8,8 +8,7 @@ import pytest
 from scipy import sparse
 
 import jaxlearn as jl
-from jaxlearn import hardware
-from jaxlearn.numerics import programs
+from jaxlearn.numerics import hardware, programs
 from tests.placements import CASES, LABELS, LOGISTIC, SVM, Case, X, assert_same
 
 OWN_PROGRAMS = True

@@ -14,9 +14,10 @@ from sklearn.svm import SVC, SVR, LinearSVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxlearn as jl
-from jaxlearn import costs, losses, penalties
+from jaxlearn import losses, penalties
 from jaxlearn.api.dual_jobs import make_dual_job
 from jaxlearn.api.request import read_request
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.linalg import definite_inverse
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.solvers import ProximalNewton

@@ -16,8 +16,8 @@ from sklearn import config_context
 from sklearn.model_selection import LeaveOneOut
 
 import jaxlearn as jl
-from jaxlearn import hardware, losses, penalties
-from jaxlearn.numerics import cache, programs, retention
+from jaxlearn import losses, penalties
+from jaxlearn.numerics import cache, hardware, programs, retention
 from tests.oracles import table
 
 LASSO, CLASSES = (jl.Objective(loss, penalties.L1()) for loss in (losses.Squared(), losses.Multinomial()))

@@ -10,7 +10,7 @@ from scipy import optimize, sparse, stats
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties
-from jaxlearn.inference import freedom, tweedie
+from jaxlearn.api.inference import freedom, tweedie
 from tests import oracles
 from tests.reporting.test_glm import LASSO, WEIGHTS, unpenalized
 

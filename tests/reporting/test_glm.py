@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import jaxlearn as jl
-from jaxlearn import costs, estimators, losses, penalties
+from jaxlearn import estimators, losses, penalties
+from jaxlearn.numerics import storage
 from tests import oracles
 from tests.public_data import R, insurance
 
@@ -211,7 +212,7 @@ def test_each_weighting_has_its_own_statistics():
 def test_later_changes_to_the_data_never_give_other_statistics(monkeypatch):
     table, target, wanted = X.copy(), pd.Series(y), jl.path(LASSO, X, y, [0.3]).aic
     small = jl.path(LASSO, table, target, [0.3])
-    monkeypatch.setattr(costs, "copies_training_data", lambda cells: False)
+    monkeypatch.setattr(storage, "copies_training_data", lambda cells: False)
     large, kept = (jl.path(LASSO, table, target, [0.3]) for _ in range(2))
     kept = pickle.loads(pickle.dumps(kept))
     table[3, 0], target[:] = 7.0, 0.0

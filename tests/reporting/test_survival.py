@@ -13,8 +13,8 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import jaxlearn as jl
 from jaxlearn import estimators, losses, penalties
+from jaxlearn.api.validation.concordance import discordance
 from jaxlearn.losses.risk_sets import Survival
-from jaxlearn.validation.concordance import discordance
 from tests.public_data import R, survival_case
 
 TIMES = [0.5, 10, 50, 200, 5000]

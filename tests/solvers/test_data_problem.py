@@ -14,7 +14,7 @@ from jaxlearn.engine.prepare import design_of
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators import SparseMatrix
-from jaxlearn.problems.build import Model
+from jaxlearn.problems.build import Formulation
 from tests.oracles import BENT, classes, table, weights_and_offset
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -34,7 +34,7 @@ def mostly_zeros(X):
 
 
 def problem_of(objective, X, y, weights, offset, centred=False):
-    model = Model.of(objective, X.shape[1], float)
+    model = Formulation.of(objective, X.shape[1], float)
     problem = model.problem(design_of(X, weights, True, True)[0], y, weights, offset).indexed()
     problem = problem if objective.loss.smooth else Nonsmooth.of(problem)[0]
     return replace(problem, raw=not centred, lam=jnp.asarray(0.3))

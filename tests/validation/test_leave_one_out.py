@@ -9,7 +9,7 @@ from scipy import sparse
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties
-from jaxlearn.validation import one_step
+from jaxlearn.api.validation import one_step
 from tests.oracles import GROUPS, classes, ridge, roughness, table
 
 RIDGE = jl.Objective(losses.Squared(), penalties.L2())

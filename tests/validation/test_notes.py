@@ -6,7 +6,7 @@ from scipy import sparse
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties
-from jaxlearn.validation import scales
+from jaxlearn.api.validation import scales
 from tests.oracles import table
 
 X, y = table()

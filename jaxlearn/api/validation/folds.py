@@ -1,0 +1,140 @@
+"""From the argument `cv` to pairs of training and held-out rows."""
+
+import numbers
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn import model_selection
+from sklearn.utils.metadata_routing import get_routing_for_object
+
+from jaxlearn.api.data import Data
+from jaxlearn.api.labels import class_counts
+from jaxlearn.api.request import Request
+from jaxlearn.frames import is_frame
+from jaxlearn.losses import Cox
+from jaxlearn.notices import warn
+from jaxlearn.numerics.arrays import unmasked
+from jaxlearn.operators import matrix_free
+from jaxlearn.operators.sharded import ShardedTable
+from jaxlearn.results.validation import Fold
+from jaxlearn.tables import one_per_row
+
+
+class Weightings(Sequence[np.ndarray]):
+    """How often each fit counts each row: first the fit on all rows, then one for each fold. Made on demand."""
+
+    def __init__(self, folds: Sequence[Fold], n: int) -> None:
+        self.folds, self.n = folds, n
+
+    def __len__(self) -> int:
+        return len(self.folds) + 1
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.bincount(self.folds[index - 1][0], minlength=self.n) if index else np.ones(self.n)
+
+
+def read_folds(cv: Any, request: Request, X: Any, y: Any, groups: Any, random_state: Any) -> tuple[Fold, ...]:
+    """A splitter sees X and y as the user gave them, or for `Cox` the events."""
+    data = request.data.known()
+    n = len(data.weights)
+    pairs: Iterable[Any]
+    groups = None if groups is None else one_per_row(np.asarray(unmasked(groups)), n, "groups")
+    if groups is not None and any(missing := [group is None or group != group for group in groups]):
+        raise ValueError(f"groups has a missing value in row {missing.index(True)}")
+    if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
+        request.require_room(folds=min(int(cv), n))
+        pairs = _shuffled(int(cv), data, groups, random_state)
+    elif isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise ValueError(f"cv must be a count, a splitter, pairs of (train, test) rows or 'loo', but got {cv!r}")
+    elif hasattr(cv, "split"):
+        y = y if isinstance(data.y, np.ndarray) else data.y[1] if isinstance(data.needs, Cox) else None
+        X = X if is_frame(X) or isinstance(data.X, ShardedTable) else data.X
+        X = np.broadcast_to(np.nan, X.shape) if isinstance(X, matrix_free.Operator) else X
+        is_sklearns = type(cv).__module__.startswith("sklearn.")
+        if is_sklearns:  # a user's splitter need not know its count
+            request.require_room(folds=cv.get_n_splits(X, y, groups))
+        if is_sklearns and groups is not None and "groups" not in get_routing_for_object(cv).split.requests:
+            pairs = _keeping_groups(cv.split(X, y), groups, type(cv).__name__)
+        else:
+            pairs = cv.split(X, y, groups)
+    elif groups is not None:
+        raise ValueError("groups cannot be respected when cv gives the rows of each fold itself")
+    else:
+        pairs = cv
+    folds = []
+    for index, pair in enumerate(pairs):
+        request.require_room(folds=index + 1)
+        folds.append(_read_fold(pair, index, data))
+    if not any(data.weights[test].any() for _, test in folds):
+        raise ValueError("cv holds out no row that has a weight" if folds else "cv gave no folds")
+    return tuple(folds)
+
+
+def _keeping_groups(pairs: Iterable[Fold], groups: np.ndarray, splitter: str) -> Iterator[Fold]:
+    """The folds of a splitter that ignores the groups, as long as none has rows of one group on both sides."""
+    for index, (train, test) in enumerate(pairs):
+        if divided := set(groups[train].tolist()) & set(groups[test].tolist()):
+            raise ValueError(
+                f"{splitter} ignores groups, and its fold {index} both trains on and holds out group {min(divided)!r}. "
+                "Use a splitter that takes groups, such as GroupKFold, or leave groups out."
+            )
+        yield train, test
+
+
+def _shuffled(count: int, data: Data, groups: np.ndarray | None, random_state: Any) -> list[Fold]:
+    """Rows without a weight are in no fold, as if they had been dropped."""
+    used = np.flatnonzero(data.weights)
+    groups = None if groups is None else groups[used]
+    most, unit = (len(used), "rows") if groups is None else (len(np.unique(groups)), "groups")
+    if not 2 <= count <= most:
+        raise ValueError(f"cv must be between 2 and the number of {unit}, which is {most}, but got {count}")
+    strata = data.y if data.labels else data.needs._is_informative(data.y) if isinstance(data.needs, Cox) else None
+    stratify = strata is not None and np.unique(strata[used], return_counts=True)[1].max() >= count
+    if data.labels:
+        sizes = class_counts(data.y, data.labels, used)
+        rare = int(sizes.argmin())
+        if 1 < sizes[rare] < count:  # with one row, a training fold lacks the class, which is an error
+            message = (
+                f"class {data.labels[rare]!r} has only {sizes[rare]} rows, so some of the {count} folds hold out none"
+            )
+            warn(message)
+    if groups is None:
+        splitter = model_selection.StratifiedKFold if stratify else model_selection.KFold
+    else:
+        splitter = model_selection.StratifiedGroupKFold if stratify else model_selection.GroupKFold
+    pairs = splitter(count, shuffle=True, random_state=as_random_state(random_state)).split(
+        used, strata[used] if strata is not None and stratify else None, groups
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        return [(used[train], used[test]) for train, test in pairs]
+
+
+def as_random_state(seed: Any) -> Any:
+    """Wrap a NumPy `Generator` as a `RandomState`, since scikit-learn does not accept it."""
+    return np.random.RandomState(seed.bit_generator) if isinstance(seed, np.random.Generator) else seed
+
+
+def _read_fold(pair: Any, index: int, data: Data) -> Fold:
+    n = len(data.weights)
+    if not hasattr(pair, "__len__") or len(pair) != 2:
+        hint = "; for an array of fold numbers, use sklearn.model_selection.PredefinedSplit" * np.isscalar(pair)
+        raise ValueError(f"each fold in cv must be a pair of (train, test) rows{hint}")
+
+    def rows(given: Any) -> np.ndarray:
+        given = np.array(given)
+        if given.dtype == bool and given.shape == (n,):
+            return np.flatnonzero(given)
+        if given.ndim != 1 or (given.size and (given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= n)):
+            raise ValueError(
+                f"fold {index} must list rows by whole numbers from 0 to {n - 1}, or by masks of length {n}"
+            )
+        return given.astype(int)
+
+    train, test = map(rows, pair)
+    if not data.weights[train].any():
+        raise ValueError(f"fold {index} has no training row with a positive weight")
+    data.require_a_fit(np.bincount(train, minlength=n), f"the training part of fold {index}")
+    return train, test

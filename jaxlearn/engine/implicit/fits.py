@@ -1,0 +1,202 @@
+"""The optimality conditions of `solve`."""
+
+import dataclasses
+from typing import Any, NamedTuple, cast
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxlearn.engine.embedding import ridge_weights
+from jaxlearn.engine.features import exact_kernel
+from jaxlearn.engine.implicit import models
+from jaxlearn.engine.implicit.models import Prices
+from jaxlearn.engine.implicit.pieces import Pieces
+from jaxlearn.engine.implicit.rules import only_if, root, with_derivatives, without_derivatives
+from jaxlearn.engine.implicit.support import with_exact_support
+from jaxlearn.kernels import Linear, Nystrom
+from jaxlearn.losses import HardMargin
+from jaxlearn.losses.coupled import couples_rows
+from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.losses.profiled import ProfiledRisk
+from jaxlearn.numerics.arrays import Predictions, Scalar, Vector
+from jaxlearn.numerics.linalg import probes, product
+from jaxlearn.numerics.trees import constant
+from jaxlearn.numerics.watch import holds_users_code
+from jaxlearn.problems.build import risk_of
+from jaxlearn.problems.certificates.dual import best_intercept
+from jaxlearn.problems.dual import BoxProblem
+from jaxlearn.problems.task import Task
+from jaxlearn.results import Fit
+
+MOVING = ("coef", "intercept", "value", "dual_coef", "row_coef", "margin", "lam", "loss_parameters")
+ORDER = 2  # of the derivatives of a loss's fitted parameters
+
+
+class Optimum(NamedTuple):
+    w: Vector
+    level: Array  # the intercept of the model's `times`
+    multipliers: Array
+
+
+def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> Fit:
+    """The fit, with derivatives with respect to the task's arrays."""
+    values = {name: getattr(fit, name) for name in MOVING if getattr(fit, name) is not None}
+    objective, kernel = task.objective, task.objective.kernel and exact_kernel(task.objective.kernel)
+
+    def formula() -> dict[str, Array]:
+        strength: Any = None
+        has_kink = isinstance(objective.loss, Piecewise) and found.multipliers is None
+        if kernel is not None or has_kink:
+            strength = ridge_weights(objective, 1 if kernel else task.X.shape[1], task.X.dtype).max()
+        model: models.Model
+        if kernel is None or isinstance(kernel, Linear):
+            model = models.Linear.of(objective, task.X, task.weights, found)
+        elif found.whitening is None:
+            model = models.Expansion.of(kernel, task.X, max_rows, strength)
+        else:
+            model = models.Features.of(kernel, task.X, found, strength)
+
+        face = without_derivatives(lambda: with_exact_support(task, fit, model, found, max_rows)) if has_kink else None
+
+        def optimum(lam: Scalar) -> Optimum:
+            if found.multipliers is not None and not objective.loss.smooth:
+                return _at_vertex(task, fit, model, found, lam)
+            if face is None:
+                return _stationary(task, fit, model, found.w, lam)
+            return _at_kinks(task, face, model, lam, strength)
+
+        lam = task.lam
+        if task.radius is not None:  # it moves to keep the penalty at the radius, unless that is slack
+            lam = root(lambda lam: jnp.where(fit.lam > 0, model.penalty(optimum(lam).w, 1.0) - task.radius, 0), fit.lam)
+        at = optimum(jnp.where(isinstance(objective.loss, HardMargin), 1, lam))
+        fields = _fields(task, model, found, at, lam, strength)
+        fields = {name: fields[name] for name in values}
+        if holds_users_code(objective.penalty):
+            fields = only_if(without_derivatives(lambda: model.has_true_derivative(at.multipliers, lam)), fields)
+        if found.multipliers is not None and found.multipliers.rows is not None:
+            fields = only_if(jnp.isfinite(found.multipliers.rows).all(), fields)
+        return fields if face is None else only_if(face.converged, fields)
+
+    return dataclasses.replace(fit, **with_derivatives(values, formula, fit.converged))
+
+
+def _fields(task: Task, model: models.Model, found: models.Found, at: Optimum, lam: Scalar, strength: Scalar) -> Any:
+    objective, (w, level, multipliers), is_hard_margin = task.objective, at, isinstance(task.objective.loss, HardMargin)
+    intercept = level - model.at_centre(w)
+    if objective.loss._shift_invariant:  # as the fit is reported
+        intercept = intercept - intercept.mean()
+    value = 0.0 if is_hard_margin else _risk(task, model.times(w) + level[..., None])[0]
+    fields: dict[str, Any] = {"coef": w, "intercept": intercept, "lam": lam, "row_coef": w}
+    fields["value"] = value + (model.penalty(w, lam) if task.radius is None else 0)
+    if isinstance(risk := risk_of(objective.loss, task.y, task.weights, task.offset, ORDER), ProfiledRisk):
+        fields["loss_parameters"] = risk.parameters(model.times(w) + level)
+    if strength is not None:
+        fields["dual_coef"] = multipliers.T / (strength * (1 if is_hard_margin else lam))
+        if isinstance(model, models.Expansion):  # the multipliers would magnify its rounding by K / lam
+            fields["dual_coef"] = w
+        fields["margin"] = jnp.sqrt(2 * strength / model.penalty(w, 1.0))
+    if found.whitening is not None:
+        fields["row_coef"] = product(w.T, found.whitening, 1).T
+        if not isinstance(objective.kernel, Nystrom):
+            fields["dual_coef"] = fields["row_coef"]
+    return fields
+
+
+def _risk(task: Task, z: Predictions) -> tuple[Array, Array]:
+    """The risk and its multipliers. A zero weight has a derivative too, unless that row's loss overflows."""
+    if couples_rows(task.objective.loss):
+        value, slopes = risk_of(task.objective.loss, task.y, task.weights, task.offset, ORDER).value_and_slopes(z)
+        return value, -slopes
+    risk = risk_of(task.objective.loss, task.y, jnp.ones_like(task.weights), task.offset)
+    counted = (task.weights > 0) | without_derivatives(lambda: jnp.isfinite(risk.samples(z) ** 2))
+    risk = dataclasses.replace(risk, weights=counted.astype(z.dtype))
+    value = jnp.sum(task.weights * jnp.where(counted, risk.samples(z), 0))
+    return value, -task.weights * risk.value_and_slopes(z)[1]
+
+
+def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Scalar) -> Optimum:
+    objective, level = task.objective, constant(fit.intercept + model.at_centre(found))
+    risk = risk_of(objective.loss, task.y, task.weights, task.offset)
+    z = constant(model.times(found) + level[..., None])
+    # One output's curvature, since a shift of them all may change nothing.
+    shift = probes(1, z)[0] if couples_rows(objective.loss) else jnp.zeros_like(z).at[0 if z.ndim > 1 else ...].set(1)
+    curvature = without_derivatives(lambda: abs(risk.hessian_times(z, shift)).sum())
+
+    def at(unknowns: tuple[Array, Array, Prices]) -> Optimum:
+        w, level = model.on_face(unknowns[0], lam), objective.intercept * unknowns[1]
+        return Optimum(w, level, _risk(task, model.times(w) + level[..., None])[1])
+
+    def conditions(unknowns: tuple[Array, Array, Prices]) -> tuple[Array, Array, Prices]:
+        (w, _, multipliers), prices = at(unknowns), unknowns[2]
+        balance = -multipliers.sum(axis=-1) * objective.intercept
+        return (
+            model.imbalance(w, multipliers, lam, curvature, prices),
+            balance,
+            model.slackness(w, prices, lam, curvature),
+        )
+
+    return at(root(conditions, (found, level, model.prices())))
+
+
+def _at_kinks(task: Task, fit: Fit, model: models.Model, lam: Scalar, strength: Scalar) -> Optimum:
+    """A free row stays on its kink, and its multiplier is unknown. The other multipliers are slopes of the loss."""
+    found = fit.dual_coef if fit.coef is None else fit.coef
+    objective, weights, level = task.objective, task.weights, constant(fit.intercept + model.at_centre(found))
+    loss: Any = objective.loss
+    (lower, upper), tube, target = loss._slopes(task.y), loss._tube(), task.y - task.offset
+    width, beta, free = 0.0 if tube is None else tube, fit.dual_coef, fit.free_support
+    beyond = constant(target - model.times(found) - level)
+    side = jnp.where(
+        weights > 0,
+        jnp.sign(beta),
+        jnp.sign(beyond) * (abs(beyond) > width) * (not isinstance(objective.loss, HardMargin)),
+    )
+    held = weights * jnp.where(side > 0, upper, jnp.where(side < 0, lower, 0))
+    unit = lam * strength
+
+    def at(unknowns: tuple[Array, Array, Array]) -> Optimum:
+        multipliers = jnp.where(free, unit * unknowns[2], held)
+        w = multipliers / unit if isinstance(model, models.Expansion) else unknowns[0]
+        return Optimum(w, objective.intercept * unknowns[1], multipliers)
+
+    def conditions(unknowns: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        w, level, multipliers = at(unknowns)
+        residuals = target - model.times(w)
+        # With no free row, the intercept is the middle of its interval.
+        risk, no_space = risk_of(loss, task.y, weights, task.offset), cast(Any, None)
+        box = constant(BoxProblem.of(no_space, jnp.array(True), risk, True))
+        middle = (
+            0.0
+            if isinstance(objective.loss, HardMargin)
+            else best_intercept(dataclasses.replace(box, tube=tube), residuals)
+        )
+        balance = jnp.where(free.any(), -multipliers.sum() / unit, level - middle) * objective.intercept
+        imbalance = 0 * w if isinstance(model, models.Expansion) else model.imbalance(w, multipliers, lam, 1.0) / unit
+        return imbalance, balance, jnp.where(free, residuals - level - side * width, 0)
+
+    return at(root(conditions, (found, level, beta)))
+
+
+def _at_vertex(task: Task, fit: Fit, model: models.Model, found: models.Found, lam: Scalar) -> Optimum:
+    """`_at_kinks` for any penalty, with the free rows that the solver's multipliers show."""
+    assert found.multipliers is not None
+    level, intercept = constant(fit.intercept + model.at_centre(found.w)), task.objective.intercept
+    of_loss = Pieces.of_piecewise if found.multipliers.anchors is None else Pieces.of_users
+    pieces = of_loss(task, found.multipliers, constant(model.times(found.w)) + level)
+
+    def at(unknowns: tuple[Array, Array, Array, Prices]) -> Optimum:
+        w, level = model.on_face(unknowns[0], lam), intercept * unknowns[1]
+        return Optimum(
+            w, level, task.weights * jnp.where(pieces.free, unknowns[2], pieces.held(model.times(w) + level))
+        )
+
+    def conditions(unknowns: tuple[Array, Array, Array, Prices]) -> tuple[Array, Array, Array, Prices]:
+        (w, level, multipliers), prices = at(unknowns), unknowns[3]
+        return (
+            model.imbalance(w, multipliers, lam, pieces.curvature, prices),
+            -multipliers.sum() * intercept,
+            jnp.where(pieces.free, pieces.off_kink(model.times(w) + level) * constant(task.weights), 0),
+            model.slackness(w, prices, lam, pieces.curvature),
+        )
+
+    return at(root(conditions, (found.w, level, found.multipliers.rows, model.prices())))

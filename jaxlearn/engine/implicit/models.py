@@ -1,0 +1,222 @@
+"""A fit's predictions and penalty, as plain differentiable functions of its coefficients w."""
+
+import abc
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxlearn.engine.features import explicit_columns, landmark_rows
+from jaxlearn.engine.prepare import design_of
+from jaxlearn.kernels import Kernel, Precomputed, tiles
+from jaxlearn.kernels.tiles import Rows
+from jaxlearn.numerics.arrays import AnyArray, FlagLike, Indices, Matrix, Scalar, ScalarLike, Vector, Weights
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.linalg import epsilon, largest, product
+from jaxlearn.numerics.trees import Module, constant, replace
+from jaxlearn.objective import Objective
+from jaxlearn.operators import Dense, Design, Sparse, SparseMatrix, matrix_free
+from jaxlearn.operators.base import or_one
+from jaxlearn.penalties.mapped import Mapped, SplitVariable
+from jaxlearn.penalties.sums import Split, split
+from jaxlearn.problems.duals import Duals
+
+Prices = tuple[Vector, ...]
+
+
+class Found(NamedTuple):
+    """What the solver's w was, and for explicit features of a kernel, how they were made."""
+
+    w: Vector
+    landmarks: Indices | None = None
+    whitening: AnyArray = None
+    multipliers: Duals | None = None  # if it was found by the method of multipliers
+    standardized: bool = False
+    relaxed: bool = False  # the features that w leaves out were excluded from the fit
+
+
+def about(X: Rows, centre: Vector) -> Design:
+    """The columns less a fixed centre, differentiable in X."""
+    if isinstance(X, matrix_free.Operator):
+        return matrix_free.Products.about(X, centre)
+    ones = jnp.ones_like(centre)
+    return Sparse(centre, ones, X, centre) if isinstance(X, SparseMatrix) else Dense(centre, ones, (X - centre).T)
+
+
+def moments(X: Rows, weights: Weights, centre: Vector) -> tuple[Vector, Vector]:
+    """Each column's mean and variance. The centre is near the mean."""
+    rest = about(X, centre).rmv(weights)
+    return centre + rest, about(X, centre).gram_diagonal(weights) - rest**2
+
+
+class Model(Module):
+    """The last axis of z and of the multipliers is the rows. A multiplier is minus the risk's slope in z."""
+
+    @abc.abstractmethod
+    def times(self, w: Vector) -> Array: ...
+
+    @abc.abstractmethod
+    def penalty(self, w: Vector, lam: ScalarLike) -> Scalar: ...
+
+    @abc.abstractmethod
+    def imbalance(
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+    ) -> Array:
+        """Zero where w is optimal. `curvature` is about the loss's second derivative."""
+
+    def on_face(self, w: Vector, lam: Scalar) -> Vector:
+        """w, with the coordinates that the penalty holds, as at zero or at a bound, kept there."""
+        return w
+
+    def prices(self) -> Prices:
+        """The multipliers of the penalty's mapped terms, as they were found."""
+        return ()
+
+    def has_true_derivative(self, multipliers: Array, lam: Scalar) -> FlagLike:
+        return True
+
+    def slackness(self, w: Vector, prices: Prices, lam: Scalar, curvature: ScalarLike) -> Prices:
+        """Zero where the prices are subgradients of their terms."""
+        return ()
+
+    def at_centre(self, w: Vector) -> Array:
+        """The prediction at the centre, which `times` leaves out."""
+        return jnp.zeros(w.shape[1:], w.dtype)
+
+
+class Linear(Model):
+    """The columns are X less a fixed centre. The penalty sees w * divisor."""
+
+    design: Design
+    divisor: Array
+    squares: Array
+    parts: Split
+    found: Array
+    ties: tuple[SplitVariable, ...]
+
+    @classmethod
+    def of(cls, objective: Objective, X: Matrix, weights: Weights, found: Found) -> "Linear":
+        centre, outputs = constant(design_of(X, weights, False, True)[0].mean), objective.loss.outputs or 1
+        design, divisor = about(X, objective.intercept * centre), jnp.ones_like(centre)
+        if found.standardized:
+            variance = moments(X, weights, centre)[1]
+            divisor = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+        divisor, squares = divisor.repeat(outputs), constant(design.gram_diagonal(weights)).repeat(outputs)
+        parts = split(objective.penalty, Layout(found.w, False, objective.loss.outputs), X.dtype)
+        parts = parts.standardized(divisor)
+        if found.relaxed:
+            parts = replace(parts, proximal=parts.proximal.on_support_of(found.w.ravel(), outputs))
+        ties = () if found.multipliers is None else found.multipliers.ties
+        return cls(design, divisor, squares, parts, found.w.ravel() * constant(divisor), ties)
+
+    def times(self, w: Vector) -> Array:
+        return jnp.vectorize(self.design.mv, signature="(p)->(n)")(w.T)
+
+    def at_centre(self, w: Vector) -> Array:
+        return product(w.T, self.design.mean[:, None])[..., 0]
+
+    def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
+        x = w.ravel() * self.divisor
+        mapped = (
+            term.penalty.value(term.penalty.on_face(_image(term, tie, x), tie.image, jnp.asarray(lam)), lam)
+            for term, tie in zip(self.parts.mapped, self.ties, strict=True)
+            if not term.is_constraint
+        )
+        return sum(mapped, self.parts.proximal.value(x, lam) + self.parts.smooth_value(x, lam))
+
+    def prices(self) -> Prices:
+        # A little less, so that an entry whose multiplier is at the end of its range counts as held.
+        return tuple(tie.multipliers * (1 - epsilon(tie.image) ** 0.5) for tie in self.ties)
+
+    def slackness(self, w: Vector, prices: Prices, lam: Scalar, curvature: ScalarLike) -> Prices:
+        def of_term(term: Mapped, tie: SplitVariable, price: Vector) -> Vector:
+            size, force = or_one(largest(term.row_sizes(self.found))), largest(tie.multipliers)
+            natural = curvature / or_one(largest(term.row_sizes(self.divisor / or_one(self.squares) ** 0.5))) ** 2
+            metric = constant(term.penalty.metric(jnp.full_like(price, jnp.maximum(force / size, natural))))
+            image = _image(term, tie, w.ravel() * self.divisor)
+            return term.penalty.fixed_point_error(image, -price, lam, metric) / -metric
+
+        return tuple(map(of_term, self.parts.mapped, self.ties, prices))
+
+    def on_face(self, w: Vector, lam: Scalar) -> Vector:
+        x = self.parts.proximal.on_face(w.ravel() * self.divisor, self.found, lam)
+        return (x / self.divisor).reshape(w.shape)
+
+    def _grad(self, x: Vector, multipliers: Array, lam: Scalar, prices: Prices) -> Vector:
+        """The gradient of everything but the penalty's proximal part."""
+        risk_grad = -jnp.vectorize(self.design.rmv, signature="(n)->(p)")(multipliers).T.ravel()
+        return self.parts.smooth_value_and_grad(x, lam)[1] + risk_grad / self.divisor + self.parts.push(prices)
+
+    def has_true_derivative(self, multipliers: Array, lam: Scalar) -> FlagLike:
+        grad = self._grad(self.found, multipliers, lam, self.prices())
+        is_true = self.parts.proximal.has_true_derivative(self.found, grad, lam)
+        for term, tie in zip(self.parts.mapped, self.ties, strict=True):
+            is_true &= term.penalty.has_true_derivative(tie.image, -tie.multipliers, lam)
+        return is_true
+
+    def imbalance(
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+    ) -> Array:
+        x = w.ravel() * self.divisor
+        grad = self._grad(x, multipliers, lam, prices)
+        diagonal = curvature * self.squares / constant(self.divisor) ** 2
+        return (self.parts.proximal.stationarity(x, grad, self.found, lam, diagonal) * self.divisor).reshape(w.shape)
+
+
+def _image(term: Mapped, tie: SplitVariable, x: Vector) -> Vector:
+    """D x, moved onto the term's own copy, which has its exact zeros."""
+    image = term.times(x)
+    return tie.image + (image - constant(image))
+
+
+class Features(Model):
+    """A kernel's explicit features. Their whitening is held fixed, so the norm has a Gram matrix that moves instead."""
+
+    columns: Array
+    gram: Matrix
+    strength: Scalar
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: Matrix, found: Found, strength: Scalar) -> "Features":
+        columns = explicit_columns(kernel, X, landmark_rows(X, found.landmarks), found.whitening)
+        return cls(
+            columns,
+            product(found.whitening.T, columns if found.landmarks is None else columns[found.landmarks]),
+            strength,
+        )
+
+    def times(self, w: Vector) -> Array:
+        return product(w.T, self.columns, 1)
+
+    def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
+        return lam * self.strength * jnp.sum(w.T * product(w.T, self.gram)) / 2
+
+    def imbalance(
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+    ) -> Array:
+        return (lam * self.strength * product(w.T, self.gram) - product(multipliers, self.columns)).T
+
+
+class Expansion(Model):
+    """A kernel model whose w is `dual_coef`. If `kernel` is None, `rows` is the kernel's matrix."""
+
+    kernel: Kernel | None
+    rows: Array
+    strength: Scalar
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: Matrix, max_rows: int, strength: Scalar) -> "Expansion":
+        if isinstance(kernel, Precomputed):
+            return cls(None, X.toarray() if isinstance(X, SparseMatrix) else X, strength)
+        return cls(None, tiles.matrix(kernel, X, X), strength) if X.shape[0] <= max_rows else cls(kernel, X, strength)
+
+    def times(self, w: Vector) -> Array:
+        return product(w, self.rows, 1) if self.kernel is None else tiles.times(self.kernel, w, self.rows, self.rows)
+
+    def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
+        return lam * self.strength * jnp.sum(w * self.times(w)) / 2
+
+    def imbalance(
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+    ) -> Array:
+        return lam * self.strength * w - multipliers

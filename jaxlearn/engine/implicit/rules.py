@@ -1,0 +1,86 @@
+"""The derivative rules. Each takes a closure, so that a user's function may close over what is differentiated."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array
+
+from jaxlearn.engine.implicit.krylov import solve_linear
+from jaxlearn.numerics.arrays import FlagLike, Vector
+from jaxlearn.numerics.lanes import batched_like
+from jaxlearn.numerics.programs import is_transformed
+from jaxlearn.numerics.trees import PyTree, constant
+
+
+def without_derivatives(compute: Callable[[], PyTree]) -> PyTree:
+    return constant(eqx.filter_closure_convert(compute))() if is_transformed() else compute()
+
+
+def with_derivatives(values: PyTree, formula: Callable[[], PyTree], exist: FlagLike) -> PyTree:
+    """The values, with the derivatives of a formula for them, or with NaN. Only a derivative runs the formula."""
+    return _carry(values, eqx.filter_closure_convert(formula), exist)
+
+
+@eqx.filter_custom_jvp
+def _carry(values: PyTree, formula: Callable[[], PyTree], exist: FlagLike) -> PyTree:
+    return batched_like((values, formula, exist), values)  # a rule and its function must be batched alike
+
+
+@_carry.def_jvp
+def _(primals: Any, tangents: Any) -> tuple[PyTree, PyTree]:
+    _, formula, exist = primals
+    # The formula of a fit that failed may hold NaN. In reverse mode, this keeps it from other lanes' inputs.
+    changes = _change(
+        lambda formula: formula(), formula, jax.tree.map(lambda own: jnp.where(exist, own, 0), tangents[1])
+    )
+    # NaN must reach every input that moves, and every output that is used, also where the formula has no slope.
+    spoiled = sum(_nan_unless(exist, jnp.where(exist, 0, own)).sum() for own in jax.tree.leaves(tangents[1]))
+    changes = jax.tree.map(
+        lambda own: _nan_unless(exist, jnp.where(exist, own, jnp.asarray(spoiled, own.dtype))), changes
+    )
+    return _carry(*primals), changes
+
+
+def _nan_unless(exist: FlagLike, change: Array) -> Array:
+    """A change times NaN where no derivative exists, but with zero left at zero, both forwards and backwards."""
+
+    def scale(_: Any, change: Array) -> Vector:
+        return jnp.where(exist | (change == 0), change, jnp.nan)
+
+    return jax.lax.custom_linear_solve(lambda change: change, change, scale, symmetric=True)
+
+
+def only_if(exist: FlagLike, values: PyTree) -> PyTree:
+    """The values, with their own derivatives where those exist."""
+    return with_derivatives(constant(values), lambda: values, exist)
+
+
+def root(conditions: Callable[[PyTree], PyTree], found: PyTree) -> PyTree:
+    """`found`, with the derivatives that keep `conditions` at zero.
+
+    The conditions have the shape of `found`. Entries that they ignore have zero derivatives.
+    """
+    flat, unravel = ravel_pytree(found)
+    return unravel(_root(flat, eqx.filter_closure_convert(lambda x: ravel_pytree(conditions(unravel(x)))[0], flat)))
+
+
+@eqx.filter_custom_jvp
+def _root(x: Vector, conditions: Callable[[Array], Array]) -> Array:
+    return batched_like(conditions, x)
+
+
+@_root.def_jvp
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    x, conditions = _root(*primals), primals[1]  # through the rule again, for higher derivatives
+    drift = _change(lambda conditions: conditions(x), conditions, tangents[1])
+    return x, jax.lax.custom_linear_solve(jax.linearize(conditions, x)[1], -drift, solve_linear, solve_linear)
+
+
+def _change(fn: Callable[[PyTree], PyTree], tree: PyTree, tangent: PyTree) -> PyTree:
+    """The JVP of fn. Leaves whose tangent is None are left out, since zero times an infinite bound is NaN."""
+    moving, still = eqx.partition(tree, jax.tree.map(lambda own: own is not None, tangent, is_leaf=lambda a: a is None))
+    return jax.jvp(lambda moving: fn(eqx.combine(moving, still)), (moving,), (tangent,))[1]

@@ -1,0 +1,38 @@
+"""The part of a plan that the compiled programs read."""
+
+import enum
+from typing import NamedTuple
+
+
+class Scope(enum.Enum):
+    """What a solver iterates on between two certificates."""
+
+    WHOLE = enum.auto()  # the problem as it is, with a certificate for every iterate
+    WORKING_SET = enum.auto()
+    ROW_SPACE = enum.auto()
+    ORTHONORMAL = enum.auto()
+
+
+class Method(NamedTuple):
+    """The part of a plan that shapes the compiled programs.
+
+    Attributes:
+        lanes: the lambdas in a block.
+        fits_null: the null model takes a fit of its own, because of a kink in the loss, bounds or mapped terms.
+        shards: the devices that hold the rows.
+        is_heavy: its work is worth several threads, however small its arrays are.
+        may_be_unpenalized: a fit may be in effect unpenalized, as at lam = 0. Its certificate then whitens the columns.
+        solves_by_cg: the Hessian is too large to form, and the penalty has no kink and no bound.
+        takes_turns: the weightings of a batch run one after another, each with its own `Cursor`.
+    """
+
+    scope: Scope
+    lanes: int
+    segment: int
+    fits_null: bool = False
+    keeps_multipliers: bool = False
+    shards: int = 1
+    is_heavy: bool = False
+    may_be_unpenalized: bool = False
+    solves_by_cg: bool = False
+    takes_turns: bool = False

@@ -1,0 +1,88 @@
+"""How arrays are stored: their padding, their tiles, and whether they are sparse."""
+
+import numpy as np
+
+from jaxlearn.numerics import hardware
+
+GRAM_ROWS = 256  # the fewest that are added to a Gram matrix at a time
+SPARSE_TILE = 2048
+CELLS = 1 << 25  # in the largest kind of array that the engine may make, on a machine of `hardware.CPU_BYTES`
+CACHE_CELLS = 500_000  # that a CPU passes over in the time that it takes to wake its threads
+
+
+def max_cells() -> int:
+    return hardware.memory_factor() * CELLS
+
+
+def stays_sparse(shape: tuple[int, ...], entries: int) -> bool:
+    """Whether a sparse X is kept sparse. It is not if a dense copy is smaller, or too small to matter."""
+    return shape[0] * shape[1] > max(3 * entries, 1 << 16)
+
+
+def operator_entries(rows: int, columns: int) -> int:
+    """A product with a matrix-free X is taken to cost what a fast transform does, or this many sparse entries."""
+    return 16 * (rows + columns)
+
+
+def is_mostly_zeros(shape: tuple[int, ...], entries: int) -> bool:
+    """Whether a dense array would be much faster as a sparse one."""
+    return stays_sparse(shape, 10 * entries)
+
+
+def encodes_sparsely(shape: tuple[int, ...], entries: int) -> bool:
+    """Whether a frame with factors becomes a sparse matrix."""
+    is_large = shape[0] * shape[1] > max_cells() and stays_sparse(shape, entries)
+    return is_large or is_mostly_zeros(shape, entries)
+
+
+def copies_training_data(cells: int) -> bool:
+    """Whether a result keeps its own copy of an array that it was fitted to."""
+    return 32 * cells <= max_cells()
+
+
+def bucket(size: int, least_step: int = 16) -> int:
+    """Rounded up by at most a sixteenth, or to a multiple of `least_step`, so that nearby sizes share their code."""
+    step = max(1 << max(size.bit_length() - 5, 0), least_step)
+    return -(-size // step) * step
+
+
+def padded_shape(rows: int, columns: int) -> tuple[int, int]:
+    """A table's shape after padding. A tiny table gets much, which costs nothing beside the kernel launches."""
+    columns = bucket(max(columns, 12), 4)
+    return bucket(rows, 128 if columns <= 16 else 16), columns
+
+
+def padded_rows(rows: int) -> int:
+    """The rows of a kernel's table after padding."""
+    return bucket(rows, 64)
+
+
+def padded_chunks(count: int) -> int:
+    """The chunks of a sparse matrix after padding, which make a whole number of tiles."""
+    return bucket(count + 1, SPARSE_TILE if count >= SPARSE_TILE else 256)
+
+
+def chunk_width(lengths: np.ndarray) -> int:
+    """The entries per chunk, for lines of these lengths. Scattering a chunk's total costs as much as four entries."""
+    return min((2, 4, 8), key=lambda width: int((-(-lengths // width)).sum()) * (width + 4))
+
+
+def sparse_tile(chunks: int) -> int:
+    """The chunks that a sparse product takes at a time. A CPU keeps their terms in its cache."""
+    return chunks if hardware.on_accelerator() or chunks % SPARSE_TILE else SPARSE_TILE
+
+
+def fits_in_cache(cells: int) -> bool:
+    """Then a pass over an array of this size is too short to share among a CPU's threads."""
+    return cells <= CACHE_CELLS
+
+
+def lines_at_once(length: int) -> int:
+    """How many rows or columns of this length to work on at a time. A CPU keeps them in its cache."""
+    return max((max_cells() if hardware.on_accelerator() else CELLS >> 9) // length, 8)
+
+
+def tile_height(width: int, columns: int) -> int:
+    """How many rows of this many columns a kernel takes at a time, if it makes `width` numbers for each."""
+    cells = max_cells() // (4 if hardware.on_accelerator() else 64)
+    return max(min(max(cells // max(width, 1), 64), max_cells() // max(8 * columns, 1)), 1)

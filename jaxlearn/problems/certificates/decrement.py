@@ -1,0 +1,139 @@
+"""How much further a function could fall, by the Newton decrement g' H^-1 g / 2.
+
+Unlike a gradient's norm, it does not depend on the units of x, and it is measured against the function's own value. It
+is an estimate from a local model, and no bound.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.numerics.arrays import Mask, Matrix, Scalar, Vector
+from jaxlearn.numerics.lanes import only_where
+from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.operators.base import or_one
+from jaxlearn.problems.base import PenalizedProblem
+from jaxlearn.problems.certificates.certificate import relative
+from jaxlearn.problems.certificates.hessians import (
+    NewtonStep,
+    Product,
+    balanced_diagonal,
+    gradient_and_hessian,
+    newton_step,
+    uneven_probes,
+)
+
+FINEST_MOVE = 0.8  # a power of epsilon: the least share of x that a solver is expected to resolve
+PROBED_REMAINDERS = np.r_[0.999, 0.99, 0.9, 0.5, np.geomspace(0.1, 1e-30, 30)]  # the shares of a move that are left
+NOISE_SAMPLES = 8
+
+
+def relative_decrement(problem: PenalizedProblem, x: Vector, x0: Vector, tol: Scalar) -> Scalar:
+    """The decrease that a Newton step predicts, over |value|. Once it is known to exceed `tol`, a lower bound.
+
+    A minimum of 0 has no relative error. So the value's own rounding is excused, and so is what each coordinate would
+    gain by a move of tol^2 of its size. Where x tends to 0 too, only the start x0 can give it a size.
+    """
+    eps, value = epsilon(x), problem.value(x)
+    model = _LocalModel.at(problem, x, sizes=abs(x) + eps**0.5 * abs(x0))
+    negligible, noise = model.gains_of_moves(jnp.maximum(tol**2, eps**FINEST_MOVE)), _rounding_of_value(model)
+    enough = tol * abs(value) + negligible.sum() + noise
+    newton = newton_step(model.times, -model.pulled_back(model.slope), model.metric, enough)
+
+    step = model.passed(newton.step)
+    shares = abs(model.slope) * (abs(step) + abs(x - model.image))  # each coordinate's part in the decrease
+    decrease = jnp.fmax(newton.decrease, model.gain_of_prox_step()) - jnp.minimum(shares, negligible).sum()
+    decrease = jnp.fmax(decrease, _drop_beyond_plateau(model, value, newton)) - noise
+    return jnp.where(jnp.isnan(newton.decrease), jnp.inf, relative(decrease, abs(value)))
+
+
+class _LocalModel(NamedTuple):
+    """The function to second order around x, within the kinks and bounds that hold there.
+
+    A proximal gradient step shows which those are: its Jacobian passes only the directions that they leave free.
+
+    Attributes:
+        metric: about the Hessian's diagonal. The step's lengths are its inverse.
+        image: where the step ends.
+        slope: the gradient plus the penalty's subgradient at `image`. It is zero at the optimum.
+        is_on_plateau: the function is concave or exactly flat along the coordinate.
+    """
+
+    problem: PenalizedProblem
+    x: Vector
+    sizes: Vector
+    grad: Vector
+    hessian_times: Product
+    damping: Vector
+    metric: Vector
+    image: Vector
+    prox_jacobian: Product
+    slope: Vector
+    is_on_plateau: Mask
+
+    @classmethod
+    def at(cls, problem: PenalizedProblem, x: Vector, sizes: Vector) -> "_LocalModel":
+        penalty, (grad, hessian_times) = problem.penalty.proximal, gradient_and_hessian(problem, x)
+        diagonal, is_concave = balanced_diagonal(hessian_times, x)
+        if_linear = abs(grad) / or_one(sizes)  # a curvature that keeps the step within the size of x
+        damping = jnp.where(diagonal > 0, 4 * epsilon(x) * diagonal, if_linear)
+        metric = penalty.metric(jnp.where(diagonal > 0, diagonal, or_one(if_linear)))
+        forward = x - grad / metric
+        image, jacobian = jax.linearize(lambda point: penalty.prox(point, 1 / metric, problem.lam), forward)
+        slope = grad + penalty.envelope_slope(forward, image, metric, problem.lam)
+        is_on_plateau = is_concave | ((diagonal == 0) & (grad == 0))
+        return cls(problem, x, sizes, grad, hessian_times, damping, metric, image, jacobian, slope, is_on_plateau)
+
+    def passed(self, move: Vector) -> Vector:
+        return jnp.nan_to_num(self.prox_jacobian(move))
+
+    def pulled_back(self, force: Vector) -> Vector:
+        """The transpose of `passed`."""
+        return self.metric * self.passed(force / self.metric)
+
+    def times(self, u: Vector) -> Vector:
+        """The Hessian in u, for the move passed(u): that of the smooth part, plus that of the penalty."""
+        move = self.passed(u)
+        smooth = self.pulled_back(self.hessian_times(move) + self.damping * move)
+        return smooth + self.metric * (move - self.passed(move))
+
+    def gains_of_moves(self, share: Scalar) -> Vector:
+        """What each coordinate gains by a move of this share of its size, or of those that it is coupled to."""
+        coupled = abs(self.hessian_times(self.sizes * uneven_probes(1, self.x)[0])) / self.metric
+        return self.metric * (share * jnp.maximum(self.sizes, coupled)) ** 2
+
+    def gain_of_prox_step(self) -> Scalar:
+        """Less its rounding. It counts the coordinates that have yet to reach a kink, which Newton's step holds."""
+        move, before = self.image - self.x, self.problem.prox_value(self.x)
+        gain = before - self.problem.prox_value(self.image) - inner(self.grad + self.metric * move / 2, move)
+        return gain - 8 * epsilon(move) * (abs(before) + inner(abs(self.grad), abs(self.x)))
+
+
+def _rounding_of_value(model: _LocalModel) -> Scalar:
+    """The most that the changes of the value over tiny moves differ from what its gradients imply."""
+    problem, x, eps = model.problem, model.x, epsilon(model.x)
+    lengths = np.geomspace(8 * eps, eps**0.7, NOISE_SAMPLES, dtype=x.dtype)[:, None]
+    points: Matrix = jnp.vstack([x, x + lengths * model.sizes * uneven_probes(NOISE_SAMPLES, x)])
+    values, grads = jax.lax.map(problem.smooth_value_and_grad, points)
+    errors = values - values[0] - inner((grads + grads[0]) / 2, points - x)
+    return 2 * jnp.where(jnp.isfinite(errors), abs(errors), 0).max()
+
+
+def _drop_beyond_plateau(model: _LocalModel, value: Scalar, newton: NewtonStep) -> Scalar:
+    """On a plateau the slope and the curvature are both tiny, so only the function itself can show a drop further on.
+
+    It is tried on the way to a point as far off as x is large. A move to zero passes every power of ten.
+    """
+    problem, x = model.problem, model.x
+    downhill = jnp.where(model.slope == 0, -x, -jnp.sign(model.slope) * abs(x))
+    across, step = model.passed(jnp.where(model.is_on_plateau, downhill, 0)), model.passed(newton.step)
+    move = jnp.where(across.any(), across, step / largest(step / or_one(model.sizes)))
+
+    def drop() -> Scalar:
+        end, remainders = x + move, PROBED_REMAINDERS.astype(x.dtype)
+        values = jax.lax.map(lambda share: problem.value(problem.feasible(end - share * move)), remainders)
+        return value - jnp.nanmin(values) - 8 * epsilon(x) * abs(value)
+
+    return only_where(newton.is_concave | across.any(), drop, jnp.zeros_like(value))
