@@ -3,9 +3,11 @@
 from jaxlearn import estimators, kernels, losses, penalties, solvers, theory
 from jaxlearn.api.minimize import minimize
 from jaxlearn.api.path import path
+from jaxlearn.api.plan import plan
 from jaxlearn.api.solve import solve
 from jaxlearn.api.validation.cross_validate import cross_validate
 from jaxlearn.api.validation.stability import stability
+from jaxlearn.engine.plan import Plan
 from jaxlearn.numerics.cache import enable_cache
 from jaxlearn.objective import Objective
 from jaxlearn.operators.matrix_free import Operator
@@ -20,6 +22,7 @@ __all__ = [
     "Objective",
     "Operator",
     "Path",
+    "Plan",
     "Solution",
     "Stability",
     "Status",
@@ -35,6 +38,7 @@ __all__ = [
     "minimize",
     "path",
     "penalties",
+    "plan",
     "solve",
     "solvers",
     "stability",

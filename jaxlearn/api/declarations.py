@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 from scipy import optimize, sparse
 
-from jaxlearn.api.data import Data
+from jaxlearn.engine.request import Data
 from jaxlearn.losses import Loss
 from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.numerics.arrays import Flag, Predictions, Vector
@@ -81,7 +81,7 @@ def probe_set(penalty: Lifted) -> tuple[Flag, Flag]:
     return moves.any(), (values != 0).any()
 
 
-def name_of(term: Any) -> str:
+def name_of(term: object) -> str:
     fn = getattr(term, "fn", term)
     name = getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__)
     return "a lambda function" if name == "<lambda>" else name
@@ -89,7 +89,7 @@ def name_of(term: Any) -> str:
 
 def undeclared_kink(objective: Objective, data: Data, fit: Fit) -> str | None:
     """Why this fit did not converge, if a function that counts as smooth has a kink near it."""
-    if is_transformed() or fit.coef is None:
+    if fit.coef is None:
         return None
     coef, loss = np.nan_to_num(fit.coef, posinf=0, neginf=0), objective.loss
     with in_float64():

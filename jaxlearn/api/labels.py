@@ -1,10 +1,10 @@
 """Class labels of any kind, as the numbers that losses take."""
 
 import numbers
-from typing import Any
 
 import numpy as np
 
+from jaxlearn.annotations import ArrayLike, Label, TargetsLike
 from jaxlearn.api.processes import is_global
 from jaxlearn.frames import declared_levels, is_categorical, only_column
 from jaxlearn.losses import Logistic, Loss
@@ -13,13 +13,13 @@ from jaxlearn.losses.logistic import Binomial
 from jaxlearn.losses.ordinal import Ordinal
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
-from jaxlearn.problems.build import class_count, with_loss
+from jaxlearn.problems.build import class_count, require_known_classes, with_loss
 from jaxlearn.tables import as_labels, as_numbers, one_per_row, sorted_labels
 
-Labels = tuple[Any, ...]
+Labels = tuple[Label, ...]
 
 
-def with_proportions(objective: Objective, y: Any, sample_weight: Any) -> Objective:
+def with_proportions(objective: Objective, y: TargetsLike, sample_weight: ArrayLike | None) -> Objective:
     """The objective with `Binomial` in place of `Logistic`, if y holds proportions and not labels."""
     loss = objective.loss
     if type(loss) is not Logistic or loss.positive is not None or is_traced(y) or y is None or isinstance(y, dict):
@@ -46,21 +46,42 @@ def names_a_label(loss: Loss) -> bool:
     return (isinstance(loss, Logistic) and loss.positive is not None) or bool(isinstance(loss, Ordinal) and loss.labels)
 
 
-def encode_labels(loss: Loss, y: Any, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
+def require_encoded(loss: Loss) -> None:
+    """A traced y cannot be encoded, nor show how many classes it has."""
+    if names_a_label(loss) and isinstance(loss, Ordinal):
+        raise ValueError("a traced y must be encoded as 0 to K - 1 already, so Ordinal takes K and not the labels")
+    if names_a_label(loss):
+        raise ValueError("a traced y must be encoded as -1 and +1 already, so Logistic cannot take positive=")
+    require_known_classes(loss)
+
+
+def codes_of(loss: Loss) -> tuple[int, ...]:
+    """The numbers that stand for the loss's classes. There are none while it does not know their count."""
+    return (-1, 1) if is_binary(loss) else tuple(range(class_count(loss) or 0))
+
+
+def has_levels(objective: Objective) -> bool:
+    """Whether each class has an intercept or a threshold, which has no finite optimum unless the class has a row."""
+    return objective.intercept or bool(objective.loss.fitted)
+
+
+def encode_labels(objective: Objective, y: TargetsLike, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
     """-1 and +1 for a loss with one output, and otherwise 0 to K - 1. Only rows with a weight make a class.
 
     The classes are in the order that the loss or else y declares, and otherwise sorted.
     """
-    if is_traced(y) and isinstance(loss, Ordinal):
-        raise ValueError("a traced y must be encoded as 0 to K - 1 already, so Ordinal takes K and not the labels")
-    if is_traced(y):
-        raise ValueError("a traced y must be encoded as -1 and +1 already, so Logistic cannot take positive=")
+    loss = objective.loss
     y = only_column(y)
     levels, is_ranked = declared_levels(y)
     y = one_per_row(
         as_labels(y.astype(object) if hasattr(y, "iloc") or hasattr(y, "categories") else y), len(weights), "y"
     )
     labels, codes = sorted_labels(y, "y", weights > 0)
+    if not (has_levels(objective) or levels or names_a_label(loss)) and set(labels) < set(codes_of(loss)):
+        codes, labels = (
+            np.searchsorted(codes_of(loss), labels)[codes],
+            codes_of(loss),
+        )  # y is encoded, but lacks a class
 
     ordered = (
         tuple(sorted(labels, key={level: place for place, level in enumerate(levels)}.__getitem__))
@@ -113,9 +134,9 @@ def class_counts(y: np.ndarray, labels: Labels, used: np.ndarray) -> np.ndarray:
     return np.bincount(np.maximum(y[used], 0).astype(int), minlength=len(labels))
 
 
-def require_every_class(y: np.ndarray, labels: Labels | None, weights: np.ndarray, what: str) -> None:
+def require_every_class(y: np.ndarray, labels: Labels, is_used: np.ndarray, what: str) -> None:
     """Raise a ValueError if a class has no row with a weight, since its intercept then has no finite optimum."""
-    if labels and not (counts := class_counts(y, labels, weights > 0)).all():
+    if not (counts := class_counts(y, labels, is_used)).all():
         rare = int(counts.argmin())
         total = class_counts(y, labels, np.ones(len(y), bool))[rare]
         raise ValueError(

@@ -1,5 +1,4 @@
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import equinox as eqx
 import jax
@@ -7,16 +6,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array
+from sklearn.exceptions import ConvergenceWarning
 
-from jaxlearn.api import descent
-from jaxlearn.api import options as driver
+from jaxlearn.annotations import Number
+from jaxlearn.api.options import read_iterations
+from jaxlearn.engine import descent, runs
 from jaxlearn.engine.implicit.functions import differentiable
 from jaxlearn.engine.implicit.rules import without_derivatives
+from jaxlearn.notices import warn
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.interrupts import interruptible
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays, is_number
+from jaxlearn.numerics.programs import compiled, fetch, is_transformed
+from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays, is_number, non_negative
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.penalties.sums import describe, has_exact_prox, is_smooth, split
 from jaxlearn.problems.constrained import Constrained, Constraint
@@ -27,6 +29,9 @@ from jaxlearn.solvers.base import as_solver
 from jaxlearn.solvers.multipliers import MethodOfMultipliers, MultipliersState
 from jaxlearn.status import Status
 
+ConstraintFunction = Callable[..., object]
+ConstraintsLike = ConstraintFunction | Sequence[ConstraintFunction] | Mapping[str, ConstraintFunction]
+
 _LBFGS = Optax(optax.lbfgs())  # one instance, because each new one would compile again
 
 
@@ -34,14 +39,14 @@ def minimize(
     fn: Callable[..., Array],
     x0: PyTree,
     *,
-    args: Any = (),
+    args: object = (),
     penalty: Penalty | Callable[[PyTree], Array] | None = None,
-    eq: Any = None,
-    ineq: Any = None,
-    solver: Any = None,
-    tol: Any = None,
-    max_iter: Any = None,
-    trace: Any = False,
+    eq: ConstraintsLike | None = None,
+    ineq: ConstraintsLike | None = None,
+    solver: Solver | None = None,
+    tol: Number | None = None,
+    max_iter: int | jax.Array | None = None,
+    trace: bool | Callable[[PyTree], object] = False,
     trace_every: int | None = None,
 ) -> Solution:
     """Minimize fn(x, *args) + penalty(x) over a pytree x, from x0. It works under `jit`, `vmap` and `grad`.
@@ -49,7 +54,8 @@ def minimize(
     There is no gap. A run has converged when the decrease that a Newton step predicts, g' H^-1 g / 2, is at most
     `tol**2 * |value|`, or `tol * |value|` if the solver has stalled. That test does not depend on any units.
     For a function that is not convex, convergence means a stationary point. The residual is the largest violation of
-    the optimality conditions, relative to its size at x0.
+    the optimality conditions, relative to its size at x0. A run that has not converged gives a ConvergenceWarning,
+    unless it is traced.
 
     With constraints it runs the method of multipliers, and the residual covers feasibility and complementarity too.
     An iteration is then one update of the multipliers, after a run of `solver`. The status INFEASIBLE means that the
@@ -79,20 +85,26 @@ def minimize(
     penalty = None if penalty is None else as_penalty(penalty)
     watch.refresh(fn, penalty, eq, ineq, trace, solver)
     x0, constraints = read_point(x0), (Constraint(eq, "eq"), Constraint(ineq, "ineq"))
-    if not any(own.takes_args for own in constraints):
+    if not any(constraint.takes_args for constraint in constraints):
         solver = _first_order(penalty) if solver is None else as_solver(solver)
     else:
         inner = choose_inner_solver(penalty, Layout(x0).size) if solver is None else as_solver(solver)
         solver = MethodOfMultipliers(inner, None)
-    options = driver.read_options(solver, tol, max_iter, trace, trace_every)
-    return _minimize(*floats_as_arrays((as_pytree(fn, "fn"), x0, read_args(args), penalty, constraints, options)))
+    limit, tracing = read_iterations(max_iter, trace, trace_every)
+    limit = np.int32(solver.default_max_iter) if limit is None else limit
+    recording = loop.Recording() if tracing is None else tracing.recording(int(limit))
+    options = runs.Options(solver, None if tol is None else non_negative(tol, "tol"), limit, recording)
+    found = _minimize(*floats_as_arrays((as_pytree(fn, "fn"), x0, read_args(args), penalty, constraints, options)))
+    if not is_transformed() and fetch(found.status) != Status.CONVERGED.value:
+        warn(f"minimize did not converge: {found.message}.", ConvergenceWarning)
+    return found
 
 
 def read_point(x: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: np.asarray(float(leaf)) if type(leaf) in (int, float) else leaf, x)
 
 
-def read_args(args: Any) -> tuple[Any, ...]:
+def read_args(args: object) -> tuple[object, ...]:
     return args if isinstance(args, tuple) else (args,)
 
 
@@ -106,7 +118,7 @@ def choose_inner_solver(penalty: Penalty | None, size: int) -> Solver:
 
 
 def function_problem(
-    fn: Callable[..., Array], x0: PyTree, args: tuple[Any, ...], penalty: Penalty | None
+    fn: Callable[..., Array], x0: PyTree, args: tuple[object, ...], penalty: Penalty | None
 ) -> tuple[FunctionProblem, Array]:
     """The problem, and x0 as its flat vector."""
     if not has_exact_prox(penalty):
@@ -132,10 +144,10 @@ _function_problem = compiled(function_problem)
 def _minimize(
     fn: Callable[..., Array],
     x0: PyTree,
-    args: tuple[Any, ...],
+    args: tuple[object, ...],
     penalty: Penalty | None,
     constraints: tuple[Constraint, Constraint],
-    options: driver.Options,
+    options: runs.Options,
 ) -> Solution:
     objective, x = _function_problem(fn, x0, args, penalty)
     problem = Constrained(objective, *constraints)
@@ -152,5 +164,5 @@ def _solution(problem: Constrained, run: loop.Run) -> Solution:
     x, multipliers, value = differentiable(
         problem, x, multipliers, run.certificate.value, status == Status.CONVERGED.value
     )
-    fields: dict[str, Any] = driver.result_fields(run) | {"value": value, "status": status}
-    return Solution(x=problem.unpack(x), multipliers=problem.like_parts(x, multipliers), **fields)
+    fields = runs.result_fields(run) | {"value": value, "status": status}
+    return Solution(x=problem.unpack(x), multipliers=problem.like_parts(x, multipliers), trace=run.trace, **fields)

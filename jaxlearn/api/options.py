@@ -1,88 +1,99 @@
-"""What `solve` and `minimize` share: their options, and the run from a start to a result's fields."""
+"""Reading the options of a call."""
 
-import functools
 import numbers
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.numerics.arrays import AnyArray, Count, Flag, FlagLike, Scalar
-from jaxlearn.numerics.interrupts import in_bursts
-from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import PyTree, as_pytree, at_least_one, cast_floats, is_traced
-from jaxlearn.problems.certificates.certificate import RUNNING, default_tol
-from jaxlearn.solvers import Solver, loop
-from jaxlearn.status import Status
+from jaxlearn.annotations import ArrayLike, Number
+from jaxlearn.engine.request import Request, TraceLike, Tracing
+from jaxlearn.losses import HardMargin, Perceptron
+from jaxlearn.numerics.arrays import Numbers
+from jaxlearn.numerics.trees import as_pytree, at_least_one, is_traced, non_negative, scalar
+from jaxlearn.objective import Objective
+from jaxlearn.penalties import L1, FusedLasso
+from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
+from jaxlearn.penalties.structured import Structured
+from jaxlearn.penalties.sums import has_exact_prox, is_ridge, terms_of
+from jaxlearn.solvers import Solver
 
 
-class Options(NamedTuple):
-    """The options of a run. Numbers such as `tol` and `max_iter` are arrays, so new values compile nothing."""
-
-    solver: Solver
-    tol: Scalar
-    max_iter: Count
-    recording: loop.Recording
-    each_iterate: bool = False  # every iterate must be certified on the whole problem, and left as it is
-    n_zero: int = 0  # how many lambdas are known to be zero
-
-
-def read_max_iter(max_iter: Any, solver: Solver) -> int:
-    max_iter = solver.default_max_iter if max_iter is None else max_iter
-    if not (isinstance(max_iter, numbers.Real) and max_iter >= 0 and float(max_iter).is_integer()):  # type: ignore[operator]
+def read_max_iter(max_iter: object, solver: Solver | None = None) -> int:
+    max_iter = solver.default_max_iter if max_iter is None and solver is not None else max_iter
+    if not (isinstance(max_iter, numbers.Real) and float(max_iter) >= 0 and float(max_iter).is_integer()):
         raise ValueError(f"max_iter must be a whole number that is not negative, but got {max_iter!r}")
-    return min(int(max_iter), np.iinfo(np.int32).max - 1)  # type: ignore[call-overload]
+    return min(int(float(max_iter)), np.iinfo(np.int32).max - 1)
 
 
-def read_options(solver: Solver, tol: Any, max_iter: Any, trace: Any, trace_every: Any = None) -> Options:
-    every, trace = (1, trace) if trace_every is None else (at_least_one(trace_every, "trace_every"), trace or True)
-    if not is_traced(max_iter):
-        max_iter = np.int32(read_max_iter(max_iter if max_iter is None else np.asarray(max_iter).item(), solver))
-    elif trace:
+def read_iterations(
+    max_iter: int | jax.Array | None, trace: TraceLike, trace_every: int | None
+) -> tuple[np.int32 | jax.Array | None, Tracing | None]:
+    """`max_iter` as an array, so that new values compile nothing; and what to record of the iterations."""
+    tracing = None
+    if trace or trace_every is not None:
+        record = as_pytree(trace, "trace") if trace and trace is not True else None
+        tracing = Tracing(record, 1 if trace_every is None else at_least_one(trace_every, "trace_every"))
+    if is_traced(max_iter) and tracing is not None:
         raise ValueError("with trace=, max_iter sets the length of the trace, so it cannot be a traced value")
-    record = as_pytree(trace, "trace") if trace and trace is not True else None
-    tol = None if tol is None else one_number(tol, "tol")
-    each_iterate = bool(trace) or any(not is_traced(own) and bool(own == 0) for own in (tol, max_iter))
-    recording = loop.Recording(-(-int(max_iter) // every) + 1 if trace else 0, record, every)
-    return Options(solver, tol, max_iter, recording, each_iterate)
+    if max_iter is None or is_traced(max_iter):
+        return max_iter, tracing
+    return np.int32(read_max_iter(np.asarray(max_iter).item())), tracing
 
 
-def one_number(value: Any, name: str) -> AnyArray:
-    if np.ndim(value):
-        hint = "; use path() or jax.vmap for many" if name == "lam" else ""
-        raise ValueError(f"{name} must be one number, but has shape {np.shape(value)}{hint}")
-    return value if isinstance(value, jax.Array) else np.asarray(value, float)
+def is_zero(value: Number | None) -> bool:
+    """Whether a number that has been read is known to be zero."""
+    return isinstance(value, float | np.number) and bool(value == 0)
 
 
-def tolerance(options: Options, dtype: Any) -> Scalar:
-    return jnp.asarray(default_tol(dtype) if options.tol is None else options.tol, dtype)
+def read_lam(lam: ArrayLike) -> Numbers:
+    """The one lam of `solve`, as a path's lambdas."""
+    if np.ndim(lam):
+        raise ValueError(f"lam must be one number, but has shape {np.shape(lam)}; use path() or jax.vmap for many")
+    lam = non_negative(lam, "lam")
+    return np.array([lam]) if isinstance(lam, float) else lam[None]
 
 
-def first_run(problem: Any, init: Callable[[], PyTree], valid: Flag, feasible: FlagLike, options: Options) -> loop.Run:
-    """A run from the solver's first state, `init()`. One with bad inputs has ended already, at NaN."""
-    run = loop.start_recording(problem, init, jnp.int32(RUNNING), options.recording)
-    status = jnp.where(feasible, RUNNING, Status.INFEASIBLE.value)
-    status = jnp.where(valid & (tolerance(options, run.x.dtype) >= 0), status, Status.INVALID_INPUT.value)
-    return run._replace(status=status.astype(np.int32), x=jnp.where(status == RUNNING, run.x, jnp.nan))
+def read_relax(relax: Number | None, objective: Objective) -> Number | None:
+    """None if no refit is needed."""
+    if relax is None:
+        return None
+    if isinstance(relax, bool | np.bool_):
+        raise ValueError("relax is the share of lam that the refit keeps: use relax=0 to refit with no penalty")
+    terms = terms_of(objective.penalty)
+    selects = all(isinstance(term, Coordinatewise | Structured) and not isinstance(term, FusedLasso) for term in terms)
+    selects &= has_exact_prox(objective.penalty)
+    if not selects or all(isinstance(term, L2 | Box) for term in terms):
+        raise ValueError(
+            f"relax needs a built-in penalty that selects features and has an exact prox, unlike '{objective}'"
+        )
+    relax = scalar(relax, "relax", "between 0 and 1", lambda a: (a >= 0) & (a <= 1))
+    return None if isinstance(relax, float) and relax == 1 else relax
 
 
-@compiled
-def advance(
-    problem: Any, certify: loop.Certify, options: Options, run: loop.Run, steps: Count
-) -> tuple[loop.Run, Flag]:
-    """Take up to `steps` more steps, and say whether the run has ended."""
-    solver, tol = cast_floats(options.solver, run.x.dtype), tolerance(options, run.x.dtype)
-    pause_at = loop.count_after(run.count, steps)
-    run = loop.advance(solver, problem, run, certify, tol, options.max_iter, pause_at, options.recording)
-    return run, run.status != RUNNING
+def read_radius(radius: Number | None, objective: Objective) -> Number | None:
+    if radius is None:
+        return None
+    terms = terms_of(objective.penalty)
+    if not terms or not (is_ridge(objective.penalty) or all(isinstance(term, L1) for term in terms)):
+        raise ValueError(f"radius needs the penalty L1 or L2, but the objective is '{objective}'")
+    if isinstance(objective.loss, HardMargin):
+        raise ValueError("HardMargin is a constraint already, and takes no radius")
+    radius = non_negative(radius, "radius")
+    if is_zero(radius) and not objective.loss.smooth:
+        raise ValueError("with a kink in the loss, radius must be positive")
+    return radius
 
 
-def run_to_the_end(problem: Any, certify: loop.Certify, options: Options, run: loop.Run) -> loop.Run:
-    return in_bursts(functools.partial(advance, problem, certify, options), run)
-
-
-def result_fields(ended: loop.Run) -> dict[str, Any]:
-    (value, gap, residual), trace = ended.certificate[:3], ended.trace
-    return dict(value=value, gap=gap, residual=residual, status=ended.status, n_iter=ended.n_iter, trace=trace)
+def check_together(request: Request) -> None:
+    """Refuse options that are each fine, but exclude each other."""
+    objective, tracing = request.objective, request.tracing
+    if tracing is not None and request.radius is not None and not objective.loss.smooth:
+        raise ValueError("with a kink in the loss, radius searches over many fits, which have no one trace")
+    if request.relax is not None and (tracing is not None or request.radius is not None):
+        raise ValueError("relax makes a second fit at a share of lam, so it takes neither a trace nor a radius")
+    if request.standardize and tracing is not None and tracing.record is not None:
+        raise ValueError("a function given as trace would see standardized coefficients; standardize X first")
+    if request.standardize and isinstance(objective.loss, Perceptron):
+        raise ValueError("the perceptron has no penalty for standardize to act on; standardize X first")
+    if request.standardize and objective.kernel is not None and len(request.weightings) > 1:
+        raise ValueError("standardize would give each weighting its own kernel; standardize X first")

@@ -1,12 +1,15 @@
 """Telling the user which fits cannot be trusted."""
 
+import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxlearn.api.declarations import undeclared_kink
-from jaxlearn.api.request import Request
 from jaxlearn.api.undetermined import undetermined_columns
+from jaxlearn.engine.request import Request
+from jaxlearn.losses import Perceptron
 from jaxlearn.notices import warn
+from jaxlearn.numerics import hardware
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.results import Path
 from jaxlearn.results.base import describe_statuses
@@ -36,20 +39,26 @@ class Report:
             )
         self.paths, self.fits = self.paths + 1, self.fits + len(path)
         self.failures.append(np.array([path.lam, path.gap, path.residual, path.status])[:, ~path.converged])
+        if hardware.platform().lower() not in hardware.WITHOUT_FLOAT64 and not isinstance(
+            request.objective.loss, Perceptron
+        ):
+            self._look_for_causes(path, _on_host(request), counts)
+        return path
+
+    def _look_for_causes(self, path: Path, request: Request, counts: np.ndarray | float) -> None:
         data, loss = request.data, request.objective.loss
         if self.cause is None and not path.converged.all():
             self.cause = undeclared_kink(request.objective, data, path[int(path.converged.argmin())]) or ""
-        unpenalized = request.objective.penalty is None or not (request.relax * path.lam).all()
-        if data.labels and loss.smooth and not loss.fitted and unpenalized:
+        is_unpenalized = request.objective.penalty is None or not request.last_lam(path.lam).all()
+        if data.labels and loss.smooth and not loss.fitted and is_unpenalized:
             with in_float64():
                 z = data.predictions(path[int(path.lam.argmin())])
-            right = data.y * z > 0 if z.ndim == 1 else z.argmax(axis=1) == data.y
-            self.separated |= bool(right[counts * data.weights > 0].all())
+            is_right = data.y * z > 0 if z.ndim == 1 else z.argmax(axis=1) == data.y
+            self.separated |= bool(is_right[counts * data.weights > 0].all())
         if self.paths == 1 or np.all(counts == 1):  # not for each fold
             found, self.names = undetermined_columns(request, path, counts), data.feature_names
             self.dependent.extend(found.dependent)
             self.separating.extend(found.separating)
-        return path
 
     def warn(self) -> None:
         lams, gaps, residuals, statuses = np.concatenate(self.failures, axis=1)
@@ -81,3 +90,10 @@ class Report:
             )
         if messages:
             warn(" ".join(messages), ConvergenceWarning)
+
+
+def _on_host(request: Request) -> Request:
+    """A JAX array on one CPU is also a NumPy array, at no cost."""
+    X = request.data.X
+    is_local = isinstance(X, jax.Array) and X.sharding.num_devices == 1 and not hardware.on_accelerator()
+    return request._replace(data=request.data._replace(X=np.asarray(X))) if is_local else request

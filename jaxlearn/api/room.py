@@ -1,7 +1,12 @@
 """Refusing what cannot fit in memory, before any of it is made."""
 
+import functools
+from collections.abc import Callable
+
 from sklearn import get_config
 
+from jaxlearn.engine.planning import kept_columns
+from jaxlearn.engine.request import Request
 from jaxlearn.numerics import hardware
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import class_count, takes_labels
@@ -11,6 +16,14 @@ MANY_LAMBDAS, MANY_FOLDS, MANY_CLASSES = 10_000, 1000, 1000
 NUMBERS_PER_FIT = 32  # besides its coefficients: its certificate, and the records of the segment that it came in
 WORKING_COPIES = 8  # of the predictions, for each lambda of a block
 BLOCK = 10
+
+
+def room_of(request: Request) -> Callable[..., None]:
+    """`require_room` for this request, as a function of the `paths` and the `folds`."""
+    rows, features = request.data.X.shape
+    kept = None if request.traced else kept_columns(request)
+    shape = rows, features if kept is None else len(kept[0])
+    return functools.partial(require_room, request.objective, shape, request.n_lams)
 
 
 def require_room(objective: Objective, shape: tuple[int, ...], n_lams: int, paths: int = 1, folds: int = 0) -> None:

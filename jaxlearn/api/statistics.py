@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlearn.api.concrete import prepared_whole
-from jaxlearn.api.data import read_numbers
 from jaxlearn.api.inference import deviance, errors, freedom, hazard
 from jaxlearn.api.inference.linearized import MAX_MATRIX, Linearized
 from jaxlearn.api.inference.rows import Rows
-from jaxlearn.api.request import Request
 from jaxlearn.api.unpenalized import free_columns, strata_of
+from jaxlearn.engine.affordable import Shape, affords_hessians
+from jaxlearn.engine.planning import route_of
+from jaxlearn.engine.request import Request
 from jaxlearn.engine.routes import Route
+from jaxlearn.engine.schedule import whole_problem
 from jaxlearn.frames import column_names, is_frame
 from jaxlearn.levels import as_level
 from jaxlearn.losses import Cox
 from jaxlearn.losses.cox import read_survival
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.operators import matrix_free
 from jaxlearn.penalties.groups import is_latent
@@ -30,23 +30,21 @@ Group = dict[str, Any]
 
 
 class Fitted(NamedTuple):
-    """Fits with their data. `y` is as the user gave it. With `only_quick`, slow statistics raise `UnavailableError`."""
+    """Fits with their data. With `only_quick`, slow statistics raise `UnavailableError`."""
 
     request: Request
-    y: Any
     rows: Rows
     path: Path
     only_quick: bool
-    clusters: np.ndarray | None = None  # each row's number, if the rows are not independent
+    clusters: np.ndarray | None  # each row's number, if the rows are not independent
 
     @classmethod
-    def of(cls, request: Request, y: Any, sample_weight: Any, trials: Any, path: Path, only_quick: bool) -> "Fitted":
-        data, weights = request.data, read_numbers(1.0 if sample_weight is None else sample_weight, "sample_weight")
-        weights = weights.ravel() + np.zeros(len(data.weights))
-        rows = Rows(request.objective, data.y, weights, data.offset, weights if trials is None else trials)
-        return cls(request, y, rows, path, only_quick)
+    def of(cls, request: Request, path: Path, only_quick: bool, clusters: np.ndarray | None) -> "Fitted":
+        data, weights = request.data, request.data.sample_weight
+        rows = Rows(request.objective, data.y, weights, data.offset, weights if data.trials is None else data.trials)
+        return cls(request, rows, path, only_quick, clusters)
 
-    def predictions(self, fits: Any = slice(None)) -> np.ndarray:
+    def predictions(self, fits: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The z of these fits, without the offset."""
         return np.asarray(self.path[fits]._predictions(self.request.data.X, np.zeros(())))
 
@@ -55,8 +53,8 @@ class Fitted(NamedTuple):
         if size > MAX_MATRIX:
             raise UnavailableError(f"{what} would need a {size} x {size} matrix, and the limit is {MAX_MATRIX} a side")
         X, outputs = self.request.data.X, self.request.objective.loss.outputs or 1
-        shape = costs.Shape(X.shape[0], size // outputs, outputs, getattr(X, "nnz", None))
-        if self.only_quick and not costs.saves_hessians(shape, count):
+        shape = Shape(X.shape[0], size // outputs, outputs, getattr(X, "nnz", None))
+        if self.only_quick and not affords_hessians(shape, count):
             raise UnavailableError(f"{what} take long to compute here, so they are saved only if they were read before")
 
 
@@ -68,15 +66,19 @@ def _deviance(fitted: Fitted) -> Group:
 def _freedom(fitted: Fitted) -> Group:
     request, path, objective = fitted.request, fitted.path, fitted.request.objective
     is_smooth = objective.loss.smooth
-    if path.coef is not None and (request.relax == 0 or freedom.is_lasso(objective.penalty)):
+    if path.coef is not None and (request.refits_at_zero or freedom.is_lasso(objective.penalty)):
         df = _rank_in_use(fitted)
-        if not is_smooth or path.lam.all() or request.is_relaxed:
+        if not is_smooth or path.lam.all() or request.relax is not None:
             return {"df": df}
     elif path.free_support is not None:  # the rows that the fit passes through
         return {"df": _rank_on_margin(fitted)}
     else:
         df = np.full(len(path), np.nan)
-    if request.route is not Route.PRIMAL or request.is_relaxed or any(map(is_latent, terms_of(objective.penalty))):
+    if (
+        route_of(request) is not Route.PRIMAL
+        or request.relax is not None
+        or any(map(is_latent, terms_of(objective.penalty)))
+    ):
         raise UnavailableError(f"the degrees of freedom of this fit of '{objective}' are not known")
     left = (np.isnan(df) | (path.lam == 0)) & np.isfinite(path.value)
     with in_float64():
@@ -85,7 +87,7 @@ def _freedom(fitted: Fitted) -> Group:
             fitted.require_room(size, int(left.sum()), "the degrees of freedom")
 
         if left.any():
-            linearized = Linearized(*prepared_whole(request), require_room)
+            linearized = Linearized(*whole_problem(request), require_room)
             df[left] = freedom.effective(objective, linearized, path[left], fitted.predictions(left))
     return {"df": df}
 
@@ -132,7 +134,7 @@ def _errors(fitted: Fitted) -> Group:
     with in_float64():
         z = fitted.predictions(chosen[-1:])[0]
         found = errors.covariances(fitted.rows, request.data.X, z, fit.loss_parameters, fitted.clusters)
-    if fitted.clusters is None and _has_starts(fitted.y):  # a subject may have several rows
+    if fitted.clusters is None and _has_starts(fitted.request.data.given_y):  # a subject may have several rows
         found["covariances"][1] = found["n_clusters"] = np.nan
     matrices = found.pop("covariances")
     found["se"] = np.sqrt(np.maximum(matrices.diagonal(axis1=1, axis2=2), 0))
@@ -140,7 +142,7 @@ def _errors(fitted: Fitted) -> Group:
     return {name: np.multiply.outer(marks, value) for name, value in found.items()} | {"covariances": matrices}
 
 
-def _has_starts(y: Any) -> bool:
+def _has_starts(y: object) -> bool:
     """Whether y has the field `start`, for `Cox` or for a survival loss of one's own."""
     y = {name: field for name, field in y._asdict().items() if field is not None} if hasattr(y, "_asdict") else y
     fields = getattr(getattr(y, "dtype", None), "names", None)
@@ -151,7 +153,7 @@ def _has_starts(y: Any) -> bool:
 def _hazard(fitted: Fitted) -> Group:
     if not isinstance(fitted.request.objective.loss, Cox):
         raise UnavailableError("only a fit of the loss Cox has a baseline hazard")
-    given = getattr(read_survival(fitted.y), "strata", None)
+    given = getattr(read_survival(fitted.request.data.given_y), "strata", None)
     strata = None if given is None else tuple(map(as_level, sorted_labels(as_labels(given).ravel(), "strata")[0]))
     with in_float64():
         return hazard.baseline(fitted.rows, fitted.predictions()) | {"strata": strata}

@@ -1,6 +1,7 @@
 """Unpenalized coefficients that the data do not determine, although the fit has converged."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,11 +10,12 @@ from scipy import sparse
 from jaxlearn.api.inference.deviance import is_likelihood
 from jaxlearn.api.inference.rows import within_strata
 from jaxlearn.api.inference.separation import INVOLVED, can_separate, separated_terms
-from jaxlearn.api.jobs import padded_table, place_matrix
-from jaxlearn.api.request import Request
 from jaxlearn.api.unpenalized import free_columns, strata_of
+from jaxlearn.engine.affordable import affords_singular_vectors
+from jaxlearn.engine.reductions.padding import data_in_slots, place_matrix
+from jaxlearn.engine.request import Request
 from jaxlearn.losses.coupled import is_shiftless
-from jaxlearn.numerics import costs, storage
+from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Mask, Matrix, Weights
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
 from jaxlearn.operators import Dense
@@ -26,8 +28,8 @@ from jaxlearn.tables import to_dense
 class Undetermined(NamedTuple):
     """Unpenalized columns of X that are linearly dependent, and those along which the loss keeps falling."""
 
-    dependent: Any = ()
-    separating: Any = ()
+    dependent: Iterable[int] = ()
+    separating: Iterable[int] = ()
 
 
 def undetermined_columns(request: Request, path: Path, counts: np.ndarray | float) -> Undetermined:
@@ -36,11 +38,11 @@ def undetermined_columns(request: Request, path: Path, counts: np.ndarray | floa
     is_local = isinstance(data.X, np.ndarray) or sparse.issparse(data.X)
     if objective.kernel or not is_local or is_least_squares(objective) or not np.isfinite(fit.value):
         return Undetermined()
-    columns, weights = free_columns(objective, data.X.shape[1], request.relax * fit.lam), counts * data.weights
-    if request.relax == 0:  # the refit has only the chosen features
+    columns, weights = free_columns(objective, data.X.shape[1], request.last_lam(fit.lam)), counts * data.weights
+    if request.refits_at_zero:  # the refit has only the chosen features
         columns = columns[fit.coef.reshape(len(fit.coef), -1).any(axis=1)[columns]]
     rows, width = storage.padded_shape(len(weights), len(columns) + 1)
-    is_affordable = costs.certifies_whitened(costs.Shape(rows, width * (objective.loss.outputs or 1)))
+    is_affordable = affords_singular_vectors(rows, width * (objective.loss.outputs or 1))
     if not (0 < len(columns) < np.count_nonzero(weights) and is_affordable):
         return Undetermined()
     loss, table, strata = objective.loss, to_dense(data.X[:, columns]), strata_of(objective.loss, data.y)
@@ -48,13 +50,18 @@ def undetermined_columns(request: Request, path: Path, counts: np.ndarray | floa
         table, used = table.astype(float), weights > 0
         table[used] = within_strata(table[used], strata[used])
     with in_float64():
-        (X, y, offset), padded = padded_table(place_matrix(table, (rows, width - 1)), data, weights[None], rows)
-        dependent = fetch(_dependent(X, padded[0], objective.intercept, objective.intercept or is_shiftless(loss)))
+        X, repeated = (
+            place_matrix(table, (rows, width - 1), False, float),
+            np.minimum(np.arange(rows), len(weights) - 1),
+        )
+        padded = data_in_slots(data._replace(weights=weights / weights.sum()), repeated, np.arange(len(weights)))
+        dependent = fetch(_dependent(X, padded.weights, objective.intercept, objective.intercept or is_shiftless(loss)))
         separating = np.zeros(len(columns), bool)
         # Far from its optimum, a loss of one's own may be flat for other reasons, as Huber's is.
         if can_separate(loss) and (fit.converged or is_likelihood(loss)):
-            z = data.predictions(fit)[np.minimum(np.arange(rows), len(weights) - 1)]
-            separating[:] = separated_terms(objective, X, y, padded[0], offset, z).coef[: len(columns)].any(axis=1)
+            z = data.predictions(fit)[repeated]
+            terms = separated_terms(objective, X, padded.y, padded.weights, padded.offset, z)
+            separating[:] = terms.coef[: len(columns)].any(axis=1)
     return Undetermined(columns[dependent[: len(columns)]], columns[separating])
 
 

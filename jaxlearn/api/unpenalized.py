@@ -1,15 +1,17 @@
 """Coefficients that the penalty leaves free, and those of them that must then be held at zero."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from scipy import sparse
 
 from jaxlearn.api.inference.rows import within_strata
+from jaxlearn.engine.request import Data, StoredTable
 from jaxlearn.frames import empty_levels, factors_of
 from jaxlearn.losses import Cox, Loss
 from jaxlearn.losses.coupled import is_shiftless
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
@@ -18,7 +20,6 @@ from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import has_exact_prox, terms_of
 from jaxlearn.problems.build import Formulation
-from jaxlearn.tables import Names
 
 
 def free_columns(objective: Objective, features: int, lam: float) -> np.ndarray:
@@ -52,14 +53,15 @@ class Aliased(NamedTuple):
         return self.references + self.of_strata + self.empty
 
 
-def aliased_columns(objective: Objective, X: Any, names: Names, y: Any, weights: Any, lams: Any) -> Aliased:
-    factors, strata = factors_of(names), strata_of(objective.loss, y)
+def aliased_columns(objective: Objective, data: Data, is_unpenalized: bool) -> Aliased:
+    """`is_unpenalized` says that every lam is zero."""
+    X, names = data.X, data.feature_names
+    factors, strata = factors_of(names), strata_of(objective.loss, data.y)
     if (not factors and strata is None) or objective.kernel is not None or is_traced(objective.penalty):
         return Aliased([], [], [])
-    is_zero = lams is not None and not is_traced(lams) and not np.any(np.asarray(lams))
     with jax.ensure_compile_time_eval():
-        free = free_columns(objective, X.shape[1], float(not is_zero))
-    used = np.ones(X.shape[0], bool) if weights is None or is_traced(weights) else np.asarray(weights) > 0
+        free = free_columns(objective, X.shape[1], float(not is_unpenalized))
+    used = data.known().weights > 0
     empty = np.intersect1d(empty_levels(names), free).astype(int).tolist()
     unpenalized = [np.setdiff1d(factor, empty).tolist() for factor in factors if np.isin(factor, free).all()]
     firsts, free = [_first_level(X, levels, used) for levels in unpenalized], np.setdiff1d(free, empty).astype(int)
@@ -72,7 +74,7 @@ def aliased_columns(objective: Objective, X: Any, names: Names, y: Any, weights:
     return Aliased(references, free[spreads == 0].tolist(), empty)
 
 
-def _first_level(X: Any, levels: list[int], used: np.ndarray) -> int:
+def _first_level(X: StoredTable, levels: list[int], used: np.ndarray) -> int:
     def has_weight(level: int) -> bool:
         unit = 1.0 * (np.arange(X.shape[1]) == level)
         with in_float64():
@@ -81,14 +83,12 @@ def _first_level(X: Any, levels: list[int], used: np.ndarray) -> int:
     return levels[0] if used.all() else next(filter(has_weight, levels), levels[0])
 
 
-def strata_of(loss: Loss, y: Any) -> Any:
+def strata_of(loss: Loss, y: object) -> Numbers | None:
     return getattr(y, "strata", None) if isinstance(loss, Cox) else None
 
 
-def without_columns(X: Any, columns: list[int]) -> Any:
+def without_columns(X: StoredTable, columns: list[int]) -> StoredTable:
     """X with these columns set to zero, which keeps their coefficients at zero."""
-    if not columns:
-        return X
     kept = ~np.isin(np.arange(X.shape[1]), columns)
     if isinstance(X, ShardedTable):
         with in_float64():

@@ -2,54 +2,38 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from jaxlearn.engine.advance import AnyPrepared, advance, first_state
 from jaxlearn.engine.drivers import Concrete, Driver, Progress, Step
 from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.embedding import Embedding
+from jaxlearn.engine.jobs import Job
 from jaxlearn.engine.lambda_max import Climb, LambdaMax, Search
 from jaxlearn.engine.method import Method, Scope
-from jaxlearn.engine.plan import Plan
-from jaxlearn.engine.prepare import Prepared, Table, prepare
+from jaxlearn.engine.prepare import Prepared, prepare
 from jaxlearn.engine.state import Cursor, Lane, Limits, Outcome, PathState, Point, Segment
-from jaxlearn.numerics import costs
-from jaxlearn.numerics.arrays import Flag, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.arrays import CountLike, Flag, Numbers, Scalar, Vector
 from jaxlearn.numerics.lanes import over_lanes
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import PyTree, replace
+from jaxlearn.numerics.trees import replace
 from jaxlearn.penalties.sums import Split
-from jaxlearn.problems.build import Formulation
 from jaxlearn.problems.task import Start
-from jaxlearn.solvers import Solver
 from jaxlearn.solvers.loop import Recording
 from jaxlearn.solvers.splitting import Splitting
 from jaxlearn.status import Status
 
-AnySearch = TypeVar("AnySearch", Search, Climb)
-Lams = Float[Array, "weightings lambdas"]
-
-
-class Job(NamedTuple):
-    """What all the batches of one call share. `solver` is None for the engine's own."""
-
-    plan: Plan
-    model: Formulation
-    solver: Solver | None
-    table: Table
-    standardize: Flag
-    limits: Limits
-    recording: Recording = Recording()
-    lowest_lam: ScalarLike = np.float32(0)  # type: ignore[assignment]
+Seeking = TypeVar("Seeking", Search, Climb)
+Result = TypeVar("Result")
 
 
 class Findings(NamedTuple):
-    """What preparing a weighting has shown, for `api/` to check."""
+    """What preparing a weighting has shown."""
 
     column_sizes: Vector
     starts_finite: Flag
@@ -57,37 +41,45 @@ class Findings(NamedTuple):
     lambda_max: LambdaMax
 
 
-def each_weighting(fn: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """Compile fn(shared, *own), and map it over the first axis of `own`."""
+class Stretch(NamedTuple):
+    """The lambdas of one segment, padded to its length, of which the first `n_lams` are real."""
 
-    @compiled
-    @functools.wraps(fn)
-    def mapped(shared: PyTree, *own: PyTree) -> PyTree:
-        return over_lanes(lambda *own: (fn(shared, *own), None), *own)[0]
-
-    return mapped
+    method: Method
+    lams: Numbers
+    n_lams: int
 
 
-class Batch:
-    """Every array here starts with an axis of weightings. Row g of `weights` sums to 1."""
+class Batch(NamedTuple):
+    """Weightings that run in one program. Every array here starts with their axis.
 
-    def __init__(self, job: Job, driver: Driver, weights: Array, valid: Array) -> None:
-        self.job, self.driver, self.method = job, driver, job.plan.method
-        self.begun: Progress | None = None  # on the first segment
-        shared = self.method, job.model, job.solver, job.table, job.standardize, job.recording, job.lowest_lam
-        self.prepared, self.state, self.findings = _prepare(shared, weights, valid)
-        self.embedding = job.table.X if isinstance(job.table.X, Embedding) else None
-        if len(weights) > 1 and isinstance(driver, Concrete) and costs.prefers_loops() and self.embedding is None:
-            self.method = self.method._replace(takes_turns=True)
-        self.is_split = job.model.by_multipliers
-        self.is_mapped = self.is_split and bool(job.model.penalty.mapped)
-        self.has_null = self.is_mapped or not self.method.fits_null  # with mapped terms, only a default grid needs it
+    Attributes:
+        state: where their paths start.
+        has_start: that is the null model or the user's start, and not a first guess at the null model.
+    """
 
-    def start_at(self, start: Start, lam: Scalar) -> None:
-        """Start here, and do not fit the null model. An empty `start` keeps the first guess at the null model."""
-        if start.coef is not None or start.dual_coef is not None:
-            self.state = _start_at((self.method, self.job.recording, self.embedding, start, lam), self.prepared)
-        self.method, self.has_null = self.method._replace(fits_null=False), True
+    job: Job
+    driver: Driver
+    method: Method
+    prepared: AnyPrepared
+    state: PathState
+    findings: Findings
+    has_start: bool
+
+    @classmethod
+    def of(cls, job: Job, driver: Driver, weights: Numbers, valid: Numbers) -> "Batch":
+        """Each row of `weights` sums to 1."""
+        method = job.plan.method
+        shared = job._replace(plan=None, limits=None, relax=None)  # type: ignore[arg-type]
+        prepared, state, findings = _prepare((method, shared), weights, valid)
+        return cls(job, driver, method, prepared, state, findings, has_start=not method.fits_null)
+
+    @property
+    def embedding(self) -> Embedding | None:
+        return self.job.table.X if isinstance(self.job.table.X, Embedding) else None
+
+    @property
+    def _has_mapped_terms(self) -> bool:
+        return self.job.formulation.by_multipliers and bool(self.job.formulation.penalty.mapped)
 
     def first(self) -> Prepared:
         """The first weighting's problem."""
@@ -97,108 +89,138 @@ class Batch:
         """A result in the shape of a segment's, before any lambda is fitted."""
         return _restore((self.job.limits.tol, self.embedding), self.prepared, self.state.fits, None)
 
-    def lambda_max(self) -> LambdaMax:
-        if self.is_mapped:
-            kinks, first = self.prepared, self._climb()
+    def with_lambda_max(self) -> tuple["Batch", LambdaMax]:
+        """Where a default grid starts. The batch keeps any null model that was fitted to find that."""
+        if self._has_mapped_terms:
+            climb = self._seek(self.prepared, _first_climb(None, self.prepared))
+            batch, first = self._with_null(climb.point), climb.top
+            kinks = batch.prepared
         elif not self.method.fits_null:
-            return self.findings.lambda_max
+            return self, self.findings.lambda_max
         else:
-            self._fit_null()
-            first = _lambda_max(None, self.prepared)
-            if not self.is_split:
-                return first
-            kinks = self._with_kinks_alone()
-        search = self._search(kinks, _first_search(None, self.prepared._replace(problem=kinks.problem), first))
-        return LambdaMax(search.found, first.zeroes)
+            batch = self._with_null_fitted()
+            first = _lambda_max(None, batch.prepared)
+            if not self.job.formulation.by_multipliers:
+                return batch, first
+            kinks = batch._with_kinks_alone()
+        search = batch._seek(kinks, _first_search(None, batch.prepared._replace(problem=kinks.problem), first))
+        return batch, LambdaMax(search.found, first.zeroes)
 
-    def _search(self, prepared: Prepared, first: AnySearch) -> AnySearch:
-        def iterate(search: AnySearch) -> AnySearch:
-            return _next_search(None, prepared, search, self._fit_exactly(prepared, search.lam, search.point))
+    def started(self, start: Start | None, lam: Numbers) -> "Batch":
+        """Ready for a path that begins at `lam`, from this start or else from the null model.
 
-        return self.driver.while_loop(lambda search: search.going, iterate, first)
+        Only the method of multipliers needs that model fitted, and with mapped terms only for a default grid.
+        """
+        if start is None:
+            is_needed = self.job.formulation.by_multipliers and not self._has_mapped_terms
+            return self._with_null_fitted() if is_needed else self
+        state = self.state
+        if start.coef is not None or start.dual_coef is not None:
+            state = _start_at((self.method, self.job.recording, self.embedding, start, lam), self.prepared)
+        return self._replace(state=state, method=self.method._replace(fits_null=False), has_start=True)
 
-    def _climb(self) -> LambdaMax:
-        climb = self._search(self.prepared, _first_climb(None, self.prepared))
-        self._set_null(climb.point)
-        return climb.top
-
-    def resume(self, lams: Lams, n_zero: int) -> bool:
-        """Launch the next call of `advance` on the first segment, without waiting for it. False if that is finished."""
+    def launch(self, lams: Numbers, progress: Progress | None) -> tuple[Progress, bool]:
+        """Start the next call of `advance` on the first segment without waiting, and say if that segment is done."""
         assert isinstance(self.driver, Concrete)
-        method, own, count = self._segments(lams, n_zero)[0]
-        begun = self.begun or _progress(method, self.state, self.job.plan.capacities)
-        self.begun = self.driver.resume(self._step(method, self.prepared, Segment(own), count), begun, count)
-        return self.begun.reported < count
+        method, segment, count = self._stretches(lams)[0]
+        step = self._step(method, self.prepared, Segment(segment), count)
+        progress = self.driver.resume(step, progress or _progress(method, self.state, self.job.plan.capacities), count)
+        return progress, progress.reported >= count
 
-    def solve(self, lams: Lams, n_zero: int = 0, relax: Any = None, relax_is_zero: bool = False) -> Outcome:
-        """Fit these decreasing lambdas, of which the last `n_zero` are known to be zero."""
-        capacities, parts = self.job.plan.capacities, []
-        for method, own, count in self._segments(lams, n_zero):
-            begun, self.begun, refits = self.begun or _progress(method, self.state, capacities), None, None
-            step = self._step(method, self.prepared, Segment(own), count)
-            self.state, left, *_ = self.driver.follow(step, begun, count)
-            capacities = left if method.scope is Scope.WORKING_SET else capacities
-            if relax is not None:
-                method = self._at_zero() if relax_is_zero else method
-                step = self._step(method, self.prepared, Segment(relax * own, self.state.fits.point.x), count)
-                refits = self.driver.quiet().follow(step, _progress(method, self.state, capacities), count).state.fits
-            shared = self.job.limits.tol, self.embedding
-            parts.append((_restore(shared, self.prepared, self.state.fits, refits), count))
-        return self.driver.join(parts)
+    def solve(self, lams: Numbers, launched: Progress | None = None) -> tuple[Outcome, PathState]:
+        """Fit these falling lambdas, a row for each weighting. Also return the last state."""
+        state, capacities, parts = self.state, self.job.plan.capacities, []
+        for method, segment, count in self._stretches(lams):
+            progress, launched = launched or _progress(method, state, capacities), None
+            progress = self.driver.follow(self._step(method, self.prepared, Segment(segment), count), progress, count)
+            state = progress.state
+            capacities = progress.capacities if method.scope is Scope.WORKING_SET else capacities
+            refits = self._refits(Stretch(method, segment, count), state, capacities)
+            parts.append((_restore((self.job.limits.tol, self.embedding), self.prepared, state.fits, refits), count))
+        return self.driver.join(parts), state
 
-    def _segments(self, lams: Lams, n_zero: int) -> list[tuple[Method, Lams, int]]:
-        """For each segment: its method, its padded lambdas, and their true count."""
-        if self.is_split:
-            self._fit_null()
+    def _refits(self, stretch: Stretch, state: PathState, capacities: tuple[int, ...]) -> Lane | None:
+        """For the relaxed lasso, a second fit on the features that each fit has chosen."""
+        if self.job.relax is None:
+            return None
+        method = self._orthonormal() if self.job.plan.refits_orthonormal else stretch.method
+        segment = Segment(self.job.relax * stretch.lams, state.fits.point.x)
+        step = self._step(method, self.prepared, segment, stretch.n_lams)
+        return self.driver.quiet().follow(step, _progress(method, state, capacities), stretch.n_lams).state.fits
+
+    def _stretches(self, lams: Numbers) -> list[Stretch]:
         total, length = lams.shape[1], self.method.segment
-        positive = total - n_zero * self.job.plan.whitens
-        firsts = [*range(0, positive, length), *range(positive, total, length)]
-        segments = []
-        for first, stop in zip(firsts, [*firsts[1:], total], strict=True):
-            own = lams[:, np.minimum(first + np.arange(length), stop - 1)]
-            segments.append((self.method if first < positive else self._at_zero(), own, stop - first))
-        return segments
+        ordinary = total - self.job.plan.n_orthonormal
+        firsts = [*range(0, ordinary, length), *range(ordinary, total, length)]
+        return [
+            Stretch(
+                self.method if first < ordinary else self._orthonormal(),
+                lams[:, np.minimum(first + np.arange(length), stop - 1)],
+                stop - first,
+            )
+            for first, stop in zip(firsts, [*firsts[1:], total], strict=True)
+        ]
 
-    def _at_zero(self) -> Method:
-        return self.method._replace(scope=Scope.ORTHONORMAL) if self.job.plan.whitens else self.method
+    def _orthonormal(self) -> Method:
+        return self.method._replace(scope=Scope.ORTHONORMAL)
 
     def _step(
         self, method: Method, prepared: AnyPrepared, segment: Segment, count: int, limits: Limits | None = None
     ) -> Step:
         fixed = self.job.recording, self.embedding, prepared, segment, np.int32(count), limits or self.job.limits
 
-        def step(capacity: int, budget: Any, state: PathState, cursor: Cursor) -> tuple[PathState, Cursor]:
+        def step(capacity: int, budget: CountLike, state: PathState, cursor: Cursor) -> tuple[PathState, Cursor]:
             if method.takes_turns:
-                cursor = jax.tree.map(lambda own: np.broadcast_to(own, len(segment.lams)), cursor)
+                cursor = jax.tree.map(lambda field: np.broadcast_to(field, len(segment.lams)), cursor)
             return advance(method, capacity, *fixed, budget, state, cursor)
 
         return step
+
+    def _seek(self, prepared: Prepared, first: Seeking) -> Seeking:
+        """Run a search for lambda_max to its end. Each of its steps is a fit."""
+
+        def iterate(search: Seeking) -> Seeking:
+            return _next_search(None, prepared, search, self._fit_exactly(prepared, search.lam, search.point))
+
+        return self.driver.while_loop(lambda search: search.going, iterate, first)
 
     def _with_kinks_alone(self) -> Prepared:
         """The problem for the engine's own solver, with only the part of the penalty that sets coefficients to zero."""
         prepared, penalty = self.prepared._replace(solver=None), self.prepared.problem.penalty
         is_plain = penalty.proximal.convex and not penalty.smooth
-        return prepared if is_plain or not self.is_split else _kinks_alone(None, prepared)
+        return prepared if is_plain or not self.job.formulation.by_multipliers else _kinks_alone(None, prepared)
 
-    def _fit_exactly(self, prepared: Prepared, lam: Array, start: Point) -> Point:
+    def _fit_exactly(self, prepared: Prepared, lam: Numbers, start: Point) -> Point:
         method, dtype = self.method._replace(scope=Scope.WORKING_SET), start.x.dtype
-        tol: Any = dtype.type(max(1e-10, 100 * np.finfo(dtype).eps))
-        limits = Limits(tol, tol, np.int32(Splitting.default_max_iter))  # type: ignore[arg-type]
+        tol = dtype.type(max(1e-10, 100 * np.finfo(dtype).eps))
+        limits = Limits(tol, tol, np.int32(Splitting.default_max_iter))
         state, segment = _one_fit(method, prepared, start, lam)
         step = self._step(method, prepared, segment, 1, limits)
         state = self.driver.quiet().follow(step, Progress(state, self.job.plan.capacities), 1).state
         return _first_point(None, state.block)
 
-    def _fit_null(self) -> None:
-        if not self.has_null:
-            null = self.prepared.family.null
-            # Beyond any gradient, and far from overflow.
-            huge = np.full(len(null.x), np.finfo(null.x.dtype).max ** 0.25)
-            self._set_null(self._fit_exactly(self._with_kinks_alone(), huge, null))  # type: ignore[arg-type]
+    def _with_null_fitted(self) -> "Batch":
+        if self.has_start:
+            return self
+        guess = self.prepared.family.null
+        huge = np.full(len(guess.x), np.finfo(guess.x.dtype).max ** 0.25)  # beyond any gradient, and far from overflow
+        return self._with_null(self._fit_exactly(self._with_kinks_alone(), huge, guess))
 
-    def _set_null(self, null: Point) -> None:
-        self.prepared = self.prepared._replace(family=self.prepared.family._replace(null=null))
-        self.state, self.has_null = _restart((self.method, self.job.recording), self.prepared), True
+    def _with_null(self, null: Point) -> "Batch":
+        prepared = self.prepared._replace(family=self.prepared.family._replace(null=null))
+        state = _restart((self.method, self.job.recording), prepared)
+        return self._replace(prepared=prepared, state=state, has_start=True)
+
+
+def each_weighting(fn: Callable[..., Result]) -> Callable[..., Result]:
+    """Compile fn(shared, *arguments), and map it over the first axis of the arguments."""
+
+    @compiled
+    @functools.wraps(fn)
+    def mapped(shared: object, *arguments: object) -> Result:
+        return over_lanes(lambda *of_one: (fn(shared, *of_one), None), *arguments)[0]
+
+    return mapped
 
 
 def _progress(method: Method, state: PathState, capacities: tuple[int, ...]) -> Progress:
@@ -206,17 +228,20 @@ def _progress(method: Method, state: PathState, capacities: tuple[int, ...]) -> 
 
 
 @each_weighting
-def _prepare(shared: Any, weights: Array, valid: Flag) -> tuple[AnyPrepared, PathState, Findings]:
-    method, model, solver, table, standardize, recording, lowest_lam = shared
-    prepared: Any
-    if isinstance(table.X, Embedding):
-        prepared, sizes, is_finite = PreparedDual.of(model, solver, table, weights, valid), weights[:0], jnp.array(True)
+def _prepare(shared: tuple[Method, Job], weights: Array, valid: Flag) -> tuple[AnyPrepared, PathState, Findings]:
+    method, job = shared
+    prepared: AnyPrepared
+    if isinstance(job.table.X, Embedding):
+        prepared = PreparedDual.of(job.formulation, job.solver, job.table, weights, valid)
+        sizes, is_finite = weights[:0], jnp.array(True)
     else:
-        prepared, sizes = prepare(method, model, solver, table, weights, standardize, valid, lowest_lam)
+        prepared, sizes = prepare(
+            method, job.formulation, job.solver, job.table, weights, job.standardize, valid, job.lowest_lam
+        )
         is_finite = jnp.isfinite(jnp.hstack(jax.tree.leaves(prepared.problem.baseline))).all()
-    whole = prepared.within(table.X)
+    whole = prepared.within(job.table.X)
     findings = Findings(sizes, is_finite, prepared.status, whole.lambda_max())
-    return prepared, first_state(method, whole, whole.null(), recording), findings
+    return prepared, first_state(method, whole, whole.null(), job.recording), findings
 
 
 @compiled
@@ -230,9 +255,11 @@ def _restart(shared: tuple[Method, Recording], prepared: Prepared) -> PathState:
 
 
 @each_weighting
-def _start_at(shared: Any, prepared: AnyPrepared) -> PathState:
+def _start_at(shared: tuple[Method, Recording, Embedding | None, Start, Scalar], prepared: AnyPrepared) -> PathState:
     method, recording, embedding, start, lam = shared
     prepared = prepared.within(embedding)
+    if isinstance(prepared, Prepared):
+        start = start._replace(coef=start.coef * prepared.divisor[: start.coef.size].reshape(start.coef.shape))
     return first_state(method, prepared, prepared.point_from(start, lam), recording)
 
 
@@ -274,7 +301,9 @@ def _next_search(_: None, prepared: Prepared, search: Search | Climb, point: Poi
 
 
 @each_weighting
-def _restore(shared: Any, prepared: AnyPrepared, fits: Lane, refits: Lane | None) -> Outcome:
+def _restore(
+    shared: tuple[Scalar, Embedding | None], prepared: AnyPrepared, fits: Lane, refits: Lane | None
+) -> Outcome:
     if refits is not None:  # a relaxed fit has converged only if the one that chose its features has too
         status = jnp.where(fits.status == Status.CONVERGED.value, refits.status, fits.status)
         fits = refits._replace(status=status, n_iter=fits.n_iter + refits.n_iter)

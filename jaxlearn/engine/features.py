@@ -5,15 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxlearn.engine.state import Outcome
-from jaxlearn.kernels import Kernel, Linear, Nystrom, Precomputed, tiles
+from jaxlearn.kernels import Kernel, Nystrom, Precomputed, tiles
 from jaxlearn.kernels.health import Health
-from jaxlearn.kernels.landmarks import draw_rows, whitening
+from jaxlearn.kernels.landmarks import whitening
 from jaxlearn.kernels.tiles import Rows
 from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar
 from jaxlearn.numerics.linalg import product
 from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix
-from jaxlearn.problems.task import Task
 from jaxlearn.status import Status
 
 
@@ -91,18 +90,3 @@ class FeatureMap(NamedTuple):
             fit = fit._replace(coef=None, row_coef=row_coef, dual_coef=beta)
         status, gap = (self.health or Health.sound()).flagged(fit.status, fit.gap)
         return fit._replace(status=status, gap=gap)
-
-
-def features_of(task: Task, max_rows: int, eps: Scalar) -> tuple[FeatureMap, Indices | None, Rows]:
-    """The map; the landmarks, unless they are all the rows; and the columns."""
-    kernel, X, used, landmarks = task.objective.kernel, task.X, task.weights > 0, None
-    assert kernel is not None
-    if isinstance(kernel, Linear):
-        return FeatureMap(), None, X
-    count = count_landmarks(kernel, X.shape[0], max_rows)
-    if isinstance(kernel, Nystrom):
-        landmarks = draw_rows(task.weights, count, kernel.random_state)
-        used = used[landmarks]
-    features = FeatureMap.of(kernel, landmark_rows(X, landmarks), used, eps)
-    assert features.whitening is not None
-    return features, landmarks, explicit_columns(kernel, X, landmark_rows(X, landmarks), features.whitening)

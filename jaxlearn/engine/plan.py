@@ -1,153 +1,103 @@
-"""What is decided before a path starts, from shapes and from the form of the objective."""
+"""How a request will be computed. `planning.make_plan` chooses it, and the rest of the engine follows it."""
 
+import enum
 from typing import NamedTuple
 
-import numpy as np
-
 from jaxlearn.engine.method import Method, Scope
-from jaxlearn.numerics import costs, storage
+from jaxlearn.engine.routes import Route
 from jaxlearn.numerics.costs import Shape
-from jaxlearn.numerics.trees import is_traced
-from jaxlearn.objective import Objective
-from jaxlearn.penalties.coordinatewise import L2, Box
-from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.penalties.sums import is_ridge, terms_of
-from jaxlearn.problems.build import Formulation
-from jaxlearn.problems.duals import has_closed_dual
+from jaxlearn.solvers import Solver
 
-SEGMENT = 100  # lambdas whose fits a program holds at a time, so that a new number of lambdas needs no compiling
-NEWTON_STEPS = 10  # in a typical update of the multipliers, under a loss with a kink
+MAX_WEIGHTINGS = 64  # whose weights are in memory at one time, and which share one reading of X for Gram matrices
+
+
+class Scheduler(enum.Enum):
+    """What runs the weightings, such as the folds."""
+
+    ONE_PROGRAM = "together, in one traced program"
+    STREAMS = "side by side"
+    IN_TURN = "in turn"
+    SEPARATELY = "separately, since each standardizes its own table"
 
 
 class Plan(NamedTuple):
-    """How a path will be computed.
+    """How a call will be computed. `jaxlearn.plan` returns one, and printing it gives the main choices in words.
 
     Attributes:
-        capacities: the sizes of the working set, in features. Each is compiled only if it is reached.
-        weightings: how many weightings share a program, as a batch.
-        budget: the steps between two returns to the host.
-        whitens: a fit at lam = 0 has the scope ORTHONORMAL.
-        streams: how many batches of weightings run side by side.
+        route: which form of the objective is solved.
+        solver: what takes the steps.
+        reductions: what is done to the problem before it is solved, in order.
+        shape: of the matrix that the solver multiplies by, with any padding and column of ones.
+        n_lams, n_weightings: the lambdas of a path, and the paths: one on all rows, and one for each fold.
+        capacities: the sizes that the working set may have, in features. Each is compiled only if it is reached.
+        scheduler: what runs the weightings.
+        batch_size: how many weightings share a program.
+        streams: how many batches run side by side.
+        memory: the bytes that the fits are expected to need at their peak, beyond the data and the compiler's own.
+
+    The other fields are internal:
+        method: what shapes the compiled programs.
         in_memory: how many weightings may be prepared at a time.
+        budget: the steps between two returns to the host.
+        on_gram: a squared loss is solved on its Gram matrix.
+        retries: fits that a shortcut cannot certify are solved again without it.
+        n_orthonormal: how many of the last lambdas, which are 0, are solved on orthonormal columns.
+        refits_orthonormal: so are the refits of a relaxed lasso.
+        trace_length: 0 for no trace.
+        max_kernel_rows: the side of the largest kernel matrix that may be stored.
+
+    >>> import jaxlearn as jl
+    >>> lasso = jl.Objective(jl.losses.Squared(), jl.penalties.L1())
+    >>> plan = jl.plan(lasso, [[-1.0], [0.0], [1.0]], [-2.0, 1.0, 2.0])
+    >>> type(plan.solver).__name__, plan.reductions
+    ('ProximalNewton', ('padding',))
     """
 
+    route: Route
+    solver: Solver
+    reductions: tuple[str, ...]
+    shape: Shape
+    n_lams: int
+    n_weightings: int
     method: Method
-    capacities: tuple[int, ...]
-    weightings: int
-    budget: int
-    whitens: bool
-    streams: int
-    in_memory: int
+    capacities: tuple[int, ...] = ()
+    scheduler: Scheduler = Scheduler.IN_TURN
+    batch_size: int = 1
+    streams: int = 1
+    memory: int = 0
+    in_memory: int = 1
+    budget: int = 1
+    on_gram: bool = False
+    retries: bool = False
+    n_orthonormal: int = 0
+    refits_orthonormal: bool = False
+    trace_length: int = 0
+    max_kernel_rows: int = 0
+
+    def __repr__(self) -> str:
+        shape, paths = self.shape, _counted(self.n_weightings, "path")
+        storage = "dense" if shape.entries is None else f"sparse, with {shape.entries:,} entries"
+        batches = f", {self.batch_size} to a program" * (1 < self.batch_size < self.n_weightings)
+        streams = f" on {self.streams} cores" * (self.streams > 1)
+        order = f", {self.scheduler.value}{streams}" if self.batch_size < self.n_weightings else ", together"
+        lines = {
+            "route": self.route.value,
+            "reductions": ", ".join(self.reductions + ("Gram matrix",) * self.on_gram) or "none",
+            "matrix": f"{shape.rows:,} x {shape.features:,}, {storage}",
+            "solver": f"{type(self.solver).__name__}, on {self._scope()}",
+            "lambdas": f"{self.n_lams:,}, {self.method.lanes} at a time",
+            "paths": paths + (order + batches) * (self.n_weightings > 1),
+            "memory": f"about {self.memory / 1e6:,.0f} MB" if self.memory >= 1e6 else "under 1 MB",
+        }
+        return "\n".join(["Plan", *(f"  {name:<11}{text}" for name, text in lines.items())])
+
+    def _scope(self) -> str:
+        if self.method.scope is Scope.ROW_SPACE:
+            return "the principal components"
+        if len(self.capacities) < 2:
+            return "the whole problem"
+        return f"working sets of {', then '.join(f'{size:,}' for size in self.capacities)} features"
 
 
-class Structure(NamedTuple):
-    """What is known of a penalty: from its numbers, or from its terms where those are traced."""
-
-    has_kinks: bool
-    has_bounds: bool
-    has_bounded_free: bool  # a coefficient with a bound and no weight
-    is_ridge: bool  # with one weight for all the outputs of a feature
-    weighs: bool = True  # it has a term that is not a bound or a constraint
-
-    @classmethod
-    def of(cls, objective: Objective, model: Formulation) -> "Structure":
-        penalty, terms = model.penalty.proximal, terms_of(objective.penalty)
-        if model.penalty.mapped:
-            weighs = not all(term.constraint for term in terms)
-            has_kinks = any(term._defines("prox") and not (isinstance(term, L2) or term.constraint) for term in terms)
-            return cls(has_kinks, True, False, False, weighs)
-        if (elastic := penalty.elastic_part()) is None:
-            return cls(True, True, False, False)
-        if is_traced(elastic):
-            has_bounds = any(isinstance(term, Box) for term in terms)
-            has_kinks = any(term._defines("prox") and not isinstance(term, L2 | Box) for term in terms)
-            weighs = not all(isinstance(term, Box) for term in terms)
-            ridge = bool(terms) and is_ridge(objective.penalty) and not objective.loss.outputs and elastic.max_free <= 1
-            return cls(has_kinks, has_bounds, has_bounds and elastic.max_free > model.intercept, ridge, weighs)
-        bounded = (np.isfinite(elastic.lower) | np.isfinite(elastic.upper)) & (elastic.lower < elastic.upper)
-        l2 = elastic.l2.reshape(-1, objective.loss.outputs or 1)
-        ridge = not (elastic.l1.any() or bounded.any() or model.penalty.smooth) and bool(np.all(l2 == l2[:, :1]))
-        ridge &= int(elastic.is_free().sum()) <= elastic.max_free <= l2.size / 2
-        weighs = bool(model.penalty.smooth) or bool((elastic.l1 + elastic.l2).any())
-        free = bounded & (elastic.l1 + elastic.l2 == 0)
-        return cls(bool(elastic.l1.any()), bool(bounded.any()), bool(free.any()), bool(ridge), weighs)
-
-
-def make_plan(
-    objective: Objective,
-    model: Formulation,
-    shape: Shape,
-    n_lams: int,
-    n_weightings: int,
-    *,
-    whole: bool,
-    traced: bool,
-    has_zero: bool,
-    shortcuts: bool = True,
-    shards: int = 1,
-    is_stiff: bool = False,
-    used_rows: int | None = None,
-) -> Plan:
-    """Choose how to compute a primal path.
-
-    Args:
-        shape: of the design, with the column of ones.
-        whole: the solver sees the whole problem, with no working set.
-        has_zero: a lam may be 0.
-        is_stiff: it is a ridge problem on a wide sparse X, on which iterations would be slow.
-        used_rows: the most rows that have a weight in any one weighting.
-    """
-    structure, is_smooth = Structure.of(objective, model), not model.by_multipliers
-    scope, part = Scope.WHOLE if whole else Scope.WORKING_SET, shape
-    capacities: tuple[int, ...] = (shape.features,)
-    if model.penalty.selects and structure.has_kinks:
-        group_size = max(model.penalty.proximal.group_size() / shape.outputs, 1)
-        part = shape._replace(features=costs.likely_capacity(shape, group_size, used_rows))
-        # A traced path compiles all its capacities, reached or not.
-        few = tuple(sorted({part.features, shape.features}))
-        capacities = few if traced else costs.capacities(shape, part.features, n_lams * n_weightings)
-    elif (
-        shortcuts
-        and not whole
-        and is_smooth
-        and structure.is_ridge
-        and shards == 1
-        and (costs.reduces_to_row_space(shape) or (is_stiff and shape.entries is not None))
-    ):
-        scope, part = Scope.ROW_SPACE, shape._replace(features=shape.rows)
-
-    lanes = costs.SOLVER_LANES if whole else costs.block_width(shape, part)
-    # Without convexity the start decides which minimum is found. The rows on a kink differ for each lambda.
-    lanes = min(lanes, n_lams) if is_smooth and model.penalty.proximal.convex else 1
-    segment = -(-(n_lams if traced else costs.segment_length(shape, n_lams, SEGMENT)) // lanes) * lanes
-    has_own_null = structure.has_bounded_free or bool(model.penalty.mapped) or not model.loss.smooth
-    fits_null = structure.has_kinks and has_own_null
-    is_unheld = has_zero or not structure.weighs
-    balances = not (is_smooth or has_closed_dual(model.loss, model.penalty))  # as `certificates/balanced.py` needs
-    is_unheld = (is_unheld or traced) and shape.entries is None if balances else is_smooth and is_unheld
-    may_be_unpenalized = is_unheld and costs.certifies_whitened(shape)
-    method = Method(scope, lanes, segment, fits_null, traced and not is_smooth, shards, lanes > 1, may_be_unpenalized)
-    is_quadratic = isinstance(model.penalty.proximal, Elastic) and not (structure.has_kinks or structure.has_bounds)
-    method = method._replace(solves_by_cg=is_quadratic and is_smooth and not (whole or costs.forms_hessian(part)))
-    in_memory = costs.weightings_in_memory(shape, lanes, segment)
-    weightings, streams = (n_weightings, 1) if traced else costs.weightings_at_once(shape, in_memory, n_weightings)
-    weightings = min(weightings, n_weightings)
-    # The other scopes begin with a large factorization, which wants all of BLAS. A mesh's devices must keep in step.
-    streams = streams if scope is Scope.WORKING_SET and shards == 1 else 1
-    whitens = not (is_smooth or balances or whole or structure.has_bounds) and costs.whitens(shape)
-    whitens &= model.penalty.proximal.elastic_part() is not None
-    budget = costs.steps_between_pauses(part, lanes, weightings * (1 if is_smooth else NEWTON_STEPS))
-    return Plan(method, capacities, weightings, budget, whitens, streams, in_memory)
-
-
-def make_dual_plan(shape: Shape, n_lams: int, n_weightings: int, *, traced: bool, shards: int = 1) -> Plan:
-    """`shape` is that of the space's matrix."""
-    weightings, lanes = costs.dual_lanes(shape, n_weightings)
-    lanes, size = -(-n_lams // -(-n_lams // lanes)), Shape(shape.rows, shape.rows + shape.features)
-    segment = -(-(n_lams if traced else costs.segment_length(size, n_lams, SEGMENT)) // lanes) * lanes
-    method = Method(Scope.WHOLE, lanes, segment, is_heavy=not storage.fits_in_cache(shape.cells * lanes * weightings))
-    in_memory = costs.weightings_in_memory(shape, lanes, segment)
-    streams = costs.weightings_at_once(shape, in_memory, 1)[1] if weightings == 1 and shards == 1 else 1
-    return Plan(
-        method, (), weightings, costs.dual_steps_between_pauses(shape, lanes * weightings), False, streams, in_memory
-    )
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from jaxtyping import Array, Float
 
 from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector, Weights
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.certificates.certificate import Certificate
 from jaxlearn.problems.duals import Duals
 from jaxlearn.solvers.loop import Run
@@ -70,7 +71,7 @@ class Segment(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """One fit, in the data's own units, with any padding. All but the last two fields are those of a result."""
+    """One fit, in the data's own units, with any padding."""
 
     coef: Vector | None
     intercept: Scalar
@@ -94,5 +95,6 @@ class Outcome(NamedTuple):
         assert w is not None
         return w
 
-    def fields(self) -> dict[str, Any]:
-        return dict(zip(self._fields[:-2], self, strict=False))
+    def fields(self) -> dict[str, PyTree]:
+        """Those that a result has too."""
+        return {name: value for name, value in self._asdict().items() if name not in ("multipliers", "squared_norm")}

@@ -8,12 +8,15 @@ from scipy import sparse
 from sklearn.utils.metadata_routing import UNUSED
 
 from jaxlearn import penalties
+from jaxlearn.api.paths import fit_paths
+from jaxlearn.api.validation.folds import over_folds
 from jaxlearn.estimators.base import Regressor, minus_offset
 from jaxlearn.estimators.fitting import Fitter, best_of
 from jaxlearn.estimators.parameters import estimator_fields, grid_size, number, numbers_in, signed
 from jaxlearn.estimators.routing import Routes
 from jaxlearn.losses import Squared
-from jaxlearn.results import Fit
+from jaxlearn.results import Fit, Path
+from jaxlearn.results.validation import Fold
 
 STEERING = {
     "n_alphas",
@@ -63,9 +66,8 @@ class NetModel(Regressor):
         X, y, weights = model._read(X, y, None)
         alphas, grid = _read_alphas(steering.get("n_alphas", 100) if alphas is None else alphas, eps)
         fitter = Fitter(model, X, weights)
-        (path,) = fitter.paths(
-            fitter.request(Squared(), signed(net_penalty(l1_ratio, y), positive), y, alphas, **grid), ()
-        )
+        request = fitter.request(Squared(), signed(net_penalty(l1_ratio, y), positive), y, alphas, **grid)
+        path = fitter.report.add(*fit_paths(request), request)
         fitter.finish()
         coef = path.coef.T.reshape(*y.shape[1:], -1, len(path))
         return (path.lams, coef, path.gap, *[path.n_iter.tolist()] * return_n_iter)
@@ -160,20 +162,22 @@ class NetCV(Routes, NetModel):
         ratios, fitter = numbers_in(self.l1_ratio, "l1_ratio", "between 0 and 1"), Fitter(self, X, weights)
         alphas, grid = _read_alphas(self.alphas, self.eps)
         folds, wholes, errors = None, [], []
+
+        def squared_error(paths: Sequence[Path], fold: Fold) -> np.ndarray:
+            (path,), (_, test) = paths, fold
+            residuals = (request.data.predictions(path, test) - request.data.y[test]).reshape(len(path), len(test), -1)
+            return np.average((residuals**2).mean(axis=-1), axis=1, weights=weights[test])
+
         for ratio in ratios:
             penalty = signed(net_penalty(ratio, y), getattr(self, "positive", False))
             request = fitter.request(Squared(), penalty, y, alphas, **grid)
             folds = folds or fitter.folds(request, y, metadata)
-            paths = fitter.paths(request, folds)
-            wholes.append(next(paths))
-            for (_, test), path in zip(folds, paths, strict=True):
-                residuals = (
-                    path.predict(request.data.X[test]).reshape(len(path), len(test), -1) - y.reshape(len(y), -1)[test]
-                )
-                errors.append(np.average((residuals**2).mean(axis=-1), axis=1, weights=weights[test]))
+            (whole,), of_ratio = over_folds([request], folds, fitter.report, squared_error)
+            wholes.append(whole)
+            errors.append(of_ratio)
         fitter.finish()
 
-        mse = np.reshape(errors, (len(ratios), -1, len(wholes[0]))).swapaxes(1, 2)
+        mse = np.swapaxes(errors, 1, 2)
         which, index = best_of(-mse.mean(axis=2))
         self.mse_path_, self.l1_ratio_ = np.squeeze(mse), float(ratios[which])
         self.alphas_ = (

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import numbers
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,11 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 
+from jaxlearn.api.paths import fit_paths
+from jaxlearn.api.reading import read_request
 from jaxlearn.api.reporting import Report
-from jaxlearn.api.request import Request, read_request
-from jaxlearn.api.validation.folds import Weightings, read_folds
-from jaxlearn.api.weightings import fit_paths
+from jaxlearn.api.validation.folds import read_folds
+from jaxlearn.engine.request import Arguments, Request
 from jaxlearn.estimators.base import rows_of
 from jaxlearn.estimators.parameters import flag, number
 from jaxlearn.estimators.routing import Metadata
@@ -24,7 +24,7 @@ from jaxlearn.losses import Loss
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import Penalty
 from jaxlearn.problems.task import Start
-from jaxlearn.results import Fit, Path
+from jaxlearn.results import Fit
 from jaxlearn.results.validation import Fold
 from jaxlearn.tables import Matrix, Named, read_matrix, to_dense
 
@@ -88,21 +88,18 @@ class Fitter:
         lams = np.divide(lams, self.weights.sum()) if summed else lams
         max_iter = getattr(self.estimator, "max_iter", None)
         max_iter = None if kernel is not None and max_iter == -1 else max_iter  # as LIBSVM says "no limit"
-        options: dict[str, Any] = {"tol": self.tol, "max_iter": max_iter, "progress": False}
         X = Named(read_matrix(self.X)[0], self.names if kernel is None else None)
-        request = read_request(objective, X, y, lams, sample_weight=self.weights, offset=self.offset, **options, **grid)
+        arguments = Arguments(objective, X, y, lams, sample_weight=self.weights, offset=self.offset, **grid)
+        request = read_request(dataclasses.replace(arguments, tol=self.tol, max_iter=max_iter, progress=False))
         if isinstance(request.data.feature_names, EncodedNames):  # which now know the levels that they cannot predict
             self.estimator._features = request.data.feature_names
         # A gap of tol squared leaves the coefficients within about tol, as scikit-learn's rules of stopping do.
         aim = 0.0 if not loss.smooth and len(y) <= FEW_ROWS else self.tol**2
-        return dataclasses.replace(
-            request, aim=min(self.tol, max(aim, FINEST_AIM * np.finfo(float).eps)), summed=summed
-        )
+        return request._replace(aim=min(self.tol, max(aim, FINEST_AIM * np.finfo(float).eps)), summed=summed)
 
     def fit(self, request: Request, target: int | None = None) -> Fit:
         """One fit. If each target is fitted separately, `target` is its index, for the warm start."""
-        request = dataclasses.replace(request, start=self._warm_start(request, target))
-        (path,) = fit_paths(request, [np.ones(len(self.weights))])
+        (path,) = fit_paths(request._replace(start=self._warm_start(request, target)))
         return self.report.add(path, request)[0]
 
     def _warm_start(self, request: Request, target: int | None) -> Start | None:
@@ -128,15 +125,8 @@ class Fitter:
         if set(metadata.for_splitter) - {"groups"}:
             splitter = list(splitter.split(self.X, y, **metadata.for_splitter))
         groups = None if isinstance(splitter, list) else metadata.for_splitter.get("groups")
-        folds = read_folds(splitter, request, self.X, y, groups, None)
+        folds = read_folds(splitter, request._replace(data=request.data._replace(groups=groups)), self.X, None)
         return tuple(fold for fold in folds if self.weights[fold[1]].any())
-
-    def paths(self, request: Request, folds: Sequence[Fold], whole: bool = True) -> Iterator[Path]:
-        """The path on all rows if `whole`, and then the path on each training fold."""
-        weightings: Any = Weightings(folds, len(self.weights))
-        weightings = weightings if whole else list(weightings)[1:]
-        for index, path in enumerate(fit_paths(request, weightings)):
-            yield self.report.add(path, request, weightings[index])
 
     def finish(self) -> None:
         self.report.warn()

@@ -1,4 +1,5 @@
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -6,8 +7,9 @@ import sklearn
 from sklearn.utils.fixes import parse_version
 
 from jaxlearn.alignment import check_indexes
-from jaxlearn.api.empty_columns import unwritten_zeros
-from jaxlearn.api.request import Request
+from jaxlearn.api.validation.folds import over_folds
+from jaxlearn.engine.reductions.columns import unwritten_zeros
+from jaxlearn.engine.request import Request
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.callbacks import CallsBack, calling_back
 from jaxlearn.estimators.fitting import Fitter, best_of
@@ -15,6 +17,8 @@ from jaxlearn.estimators.parameters import estimator_fields, flag, grid_size, nu
 from jaxlearn.estimators.routing import Routes, route
 from jaxlearn.losses import Logistic, Multinomial
 from jaxlearn.penalties import ElasticNet
+from jaxlearn.results import Path
+from jaxlearn.results.validation import Fold
 from jaxlearn.tables import Matrix
 
 SOLVERS = "auto", "lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky", "sag", "saga"
@@ -34,11 +38,11 @@ class _LogisticModel(CallsBack, LinearClassifier):
 
     def _l1_ratios(self, given: np.ndarray | None) -> np.ndarray:
         """The L1 ratios, from those given or from `penalty`, which is scikit-learn's older way to set them."""
-        if self.penalty not in ("auto", "deprecated", "l1", "l2", "elasticnet", None):
-            raise ValueError(f"penalty must be 'auto', 'l1', 'l2', 'elasticnet' or None, but got {self.penalty!r}")
+        if self.penalty not in ("deprecated", "l1", "l2", "elasticnet", None):
+            raise ValueError(f"penalty must be 'l1', 'l2', 'elasticnet', None or left out, but got {self.penalty!r}")
         if self.penalty == "elasticnet" and given is None:
             raise ValueError("penalty='elasticnet' needs an l1_ratio")
-        if self.penalty in ("auto", "deprecated", "elasticnet"):
+        if self.penalty in ("deprecated", "elasticnet"):
             return np.zeros(1) if given is None else given
         implied = float(self.penalty == "l1")
         if given is not None and given.any() and np.any(given != implied):
@@ -64,7 +68,7 @@ class LogisticRegression(_LogisticModel):
     (['a', 'b', 'c'], (3, 1))
     """
 
-    penalty: str | None = "auto"
+    penalty: str | None = "deprecated"
     _: dataclasses.KW_ONLY
     alpha: float = 1.0
     C: float = 1.0
@@ -100,7 +104,7 @@ class LogisticRegression(_LogisticModel):
         return self._keep(fitter.rows_of(fit))
 
 
-class _Shifted(LogisticRegression):
+class _LogisticWithOffset(LogisticRegression):
     """A model that adds a stored offset, since a scorer passes none."""
 
     _shift: np.ndarray
@@ -138,7 +142,7 @@ class LogisticRegressionCV(Routes, _LogisticModel):
     l1_ratios: Any = None if BEFORE_1_10 else (0.0,)
     fit_intercept: bool = True
     cv: Any = None
-    penalty: str = "auto"
+    penalty: str = "deprecated"
     scoring: Any = None
     tol: float = 1e-4
     max_iter: int = 100
@@ -172,33 +176,37 @@ class LogisticRegressionCV(Routes, _LogisticModel):
             metadata = metadata._replace(weights=fitter.weights)  # the class weights count in the scores too
         requests = [self._request(fitter, y, ratio, self.alphas_) for ratio in self.l1_ratios_]
         folds = fitter.folds(requests[0], y, metadata)
-        paths = [list(fitter.paths(request, folds)) for request in requests]
-        fitter.finish()
-
-        # From here the axes are (all rows and then the folds, Cs, l1_ratios).
-        rows = unwritten_zeros((len(folds) + 1, len(self.Cs_), len(paths), *fitter.rows_of(paths[0][0][0]).shape))
-        for fold, place, which in np.ndindex(rows.shape[:3]):
-            own = fitter.rows_of(paths[which][fold][place])
-            np.copyto(rows[fold, place, which], own, where=own != 0)
-        n_iter = np.stack([[path.n_iter for path in own[1:]] for own in paths], axis=2)
-        scores, model = np.zeros(n_iter.shape), LogisticRegression() if offset is None else _Shifted()
+        n_outputs = 1 if len(self.classes_) == 2 else len(self.classes_)
+        # The axes are (all rows and then the folds, Cs, l1_ratios).
+        rows = unwritten_zeros((len(folds) + 1, len(self.Cs_), len(requests), n_outputs, X.shape[1] + 1))
+        of_weightings, scoring = iter(rows[1:]), or_default(self.scoring, None)
+        model = LogisticRegression() if offset is None else _LogisticWithOffset()
         model.classes_ = self.classes_
-        for fold, (_, test) in enumerate(folds):
+
+        def keep(paths: Sequence[Path], into: np.ndarray) -> np.ndarray:
+            for place, which in np.ndindex(into.shape[:2]):
+                found = fitter.rows_of(paths[which][place])
+                np.copyto(into[place, which], found, where=found != 0)
+            return into
+
+        def score(paths: Sequence[Path], fold: Fold) -> tuple[np.ndarray, np.ndarray]:
+            (_, test), of_fold = fold, keep(paths, next(of_weightings))
             # scikit-learn's scorers take the classes from y, so one that is not held out joins with no weight.
-            absent: Any = (
-                np.setdiff1d(self.classes_, y[test]) if isinstance(or_default(self.scoring, None), str) else []
-            )
+            absent = np.setdiff1d(self.classes_, y[test]) if isinstance(scoring, str) else np.zeros(0)
             shown = np.array([*test, *(np.argmax(y == label) for label in absent)])
-            held_out, model._shift = (X[shown], y[shown], shown, len(absent)), requests[0].data.offset[shown]  # type: ignore[attr-defined]
-            for index in np.ndindex(scores.shape[1:]):
-                scores[fold][index] = metadata.score(
-                    or_default(self.scoring, None), model._keep(rows[fold + 1][index]), *held_out
-                )
+            held_out, model._shift = (X[shown], y[shown], shown, len(absent)), requests[0].data.offset[shown]
+            scores = [[metadata.score(scoring, model._keep(fit), *held_out) for fit in fits] for fits in of_fold]
+            return np.array(scores), np.column_stack([path.n_iter for path in paths])
+
+        whole, found = over_folds(requests, folds, fitter.report, score)
+        fitter.finish()
+        keep(whole, rows[0])
+        scores, n_iter = map(np.array, zip(*found, strict=True))
 
         if flag(self.refit, "refit"):
             choices = [(0, *best_of(scores.sum(axis=0)))]
         else:
-            choices = [(fold + 1, *best_of(own)) for fold, own in enumerate(scores)]
+            choices = [(fold + 1, *best_of(of_fold)) for fold, of_fold in enumerate(scores)]
         _, places, ratios = chosen = tuple(np.array(choices).T)
         with np.errstate(divide="ignore"):
             mean = (self.alphas_ if is_by_alpha else self.Cs_)[places].mean()
@@ -231,7 +239,7 @@ class LogisticRegressionCV(Routes, _LogisticModel):
         metadata = self._route("score", weights, sample_weight, None, params)
         model: Any = self
         if offset is not None:
-            model = _Shifted()
+            model = _LogisticWithOffset()
             vars(model).update(vars(self), _shift=offset)
         return metadata.score(self.scoring, model, X, y, np.arange(len(y)))
 

@@ -1,35 +1,42 @@
 """Probabilities from the decision values of support vector machines, as LIBSVM gives them."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
-from jaxlearn.api.path import path
-from jaxlearn.api.request import Request
+from jaxlearn.annotations import Seed
+from jaxlearn.api.solve import solve
+from jaxlearn.api.validation.folds import over_folds
+from jaxlearn.engine.request import Request
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.losses import Logistic
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import L2
-from jaxlearn.results import Fit
+from jaxlearn.results import Fit, Path
+from jaxlearn.results.validation import Fold
 
 FOLDS = 5
 SUREST = 1e-7  # a pair's probability stays at least this far from 0 and from 1
 
 
-def fit_sigmoid(fitter: Fitter, request: Request, fit: Fit, random_state: Any) -> tuple[float, float]:
+def fit_sigmoid(fitter: Fitter, request: Request, fit: Fit, random_state: Seed) -> tuple[float, float]:
     """The slope and the intercept of the log odds in z, from held-out z (Platt, 1999)."""
     data, z = request.data, request.data.predictions(fit)
     is_second = data.y > 0
     counts = np.bincount(is_second)
+
+    def predict_held_out(paths: Sequence[Path], fold: Fold) -> None:
+        (on_fold,), (_, test) = paths, fold
+        z[test] = data.predictions(on_fold, test)[0]
+
     if counts.min() > 1:  # or else no row can be held out
         splitter = StratifiedKFold(min(FOLDS, int(counts.min())), shuffle=True, random_state=random_state)
         folds = list(splitter.split(z, is_second))
-        for (_, test), own in zip(folds, fitter.paths(request, folds, whole=False), strict=True):
-            z[test] = data.predictions(own, test)[0]
+        over_folds([request], folds, fitter.report, predict_held_out, has_whole=False)
     # Targets short of 0 and 1 keep the slope finite.
     targets = np.where(is_second, (counts[1] + 1) / (counts[1] + 2), 1 / (counts[0] + 2))
-    sigmoid = path(Objective(Logistic(), L2()), z[:, None], targets, [1e-12], progress=False)[0]
+    sigmoid = solve(Objective(Logistic(), L2()), z[:, None], targets, 1e-12)
     return float(sigmoid.coef[0]), float(sigmoid.intercept)
 
 

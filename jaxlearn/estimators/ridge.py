@@ -1,17 +1,21 @@
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 
-from jaxlearn.api.request import Request
+from jaxlearn.api.validation.folds import over_folds
 from jaxlearn.api.validation.leave_one_out import leave_one_out
+from jaxlearn.engine.request import Request
 from jaxlearn.estimators.base import Regressor, minus_offset
 from jaxlearn.estimators.fitting import Fitter, best_of
 from jaxlearn.estimators.parameters import alpha_of_each_target, estimator_fields, flag, numbers_in, one_of, signed
 from jaxlearn.estimators.routing import Metadata, Routes
 from jaxlearn.losses import Squared
 from jaxlearn.penalties import L2
+from jaxlearn.results import Path
+from jaxlearn.results.validation import Fold
 
 SOLVERS = "auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
 
@@ -62,7 +66,7 @@ class _Echo(RegressorMixin, BaseEstimator):
         return predictions
 
 
-class _Shifted(Ridge):
+class _RidgeWithOffset(Ridge):
     """A model that adds a stored offset, since a scorer passes none."""
 
     _shift: np.ndarray
@@ -119,7 +123,7 @@ class RidgeCV(Routes, Regressor):
             paths, scores = self._each_fold(fitter, requests, y, shift, metadata)
         fitter.finish()
 
-        best = [best_of(own)[0] for own in scores]
+        best = [best_of(row)[0] for row in scores]
         alpha, top = alphas[best], scores[range(len(best)), best]
         self.alpha_, self.best_score_ = (alpha, top) if len(best) > 1 else (alpha.item(), top.item())
         fits = [path[int(index)] for path, index in zip(paths, np.resize(best, len(paths)), strict=True)]
@@ -127,10 +131,10 @@ class RidgeCV(Routes, Regressor):
 
     def _each_row(
         self, fitter: Fitter, requests: list[Request], y: np.ndarray, shift: np.ndarray, metadata: Metadata
-    ) -> tuple[list[Any], np.ndarray]:
+    ) -> tuple[list[Path], np.ndarray]:
         """Each target's path, and a row of scores for each choice of alpha that is to be made."""
         left_out, used = [leave_one_out(request, fitter.report) for request in requests], fitter.weights > 0
-        predictions, targets = np.stack([own.predictions for own in left_out], axis=-1), y.reshape(len(y), -1)
+        predictions, targets = np.stack([target.predictions for target in left_out], axis=-1), y.reshape(len(y), -1)
         predictions += shift.reshape(targets.shape)
         errors = np.where(used[:, None], fitter.weights[:, None] * (predictions - targets) ** 2, 0)
         if self.store_cv_results:
@@ -145,18 +149,19 @@ class RidgeCV(Routes, Regressor):
 
         choices = range(len(requests)) if self.alpha_per_target or y.ndim == 1 else [slice(None)]
         scores = [[rate(index, columns) for index in range(len(predictions))] for columns in choices]
-        return [own.path for own in left_out], np.array(scores)
+        return [target.path for target in left_out], np.array(scores)
 
     def _each_fold(
         self, fitter: Fitter, requests: list[Request], y: np.ndarray, shift: np.ndarray, metadata: Metadata
-    ) -> tuple[Any, np.ndarray]:
-        folds = fitter.folds(requests[0], y, metadata)
-        whole, *parts = zip(*[list(fitter.paths(request, folds)) for request in requests], strict=True)
-        scores = np.zeros((len(folds), requests[0].n_lams))
-        for fold, ((_, test), paths) in enumerate(zip(folds, parts, strict=True)):
-            X = requests[0].data.X[test]
-            for index in range(scores.shape[1]):
-                model = _Shifted()._keep([path[index] for path in paths], y)
-                model._shift = shift[test]
-                scores[fold, index] = metadata.score(self.scoring, model, X, y[test], test)
-        return whole, scores.mean(axis=0, keepdims=True)
+    ) -> tuple[list[Path], np.ndarray]:
+        def score(paths: Sequence[Path], fold: Fold) -> list[float]:
+            _, test = fold
+            X, model = requests[0].data.X[test], _RidgeWithOffset()
+            model._shift = shift[test]
+            return [
+                metadata.score(self.scoring, model._keep(fits, y), X, y[test], test)
+                for fits in zip(*paths, strict=True)
+            ]
+
+        whole, scores = over_folds(requests, fitter.folds(requests[0], y, metadata), fitter.report, score)
+        return whole, np.mean(scores, axis=0, keepdims=True)

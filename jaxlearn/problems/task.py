@@ -1,12 +1,15 @@
-"""The arguments of `solve`, as arrays of one type."""
+"""The numbers that one fit depends on, and so can be differentiated by."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array
 
+from jaxlearn.kernels.tiles import Rows
 from jaxlearn.losses.base import is_binary
-from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.arrays import FlagLike, Numbers
 from jaxlearn.numerics.trees import PyTree, Static, cast_floats
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import class_count, needs_a_row, takes_labels, takes_numbers
@@ -20,29 +23,27 @@ class Start(NamedTuple):
             null model takes its place if that is better.
     """
 
-    coef: AnyArray = None
-    intercept: AnyArray = None
-    dual_coef: AnyArray = None
+    coef: Numbers | None = None
+    intercept: Numbers | None = None
+    dual_coef: Numbers | None = None
     is_hint: bool | None = None
 
 
 class Task(NamedTuple):
     objective: Objective
-    X: AnyArray  # or a `SparseMatrix`
+    X: Rows
     y: PyTree
-    weights: AnyArray
-    offset: AnyArray
-    lam: AnyArray
-    radius: AnyArray
+    weights: Array
+    offset: Array
+    lam: Array
+    radius: Array | None
     start: Start
-    valid: Any = True
+    valid: FlagLike = True
 
-    def checked(self) -> "Task":
-        """With weights that sum to 1, and `valid` set. It is traced."""
-        objective, X, y = self[:3]
-        is_wide = X.dtype == jnp.float64 or not jnp.issubdtype(X.dtype, jnp.floating)
-        dtype = jnp.result_type(float) if is_wide else jnp.dtype(jnp.float32)
-        numbers = jnp.ones(X.shape[0]) if self.weights is None else self.weights, *self[4:8]
+    def checked(self, dtype: DTypeLike) -> "Task":
+        """Within a program: as arrays of this type, with weights that sum to 1, and with `valid` set."""
+        objective, X, y = self.objective, self.X, self.y
+        numbers = self.weights, self.offset, self.lam, self.radius, self.start
         weights, offset, lam, radius, start = jax.tree.map(lambda array: jnp.asarray(array, dtype), numbers)
         static, entries = Static.split(X.astype(dtype))
         # XLA would take seconds to fold the work on a constant X, or on constant weights.
@@ -51,7 +52,7 @@ class Task(NamedTuple):
         y = y.astype(dtype) if takes_numbers(objective) and not objective.loss.outputs else y
 
         valid = jnp.all(lam >= 0) & jnp.all(weights >= 0) & jnp.any(weights > 0)
-        for array in jax.tree.leaves((entries, y, lam, radius, weights, offset)):
+        for array in jax.tree.leaves((entries, y, lam, radius, weights, offset, start)):
             valid &= jnp.all(jnp.isfinite(array))
         if (allowed := objective.loss._in_domain(y)) is not None:
             valid &= allowed.all()

@@ -1,19 +1,20 @@
-import dataclasses
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array
+from sklearn.exceptions import ConvergenceWarning
 
-from jaxlearn.alignment import check_indexes
-from jaxlearn.api.data import Data
-from jaxlearn.api.features import Explicit
 from jaxlearn.api.minimize import choose_inner_solver, minimize, read_args, read_point
+from jaxlearn.api.paths import fit_paths
+from jaxlearn.api.reading import read_request
 from jaxlearn.api.reporting import Report
-from jaxlearn.api.request import read_request
-from jaxlearn.api.weightings import fit_paths
+from jaxlearn.engine.planning import with_features
+from jaxlearn.engine.reductions import Reduced
+from jaxlearn.engine.request import Arguments, Data
 from jaxlearn.losses import HardMargin, Squared
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.numerics.arrays import Scalar, ScalarLike
@@ -72,11 +73,12 @@ class ConvexProblem:
         self, objective: Objective, X: Any, y: Any, lam: float = 0.0, *, sample_weight: Any = None, offset: Any = None
     ) -> None:
         lam, report = non_negative(lam, "lam"), Report()
-        check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
-        request = read_request(objective, X, y, [lam], sample_weight=sample_weight, offset=offset, tol=ENOUGH)
+        arguments = Arguments(objective, X, y, [lam], sample_weight=sample_weight, offset=offset, tol=ENOUGH)
+        request = read_request(arguments)._replace(aim=AIM)
         require_declared_convex(request.objective.loss, request.objective.penalty)
-        request = dataclasses.replace(Explicit(request).request if objective.kernel else request, aim=AIM)
-        (path,) = fit_paths(request, [np.ones(len(request.data.weights))])
+        with in_float64():
+            request = with_features(Reduced(request)).request if objective.kernel else request
+        (path,) = fit_paths(request)
         fit, objective, data = report.add(path, request)[0], request.objective, request.data
         if fit.status == Status.INDEFINITE:
             raise ValueError("the problem is not convex: the kernel's matrix is not positive semi-definite")
@@ -85,7 +87,7 @@ class ConvexProblem:
             raise ValueError(
                 f"rates need an objective that is finite at the start and at its optimum, not '{objective}'"
             )
-        data = dataclasses.replace(data, X=np.array(to_dense(data.X), float), y=jax.tree.map(np.array, data.y))
+        data = data._replace(X=np.array(to_dense(data.X), float), y=jax.tree.map(np.array, data.y))
         posed = Task(objective, data.X, data.y, data.weights, data.offset, np.asarray(lam), None, Start())
         distance = np.hypot(np.linalg.norm(fit.coef), np.linalg.norm(fit.intercept))
         self._study(posed, fit, *_curvatures(objective, data, lam), distance)
@@ -109,7 +111,7 @@ class ConvexProblem:
         L = np.nan if smoothness is None else positive(smoothness, "smoothness")
         x0, args, penalty = read_point(x0), read_args(args), None if penalty is None else as_penalty(penalty)
         require_declared_convex(None, penalty)
-        with in_float64():
+        with in_float64(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it is an error here
             solver = choose_inner_solver(penalty, Layout(x0).size)
             found = fetch(minimize(fn, x0, args=args, penalty=penalty, solver=solver, tol=ENOUGH))
             if not found.converged:

@@ -28,7 +28,8 @@ def flatten(posed: Task | tuple[Any, ...], solver: Solver) -> tuple[Any, Array]:
         problem, x = function_problem(*posed[:-1])
         problem = function.with_baseline(dataclasses.replace(problem, smoothness=posed[-1]), problem.feasible(x))
     else:
-        objective, X, y, weights, offset, lam, _, start, _ = task = posed.checked()
+        task = posed.checked(float)
+        objective, X, y, weights, offset, lam = task.objective, task.X, task.y, task.weights, task.offset, task.lam
         if not has_exact_prox(objective.penalty):
             raise ValueError(f"the textbook methods need an exact prox, which '{objective}' lacks")
         if isinstance(solver, DualSolver):
@@ -44,7 +45,11 @@ def flatten(posed: Task | tuple[Any, ...], solver: Solver) -> tuple[Any, Array]:
         problem = model.problem(design, y, weights, offset).indexed().with_free_basis()
         problem = (Smooth if objective.loss.smooth else Nonsmooth).of(problem)[0]
         problem = dataclasses.replace(problem, raw=not solver.centred).at(lam)
-        x = jnp.zeros_like(problem.design.scale) if start.coef is None else problem.pack(start[:2])
+        x = (
+            jnp.zeros_like(problem.design.scale)
+            if task.start.coef is None
+            else problem.pack((task.start.coef, task.start.intercept))
+        )
     return problem, problem.feasible(x)
 
 

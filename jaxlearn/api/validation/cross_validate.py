@@ -1,62 +1,102 @@
-import contextlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypedDict, Unpack, overload
 
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxlearn.alignment import check_indexes
-from jaxlearn.api.data import Data, read_numbers
-from jaxlearn.api.placement import place
-from jaxlearn.api.processes import from_first, spans_processes
+from jaxlearn.annotations import ArrayLike, LabelsLike, Number, Seed, TableLike, TargetsLike
+from jaxlearn.api.processes import require_same, spans_processes
+from jaxlearn.api.reading import read_request
 from jaxlearn.api.reporting import Report
-from jaxlearn.api.request import Request, read_request
-from jaxlearn.api.training import Training
-from jaxlearn.api.validation.folds import Weightings, read_folds
+from jaxlearn.api.room import room_of
+from jaxlearn.api.training import with_statistics
+from jaxlearn.api.validation.folds import FoldsLike, over_folds, read_folds
 from jaxlearn.api.validation.leave_one_out import leave_one_out, require_few_refits
-from jaxlearn.api.validation.metrics import Metric, read_metric
+from jaxlearn.api.validation.metrics import Metric, MetricLike, read_metric
 from jaxlearn.api.validation.scales import scale_ratio
 from jaxlearn.api.validation.sweep import sweep
-from jaxlearn.api.weightings import fit_paths
+from jaxlearn.engine.request import Arguments, Data, Request
 from jaxlearn.losses import Cox
 from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.notices import warn
 from jaxlearn.numerics import hardware
-from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.programs import in_float64
-from jaxlearn.numerics.trees import is_traced, replace
+from jaxlearn.numerics.trees import replace
 from jaxlearn.objective import Objective
 from jaxlearn.operators import matrix_free
-from jaxlearn.results import CrossValidation, Path
+from jaxlearn.results import CrossValidation, Path, Sweep
 from jaxlearn.results.validation import Fold, SingleRows
+from jaxlearn.solvers import Solver
 
 FEWEST_TO_RANK = 10  # held-out rows
 
 
+class Options(TypedDict, total=False):
+    """The keywords of `cross_validate` besides `grid`, for its overloads."""
+
+    cv: FoldsLike
+    groups: LabelsLike | None
+    metric: MetricLike | None
+    random_state: Seed
+    n_lams: int
+    lam_min_ratio: float | None
+    sample_weight: ArrayLike | None
+    offset: ArrayLike | None
+    standardize: bool
+    relax: Number | None
+    solver: Solver | None
+    tol: Number | None
+    max_iter: int | None
+    progress: bool | None
+    mesh: Mesh | None
+
+
+@overload
 def cross_validate(
     objective: Objective,
-    X: Any,
-    y: Any,
-    lams: Any = None,
+    X: TableLike,
+    y: TargetsLike,
+    lams: ArrayLike | None = None,
     *,
-    grid: Mapping[str, Any] | None = None,
-    cv: Any = 5,
-    groups: Any = None,
-    metric: Any = None,
-    random_state: Any = 0,
+    grid: None = None,
+    **options: Unpack[Options],
+) -> CrossValidation: ...
+@overload
+def cross_validate(
+    objective: Objective,
+    X: TableLike,
+    y: TargetsLike,
+    lams: ArrayLike | None = None,
+    *,
+    grid: Mapping[str, Iterable[Number]],
+    **options: Unpack[Options],
+) -> Sweep: ...
+def cross_validate(
+    objective: Objective,
+    X: TableLike,
+    y: TargetsLike,
+    lams: ArrayLike | None = None,
+    *,
+    grid: Mapping[str, Iterable[Number]] | None = None,
+    cv: FoldsLike = 5,
+    groups: LabelsLike | None = None,
+    metric: MetricLike | None = None,
+    random_state: Seed = 0,
     n_lams: int = 100,
     lam_min_ratio: float | None = None,
-    sample_weight: Any = None,
-    offset: Any = None,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     standardize: bool = False,
-    relax: float | None = None,
-    solver: Any = None,
-    tol: float | None = None,
+    relax: Number | None = None,
+    solver: Solver | None = None,
+    tol: Number | None = None,
     max_iter: int | None = None,
     progress: bool | None = None,
     mesh: Mesh | None = None,
-) -> Any:
+) -> CrossValidation | Sweep:
     """Fit the path on all rows and on each training fold, all at once, and score each lam on the held-out rows.
 
     With fold scores s_k and held-out weights V_k, mean = sum V_k s_k / sum V_k, and se^2 is the weighted mean of
@@ -89,53 +129,36 @@ def cross_validate(
     >>> cv.scores.shape, bool(cv.lam_1se > cv.lam_min), cv.best.predict(X).shape
     ((5, 100), True, (442,))
     """
-    settings: dict[str, Any] = {
-        "lams": lams,
-        "n_lams": n_lams,
-        "lam_min_ratio": lam_min_ratio,
-        "standardize": standardize,
-        "relax": relax,
-        "solver": solver,
-        "tol": tol,
-        "max_iter": max_iter,
-    }
-    rows = {"y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
-    if grid is not None:
-        others = {"cv": cv, "metric": metric, "random_state": random_state, "progress": progress, "mesh": mesh}
-        return sweep(cross_validate, objective, grid, {"X": X} | rows | settings | others)
-    with hardware.beside(X):
-        check_indexes(X=X, **rows)
-        training = Training.of(objective, X, y, sample_weight, offset, settings, mesh)
-        objective, table, y, sample_weight = training.objective, training.X, training.y, training.sample_weight
-        if not (is_loo := isinstance(cv, str) and cv == "loo"):
-            rows |= {"y": y, "sample_weight": sample_weight}
-            table, y, sample_weight, offset, groups = place(
-                mesh, objective, table, settings | {"metric": metric}, **rows
-            )
-        elif mesh is not None:
-            raise ValueError(
-                "cv='loo' takes no mesh, because its shortcuts need all of X on one host; use a count of folds"
-            )
-        request = read_request(
-            objective, table, y, sample_weight=sample_weight, offset=offset, progress=progress, mesh=mesh, **settings
-        )
-        scorer = read_metric(metric, request.objective.loss, request.data, training.y)
-        report, data = Report(), request.data.known()
-        weights = np.ones(len(data.weights))  # in the user's units, for a user's metric
-        if sample_weight is not None:
-            weights = weights * read_numbers(sample_weight, "sample_weight").ravel()
+    of_path = {name: value for name, value in locals().items() if name not in ("grid", "cv", "metric", "random_state")}
+    arguments = Arguments(**of_path)
 
-        if is_loo and (cv := _read_loo(request, scorer, groups)) is None:
-            request.require_room(folds=1)
-            result = _each_row(request, scorer, weights, report, is_thorough=False)
-            if result._is_last_scored():  # so the lambdas that were left out for speed may be better
-                result = _each_row(request, scorer, weights, report := Report(), is_thorough=True)
-        elif spans_processes(mesh):  # no process has the X that a splitter would see
-            blank = np.broadcast_to(np.nan, data.X.shape)
-            folds = from_first(lambda: read_folds(cv, request, blank, y, groups, random_state))
-            result = _each_fold(request, folds, scorer, weights, report)
-        else:
-            result = _each_fold(request, read_folds(cv, request, X, y, groups, random_state), scorer, weights, report)
+    def validate(objective: Objective, cv: FoldsLike) -> CrossValidation:
+        return _validate(dataclasses.replace(arguments, objective=objective), cv, metric, random_state)
+
+    with hardware.beside(X):
+        return validate(objective, cv) if grid is None else sweep(validate, objective, grid, cv, metric)
+
+
+def _validate(arguments: Arguments, cv: FoldsLike, metric: MetricLike | None, random_state: Seed) -> CrossValidation:
+    is_loo = isinstance(cv, str) and cv == "loo"
+    if is_loo and arguments.mesh is not None:
+        raise ValueError(
+            "cv='loo' takes no mesh, because its shortcuts need all of X on one host; use a count of folds"
+        )
+    request, report = read_request(arguments), Report()
+    if spans_processes(arguments.mesh):
+        require_same({"metric": metric})
+    scorer = read_metric(metric, request.objective.loss, request.data)
+
+    folds = _rows_to_refit(request, scorer) if is_loo else read_folds(cv, request, arguments.X, random_state)
+    if folds is not None:
+        result = _each_fold(request, folds, scorer, report)
+    else:
+        room_of(request)(folds=1)
+        result = _each_row(request, scorer, report, is_thorough=False)
+        if result._is_last_scored():  # so the lambdas that were left out for speed may be better
+            result = _each_row(request, scorer, report := Report(), is_thorough=True)
+
     if not request.traced:
         report.warn()
         _warn_of_unscored(result)
@@ -145,10 +168,7 @@ def cross_validate(
             f"{FEWEST_TO_RANK} leave many lambdas tied. The held-out loss breaks the ties. Use fewer folds, or "
             "metric='loss'."
         )
-    # On a mesh the request's X is sharded. Across processes each has other rows, and all must get the same result.
-    on_host = request.data.X if mesh is None or training.is_spread else training.X.matrix
-    result = replace(result, scale_ratio=scale_ratio(request, on_host))
-    return result._with_path(training.clustered_by(rows["groups"], "groups").given_to(result.path))
+    return replace(result, scale_ratio=scale_ratio(request))._with_path(with_statistics(result.path, request))
 
 
 def _warn_of_unscored(result: CrossValidation) -> None:
@@ -167,9 +187,9 @@ def _warn_of_unscored(result: CrossValidation) -> None:
         )
 
 
-def _read_loo(request: Request, metric: Metric, groups: Any) -> SingleRows | None:
-    """The folds, if each row must be refitted. None if there is a shortcut."""
-    if groups is not None:
+def _rows_to_refit(request: Request, metric: Metric) -> SingleRows | None:
+    """For cv="loo", the folds if each row must be refitted. None if there is a shortcut."""
+    if request.data.groups is not None:
         raise ValueError("cv='loo' leaves out rows, not groups; use sklearn.model_selection.LeaveOneGroupOut()")
     if metric.of_fold is not None:
         raise ValueError(f"one held-out row has no {metric.name[4:]}; use a count of folds")
@@ -178,74 +198,72 @@ def _read_loo(request: Request, metric: Metric, groups: Any) -> SingleRows | Non
     if isinstance(request.data.X, matrix_free.Operator):
         raise ValueError("cv='loo' needs the rows of X, which an Operator does not give; use a count of folds")
     is_coupled = metric.coupled or couples_rows(request.objective.loss)
-    if not (request.is_relaxed or is_coupled):
+    if request.relax is None and not is_coupled:
         return None
     rows = np.flatnonzero(request.data.weights)
-    require_few_refits(len(rows), "the relaxed lasso" if request.is_relaxed else "a loss that couples the rows")
+    require_few_refits(len(rows), "a loss that couples the rows" if request.relax is None else "the relaxed lasso")
     return SingleRows(rows, rows)
 
 
-def _each_fold(
-    request: Request, folds: Sequence[Fold], metric: Metric, weights: AnyArray, report: Report
-) -> CrossValidation:
-    data, weightings, xp = request.data, Weightings(folds, len(weights)), jnp if request.traced else np
+def _each_fold(request: Request, folds: Sequence[Fold], metric: Metric, report: Report) -> CrossValidation:
+    data, xp = request.data, jnp if request.traced else np
     # A ranking ignores the size of z, so it cannot tell a good fit from the same one shrunk to nothing.
-    second, losses = metric.of_fold and read_metric("loss", request.objective.loss, data), []
-    with contextlib.closing(fit_paths(request, weightings)) as paths:
-        whole, scores, status = report.add(next(paths), request, weightings[0]), [], []
-        predictions = xp.zeros((len(weights), len(whole), *data.offset.shape[1:]), whole.value.dtype)
-        for index, ((_, test), path) in enumerate(zip(folds, paths, strict=True), 1):
-            status.append(report.add(path, request, weightings[index]).status)
-            with contextlib.nullcontext() if request.traced else in_float64():
-                z = data.predictions(path, test)
-                scores.append(_score(data, metric, path, z, test, weights, weightings[index]))
-                if second:
-                    losses.append(_score(data, second, path, z, test, weights, weightings[index]))
-            held_out, first = np.unique(test, return_index=True)
-            if request.traced:
-                predictions = predictions.at[held_out].add(z[:, first].swapaxes(0, 1))
-            else:
-                predictions[held_out] += z[:, first].swapaxes(0, 1)
-    times_held = sum(np.bincount(test, minlength=len(weights)) > 0 for _, test in folds)
-    times_held = np.reshape(times_held, (-1, *[1] * (predictions.ndim - 1)))
-    predictions = xp.where(times_held > 0, predictions / np.maximum(times_held, 1), np.nan).swapaxes(0, 1)
+    tie_breaker = metric.of_fold and read_metric("loss", request.objective.loss, data)
+    sums = xp.zeros((len(data.weights), request.n_lams, *data.offset.shape[1:]), request.dtype)
+
+    def score(paths: Sequence[Path], fold: Fold) -> tuple[Numbers, Numbers, Numbers | None]:
+        nonlocal sums
+        (path,), (_, test) = paths, fold
+        with request.settings():
+            z = data.predictions(path, test)
+            scores = _score(data, metric, path, z, fold)
+            losses = _score(data, tie_breaker, path, z, fold) if tie_breaker else None
+        held_out, first = np.unique(test, return_index=True)
+        if isinstance(sums, np.ndarray):
+            sums[held_out] += z[:, first].swapaxes(0, 1)
+        else:
+            sums = sums.at[held_out].add(z[:, first].swapaxes(0, 1))
+        return path.status, scores, losses
+
+    (whole,), found = over_folds([request], folds, report, score)
+    status, scores, losses = zip(*found, strict=True)
+    times_held = sum(np.bincount(test, minlength=len(sums)) > 0 for _, test in folds)
+    times_held = np.reshape(times_held, (-1, *[1] * (sums.ndim - 1)))
+    predictions = xp.where(times_held > 0, sums / np.maximum(times_held, 1), np.nan).swapaxes(0, 1)
     held = xp.array([data.weights[test].sum() for _, test in folds])
     table = xp.array(scores)
     if isinstance(metric.loss, Cox):
         table, held = _per_event(table, held, xp.array([(data.weights * data.y[1])[test].sum() for _, test in folds]))
         table = table / (data.weights @ data.y[1]) if metric.name == "deviance" else table
-    ties = xp.array(losses) if second else None
+    ties = xp.array(losses) if tie_breaker else None
     return CrossValidation.of(whole, folds, table, held, xp.array(status), predictions, metric.name, False, ties)
 
 
-def _per_event(scores: AnyArray, held: AnyArray, events: AnyArray) -> tuple[AnyArray, AnyArray]:
+def _per_event(scores: Numbers, held: Numbers, events: Numbers) -> tuple[Numbers, Numbers]:
     """The scores and weights of Cox folds. A fold's weight is its events, not its rows, if every fold has some.
 
     The scores are rescaled to leave their mean as it is.
     """
-    xp = jnp if is_traced((scores, events)) else np
+    xp = scores.__array_namespace__()
     weights = xp.where(((events > 0) | (held == 0)).all(), events * (held.sum() / (events.sum() + ~events.any())), held)
     return scores * (held / xp.where(weights > 0, weights, 1))[:, None], weights
 
 
-def _score(
-    data: Data, metric: Metric, path: Path, z: AnyArray, test: np.ndarray, weights: AnyArray, counts: np.ndarray
-) -> AnyArray:
-    """The score of one fold, whose path predicts z for its test rows. `counts` is its training weighting."""
+def _score(data: Data, metric: Metric, path: Path, z: Numbers, fold: Fold) -> Numbers:
+    """The score of one fold, whose path predicts z for its test rows."""
+    (train, test), weights = fold, data.sample_weight  # in the user's units, for a user's metric
     is_used = data.known().weights[test] > 0
     if not is_used.any():
         return np.full(len(path), np.nan)
     if metric.coupled:
-        held = weights * np.bincount(test, minlength=len(weights))
-        return metric.added(data.y, data.predictions(path), weights * counts, held)
+        trained, held = (weights * np.bincount(rows, minlength=len(weights)) for rows in (train, test))
+        return metric.added(data.y, data.predictions(path), trained, held)
     metric = metric._replace(parameters=path.loss_parameters)
     return metric(data.targets(test[is_used]), z[:, is_used], weights[test[is_used]])
 
 
-def _each_row(
-    request: Request, metric: Metric, weights: np.ndarray, report: Report, is_thorough: bool
-) -> CrossValidation:
-    data, rows = request.data, np.flatnonzero(request.data.weights)
+def _each_row(request: Request, metric: Metric, report: Report, is_thorough: bool) -> CrossValidation:
+    data, weights, rows = request.data, request.data.sample_weight, np.flatnonzero(request.data.weights)
     path, z, exact = leave_one_out(request, report, is_thorough)
     with in_float64():
         if metric.of_rows is None:

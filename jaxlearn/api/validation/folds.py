@@ -1,50 +1,103 @@
-"""From the argument `cv` to pairs of training and held-out rows."""
+"""From the argument `cv` to pairs of training and held-out rows, and the one loop over them."""
 
+import contextlib
 import numbers
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from sklearn import model_selection
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from jaxlearn.api.data import Data
+from jaxlearn.annotations import ArrayLike, Seed, TableLike
+from jaxlearn.api.data import require_a_fit
 from jaxlearn.api.labels import class_counts
-from jaxlearn.api.request import Request
+from jaxlearn.api.paths import fit_paths
+from jaxlearn.api.processes import from_first, spans_processes
+from jaxlearn.api.reporting import Report
+from jaxlearn.api.room import room_of
+from jaxlearn.engine.request import Data, Request
 from jaxlearn.frames import is_frame
 from jaxlearn.losses import Cox
 from jaxlearn.notices import warn
 from jaxlearn.numerics.arrays import unmasked
 from jaxlearn.operators import matrix_free
 from jaxlearn.operators.sharded import ShardedTable
+from jaxlearn.results import Path
 from jaxlearn.results.validation import Fold
 from jaxlearn.tables import one_per_row
 
 
-class Weightings(Sequence[np.ndarray]):
-    """How often each fit counts each row: first the fit on all rows, then one for each fold. Made on demand."""
+class Splitter(Protocol):
+    """Such as those of scikit-learn."""
 
-    def __init__(self, folds: Sequence[Fold], n: int) -> None:
-        self.folds, self.n = folds, n
+    @property
+    def split(self) -> Callable[..., Iterable[tuple[ArrayLike, ArrayLike]]]: ...
+
+
+FoldsLike: TypeAlias = int | Literal['loo'] | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
+Score = TypeVar("Score")
+
+
+class Weightings(Sequence[np.ndarray]):
+    """How often each fit counts each row: first any fit on all rows, then one for each fold. Made on demand."""
+
+    def __init__(self, folds: Sequence[Fold], n: int, has_whole: bool = True) -> None:
+        self.folds, self.n, self.has_whole = folds, n, has_whole
 
     def __len__(self) -> int:
-        return len(self.folds) + 1
+        return len(self.folds) + self.has_whole
 
-    def __getitem__(self, index: Any) -> Any:
-        return np.bincount(self.folds[index - 1][0], minlength=self.n) if index else np.ones(self.n)
+    def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
+        if self.has_whole and index == 0:
+            return np.ones(self.n)
+        train, _ = self.folds[index - self.has_whole]
+        return np.bincount(train, minlength=self.n)
 
 
-def read_folds(cv: Any, request: Request, X: Any, y: Any, groups: Any, random_state: Any) -> tuple[Fold, ...]:
+def over_folds(
+    requests: Sequence[Request],
+    folds: Sequence[Fold],
+    report: Report,
+    score: Callable[[Sequence[Path], Fold], Score],
+    has_whole: bool = True,
+) -> tuple[list[Path], list[Score]]:
+    """Fit each request on all rows and on each fold's training rows. Return the paths on all rows, and the scores.
+
+    `score` gets a fold and each request's path on it. Those of the last request are scored as they come, and not kept.
+    """
+    weightings = Weightings(folds, len(requests[0].data.weights), has_whole)
+
+    def reported(request: Request) -> Generator[Path, None, None]:
+        with contextlib.closing(fit_paths(request._replace(weightings=weightings))) as paths:
+            for index, path in enumerate(paths):
+                yield report.add(path, request, weightings[index])
+
+    earlier = [list(reported(request)) for request in requests[:-1]]
+    with contextlib.closing(reported(requests[-1])) as last:
+        by_weighting = zip(*earlier, last, strict=True)
+        whole = list(next(by_weighting)) if has_whole else []
+        return whole, [score(paths, fold) for paths, fold in zip(by_weighting, folds, strict=True)]
+
+
+def read_folds(cv: FoldsLike, request: Request, X: TableLike | None, random_state: Seed) -> tuple[Fold, ...]:
     """A splitter sees X and y as the user gave them, or for `Cox` the events."""
-    data = request.data.known()
-    n = len(data.weights)
-    pairs: Iterable[Any]
+    if request.mesh is None or not spans_processes(request.mesh):
+        return _read_folds(cv, request, X, random_state)
+    blank = np.broadcast_to(np.nan, request.data.X.shape)  # no process has the X that a splitter would see
+    return from_first(lambda: _read_folds(cv, request._replace(mesh=None), blank, random_state))
+
+
+def _read_folds(cv: FoldsLike, request: Request, X: TableLike | None, random_state: Seed) -> tuple[Fold, ...]:
+    data, require_room = request.data.known(), room_of(request)
+    n, y, groups = len(data.weights), data.given_y, data.groups
+    pairs: Iterable[object]
     groups = None if groups is None else one_per_row(np.asarray(unmasked(groups)), n, "groups")
     if groups is not None and any(missing := [group is None or group != group for group in groups]):
         raise ValueError(f"groups has a missing value in row {missing.index(True)}")
     if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
-        request.require_room(folds=min(int(cv), n))
+        require_room(folds=min(int(cv), n))
         pairs = _shuffled(int(cv), data, groups, random_state)
     elif isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ValueError(f"cv must be a count, a splitter, pairs of (train, test) rows or 'loo', but got {cv!r}")
@@ -54,7 +107,7 @@ def read_folds(cv: Any, request: Request, X: Any, y: Any, groups: Any, random_st
         X = np.broadcast_to(np.nan, X.shape) if isinstance(X, matrix_free.Operator) else X
         is_sklearns = type(cv).__module__.startswith("sklearn.")
         if is_sklearns:  # a user's splitter need not know its count
-            request.require_room(folds=cv.get_n_splits(X, y, groups))
+            require_room(folds=cv.get_n_splits(X, y, groups))
         if is_sklearns and groups is not None and "groups" not in get_routing_for_object(cv).split.requests:
             pairs = _keeping_groups(cv.split(X, y), groups, type(cv).__name__)
         else:
@@ -65,7 +118,7 @@ def read_folds(cv: Any, request: Request, X: Any, y: Any, groups: Any, random_st
         pairs = cv
     folds = []
     for index, pair in enumerate(pairs):
-        request.require_room(folds=index + 1)
+        require_room(folds=index + 1)
         folds.append(_read_fold(pair, index, data))
     if not any(data.weights[test].any() for _, test in folds):
         raise ValueError("cv holds out no row that has a weight" if folds else "cv gave no folds")
@@ -83,7 +136,7 @@ def _keeping_groups(pairs: Iterable[Fold], groups: np.ndarray, splitter: str) ->
         yield train, test
 
 
-def _shuffled(count: int, data: Data, groups: np.ndarray | None, random_state: Any) -> list[Fold]:
+def _shuffled(count: int, data: Data, groups: np.ndarray | None, random_state: Seed) -> list[Fold]:
     """Rows without a weight are in no fold, as if they had been dropped."""
     used = np.flatnonzero(data.weights)
     groups = None if groups is None else groups[used]
@@ -112,18 +165,18 @@ def _shuffled(count: int, data: Data, groups: np.ndarray | None, random_state: A
         return [(used[train], used[test]) for train, test in pairs]
 
 
-def as_random_state(seed: Any) -> Any:
+def as_random_state(seed: Seed) -> int | np.random.RandomState | None:
     """Wrap a NumPy `Generator` as a `RandomState`, since scikit-learn does not accept it."""
     return np.random.RandomState(seed.bit_generator) if isinstance(seed, np.random.Generator) else seed
 
 
-def _read_fold(pair: Any, index: int, data: Data) -> Fold:
+def _read_fold(pair: object, index: int, data: Data) -> Fold:
     n = len(data.weights)
     if not hasattr(pair, "__len__") or len(pair) != 2:
         hint = "; for an array of fold numbers, use sklearn.model_selection.PredefinedSplit" * np.isscalar(pair)
         raise ValueError(f"each fold in cv must be a pair of (train, test) rows{hint}")
 
-    def rows(given: Any) -> np.ndarray:
+    def rows(given: ArrayLike) -> np.ndarray:
         given = np.array(given)
         if given.dtype == bool and given.shape == (n,):
             return np.flatnonzero(given)
@@ -136,5 +189,5 @@ def _read_fold(pair: Any, index: int, data: Data) -> Fold:
     train, test = map(rows, pair)
     if not data.weights[train].any():
         raise ValueError(f"fold {index} has no training row with a positive weight")
-    data.require_a_fit(np.bincount(train, minlength=n), f"the training part of fold {index}")
+    require_a_fit(data, np.bincount(train, minlength=n), f"the training part of fold {index}")
     return train, test

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.api.data import Data
+from jaxlearn.annotations import Number
 from jaxlearn.api.validation.concordance import discordance, ranks_of
 from jaxlearn.api.validation.survival_targets import as_times_and_hazards
+from jaxlearn.engine.request import Data
 from jaxlearn.losses import Cox, HardMargin, Logistic, Loss
 from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.coupled import Coupled
@@ -21,10 +22,12 @@ from jaxlearn.losses.negative_binomial import half_deviance
 from jaxlearn.losses.ordinal import Ordinal
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics import storage, watch
-from jaxlearn.numerics.arrays import AnyArray, Weights
+from jaxlearn.numerics.arrays import Numbers, Weights
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import PyTree, floats_as_arrays, is_traced
 from jaxlearn.problems.build import risk_of
+
+MetricLike = str | Loss | Callable[..., Number]
 
 
 class Metric(NamedTuple):
@@ -46,19 +49,19 @@ class Metric(NamedTuple):
     of_fold: Callable[[PyTree, Array, Array], Array] | None = None
     users: Callable[..., Any] | None = None
     coupled: bool = False
-    parameters: dict[str, AnyArray] | None = None
+    parameters: dict[str, Numbers] | None = None
     factor: float = 1.0
-    arrange: Callable[[PyTree, AnyArray], tuple[PyTree, AnyArray]] | None = None
+    arrange: Callable[[PyTree, Numbers], tuple[PyTree, Numbers]] | None = None
 
-    def added(self, y: PyTree, z: AnyArray, train: AnyArray, held: AnyArray) -> AnyArray:
+    def added(self, y: PyTree, z: Numbers, train: Numbers, held: Numbers) -> Numbers:
         """What the held-out weights add to a coupled loss's total, over their sum. y and z cover all rows."""
         y = self.loss._narrowed(self.loss._read(y)) if isinstance(self.loss, Cox) else y
         return self.factor * fetch(_added(floats_as_arrays(self.loss), y, z, train, held))
 
-    def each_row(self, y: PyTree, z: AnyArray) -> AnyArray:
+    def each_row(self, y: PyTree, z: Numbers) -> Numbers:
         return fetch(_each_row(floats_as_arrays(self), y, z))
 
-    def __call__(self, y: PyTree, z: AnyArray, weights: AnyArray) -> AnyArray:
+    def __call__(self, y: PyTree, z: Numbers, weights: Numbers) -> Numbers:
         if self.users is not None:
             return _ask(self.users, y, z, weights)
         y, z = self.arrange(y, z) if self.arrange else (y, z)
@@ -102,8 +105,7 @@ def _added(loss: Loss, y: PyTree, z: Array, train: Array, held: Array) -> Array:
     )
 
 
-def read_metric(metric: Any, loss: Loss, data: Data, y: Any = None) -> Metric:
-    """`y` is as the user gave it. A frame's has the names of the columns, which `data.y` has lost."""
+def read_metric(metric: MetricLike | None, loss: Loss, data: Data) -> Metric:
     watch.refresh(metric)
     if isinstance(metric, str) and metric == "deviance":
         return read_metric("loss", half_deviance(loss), data)._replace(name="deviance", factor=2.0)
@@ -146,16 +148,16 @@ def read_metric(metric: Any, loss: Loss, data: Data, y: Any = None) -> Metric:
     if metric in ("zero_one", "auc") and not (data.labels or isinstance(loss, Binomial)):
         raise ValueError(f"the metric {metric!r} needs a loss for classes, such as Logistic or Custom(margin=True)")
     if metric == "concordance":
-        return named[metric]._replace(arrange=as_times_and_hazards(loss, data, y))
+        return named[metric]._replace(arrange=as_times_and_hazards(loss, data))
     if metric.endswith("_error") and not data.labels and getattr(data.y, "size", None) != data.offset.size:
         raise ValueError(f"the metric {metric!r} needs one number in y for each prediction")
     return named[metric]
 
 
-def _ask(metric: Callable[..., Any], y: PyTree, z: AnyArray, weights: AnyArray) -> AnyArray:
+def _ask(metric: Callable[..., Any], y: PyTree, z: Numbers, weights: Numbers) -> Numbers:
     by_name = "sample_weight" in inspect.signature(metric).parameters  # as scikit-learn's metrics want it
 
-    def score(own: AnyArray) -> AnyArray:
+    def score(own: Numbers) -> Numbers:
         value = metric(y, own, sample_weight=weights) if by_name else metric(y, own, weights)
         if np.size(value) != 1:
             raise ValueError(f"metric(y, z, sample_weight) must give one number, but gave shape {np.shape(value)}")

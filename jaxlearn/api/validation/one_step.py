@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.api.data import Data
 from jaxlearn.api.inference.linearized import Linearized, inverse_root
 from jaxlearn.api.validation.limits import COMPONENT_CHUNK, MAX_REFITS, require_room
 from jaxlearn.engine.prepare import Prepared
+from jaxlearn.engine.request import Data
 from jaxlearn.numerics.arrays import Mask, Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.problems.linear import LinearProblem

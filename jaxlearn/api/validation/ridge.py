@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import sparse
 
-from jaxlearn.api.request import Request
 from jaxlearn.api.validation.limits import COMPONENT_CHUNK, require_room
+from jaxlearn.engine.request import Request
 from jaxlearn.numerics.arrays import Flag, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon, thin_svd
 from jaxlearn.numerics.programs import compiled, fetch

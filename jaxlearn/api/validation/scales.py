@@ -1,20 +1,23 @@
 """How far apart the columns' scales are, which a printed cross-validation points out."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
-from jaxlearn.api.request import Request
+from jaxlearn.api.processes import spans_processes
 from jaxlearn.api.unpenalized import free_columns
+from jaxlearn.engine.request import Request
 from jaxlearn.kernels import Precomputed
 
 FEWEST_ROWS, CELLS = 1000, 2**22  # of the sample that stands for a large X
 ROUNDING = 1e-6  # of a column's mean: with a smaller standard deviation it counts as constant
 
 
-def scale_ratio(request: Request, X: Any) -> np.float64:
+def scale_ratio(request: Request) -> np.float64:
     """The largest standard deviation of a penalized column over the smallest. NaN if that is moot or not at hand."""
+    X, arguments = request.data.X, request.arguments
+    # On a mesh X is sharded. Across processes each has other rows, and all must get the same result.
+    if arguments is not None and arguments.mesh is not None and not spans_processes(arguments.mesh):
+        X = arguments.X.matrix
     objective, is_at_hand = request.objective, isinstance(X, np.ndarray) or sparse.issparse(X)
     is_moot = request.standardize or objective.penalty is None or isinstance(objective.kernel, Precomputed)
     if is_moot or request.traced or not is_at_hand:

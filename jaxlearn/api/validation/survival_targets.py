@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.api.data import Data
 from jaxlearn.api.validation.concordance import discordance
-from jaxlearn.frames import column_names, is_frame
+from jaxlearn.engine.request import Data
 from jaxlearn.losses import Coupled, Cox, Loss
 from jaxlearn.losses.cox import place_of_events
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.risk_sets import Survival
-from jaxlearn.numerics.arrays import AnyArray, Scalar, Weights
+from jaxlearn.numerics.arrays import Numbers, Scalar, Weights
 from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
 from jaxlearn.numerics.trees import PyTree, cast_floats, constant, floats_as_arrays, is_traced
 from jaxlearn.problems.build import risk_of
@@ -25,16 +24,16 @@ NO_SURVIVAL = (
 )
 
 
-def as_times_and_hazards(loss: Loss, data: Data, y: Any) -> Callable[[PyTree, AnyArray], tuple[PyTree, AnyArray]]:
+def as_times_and_hazards(loss: Loss, data: Data) -> Callable[[PyTree, Numbers], tuple[PyTree, Numbers]]:
     """A function from some rows' y and z to the y of `Cox`, and a z that is higher for an earlier event."""
     if isinstance(loss, Cox):
         return lambda y, z: (loss._narrowed(y), z)
     if loss.outputs or data.labels:
         raise ValueError(NO_SURVIVAL)
-    columns, cox = column_names(y) if is_frame(y) else (), Cox()
+    cox = Cox()
 
     def named(y: PyTree) -> PyTree:
-        return dict(zip(columns, y.T, strict=True)) if columns else y._asdict() if hasattr(y, "_asdict") else y
+        return y._asdict() if hasattr(y, "_asdict") else y
 
     names = _survival_names(whole) if isinstance(whole := named(data.y), Mapping) else None
 

@@ -5,7 +5,7 @@ import functools
 import inspect
 import itertools
 import numbers
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +13,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jaxlearn.annotations import Number
+from jaxlearn.api.validation.folds import FoldsLike
 from jaxlearn.numerics.trees import is_traced, non_negative, replace
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import SparseGroupLasso
@@ -25,8 +27,13 @@ Setter = Callable[[Any], Any]  # from a number's new value to the whole that hol
 
 
 def sweep(
-    validate: Callable[..., CrossValidation], objective: Objective, grid: Mapping[str, Any], arguments: dict[str, Any]
+    validate: Callable[[Objective, FoldsLike], CrossValidation],
+    objective: Objective,
+    grid: Mapping[str, Iterable[Number]],
+    cv: FoldsLike,
+    metric: object,
 ) -> Sweep:
+    """Validate the objective at every point of the grid, on the same folds."""
     check_objective(objective)
     if not isinstance(grid, Mapping) or not grid:
         raise ValueError("grid must map names to lists of values, as in {'penalty.l1_ratio': [0.5, 1]}")
@@ -37,7 +44,7 @@ def sweep(
     for name in names:
         if name[0] == "loss" and name[-1] in objective.loss.fitted:
             raise ValueError(f"the loss fits its {name[-1]} itself, so a grid of it would change nothing")
-    if arguments["metric"] in (None, "deviance") and any(name[0] == "loss" for name in names):
+    if metric in (None, "deviance") and any(name[0] == "loss" for name in names):
         raise ValueError(
             "the grid changes the loss, which is also the score, so the smallest loss function would win and not the "
             "best fit. Pass a metric that stays the same, such as 'squared_error' or a loss with fixed numbers, or "
@@ -49,10 +56,10 @@ def sweep(
         )
         for point in itertools.product(*axes.values())
     ]
-    results = [validate(objectives[0], **arguments)]
-    if not isinstance(arguments["cv"], str):  # a splitter or a generator need not give the same folds twice
-        arguments = arguments | {"cv": SimpleNamespace(split=lambda *_: results[0].folds)}
-    results += [validate(own, **arguments) for own in objectives[1:]]
+    results = [validate(objectives[0], cv)]
+    if not isinstance(cv, str):  # a splitter or a generator need not give the same folds twice
+        cv = SimpleNamespace(split=lambda *_: results[0].folds)
+    results += [validate(other, cv) for other in objectives[1:]]
     return Sweep(tuple(axes), tuple(axes.values()), tuple(objectives), tuple(results))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.api import options as driver
+from jaxlearn.engine import runs
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.interrupts import in_bursts
 from jaxlearn.numerics.lanes import only_where
@@ -24,30 +24,30 @@ from jaxlearn.solvers.multipliers import MethodOfMultipliers, MultipliersState
 from jaxlearn.status import Status
 
 
-class _Descent(NamedTuple):
+class _Approach(NamedTuple):
     """A Newton decrement costs dozens of gradients, so it waits until the gradient has fallen to `target`."""
 
     run: loop.Run
     target: Scalar
 
 
-def find(problem: Constrained, x0: Vector, options: driver.Options) -> loop.Run:
+def find(problem: Constrained, x0: Vector, options: runs.Options) -> loop.Run:
     objective, x0, first = _start(problem.objective, x0, options)
     return in_bursts(functools.partial(_descend, objective, x0, options), first).run
 
 
 @compiled
-def _start(problem: FunctionProblem, x0: Vector, options: driver.Options) -> tuple[FunctionProblem, Vector, _Descent]:
+def _start(problem: FunctionProblem, x0: Vector, options: runs.Options) -> tuple[FunctionProblem, Vector, _Approach]:
     options.solver.check(problem)
     solver, penalty, tol = (
         cast_floats(options.solver, x0.dtype),
         problem.penalty.proximal,
-        driver.tolerance(options, x0.dtype),
+        runs.tolerance(options, x0.dtype),
     )
     valid, x0 = jnp.isfinite(x0).all() & penalty.is_valid(), problem.feasible(x0)
     problem = function.with_baseline(problem, x0)
-    run = driver.first_run(problem, lambda: solver.init(problem, x0), valid, penalty.is_feasible(), options)
-    return problem, x0, _Descent(run, _as_target(tol * problem.start_violation + problem.noise, tol))
+    run = runs.first_run(problem, lambda: solver.init(problem, x0), valid, penalty.is_feasible(), options)
+    return problem, x0, _Approach(run, _as_target(tol * problem.start_violation + problem.noise, tol))
 
 
 def _as_target(violation: Scalar, tol: Scalar) -> Scalar:
@@ -61,11 +61,11 @@ def _monitor(problem: FunctionProblem, state: PyTree) -> Certificate:
 
 @compiled
 def _descend(
-    problem: FunctionProblem, x0: Vector, options: driver.Options, descent: _Descent, steps: Count
-) -> tuple[_Descent, Flag]:
+    problem: FunctionProblem, x0: Vector, options: runs.Options, descent: _Approach, steps: Count
+) -> tuple[_Approach, Flag]:
     """Step to the target. If the decrement is still too large there, set a lower target."""
-    tol, was_running = driver.tolerance(options, x0.dtype), descent.run.status == RUNNING
-    run, _ = driver.advance(problem, _monitor, options._replace(tol=descent.target), descent.run, steps)
+    tol, was_running = runs.tolerance(options, x0.dtype), descent.run.status == RUNNING
+    run, _ = runs.advance(problem, _monitor, options._replace(tol=descent.target), descent.run, steps)
     at_target, violation = run.status == Status.CONVERGED.value, run.certificate.error
     fell_short = (run.status == Status.MAX_ITER.value) | (run.status == Status.PRECISION.value)
     is_due = was_running & (at_target | fell_short)
@@ -82,22 +82,22 @@ def _descend(
         Status.PRECISION.value,
     ).astype(np.int32)
     run = run._replace(status=status, count=jnp.where(resumes, run.n_iter, run.count))
-    return _Descent(run, jnp.where(resumes, target, descent.target)), status != RUNNING
+    return _Approach(run, jnp.where(resumes, target, descent.target)), status != RUNNING
 
 
-def find_within(problem: Constrained, x0: Vector, options: driver.Options) -> loop.Run:
+def find_within(problem: Constrained, x0: Vector, options: runs.Options) -> loop.Run:
     options, run = _start_within(problem, x0, options)
-    return driver.run_to_the_end(problem, _kept_certificate, options, run)
+    return runs.run_to_the_end(problem, _kept_certificate, options, run)
 
 
 @compiled
-def _start_within(problem: Constrained, x0: Vector, options: driver.Options) -> tuple[driver.Options, loop.Run]:
+def _start_within(problem: Constrained, x0: Vector, options: runs.Options) -> tuple[runs.Options, loop.Run]:
     assert isinstance(options.solver, MethodOfMultipliers)
-    solver = cast_floats(dataclasses.replace(options.solver, tol=driver.tolerance(options, x0.dtype)), x0.dtype)
+    solver = cast_floats(dataclasses.replace(options.solver, tol=runs.tolerance(options, x0.dtype)), x0.dtype)
     solver.inner.check(problem.objective)
     init, penalty = functools.partial(solver.init, problem, problem.objective.feasible(x0)), problem.objective.penalty
     valid = jnp.isfinite(x0).all() & penalty.proximal.is_valid()
-    run = driver.first_run(problem, init, valid, penalty.proximal.is_feasible(), options)
+    run = runs.first_run(problem, init, valid, penalty.proximal.is_feasible(), options)
     return options._replace(solver=solver), run
 
 

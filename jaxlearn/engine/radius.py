@@ -1,13 +1,13 @@
 """`solve` with a radius in place of lam."""
 
-import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.engine.batch import Batch, Job
+from jaxlearn.engine.batch import Batch
+from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.state import Limits, Outcome
 from jaxlearn.numerics.arrays import Count, Flag, Scalar
@@ -15,11 +15,8 @@ from jaxlearn.numerics.lanes import select, take_lanes
 from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.penalties.ball import Ball
-from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.penalties.sums import Split, is_ridge
-from jaxlearn.problems.build import Formulation
 from jaxlearn.problems.certificates.certificate import RUNNING
-from jaxlearn.problems.task import Task
+from jaxlearn.problems.task import Start
 from jaxlearn.solvers.loop import Run
 from jaxlearn.status import Status
 
@@ -27,22 +24,17 @@ MAX_SEARCH_STEPS = 80
 NEGLIGIBLE = 1e-3  # a multiplier that is worth less than this share of the tolerance counts as zero
 
 
-def ball_model(task: Task, model: Formulation) -> Formulation:
-    """For a smooth loss, the penalty becomes a constraint."""
-    assert isinstance(model.penalty.proximal, Elastic)
-    ball = Ball(model.penalty.proximal, task.radius, is_ridge(task.objective.penalty))
-    return Formulation(model.loss, Split((), ball), model.intercept, f"{task.objective}, within a radius")
-
-
 @compiled
 def ball_multiplier(prepared: Prepared, runs: Run, fit: Outcome) -> Float[Array, "1"]:
     """The lam whose penalized problem has the same solution."""
     x = runs.x[0, 0]
-    problem: Any = prepared.as_solved(prepared.problem.lam)
-    return problem.penalty.proximal.multiplier(x, problem.centred().grad(problem.centre(x))) + 0 * fit.w.ravel()[:1]
+    problem = prepared.as_solved(prepared.problem.lam)
+    ball = problem.penalty.proximal
+    assert isinstance(ball, Ball)
+    return ball.multiplier(x, problem.centred().grad(problem.centre(x))) + 0 * fit.w.ravel()[:1]
 
 
-class _Search(NamedTuple):
+class _RadiusSearch(NamedTuple):
     """The state of the search for the lam at which penalty(w) = radius. `excess` is log(penalty / radius)."""
 
     lam: Array  # to try next
@@ -58,42 +50,43 @@ class _Goal(NamedTuple):
     tol: Scalar
     is_valid: Flag
 
-    def is_solved(self, search: _Search) -> Flag:
+    def is_solved(self, search: _RadiusSearch) -> Flag:
         return search.fit.gap <= self.tol * search.fit.value
 
-    def is_tight(self, search: _Search) -> Flag:
+    def is_tight(self, search: _RadiusSearch) -> Flag:
         return search.tried[1] >= -(self.tol**0.5)
 
 
-def within_radius(batch: Batch, task: Task) -> tuple[Float[Array, "1"], Outcome]:
+def within_radius(batch: Batch, radius: Scalar, start: Start | None) -> tuple[Float[Array, "1"], Outcome]:
     """For a dual problem: the constraint's multiplier, and the fit.
 
     A fit within the radius is above the constrained optimum by at most its gap plus lam * (radius - penalty).
     """
-    goal, limits, first = _start(task.radius, batch.job, batch.prepared.status, batch.unsolved())
-    batch.job = batch.job._replace(limits=limits)
+    goal, limits, first = _start(radius, batch.embedding, batch.job.limits, batch.prepared.status, batch.unsolved())
+    finer = batch._replace(job=batch.job._replace(limits=limits))
 
-    def iterate(search: _Search) -> _Search:
-        fresh, lam = copy.copy(batch), fetch(search.lam)
-        fresh.start_at(task.start, lam)
-        return _after(goal, search, fresh.solve(lam[None, None]))
+    def iterate(search: _RadiusSearch) -> _RadiusSearch:
+        lam = fetch(search.lam)
+        return _after(goal, search, finer.started(start, lam).solve(lam[None, None])[0])
 
     return _result(goal, batch.driver.while_loop(lambda search: _is_unfinished(goal, search), iterate, first))
 
 
 @compiled
-def _start(radius: Scalar, job: Job, status: Array, unsolved: Outcome) -> tuple[_Goal, Limits, _Search]:
-    (space, strength, *_), tol = job.table.X, job.limits.tol
+def _start(
+    radius: Scalar, embedding: Embedding, limits: Limits, status: Array, unsolved: Outcome
+) -> tuple[_Goal, Limits, _RadiusSearch]:
+    space, strength, tol = embedding.space, embedding.strength, limits.tol
     finer = jnp.maximum(tol**2, 8 * epsilon(radius))
     lam = 0.1 * (space.variance / (2 * radius * strength)) ** 0.5  # a tenth of the most it can be
     nothing, ends = jnp.full(2, jnp.nan, lam.dtype), jnp.array([-jnp.inf, jnp.inf], lam.dtype)
     fit = jax.tree.map(jnp.zeros_like, take_lanes(unsolved, (0, 0)))._replace(gap=ends[1])
     goal = _Goal(radius, strength, tol, status[0] == RUNNING)
-    return goal, Limits(finer, finer, job.limits.max_iter), _Search(lam, nothing, ends, fit, jnp.int32(0))
+    return goal, Limits(finer, finer, limits.max_iter), _RadiusSearch(lam, nothing, ends, fit, jnp.int32(0))
 
 
 @compiled
-def _after(goal: _Goal, search: _Search, fits: Outcome) -> _Search:
+def _after(goal: _Goal, search: _RadiusSearch, fits: Outcome) -> _RadiusSearch:
     """The search, given the fit at its lam."""
     fit, radius, tol, eps = take_lanes(fits, (0, 0)), goal.radius, goal.tol, epsilon(goal.radius)
     penalty = goal.strength * fit.squared_norm / 2
@@ -108,7 +101,7 @@ def _after(goal: _Goal, search: _Search, fits: Outcome) -> _Search:
     middle = jnp.nan_to_num(ends.mean(), posinf=t, neginf=t)
     lam = jnp.exp(jnp.where((ends[0] < secant) & (secant < ends[1]), secant, middle))
     fit = fit._replace(value=risk, gap=gap, n_iter=search.fit.n_iter + fit.n_iter)
-    new = _Search(lam, jnp.stack([t, excess]), ends, fit, search.steps + 1)
+    new = _RadiusSearch(lam, jnp.stack([t, excess]), ends, fit, search.steps + 1)
     # As lam falls, only rounding can make a fit worse.
     is_worse = goal.is_solved(search) & ~goal.is_solved(new)
     is_worse |= (search.steps > 0) & ~(risk <= (1 + 10 * tol) * search.fit.value)
@@ -116,7 +109,7 @@ def _after(goal: _Goal, search: _Search, fits: Outcome) -> _Search:
 
 
 @compiled
-def _is_unfinished(goal: _Goal, search: _Search) -> Flag:
+def _is_unfinished(goal: _Goal, search: _RadiusSearch) -> Flag:
     # The value can be right long before the multiplier is.
     is_negligible = jnp.exp(search.tried[0]) * goal.radius <= NEGLIGIBLE * goal.tol * search.fit.value
     is_settled = goal.is_tight(search) | is_negligible | (search.fit.value == 0)
@@ -125,7 +118,7 @@ def _is_unfinished(goal: _Goal, search: _Search) -> Flag:
 
 
 @compiled
-def _result(goal: _Goal, last: _Search) -> tuple[Float[Array, "1"], Outcome]:
+def _result(goal: _Goal, last: _RadiusSearch) -> tuple[Float[Array, "1"], Outcome]:
     is_slack = ~goal.is_tight(last) & ((last.ends[0] == -jnp.inf) | (last.fit.value == 0))
     status = jnp.where(goal.is_solved(last), Status.CONVERGED.value, Status.PRECISION.value)
     is_flagged = (last.fit.status == Status.INVALID_INPUT.value) | (last.fit.status == Status.INDEFINITE.value)

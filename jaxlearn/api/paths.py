@@ -1,0 +1,31 @@
+"""From the engine's fits to the results that users get."""
+
+import contextlib
+import operator
+from collections.abc import Generator
+
+import jax
+import numpy as np
+
+from jaxlearn.engine import run
+from jaxlearn.engine.reductions import Solved
+from jaxlearn.engine.request import Request
+from jaxlearn.results import Path
+
+
+def fit_paths(request: Request) -> Generator[Path, None, None]:
+    """One path for each weighting, in turn. Later ones may be under way, so close this if it is left unfinished."""
+    with contextlib.closing(run.fit(request)) as batches:
+        for solved in batches:
+            yield from paths_in(solved, request)
+
+
+def paths_in(solved: Solved, request: Request) -> list[Path]:
+    data, fields = request.data, solved.fits.fields() | {"lam": solved.lam}
+    if not request.traced:  # what comes from a device is read-only
+        fields = jax.tree.map(lambda array: np.require(array, requirements="W"), fields)
+    about = {"labels": data.labels, "feature_names": data.feature_names, "has_offset": data.has_offset}
+    return [
+        Path(**jax.tree.map(operator.itemgetter(place), fields), **about, basis=solved.basis, link=data.link)
+        for place in range(len(solved.weightings))
+    ]

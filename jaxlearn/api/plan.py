@@ -1,0 +1,58 @@
+from jax.sharding import Mesh
+
+from jaxlearn.annotations import ArrayLike, LabelsLike, Number, Seed, TableLike, TargetsLike
+from jaxlearn.api.reading import read_request
+from jaxlearn.api.validation.folds import FoldsLike, Weightings, read_folds
+from jaxlearn.engine.plan import Plan
+from jaxlearn.engine.planning import make_plan
+from jaxlearn.engine.request import Arguments, InitLike
+from jaxlearn.numerics import hardware
+from jaxlearn.objective import Objective
+from jaxlearn.solvers import Solver
+
+
+def plan(
+    objective: Objective,
+    X: TableLike,
+    y: TargetsLike,
+    lams: ArrayLike | None = None,
+    *,
+    cv: FoldsLike | None = None,
+    groups: LabelsLike | None = None,
+    random_state: Seed = 0,
+    n_lams: int = 100,
+    lam_min_ratio: float | None = None,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    standardize: bool = False,
+    relax: Number | None = None,
+    solver: Solver | None = None,
+    init: InitLike | None = None,
+    tol: Number | None = None,
+    max_iter: int | None = None,
+    mesh: Mesh | None = None,
+) -> Plan:
+    """How `path` would fit these arguments, or with `cv` how `cross_validate` would. It fits nothing.
+
+    It checks the arguments as they do. If a kernel becomes explicit features it computes those, to learn their number.
+
+    >>> import jaxlearn as jl
+    >>> from sklearn.datasets import load_diabetes
+    >>> print(plan(jl.Objective(jl.losses.Squared(), jl.penalties.L1()), *load_diabetes(return_X_y=True)))
+    Plan
+      route      primal: a smooth loss, on the coefficients
+      reductions padding
+      matrix     512 x 12, dense
+      solver     ProximalNewton, on the whole problem
+      lambdas    100, 1 at a time
+      paths      1 path
+      memory     under 1 MB
+    """
+    given = {name: value for name, value in locals().items() if name not in ("cv", "random_state")}
+    with hardware.beside(X):
+        request = read_request(Arguments(**given, has_weightings=cv is None))
+        if cv is not None and not (isinstance(cv, str) and cv == "loo"):  # which begins with the path on all rows
+            folds = read_folds(cv, request, X, random_state)
+            request = request._replace(weightings=Weightings(folds, len(request.data.weights)))
+        with request.settings():
+            return make_plan(request)[0]

@@ -1,0 +1,71 @@
+"""Where a fit starts: from `init`, or for a textbook run at zero."""
+
+import numpy as np
+
+from jaxlearn.alignment import in_order, names_of
+from jaxlearn.annotations import ArrayLike
+from jaxlearn.api.data import read_numbers, require_finite
+from jaxlearn.engine.planning import route_of
+from jaxlearn.engine.request import Data, InitLike, Request
+from jaxlearn.engine.routes import Route
+from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.numerics.arrays import Numbers
+from jaxlearn.objective import Objective
+from jaxlearn.problems.task import Start
+from jaxlearn.results import Fit
+
+
+def read_start(init: InitLike | Start | None, objective: Objective, data: Data) -> Start | None:
+    """`init` is a `Fit`, a pair (coef, intercept) or coef alone. With a kernel it is a `Fit` or its `dual_coef`."""
+    if init is None or isinstance(init, Start):
+        return init
+    coef, intercept, dual_coef, names = init, 0.0, None, None
+    if isinstance(init, Fit):
+        coef, intercept, names = init.coef, init.intercept, init.feature_names
+        dual_coef = init.dual_coef if objective.kernel or isinstance(objective.loss, Piecewise) else None
+    elif objective.kernel is not None:
+        dual_coef = init
+    elif isinstance(init, tuple) and len(init) == 2 and np.ndim(init[0]):
+        coef, intercept = init
+
+    (n, p), outputs = data.X.shape, (objective.loss.outputs,) if objective.loss.outputs else ()
+    if (dual_coef is not None or objective.kernel) and np.shape(dual_coef) != (n, *outputs):
+        shape = np.shape(dual_coef)
+        raise ValueError(f"init must have a dual coefficient for each of the {n} rows, not the shape {shape}")
+    start = Start(None, _read(intercept, "init's intercept"), None if dual_coef is None else _read(dual_coef, "init"))
+    if objective.kernel is not None:
+        return start
+
+    coef = in_order(_read(coef, "init"), names or names_of(coef), data.feature_names, "init")
+    if outputs and (coef.shape != (p, *outputs) or np.shape(intercept) not in ((), outputs)):
+        raise ValueError(f"init must have coefficients of shape {(p, *outputs)} and {outputs[0]} intercepts")
+    if not outputs and coef.shape != (p,):
+        raise ValueError(f"init must have one coefficient for each of the {p} features, but has shape {coef.shape}")
+    if not outputs and np.ndim(intercept):
+        raise ValueError(f"init's intercept must be one number, but has shape {np.shape(intercept)}")
+    return start._replace(coef=coef)
+
+
+def _read(values: ArrayLike, name: str) -> Numbers:
+    """As floats, and never the caller's array."""
+    numbers = 1.0 * read_numbers(values, name)
+    require_finite(numbers, name)
+    return numbers
+
+
+def zero_start(request: Request, follows_jax: bool) -> Start | None:
+    """The start of `solve` without `init`. None is the null model, from which a path starts.
+
+    A run that the user studies, by its solver or its iterates, begins at zero as textbooks do. In JAX's precision
+    the first guess at the null model will do, since fitting that model would double the time to compile.
+    """
+    objective, (n, p) = request.objective, request.data.X.shape
+    outputs = (objective.loss.outputs,) if objective.loss.outputs else ()
+    if request.solver is not None or request.each_iterate:
+        route = route_of(request)
+        if route is Route.FEATURES:
+            return Start(None, np.zeros(()), np.zeros((n, *outputs)))
+        if route is Route.PRIMAL or (route is Route.MULTIPLIERS and request.solver is not None):
+            return Start(np.zeros((p, *outputs)), np.zeros(()))
+        return Start()
+    return Start() if follows_jax else None

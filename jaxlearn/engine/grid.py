@@ -1,0 +1,22 @@
+"""The default grid of lambdas."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlearn.annotations import Number
+from jaxlearn.numerics.arrays import FlagLike, Numbers
+
+
+class Grid(NamedTuple):
+    n_lams: int
+    min_ratio: Number | None
+    is_tall: FlagLike  # more rows have a weight than there are features
+
+    def lams(self, tops: Numbers, zeroes: Numbers) -> Numbers:
+        """One grid for several weightings of the rows, from the fields of their `LambdaMax`."""
+        top, is_sparse = tops.max(), zeroes.all()
+        default_ratio = is_sparse * 1e-2 ** (1 + self.is_tall) + ~is_sparse * 1e-6
+        ratio = default_ratio if self.min_ratio is None else self.min_ratio
+        lams = (top + (top == 0)) * ratio ** np.linspace(0, 1, self.n_lams, dtype=top.dtype)
+        return lams.astype(top.dtype)

@@ -1,0 +1,141 @@
+"""From a planned request to what the engine's programs take."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlearn.annotations import Number
+from jaxlearn.engine import gram_parts
+from jaxlearn.engine.embedding import Embedding, ridge_weights
+from jaxlearn.engine.grid import Grid
+from jaxlearn.engine.method import Scope
+from jaxlearn.engine.plan import Plan
+from jaxlearn.engine.prepare import Table
+from jaxlearn.engine.refusals import require_in_range, require_sound
+from jaxlearn.engine.request import Request
+from jaxlearn.engine.routes import Route
+from jaxlearn.engine.state import Limits
+from jaxlearn.numerics import storage
+from jaxlearn.numerics.arrays import FlagLike, Numbers
+from jaxlearn.numerics.programs import compiled, fetch
+from jaxlearn.numerics.trees import PyTree, cast_floats, concatenate
+from jaxlearn.operators.sharded import beside_rows
+from jaxlearn.penalties.ball import Ball
+from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.sums import Split, is_ridge
+from jaxlearn.problems.build import Formulation
+from jaxlearn.solvers import Solver
+from jaxlearn.solvers.loop import Recording
+
+_embed_columns = compiled(Embedding.of_columns)
+_embed_kernel = compiled(Embedding.of_kernel, lambda _, X, *rest: not storage.fits_in_cache(X.shape[0] ** 2))
+
+
+class Job(NamedTuple):
+    """What the batches of some weightings share.
+
+    Attributes:
+        solver: one that sees the whole problem, or None for those that the engine runs on its subproblems.
+        lowest_lam: the least weight that the penalty will have. For a default grid it only has to be positive.
+    """
+
+    plan: Plan
+    formulation: Formulation
+    solver: Solver | None
+    table: Table
+    standardize: FlagLike
+    limits: Limits
+    recording: Recording
+    relax: Number | None
+    lowest_lam: Number
+
+
+def make_job(plan: Plan, request: Request, weightings: Sequence[int]) -> tuple[Job, Numbers]:
+    """The job of these weightings, and for each a row of the engine's weights."""
+    data, counts = request.data, request.counts(weightings)
+    if plan.on_gram:
+        moments, weights = gram_parts.summed(data, counts)
+        table = Table(moments)
+    else:
+        weights = counts * data.weights
+        weights = (weights / weights.sum(axis=1, keepdims=True)).astype(request.dtype)
+        X = _embedding(plan, request, weights[0]) if plan.route is Route.DUAL else data.X
+        targets = cast_floats((request.objective.loss._narrowed(data.y), data.offset), request.dtype)
+        table = Table(X, *at_rows(request, targets, 0))
+
+    lowest_lam = request.last_lam(np.ones(()) if isinstance(request.lams, Grid) else request.lams.min())
+    tol, aim, relax, lowest_lam = cast_floats((request.tol, request.aim, request.relax, lowest_lam), request.dtype)
+    job = Job(
+        plan=plan,
+        formulation=_formulation(plan, request),
+        solver=cast_floats(plan.solver, request.dtype) if plan.method.scope is Scope.WHOLE else None,
+        table=table,
+        standardize=np.bool_(request.standardize),
+        limits=Limits(tol, aim, max_iter_of(plan, request)),
+        recording=recording_of(plan, request),
+        relax=relax,
+        lowest_lam=lowest_lam,
+    )
+    return job, weights
+
+
+def at_rows(request: Request, tree: PyTree, axis: int) -> PyTree:
+    """On a mesh, move arrays that have the rows on this axis to where those rows of X are."""
+    return tree if request.mesh is None else beside_rows(request.data.X, tree, axis)
+
+
+def max_iter_of(plan: Plan, request: Request) -> np.int32 | Numbers:
+    default = np.int32(plan.solver.default_max_iter)
+    if request.max_iter is None:
+        return default
+    is_shortcut = plan.retries and plan.method.scope is Scope.WHOLE  # whose failure leaves the rest to Newton's method
+    return min(request.max_iter, default) if is_shortcut else request.max_iter
+
+
+def recording_of(plan: Plan, request: Request) -> Recording:
+    tracing = request.tracing
+    return Recording() if tracing is None else Recording(plan.trace_length, tracing.record, tracing.every)
+
+
+def _formulation(plan: Plan, request: Request) -> Formulation:
+    objective, padding = request.objective, request.spare_columns
+    if plan.route is Route.DUAL:  # its penalty is in the embedding
+        return Formulation(cast_floats(objective.loss, request.dtype), None, objective.intercept)  # type: ignore[arg-type]
+    features, is_whole = request.data.X.shape[1] - padding, plan.method.scope is Scope.WHOLE
+    formulation = Formulation.of(objective, features, request.dtype, padding, described=is_whole)
+    proximal = formulation.penalty.proximal
+    if not (request.traced or proximal.is_feasible()):
+        raise ValueError("the penalty's boxes have no point in common")
+    if request.radius is None:
+        return formulation._replace(by_multipliers=plan.route is Route.MULTIPLIERS)
+    assert isinstance(proximal, Elastic)
+    ball = Ball(proximal, cast_floats(request.radius, request.dtype), is_ridge(objective.penalty))
+    return Formulation(formulation.loss, Split((), ball), objective.intercept, f"{objective}, within a radius")
+
+
+def _embedding(plan: Plan, request: Request, first_weights: Numbers) -> Embedding:
+    """With `standardize`, the job has only one weighting."""
+    objective, data = cast_floats(request.objective, request.dtype), request.data
+    (n, p), spare_columns = data.X.shape, request.spare_columns
+    l2 = ridge_weights(objective, 1 if objective.kernel else p - spare_columns, request.dtype)
+    if not (request.traced or np.all(l2 > 0)):
+        raise ValueError(f"'{objective}' is solved through its dual, so L2 needs positive weights")
+
+    if objective.kernel is not None:
+        solver, precision = cast_floats((plan.solver, data.precision), request.dtype)
+        sizes = np.int32(n - request.spare_rows), l2, objective.intercept, solver, plan.max_kernel_rows
+        embedding = _embed_kernel(objective.kernel, data.X, *sizes, precision, request.mesh)
+        if not request.traced:
+            sizes, variance, health = fetch((embedding.space.sizes, embedding.space.variance, embedding.health))
+            require_sound(sizes**4 + variance, health)
+        return embedding
+
+    weights = at_rows(request, first_weights if request.standardize else data.weights.astype(request.dtype), 0)
+    l2 = concatenate([l2, l2.max()[None].repeat(spare_columns)])
+    is_sharded = request.mesh is not None and request.mesh.size > 1
+    embedding = _embed_columns(data.X, weights, l2, objective.intercept, np.bool_(request.standardize), is_sharded)
+    if not request.traced:
+        scale, units = fetch((embedding.space.design.scale, embedding.units))
+        require_in_range((scale / units)[None], data.feature_names)
+    return embedding

@@ -1,0 +1,89 @@
+"""Fitting a request: plan it, apply its reductions, run its batches under a driver, and undo the reductions."""
+
+import contextlib
+from collections.abc import Generator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlearn.engine.batch import Batch
+from jaxlearn.engine.drivers import Traced
+from jaxlearn.engine.grid import Grid
+from jaxlearn.engine.implicit.rules import without_derivatives
+from jaxlearn.engine.jobs import make_job
+from jaxlearn.engine.perceptron import solve_perceptron
+from jaxlearn.engine.plan import Plan, Scheduler
+from jaxlearn.engine.planning import make_plan
+from jaxlearn.engine.reductions import Solved
+from jaxlearn.engine.request import Request
+from jaxlearn.engine.routes import Route
+from jaxlearn.engine.schedule import Schedule, solve_batch
+from jaxlearn.losses import HardMargin
+from jaxlearn.numerics.lanes import take_lanes
+from jaxlearn.numerics.programs import compiled
+from jaxlearn.numerics.trees import floats_as_arrays
+from jaxlearn.status import Status
+
+
+def fit(request: Request) -> Generator[Solved, None, None]:
+    """The paths of the request's weightings, a batch at a time and in their order.
+
+    Later batches may be under way, so close this if it is left unfinished.
+    """
+    with request.settings():
+        plan, reduced = make_plan(request)
+    with contextlib.closing(_run(plan, reduced.request)) as batches:
+        for solved in batches:
+            with request.settings():
+                solved = reduced.back(solved)
+            yield solved
+    if plan.scheduler is Scheduler.SEPARATELY:
+        del reduced  # and its table
+        lams = solved.lam[0] if isinstance(request.lams, Grid) else request.lams
+        for index in range(1, plan.n_weightings):
+            (solved,) = fit(request._replace(weightings=[request.weightings[index]], lams=lams))
+            yield solved._replace(weightings=(index,))
+
+
+def _run(plan: Plan, request: Request) -> Generator[Solved, None, None]:
+    if plan.route is Route.PERCEPTRON:
+        with request.settings():
+            solved = solve_perceptron(plan, request)
+        yield solved
+    elif request.traced:
+        yield _in_one_program(floats_as_arrays(plan), request)
+    else:
+        with contextlib.closing(Schedule(plan, request).batches()) as batches:
+            yield from (_retried(request, solved) if plan.retries else solved for solved in batches)
+
+
+@compiled
+def _in_one_program(plan: Plan, request: Request) -> Solved:
+    def find() -> Solved:
+        weightings, valid = tuple(range(len(request.weightings))), request.valid
+        if plan.route is Route.DUAL and not isinstance(request.objective.loss, HardMargin):
+            positive = request.lams if request.radius is None else request.radius
+            valid &= True if isinstance(positive, Grid) else jnp.all(positive > 0)
+        job, weights = make_job(plan, request, weightings)
+        batch, lams = Batch.of(job, Traced(), weights, valid), request.lams
+        if isinstance(lams, Grid):
+            batch, tops = batch.with_lambda_max()
+            lams = lams.lams(*take_lanes(tops, slice(request.grid_from)))
+        lams = jnp.broadcast_to(lams, (len(weightings), len(lams)))
+        return solve_batch(request, weightings, batch.started(request.start, lams[0, 0]), lams)
+
+    return without_derivatives(find)
+
+
+def _retried(request: Request, solved: Solved) -> Solved:
+    """Solve again, with no shortcut, the fits that a shortcut could not certify."""
+    status = solved.fits.status
+    is_left = (status != Status.CONVERGED.value) & (status != Status.INVALID_INPUT.value)
+    for place in np.flatnonzero(is_left.any(axis=1)):
+        left, weighting = is_left[place], request.weightings[solved.weightings[place]]
+        plain = request._replace(shortcuts=False, summed=False, progress=False)
+        (again,) = fit(plain._replace(weightings=[weighting], lams=solved.lam[place, left]))
+        for old, new in zip(jax.tree.leaves(solved.fits), jax.tree.leaves(again.fits), strict=True):
+            old[place, left] = new[0]
+    return solved
