@@ -186,7 +186,7 @@ class Problem:
         with warnings.catch_warnings(), jax.enable_x64("float64" in entry):
             warnings.simplefilter("ignore")
             if entry.startswith("solve"):
-                return jax.device_get(jl.solve(objective, X, y, self.lam, **options))
+                return jax.device_get(jl.solve(objective, jax.numpy.asarray(X), y, self.lam, **options))
             if entry.startswith("jitted"):
                 return jax.device_get(jax.jit(lambda X, y: jl.path(objective, X, y, lams, **options))(X, y))[1]
             X = jl.Operator(jax.tree_util.Partial(_times, X), X.shape) if "free" in entry else X
@@ -263,6 +263,6 @@ class Problem:
         if fit.converged and self.family.penalty in CONSTRAINTS:
             sizes = abs(w) + np.ptp(self.y) / self.X.std(axis=0)
             assert abs(CONSTRAINTS[self.family.penalty][1](w) - w).max() <= tol * sizes.max()
-        if fit.converged:  # and no outlier may inflate the gap_scale
+        if fit.converged:  # and no outlier may inflate the scale of the gap
             assert excess <= 100 * tol * min(best + null / 10, 30 + null - best) + (0 if is_single else floor)
         return bool(fit.converged)

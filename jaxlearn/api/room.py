@@ -45,7 +45,7 @@ def require_room(objective: Objective, shape: tuple[int, ...], n_lams: int, path
     }
     cause = ""
     if has_rare_classes:
-        cause = f"y has {classes:,} classes for {n:,} rows: is it an ID, a measurement, or not numbered from 0?"
+        cause = f"y has {classes:,} classes for {n:,} rows: is it an ID or a measurement?"
     elif folds > MANY_FOLDS:
         cause = f"cv has {folds:,} folds: use fewer, or cv='loo' to leave out each row."
     elif n_lams > MANY_LAMBDAS:

@@ -150,7 +150,7 @@ def test_the_gap_holds_when_unpenalized_columns_nearly_coincide(distance):
     fits = [jl.path(objective, X, y, [0.1])[0], jl.solve(objective, X, y, 0.1)]
     assert fits[0].converged or 0 < distance <= 1e-7
     if distance >= 1e-5:
-        fits.append(jl.solve(objective, X.astype(np.float32), y, 0.1))
+        fits.append(jl.solve(objective, jnp.asarray(X, np.float32), y, 0.1))
     for fit in fits:
         assert fit.gap >= fit.value - minimum - 1e-4
 

@@ -1,5 +1,6 @@
 """Certificates where rounding, outliers or dependent columns could make a poor fit look converged."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -37,7 +38,7 @@ def test_nearly_dependent_columns_hide_nothing_without_a_penalty():
     """The labels follow the small difference of two columns."""
     hidden, y = np.c_[X[:, 1:], X[:, 1] + 1e-4 * X[:, 0]].astype(np.float32), np.sign(Y - np.median(Y))
     objective = jl.Objective(losses.Logistic())
-    exact, rough = jl.path(objective, hidden, y, [0.0])[0], jl.solve(objective, hidden, y, 0.0)
+    exact, rough = jl.path(objective, hidden, y, [0.0])[0], jax.jit(lambda X: jl.solve(objective, X, y))(hidden)
     assert exact.converged and exact.value == pytest.approx(jl.path(objective, X, y, [0.0]).value[0], rel=1e-2)
     assert not rough.converged or rough.value < 1.01 * exact.value
 

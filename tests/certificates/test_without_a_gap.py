@@ -151,7 +151,7 @@ def test_nearly_dependent_columns_hide_nothing_from_a_plain_function(objective):
 
 def test_rounding_is_not_held_against_a_plain_loss_at_a_small_lam():
     X, y = load_diabetes(return_X_y=True)
-    fit = jl.solve(jl.Objective(half_square, penalties.L1()), (X / X.std(axis=0)).astype(np.float32), y, 1e-4)
+    fit = jl.solve(jl.Objective(half_square, penalties.L1()), jnp.asarray(X / X.std(axis=0), np.float32), y, 1e-4)
     assert fit.converged and fit.value == pytest.approx(least_ridge(X, y, 0), rel=1e-4)
 
 

@@ -110,7 +110,7 @@ def test_a_function_is_read_again_when_what_it_reads_has_changed(monkeypatch, co
 
     objective = jl.Objective(losses.Squared(), ridge)
     check(jl.path(objective, X, Y, [1.0])[0], 1, 1e-6)
-    check(jl.solve(objective, X, Y, 1.0), 1, 1e-3)  # the same NumPy array, in float32
+    check(jl.solve(objective, jnp.asarray(X), Y, 1.0), 1, 1e-3)  # the same NumPy array, in float32
     count = len(compilations)
     jl.path(objective, X, Y, [1.0])
     assert len(compilations) == count

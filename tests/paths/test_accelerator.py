@@ -62,7 +62,7 @@ def test_the_chosen_device_does_the_work(placed, monkeypatch):
     with contextlib.nullcontext() if placed else jax.default_device(device):
         given = jax.device_put(X, device) if placed else X
         jl.cross_validate(LOGISTIC, given, LABELS, cv=2, n_lams=3)
-        assert jl.solve(jl.Objective(jl.losses.Squared()), given, X[:, 0]).coef.device == device
+        assert jl.solve(jl.Objective(jl.losses.Squared()), jax.numpy.asarray(given), X[:, 0]).coef.device == device
     assert seen - {"cpu"} == {device}
 
 
@@ -80,7 +80,7 @@ def test_no_product_may_use_tf32(monkeypatch):
     monkeypatch.setattr(dot, "bind", noted)
     jl.cross_validate(LOGISTIC, TALL, CLASSES, cv=2, n_lams=3)
     CASES["kernel svm folds"].run()
-    jl.solve(LOGISTIC, X.astype(np.float32), 2.0 * (LABELS == "yes") - 1, 0.01)
+    jl.solve(LOGISTIC, jax.numpy.asarray(X), 2.0 * (LABELS == "yes") - 1, 0.01)
     jl.minimize(lambda x, A: x @ A @ x, np.ones(3, np.float32), args=np.eye(3, dtype=np.float32))
     assert len(precisions) > 10
     assert all(precisions)

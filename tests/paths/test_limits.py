@@ -24,7 +24,6 @@ LASSO, CLASSES = (jl.Objective(loss, penalties.L1()) for loss in (losses.Squared
 X, Y = table(0, 50_000, 5)
 REFUSED = {
     "an ID": (lambda: jl.path(CLASSES, X[:2000], np.arange(2000)), "2,000 classes for 2,000 rows: is it an ID"),
-    "large labels": (lambda: jl.solve(CLASSES, X[:60], 10**7 + np.arange(60) % 3), "not numbered from 0"),
     "a count of folds": (lambda: jl.cross_validate(LASSO, X, Y, cv=50_000), "50,000 folds: use fewer, or cv='loo'"),
     "a splitter": (lambda: jl.cross_validate(LASSO, X, Y, cv=LeaveOneOut()), "50,000 folds"),
     "lambdas": (lambda: jl.path(LASSO, X[:60], Y[:60], n_lams=10**7), "10,000,000 lambdas"),

@@ -90,5 +90,5 @@ def test_what_a_mesh_cannot_take_is_named():
         jl.path(jl.Objective(jl.losses.Squared(), jl.penalties.L2()), X, Y, solver=jl.solvers.Direct(), mesh=MESH)
     with pytest.raises(ValueError, match="'loo' takes no mesh"):
         jl.cross_validate(LASSO, X, Y, cv="loo", mesh=MESH)
-    with pytest.raises(ValueError, match="at least two rows"):
+    with pytest.raises(ValueError, match="at least one row"):
         jl.path(LASSO, X[:0], Y[:0], mesh=MESH)

@@ -15,6 +15,7 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut
 
 import jaxlearn as jl
+from tests.marks import UNCONVERGED
 from jaxlearn import estimators, losses, penalties
 from jaxlearn.inputs import read_features
 from tests.oracles import table
@@ -81,6 +82,7 @@ def test_a_series_is_matched_to_the_columns_by_name(make):
     assert_array_equal(found.coef, expected.coef)
 
 
+@UNCONVERGED
 def test_names_serve_solve_too_and_wrong_ones_are_refused():
     named = pd.Series(FACTORS, FRAME.columns).iloc[::-1]
     found, expected = (

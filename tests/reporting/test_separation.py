@@ -57,7 +57,8 @@ def test_the_other_terms_have_the_errors_of_the_other_rows(tmp_path):
     y = (LATENT > 0) & ~IS_C
     design = np.c_[np.ones(N), X.x, X.level == "b"]
     wanted = sm.Probit(y[~IS_C], design[~IS_C]).fit(disp=0, cov_type="HC0").bse
-    jl.solve(jl.Objective(PROBIT), X, 2.0 * y - 1).save(tmp_path / "fit")  # in float32, which stops much sooner
+    with pytest.warns(ConvergenceWarning, match="separation along"):
+        jl.solve(jl.Objective(PROBIT), X, y, tol=1e-4).save(tmp_path / "fit")  # which stops soon
     assert_allclose(jl.load(tmp_path / "fit").summary().se, [*wanted, np.nan], rtol=5e-3)
 
 

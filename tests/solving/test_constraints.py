@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jaxlearn as jl
+from tests.marks import UNCONVERGED
 from jaxlearn import Status, penalties
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -76,6 +77,7 @@ def test_maximum_entropy_on_more_numbers_than_newtons_method_takes():
     assert_allclose(solution.x, gibbs / gibbs.mean(), rtol=1e-4)
 
 
+@UNCONVERGED
 def test_a_large_coordinate_hides_no_violation():
     problem = {"fn": lambda x: (x[0] - 1e6) ** 2 + x[1] ** 2, "ineq": lambda x: jnp.array([1 - x[1], x[1] - 0.5])}
     assert jl.minimize(x0=np.zeros(2), **problem).status == Status.INFEASIBLE

@@ -9,6 +9,7 @@ from sklearn import config_context
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxlearn as jl
+from tests.marks import UNCONVERGED
 from jaxlearn import Status, kernels, losses, penalties, solvers
 from tests.oracles import KINKS, LOSSES, features_of, ridge_minimum, ridge_value, table, weights_and_offset
 
@@ -54,6 +55,7 @@ def test_float32_sweeps_a_kernel_parameter_and_flags_bad_lanes():
 
 
 @pytest.mark.usefixtures("x64")
+@UNCONVERGED
 def test_plain_ascent_is_the_textbook_iteration_and_momentum_is_faster():
     step, options = 1 / np.linalg.eigvalsh(GRAM)[-1], {"tol": 0, "max_iter": 100, "trace": jnp.asarray}
     plain, fast = (
@@ -70,15 +72,20 @@ def test_plain_ascent_is_the_textbook_iteration_and_momentum_is_faster():
 
 
 @pytest.mark.usefixtures("x64")
+@UNCONVERGED
 def test_warm_starts_hard_margins_and_curvature():
     objective = jl.Objective(losses.HardMargin(), L2, kernel=kernels.Precomputed())
     fit = jl.solve(objective, GRAM, y, init=np.ones(40))
     assert fit.converged and jl.solve(objective, GRAM, y, init=fit.dual_coef).n_iter == 0
     assert_allclose(fit.margin, jl.path(objective, GRAM, y).margin[0], rtol=1e-5)
-    spoiled = {Status.INFEASIBLE: X[:, :1] @ X[:, :1].T, Status.INVALID_INPUT: np.triu(GRAM)}
-    for status, matrix in (spoiled | {Status.INDEFINITE: GRAM - 0.5 * np.eye(40)}).items():
+    spoiled = {Status.INFEASIBLE: X[:, :1] @ X[:, :1].T, Status.INDEFINITE: GRAM - 0.5 * np.eye(40)}
+    for status, matrix in spoiled.items():
         fit = jl.solve(objective, matrix, y, init=np.ones(40))
         assert fit.status == status and np.isnan(fit.gap)
+    with pytest.raises(ValueError, match="not symmetric"):
+        jl.solve(objective, np.triu(GRAM), y)
+    fit = jax.jit(lambda matrix: jl.solve(objective, matrix, y, init=np.ones(40)))(np.triu(GRAM))
+    assert fit.status == Status.INVALID_INPUT and np.isnan(fit.gap)
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxlearn as jl
+from tests.marks import UNCONVERGED
 from jaxlearn import Status, penalties, solvers
 
 
@@ -46,6 +47,7 @@ def test_a_users_prox_gets_the_pytree():
     assert_allclose([solution.x["a"], solution.x["b"]], [1, 3], rtol=1e-3)
 
 
+@UNCONVERGED
 def test_a_network_with_optax():
     network, inputs = eqx.nn.MLP(1, 1, 8, 1, jnp.tanh, key=jax.random.key(0)), jnp.linspace(-1, 1, 20)[:, None]
 
@@ -68,10 +70,12 @@ def test_the_dtype_of_x0_is_kept_and_an_optimal_start_has_converged():
 
 
 @pytest.mark.parametrize(("fn", "x0"), [(jnp.log, -1.0), (jnp.sqrt, 0.0)])
+@UNCONVERGED
 def test_an_undefined_start_is_not_finite(fn, x0):
     assert jl.minimize(fn, x0, solver=solvers.GradientDescent()).status == Status.NOT_FINITE
 
 
+@UNCONVERGED
 def test_an_unbounded_function_does_not_converge():
     assert not jl.minimize(jnp.sum, jnp.zeros(2), max_iter=200).converged
 

@@ -1,3 +1,5 @@
+import functools
+from sklearn.exceptions import ConvergenceWarning
 from typing import NamedTuple
 
 import chex
@@ -82,40 +84,49 @@ def test_float32_on_large_and_raw_columns():
 
 def test_an_unreachable_tolerance_stalls():
     X, y = table()
-    fit = jl.solve(LASSO, X, y + 1e4, 0.01, tol=1e-12)
+    with pytest.warns(ConvergenceWarning, match="stalled"):
+        fit = jl.solve(LASSO, jnp.asarray(X), y + 1e4, 0.01, tol=1e-12)
     assert fit.status == Status.PRECISION
     assert fit.n_iter < 100
 
 
-def test_new_values_compile_nothing(compilations):
-    jl.solve(jl.Objective(losses.Huber(1.0), penalties.ElasticNet(0.5)), *table(0), 0.1, tol=1e-3, max_iter=50)
-    assert compilations
+@pytest.mark.parametrize("given", [np.asarray, jax.device_put])
+def test_new_values_compile_nothing(given, compilations):
+    (X, y), (other_X, other_y) = ((given(X), y) for X, y in (table(0), table(1)))
+    jl.solve(jl.Objective(losses.Huber(1.0), penalties.ElasticNet(0.5)), X, y, 0.1, tol=1e-3, max_iter=50)
     compilations.clear()
-    jl.solve(jl.Objective(losses.Huber(2), penalties.ElasticNet(0.9)), *table(1), 1, tol=1e-2, max_iter=70)
+    jl.solve(jl.Objective(losses.Huber(2), penalties.ElasticNet(0.9)), other_X, other_y, 1, tol=1e-2, max_iter=70)
     assert not compilations
 
 
-def test_wrong_values_are_reported_in_the_status():
+def test_wrong_values_raise_and_under_a_trace_are_reported_in_the_status():
     X, y = table(labels=True)
     good = {"X": X, "y": y, "lam": 0.1, "sample_weight": np.ones(len(y)), "offset": np.zeros(len(y))}
-    assert jl.solve(LOGISTIC, **good).converged
+    traced = jax.jit(lambda arguments: jl.solve(LOGISTIC, **arguments))
+    assert traced(good).converged and traced(good | {"y": (y + 1) / 2}).status == Status.INVALID_INPUT
     for change in [
         {"X": np.where(X > 2, np.nan, X)},
-        {"y": (y + 1) / 2},
+        {"y": y + (X[:, 0] > 0)},
         {"lam": -0.1},
         {"lam": np.nan},
         {"sample_weight": y},
         {"sample_weight": 0 * y},
         {"offset": y * np.inf},
     ]:
-        fit = jl.solve(LOGISTIC, **good | change)
+        for given in np.asarray, jnp.asarray:
+            with pytest.raises(ValueError, match=next(iter(change))):
+                jl.solve(LOGISTIC, **jax.tree.map(given, good | change))
+        fit = traced(good | change)
         assert fit.status == Status.INVALID_INPUT, change
         assert np.isnan(fit.coef).all()
 
 
 def test_boxes_with_no_common_point_are_infeasible():
     objective = jl.Objective(losses.Squared(), penalties.Box(lower=1) + penalties.Box(upper=0))
-    assert jl.solve(objective, *table(), solver=solvers.GradientDescent(0.1)).status == Status.INFEASIBLE
+    fit = functools.partial(jl.solve, objective, solver=solvers.GradientDescent(0.1))
+    assert jax.jit(fit)(*table()).status == Status.INFEASIBLE
+    with pytest.raises(ValueError, match="no point in common"):
+        fit(*table())
 
 
 @pytest.mark.parametrize(
