@@ -2,28 +2,32 @@
 
 import collections
 import itertools
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.frames import columns_of, spans_of
-from jaxlearn.numerics.trees import is_traced
-from jaxlearn.tables import Names
+from jaxlearn.frames import columns_of, is_pandas, spans_of
+from jaxlearn.numerics.arrays import Numbers
+from jaxlearn.numerics.tracing import namespace
+from jaxlearn.tables import Names, Values
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def _counts_from_zero(index: Any) -> bool:
+def _counts_from_zero(index: "pd.Index") -> bool:
     return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
 
 
-def check_indexes(**arguments: Any) -> None:
+def check_indexes(**arguments: object) -> None:
     """Raise a ValueError if arguments that have an entry for each row disagree on what the rows are."""
     indexes = [
         (name + jax.tree_util.keystr(keys), leaf.index)
         for name, value in arguments.items()
         for keys, leaf in jax.tree.leaves_with_path(value, is_leaf=lambda node: isinstance(node, list))
-        if hasattr(leaf, "iloc")
+        if is_pandas(leaf)
     ]
     for (first, index), (name, other) in itertools.combinations(indexes, 2):
         if len(index) != len(other) or index.equals(other):
@@ -41,9 +45,9 @@ def check_indexes(**arguments: Any) -> None:
                 )
 
 
-def names_of(values: Any) -> Names:
+def names_of(values: object) -> Names:
     """The index of a pandas Series or frame, as text. None for anything else."""
-    return tuple(map(str, values.index)) if hasattr(values, "iloc") else None
+    return tuple(map(str, values.index)) if is_pandas(values) else None
 
 
 def names_nothing(names: Names) -> bool:
@@ -68,13 +72,13 @@ def order_of(names: Names, wanted: Names, what: str, among: str = "the columns o
     return np.array([places[name] for name in wanted])
 
 
-def in_order(values: Any, names: Names, wanted: Names, what: str, among: str = "the columns of X") -> Any:
+def in_order(values: Values, names: Names, wanted: Names, what: str, among: str = "the columns of X") -> Values:
     """An array whose first axis has these names, in the wanted order."""
     order = order_of(names, wanted, what, among)
     return values if order is None else values[order]
 
 
-def features_named(names: list[Any], features: Names, what: str) -> list[list[int]]:
+def features_named(names: Sequence[object], features: Names, what: str) -> list[list[int]]:
     """The numbers of the features that each name stands for. That of a factor stands for all its levels."""
     if features is None:
         raise ValueError(f"{what} are given by column name, but X has no column names; pass a frame")
@@ -88,7 +92,7 @@ def features_named(names: list[Any], features: Names, what: str) -> list[list[in
     return [known[str(name)] for name in names]
 
 
-def per_feature(values: Any, names: Names, features: Names, default: float, what: str) -> Any:
+def per_feature(values: Any, names: Names, features: Names, default: float, what: str) -> Numbers:
     """A value for each feature, from a dict by name, or an array with an entry for each feature or each column."""
     if not isinstance(values, dict):
         if features is None or not np.ndim(values) or len(values) == len(features):
@@ -97,8 +101,8 @@ def per_feature(values: Any, names: Names, features: Names, default: float, what
             sizes = [len(column.features) for column in columns_of(features)]
             return values.repeat(np.array(sizes), axis=0) if len(values) == len(sizes) else values
         values = dict(zip(names or (), values, strict=True))
-    places, xp = features_named(list(values), features, what), jnp if is_traced(values) else np
+    places, xp = features_named(list(values), features, what), namespace(values)
     choices = np.zeros(len(features or ()), int)
-    for choice, own in sorted(enumerate(places, 1), key=lambda pair: -len(pair[1])):  # a level overrules its factor
-        choices[own] = choice
+    for choice, named in sorted(enumerate(places, 1), key=lambda pair: -len(pair[1])):  # a level overrules its factor
+        choices[named] = choice
     return xp.stack(xp.broadcast_arrays(default, *map(xp.asarray, values.values())))[choices]

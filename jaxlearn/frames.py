@@ -5,16 +5,23 @@ import decimal
 import itertools
 import numbers
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.stable.v2.typing import IntoDataFrame, IntoSeries
 from scipy import sparse
 
-from jaxlearn.levels import as_level, is_blank, level_finder, text_levels
+from jaxlearn.annotations import Label
+from jaxlearn.levels import Level, as_level, is_blank, level_finder, text_levels
 from jaxlearn.numerics import storage
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 SHOWN_LEVELS = 8
+Frame = nw.DataFrame[IntoDataFrame]
+Series = nw.Series[IntoSeries]
 
 
 class Column(NamedTuple):
@@ -22,13 +29,13 @@ class Column(NamedTuple):
 
     Attributes:
         empty: the declared levels that have no row.
-        undetermined: those of them that have no penalty, since nothing then settles their coefficients.
+        undetermined: the empty levels that have no penalty, so that nothing determines their coefficients.
     """
 
     name: str
-    levels: tuple[Any, ...] | None = None
-    empty: tuple[Any, ...] = ()
-    undetermined: tuple[Any, ...] = ()
+    levels: tuple[Level, ...] | None = None
+    empty: tuple[Level, ...] = ()
+    undetermined: tuple[Level, ...] = ()
 
     @property
     def features(self) -> list[str]:
@@ -46,7 +53,7 @@ class EncodedNames(tuple[str, ...]):
         names.columns = columns
         return names
 
-    def __getnewargs__(self) -> tuple[Any, ...]:
+    def __getnewargs__(self) -> tuple[tuple[Column, ...]]:
         return (self.columns,)
 
 
@@ -74,9 +81,9 @@ def empty_levels(names: Sequence[str] | None) -> list[int]:
     return found
 
 
-def with_undetermined(names: Any, features: Iterable[int]) -> Any:
+def with_undetermined(names: tuple[str, ...] | None, features: Iterable[int]) -> tuple[str, ...] | None:
     """The names, with the levels that are these features marked as undetermined."""
-    if not (held := set(features)):
+    if names is None or not (held := set(features)):
         return names
     return EncodedNames(
         column._replace(
@@ -86,58 +93,65 @@ def with_undetermined(names: Any, features: Iterable[int]) -> Any:
     )
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     if nw.dependencies.is_polars_lazyframe(data):
         raise ValueError("a LazyFrame has no rows yet; call its collect() first")
     return nw.dependencies.is_into_dataframe(data)
 
 
-def is_series(data: Any) -> bool:
+def is_pandas(data: object) -> "TypeGuard[pd.DataFrame | pd.Series]":
+    """Whether this is a frame or a series with an index. It tests an attribute, since pandas is optional."""
+    return hasattr(data, "iloc")
+
+
+def is_series(data: object) -> bool:
     return nw.dependencies.is_into_series(data)
 
 
-def column_names(frame: Any) -> tuple[str, ...]:
-    return tuple(map(str, frame.columns.tolist() if hasattr(frame, "iloc") else nw.from_native(frame).columns))
+def column_names(frame: object) -> tuple[str, ...]:
+    return tuple(map(str, frame.columns.tolist() if is_pandas(frame) else _wrapped(frame).columns))
 
 
-def _wrapped(frame: Any) -> Any:
+def _wrapped(frame: Any) -> Frame:
     """The frame in narwhals. pandas columns are renamed to numbers, since narwhals refuses repeated names."""
-    if hasattr(frame, "iloc"):
+    if is_pandas(frame):
         frame = frame.set_axis(range(frame.shape[1]), axis=1)
     return nw.from_native(frame, eager_only=True)
 
 
-def series_in(frame: Any) -> list[Any]:
+def _wrapped_series(series: Any) -> Series:
+    return nw.from_native(series, series_only=True)
+
+
+def series_in(frame: object) -> list[IntoSeries]:
     return [column.to_native() for column in _wrapped(frame).iter_columns()]
 
 
 def copy_of(data: Any) -> Any:
     """A frame or a series with its own memory. polars's copies share theirs, which may be a NumPy array's."""
-    if hasattr(data, "iloc"):
+    if is_pandas(data):
         return data.copy()
     rows = np.arange(len(data))
     return nw.from_native(data, allow_series=True, eager_only=True)[rows].to_native()
 
 
-def _objects(column: Any) -> list[Any]:
+def _objects(column: Series) -> list[object]:
     """The column's values as a list, with None for missing ones."""
     return [
         None if absent else value for value, absent in zip(column.to_list(), column.is_null().to_list(), strict=True)
     ]
 
 
-def labels_in(series: Any) -> np.ndarray:
+def labels_in(series: object) -> np.ndarray:
     """An array of numbers if it can be, and otherwise of objects."""
     array = np.asarray(series)
-    return (
-        array if array.dtype.kind in "biuf" else np.fromiter(_objects(nw.from_native(series, series_only=True)), object)
-    )
+    return array if array.dtype.kind in "biuf" else np.fromiter(_objects(_wrapped_series(series)), object)
 
 
 class JoinedLabels(np.ndarray):
     """Labels from several categoricals, as one array that keeps what those declared."""
 
-    declared: tuple[tuple[Any, ...], bool] = (), False
+    declared: tuple[tuple[Label, ...], bool] = (), False
 
 
 def _arrow_dictionaries(data: Any) -> list[Any] | None:
@@ -147,13 +161,13 @@ def _arrow_dictionaries(data: Any) -> list[Any] | None:
     return getattr(data, "chunks", [data]) if hasattr(getattr(data, "type", None), "ordered") else None
 
 
-def is_categorical(data: Any) -> bool:
+def is_categorical(data: object) -> bool:
     if any(declared_levels(data)):
         return True
-    return is_series(data) and nw.from_native(data, series_only=True).dtype in (nw.Categorical, nw.Enum)
+    return is_series(data) and _wrapped_series(data).dtype in (nw.Categorical, nw.Enum)
 
 
-def declared_levels(data: Any) -> tuple[tuple[Any, ...], bool]:
+def declared_levels(data: object) -> tuple[tuple[Label, ...], bool]:
     """The levels of a pandas categorical, a polars Enum or an Arrow dictionary, and whether they rank.
 
     Other data declare none. Nor does an Arrow dictionary declare an order, unless it is marked as ordered: its values
@@ -161,49 +175,52 @@ def declared_levels(data: Any) -> tuple[tuple[Any, ...], bool]:
     """
     if isinstance(data, JoinedLabels):
         return data.declared
-    if hasattr(getattr(data, "dtype", None), "ordered"):  # pandas's, which need not be in a Series
-        return tuple(data.dtype.categories), bool(data.dtype.ordered)
+    native: pd.CategoricalDtype = getattr(data, "dtype", None)
+    if hasattr(native, "ordered"):  # a pandas categorical, which need not be in a Series
+        return tuple(native.categories), bool(native.ordered)
     if chunks := _arrow_dictionaries(data):
         levels = {level: None for chunk in chunks for level in chunk.dictionary.drop_null().to_pylist()}
         return (tuple(levels), True) if chunks[0].type.ordered else (tuple(sorted(levels)), False)
-    dtype = nw.from_native(data, series_only=True).dtype if is_series(data) else None
+    dtype = _wrapped_series(data).dtype if is_series(data) else None
     return (tuple(dtype.categories), True) if isinstance(dtype, nw.Enum) else ((), False)
 
 
-def only_column(data: Any) -> Any:
+def only_column(data: object) -> Any:
     """The series in a frame of one column. Anything else stays as it is."""
-    return series_in(data)[0] if is_frame(data) and data.shape[1] == 1 else data
+    return series_in(data)[0] if is_frame(data) and _wrapped(data).shape[1] == 1 else data
 
 
 def _is_real(kind: type) -> bool:
     return issubclass(kind, numbers.Real | decimal.Decimal | np.bool_)
 
 
-def _other_columns(frame: Any) -> list[int]:
+def _other_columns(frame: Frame) -> list[int]:
     """The columns whose type is not a plain number. narwhals is asked once for each type, as a frame may be wide."""
     types = list(getattr(frame.to_native(), "dtypes", range(frame.shape[1])))
-    examples = {own: frame[:, index].dtype for own, index in dict(zip(types, itertools.count(), strict=False)).items()}
-    others = {
-        own for own, dtype in examples.items() if not (dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean)
-    }
-    return [index for index, own in enumerate(types) if own in others] if others else []
+    example_of = {native: index for index, native in enumerate(types)}
+    others = {native for native, index in example_of.items() if not _is_plain_number(frame[:, index].dtype)}
+    return [index for index, native in enumerate(types) if native in others] if others else []
 
 
-def _holds_numbers(column: Any) -> bool:
+def _is_plain_number(dtype: nw.dtypes.DType) -> bool:
+    return dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean
+
+
+def _holds_numbers(column: Series) -> bool:
     """Whether the column holds numbers, perhaps as objects such as `Decimal`. A categorical's codes do not count."""
     if is_categorical(column.to_native()) or column.dtype.is_temporal():
         return False
     return all(map(_is_real, set(map(type, _objects(column))) - {type(None)}))
 
 
-def numbers_in(data: Any, name: str) -> np.ndarray:
+def numbers_in(data: object, name: str) -> np.ndarray:
     """A frame or a series as an array of numbers, with NaN for missing values."""
     if is_frame(data):
         return _numbers(_wrapped(data), lambda index: f"column {column_names(data)[index]!r} of {name}")
-    return _numbers(nw.from_native(data, series_only=True).alias("0").to_frame(), lambda _: name)[:, 0]
+    return _numbers(_wrapped_series(data).alias("0").to_frame(), lambda _: name)[:, 0]
 
 
-def _numbers(frame: Any, describe: Callable[[int], str]) -> np.ndarray:
+def _numbers(frame: Frame, describe: Callable[[int], str]) -> np.ndarray:
     native, others = frame.to_native(), _other_columns(frame)
     for index in others:
         if not _holds_numbers(column := frame[:, index]):
@@ -212,9 +229,9 @@ def _numbers(frame: Any, describe: Callable[[int], str]) -> np.ndarray:
                 f"{describe(index)} has the type {found}, which is not numeric; encode or convert it first"
             )
     if others or not frame.shape[1]:
-        columns = [np.array(_objects(column), float) for column in frame.iter_columns()]
+        columns = [np.array(_objects(frame[:, index]), np.float64) for index in range(frame.shape[1])]
         return np.reshape(columns, frame.shape[::-1]).T
-    if hasattr(native, "iloc"):  # narwhals would go through objects if the types differ
+    if is_pandas(native):  # narwhals would go through objects if the types differ
         return native.to_numpy(np.float32 if set(native.dtypes) == {np.dtype(np.float32)} else float, na_value=np.nan)
     array = frame.to_numpy()
     return array if array.dtype == np.float32 else array.astype(float, copy=False)
@@ -224,13 +241,13 @@ def _missing(row: int, name: str) -> ValueError:
     return ValueError(f"X has a missing value in row {row}, column {name!r}; fill it, or make it a level")
 
 
-def _complete(column: Any, name: str) -> list[Any]:
+def _complete(column: Series, name: str) -> list[Any]:
     if (absent := column.is_null().to_numpy()).any():
-        raise _missing(absent.argmax(), name)
+        raise _missing(int(absent.argmax()), name)
     return column.to_list()
 
 
-def _described(column: Any, name: str) -> Column:
+def _described(column: Series, name: str) -> Column:
     """A factor's levels are those that it declares, or else those that occur, sorted."""
     if column.dtype.is_temporal() or _holds_numbers(column):
         return Column(name)
@@ -247,7 +264,7 @@ def _described(column: Any, name: str) -> Column:
     return Column(name, text_levels(values, name))
 
 
-def encoded_names(frame: Any) -> tuple[str, ...]:
+def encoded_names(frame: object) -> tuple[str, ...]:
     """The features of a frame that is to be fitted."""
     names, wrapped = column_names(frame), _wrapped(frame)
     others = {index: _described(wrapped[:, index], names[index]) for index in _other_columns(wrapped)}
@@ -256,7 +273,7 @@ def encoded_names(frame: Any) -> tuple[str, ...]:
     return EncodedNames(others.get(index, Column(name)) for index, name in enumerate(names))
 
 
-def _codes(column: Any, factor: Column) -> np.ndarray:
+def _codes(column: Series, factor: Column) -> np.ndarray:
     values, levels, undetermined = _complete(column, factor.name), factor.levels or (), set(factor.undetermined)
     find = level_finder(levels)
     codes = {value: find(value) for value in set(values)}
@@ -275,7 +292,7 @@ def _codes(column: Any, factor: Column) -> np.ndarray:
 
 def _places(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[int]:
     """Where a frame with these names has the wanted columns."""
-    if names == wanted or names == tuple(f"column_{j}" for j in range(len(wanted))):  # polars's default names nothing
+    if names == wanted or names == tuple(f"column_{j}" for j in range(len(wanted))):  # or polars's default names
         return list(range(len(names)))
     counts, places = collections.Counter(names), {name: place for place, name in enumerate(names)}
     if missing := [name for name in wanted if name not in counts]:
@@ -285,20 +302,20 @@ def _places(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[int]:
     return [places[name] for name in wanted]
 
 
-def encode(frame: Any, names: tuple[str, ...]) -> np.ndarray | sparse.csc_array:
+def encode(frame: object, names: tuple[str, ...]) -> np.ndarray | sparse.csc_array:
     """The matrix of these features. The frame's other columns are passed over."""
     if isinstance(names, EncodedNames):
         return _with_factors(frame, names)
     part, places = _wrapped(frame), _places(column_names(frame), names)
     part = part if places == list(range(part.shape[1])) else part[:, places]
-    if _is_sparse(part.to_native()):
+    if is_pandas(native := part.to_native()) and _is_sparse(native):
         import pandas as pd
 
-        return sparse.csc_array(part.to_native().astype(pd.SparseDtype(float, 0.0)).sparse.to_coo())
+        return sparse.csc_array(native.astype(pd.SparseDtype(float, 0.0)).sparse.to_coo())
     return _numbers(part, lambda index: f"column {names[index]!r} of X")
 
 
-def _with_factors(frame: Any, names: EncodedNames) -> np.ndarray | sparse.csc_array:
+def _with_factors(frame: object, names: EncodedNames) -> np.ndarray | sparse.csc_array:
     """The matrix of a frame with factors. Each column of the frame gives at most one nonzero in each row."""
     columns = names.columns
     frame = _wrapped(frame)[:, _places(column_names(frame), tuple(column.name for column in columns))]
@@ -314,7 +331,7 @@ def _with_factors(frame: Any, names: EncodedNames) -> np.ndarray | sparse.csc_ar
     return matrix.tocsc() if storage.encodes_sparsely(matrix.shape, matrix.nnz) else matrix.toarray()
 
 
-def _is_sparse(frame: Any) -> bool:
+def _is_sparse(frame: "pd.DataFrame") -> bool:
     """Whether every column is one of pandas's sparse arrays, which leave out zeros."""
-    fills = (str(getattr(dtype, "fill_value", None)) for dtype in getattr(frame, "dtypes", [None]))
+    fills = (str(getattr(dtype, "fill_value", None)) for dtype in frame.dtypes)
     return all(fill in ("0", "0.0", "False") for fill in fills)

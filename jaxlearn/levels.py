@@ -7,9 +7,10 @@ import functools
 import re
 import unicodedata
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 import numpy as np
+
+Level = str | int | float
 
 MANY_ROWS = 20  # with at least this many rows, a text column that never repeats is an ID
 
@@ -26,13 +27,13 @@ BAND = re.compile(
 )
 
 
-def as_level(value: Any) -> Any:
+def as_level(value: object) -> Level:
     """A level that can be saved. Text and numbers stay as they are; an interval, a date and the like become text."""
     value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
     return value if isinstance(value, str | int | float) else str(value)
 
 
-def is_blank(value: Any) -> bool:
+def is_blank(value: object) -> bool:
     return isinstance(value, str) and not value.strip()
 
 
@@ -54,13 +55,13 @@ def written_numbers(texts: set[str]) -> set[str]:
     return set(filter(is_number, texts))
 
 
-def text_levels(values: list[Any], name: str) -> tuple[str, ...]:
+def text_levels(values: Sequence[object], name: str) -> tuple[str, ...]:
     """The sorted levels of a column that has text. Raises a ValueError unless they are surely meant as levels."""
-    text_rows = [row for row, value in enumerate(values) if isinstance(value, str)]
-    levels = sorted({values[row] for row in text_rows})
-    numbers, is_mixed = written_numbers(set(levels)), len(text_rows) < len(values)
+    texts = {row: value for row, value in enumerate(values) if isinstance(value, str)}
+    levels = sorted(set(texts.values()))
+    numbers, is_mixed = written_numbers(set(levels)), len(texts) < len(values)
     if is_mixed or 2 * len(numbers) > len(levels):
-        row = next((row for row in text_rows if values[row] not in numbers), text_rows[0])
+        row = next((row for row, text in texts.items() if text not in numbers), min(texts))
         raise ValueError(
             f"column {name!r} of X is partly numbers and partly text, or dates or numbers written as text: row {row} "
             f"is {values[row]!r}. Convert it to numbers, or to a categorical if these are levels."
@@ -68,7 +69,7 @@ def text_levels(values: list[Any], name: str) -> tuple[str, ...]:
     spellings: dict[str, list[str]] = {}
     for level in levels:
         spellings.setdefault(" ".join(unicodedata.normalize("NFKC", level).casefold().split()), []).append(level)
-    if alike := [texts for texts in spellings.values() if len(texts) > 1]:
+    if alike := [variants for variants in spellings.values() if len(variants) > 1]:
         raise ValueError(
             f"column {name!r} of X has the spellings {', '.join(map(repr, alike[0]))}, which differ only in case or "
             "spacing. Make them one, or convert the column to a categorical if they are different levels."
@@ -78,10 +79,10 @@ def text_levels(values: list[Any], name: str) -> tuple[str, ...]:
             f"column {name!r} of X has another text in every row. Drop it if it is an ID, or convert it to a "
             "categorical if each row is to have a feature of its own."
         )
-    return tuple(map(as_level, levels))
+    return tuple(map(str, levels))
 
 
-def _meaning(level: Any) -> Hashable:
+def _meaning(level: object) -> Hashable:
     """What stays the same when a level is written to a CSV file and read back: its number, its time or its truth."""
     text = str(level).strip()
     with contextlib.suppress(decimal.InvalidOperation):
@@ -92,7 +93,7 @@ def _meaning(level: Any) -> Hashable:
     return text.lower() if text.lower() in ("true", "false") else level
 
 
-def level_finder(levels: Sequence[Any]) -> Callable[[Any], int | None]:
+def level_finder(levels: Sequence[object]) -> Callable[[object], int | None]:
     """A function from a value to its place among the levels, or to None.
 
     A value that equals no level may be one in another type, as 2 is "2", if only one level has that meaning.
@@ -106,7 +107,7 @@ def level_finder(levels: Sequence[Any]) -> Callable[[Any], int | None]:
             found[meaning] = None if meaning in found else place
         return found
 
-    def find(value: Any) -> int | None:
+    def find(value: object) -> int | None:
         if (level := as_level(value)) in places:
             return places[level]
         place = by_meaning().get(meaning := _meaning(level))

@@ -56,6 +56,5 @@ class Objective(eqx.Module):
         return self if self.penalty is None else replace(self, penalty=self.penalty._matched(columns))
 
     def __str__(self) -> str:
-        return f"{type(self.loss).__name__} loss, {describe(self.penalty)}" + (
-            f", {self.kernel} kernel" if self.kernel else ""
-        )
+        kernel = f", {self.kernel} kernel" if self.kernel else ""
+        return f"{type(self.loss).__name__} loss, {describe(self.penalty)}{kernel}"

@@ -1,19 +1,23 @@
 """Users' tables and columns as NumPy arrays, with errors that name the column or the row at fault."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar
 
 import jax
 import numpy as np
 from scipy import sparse
 
 from jaxlearn import frames
+from jaxlearn.annotations import Label
 from jaxlearn.frames import is_frame, is_series
-from jaxlearn.numerics.arrays import unmasked
+from jaxlearn.numerics.arrays import Numbers, unmasked
+from jaxlearn.numerics.trees import PyTree
 
 SHOWN_COLUMNS = 10
 Names = tuple[str, ...] | None
-Matrix = Any  # a NumPy array, or a SciPy array in CSC format
+Matrix: TypeAlias = np.ndarray | sparse.csc_array
+Dense = TypeVar("Dense")
+Values = TypeVar("Values", np.ndarray, jax.Array, Numbers)
 
 
 class Named(NamedTuple):
@@ -23,12 +27,16 @@ class Named(NamedTuple):
     names: Names
 
 
-def is_jax_sparse(data: Any) -> bool:
+def is_sparse(data: object) -> TypeGuard[sparse.sparray]:
+    return sparse.issparse(data)
+
+
+def is_jax_sparse(data: object) -> bool:
     """Whether this is a BCOO or a BCSR. It tests attributes, because their module is slow to import."""
     return hasattr(data, "nse") and hasattr(data, "n_batch")
 
 
-def as_numbers(values: Any, name: str) -> np.ndarray:
+def as_numbers(values: object, name: str) -> np.ndarray:
     """A real array, not copied if it is one already. Missing values become NaN."""
     if is_frame(values) or is_series(values):
         return frames.numbers_in(values, name)
@@ -41,7 +49,7 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
 
 
-def as_labels(values: Any) -> np.ndarray:
+def as_labels(values: object) -> np.ndarray:
     """An array of any type, in which a missing value stays NaN or None."""
     if is_frame(values):
         return np.column_stack([frames.labels_in(series) for series in frames.series_in(values)])
@@ -53,7 +61,9 @@ def as_labels(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def sorted_labels(labels: np.ndarray, name: str, used: Any = slice(None)) -> tuple[tuple[Any, ...], np.ndarray]:
+def sorted_labels(
+    labels: np.ndarray, name: str, used: np.ndarray | slice = slice(None)
+) -> tuple[tuple[Label, ...], np.ndarray]:
     """The distinct labels of the used rows, and each row's number among them."""
     check_finite(labels, name)
     missing = [label is None or label != label for label in labels] if labels.dtype == object else []
@@ -64,7 +74,8 @@ def sorted_labels(labels: np.ndarray, name: str, used: Any = slice(None)) -> tup
         classes, codes[used] = np.unique(labels[used], return_inverse=True)
     except TypeError as error:
         raise ValueError(f"the labels in {name} must be of one kind, so that they can be sorted: {error}") from None
-    return tuple(own.item() if isinstance(own, np.number | np.bool_ | np.str_) else own for own in classes), codes
+    plain = (label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label for label in classes)
+    return tuple(plain), codes
 
 
 def read_matrix(X: Any, expected: Names = None) -> tuple[Matrix, Names]:
@@ -84,7 +95,7 @@ def read_matrix(X: Any, expected: Names = None) -> tuple[Matrix, Names]:
     return matrix, names
 
 
-def _read_sparse(X: Any) -> sparse.csc_array:
+def _read_sparse(X: sparse.sparray) -> sparse.csc_array:
     """A private copy with duplicate entries summed, and the indices sorted."""
     check_matrix_shape(X.shape)
     if X.dtype.kind not in "biuf":
@@ -94,8 +105,8 @@ def _read_sparse(X: Any) -> sparse.csc_array:
     return matrix.astype(float, copy=False)
 
 
-def to_dense(matrix: Matrix) -> Any:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+def to_dense(matrix: Dense) -> np.ndarray | Dense:
+    return matrix.toarray() if is_sparse(matrix) else matrix
 
 
 def check_matrix_shape(shape: tuple[int, ...]) -> None:
@@ -115,11 +126,11 @@ def listed_columns(indices: Iterable[int], names: Names) -> str:
 
 
 def check_finite(array: Matrix, name: str, names: Names = None) -> None:
-    values = array.data if sparse.issparse(array) else np.atleast_1d(array)
+    values = array.data if is_sparse(array) else np.atleast_1d(array)
     if array.dtype.kind != "f" or np.isfinite(values).all():
         return
     index = tuple(np.argwhere(~np.isfinite(values))[0])
-    row, *column = [axis[index] for axis in array.tocoo().coords] if sparse.issparse(array) else index
+    row, *column = [axis[index] for axis in array.tocoo().coords] if is_sparse(array) else index
     raise not_finite(name, values[index], row, column[0] if column else None, names)
 
 
@@ -128,14 +139,14 @@ def not_finite(name: str, value: float, row: int, column: int | None, names: Nam
     return ValueError(f"{name} has {'NaN' if np.isnan(value) else 'an infinite value'} in {where}")
 
 
-def one_per_row(values: Any, n: int, name: str) -> Any:
+def one_per_row(values: Values, n: int, name: str) -> Values:
     """An array of shape (n,), from that or an n x 1 column."""
     if values.shape not in ((n,), (n, 1)):
         raise ValueError(f"{name} must have one value for each of the {n} rows of X, but has shape {values.shape}")
     return values.reshape(n)
 
 
-def read_offset(offset: Any, n: int, outputs: int | None) -> Any:
+def read_offset(offset: Values, n: int, outputs: int | None) -> Values:
     """One number, or one for each prediction."""
     if not offset.ndim:
         return offset
@@ -144,11 +155,11 @@ def read_offset(offset: Any, n: int, outputs: int | None) -> Any:
     return offset if outputs else one_per_row(offset, n, "offset")
 
 
-def is_an_offset(offset: Any) -> bool:
+def is_an_offset(offset: object) -> bool:
     return offset is not None and not (isinstance(offset, int | float) and offset == 0)
 
 
-def require_offset(offset: Any, was_fitted_with_one: bool) -> None:
+def require_offset(offset: object, was_fitted_with_one: bool) -> None:
     if was_fitted_with_one and offset is None:
         raise ValueError(
             "this model was fitted with an offset, but was given none for these rows. Pass theirs as offset=, or "
@@ -156,10 +167,10 @@ def require_offset(offset: Any, was_fitted_with_one: bool) -> None:
         )
 
 
-def map_targets(read: Callable[[Any], Any], y: Any) -> Any:
+def map_targets(read: Callable[..., object], y: object) -> PyTree:
     """Apply `read` to each array of y. A tuple or dict of arrays is a pytree; a list is an array."""
 
-    def is_array(node: Any) -> bool:
+    def is_array(node: object) -> bool:
         return isinstance(node, list) or (isinstance(node, tuple) and all(np.isscalar(item) for item in node))
 
     return jax.tree.map(read, y, is_leaf=is_array)

@@ -1,7 +1,7 @@
 """What the estimators share: scikit-learn's conventions for input, and predictions from `coef_` and `intercept_`."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse, special
@@ -14,7 +14,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
+from jaxlearn import migrations
 from jaxlearn.alignment import check_indexes, names_nothing
+from jaxlearn.annotations import ArrayLike, ClassWeight, Label, LabelsLike, TableLike, TargetsLike
 from jaxlearn.api.data import normalized
 from jaxlearn.api.room import require_room
 from jaxlearn.frames import EncodedNames, column_names, columns_of, encoded_names, is_frame
@@ -48,19 +50,19 @@ def minus_offset(y: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
     """y minus the offset. A loss that depends only on y - z can take its offset this way."""
     if offset is None:
         return y
-    return y - read_offset(offset, len(y), y.shape[1] if y.size > len(y) else None).reshape(
-        y.shape if offset.ndim else ()
-    )
+    outputs = y.shape[1] if y.size > len(y) else None
+    return y - read_offset(offset, len(y), outputs).reshape(y.shape if offset.ndim else ())
 
 
-def offset_keyword(offset: Any) -> dict[str, Any]:
-    """The offset as a keyword argument, or no keyword if it is None, since a subclass's method may not take it."""
-    return {} if offset is None else {"offset": offset}
+def _finite_offset(offset: object) -> np.ndarray:
+    values = as_numbers(offset, "offset")
+    check_finite(values, "offset")
+    return values
 
 
 class Estimator(BaseEstimator):
     coef_: np.ndarray
-    intercept_: Any
+    intercept_: np.ndarray | float
     _features: Names = None
     _has_offset = False
     _auto_request_sample_weight = True  # as scikit-learn's own estimators do from version 1.10
@@ -70,6 +72,10 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__(state)
+        migrations.restore(self, {})
+
     @property
     def feature_names_(self) -> np.ndarray:
         """A name for each column of `coef_`, if X was a frame. A factor has one for each level."""
@@ -78,31 +84,40 @@ class Estimator(BaseEstimator):
         return np.array(self._features, object)
 
     def _read(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any = None, *, reset: bool = True, least_rows: int = 2
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None,
+        groups: LabelsLike | None = None,
+        *,
+        reset: bool = True,
+        least_rows: int = 2,
     ) -> tuple[Matrix, np.ndarray, np.ndarray]:
         """X, y, and weights in the user's units."""
         check_indexes(X=X, y=y, sample_weight=sample_weight, groups=groups)
         if y is None:
             validate_data(self, X, y, skip_check_array=True)  # raises scikit-learn's own error
         rules = {"y_numeric": is_regressor(self), "multi_output": get_tags(self).target_tags.multi_output}
-        X, y = check_X_y(self._matrix(X, reset, least_rows), unmasked(y), **MATRIX, **rules, estimator=self)
-        if sparse.issparse(y):
+        matrix, targets = check_X_y(self._matrix(X, reset, least_rows), unmasked(y), **MATRIX, **rules, estimator=self)
+        if sparse.issparse(targets):
             raise ValueError("y must be dense; pass y.toarray()")
         weights = as_numbers(1.0 if sample_weight is None else sample_weight, "sample_weight")
-        weights = one_per_row(weights, len(y), "sample_weight") if weights.ndim else np.full(len(y), weights)
+        weights = (
+            one_per_row(weights, len(targets), "sample_weight") if weights.ndim else np.full(len(targets), weights)
+        )
         normalized(weights)
-        return X, y, weights.astype(float)
+        return matrix, targets, weights.astype(float)
 
-    def _read_offset(self, X: Any, y: Any, offset: Any, sample_weight: Any = None) -> np.ndarray | None:
+    def _read_offset(
+        self, X: TableLike, y: TargetsLike, offset: ArrayLike | None, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray | None:
         check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
         self._has_offset = is_an_offset(offset)
         if not self._has_offset:
             return None
-        offset = as_numbers(offset, "offset")
-        check_finite(offset, "offset")
-        return offset
+        return _finite_offset(offset)
 
-    def _matrix(self, X: Any, reset: bool, least_rows: int = 1) -> Matrix:
+    def _matrix(self, X: TableLike, reset: bool, least_rows: int = 1) -> Matrix:
         """As scikit-learn asks, a frame must have just the columns that `fit` had, in their order."""
         names = None
         if is_frame(X):
@@ -119,12 +134,12 @@ class Estimator(BaseEstimator):
         check_finite(X, "X", names)
         return X
 
-    def _check_columns(self, frame: Any, reset: bool) -> None:
+    def _check_columns(self, frame: object, reset: bool) -> None:
         """scikit-learn compares only labels that are text. Others, such as years, are held to the same rule."""
         found = column_names(frame)
-        wanted = (
-            found if reset or self._features is None else tuple(column.name for column in columns_of(self._features))
-        )
+        wanted = found
+        if not (reset or self._features is None):
+            wanted = tuple(column.name for column in columns_of(self._features))
         moved = [pair for pair in zip(found, wanted, strict=False) if pair[0] != pair[1]]
         where = "X has the column {!r} where fit had {!r}".format(*moved[0]) if moved else ""
         try:
@@ -135,16 +150,12 @@ class Estimator(BaseEstimator):
         if moved and (set(found) == set(wanted) or not has_default_labels):
             raise ValueError(f"The feature names should match those that were passed during fit. {where}")
 
-    def _decide(self, X: Any, offset: Any = None) -> np.ndarray:
+    def _decide(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         check_is_fitted(self, ["intercept_", "fits_"], all_or_any=any)
         check_indexes(X=X, offset=offset)
         require_offset(offset, self._has_offset)
         z = self._predictions(self._matrix(X, reset=False))
-        if offset is None:
-            return z
-        offset = as_numbers(offset, "offset")
-        check_finite(offset, "offset")
-        return minus_offset(z, -1.0 * offset)
+        return z if offset is None else minus_offset(z, -1.0 * _finite_offset(offset))
 
     def _predictions(self, X: Matrix) -> np.ndarray:
         return safe_sparse_dot(X, self.coef_.T, dense_output=True) + self.intercept_
@@ -166,21 +177,24 @@ class Regressor(RegressorMixin, Estimator):
         self.intercept_ = rows[:, -1].copy() if y.ndim > 1 and self.get_params()["fit_intercept"] else rows[0, -1]
         return self
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """z for each row: for a linear model, X coef_' + intercept_ + offset."""
         return self._decide(X, offset)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> float:
         """R^2."""
         check_indexes(X=X, y=y, sample_weight=sample_weight)
-        return r2_score(unmasked(y), self.predict(X, **offset_keyword(offset)), sample_weight=unmasked(sample_weight))
+        return r2_score(unmasked(y), self.predict(X, offset), sample_weight=unmasked(sample_weight))
 
 
 class Classifier(ClassifierMixin, Estimator):
     """`coef_` has one row for two classes, and otherwise one for each class."""
 
-    class_weight: Any
+    class_weight: ClassWeight
     classes_: np.ndarray
+    intercept_: np.ndarray
     _balances_weights = True  # class_weight="balanced" balances the sample weights; if False, the counts of rows
 
     def _weigh_classes(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -230,34 +244,34 @@ class Classifier(ClassifierMixin, Estimator):
     def _has_probabilities(self) -> bool:
         return True
 
-    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+    def decision_function(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """z, of shape (rows,) for two classes, where z > 0 predicts the second; otherwise (rows, classes)."""
         z = self._decide(X, offset)
         return z[:, 0] if z.shape[1] == 1 else z
 
-    def _scores(self, X: Any, offset: Any = None) -> np.ndarray:
+    def _scores(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         z = self._decide(X, offset)
         return np.pad(z, ((0, 0), (1, 0))) if z.shape[1] == 1 else z
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The most likely class of each row."""
         best = self._scores(X, offset).argmax(axis=1)
         return self.classes_[best]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> float:
         """The accuracy."""
         check_indexes(X=X, y=y, sample_weight=sample_weight)
-        return accuracy_score(
-            unmasked(y), self.predict(X, **offset_keyword(offset)), sample_weight=unmasked(sample_weight)
-        )
+        return accuracy_score(unmasked(y), self.predict(X, offset), sample_weight=unmasked(sample_weight))
 
     @available_if(lambda self: self._has_probabilities())
-    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict_proba(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The probability of each of `classes_`."""
-        return np.exp(self.predict_log_proba(X, **offset_keyword(offset)))
+        return np.exp(self.predict_log_proba(X, offset))
 
     @available_if(lambda self: self._has_probabilities())
-    def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict_log_proba(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The logarithm of the probability of each of `classes_`."""
         z = self._scores(X, offset)
         return special.log_softmax(self._log_odds(z), axis=1)
@@ -266,7 +280,7 @@ class Classifier(ClassifierMixin, Estimator):
         return z
 
 
-def _as_integer(label: Any) -> Any:
+def _as_integer(label: Label) -> Label:
     return int(label) if isinstance(label, str) and label.removeprefix("-").isdecimal() else label
 
 

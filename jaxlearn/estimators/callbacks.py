@@ -7,16 +7,19 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sklearn import get_config
+from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRouter
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-_callback: Any = importlib.util.find_spec("sklearn.callback") and importlib.import_module("sklearn.callback")
+Method = TypeVar("Method", bound=Callable[..., object])
+_callback = importlib.import_module("sklearn.callback") if importlib.util.find_spec("sklearn.callback") else None
 CallsBack: Any = _callback.CallbackSupportMixin if _callback else type("CallsBack", (), {})
 
 
 def calling_back(fit: Method) -> Method:
     @functools.wraps(fit)
-    def task(self: Any, X: Any, y: Any, sample_weight: Any = None, *args: Any, **params: Any) -> Any:
+    def task(
+        self: BaseEstimator, X: object, y: object, sample_weight: object = None, *args: object, **params: object
+    ) -> BaseEstimator:
         context = self._init_callback_context(max_subtasks=0)
         about = {"estimator": self, "X": X, "y": y}
         begin, end = _metadata_of_hooks(self, sample_weight, params)
@@ -25,11 +28,13 @@ def calling_back(fit: Method) -> Method:
         context.call_on_fit_task_end(**about, metadata=end, reconstruction_attributes={})
         return self
 
-    return _callback.with_callbacks(task) if _callback else fit  # type: ignore[no-any-return]
+    return _callback.with_callbacks(task) if _callback else fit
 
 
-def _metadata_of_hooks(estimator: Any, sample_weight: Any, params: dict[str, Any]) -> tuple[Any, Any]:
-    """For the first hook and for the last: the weights, or from version 1.10 under routing what they request."""
+def _metadata_of_hooks(
+    estimator: BaseEstimator, sample_weight: object, params: dict[str, object]
+) -> tuple[object, object]:
+    """The metadata for the hooks at a fit's beginning and end: the weights, or under routing what each requests."""
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     if not (get_config()["enable_metadata_routing"] and hasattr(estimator, "_add_callback_routing")):
         return weights or None, weights or None

@@ -1,16 +1,19 @@
 import dataclasses
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
+from jaxtyping import Array
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlearn import losses, penalties
 from jaxlearn.alignment import check_indexes
+from jaxlearn.annotations import ArrayLike, Label, LabelsLike, TableLike, TargetsLike
 from jaxlearn.api.data import read_data
 from jaxlearn.api.validation.metrics import read_metric
 from jaxlearn.estimators.parameters import estimator_fields
-from jaxlearn.estimators.penalized import Chooses
+from jaxlearn.estimators.penalized import Chooses, RowArguments
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.objective import Objective
 
@@ -29,7 +32,7 @@ class CoxRegression(Chooses):
     (array([0.94]), 0.67)
     """
 
-    penalty: Any = None
+    penalty: penalties.Penalty | Callable[[Array], Array] | None = None
     lam: float | str = "min"
     ties: str = dataclasses.field(default="efron", kw_only=True)
 
@@ -38,26 +41,38 @@ class CoxRegression(Chooses):
         tags.target_tags.required = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None) -> Self:
-        rows = {"frame": X, "sample_weight": sample_weight, "groups": groups, "offset": self._read_offset(X, y, offset)}
+    def fit(
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None = None,
+        groups: LabelsLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+    ) -> Self:
+        rows = RowArguments(X=X, sample_weight=sample_weight, groups=groups, offset=self._read_offset(X, y, offset))
         check_indexes(X=X, sample_weight=sample_weight, groups=groups)
         objective = Objective(losses.Cox(self.ties), penalties.L1() if self.penalty is None else self.penalty)
-        self.fit_, self.cv_ = self._solve(objective, self._matrix(X, reset=True, least_rows=2), y, self.lam, **rows)
+        self.fit_, self.cv_ = self._solve(objective, self._matrix(X, reset=True, least_rows=2), y, self.lam, rows)
         self.coef_, self.intercept_ = self.fit_.coef.copy(), 0.0
         self.lam_, self.n_iter_ = float(self.fit_.lam), max(int(self.fit_.n_iter), 1)
         return self
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """z, the logarithm of the relative hazard. Higher means an earlier event."""
         return self._decide(X, offset)
 
-    def predict_survival(self, X: Any, times: Any, strata: Any = None, offset: Any = None) -> np.ndarray:
+    def predict_survival(
+        self, X: TableLike, times: ArrayLike, strata: LabelsLike | Label | None = None, offset: ArrayLike | None = None
+    ) -> np.ndarray:
         """Each row's chance to outlast each of the times, as `Fit.survival` gives it."""
         check_is_fitted(self)
         check_indexes(X=X, strata=strata, offset=offset)
         return self.fit_.survival(self._matrix(X, reset=False), times, strata=strata, offset=offset)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> float:
         """Harrell's concordance index."""
         check_indexes(X=X, y=y, sample_weight=sample_weight)
         z, objective = self.predict(X, offset), Objective(losses.Cox())

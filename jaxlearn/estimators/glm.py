@@ -1,7 +1,7 @@
 """Generalized linear models of the Tweedie family, with an elastic net."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +12,8 @@ from sklearn.utils import Tags
 
 from jaxlearn import losses
 from jaxlearn.alignment import check_indexes
-from jaxlearn.estimators.base import Regressor, offset_keyword
+from jaxlearn.annotations import ArrayLike, TableLike, TargetsLike
+from jaxlearn.estimators.base import Regressor
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.parameters import estimator_fields, number, one_of
 from jaxlearn.numerics.arrays import unmasked
@@ -41,7 +42,9 @@ class _Glm(Regressor):
         tags.target_tags.positive_only = getattr(self, "power", 1) != 0
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(
+        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> Self:
         offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         alpha, (power, is_log) = number(self.alpha, "alpha", "finite and not negative"), self._family()
@@ -52,27 +55,28 @@ class _Glm(Regressor):
             )
         shift = 0.0
         if power and not is_log:  # a fit starts at z = offset, where the mean must be positive
-            shift = self.fit_intercept * (
-                np.average(abs(y), weights=weights) - min(np.min(0 if offset is None else offset), 0)
-            )
+            lowest = 0 if offset is None else min(offset.min(), 0)
+            shift = self.fit_intercept * (np.average(abs(y), weights=weights) - lowest)
             offset = shift + (0 if offset is None else offset)
         fitter = Fitter(self, X, weights, offset=offset)
         l1_ratio = number(self.l1_ratio, "l1_ratio", "between 0 and 1")
-        penalty = ElasticNet(l1_ratio) if l1_ratio else L2()  # which has shortcuts
+        penalty = ElasticNet(l1_ratio) if l1_ratio else L2()  # a plain L2 can take the faster routes for ridge
         fit = fitter.fit(fitter.request(_loss(power, is_log), penalty, y, alpha))
         fitter.finish()
         self.n_iter_, self.solver_ = max(int(fit.n_iter), 1), self.solver
         return self._keep([replace(fit, intercept=fit.intercept + shift)], y)
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The mean of each row."""
         z = self._decide(X, offset)
         return np.exp(z) if self._family()[1] else z
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> float:
         """D^2, the share of the deviance about the mean of y that the model explains."""
         check_indexes(X=X, y=y, sample_weight=sample_weight)
-        mean = self.predict(X, **offset_keyword(offset))
+        mean = self.predict(X, offset)
         return d2_tweedie_score(unmasked(y), mean, sample_weight=unmasked(sample_weight), power=self._family()[0])
 
 

@@ -1,7 +1,8 @@
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 from jaxlearn import penalties
+from jaxlearn.annotations import ArrayLike, GroupsLike, PerFeature, TableLike, TargetsLike
 from jaxlearn.estimators.base import Regressor, minus_offset
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.parameters import estimator_fields, number, signed
@@ -21,10 +22,10 @@ class GroupLasso(Regressor):
     array([1.5, 2. ])
     """
 
-    groups: Any = None
+    groups: GroupsLike = None
     alpha: float = 1.0
     _: dataclasses.KW_ONLY
-    weights: Any = None
+    weights: PerFeature = None
     fit_intercept: bool = True
     positive: bool = False
     max_iter: int = 1000
@@ -33,7 +34,9 @@ class GroupLasso(Regressor):
     def _takes_many_targets(self) -> bool:
         return True
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(
+        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> Self:
         offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         y = minus_offset(y, offset)

@@ -1,14 +1,16 @@
 import dataclasses
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils import Tags
 
 from jaxlearn import kernels
+from jaxlearn.annotations import ArrayLike, TableLike, TargetsLike
 from jaxlearn.estimators.base import Regressor
 from jaxlearn.estimators.fitting import Fitter
-from jaxlearn.estimators.kernel_parameters import NAMES, named_kernel, read_gamma
+from jaxlearn.estimators.kernel_parameters import NAMES, KernelLike, named_kernel, read_gamma
 from jaxlearn.estimators.parameters import alpha_of_each_target, estimator_fields
 from jaxlearn.losses import Squared
 from jaxlearn.penalties import L2
@@ -26,13 +28,13 @@ class KernelRidge(Regressor):
     array([2., 1.])
     """
 
-    alpha: Any = 1.0
+    alpha: ArrayLike = 1.0
     _: dataclasses.KW_ONLY
-    kernel: Any = "linear"
+    kernel: KernelLike = "linear"
     gamma: float | None = None
     degree: float = 3
     coef0: float = 1
-    kernel_params: dict[str, Any] | None = None
+    kernel_params: dict[str, object] | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -42,7 +44,7 @@ class KernelRidge(Regressor):
     def _takes_many_targets(self) -> bool:
         return True
 
-    def _own_kernel(self, X: Matrix) -> kernels.Kernel | None:
+    def _jaxlearn_kernel(self, X: Matrix) -> kernels.Kernel | None:
         """The jaxlearn kernel, or None if only scikit-learn can compute this one."""
         if isinstance(self.kernel, kernels.Kernel):
             return self.kernel
@@ -52,22 +54,22 @@ class KernelRidge(Regressor):
         return named_kernel(name, read_gamma("auto" if self.gamma is None else self.gamma, X), self.degree, self.coef0)
 
     def _inputs(self, X: Matrix) -> Matrix:
-        if self._own_kernel(X) is not None:
+        if self._jaxlearn_kernel(X) is not None:
             return X
-        given = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
+        given: Mapping[str, object] = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
         given = self.kernel_params or {} if callable(self.kernel) else given
         return pairwise_kernels(X.astype(float), self.X_fit_, metric=self.kernel, filter_params=True, **given)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        self.X_fit_, kernel = X.astype(float), self._own_kernel(X) or kernels.Precomputed()
+        self.X_fit_, kernel = X.astype(float), self._jaxlearn_kernel(X) or kernels.Precomputed()
         fitter = Fitter(self, self._inputs(X), weights, intercept=False)
         self.fits_ = [
             fitter.fit(fitter.request(Squared(), L2(), target, alpha, summed=True, kernel=kernel))
             for target, alpha in alpha_of_each_target(self.alpha, y)
         ]
         fitter.finish()
-        self.dual_coef_ = np.column_stack([fit.dual_coef for fit in self.fits_]).reshape(y.shape)
+        self.dual_coef_ = np.column_stack([np.asarray(fit.dual_coef) for fit in self.fits_]).reshape(y.shape)
         return self
 
     def _predictions(self, X: Matrix) -> np.ndarray:

@@ -1,12 +1,12 @@
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from scipy import sparse
 
+from jaxlearn.annotations import ArrayLike, ClassWeight, Seed, TableLike, TargetsLike
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.crammer_singer import fit_crammer_singer
 from jaxlearn.estimators.fitting import Fitter
@@ -15,6 +15,7 @@ from jaxlearn.losses import Hinge, Loss, SquaredHinge
 from jaxlearn.numerics import costs
 from jaxlearn.operators.sparse import stays_sparse
 from jaxlearn.penalties import L1, L2
+from jaxlearn.tables import Matrix, is_sparse
 
 MODELS = {
     ("hinge", "l2"): (Hinge(), L2()),
@@ -56,23 +57,21 @@ class LinearSVC(LinearClassifier):
     penalty: str = "l2"
     loss: str = "squared_hinge"
     _: dataclasses.KW_ONLY
-    dual: Any = "auto"
+    dual: bool | str = "auto"
     tol: float = 1e-4
     C: float = 1.0
     fit_intercept: bool = True
-    class_weight: Any = None
-    random_state: Any = None
+    class_weight: ClassWeight = None
+    random_state: Seed = None
     max_iter: int = 1000
     multi_class: str = "ovr"
     intercept_scaling: float | None = 1
     verbose: int = 0
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        is_joint, model = (
-            one_of(self.multi_class, "multi_class", ("ovr", "crammer_singer")) != "ovr",
-            (self.loss, self.penalty),
-        )
+        is_joint = one_of(self.multi_class, "multi_class", ("ovr", "crammer_singer")) != "ovr"
+        model = self.loss, self.penalty
         if not is_joint and model not in list(MODELS):
             raise ValueError(f"(loss, penalty) must be one of {list(MODELS)}, but got {model}")
         C, weighted = number(self.C, "C", "positive and finite"), self._weigh_classes(y, weights)
@@ -84,35 +83,28 @@ class LinearSVC(LinearClassifier):
         if is_joint:
             fits.append(fit_crammer_singer(fitter, y[:, None] == self.classes_, C))
         elif self.loss == "squared_hinge" and len(self.classes_) > 2 and _share_products(X):
-            members, owns = (
-                np.column_stack(own) for own in zip(*self._each_against_the_rest(y, weights, weighted), strict=True)
+            members, by_class = map(
+                np.column_stack, zip(*self._each_against_the_rest(y, weights, weighted), strict=True)
             )
-            part = fitter.of_rows(fitter.X, owns.max(axis=1))
-            targets = 2.0 * members - 1, owns / np.where(part.weights > 0, part.weights, 1)[:, None]
-            fits.append(
-                part.fit(
-                    part.request(_SquaredHinges(len(self.classes_)), MODELS[model][1], targets, 1 / C, summed=True)
-                )
-            )
+            part = fitter.of_rows(fitter.X, by_class.max(axis=1))
+            targets = 2.0 * members - 1, by_class / np.where(part.weights > 0, part.weights, 1)[:, None]
+            loss, (_, penalty) = _SquaredHinges(len(self.classes_)), MODELS[model]
+            fits.append(part.fit(part.request(loss, penalty, targets, 1 / C, summed=True)))
         else:
-            for members, own in self._each_against_the_rest(y, weights, weighted):
-                part = fitter.of_rows(fitter.X, own)
+            for members, row_weights in self._each_against_the_rest(y, weights, weighted):
+                part = fitter.of_rows(fitter.X, row_weights)
                 fits.append(part.fit(part.request(*MODELS[model], members, 1 / C, summed=True)))
         fitter.finish()
-        self.n_iter_, rows = (
-            max(1, *(int(fit.n_iter) for fit in fits)),
-            np.vstack([fitter.rows_of(fit) for fit in fits]),
-        )
+        self.n_iter_ = max(1, *(int(fit.n_iter) for fit in fits))
+        rows = np.vstack([fitter.rows_of(fit) for fit in fits])
         return self._keep(rows[1:] - rows[:1] if len(rows) == 2 else rows)
 
     def _has_probabilities(self) -> bool:
         return False
 
 
-def _share_products(X: Any) -> bool:
+def _share_products(X: Matrix) -> bool:
     """Whether to fit all the classes in one problem. Only if no Hessian is formed, since that would span them all."""
     return (
-        sparse.issparse(X)
-        and stays_sparse(X)
-        and not costs.forms_hessian(costs.Shape(X.shape[0], X.shape[1], entries=X.nnz))
+        is_sparse(X) and stays_sparse(X) and not costs.forms_hessian(costs.Shape(X.shape[0], X.shape[1], entries=X.nnz))
     )

@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.utils import Tags
 
+from jaxlearn.annotations import ArrayLike, LabelsLike, Seed, TableLike, TargetsLike
 from jaxlearn.estimators.base import minus_offset
 from jaxlearn.estimators.elastic_net import NetCV, NetModel, net_penalty
 from jaxlearn.estimators.fitting import Fitter
@@ -26,8 +27,17 @@ class _MultiTask(NetModel):
     def _takes_many_targets(self) -> bool:
         return True
 
-    def _read(self, *args: Any, **options: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
-        X, y, weights = super()._read(*args, **options)
+    def _read(
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None,
+        groups: LabelsLike | None = None,
+        *,
+        reset: bool = True,
+        least_rows: int = 2,
+    ) -> tuple[Matrix, np.ndarray, np.ndarray]:
+        X, y, weights = super()._read(X, y, sample_weight, groups, reset=reset, least_rows=least_rows)
         if y.ndim == 1:
             raise ValueError(f"y has one target; use {type(self).__name__.removeprefix('MultiTask')}")
         return X, y, weights
@@ -47,10 +57,12 @@ class _MultiTaskFit(_MultiTask):
     max_iter: int = 1000
     tol: float = 1e-4
     warm_start: bool = False
-    random_state: Any = None
+    random_state: Seed = None
     selection: str = "cyclic"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(
+        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> Self:
         offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         alpha, fitter = number(self.alpha, "alpha", "finite and not negative"), Fitter(self, X, weights)
@@ -101,4 +113,4 @@ class MultiTaskElasticNetCV(_MultiTask, NetCV):
     (2, 4, 5)
     """
 
-    l1_ratio: Any = dataclasses.field(default=0.5, kw_only=True)
+    l1_ratio: ArrayLike = dataclasses.field(default=0.5, kw_only=True)

@@ -2,8 +2,8 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy import special
@@ -14,20 +14,35 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 
 from jaxlearn import losses, penalties
 from jaxlearn.alignment import check_indexes
+from jaxlearn.annotations import ArrayLike, ClassWeight, Folds, LabelsLike, Seed, TableLike, TargetsLike
 from jaxlearn.api.labels import names_a_label
 from jaxlearn.api.path import path
 from jaxlearn.api.trials import with_trials
 from jaxlearn.api.validation.cross_validate import cross_validate
 from jaxlearn.estimators.base import Classifier, Estimator, Regressor, rows_of
 from jaxlearn.estimators.parameters import estimator_fields, number
+from jaxlearn.frames import is_pandas
 from jaxlearn.kernels import Precomputed
 from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.links import LINKS, PROBABILITIES, link_of, response
 from jaxlearn.numerics.trees import replace
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import check_objective, takes_labels
-from jaxlearn.results import Fit, Sweep
+from jaxlearn.results import CrossValidation, Fit, Sweep
+from jaxlearn.solvers import Solver
 from jaxlearn.tables import Matrix, Named
+
+Choice = CrossValidation | Sweep
+Found = TypeVar("Found")
+
+
+class RowArguments(NamedTuple):
+    """The arguments of `fit`, besides y, that have an entry for each row."""
+
+    X: TableLike  # as the user gave it, with any index
+    sample_weight: ArrayLike | None
+    groups: LabelsLike | None
+    offset: np.ndarray | None
 
 
 @estimator_fields
@@ -35,14 +50,14 @@ class Chooses(Estimator):
     """Fits at a given lam, or at one that it cross-validates. Its fields are arguments of `cross_validate`."""
 
     _: dataclasses.KW_ONLY
-    lams: Any = None
+    lams: ArrayLike | None = None
     n_lams: int = 100
     lam_min_ratio: float | None = None
-    cv: Any = 5
-    metric: Any = None
-    random_state: Any = 0
+    cv: Folds = 5
+    metric: str | Callable[..., object] | None = None
+    random_state: Seed = 0
     standardize: bool = False
-    solver: Any = None
+    solver: Solver | None = None
     tol: float | None = None
     max_iter: int | None = None
 
@@ -55,26 +70,31 @@ class Chooses(Estimator):
             requests.fit.add_request(param="groups", alias=takes_groups and isinstance(self.get_params()["lam"], str))
         return requests
 
-    def _solve(self, objective: Objective, X: Matrix, y: Any, lam: Any, **rows: Any) -> tuple[Fit, Any]:
+    def _solve(
+        self, objective: Objective, X: Matrix, y: TargetsLike, lam: float | str, rows: RowArguments
+    ) -> tuple[Fit, Choice | None]:
         """The fit, and the `CrossValidation` or `Sweep` that chose it."""
+        table = Named(X, self._features)
         options = {name: getattr(self, name) for name in ("standardize", "solver", "tol", "max_iter")}
-        X, groups, frame = Named(X, self._features), rows.pop("groups"), rows.pop("frame")
-        options |= rows | {"progress": False, "relax": getattr(self, "relax", None)}
+        options |= {"sample_weight": rows.sample_weight, "offset": rows.offset}
+        options |= {"progress": False, "relax": getattr(self, "relax", None)}
         if not isinstance(lam, str):
             if self.lams is not None or self.metric is not None:
                 raise ValueError("lams and metric are for choosing a lambda, so lam must be 'min' or '1se'")
-            fit = path(objective, X, y, [number(lam, "lam", "finite and not negative")], **options)[0]
-            self._features = fit.feature_names  # which now know the levels that they cannot predict
-            if groups is not None:
-                fit = replace(fit, _statistics=fit._statistics.clustered_by(groups, "groups"))
-            return _indexed_like(fit, frame), None
+            fit = path(objective, table, y, [number(lam, "lam", "finite and not negative")], **options)[0]
+            self._features = fit.feature_names  # the fit has marked the levels that it cannot predict
+            if rows.groups is not None:
+                fit = replace(fit, _statistics=fit._statistics.clustered_by(rows.groups, "groups"))
+            return _indexed_like(fit, rows.X), None
         if lam not in ("min", "1se"):
             raise ValueError(f"lam must be a number, 'min' or '1se', but got {lam!r}")
         options |= {name: getattr(self, name) for name in ("n_lams", "lam_min_ratio", "cv", "metric", "random_state")}
-        found = cross_validate(objective, X, y, self.lams, groups=groups, grid=getattr(self, "grid", None), **options)
+        found = cross_validate(
+            objective, table, y, self.lams, groups=rows.groups, grid=getattr(self, "grid", None), **options
+        )
         cv = found.best_cv if isinstance(found, Sweep) else found
         self._features = cv.best.feature_names
-        return _indexed_like(cv.best if lam == "min" else cv.best_1se, frame), found
+        return _indexed_like(cv.best if lam == "min" else cv.best_1se, rows.X), found
 
 
 @estimator_fields
@@ -82,8 +102,8 @@ class _Penalized(Chooses):
     objective: Objective | None = None
     lam: float | str = "min"
 
-    fit_: Any = dataclasses.field(init=False)
-    coef_: Any = dataclasses.field(init=False)
+    fit_: Fit | list[Fit] = dataclasses.field(init=False)
+    coef_: np.ndarray = dataclasses.field(init=False)
 
     def _link(self) -> str | None:
         return link_of(self.objective.loss) if isinstance(self.objective, Objective) else None
@@ -116,12 +136,22 @@ class PenalizedRegressor(Regressor, _Penalized):
     array([1.5])
     """
 
+    fit_: Fit
+
     def _takes_many_targets(self) -> bool:
         loss = self.objective.loss if isinstance(self.objective, Objective) else losses.Squared()
         return type(loss) is losses.Squared or loss.outputs is not None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None) -> Self:
-        rows = {"frame": X, "groups": groups, "offset": self._read_offset(X, y, offset, sample_weight)}
+    def fit(
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None = None,
+        groups: LabelsLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+    ) -> Self:
+        offset = self._read_offset(X, y, offset, sample_weight)
         objective = Objective(losses.Squared(), penalties.L1()) if self.objective is None else self.objective
         _check(objective)
         if takes_labels(objective):
@@ -129,29 +159,37 @@ class PenalizedRegressor(Regressor, _Penalized):
         if isinstance(objective.loss, losses.Cox):
             raise ValueError("Cox ranks hazards and predicts no y; use CoxRegression")
         shares, _, trials = self._proportions(X, y, None)
-        X, targets, weights = self._read(X, shares, sample_weight, groups)
+        matrix, targets, weights = self._read(X, shares, sample_weight, groups)
         y = targets if trials is None else y  # the likelihood needs the counts themselves
-        self.fit_, self.cv_ = self._solve(objective, X, y, self.lam, sample_weight=weights, **rows)
-        self.coef_ = None if self.fit_.coef is None else self.fit_.coef.T.copy()
+        rows = RowArguments(X=X, sample_weight=weights, groups=groups, offset=offset)
+        self.fit_, self.cv_ = self._solve(objective, matrix, y, self.lam, rows)
+        self.coef_ = self.fit_.coef if self.fit_.coef is None else self.fit_.coef.T.copy()
         self.intercept_ = self.fit_.intercept.copy()
         self.lam_, self.n_iter_ = float(self.fit_.lam), max(int(self.fit_.n_iter), 1)
         return self
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The fitted mean of each row."""
         z = self._decide(X, offset)
         return response(self._link(), z) if self._link() in LINKS else z
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> float:
         """R^2. Counts of successes and failures are scored as proportions, weighted by their trials."""
         check_indexes(X=X, y=y, sample_weight=sample_weight)
-        return super().score(X, *self._proportions(X, y, sample_weight)[:2], offset=offset)
+        shares, weights, _ = self._proportions(X, y, sample_weight)
+        return super().score(X, shares, weights, offset)
 
-    def _proportions(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    def _proportions(
+        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None
+    ) -> tuple[TargetsLike, ArrayLike | None, np.ndarray | None]:
         """y, the weights and any trials, as `with_trials` gives them."""
         if self.objective is None or not isinstance(self.objective.loss, losses.Binomial):
             return y, sample_weight, None
-        return with_trials(self.objective, np.shape(X)[0], y, sample_weight)[1:]
+        count = X.shape[0] if hasattr(X, "shape") else len(X)
+        _, shares, weights, trials = with_trials(self.objective, count, y, sample_weight)
+        return shares, weights, trials
 
 
 @estimator_fields
@@ -168,7 +206,9 @@ class PenalizedClassifier(Classifier, _Penalized):
     ['yes']
     """
 
-    class_weight: Any = dataclasses.field(default=None, kw_only=True)
+    class_weight: ClassWeight = dataclasses.field(default=None, kw_only=True)
+    lam_: float | list[float] = dataclasses.field(init=False)
+    cv_: Choice | list[Choice | None] | None = dataclasses.field(init=False)
 
     def _has_probabilities(self) -> bool:
         return self.objective is None or self._link() in (*PROBABILITIES, "softmax")
@@ -181,14 +221,22 @@ class PenalizedClassifier(Classifier, _Penalized):
         shares = response(link, z) if z.shape[1] > 2 else response(link, z[:, 1:]) * [-1, 1] + [1, 0]
         return np.log(np.maximum(shares, np.finfo(float).tiny))
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The most likely class of each row."""
         z = self._scores(X, offset)
         return self.classes_[(self._log_odds(z) if self._link() == "cloglog" else z).argmax(axis=1)]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None) -> Self:
-        rows = {"frame": X, "groups": groups, "offset": self._read_offset(X, y, offset, sample_weight)}
-        X, y, weights = self._read(X, y, sample_weight, groups)
+    def fit(
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None = None,
+        groups: LabelsLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+    ) -> Self:
+        offset = self._read_offset(X, y, offset, sample_weight)
+        matrix, y, weights = self._read(X, y, sample_weight, groups)
         weights, count = self._weigh_classes(y, weights), len(self.classes_)
         default = Objective(losses.Logistic() if count == 2 else losses.Multinomial(), penalties.L2())
         objective = default if self.objective is None else self.objective
@@ -197,51 +245,57 @@ class PenalizedClassifier(Classifier, _Penalized):
             raise ValueError("a classifier's positive class is the last of classes_; use Logistic() without positive")
         objective = _on_labels(objective)
         against_rest = is_binary(objective.loss) and count > 2
-        # These names sort with the class second, and show in messages.
+        # These labels show in messages, and sort so that the class is the positive one.
         targets = [np.where(y == label, f"is {label}", "any other") for label in self.classes_] if against_rest else [y]
-        if np.ndim(offset) and (against_rest or (count == 2 and not is_binary(objective.loss))):
+        if offset is not None and offset.ndim and (against_rest or (count == 2 and not is_binary(objective.loss))):
             raise ValueError("an offset needs a loss with one output for two classes, and one for each of more classes")
-        solved = [self._solve(objective, X, target, self.lam, sample_weight=weights, **rows) for target in targets]
+        rows = RowArguments(X=X, sample_weight=weights, groups=groups, offset=offset)
+        solved = [self._solve(objective, matrix, target, self.lam, rows) for target in targets]
         fits, cvs = zip(*solved, strict=True)
 
         table = np.vstack([rows_of(fit) for fit in fits])
-        found: list[Any] = [list(fits), list(cvs), [float(fit.lam) for fit in fits]]
-        self.fit_, self.cv_, self.lam_ = found if against_rest else [own[0] for own in found]
+        if against_rest:
+            self.fit_, self.cv_, self.lam_ = list(fits), list(cvs), [float(fit.lam) for fit in fits]
+        else:
+            self.fit_, self.cv_, self.lam_ = fits[0], cvs[0], float(fits[0].lam)
         self.n_iter_ = max(max(int(fit.n_iter) for fit in fits), 1)
         self._keep(table[1:] - table[:1] if len(table) == 2 else table)
-        self.coef_ = None if objective.kernel else self.coef_
+        if objective.kernel:
+            self.coef_ = fits[0].coef  # None
         return self
 
 
 @estimator_fields
 class _Validated(_Penalized):
     _: dataclasses.KW_ONLY
-    grid: Any = None
+    grid: Mapping[str, ArrayLike] | None = None
     relax: float | None = None
 
-    def _solve(self, objective: Objective, X: Matrix, y: Any, lam: Any, **rows: Any) -> tuple[Fit, Any]:
+    def _solve(
+        self, objective: Objective, X: Matrix, y: TargetsLike, lam: float | str, rows: RowArguments
+    ) -> tuple[Fit, Choice | None]:
         if not isinstance(lam, str):
             raise ValueError(f"{type(self).__name__} chooses lam by the rule 'min' or '1se'; pass candidates as lams")
-        return super()._solve(objective, X, y, lam, **rows)
+        return super()._solve(objective, X, y, lam, rows)
 
-    def _of_each(self, read: Callable[[Any], Any]) -> Any:
-        found: Any = vars(self).get("cv_")
+    def _of_each(self, read: Callable[[Choice], Found]) -> Found | list[Found]:
+        found = vars(self).get("cv_")
         if found is None:
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet")
         return list(map(read, found)) if isinstance(found, list) else read(found)
 
     @property
-    def lams_(self) -> Any:
+    def lams_(self) -> np.ndarray | list[np.ndarray]:
         """The lambdas that were tried, with an axis in front for each name of `grid`."""
         return self._of_each(lambda found: found.lams)
 
     @property
-    def mean_scores_(self) -> Any:
+    def mean_scores_(self) -> np.ndarray | list[np.ndarray]:
         """The held-out metric at each of `lams_`. Lower is better."""
         return self._of_each(lambda found: found.mean)
 
     @property
-    def best_params_(self) -> Any:
+    def best_params_(self) -> dict[str, float] | list[dict[str, float]]:
         """The values of `grid` that won."""
         return self._of_each(lambda found: found.best_params if isinstance(found, Sweep) else {})
 
@@ -271,8 +325,8 @@ class PenalizedClassifierCV(_Validated, PenalizedClassifier):
     """
 
 
-def _indexed_like(fit: Fit, X: Any) -> Fit:
-    return replace(fit, _statistics=fit._statistics.indexed_like(X)) if hasattr(X, "iloc") else fit
+def _indexed_like(fit: Fit, X: TableLike) -> Fit:
+    return replace(fit, _statistics=fit._statistics.indexed_like(X)) if is_pandas(X) else fit
 
 
 def _on_labels(objective: Objective) -> Objective:

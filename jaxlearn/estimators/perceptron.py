@@ -1,7 +1,7 @@
 import dataclasses
 import numbers
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.multiclass import unique_labels
 
+from jaxlearn.annotations import ArrayLike, ClassWeight, LabelsLike, Seed, TableLike, TargetsLike
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.parameters import estimator_fields, flag, number
 from jaxlearn.notices import warn
@@ -46,9 +47,9 @@ class Perceptron(LinearClassifier):
     tol: float | None = 1e-3
     shuffle: bool = True
     eta0: float = 1.0
-    random_state: Any = 0
+    random_state: Seed = 0
     n_iter_no_change: int = 5
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     penalty: str | None = None
     alpha: float = 1e-4
     l1_ratio: float = 0.15
@@ -58,7 +59,14 @@ class Perceptron(LinearClassifier):
     verbose: int = 0
     n_jobs: int | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, coef_init: Any = None, intercept_init: Any = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        coef_init: ArrayLike | None = None,
+        intercept_init: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         if flag(self.warm_start, "warm_start") and hasattr(self, "coef_") and coef_init is None:
             coef_init, intercept_init = self.coef_, self.intercept_ if intercept_init is None else intercept_init
         X, y, weights = self._read(X, y, sample_weight)
@@ -70,7 +78,9 @@ class Perceptron(LinearClassifier):
             warn("the loss was still falling after max_iter passes", ConvergenceWarning)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: TableLike, y: TargetsLike, classes: LabelsLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """One more pass, over these rows. The first call needs all the `classes`."""
         is_first = not hasattr(self, "coef_")
         if is_first and classes is None:
@@ -85,19 +95,15 @@ class Perceptron(LinearClassifier):
         if not np.isin(y, self.classes_).all():
             raise ValueError(f"y has the labels {np.setdiff1d(y, self.classes_)}, which are not among the classes")
         weighted = weights * self._class_factors(self.classes_, y, np.ones(len(y)))[np.searchsorted(self.classes_, y)]
-        self._train(
-            X, y, weights, weighted, self._start(*(None, None) if is_first else (self.coef_, self.intercept_)), 1
-        )
+        start = self._start(None, None) if is_first else self._start(self.coef_, self.intercept_)
+        self._train(X, y, weights, weighted, start, 1)
         return self
 
-    def _start(self, coef: Any, intercept: Any) -> np.ndarray:
+    def _start(self, coef: ArrayLike | None, intercept: ArrayLike | None) -> np.ndarray:
         """For each fit, its coefficients and then its intercept."""
-        rows = np.zeros(
-            (
-                1 if len(self.classes_) == 2 else len(self.classes_),
-                len(self._features or range(self.n_features_in_)) + 1,
-            )
-        )
+        fits = 1 if len(self.classes_) == 2 else len(self.classes_)
+        features = len(self._features) if self._features else self.n_features_in_
+        rows = np.zeros((fits, features + 1))
         for name, given, part in ("coef_init", coef, rows[:, :-1]), ("intercept_init", intercept, rows[:, -1]):
             if given is not None:
                 given = as_numbers(to_dense(given), name)
@@ -115,14 +121,14 @@ class Perceptron(LinearClassifier):
         runs = []
         with in_float64():
             rows = jax.device_put(SparseRows.of(X) if sparse.issparse(X) else X.astype(float, copy=False))
-            for x, (members, own) in zip(start, self._each_against_the_rest(y, weights, weighted), strict=True):
-                examples = Examples(rows, 2.0 * members - 1, rate * own, 0 * own, intercept)
+            for x, (members, row_weights) in zip(start, self._each_against_the_rest(y, weights, weighted), strict=True):
+                examples = Examples(rows, 2.0 * members - 1, rate * row_weights, 0 * row_weights, intercept)
                 runs.append(self._run(examples, x, passes, rng, *self._hold_out(X, members, weights)))
         found, counts, self.n_updates_, stopped = map(np.array, zip(*runs, strict=True))
         if not np.isfinite(found).all():
             raise ValueError("the perceptron overflowed; check the scale of X")
         self.n_iter_ = int(counts.max())
-        self.t_ = getattr(self, "t_", 1.0) + self.n_iter_ * len(y)
+        self.t_ += self.n_iter_ * len(y)
         self._keep(found)
         return bool(stopped.all())
 
@@ -146,12 +152,18 @@ class Perceptron(LinearClassifier):
         return (np.array(step * ratio), np.array(step * (1 - ratio))) if self.penalty else None
 
     def _run(
-        self, examples: Examples, x: Any, passes: int, rng: Any, order: Any, error_rate: ErrorRate | None
+        self,
+        examples: Examples,
+        x: np.ndarray,
+        passes: int,
+        rng: np.random.RandomState | None,
+        order: np.ndarray,
+        error_rate: ErrorRate | None,
     ) -> tuple[np.ndarray, int, int, bool]:
         """The iterate, the counts of passes and of updates, and whether it stopped by itself."""
         tol = -np.inf if self.tol is None else number(self.tol, "tol", "finite and not negative")
         steps, updates, best, idle = self._steps(), 0, np.inf, 0
-        truncation: Any = Truncation(np.zeros(()), np.zeros(len(x) - 1))  # type: ignore[arg-type]
+        truncation = Truncation(np.zeros(()), np.zeros(len(x) - 1))  # type: ignore[arg-type]
         for count in range(1, passes + 1):
             order = order if rng is None else rng.permutation(order)
             if steps is None:

@@ -1,6 +1,7 @@
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
+from jaxlearn.annotations import ArrayLike, TableLike, TargetsLike
 from jaxlearn.estimators.base import Regressor, minus_offset
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.parameters import estimator_fields, number
@@ -26,9 +27,11 @@ class QuantileRegressor(Regressor):
     max_iter: int = 300
     tol: float = 1e-5
     solver: str = "highs"
-    solver_options: dict[str, Any] | None = None
+    solver_options: dict[str, object] | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(
+        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> Self:
         offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         y = minus_offset(y, offset)

@@ -1,6 +1,7 @@
 """What an estimator hands on to its splitter, its scorer and its callbacks."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,17 +11,27 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import Bunch, _safe_indexing
 from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, MethodMapping, process_routing
 
+from jaxlearn.annotations import Folds
 from jaxlearn.estimators.parameters import or_default
+from jaxlearn.tables import Matrix
 
 
 class Metadata(NamedTuple):
     """`for_scorer` is None unless the scorer's own requests decide what it gets."""
 
-    for_splitter: dict[str, Any]
+    for_splitter: dict[str, object]
     for_scorer: dict[str, Any] | None
     weights: np.ndarray
 
-    def score(self, scoring: Any, model: Any, X: Any, y: np.ndarray, rows: np.ndarray, absent: int = 0) -> float:
+    def score(
+        self,
+        scoring: str | Callable[..., float] | None,
+        model: BaseEstimator,
+        X: Matrix,
+        y: np.ndarray,
+        rows: np.ndarray,
+        absent: int = 0,
+    ) -> float:
         """Higher is better. X and y are those of these rows, of which the last `absent` are to have no weight."""
         scorer, weights = get_scorer(scoring) or type(model).score, self.weights[rows]
         given = {
@@ -45,7 +56,7 @@ def as_router(routing: MetadataRequest | MetadataRouter, estimator: BaseEstimato
     return MetadataRouter(owner=type(estimator).__name__).add_self_request(routing)
 
 
-def route(estimator: BaseEstimator, method: str, named: dict[str, Any], extra: dict[str, Any]) -> Bunch | None:
+def route(estimator: BaseEstimator, method: str, named: dict[str, object], extra: dict[str, object]) -> Bunch | None:
     """What each child of the estimator requests of a method's named and extra arguments. None if routing is off."""
     if get_config()["enable_metadata_routing"]:
         given = {name: value for name, value in named.items() if value is not None}
@@ -61,7 +72,7 @@ def route(estimator: BaseEstimator, method: str, named: dict[str, Any], extra: d
 class Routes(BaseEstimator):
     """For an estimator with `cv`, and perhaps `scoring`."""
 
-    cv: Any
+    cv: Folds | None
     # The splitter requests the groups if it uses them. Otherwise they are meant for an outer splitter.
     __metadata_request__fit: ClassVar = {"groups": False}
 
@@ -78,7 +89,7 @@ class Routes(BaseEstimator):
         return router
 
     def _route(
-        self, method: str, weights: np.ndarray, sample_weight: Any, groups: Any, params: dict[str, Any]
+        self, method: str, weights: np.ndarray, sample_weight: object, groups: object, params: dict[str, object]
     ) -> Metadata:
         for_splitter = {} if groups is None else {"groups": groups}
         used_groups = (

@@ -14,9 +14,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlearn import kernels
+from jaxlearn.annotations import ArrayLike, ClassWeight, LabelsLike, Seed, TableLike, TargetsLike
 from jaxlearn.estimators.base import Classifier, Estimator, Regressor
 from jaxlearn.estimators.fitting import Fitter
-from jaxlearn.estimators.kernel_parameters import named_kernel, read_gamma
+from jaxlearn.estimators.kernel_parameters import KernelLike, named_kernel, read_gamma
 from jaxlearn.estimators.parameters import estimator_fields, flag, number, or_default
 from jaxlearn.estimators.platt import couple, fit_sigmoid
 from jaxlearn.losses import EpsilonInsensitive, HardMargin, Hinge
@@ -25,32 +26,43 @@ from jaxlearn.results import Fit
 from jaxlearn.status import Status
 from jaxlearn.tables import Matrix, to_dense
 
-RISING_C = 100.0 ** np.arange(1, 8)  # a fit that holds no row at its bound is the one for an infinite C
+RISING_C = 100.0 ** np.arange(1, 8)  # tried for an infinite C, until no dual coefficient is at its bound
 
 
 class _Machine(Estimator):
     """One or more fits, each on some of the rows."""
 
     kernel: Any
-    gamma: Any
+    gamma: float | str
     degree: int
     coef0: float
+    _objects: Any = None  # the training samples, if they are not rows of numbers
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed" or isinstance(self.kernel, kernels.Precomputed)
         return tags
 
-    def _read(self, X: Any, *args: Any, **options: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
+    def _read(
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None,
+        groups: LabelsLike | None = None,
+        *,
+        reset: bool = True,
+        least_rows: int = 2,
+    ) -> tuple[Matrix, np.ndarray, np.ndarray]:
         self._objects = X if self._takes_objects(X) else None
-        return super()._read(X if self._objects is None else np.zeros((len(X), 1)), *args, **options)
+        table = X if self._objects is None else np.zeros((len(self._objects), 1))
+        return super()._read(table, y, sample_weight, groups, reset=reset, least_rows=least_rows)
 
-    def _decide(self, X: Any, offset: Any = None) -> np.ndarray:
+    def _decide(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         if offset is not None:
             raise ValueError(f"{type(self).__name__} takes no offset; use PenalizedClassifier or PenalizedRegressor")
-        return self._predictions(X) if getattr(self, "_objects", None) is not None else super()._decide(X)
+        return self._predictions(X) if self._objects is not None else super()._decide(X)
 
-    def _takes_objects(self, X: Any) -> bool:
+    def _takes_objects(self, X: object) -> bool:
         """A function of two collections may take objects other than rows of numbers, such as texts."""
         return self._is_matrix_function() and isinstance(X, list | tuple | np.ndarray) and np.asarray(X[:1]).ndim == 1
 
@@ -70,7 +82,9 @@ class _Machine(Estimator):
             return self.kernel, X
         return named_kernel(self.kernel, read_gamma(self.gamma, X), self.degree, self.coef0), X
 
-    def _remember(self, fits: Sequence[Fit], columns: Sequence[Any], X: Matrix, support: np.ndarray) -> None:
+    def _remember(
+        self, fits: Sequence[Fit], columns: Sequence[np.ndarray | slice], X: Matrix, support: np.ndarray
+    ) -> None:
         """Set the fitted attributes. `columns` has, for each fit, the columns of X that it predicts from."""
         self.fits_, self._columns, self.support_ = list(fits), list(columns), support.astype(np.int32)
         self.support_vectors_ = np.empty((0, 0)) if isinstance(fits[0].kernel, kernels.Precomputed) else X[support]
@@ -79,7 +93,9 @@ class _Machine(Estimator):
 
     def _predictions(self, X: Matrix) -> np.ndarray:
         X = to_dense(self.kernel(X, self._rows)) if self._is_matrix_function() else X
-        return np.column_stack([fit.predict(X[:, own]) for fit, own in zip(self.fits_, self._columns, strict=True)])
+        return np.column_stack(
+            [fit.predict(X[:, columns]) for fit, columns in zip(self.fits_, self._columns, strict=True)]
+        )
 
     def _linear_coef(self) -> np.ndarray:
         check_is_fitted(self)
@@ -107,22 +123,22 @@ class SVC(_Machine, Classifier):
 
     _: dataclasses.KW_ONLY
     C: float = 1.0
-    kernel: Any = "rbf"
+    kernel: KernelLike = "rbf"
     degree: int = 3
-    gamma: Any = "scale"
+    gamma: float | str = "scale"
     coef0: float = 0.0
     tol: float = 1e-3
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     max_iter: int = -1
     decision_function_shape: str = "ovr"
     break_ties: bool = False
-    random_state: Any = None
+    random_state: Seed = None
     shrinking: bool = True
-    probability: Any = False
+    probability: bool | str = False
     cache_size: float = 200
     verbose: bool = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
         C, weights = number(self.C, "C", "positive"), self._weigh_classes(y, weights)
         kernel, inputs = self._prepare(X)
@@ -147,7 +163,7 @@ class SVC(_Machine, Classifier):
                     f"the hard margin is infeasible: the classes {fit.labels} overlap, or are closer than rounding can "
                     "resolve. Use a finite C, or standardize X."
                 )
-            dual[np.where(codes[rows] == first, second - 1, first), rows] = self._sign() * fit.dual_coef
+            dual[np.where(codes[rows] == first, second - 1, first), rows] = self._sign() * np.asarray(fit.dual_coef)
             if self._has_probabilities():
                 sigmoids.append(fit_sigmoid(part, request, fit, self.random_state))
         fitter.finish()
@@ -185,23 +201,23 @@ class SVC(_Machine, Classifier):
         lead = z @ (second - first)
         return (z > 0) @ second + (z <= 0) @ first + graded * lead / (3 * (np.abs(lead) + 1))
 
-    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+    def decision_function(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """z for two classes. For more, each class's votes, or with `decision_function_shape="ovo"` each pair's z."""
         z = self._decide(X, offset)
         if z.shape[1] == 1:
             return z[:, 0]
         return -z if self.decision_function_shape == "ovo" else self._votes(z, True)
 
-    def _scores(self, X: Any, offset: Any = None) -> np.ndarray:
+    def _scores(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         return self._votes(self._decide(X, offset), self.break_ties)
 
     @available_if(lambda self: self._has_probabilities())
-    def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict_log_proba(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The logarithms of the probabilities. They are fitted after the machines, and may disagree with `predict`."""
         z = self._decide(X, offset)
-        if not len(getattr(self, "probA_", ())):
+        if not len(self.probA_):
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
         wins = special.expit(self.probA_ * z - self.probB_)
         return np.log(couple(wins, self._pairs(), len(self.classes_)))
@@ -218,9 +234,9 @@ class SVR(_Machine, Regressor):
     """
 
     _: dataclasses.KW_ONLY
-    kernel: Any = "rbf"
+    kernel: KernelLike = "rbf"
     degree: int = 3
-    gamma: Any = "scale"
+    gamma: float | str = "scale"
     coef0: float = 0.0
     tol: float = 1e-3
     C: float = 1.0
@@ -230,20 +246,21 @@ class SVR(_Machine, Regressor):
     cache_size: float = 200
     verbose: bool = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
         C, (kernel, inputs) = number(self.C, "C", "positive"), self._prepare(X)
         loss = EpsilonInsensitive(number(self.epsilon, "epsilon", "finite and not negative"))
         for bound in RISING_C if np.isinf(C) else [C]:
             fitter = Fitter(self, inputs, weights)
             fit = fitter.fit(fitter.request(loss, L2(), y, 1 / bound, summed=True, kernel=kernel))
-            if bound == C or not fit.bounded_support.any():
+            if bound == C or not np.asarray(fit.bounded_support).any():
                 break
         else:
             raise ValueError("C is infinite, but no function keeps every row within epsilon; use a finite C")
         fitter.finish()
-        self._remember([fit], [slice(None)], X, np.flatnonzero(fit.support))
-        self.dual_coef_, self.n_iter_ = fit.dual_coef[None, self.support_], max(int(fit.n_iter), 1)
+        dual = np.asarray(fit.dual_coef)
+        self._remember([fit], [slice(None)], X, np.flatnonzero(dual))
+        self.dual_coef_, self.n_iter_ = dual[None, self.support_], max(int(fit.n_iter), 1)
         self.n_support_ = np.array([len(self.support_)], np.int32)
         return self
 
@@ -252,6 +269,6 @@ class SVR(_Machine, Regressor):
         """w, of shape (1, features), if the kernel is linear."""
         return self._linear_coef()
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """z for each row."""
         return self._decide(X, offset)[:, 0]

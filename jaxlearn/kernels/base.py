@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.annotations import Number, TableLike
 from jaxlearn.kernels import tiles
 from jaxlearn.kernels.rows import place_rows, without_empty_columns
 from jaxlearn.kernels.tiles import Rows
 from jaxlearn.numerics import storage
-from jaxlearn.numerics.arrays import AnyArray, Matrix, Scalar, Vector
-from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
+from jaxlearn.numerics.arrays import Matrix, Scalar, Vector
+from jaxlearn.numerics.programs import compiled, fetch, in_float64
+from jaxlearn.numerics.tracing import is_on_host
 from jaxlearn.numerics.trees import Module, as_pytree, cast_floats, non_negative
 from jaxlearn.numerics.watch import watched
 from jaxlearn.operators import SparseMatrix
@@ -45,31 +47,33 @@ class Kernel(Module):
     def __call__(self, x: Vector, z: Array) -> Array:
         """The inner product of the features of two rows."""
 
-    def matrix(self, X: Any, Z: Any = None) -> AnyArray:
-        """k(x, z) for each row x of X and each row z of Z, which is X by default. NumPy data is computed in float64."""
-        Z = X if Z is None else Z
-        is_jax = is_transformed() or any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((self, X, Z)))
-        X, Z = (jnp.asarray(to_dense(rows)) * 1.0 if is_jax else read_matrix(rows)[0] for rows in (X, Z))
-        if X.shape[1:] != Z.shape[1:]:
-            raise ValueError(f"X and Z must have the same columns, but have the shapes {X.shape} and {Z.shape}")
-        if is_jax:
-            return _matrix(cast_floats(self, X.dtype), X, Z.astype(X.dtype))
-        if not (X.shape[0] and Z.shape[0]):
-            return np.zeros((X.shape[0], Z.shape[0]))
-        X, Z = without_empty_columns(self, X, Z)
+    def matrix(self, X: TableLike, Z: TableLike | None = None) -> np.ndarray:
+        """k(x, z) for each row x of X and each row z of Z, which is X by default.
+
+        NumPy data is computed in float64. JAX data keeps its precision, and gives a JAX array.
+        """
+        tables, on_host = (X, X if Z is None else Z), is_on_host(self, X, Z)
+        left, right = (read_matrix(rows)[0] if on_host else jnp.asarray(to_dense(rows)) * 1.0 for rows in tables)
+        if left.shape[1:] != right.shape[1:]:
+            raise ValueError(f"X and Z must have the same columns, but have the shapes {left.shape} and {right.shape}")
+        if not on_host:
+            return _matrix(cast_floats(self, left.dtype), left, right.astype(left.dtype))
+        height, width = left.shape[0], right.shape[0]
+        if not (height and width):
+            return np.zeros((height, width))
+        left, right = without_empty_columns(self, left, right)
         with in_float64():
-            return fetch(_matrix(cast_floats(self, float), place_rows(X), place_rows(Z)))[
-                : X.shape[0], : Z.shape[0]
-            ].copy()
+            padded = fetch(_matrix(cast_floats(self, float), place_rows(left), place_rows(right)))
+        return padded[:height, :width].copy()
 
     def _block(self, X: Matrix, Z: Rows) -> Matrix:
         """The matrix of a few dense rows against all those of Z."""
         return _on_dense_rows(lambda Z: _pairs(self, X, Z), X, Z)
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: Callable[[Array, Array], Array] | Number) -> "Kernel":
         return Sum(_term(self), _term(other))
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: Callable[[Array, Array], Array] | Number) -> "Kernel":
         return Product(_term(self), _term(other))
 
     __radd__, __rmul__ = __add__, __mul__
@@ -78,7 +82,7 @@ class Kernel(Module):
         return type(self).__name__
 
 
-_matrix = compiled(tiles.matrix, lambda _, X, Z: not storage.fits_in_cache(X.shape[0] * Z.shape[0]))
+_matrix: Callable[..., Any] = compiled(tiles.matrix, lambda _, X, Z: not storage.fits_in_cache(X.shape[0] * Z.shape[0]))
 
 
 def _on_dense_rows(block: Callable[[Matrix], Matrix], X: Matrix, Z: Rows) -> Matrix:
@@ -194,7 +198,7 @@ def as_kernel(kernel: Kernel | Callable[[Array, Array], Array]) -> Kernel:
     return kernel if isinstance(kernel, Kernel) else Custom(kernel)
 
 
-def _term(term: Any) -> Kernel:
+def _term(term: Callable[[Array, Array], Array] | Number) -> Kernel:
     if isinstance(term, Whole):
         raise TypeError(f"{term} cannot be part of a sum or a product; combine the kernels or their matrices first")
     return as_kernel(term) if callable(term) else Constant(non_negative(term, "a number in a kernel"))

@@ -17,7 +17,7 @@ class Health(NamedTuple):
 
     @classmethod
     def sound(cls) -> "Health":
-        return cls(*jnp.ones(3, bool))
+        return cls(finite=jnp.array(True), symmetric=jnp.array(True), definite=jnp.array(True))
 
     @classmethod
     def of(cls, kernel: Kernel, matrix: Matrix, intercept: bool, eps: Scalar | float) -> "Health":
@@ -26,7 +26,7 @@ class Health(NamedTuple):
             return cls.sound()
         eps, top = jnp.maximum(eps, epsilon(matrix)).astype(matrix.dtype), abs(matrix).max()
         is_symmetric = abs(matrix - matrix.T).max() <= eps**0.5 * top
-        # With an intercept, beta sums to zero, and never meets the curvature along the constant.
+        # With an intercept the dual coefficients sum to zero, so only the doubly centred matrix must be definite.
         shifted = matrix - intercept * matrix[0, 0]  # or a large constant would round the means
         means = intercept * shifted.mean(axis=0)
         slack = 4 * eps * len(matrix) * top + jnp.finfo(matrix.dtype).tiny ** 0.5

@@ -16,7 +16,7 @@ from jaxlearn.numerics.linalg import epsilon, product
 from jaxlearn.numerics.trees import non_negative, positive, scalar
 from jaxlearn.operators import SparseMatrix
 
-FEW_COLUMNS = 16  # a sum over so few is written out, and then vectorizes
+FEW_COLUMNS = 16  # a sum over at most this many columns is unrolled, which lets XLA vectorize it
 
 
 class Linear(BuiltIn):
@@ -44,7 +44,7 @@ class Polynomial(BuiltIn):
     coef0: Scalar
     definite: bool = eqx.field(static=True, default=False, repr=False)
 
-    def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 1.0) -> None:
+    def __init__(self, degree: float = 3, gamma: float = 1.0, coef0: float = 1.0) -> None:
         if not (isinstance(degree, numbers.Real) and degree >= 0 and float(degree).is_integer()):
             raise ValueError(f"degree must be a whole number that is not negative, but got {degree!r}")
         self.degree, self.gamma = int(degree), non_negative(gamma, "gamma")
@@ -134,7 +134,7 @@ def _summed_over_entries(fn: Callable[[Array], Array], x: Array, Z: SparseMatrix
 
 
 def _squared_distances(X: Matrix, Z: Rows) -> Matrix:
-    # Expanding the square is fast, but loses the digits of near neighbours in a wide cloud. Those are what count.
+    # Expanding the square is fast, but cancels for nearby rows far from the origin, where the kernel is largest.
     if isinstance(Z, SparseMatrix) or X.shape[1] <= FEW_COLUMNS or X.dtype == np.float32:
         return _summed(jnp.square, X, Z)
     X, Z = X - Z[0], Z - Z[0]

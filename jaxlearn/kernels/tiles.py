@@ -16,8 +16,11 @@ from jaxlearn.operators import SparseMatrix
 Rows = Matrix | SparseMatrix
 
 
-class Blocks(Protocol):
-    """What this needs of a kernel."""
+class TiledKernel(Protocol):
+    """What tiles need of a kernel."""
+
+    @property
+    def _ignores_zeros(self) -> bool: ...
 
     def _block(self, X: Matrix, Z: Rows) -> Matrix: ...
 
@@ -27,7 +30,7 @@ def take_rows(X: Rows, indices: Indices) -> Matrix:
 
 
 def map_rows(fn: Callable[[Matrix], Array], X: Rows, width: int) -> Array:
-    """fn of a few dense rows at a time, joined. It makes about `width` numbers for each."""
+    """Apply fn to a few dense rows at a time, and stack the results. fn makes about `width` numbers for each row."""
     n = X.shape[0]
     height = min(storage.tile_height(width, X.shape[1]), n)
     if height == n:
@@ -43,27 +46,27 @@ def map_rows(fn: Callable[[Matrix], Array], X: Rows, width: int) -> Array:
     return over_tiles(n, height, fill, jnp.zeros((n, *like.shape[1:]), like.dtype))
 
 
-def matrix(kernel: Blocks, X: Rows, Z: Rows) -> Matrix:
+def matrix(kernel: TiledKernel, X: Rows, Z: Rows) -> Matrix:
     return map_rows(lambda rows: kernel._block(rows, Z), X, Z.shape[0])
 
 
-def against(kernel: Blocks, X: Rows, indices: Indices) -> Matrix:
+def against(kernel: TiledKernel, X: Rows, indices: Indices) -> Matrix:
     """Some rows of the matrix of X."""
-    return map_rows(lambda own: kernel._block(take_rows(X, own[:, 0]), X), indices[:, None], max(X.shape))
+    return map_rows(lambda chunk: kernel._block(take_rows(X, chunk[:, 0]), X), indices[:, None], max(X.shape))
 
 
-def submatrix(kernel: Blocks, X: Rows, indices: Indices) -> Matrix:
+def submatrix(kernel: TiledKernel, X: Rows, indices: Indices) -> Matrix:
     """The kernel's matrix among some rows of X. Sparse rows may be too long to make dense all at once."""
     if isinstance(X, SparseMatrix):
-        return map_rows(lambda own: against(kernel, X, own[:, 0])[:, indices], indices[:, None], max(X.shape))
+        return map_rows(lambda chunk: against(kernel, X, chunk[:, 0])[:, indices], indices[:, None], max(X.shape))
     return matrix(kernel, X[indices], X[indices])
 
 
-def diagonal(kernel: Blocks, X: Rows) -> Weights:
+def diagonal(kernel: TiledKernel, X: Rows) -> Weights:
     return map_rows(jax.vmap(lambda x: kernel._block(x[None], x[None])[0, 0]), X, 1)
 
 
-def times(kernel: Blocks, coef: Float[Array, "*fits basis"], Z: Rows, X: Rows) -> Float[Array, "*fits rows"]:
+def times(kernel: TiledKernel, coef: Float[Array, "*fits basis"], Z: Rows, X: Rows) -> Float[Array, "*fits rows"]:
     """sum_j coef_j k(x, z_j) for each row x of X."""
     images = map_rows(
         jax.checkpoint(lambda rows: contract(kernel._block(rows, Z), coef, 1, coef.ndim - 1)), X, Z.shape[0]
@@ -71,7 +74,7 @@ def times(kernel: Blocks, coef: Float[Array, "*fits basis"], Z: Rows, X: Rows) -
     return jnp.moveaxis(images, 0, -1)
 
 
-def times_on_support(kernel: Blocks, coef: Weights, Z: Rows, X: Rows) -> Weights:
+def times_on_support(kernel: TiledKernel, coef: Weights, Z: Rows, X: Rows) -> Weights:
     """`times`, where Z has the rows of X. It skips rows whose coef is zero in every lane, and has no derivatives."""
     n, used = X.shape[0], max_over_lanes(coef != 0)
     height = min(storage.tile_height(*X.shape), n)

@@ -2,12 +2,15 @@
 
 import abc
 import numbers
-from typing import Any, ClassVar, cast
+from collections.abc import Mapping
+from typing import ClassVar, cast
 
 import equinox as eqx
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn import migrations
+from jaxlearn.annotations import Number, Targets
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.trees import PyTree, replace
 
 
@@ -40,14 +43,15 @@ class Loss(eqx.Module):
     convex = False
     margin = False
     real_target = False
-    lower_bound = cast(Any, None)  # not annotated, or these would be fields of every subclass
-    curvature = cast(Any, None)
-    outputs = cast(Any, None)
-    fitted = cast(Any, ())
-    fitted_positive = cast(Any, ())
+    # Typed by a cast, since an annotation would make each a field of every subclass.
+    lower_bound = cast(float | None, None)
+    curvature = cast(float | None, None)
+    outputs = cast(int | None, None)
+    fitted = cast(tuple[str, ...], ())
+    fitted_positive = cast(tuple[str, ...], ())
     _shift_invariant = False  # adding one number to all the outputs, or to all of a coupled loss's z, changes nothing
     _separate = False  # it is a sum over its outputs
-    _domain_message = ""  # what `_in_domain` asks, in words
+    _domain_message = ""  # the targets that `_in_domain` accepts, in words
     _target_names: ClassVar[tuple[str, ...]] = ()  # of the arrays in y, if it is a tuple
     _uninformative_message = ""  # the error if `_is_informative` marks no row; {} stands for the rows' name
 
@@ -55,18 +59,21 @@ class Loss(eqx.Module):
     def __call__(self, y: PyTree, z: Array) -> Array:
         """The loss of one sample."""
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        migrations.restore(self, state)
+
     def fenchel_gap(self, y: PyTree, z: Array, u: Array) -> Array:
         """loss(y, z) + loss*(u) - u z, where loss* is the conjugate in z. Optional: it tightens the duality gap."""
         raise NotImplementedError
 
-    def _first_parameters(self, y: PyTree, z: Array, weights: Array) -> dict[str, Any]:
+    def _first_parameters(self, y: PyTree, z: Array, weights: Array) -> Mapping[str, Number]:
         """The starting values of the fitted parameters, given all the rows."""
         return {name: getattr(self, name) for name in self.fitted}
 
-    def _with_parameters(self, parameters: dict[str, Any]) -> "Loss":
+    def _with_parameters(self, parameters: Mapping[str, Number]) -> "Loss":
         return replace(self, **parameters)
 
-    def _unpacked(self, y: Any) -> Any:
+    def _unpacked(self, y: object) -> object:
         """y as the user gave it, with any records taken apart into arrays."""
         return y
 
@@ -74,25 +81,29 @@ class Loss(eqx.Module):
         """All the targets, in the form that the loss takes."""
         return y
 
-    def _narrowed(self, y: PyTree) -> PyTree:
-        """A y with the same loss, which loses nothing in float32."""
+    def _narrowed(self, y: Targets) -> PyTree:
+        """Targets that give the same loss, and are exact in float32."""
         return y
 
-    def _in_domain(self, y: PyTree) -> AnyArray:
-        """Which rows have a target that the model can give, or None for all."""
+    def _in_domain(self, y: PyTree) -> Numbers | None:
+        """A mask of the rows whose target is in the loss's domain, or None if any target is."""
+        return None
 
-    def _is_informative(self, y: PyTree) -> AnyArray:
+    def _is_informative(self, y: PyTree) -> Numbers | None:
         """A mask of rows, such as events, of which a fit needs at least one. None if there is no such need."""
+        return None
 
 
 def is_binary(loss: Loss) -> bool:
     return loss.margin and not loss.outputs
 
 
-def read_outputs(count: Any, name: str, least: int) -> int | None:
-    if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= least):
+def read_outputs(count: object, name: str, least: int) -> int | None:
+    if count is None:
+        return None
+    if not (isinstance(count, numbers.Integral) and int(count) >= least):
         raise ValueError(f"{name} must be a whole number of at least {least}, or None, but got {count!r}")
-    return None if count is None else int(count)
+    return int(count)
 
 
 def has_conjugate(loss: Loss) -> bool:

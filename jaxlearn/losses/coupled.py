@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxlearn.annotations import Targets
 from jaxlearn.losses.base import Loss
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics.arrays import Indices
@@ -31,10 +32,10 @@ class Coupled(Loss):
     def total(self, y: PyTree, z: Array, weights: Array) -> Array:
         """The loss of all rows. It doubles when the weights do, and ignores a row whose weight is 0."""
 
-    def __call__(self, y: PyTree, z: Array) -> Array:
+    def __call__(self, y: Targets, z: Array) -> Array:
         raise TypeError(f"{type(self).__name__} couples the rows, so one sample has no loss; use total(y, z, weights)")
 
-    def _prepare(self, y: PyTree, weights: Array) -> PyTree:
+    def _prepare(self, y: Targets, weights: Array) -> PyTree:
         """Precompute what does not depend on z. `total` accepts the result as its y, with these weights."""
         return y
 
@@ -66,7 +67,7 @@ class CoupledRisk(Risk):
         return self.value_and_slopes(z)[1].__getitem__
 
     def linearized(self, z: Array) -> PyTree:
-        """What products with the Hessian need."""
+        """What `change_of_slopes` needs to multiply by the Hessian at z."""
         return z
 
     def change_of_slopes(self, point: PyTree, shift: Array) -> Array:

@@ -9,13 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.annotations import Targets, TargetsLike
 from jaxlearn.frames import column_names, is_frame, series_in
+from jaxlearn.inputs import read_array
 from jaxlearn.losses.coupled import Coupled
 from jaxlearn.losses.risk_sets import Survival, Timeline
 from jaxlearn.losses.times import tied
-from jaxlearn.numerics.arrays import AnyArray, Weights
+from jaxlearn.numerics.arrays import Numbers, Weights
 from jaxlearn.numerics.linalg import total
-from jaxlearn.numerics.trees import PyTree, constant, is_traced
+from jaxlearn.numerics.tracing import if_concrete
+from jaxlearn.numerics.trees import PyTree, constant
 from jaxlearn.tables import as_labels, as_numbers, sorted_labels
 
 
@@ -52,17 +55,17 @@ class Cox(Coupled):
             raise ValueError(f"ties must be 'efron' or 'breslow', not {ties!r}")
         self.ties = ties
 
-    def _unpacked(self, y: Any) -> Any:
+    def _unpacked(self, y: object) -> object:
         if (fields := read_survival(y)) is None:
             return y
-        if not (fields.strata is None or is_traced(fields.strata)):
-            fields = fields._replace(strata=sorted_labels(as_labels(fields.strata).ravel(), "y's strata")[1])
-        for name, own in zip(Survival._fields[:3], fields, strict=False):
-            if not (own is None or isinstance(own, jax.Array) or is_traced(own)):
-                as_numbers(own, f"y's {name}")
-        return fields
+        for name in "time", "event", "start":
+            if (field := getattr(fields, name)) is not None:
+                read_array(field, f"y's {name}")
+        if fields.strata is None:
+            return fields
+        return fields._replace(strata=if_concrete(_numbered, fields.strata, fields.strata))
 
-    def _read(self, y: Any) -> PyTree:
+    def _read(self, y: Any) -> Targets:
         if getattr(y, "shape", ())[1:] == (2,):
             y = y[:, 0], y[:, 1]
         elif isinstance(y, Mapping):
@@ -72,46 +75,54 @@ class Cox(Coupled):
             raise ValueError(
                 "Cox takes y as a dict or frame with time and event, or as a pair (time, event) of vectors"
             )
-        fields = Survival(*(field if field is None else field.reshape(-1) for field in y))
+        fields = Survival(*jax.tree.map(lambda field: field.reshape(-1), y))
         return _with_times(fields, tied(*_times_of(fields)))
 
-    def _narrowed(self, y: PyTree) -> PyTree:
+    def _narrowed(self, y: PyTree) -> Targets:
         fields = Survival(*y)
-        if is_traced(_times_of(fields)):
-            return y
-        times = np.array(_times_of(fields), float)
-        return _with_times(fields, np.where(np.isfinite(times), np.unique(times, return_inverse=True)[1], np.nan))
+        times = _times_of(fields)
+        return if_concrete(lambda times: _with_times(fields, _ranks(times)), times, y)
 
-    def _in_domain(self, y: PyTree) -> Array:
-        time, event, start, _ = Survival(*y)
-        return ((event == 0) | (event == 1)) & (start is None or start < time)
+    def _in_domain(self, y: PyTree) -> Numbers:
+        fields = Survival(*y)
+        return ((fields.event == 0) | (fields.event == 1)) & (fields.start is None or fields.start < fields.time)
 
-    def _is_informative(self, y: PyTree) -> Array:
-        return y[1] == 1
+    def _is_informative(self, y: PyTree) -> Numbers:
+        return Survival(*y).event == 1
 
-    def _prepare(self, y: PyTree, weights: Weights) -> Timeline:
+    def _prepare(self, y: Targets | Timeline, weights: Weights) -> Timeline:
         if isinstance(y, Timeline):
             return y
         return Timeline.of(Survival(*constant(y)), weights, self.ties == "efron")
 
-    def total(self, y: PyTree, z: Array, weights: Weights) -> Array:
+    def total(self, y: TargetsLike | Targets | Timeline, z: Array, weights: Weights) -> Array:
         rows = y if isinstance(y, Timeline) else self._prepare(self._narrowed(self._read(y)), weights)
         z = jnp.asarray(z).at[rows.order].get(mode="promise_in_bounds", unique_indices=True)
         at_risk, survivors = rows.at_risk(z)
         terms = jnp.where(rows.ending > 0, rows.ending * at_risk, 0) - jnp.where(rows.failing > 0, rows.failing * z, 0)
-        if self.ties == "efron":
+        if not (rows.share is None or rows.odds is None or survivors is None):  # Efron's rule
             terms += rows.share * jnp.log1p(rows.odds * survivors)
         return total(terms) - rows.infimum
 
 
-def _times_of(y: Survival) -> list[AnyArray]:
+def _numbered(strata: Numbers) -> Numbers:
+    return sorted_labels(as_labels(strata).ravel(), "y's strata")[1]
+
+
+def _ranks(columns: list[Numbers]) -> np.ndarray:
+    """The times' ranks among all of them. Only their order matters, and float32 could merge the times themselves."""
+    times = np.array(columns, float)
+    return np.where(np.isfinite(times), np.unique(times, return_inverse=True)[1], np.nan)
+
+
+def _times_of(y: Survival) -> list[Numbers]:
     return [y.time] if y.start is None else [y.time, y.start]
 
 
-def _with_times(y: Survival, times: Any) -> PyTree:
+def _with_times(y: Survival, times: Sequence[Numbers] | np.ndarray) -> Targets:
     """y with these times and any starts, as a plain pair if it has no other field."""
     y = y._replace(time=times[0], start=None if y.start is None else times[1])
-    return y[:2] if y.start is None and y.strata is None else y
+    return (y.time, y.event) if y.start is None and y.strata is None else y
 
 
 def read_survival(y: Any) -> Survival | None:
@@ -132,11 +143,11 @@ def read_survival(y: Any) -> Survival | None:
     return Survival(fields[1 - event], fields[event])
 
 
-def place_of_events(names: Sequence[str], fields: Sequence[Any]) -> int:
+def place_of_events(names: Sequence[str], fields: Sequence[object]) -> int:
     """Which of two fields with other names than time and event holds the events."""
 
-    def likeness_to_events(place: int) -> tuple[Any, ...]:
+    def likeness_to_events(place: int) -> tuple[bool, bool, bool, int]:
         is_binary = np.isin(np.nan_to_num(as_numbers(fields[place], f"y's {names[place]}")), (0, 1)).all()
-        return is_binary, np.asarray(fields[place]).dtype.kind == "b", "time" not in names[place].lower(), place
+        return bool(is_binary), np.asarray(fields[place]).dtype.kind == "b", "time" not in names[place].lower(), place
 
     return max((0, 1), key=likeness_to_events)

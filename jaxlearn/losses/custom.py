@@ -1,10 +1,10 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.annotations import ArrayLike, Number, Targets
 from jaxlearn.losses.base import Loss, read_outputs
 from jaxlearn.losses.links import LINKS
 from jaxlearn.numerics import trees
@@ -34,21 +34,21 @@ class Custom(Loss):
     3.0
     """
 
-    fn: Callable[[PyTree, Array], Array]
-    prox: Callable[[PyTree, Array, Array], Array] | None = None
-    lower_bound: Any = None
-    curvature: Any = None
+    fn: Callable[..., Array]
+    prox: Callable[..., Array] | None = None
+    lower_bound: float | None = None
+    curvature: float | None = None
     convex: bool = eqx.field(static=True, default=False)
     smooth: bool = eqx.field(static=True, default=True)
     margin: bool = eqx.field(static=True, default=False)
     outputs: int | None = eqx.field(static=True, default=None)
-    parameters: dict[str, Any] = eqx.field(default_factory=dict)
+    parameters: Mapping[str, Number] = eqx.field(default_factory=dict)
     fitted_positive: tuple[str, ...] = eqx.field(static=True, default=(), repr=False)
     link: str | None = eqx.field(static=True, default=None)
 
     def __init__(
         self,
-        fn: Callable[[PyTree, Array], Array],
+        fn: Callable[..., Array],
         *,
         convex: bool = False,
         lower_bound: float | None = None,
@@ -58,7 +58,7 @@ class Custom(Loss):
         margin: bool = False,
         link: str | None = None,
         outputs: int | None = None,
-        parameters: Mapping[str, Any] | None = None,
+        parameters: "Mapping[str, ArrayLike] | None" = None,
         positive: str | Sequence[str] = (),
     ) -> None:
         self.fn = as_pytree(fn, "the loss")
@@ -87,11 +87,11 @@ class Custom(Loss):
     def fitted(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(self.parameters)
 
-    def _first_parameters(self, y: PyTree, z: Array, weights: Array) -> dict[str, Any]:
+    def _first_parameters(self, y: Targets, z: Array, weights: Array) -> Mapping[str, Number]:
         return self.parameters
 
-    def _with_parameters(self, parameters: dict[str, Any]) -> Loss:
+    def _with_parameters(self, parameters: Mapping[str, Number]) -> Loss:
         return trees.replace(self, parameters=parameters)
 
-    def __call__(self, y: PyTree, z: Array) -> Array:
+    def __call__(self, y: Targets, z: Array) -> Array:
         return self.fn(y, z, **self.parameters)

@@ -1,6 +1,6 @@
 """From a prediction z to the mean of y, or to the probabilities of its classes."""
 
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.tables import Values
 
 PROBABILITIES = "logit", "probit", "cloglog"  # of the second of two classes
 LINKS = "identity", "log", *PROBABILITIES, "softmax"
@@ -18,16 +18,16 @@ SCORES = "margin"  # in place of a link: z ranks the classes, and gives no proba
 def link_of(loss: Loss) -> str | None:
     """The loss's link, `SCORES` for a margin loss that has none, or else None.
 
-    `Loss` itself has no `link`, which would clash with a subclass's field of that name.
+    `Loss` itself declares no `link`, so that a subclass may have a field of that name without a default.
     """
     link = getattr(loss, "link", None)
     return link if isinstance(link, str) and link in (*LINKS, "ordinal") else SCORES if loss.margin else None
 
 
-def response(link: str | None, z: AnyArray, thresholds: AnyArray = None) -> AnyArray:
+def response(link: str | None, z: Values, thresholds: np.ndarray | None = None) -> Values:
     """The mean or the probabilities, from z. Classes are on the last axis, and so are the `thresholds`."""
-    xp: Any = jnp if isinstance(z, jax.Array) else np
-    functions: Any = jax.scipy.special if xp is jnp else special
+    xp: ModuleType = jnp if isinstance(z, jax.Array) else np
+    functions: ModuleType = jax.scipy.special if xp is jnp else special
     match link:
         case "identity":
             return z
@@ -41,7 +41,7 @@ def response(link: str | None, z: AnyArray, thresholds: AnyArray = None) -> AnyA
             return -xp.expm1(-xp.exp(xp.minimum(z, 50)))
         case "softmax":
             return functions.softmax(z, axis=-1)
-        case "ordinal":
+        case "ordinal" if thresholds is not None:
             return xp.diff(functions.expit(thresholds - z[..., None]), prepend=0.0, append=1.0)
     if link == SCORES:
         raise ValueError("this loss gives classes, but no probabilities. If a loss of your own does, declare its link.")

@@ -7,12 +7,13 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.losses.base import Loss
-from jaxlearn.numerics.arrays import AnyArray, Scalar
-from jaxlearn.numerics.trees import is_traced, scalar
+from jaxlearn.numerics.arrays import Numbers, Scalar
+from jaxlearn.numerics.tracing import if_concrete
+from jaxlearn.numerics.trees import scalar
 
 
 class LogLink(Loss):
-    """Losses with a log link. Formulas in `lead` = z - log y stay accurate near a perfect fit to a large y."""
+    """Losses with a log link. They are written in `lead` = z - log y, which avoids cancellation when y is large."""
 
     convex = True
     real_target = True
@@ -22,9 +23,9 @@ class LogLink(Loss):
 
     @property
     def _domain_message(self) -> str:  # type: ignore[override]
-        return "y >= 0" if self._in_domain(0.0) else "y > 0"
+        return "y >= 0" if self._in_domain(np.zeros(())) else "y > 0"
 
-    def _in_domain(self, y: AnyArray) -> Array:
+    def _in_domain(self, y: Numbers) -> Numbers:
         return y >= 0
 
     def _is_informative(self, y: Array) -> Array:
@@ -54,7 +55,7 @@ class Gamma(LogLink):
     0.3069
     """
 
-    def _in_domain(self, y: AnyArray) -> Array:
+    def _in_domain(self, y: Numbers) -> Numbers:
         return y > 0
 
     def __call__(self, y: Array, z: Array) -> Array:
@@ -81,9 +82,9 @@ class Tweedie(LogLink):
 
     def __init__(self, power: float = 1.5) -> None:
         self.power = scalar(power, "power", "finite and at least 1", lambda a: np.isfinite(a) & (a >= 1))
-        self.convex = not is_traced(self.power) and self.power <= 2
+        self.convex = if_concrete(lambda power: bool(power <= 2), self.power, False)
 
-    def _in_domain(self, y: AnyArray) -> Array:
+    def _in_domain(self, y: Numbers) -> Numbers:
         return (y > 0) | ((y == 0) & (self.power < 2))
 
     def __call__(self, y: Array, z: Array) -> Array:

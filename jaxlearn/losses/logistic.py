@@ -1,12 +1,10 @@
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxlearn.annotations import Label
 from jaxlearn.losses.base import Loss
-from jaxlearn.numerics.arrays import AnyArray
 
 
 class Logistic(Loss):
@@ -21,7 +19,7 @@ class Logistic(Loss):
     0.6931
     """
 
-    positive: Any = eqx.field(static=True, default=None, kw_only=True)
+    positive: "Label | None" = eqx.field(static=True, default=None, kw_only=True)
 
     convex = True
     margin = True
@@ -34,7 +32,8 @@ class Logistic(Loss):
 
     def fenchel_gap(self, y: Array, z: Array, u: Array) -> Array:
         wrong = -y * u  # the dual point's probability of the other label
-        small = jnp.exp(-abs(y * z))  # the loss's own logarithm, of 1 + small, is shared out between the entropy's two
+        # The loss's term log(1 + small) is folded into the entropy's two logarithms, which saves a third.
+        small = jnp.exp(-abs(y * z))
         logs = wrong * jnp.log(jnp.where(wrong > 0, wrong * (1 + small), 1))
         logs += (1 - wrong) * jnp.log1p(jnp.where(wrong < 1, small * (1 - wrong) - wrong, 0))
         return jnp.where((wrong >= 0) & (wrong <= 1), jnp.maximum(-y * z, 0) + logs - u * z, jnp.inf)
@@ -56,7 +55,7 @@ class Binomial(Logistic):
     real_target = True
     _domain_message = "proportions between 0 and 1"
 
-    def _in_domain(self, y: AnyArray) -> Array:
+    def _in_domain(self, y: Array) -> Array:
         return (y >= 0) & (y <= 1)
 
     def __call__(self, y: Array, z: Array) -> Array:

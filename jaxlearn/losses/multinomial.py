@@ -13,7 +13,7 @@ class Multinomial(Loss):
     that the penalty leaves free, are reported with a sum of zero over the classes.
 
     Args:
-        n_classes: K. `path` counts and encodes the labels itself; `solve` needs it only if y is traced.
+        n_classes: K. It is needed only if y is traced. Otherwise the labels are counted and encoded.
 
     >>> round(float(Multinomial()(2, jnp.zeros(3))), 4)
     1.0986

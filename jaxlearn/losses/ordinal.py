@@ -1,6 +1,4 @@
 import numbers
-from collections.abc import Sequence
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -8,8 +6,8 @@ import numpy as np
 from jax.scipy.special import logit
 from jaxtyping import Array
 
+from jaxlearn.annotations import Label, LabelsLike
 from jaxlearn.losses.base import Loss, read_outputs
-from jaxlearn.numerics.arrays import AnyArray
 
 
 class Ordinal(Loss):
@@ -28,8 +26,8 @@ class Ordinal(Loss):
     [-1.099, 1.099]
     """
 
-    thresholds: AnyArray
-    labels: tuple[Any, ...] | None = eqx.field(static=True)
+    thresholds: np.ndarray | None
+    labels: tuple[Label, ...] | None = eqx.field(static=True)
 
     convex = True
     lower_bound = 0.0
@@ -38,7 +36,7 @@ class Ordinal(Loss):
 
     _shift_invariant = True
 
-    def __init__(self, levels: Sequence[Any] | int | None = None) -> None:
+    def __init__(self, levels: LabelsLike | int | None = None) -> None:
         is_count = levels is None or isinstance(levels, numbers.Number | str)
         self.labels = None if is_count else tuple(np.asarray(levels, object).tolist())
         if self.labels is not None and len(set(self.labels)) < len(self.labels):
@@ -50,11 +48,15 @@ class Ordinal(Loss):
     def n_classes(self) -> int | None:
         return None if self.thresholds is None else self.thresholds.shape[-1] + 1
 
-    def __call__(self, y: Array, z: Array) -> Array:
+    def _known_thresholds(self) -> np.ndarray:
         if self.thresholds is None:
             raise ValueError("the thresholds are not known yet; pass Ordinal(levels), or fit the loss first")
-        places = np.arange(len(self.thresholds))
-        low, high = ((self.thresholds * (places == y - side)).sum() for side in (1, 0))
+        return self.thresholds
+
+    def __call__(self, y: Array, z: Array) -> Array:
+        thresholds = self._known_thresholds()
+        places = np.arange(len(thresholds))
+        low, high = ((thresholds * (places == y - side)).sum() for side in (1, 0))
         has_low, has_high = y > 0, y < len(places)
         width = jnp.where(has_low & has_high, high - low, 1)
         tails = jnp.where(has_low, jnp.logaddexp(low - z, 0), 0) + jnp.where(has_high, jnp.logaddexp(z - high, 0), 0)
@@ -62,6 +64,6 @@ class Ordinal(Loss):
 
     def _first_parameters(self, y: Array, z: Array, weights: Array) -> dict[str, Array]:
         """Starting thresholds from the classes' shares. They are optimal if z is constant."""
-        shares = weights / weights.sum()
-        centre, below = (shares * z).sum(), (shares * (y <= np.arange(len(self.thresholds))[:, None])).sum(axis=1)
+        shares, places = weights / weights.sum(), np.arange(len(self._known_thresholds()))
+        centre, below = (shares * z).sum(), (shares * (y <= places[:, None])).sum(axis=1)
         return {"thresholds": centre + logit(below) * jnp.sqrt(1 + 0.35 * (shares * (z - centre) ** 2).sum())}

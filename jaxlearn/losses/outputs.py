@@ -14,8 +14,8 @@ Blocks = Float[Array, "outputs count outputs count"]
 class VectorRisk(Risk):
     """z ends with the axes (outputs, rows).
 
-    The blocks would have outputs squared entries for each row, so they are never stored. `linearized` keeps what the
-    methods after it need, which here is z itself.
+    The blocks would have outputs squared entries for each row, so they are never stored. The other methods take the
+    `point` that `linearized` returns, which here is z itself.
     """
 
     own_axes = 2
@@ -63,14 +63,14 @@ class SoftmaxRisk(VectorRisk):
         return jnp.where(first == second, self.curvatures(point)[first], -self.weights * point[first] * point[second])
 
     def curvatures(self, point: Predictions) -> Predictions:
-        is_sure = point > 0.75  # 1 - p would lose the digits that the sum of the others has
+        is_sure = point > 0.75  # near 1, summing the other probabilities is more accurate than 1 - p
         return self.weights * point * jnp.where(is_sure, (point * ~is_sure).sum(axis=0), 1 - point)
 
     def hessian_along(self, point: Predictions, columns: Matrix) -> Blocks:
         factors = point[:, None] * (jnp.sqrt(self.weights) * columns)
-        own = inner(self.curvatures(point)[:, None, None] * columns, columns[:, None])
+        diagonal_blocks = inner(self.curvatures(point)[:, None, None] * columns, columns[:, None])
         is_diagonal = jnp.eye(len(point), dtype=bool)[:, None, :, None]
-        return jnp.where(is_diagonal, own[:, :, None], -contract(factors, factors, 2, 2))
+        return jnp.where(is_diagonal, diagonal_blocks[:, :, None], -contract(factors, factors, 2, 2))
 
 
 class SeparateRisk(VectorRisk):

@@ -25,7 +25,8 @@ class Piecewise(Loss):
         return None
 
     def __call__(self, y: Array, z: Array) -> Array:
-        (lower, upper), tube = self._slopes(y), 0.0 if (own := self._tube()) is None else own
+        lower, upper = self._slopes(y)
+        tube = 0.0 if (width := self._tube()) is None else width
         return upper * jnp.maximum(y - z - tube, 0) - lower * jnp.maximum(z - y - tube, 0)
 
 

@@ -4,7 +4,7 @@ Solvers then see a loss that couples the rows. It is convex if the loss is joint
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -24,7 +24,7 @@ MAX_STEPS = 100
 LONGEST_STEP = 2.0  # the longest Newton step in the logarithm of a positive parameter
 
 
-class _Linearized(NamedTuple):
+class _HessianParts(NamedTuple):
     curvatures: Predictions  # in z, with the parameters held
     couplings: Matrix  # the derivative of the slopes in each parameter
     inverse: Matrix  # of the Hessian in the parameters
@@ -42,34 +42,34 @@ class ProfiledRisk(CoupledRisk):
     def _start(self, z: Predictions) -> tuple[Vector, Callable[[Vector], dict[str, Array]], np.ndarray]:
         """The starting flat vector, a function from such a vector to the parameters, and a mask of the logarithms."""
         first, logs = self.loss._first_parameters(self.y, self._masked(z), self.weights), self.loss.fitted_positive
-        first = {name: jnp.asarray(own, z.dtype) for name, own in constant(first).items()}
-        flat, unravel = ravel_pytree({name: jnp.log(own) if name in logs else own for name, own in first.items()})
-        is_log = np.concatenate([np.full(own.size, name in logs) for name, own in sorted(first.items())])
-        return (
-            flat,
-            lambda flat: {name: jnp.exp(own) if name in logs else own for name, own in unravel(flat).items()},
-            is_log,
-        )
+        first = {name: jnp.asarray(value, z.dtype) for name, value in constant(first).items()}
+        flat, unravel = ravel_pytree({name: jnp.log(value) if name in logs else value for name, value in first.items()})
+        is_log = np.concatenate([np.full(value.size, name in logs) for name, value in sorted(first.items())])
+
+        def unpack(flat: Vector) -> dict[str, Array]:
+            return {name: jnp.exp(value) if name in logs else value for name, value in unravel(flat).items()}
+
+        return flat, unpack, is_log
 
     def _best(self, z: Predictions) -> tuple[Vector, Matrix, Callable[[Vector], Risk]]:
         """The best flat parameters, the inverse Hessian there, and a function from flat parameters to their risk."""
         first, unpack, is_log = self._start(z)
 
-        def held(flat: Vector) -> Risk:
+        def risk_at(flat: Vector) -> Risk:
             return Risk(self.loss._with_parameters(unpack(flat)), self.y, self.weights, self.offset)
 
-        best, inverse = constant(_minimize(lambda flat: held(flat)(z), first, is_log))
+        best, inverse = constant(_minimize(lambda flat: risk_at(flat)(z), first, is_log))
         for _ in range(self.order):  # each step leaves the value as it is, and makes one more derivative exact
-            slope = jax.grad(lambda flat: held(flat)(z))(best)
+            slope = jax.grad(lambda flat: risk_at(flat)(z))(best)
             best = best - product(slope - constant(slope), inverse)
-        return best, inverse, held
+        return best, inverse, risk_at
 
     def parameters(self, z: Predictions) -> dict[str, Array]:
         return self._start(z)[1](self._best(z)[0])
 
     def _held(self, z: Predictions) -> Risk:
-        best, _, held = self._best(z)
-        return held(best)
+        best, _, risk_at = self._best(z)
+        return risk_at(best)
 
     def __call__(self, z: Predictions) -> Scalar:
         return self._held(z)(z)
@@ -81,25 +81,24 @@ class ProfiledRisk(CoupledRisk):
         """The risk, its slopes, and its curvatures with the parameters fixed, which are at least the true ones."""
         return self._held(z).derivatives(z)
 
-    def linearized(self, z: Predictions, to_rounding: bool = False) -> _Linearized:
+    def linearized(self, z: Predictions, to_rounding: bool = False) -> _HessianParts:
         """Unless `to_rounding` is set, the inverse Hessian is from one step before the best parameters."""
-        best, inverse, held = self._best(z)
+        best, inverse, risk_at = self._best(z)
         if to_rounding:
-            inverse = _inverse(jax.hessian(lambda flat: held(flat)(z))(best), 0 * best)
-        couplings = jax.jacfwd(lambda flat: held(flat).value_and_slopes(z)[1])(best).T
-        return _Linearized(held(best).derivatives(z)[2], jnp.where(jnp.isfinite(couplings), couplings, 0), inverse)
+            inverse = _inverse(jax.hessian(lambda flat: risk_at(flat)(z))(best), 0 * best)
+        couplings = jax.jacfwd(lambda flat: risk_at(flat).value_and_slopes(z)[1])(best).T
+        return _HessianParts(risk_at(best).derivatives(z)[2], jnp.where(jnp.isfinite(couplings), couplings, 0), inverse)
 
-    def change_of_slopes(self, point: _Linearized, shift: Predictions) -> Predictions:
+    def change_of_slopes(self, point: _HessianParts, shift: Predictions) -> Predictions:
         shift = shift.astype(point.curvatures.dtype)
-        return point.curvatures * shift - product(
-            product(product(shift, point.couplings, 1), point.inverse), point.couplings
-        )
+        parameter_change = product(product(shift, point.couplings, 1), point.inverse)
+        return point.curvatures * shift - product(parameter_change, point.couplings)
 
     def hessian_times(self, z: Predictions, shift: Predictions) -> Predictions:
         return self.change_of_slopes(self.linearized(z), shift)
 
 
-class _Search(NamedTuple):
+class _ParameterSearch(NamedTuple):
     point: Vector
     value: Scalar
     step: Vector
@@ -110,15 +109,15 @@ class _Search(NamedTuple):
     steps: Count
 
 
-def _minimize(fn: Callable[[Vector], Scalar], start: Vector, is_log: Any) -> tuple[Vector, Matrix]:
-    """Newton's method, to rounding. It gives NaN if it fails, since no slope in z would be true then."""
+def _minimize(fn: Callable[[Vector], Scalar], start: Vector, is_log: np.ndarray) -> tuple[Vector, Matrix]:
+    """Newton's method, to rounding. It gives NaN if it fails, since the slopes in z are right only at the minimum."""
     eps = epsilon(start)
 
     def with_slope(point: Vector) -> tuple[Vector, tuple[Scalar, Vector]]:
         value, slope = jax.value_and_grad(fn)(point)
         return slope, (value, slope)
 
-    def iterate(last: _Search) -> _Search:
+    def iterate(last: _ParameterSearch) -> _ParameterSearch:
         point = last.point + last.length * last.step
         hessian, (value, slope) = jax.jacfwd(with_slope, has_aux=True)(point)
         inverse = _inverse(hessian, slope)
@@ -126,24 +125,29 @@ def _minimize(fn: Callable[[Vector], Scalar], start: Vector, is_log: Any) -> tup
         step = step / jnp.maximum(largest(step * is_log) / LONGEST_STEP, 1)
         gain, is_level = -inner(slope, step), abs(value - last.value) <= eps**0.6 * abs(value)
         is_better = jnp.isfinite(value + gain) & jnp.where(is_level, gain < last.gain, ~(value >= last.value))
-        # Steps that do not shrink are on their way to a bound, as to a dispersion of zero.
+        # Steps that do not shrink mean an optimum at infinity, such as a dispersion of zero. Lengthen them.
         is_far = (inner(step, last.step) > 0.7 * inner(last.step, last.step)) & (last.steps > 0)
-        new = _Search(
-            point, value, step, gain, inverse, jnp.where(is_far, 2 * jnp.maximum(last.length, 1), 1), *last[6:]
-        )
+        length = jnp.where(is_far, 2 * jnp.maximum(last.length, 1), 1)
+        new = last._replace(point=point, value=value, step=step, gain=gain, inverse=inverse, length=length)
         new = select(is_better, new, last._replace(length=last.length / 4))
         going = (new.gain > eps * abs(new.value)) & (new.length > eps) & (last.steps < MAX_STEPS)
         return new._replace(going=going, steps=last.steps + 1)
 
     nan, size = jnp.full((), np.nan, start.dtype), len(start)
-    first = _Search(
-        start, nan, 0 * start, nan, jnp.zeros((size, size), start.dtype), jnp.ones_like(nan), nan != 0, jnp.int32(0)
+    first = _ParameterSearch(
+        point=start,
+        value=nan,
+        step=0 * start,
+        gain=nan,
+        inverse=jnp.zeros((size, size), start.dtype),
+        length=jnp.ones_like(nan),
+        going=nan != 0,
+        steps=jnp.int32(0),
     )
     last = jax.lax.while_loop(lambda search: search.going, iterate, batched_like(start, first))
     is_near = last.gain <= eps**0.75 * abs(last.value) + np.finfo(start.dtype).tiny ** 0.25
-    return jnp.where(
-        is_near, last.point + last.step * (largest(last.step) < eps**0.2 * (1 + largest(last.point))), np.nan
-    ), last.inverse
+    is_small = largest(last.step) < eps**0.2 * (1 + largest(last.point))
+    return jnp.where(is_near, last.point + last.step * is_small, np.nan), last.inverse
 
 
 def _inverse(hessian: Matrix, slope: Vector) -> Matrix:

@@ -1,17 +1,20 @@
 """The weighted mean of a loss over the rows, as a function of the predictions."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxlearn.annotations import Targets
 from jaxlearn.losses.base import Loss
 from jaxlearn.numerics.arrays import Indices, Predictions, Weights
 from jaxlearn.numerics.linalg import epsilon, total
 from jaxlearn.numerics.trees import Module, PyTree, replace
 from jaxlearn.numerics.watch import watched
+
+Output = TypeVar("Output")
 
 
 class Risk(Module):
@@ -25,7 +28,7 @@ class Risk(Module):
     weights: Weights
     offset: Array
 
-    own_axes = 1  # of z, after the lanes
+    own_axes = 1  # how many of z's last axes belong to one lane
 
     def like_z(self, rows: Array) -> Array:
         """One value per row, ready to broadcast against z."""
@@ -34,13 +37,13 @@ class Risk(Module):
     def on_rows(self, rows: Indices | slice, weights: Weights) -> Self:
         """The risk of these rows alone, with these weights."""
         offset = self.offset[..., rows] if self.offset.ndim else self.offset
-        return replace(self, y=jax.tree.map(lambda own: own[rows], self.y), weights=weights, offset=offset)
+        return replace(self, y=jax.tree.map(lambda leaf: leaf[rows], self.y), weights=weights, offset=offset)
 
     def slopes_by_rows(self, z: Predictions) -> Callable[[Indices | slice], Predictions]:
         """A function that gives the gradient in z at some rows, for the cost of those rows."""
         return lambda rows: self.on_rows(rows, self.weights[rows]).value_and_slopes(z[..., rows])[1]
 
-    def _sample(self, y: PyTree, z: Predictions) -> Array:
+    def _sample(self, y: Targets, z: Predictions) -> Array:
         try:
             value = jnp.asarray(watched(self.loss, "__call__", y, z), z.dtype)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
@@ -51,7 +54,7 @@ class Risk(Module):
             raise ValueError(f"loss(y, z) must give one number for one sample, but gave shape {value.shape}")
         return value.reshape(())
 
-    def _each_row(self, fn: Callable[..., PyTree], *arrays: Array) -> PyTree:
+    def _each_row(self, fn: Callable[..., Output], *arrays: Array) -> Output:
         """fn(y_i, ...) for every row of every lane, where the arrays are shaped like z."""
         fn = jax.vmap(fn, (0, *[-1] * len(arrays)), -1)
         for _ in range(arrays[0].ndim - self.own_axes):
@@ -88,9 +91,9 @@ class Risk(Module):
         return jnp.where(jnp.isfinite(image), image, 0)
 
     def curvatures_within(self, z_and_shift: Array) -> Array:
-        """One lane's curvatures in z, raised to their mean over a shift of that size, and never negative.
+        """One lane's curvatures at z, or their secants over the shift's root mean square if larger. Never negative.
 
-        A row just outside the quadratic zone of a loss like Huber's has no curvature, though a step will meet some.
+        Under a loss like Huber's, a row just outside the quadratic zone has no curvature, but a step may move it in.
         """
         z, reach = z_and_shift[0], jnp.sqrt(self.mean(z_and_shift[1] ** 2))
         _, slopes, curvatures = self.derivatives(z + jnp.array([[-1], [0], [1]], z.dtype) * reach)

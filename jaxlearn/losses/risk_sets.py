@@ -1,25 +1,27 @@
 """Who is at risk at each event of a Cox model, and the sum of their hazards."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.numerics import costs
-from jaxlearn.numerics.arrays import Indices, Weights
+from jaxlearn.numerics import hardware
+from jaxlearn.numerics.arrays import Indices, Mask, Numbers, Weights
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
 from jaxlearn.numerics.trees import PyTree
+
+Element = TypeVar("Element")
 
 
 class Survival(NamedTuple):
     """A row is at risk over (start, time], and only for the events of its own stratum."""
 
-    time: Any
-    event: Any
-    start: Any = None
-    strata: Any = None
+    time: Numbers
+    event: Numbers
+    start: Numbers | None = None
+    strata: Numbers | None = None
 
 
 class Timeline(NamedTuple):
@@ -31,20 +33,24 @@ class Timeline(NamedTuple):
     order: Indices
     weights: Weights
     failing: Weights  # the weights of the events
-    ending: Weights  # at the last of some tied events, the weight of them all
+    ending: Weights  # the total weight of tied events, stored at the last of them
     infimum: Array
-    first: Any  # the place where this row's tied events begin
-    last: Any
-    share: Any  # Efron's mean weight of those events
-    odds: Any  # of the share of their hazard that has left this row's risk set
-    opens: Any  # which rows begin a stratum
-    stay: Any  # with `start`: from which place a row is at risk and has not failed, and for how many places
+    first: Indices | None  # the place where this row's tied events begin
+    last: Indices | None
+    share: Weights | None  # Efron's mean weight of those events
+    odds: (
+        Weights | None
+    )  # f / (1 - f), where Efron's rule takes the share f of the tied hazard out of this row's risk set
+    opens: Mask | None  # which rows begin a stratum
+    stay: (
+        tuple[Indices, Indices] | None
+    )  # with `start`: from which place a row is at risk and has not failed, and for how many places
 
     @classmethod
     def of(cls, y: Survival, weights: Weights, is_efron: bool) -> "Timeline":
         places, strata = jnp.arange(len(y.time), dtype=jnp.int32), () if y.strata is None else (y.strata,)
-        unsorted = *strata, y.time, y.event == 0, places
-        *keys, order = (own[::-1] for own in jax.lax.sort(unsorted, num_keys=len(unsorted) - 1))
+        unsorted = [jnp.asarray(column) for column in (*strata, y.time, y.event == 0, places)]
+        *keys, order = (column[::-1] for column in jax.lax.sort(unsorted, num_keys=len(unsorted) - 1))
         differences = jnp.array([key[1:] != key[:-1] for key in keys])
         changes, censored = differences.any(axis=0), keys[-1]
         first = jax.lax.cummax(places * jnp.append(True, changes))
@@ -59,40 +65,55 @@ class Timeline(NamedTuple):
         stay = None
         if y.start is not None:
             begin = jnp.where(censored, places, last + 1)
-            stay = begin, jnp.maximum(_count_after_starts(y, strata)[order] - begin, 0)
+            stay = begin, jnp.maximum(_count_after_starts(y.time, y.start, strata)[order] - begin, 0)
         opens = jnp.append(True, differences[0]) if strata else None
         share, odds = counted * mass / count, gone / (1 - gone)
-        whole = cls(order, weights, failing, mass * is_last, infimum, first, last, share, odds, opens, stay)
-        whole = whole if is_efron else whole._replace(share=None, odds=None)
-        return whole if is_efron or stay else whole._replace(first=None, last=None)
+        needs_ties = is_efron or stay is not None
+        return cls(
+            order=order,
+            weights=weights,
+            failing=failing,
+            ending=mass * is_last,
+            infimum=infimum,
+            first=first if needs_ties else None,
+            last=last if needs_ties else None,
+            share=share if is_efron else None,
+            odds=odds if is_efron else None,
+            opens=opens,
+            stay=stay,
+        )
 
     def at_risk(self, z: Array) -> tuple[Array, Array | None]:
-        """From z in this order: the logarithm of a risk set's hazard, at the last of its tied events; and for Efron's
-        rule, at each of them, the share of that hazard that the rows which survive have."""
+        """Two arrays, from z in the timeline's order.
+
+        The first has the logarithm of each risk set's total hazard, at the last of its tied events. The second, for
+        Efron's rule, has at each event the share of that hazard that belongs to the rows which survive.
+        """
         z = jnp.where(self.weights > 0, z, jnp.finfo(z.dtype).min / 4)
         if self.stay is not None:
-            return self._at_risk_since_start(z)
+            return self._at_risk_since_start(z, *self.stay)
         sums = _log_cumulative_sums(self.weights, z, self.opens)
-        if self.odds is None:
+        if self.first is None:  # Breslow's rule
             return sums, None
         has_survivors = self.first > 0 if self.opens is None else ~self.opens[self.first]
         return sums, jnp.where(has_survivors, jnp.exp(jnp.minimum(sums[self.first - 1] - sums[self.last], 1)), 0)
 
-    def _at_risk_since_start(self, z: Array) -> tuple[Array, Array]:
-        held, limits = jax.lax.stop_gradient(z), jnp.finfo(z.dtype)
-        tops = held.max() if self.opens is None else segment_maxima(held, jnp.cumsum(self.opens) - 1)
+    def _at_risk_since_start(self, z: Array, begin: Indices, length: Indices) -> tuple[Array, Array]:
+        assert self.first is not None
+        fixed, limits = jax.lax.stop_gradient(z), jnp.finfo(z.dtype)
+        tops = fixed.max() if self.opens is None else segment_maxima(fixed, jnp.cumsum(self.opens) - 1)
         hazards = self.weights * jnp.exp(z - tops)
-        survivors = _covering_sums(hazards, *self.stay)[self.last]
+        survivors = _covering_sums(hazards, begin, length)[self.last]
         sums = survivors + segment_sums(hazards, self.first)
         is_resolved = sums > limits.tiny / limits.eps  # or else the loss is infinite, which no solver accepts
         sums = jnp.where(is_resolved, sums, 1)
         return jnp.where(is_resolved, jnp.log(sums) + tops, jnp.where(self.ending > 0, jnp.inf, 0)), survivors / sums
 
 
-def _count_after_starts(y: Survival, strata: tuple[Array, ...]) -> Indices:
-    """For each row, how many come before its start in a `Timeline`."""
-    n = len(y.time)
-    keys = *(jnp.tile(own, 2) for own in strata), jnp.append(y.time, y.start), jnp.arange(2 * n, dtype=jnp.int32)
+def _count_after_starts(time: Numbers, start: Numbers, strata: tuple[Numbers, ...]) -> Indices:
+    """For each row, how many rows of a `Timeline` come before the place of its start time."""
+    n = len(time)
+    keys = *(jnp.tile(labels, 2) for labels in strata), jnp.append(time, start), jnp.arange(2 * n, dtype=jnp.int32)
     order = jax.lax.sort(keys, num_keys=len(keys))[-1]
     return n - jnp.zeros_like(order).at[order].set(jnp.cumsum(order < n, dtype=jnp.int32))[n:]
 
@@ -112,24 +133,24 @@ def _covering_sums(values: Array, begin: Indices, length: Indices) -> Array:
 
 
 def _log_cumulative_sums(weights: Weights, z: Array, opens: Array | None) -> Array:
-    """log cumsum(weights * exp(z)) in each stratum, for any spread of z: a sum is in units of its largest exp(z)."""
-    held = jax.lax.stop_gradient(z)
+    """log cumsum(weights * exp(z)) in each stratum, without overflow: each sum is scaled by its largest exp(z)."""
+    fixed = jax.lax.stop_gradient(z)
     if opens is None:
-        tops = _accumulate(jnp.maximum, held, -jnp.inf)
+        tops = _accumulate(jnp.maximum, fixed, -jnp.inf)
     else:
-        tops = _accumulate(_restarting_maximum, (held, opens), (-jnp.inf, False))[0]
+        tops = _accumulate(_restarting_maximum, (fixed, opens), (-jnp.inf, False))[0]
     decays = jnp.exp(-jnp.diff(tops, prepend=tops[:1]))
     pairs = decays if opens is None else jnp.where(opens, 0, decays), weights * jnp.exp(z - tops)
     sums = _accumulate(lambda old, new: (old[0] * new[0], old[1] * new[0] + new[1]), pairs, (1.0, 0.0))[1]
     return jnp.log(jnp.where(sums == 0, 1, sums)) + tops
 
 
-def _restarting_maximum(old: PyTree, new: PyTree) -> PyTree:
+def _restarting_maximum(old: tuple[Array, Array], new: tuple[Array, Array]) -> tuple[Array, Array]:
     return jnp.where(new[1], new[0], jnp.maximum(old[0], new[0])), old[1] | new[1]
 
 
-def _accumulate(combine: Callable[[PyTree, PyTree], PyTree], values: PyTree, neutral: PyTree) -> PyTree:
+def _accumulate(combine: Callable[[Element, Element], Element], values: Element, neutral: PyTree) -> Element:
     """The running results of an associative operation."""
-    if not costs.prefers_loops():
+    if hardware.on_accelerator():
         return jax.lax.associative_scan(combine, values)
     return jax.lax.scan(lambda old, new: (combine(old, new),) * 2, neutral, values)[1]

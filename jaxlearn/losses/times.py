@@ -1,13 +1,11 @@
 """Survival times that differ only by rounding, as 60.4 - 60.1 and 0.3 do, and so count as tied."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.numerics.arrays import AnyArray
-from jaxlearn.numerics.trees import is_traced
+from jaxlearn.numerics.arrays import Numbers
+from jaxlearn.numerics.tracing import namespace
 
 SHARE = 2.0**-26  # of a time. It is coxph's tolerance, and allows for a difference of two much larger numbers
 SHARE_IN_FLOAT32 = 2.0**-22  # two units in the last place
@@ -15,13 +13,13 @@ LEAST_SHARE = 2.0**-42  # of a time, however close together all the times are
 LARGEST_ROUNDING = 0.25  # so that different whole numbers never tie
 
 
-def rounding_of(times: AnyArray, among: AnyArray) -> AnyArray:
+def rounding_of(times: Numbers, among: Numbers) -> Numbers:
     """How far each of the `times` may be from one of `among` that is meant to be the same.
 
     coxph's tolerance is a share of the mean time, and at least 1.5e-8. This one does not depend on the unit, and does
     not grow with a far origin, as that of timestamps.
     """
-    xp: Any = jnp if is_traced((times, among)) else np
+    xp = namespace(times, among)
     among = xp.where(xp.isfinite(among), among, 0)
     with np.errstate(over="ignore"):
         was_float32 = (among.astype(np.float32) == among).all() | (times.dtype == np.float32)
@@ -30,11 +28,11 @@ def rounding_of(times: AnyArray, among: AnyArray) -> AnyArray:
     return xp.minimum(share * xp.minimum(sizes, xp.ptp(among)) + LEAST_SHARE * sizes, LARGEST_ROUNDING)
 
 
-def tied(*columns: AnyArray) -> list[AnyArray]:
+def tied(*columns: Numbers) -> list[Numbers]:
     """The columns, with each time replaced by the least of those that differ from it only by rounding."""
     if all(column.dtype.kind in "biu" for column in columns) or not all(column.size for column in columns):
         return list(columns)
-    xp: Any = jnp if is_traced(columns) else np
+    xp = namespace(columns)
     times, ends = xp.concatenate(columns), np.cumsum([len(column) for column in columns[:-1]], dtype=int)
     times = jax.lax.stop_gradient(times) if xp is jnp else times.astype(float)
     given, times = times, xp.sort(times)
@@ -42,8 +40,8 @@ def tied(*columns: AnyArray) -> list[AnyArray]:
     with np.errstate(invalid="ignore"):
         gaps = xp.diff(times, prepend=np.nan)
         if xp is np and not ((gaps > 0) & (gaps <= rounding)).any():
-            return np.split(given, ends)
-        running_maximum: Any = jax.lax.cummax if xp is jnp else np.maximum.accumulate
-        firsts = times[running_maximum(xp.where(gaps <= rounding, 0, xp.arange(len(times))))]
+            return list(np.split(given, ends))
+        starts = xp.where(gaps <= rounding, 0, xp.arange(len(times)))
+        firsts = times[jax.lax.cummax(starts) if xp is jnp else np.maximum.accumulate(starts)]
         merged = xp.where(times - firsts <= 4 * rounding, firsts, times)  # dense times must not chain into one
     return xp.split(merged[xp.searchsorted(times, given)], ends)

@@ -7,8 +7,7 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import FlagLike, Mask, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.iterative import find_root
 from jaxlearn.numerics.linalg import epsilon, inner, largest
-from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.penalties.flat import Elastic, FlatPenalty
 
 
 class Ball(FlatPenalty):

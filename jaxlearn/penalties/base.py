@@ -2,17 +2,21 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any
+from typing import ClassVar, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn import migrations
+from jaxlearn.annotations import Number
 from jaxlearn.numerics.arrays import Scalar, ScalarLike
 from jaxlearn.numerics.trees import PyTree, non_negative
 from jaxlearn.operators.maps import LinearMap
 from jaxlearn.tables import Names
+
+Coefficients = TypeVar("Coefficients")  # an array, or in `minimize` any pytree
 
 
 class Penalty(eqx.Module):
@@ -37,8 +41,12 @@ class Penalty(eqx.Module):
     convex = False
     constraint = False
 
-    _is_mapped = False  # its prox is known only on a linear map of the coefficients
+    _is_mapped = False  # it has the form penalty(D w), with a prox for the outer penalty alone
     __array_ufunc__ = None  # so that a NumPy number times a penalty reaches __rmul__
+
+    # Set by sums.py and custom.py, since both classes derive from this one. Importing the package imports both.
+    _Sum: ClassVar[Callable[..., "Penalty"]]
+    _Custom: ClassVar[Callable[..., "Penalty"]]
 
     @abc.abstractmethod
     def __call__(self, w: PyTree) -> Array:
@@ -57,6 +65,9 @@ class Penalty(eqx.Module):
         """Only for a norm: the largest v . w with penalty(w) <= 1. Defining it earns a duality gap."""
         raise NotImplementedError(f"{type(self).__name__} has no dual norm")
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        migrations.restore(self, state)
+
     def _defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Penalty, method)
 
@@ -74,7 +85,7 @@ class Penalty(eqx.Module):
         return ((1.0, self),)
 
     def _through(self, shape: tuple[int, ...]) -> "tuple[LinearMap, Penalty]":
-        """If it is mapped: the map, for coefficients of this shape, and the penalty on its image."""
+        """For a term penalty(D w): the map D for coefficients of this shape, and the outer penalty."""
         raise NotImplementedError
 
     def _groups(self, features: int) -> np.ndarray | None:
@@ -92,32 +103,21 @@ class Penalty(eqx.Module):
         """
         return None
 
-    def __add__(self, other: "Penalty | Callable[[PyTree], Array]") -> "Penalty":
+    def __add__(self, other: "Penalty | Callable[..., Array]") -> "Penalty":
         if isinstance(other, int) and other == 0:  # the start of sum()
             return self
-        return _sum(self._terms() + as_penalty(other)._terms()) if callable(other) else NotImplemented
+        return Penalty._Sum(self._terms() + as_penalty(other)._terms()) if callable(other) else NotImplemented
 
     __radd__ = __add__
 
-    def __mul__(self, factor: Any) -> "Penalty":
+    def __mul__(self, factor: Number) -> "Penalty":
         if callable(factor):
             return NotImplemented
         factor = non_negative(factor, "a penalty's factor")
-        return _sum(tuple((factor * own, term) for own, term in self._terms()))
+        return Penalty._Sum(tuple((factor * inner, term) for inner, term in self._terms()))
 
     __rmul__ = __mul__
 
 
-# The two imports below are late because those classes derive from Penalty.
-
-
-def _sum(terms: tuple[tuple[ScalarLike, Penalty], ...]) -> Penalty:
-    from jaxlearn.penalties.sums import Sum
-
-    return Sum(terms)
-
-
 def as_penalty(penalty: Penalty | Callable[[PyTree], Array]) -> Penalty:
-    from jaxlearn.penalties.custom import Custom
-
-    return penalty if isinstance(penalty, Penalty) else Custom(penalty)
+    return penalty if isinstance(penalty, Penalty) else Penalty._Custom(penalty)

@@ -12,7 +12,7 @@ from jaxlearn.numerics.segments import segment_maxima, segment_sums
 from jaxlearn.numerics.trees import constant
 
 
-class _Blocks(NamedTuple):
+class _Partition(NamedTuple):
     order: Indices  # the coordinate at each rank
     ends: Mask  # the ranks after which a new block starts
     going: Flag
@@ -20,11 +20,11 @@ class _Blocks(NamedTuple):
 
 
 def clustered_sizes(pulls: Vector, masses: Vector, costs: Vector) -> Vector:
-    """The v >= 0 that minimizes sum masses v^2 / 2 - pulls v, plus the falling costs times the falling sizes of v.
+    """The v >= 0 that minimizes sum_j (masses_j v_j^2 / 2 - pulls_j v_j) + sum_k costs_k v_(k), with v_(1) the largest.
 
-    With unequal masses the order of v is not known in advance. So all coordinates start as one block, at their best
-    common level. Those that pull hardest at that level lie above it, as many as most exceed the costs of their ranks.
-    Each block splits there until none can, which is exact (Fujishige's decomposition).
+    `costs` never rises. With unequal masses the order of v is not known in advance. So all coordinates start as one
+    block, at their best common level. A block is sorted by its gradients at that level, and cut where their partial sum
+    most exceeds that of the costs. Cutting until no block has an excess is exact (Fujishige's decomposition).
     """
 
     def ids_of(ends: Mask) -> Indices:
@@ -35,7 +35,7 @@ def clustered_sizes(pulls: Vector, masses: Vector, costs: Vector) -> Vector:
 
     fixed, places = constant((pulls, masses, costs)), jnp.arange(len(pulls), dtype=jnp.int32)
 
-    def split(blocks: _Blocks) -> _Blocks:
+    def split(blocks: _Partition) -> _Partition:
         (pulls, masses, costs), order, ids = fixed, blocks.order, ids_of(blocks.ends)
         slack = masses[order] * levels(order, ids, *fixed) - pulls[order]
         _, slack, order = jax.lax.sort((ids, slack, order), num_keys=2, is_stable=False)
@@ -43,8 +43,8 @@ def clustered_sizes(pulls: Vector, masses: Vector, costs: Vector) -> Vector:
         excess = jnp.where(blocks.ends, 0, sums - (sums + slack + costs)[first])
         rounding = 4 * epsilon(sums) * segment_sums(pulls[order], ids)
         cuts = (excess == segment_maxima(excess, ids)) & (excess > rounding)
-        return _Blocks(order, blocks.ends | cuts, cuts.any(), blocks.rounds + 1)
+        return _Partition(order=order, ends=blocks.ends | cuts, going=cuts.any(), rounds=blocks.rounds + 1)
 
-    start = _Blocks(places, places == len(pulls) - 1, jnp.array(True), 0)
-    order, ends, *_ = jax.lax.while_loop(lambda blocks: blocks.going & (blocks.rounds < len(pulls)), split, start)
-    return jnp.zeros_like(pulls).at[order].set(levels(order, ids_of(ends), pulls, masses, costs))
+    start = _Partition(order=places, ends=places == len(pulls) - 1, going=jnp.array(True), rounds=0)
+    last = jax.lax.while_loop(lambda blocks: blocks.going & (blocks.rounds < len(pulls)), split, start)
+    return jnp.zeros_like(pulls).at[last.order].set(levels(last.order, ids_of(last.ends), pulls, masses, costs))

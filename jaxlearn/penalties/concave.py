@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.annotations import PerFeature
 from jaxlearn.numerics.arrays import FlagLike, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import inner
-from jaxlearn.numerics.trees import PyTree, replace, scalar
+from jaxlearn.numerics.trees import replace, scalar
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L1
-from jaxlearn.penalties.elastic import Elastic, soft
+from jaxlearn.penalties.flat import Elastic, soft
 from jaxlearn.penalties.structured import Joined, Structured, padded
 from jaxlearn.tables import Names
 
@@ -28,7 +29,7 @@ class Folded(Structured):
     convex = False
     _knee = 0
 
-    def _read(self, gamma: float, weights: PyTree) -> None:
+    def _read(self, gamma: float, weights: PerFeature) -> None:
         least = self._knee + 1
         self.gamma = scalar(gamma, "gamma", f"finite and above {least}", lambda a: np.isfinite(a) & (a > least))
         self.lasso = L1(weights)
@@ -56,7 +57,7 @@ class MCP(Folded):
     [0.0, 1.0, 5.0]
     """
 
-    def __init__(self, gamma: float = 3.0, weights: PyTree = None) -> None:
+    def __init__(self, gamma: float = 3.0, weights: PerFeature = None) -> None:
         self._read(gamma, weights)
 
 
@@ -72,7 +73,7 @@ class SCAD(Folded):
 
     _knee = 1
 
-    def __init__(self, gamma: float = 3.7, weights: PyTree = None) -> None:
+    def __init__(self, gamma: float = 3.7, weights: PerFeature = None) -> None:
         self._read(gamma, weights)
 
 
@@ -102,13 +103,10 @@ class Concave(Joined):
         threshold = step * lam
         x, divisor = self.project(soft(x, threshold * self.rest.l1)), 1 + threshold * self.rest.l2
         size, concavity = abs(x), step * self.weights / (self.gamma - self.knee)
-        low, high, is_convex = (
-            jnp.maximum(size - threshold * self.weights, 0) / divisor,
-            size / divisor,
-            concavity < divisor,
-        )
+        low, high = jnp.maximum(size - threshold * self.weights, 0) / divisor, size / divisor
+        is_convex = concavity < divisor
         between = (size - concavity * self.gamma * lam) / jnp.where(is_convex, divisor - concavity, 1)
-        # After a long step the prox's own problem is concave between the two, and the better end wins.
+        # With a long step, the prox's objective is concave between `low` and `high`, so take the better end.
         gain = step * self.weights * (self._terms(high, lam) - self._terms(low, lam)) < divisor * (high - low) ** 2 / 2
         size = jnp.where(is_convex, jnp.minimum(jnp.maximum(between, low), high), jnp.where(gain, high, low))
         return jnp.sign(x) * size, 1 / (divisor - concavity * ((low < size) & (size < high)))

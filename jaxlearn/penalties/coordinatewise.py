@@ -1,25 +1,37 @@
 """The built-in convex penalties that are sums over the coordinates."""
 
 import abc
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from jaxlearn.alignment import in_order, names_of, per_feature
-from jaxlearn.numerics.arrays import Scalar, ScalarLike
+from jaxlearn.annotations import PerFeature
+from jaxlearn.numerics.arrays import Numbers, Scalar, ScalarLike
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.trees import PyTree, concatenate, is_number, is_traced, parameter, replace, scalar
-from jaxlearn.penalties.base import Penalty
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.numerics.tracing import if_concrete
+from jaxlearn.numerics.trees import PyTree, concatenate, is_number, parameter, replace, scalar
+from jaxlearn.penalties.base import Coefficients, Penalty
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.tables import Names, column_name
 
 # Traced weights hide how many of them are zero. A certificate then makes room for this many free features.
 TRACED_MAX_FREE = 8
+
+
+class Unspread(NamedTuple):
+    """The parameters of an `Elastic` as the user gave them, before they are broadcast to the coefficients."""
+
+    l1: PerFeature = 0.0
+    l2: PerFeature = 0.0
+    lower: PerFeature = -np.inf
+    upper: PerFeature = np.inf
+    max_free: int = 0
 
 
 class Coordinatewise(Penalty):
@@ -32,28 +44,33 @@ class Coordinatewise(Penalty):
         self._refuse_overrides(Coordinatewise)
 
     @abc.abstractmethod
-    def _elastic(self) -> Elastic:
-        """The penalty's parameters, not yet spread over the coordinates."""
+    def _elastic(self) -> Unspread: ...
 
-    def _spread(self, layout: Layout, dtype: Any) -> Elastic:
-        own = self._elastic()
+    def _spread(self, layout: Layout, dtype: DTypeLike) -> Elastic:
+        given = self._elastic()
 
-        def spread(values: PyTree) -> Scalar:
+        def spread(values: object) -> Scalar:
             return concatenate([leaf.ravel() for leaf in _broadcast(values, layout)]).astype(dtype)
 
-        max_free = own.max_free * (layout.outputs or 1)
-        return Elastic(spread(own.l1), spread(own.l2), spread(own.lower), spread(own.upper), max_free)
+        max_free = given.max_free * (layout.outputs or 1)
+        return Elastic(
+            l1=spread(given.l1),
+            l2=spread(given.l2),
+            lower=spread(given.lower),
+            upper=spread(given.upper),
+            max_free=max_free,
+        )
 
-    def _flatten(self, w: PyTree) -> tuple[Layout, Array, Elastic]:
+    def _flatten(self, w: object) -> tuple[Layout, Array, Elastic]:
         layout = Layout(w)
         x = layout.pack(w) * 1.0
         return layout, x, self._spread(layout, x.dtype)
 
-    def __call__(self, w: PyTree) -> Array:
+    def __call__(self, w: object) -> Array:
         _, x, elastic = self._flatten(w)
         return elastic.value(x, 1.0)
 
-    def prox(self, w: PyTree, step: Array, lam: Scalar) -> PyTree:
+    def prox(self, w: Coefficients, step: Array, lam: Scalar) -> Coefficients:
         layout, x, elastic = self._flatten(w)
         return layout.unpack(elastic.prox(x, layout.pack(step), lam))
 
@@ -83,14 +100,14 @@ def _broadcast(values: PyTree, layout: Layout) -> list[Array]:
     return [leaf + np.zeros(shape) for leaf, shape in zip(leaves, layout.shapes, strict=True)]
 
 
-def _per_feature(values: Any, name: str, rule: str, holds: Callable[[Any], Any]) -> PyTree:
+def _per_feature(values: object, name: str, rule: str, holds: Callable[[np.ndarray], np.ndarray]) -> PyTree:
     if isinstance(values, list | tuple) and all(is_number(value) and np.ndim(value) == 0 for value in values):
         values = concatenate([value + np.zeros(1) for value in values]) if values else np.zeros(0)
     values = eqx.filter(values, lambda leaf: not callable(leaf))
     return jax.tree.map(lambda leaf: parameter(leaf, name, rule, holds), values)
 
 
-def _filled(bound: PyTree, infinity: float) -> PyTree:
+def _filled(bound: PerFeature, infinity: float) -> PerFeature:
     if isinstance(bound, dict):
         return {name: _filled(value, infinity) for name, value in bound.items()}
     if isinstance(bound, list):
@@ -98,22 +115,31 @@ def _filled(bound: PyTree, infinity: float) -> PyTree:
     return infinity if bound is None else bound
 
 
-def _of_features(values: PyTree, features: np.ndarray, shape: tuple[int, ...]) -> Any:
+def _of_features(values: PyTree, features: np.ndarray, shape: tuple[int, ...]) -> Numbers | float | None:
     """The weights or bounds of these features. None unless there is one in all, per feature or per coefficient."""
     if not jax.tree_util.all_leaves([values]) or np.shape(values) not in ((), shape[:1], shape):
         return None
     return values[features] if np.ndim(values) else values
 
 
-def read_weights(weights: PyTree) -> PyTree:
+def _is_zero_or_infinite(bound: np.ndarray) -> bool:
+    return bool(np.all((bound == 0) | np.isinf(bound)))
+
+
+def _contains_zero(bounds: Sequence[object]) -> bool:
+    lower, upper = map(jax.tree.leaves, bounds)
+    return all(np.all(leaf <= 0) for leaf in lower) and all(np.all(leaf >= 0) for leaf in upper)
+
+
+def read_weights(weights: PerFeature) -> PyTree:
     weights, rule = 1.0 if weights is None else weights, "finite and not negative"
     return _per_feature(weights, "penalty weights", rule, lambda a: np.isfinite(a) & (a >= 0))
 
 
-def count_free(weights: PyTree) -> int:
+def count_free(weights: object) -> int:
     """A bound on the number of zeros."""
     arrays = [leaf for leaf in jax.tree.leaves(weights) if np.ndim(leaf)]
-    return sum(min(a.size, TRACED_MAX_FREE) if is_traced(a) else int(np.sum(a == 0)) for a in arrays)
+    return sum(if_concrete(lambda a: int(np.sum(a == 0)), array, min(array.size, TRACED_MAX_FREE)) for array in arrays)
 
 
 class Weighted(Coordinatewise):
@@ -123,29 +149,26 @@ class Weighted(Coordinatewise):
     max_free: int = eqx.field(static=True, repr=False)
     names: Names = eqx.field(static=True, repr=False, default=None, kw_only=True)
 
-    def __init__(self, weights: PyTree = None) -> None:
+    def __init__(self, weights: PerFeature = None) -> None:
         self.weights, self.names = read_weights(weights), names_of(weights)
         self.max_free = count_free(self.weights)
 
     def _matched(self, columns: Names) -> Penalty:
         weights = per_feature(self.weights, self.names, columns, 1.0, "the penalty's weights")
         is_reordered = not isinstance(self.weights, dict) and np.shape(weights) == np.shape(self.weights)
-        return replace(
-            self, weights=weights, names=None, max_free=self.max_free if is_reordered else count_free(weights)
-        )
+        max_free = self.max_free if is_reordered else count_free(weights)
+        return replace(self, weights=weights, names=None, max_free=max_free)
 
     def _among(self, features: np.ndarray, shape: tuple[int, ...]) -> Penalty | None:
         weights = _of_features(self.weights, features, shape)
-        return (
-            None
-            if weights is None
-            else replace(self, weights=weights, max_free=min(self.max_free, count_free(weights)))
-        )
+        if weights is None:
+            return None
+        return replace(self, weights=weights, max_free=min(self.max_free, count_free(weights)))
 
-    def _mix(self, l1_ratio: ScalarLike) -> Elastic:
+    def _mix(self, l1_ratio: ScalarLike) -> Unspread:
         l1 = jax.tree.map(lambda weights: l1_ratio * weights, self.weights)
         l2 = jax.tree.map(lambda weights: (1 - l1_ratio) * weights, self.weights)
-        return Elastic(l1, l2, -jnp.inf, jnp.inf, self.max_free)
+        return Unspread(l1=l1, l2=l2, max_free=self.max_free)
 
 
 class L1(Weighted):
@@ -153,45 +176,48 @@ class L1(Weighted):
 
     For a frame, `weights` may be a dict by column name, as in {"age": 0}. The other columns then weigh 1.
 
+    >>> import jax.numpy as jnp
     >>> float(L1(weights=[1.0, 0.0, 2.0])(jnp.array([1.0, 5.0, -2.0])))
     5.0
     """
 
-    def __init__(self, weights: PyTree = None) -> None:  # or type checkers would ask for every field
+    def __init__(self, weights: PerFeature = None) -> None:  # or type checkers would ask for every field
         super().__init__(weights)
 
-    def _elastic(self) -> Elastic:
+    def _elastic(self) -> Unspread:
         return self._mix(1.0)
 
 
 class L2(Weighted):
     """sum_j weights_j * w_j^2 / 2. A weight of 0 leaves its feature free.
 
+    >>> import jax.numpy as jnp
     >>> float(L2()(jnp.array([3.0, 4.0])))
     12.5
     """
 
-    def __init__(self, weights: PyTree = None) -> None:  # or type checkers would ask for every field
+    def __init__(self, weights: PerFeature = None) -> None:  # or type checkers would ask for every field
         super().__init__(weights)
 
-    def _elastic(self) -> Elastic:
+    def _elastic(self) -> Unspread:
         return self._mix(0.0)
 
 
 class ElasticNet(Weighted):
     """sum_j weights_j * (l1_ratio * |w_j| + (1 - l1_ratio) * w_j^2 / 2).
 
+    >>> import jax.numpy as jnp
     >>> float(ElasticNet(l1_ratio=0.5)(jnp.array([3.0, 4.0])))
     9.75
     """
 
     l1_ratio: Scalar
 
-    def __init__(self, l1_ratio: float = 0.5, weights: PyTree = None) -> None:
+    def __init__(self, l1_ratio: float = 0.5, weights: PerFeature = None) -> None:
         super().__init__(weights)
         self.l1_ratio = scalar(l1_ratio, "l1_ratio", "between 0 and 1", lambda a: (a >= 0) & (a <= 1))
 
-    def _elastic(self) -> Elastic:
+    def _elastic(self) -> Unspread:
         return self._mix(self.l1_ratio)
 
 
@@ -201,6 +227,7 @@ class Box(Coordinatewise):
     A bound is a number, one number per feature, a dict by column name, or None for no bound. Bounds are in the units of
     `coef`, also under `standardize=True`.
 
+    >>> import jax.numpy as jnp
     >>> (L1() + Box(lower=0.0)).prox(jnp.array([3.0, -3.0]), 1.0, 1.0).tolist()
     [2.0, 0.0]
     """
@@ -214,29 +241,27 @@ class Box(Coordinatewise):
 
     constraint = True
 
-    def __init__(self, lower: PyTree = None, upper: PyTree = None) -> None:
+    def __init__(self, lower: PerFeature = None, upper: PerFeature = None) -> None:
         self.names = names_of(lower), names_of(upper)
         self.lower = _per_feature(_filled(lower, -np.inf), "lower", "below infinity", lambda a: a < np.inf)
         self.upper = _per_feature(_filled(upper, np.inf), "upper", "above -infinity", lambda a: a > -np.inf)
         if all(self.names) and set(self.names[0] or ()) == set(self.names[1] or ()):
             self.upper, self.names = in_order(self.upper, self.names[1], self.names[0], "upper"), (self.names[0],) * 2
         bounds = [self.lower, self.upper]
-        known = [own for own in jax.tree.leaves(bounds) if not is_traced(own)]
-        self.fixes_signs = all(np.all((own == 0) | np.isinf(own)) for own in known)
-        sides = [side * own for side, bound in zip((-1, 1), bounds, strict=True) for own in jax.tree.leaves(bound)]
-        self.admits_zero = not is_traced(bounds) and all(np.all(own >= 0) for own in sides)
-        if not jax.tree_util.all_leaves(bounds) or is_traced(bounds):
+        self.fixes_signs = all(if_concrete(_is_zero_or_infinite, leaf, True) for leaf in jax.tree.leaves(bounds))
+        self.admits_zero = if_concrete(_contains_zero, bounds, False)
+        if not jax.tree_util.all_leaves(bounds):
             return
-        # A Series and an array are in the same order only once the columns are known.
+        # A Series cannot be compared with an array until the columns' order is known.
         if self.names[0] == self.names[1] or not (np.ndim(self.lower) and np.ndim(self.upper)):
-            self._require_a_point(self.names[0] or self.names[1])
+            if_concrete(lambda _: self._require_a_point(self.names[0] or self.names[1]), bounds, None)
 
     def _require_a_point(self, names: Names) -> None:
         if len({np.shape(self.lower), np.shape(self.upper)} - {()}) > 1:
             raise ValueError(f"lower has shape {np.shape(self.lower)}, but upper has shape {np.shape(self.upper)}")
         if np.any(crossed := self.lower > self.upper):
             index = tuple(np.argwhere(crossed)[0])
-            lower, upper = (own[index] for own in np.broadcast_arrays(self.lower, self.upper))
+            lower, upper = (bound[index] for bound in np.broadcast_arrays(self.lower, self.upper))
             where = f" for {column_name(index[0], names)}" if index else ""
             raise ValueError(f"the box is empty: lower is {lower:g} and upper is {upper:g}{where}")
 
@@ -244,15 +269,15 @@ class Box(Coordinatewise):
         lower = per_feature(self.lower, self.names[0], columns, -np.inf, "the lower bounds")
         upper = per_feature(self.upper, self.names[1], columns, np.inf, "the upper bounds")
         box = replace(self, lower=lower, upper=upper, names=(None, None))
-        if columns and not is_traced(box):
-            box._require_a_point(columns)
+        if columns:
+            if_concrete(lambda box: box._require_a_point(columns), box, None)
         return box
 
     def _among(self, features: np.ndarray, shape: tuple[int, ...]) -> Penalty | None:
         lower, upper = (_of_features(bound, features, shape) for bound in (self.lower, self.upper))
-        if lower is None or upper is None or is_traced(self) or np.any(self.lower > 0) or np.any(self.upper < 0):
+        if lower is None or upper is None or not if_concrete(_contains_zero, [self.lower, self.upper], False):
             return None
         return replace(self, lower=lower, upper=upper)
 
-    def _elastic(self) -> Elastic:
-        return Elastic(0.0, 0.0, self.lower, self.upper)
+    def _elastic(self) -> Unspread:
+        return Unspread(lower=self.lower, upper=self.upper)

@@ -1,13 +1,13 @@
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.annotations import GroupsLike
 from jaxlearn.numerics.arrays import Scalar
 from jaxlearn.numerics.trees import PyTree, as_pytree, replace
-from jaxlearn.penalties.base import Penalty
+from jaxlearn.penalties.base import Coefficients, Penalty
 from jaxlearn.penalties.groups import GroupLasso
 from jaxlearn.tables import Names
 
@@ -37,7 +37,7 @@ class Custom(Penalty):
     [2.0, 0.0]
     """
 
-    fn: Callable[[PyTree], Array]
+    fn: Callable[..., Array]
     given: dict[str, Callable[..., PyTree]]
     separable: bool = eqx.field(static=True, default=False)
     convex: bool = eqx.field(static=True, default=False)
@@ -51,7 +51,7 @@ class Custom(Penalty):
         prox: Callable[[PyTree, Array, Array], PyTree] | None = None,
         separable: bool = False,
         dual_norm: Callable[[PyTree], Array] | None = None,
-        groups: Any = None,
+        groups: "GroupsLike" = None,
         convex: bool = False,
         constraint: bool = False,
     ) -> None:
@@ -71,14 +71,17 @@ class Custom(Penalty):
     def _groups(self, features: int) -> np.ndarray | None:
         return None if self.groups is None else self.groups._codes_and_weights(features)[0]
 
-    def __call__(self, w: PyTree) -> Array:
+    def __call__(self, w: object) -> Array:
         return self.fn(w)
 
     def _defines(self, method: str) -> bool:
         return method in self.given
 
-    def prox(self, w: PyTree, step: Array, lam: Scalar) -> PyTree:
+    def prox(self, w: Coefficients, step: Array, lam: Scalar) -> Coefficients:
         return self.given.get("prox", super().prox)(w, step, lam)
 
-    def dual_norm(self, v: PyTree) -> Scalar:
+    def dual_norm(self, v: object) -> Scalar:
         return self.given.get("dual_norm", super().dual_norm)(v)
+
+
+Penalty._Custom = Custom

@@ -1,22 +1,18 @@
 """The fused lasso in one dimension."""
 
-from typing import Any
-
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.annotations import ArrayLike
 from jaxlearn.numerics.arrays import FlagLike, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.penalties.coordinatewise import count_free, read_weights
-from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.penalties.structured import Even, Norm, features_by_outputs, padded, weights_in
+from jaxlearn.penalties.flat import Elastic
+from jaxlearn.penalties.structured import Even, Norm, RootBounds, features_by_outputs, padded, weights_in
 from jaxlearn.penalties.taut_string import taut_string
-
-MAX_STEPS = 60
 
 
 class FusedLasso(Even):
@@ -33,7 +29,7 @@ class FusedLasso(Even):
     weights: Array
     breaks: int = eqx.field(static=True, repr=False)
 
-    def __init__(self, weights: Any = None) -> None:
+    def __init__(self, weights: ArrayLike | None = None) -> None:
         self.weights = read_weights(weights)
         self.breaks = count_free(self.weights)
 
@@ -45,7 +41,15 @@ class FusedLasso(Even):
             )
         links = padded(factor * self.weights * np.ones(features - 1), np.zeros(features, rest.l1.dtype))
         weights = padded(np.ones(layout.size), rest.l1)
-        return Fused(rest, weights, layout.intercepts, links, outputs, self.breaks + 1, **weights_in(rest))
+        return Fused(
+            rest,
+            weights,
+            max_free=layout.intercepts,
+            links=links,
+            outputs=outputs,
+            max_chains=self.breaks + 1,
+            **weights_in(rest),
+        )
 
 
 class Fused(Norm):
@@ -105,16 +109,17 @@ class Fused(Norm):
         tension = jnp.where(self.links > 0, self._rows(neg_grad).cumsum(axis=-1) / self.links, 0)
         one = jnp.ones_like(neg_grad)
 
-        def iterate(carry: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
-            # Dinkelbach's steps rise to the dual norm. What is left of the gradient adds at most its own L1 dual norm.
-            lam, left = carry[0], self.shrink(neg_grad, carry[0] * one, one)
+        def iterate(last: RootBounds) -> RootBounds:
+            # Dinkelbach's steps rise to the dual norm. It exceeds lam by at most the L1 dual norm of what is left.
+            lam, left = last.lower, self.shrink(neg_grad, last.lower * one, one)
             higher = jnp.fmax(inner(neg_grad, left) / (self.norm(left) + inner(self.rest.l1, abs(left))), lam)
-            return higher, lam + largest(left) / l1, higher > lam * (1 + 4 * epsilon(lam)), carry[3] + 1
+            going = higher > lam * (1 + 4 * epsilon(lam))
+            return RootBounds(lower=higher, upper=lam + largest(left) / l1, going=going, steps=last.steps + 1)
 
-        first = 0 * neg_grad[..., 0], largest(tension).max(axis=-1), (l1 > 0) & (one[..., 0] > 0), 0
-        lam = first[1]
+        lam = largest(tension).max(axis=-1)
         if self.has_l1:
-            lam = jax.lax.while_loop(lambda carry: carry[2] & (carry[3] < MAX_STEPS), iterate, first)[1]
+            first = RootBounds(lower=0 * neg_grad[..., 0], upper=lam, going=(l1 > 0) & (one[..., 0] > 0), steps=0)
+            lam = first.narrowed(iterate).upper
         return jnp.where(self.weights > 0, lam, np.inf)
 
     def is_valid(self) -> FlagLike:

@@ -9,13 +9,14 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.alignment import order_of
-from jaxlearn.inputs import read_table
+from jaxlearn.annotations import PerFeature, TableLike
+from jaxlearn.inputs import read_finite_table
 from jaxlearn.numerics.arrays import Scalar, ScalarLike
-from jaxlearn.numerics.trees import PyTree, is_traced, replace
+from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.operators.maps import LinearMap
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.penalties.coordinatewise import L1, Box
-from jaxlearn.tables import Names, check_finite
+from jaxlearn.tables import Names
 
 
 class Generalized(Penalty):
@@ -39,10 +40,7 @@ class Generalized(Penalty):
 
     _symbol = "D"
 
-    def __init__(self, D: Any, penalty: Penalty | Callable[[Array], Array] | None = None) -> None:
-        is_one_row = not isinstance(D, LinearMap) and np.ndim(D) == 1
-        if is_one_row:
-            D = D.to_frame().T if hasattr(D, "to_frame") else jnp.asarray(D)[None] if is_traced(D) else [D]
+    def __init__(self, D: TableLike | LinearMap, penalty: Penalty | Callable[[Array], Array] | None = None) -> None:
         self.map, self.names = (D, None) if isinstance(D, LinearMap) else _read_map(D, self._symbol)
         self.penalty = L1() if penalty is None else as_penalty(penalty)
 
@@ -57,7 +55,7 @@ class Generalized(Penalty):
     def constraint(self) -> bool:  # type: ignore[override]
         return self.penalty.constraint
 
-    def _image(self, w: PyTree) -> Array:
+    def _image(self, w: Array) -> Array:
         self._require_fit(np.shape(w))
         return self.map.times(jnp.asarray(w) * 1.0)
 
@@ -68,10 +66,10 @@ class Generalized(Penalty):
                 "it needs a column for each feature"
             )
 
-    def __call__(self, w: PyTree) -> Array:
+    def __call__(self, w: Array) -> Array:
         return self.penalty(self._image(w))
 
-    def value(self, w: PyTree, lam: ScalarLike) -> Scalar:
+    def value(self, w: Array, lam: ScalarLike) -> Scalar:
         return self.penalty.value(self._image(w), lam)
 
     def _value_times(self, factor: ScalarLike, w: PyTree, lam: ScalarLike) -> Array:
@@ -115,7 +113,7 @@ class LinearConstraint(Generalized):
 
     _symbol = "A"
 
-    def __init__(self, A: Any, lower: Any = None, upper: Any = None) -> None:
+    def __init__(self, A: TableLike | LinearMap, lower: PerFeature = None, upper: PerFeature = None) -> None:
         super().__init__(A, box := Box(lower, upper))
         for name, bound in {"lower": box.lower, "upper": box.upper}.items():
             if np.shape(bound)[:1] not in ((), self.map.shape[:1]):
@@ -123,9 +121,9 @@ class LinearConstraint(Generalized):
 
 
 def _read_map(matrix: Any, name: str) -> tuple[LinearMap, Names]:
-    if np.ndim(matrix) != 2 or not min(np.shape(matrix)):
-        raise ValueError(f"{name} must be a matrix with a column for each feature, but has shape {np.shape(matrix)}")
-    matrix, names = read_table(matrix)
-    if not is_traced(matrix):
-        check_finite(matrix, name, names)
-    return LinearMap.of(matrix), names
+    if len(shape := np.shape(matrix)) == 1:
+        matrix, shape = matrix.to_frame().T if hasattr(matrix, "to_frame") else [matrix], (1, *shape)
+    if len(shape) != 2 or not min(shape):
+        raise ValueError(f"{name} must be a matrix with a column for each feature, but has shape {shape}")
+    table, names = read_finite_table(matrix, name)
+    return LinearMap.of(table), names

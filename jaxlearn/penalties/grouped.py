@@ -1,22 +1,29 @@
 """The group lasso as solvers see it."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray, FlagLike, Mask, Scalar, Vector
+from jaxlearn.numerics.arrays import FlagLike, Indices, Mask, Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.programs import fetch
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
-from jaxlearn.numerics.trees import constant, is_traced
-from jaxlearn.penalties.elastic import soft
-from jaxlearn.penalties.structured import Norm
+from jaxlearn.numerics.tracing import if_concrete
+from jaxlearn.numerics.trees import constant
+from jaxlearn.penalties.flat import soft
+from jaxlearn.penalties.structured import MAX_STEPS, Norm, RootBounds
 
-MAX_STEPS = 60
 EVEN_SCALES = 2.0
+
+
+class _Lengths(NamedTuple):
+    r: Array
+    going: Array
+    steps: int
 
 
 class Grouped(Norm):
@@ -25,7 +32,7 @@ class Grouped(Norm):
     If their scales are nearly equal, it is `even`: a group then shares a step, and its prox has a closed form.
     """
 
-    ids: AnyArray  # of each coordinate's group
+    ids: Indices  # of each coordinate's group
     even: FlagLike = False
 
     def suited_to(self, scale: Vector) -> "Grouped":
@@ -36,7 +43,7 @@ class Grouped(Norm):
         return dataclasses.replace(self, even=bool(fetch(self.even).all()))
 
     def group_size(self) -> float:
-        return 1.0 if is_traced(self.ids) else len(self.ids) / (int(self.ids.max()) + 1)
+        return if_concrete(lambda ids: len(ids) / (int(ids.max()) + 1), self.ids, 1.0)
 
     def _lengths(self, x: Vector) -> Array:
         """The Euclidean norm of each coordinate's group. The derivative at zero is zero."""
@@ -71,17 +78,16 @@ class Grouped(Norm):
             units = 1 / (divisor * r + cut)
             squares = (x * acts * units) ** 2
             total, fall = segment_sums(squares, self.ids), segment_sums(squares * divisor * units, self.ids)
-            total, fall = (jnp.where(fall > 0, own, 1) for own in (total, fall))
+            total, fall = (jnp.where(fall > 0, sums, 1) for sums in (total, fall))
             return jnp.maximum(r + (jnp.sqrt(total) - 1) * (total / fall), 0)
 
-        def iterate(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
-            r = improve(carry[0], *constant((x, divisor, cut)))
-            return r, (r - carry[0] > epsilon(x) ** 0.25 * r).any(axis=-1), carry[2] + 1
+        def iterate(last: _Lengths) -> _Lengths:
+            r = improve(last.r, *constant((x, divisor, cut)))
+            return _Lengths(r, (r - last.r > epsilon(x) ** 0.25 * r).any(axis=-1), last.steps + 1)
 
-        first = jnp.zeros(x.shape, x.dtype), jnp.ones(x.shape[:-1], bool), 0
-        r = improve(
-            jax.lax.while_loop(lambda carry: carry[1] & (carry[2] < MAX_STEPS), iterate, first)[0], x, divisor, cut
-        )
+        first = _Lengths(jnp.zeros(x.shape, x.dtype), jnp.ones(x.shape[:-1], bool), 0)
+        last = jax.lax.while_loop(lambda last: last.going & (last.steps < MAX_STEPS), iterate, first)
+        r = improve(last.r, x, divisor, cut)  # one step outside the loop, which carries the derivatives
         return jnp.where(acts, x * r / (divisor * r + cut), x / divisor)
 
     def envelope_slope(self, x: Vector, image: Vector, metric: Vector, lam: Scalar) -> Vector:
@@ -126,17 +132,17 @@ class Grouped(Norm):
         size, l1 = abs(self.project(neg_grad)), self.rest.l1
         weights = jnp.where(self.weights > 0, self.weights, 1)
 
-        def iterate(carry: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
-            lam, excess = carry[0], jnp.maximum(size - carry[0] * l1, 0)
+        def iterate(last: RootBounds) -> RootBounds:
+            lam, excess = last.lower, jnp.maximum(size - last.lower * l1, 0)
             length = self._lengths(excess)
             over = jnp.maximum(length - lam * weights, 0)
             rise = over / (weights + segment_sums(excess * l1, self.ids) / jnp.where(length > 0, length, 1))
-            return lam + rise, lam + over / weights, (rise > 2 * epsilon(lam) * lam).any(axis=-1), carry[3] + 1
+            going = (rise > 2 * epsilon(lam) * lam).any(axis=-1)
+            return RootBounds(lower=lam + rise, upper=lam + over / weights, going=going, steps=last.steps + 1)
 
         lams = self._lengths(size) / weights
         if self.has_l1:
-            first = 0 * size, 0 * size, jnp.array(True), 0
-            lams = jax.lax.while_loop(lambda carry: carry[2] & (carry[3] < MAX_STEPS), iterate, first)[1]
+            lams = RootBounds(lower=0 * size, upper=0 * size, going=jnp.array(True), steps=0).narrowed(iterate).upper
         return jnp.where(self.weights > 0, lams, self.rest.entry_lams(neg_grad))
 
     def _is_curved(self) -> Array:

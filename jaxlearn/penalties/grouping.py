@@ -2,18 +2,19 @@
 
 import collections
 import numbers
-from collections.abc import Set
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence, Set
+from typing import Any, NamedTuple, TypeVar
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.alignment import features_named, in_order, names_nothing, names_of, per_feature
+from jaxlearn.annotations import GroupsLike
 from jaxlearn.frames import factors_of, spans_of
-from jaxlearn.numerics.trees import is_traced
+from jaxlearn.numerics.tracing import namespace
 from jaxlearn.tables import Names
 
 Codes = tuple[int, ...] | int  # each feature's group as a number from 0, or one size for consecutive groups
+SortedLabel = TypeVar("SortedLabel", str, int)
 Listed = tuple[tuple[str, tuple[str, ...]], ...]
 
 
@@ -33,7 +34,7 @@ class Naming(NamedTuple):
     weighted: Names = None
 
 
-def read_naming(groups: Any, weights: Any) -> Naming:
+def read_naming(groups: Any, weights: object) -> Naming:
     naming = Naming(weighted=names_of(weights))
     if groups is None:
         return naming._replace(listed=())
@@ -46,35 +47,37 @@ def read_naming(groups: Any, weights: Any) -> Naming:
     if all(np.isscalar(label) for label in groups):
         return naming._replace(labelled=names_of(groups), labels=tuple(map(str, np.unique(groups).tolist())))
     is_listed = all(isinstance(name, str) for group in groups for name in (group if np.iterable(group) else [group]))
-    return naming._replace(listed=tuple((str(i), _texts(own)) for i, own in enumerate(groups)) if is_listed else None)
+    return naming._replace(
+        listed=tuple((str(i), _texts(names)) for i, names in enumerate(groups)) if is_listed else None
+    )
 
 
 def _texts(names: Any) -> tuple[str, ...]:
     return tuple(map(str, [names] if np.isscalar(names) else names))
 
 
-def _by_label(names: Any, labels: list[Any]) -> Listed:
-    members = collections.defaultdict(list)
+def _by_label(names: Iterable[object], labels: Sequence[SortedLabel]) -> Listed:
+    members: dict[SortedLabel, list[str]] = collections.defaultdict(list)
     for name, label in zip(names, labels, strict=True):
         members[label].append(str(name))
     return tuple((str(label), tuple(members[label])) for label in sorted(members))
 
 
-def matched_groups(naming: Naming, groups: Codes, features: Names) -> tuple[Any, Names]:
+def matched_groups(naming: Naming, groups: Codes, features: Names) -> tuple[GroupsLike, Names]:
     """The groups for these features, in a form that `read_groups` takes or None if unchanged; and their labels."""
     listed, labels = naming.listed, naming.labels
     if labels and not isinstance(groups, int):
         if names_nothing(naming.labelled) or features is None or len(groups) == len(features):
             return per_feature(np.array(groups), naming.labelled, features, 0, "groups"), labels
-        listed = tuple((labels[int(code)], names) for code, names in _by_label(naming.labelled, list(groups)))
+        listed = tuple((labels[int(code)], names) for code, names in _by_label(naming.labelled or (), list(groups)))
     if listed is None or not (listed or factors_of(features)):
         return None, None if listed is None else features
     found = iter(features_named([name for _, names in listed for name in names], features, "the groups"))
     lists = [(label, [place for _ in names for place in next(found)]) for label, names in listed]
-    taken = {place for _, own in lists for place in own}
+    taken = {place for _, places in lists for place in places}
     rest = [(column.name, [place for place in span if place not in taken]) for column, span in spans_of(features or ())]
     lists += [pair for pair in rest if pair[1]]
-    return [own for _, own in lists], tuple(label for label, _ in lists)
+    return [places for _, places in lists], tuple(label for label, _ in lists)
 
 
 def matched_weights(naming: Naming, weights: Any, labels: Names, sizes: np.ndarray) -> Any:
@@ -92,7 +95,7 @@ def matched_weights(naming: Naming, weights: Any, labels: Names, sizes: np.ndarr
     if unknown := sorted(given.keys() - set(labels or ())):
         raise ValueError(f"the weights name {unknown[0]!r}, which is neither a group's label nor a column in no group")
     pairs = zip(labels or (), np.sqrt(sizes), strict=True)
-    return (jnp if is_traced(given) else np).array([given.get(label, default) for label, default in pairs])
+    return namespace(given).array([given.get(label, default) for label, default in pairs])
 
 
 def read_groups(groups: Any, may_overlap: bool) -> tuple[Codes, tuple[int, ...]]:

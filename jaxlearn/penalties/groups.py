@@ -1,31 +1,30 @@
 """The group lasso and the sparse group lasso."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.annotations import GroupsLike, PerFeature
 from jaxlearn.frames import empty_levels
-from jaxlearn.numerics.arrays import AnyArray, Indices, ScalarLike
+from jaxlearn.numerics.arrays import Indices, Numbers, ScalarLike
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, largest
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.segments import segment_sums
-from jaxlearn.numerics.trees import PyTree, replace, scalar
+from jaxlearn.numerics.trees import PyTree, concatenate, replace, scalar
 from jaxlearn.operators.maps import LinearMap
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import L1, count_free, read_weights
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.grouped import Grouped
 from jaxlearn.penalties.grouping import Naming, matched_groups, matched_weights, read_groups, read_naming
 from jaxlearn.penalties.structured import Structured, features_by_outputs, padded, weights_in
 from jaxlearn.penalties.sums import Sum
 from jaxlearn.tables import Names
 
-REWEIGHTINGS = 5000  # iterations to evaluate a latent penalty at a given w. A fit needs none: it has the parts.
+REWEIGHTINGS = 5000  # iterations to evaluate a latent penalty at a given w. A fit solves for the parts directly.
 
 
 class GroupLasso(Structured):
@@ -47,21 +46,23 @@ class GroupLasso(Structured):
     """
 
     groups: tuple[int, ...] | int = eqx.field(static=True)
-    weights: AnyArray
+    weights: Numbers | None
     max_free: int = eqx.field(static=True, repr=False)
     names: Naming | None = eqx.field(static=True, repr=False, default=None, kw_only=True)
     overlap: str | None = eqx.field(static=True, default=None, kw_only=True)
     # If groups overlap, `groups` labels copies of the features, and these say which feature each one is.
     members: tuple[int, ...] = eqx.field(static=True, repr=False, default=(), kw_only=True)
 
-    def __init__(self, groups: Any = None, weights: Any = None, *, overlap: str | None = None) -> None:
+    def __init__(
+        self, groups: "GroupsLike" = None, weights: "PerFeature" = None, *, overlap: str | None = None
+    ) -> None:
         if overlap not in (None, "sum", "latent"):
             raise ValueError(f"overlap must be 'sum', 'latent' or None, but got {overlap!r}")
         self.names = read_naming(groups, weights)
         self.groups, self.members = read_groups(groups if self.names.listed is None else 1, overlap is not None)
         self.overlap = overlap if self.members or self.names.listed else None
         self.weights = None if weights is None else read_weights(weights)
-        if self.names.weighted and self.names.labels and len(self.weights) == len(self.names.labels):
+        if self.names.weighted and self.names.labels and len(self.names.weighted) == len(self.names.labels):
             self.weights = matched_weights(self.names, self.weights, self.names.labels, np.zeros(0))
             self.names = self.names._replace(weighted=None)
         largest = self.groups if isinstance(self.groups, int) else int(np.bincount(self.groups).max())
@@ -71,17 +72,25 @@ class GroupLasso(Structured):
         if self.names is None:
             return self
         groups, labels = matched_groups(self.names, self.groups, columns)
-        own = self if groups is None else GroupLasso(groups, overlap=self.overlap)
-        sizes = np.full(len(labels or ()), own.groups) if isinstance(own.groups, int) else np.bincount(own.groups)
+        matched = self if groups is None else GroupLasso(groups, overlap=self.overlap)
+        codes = matched.groups
+        sizes = np.full(len(labels or ()), codes) if isinstance(codes, int) else np.bincount(codes)
         counts, weights = sizes, self.weights
-        if (empty := empty_levels(columns)) and not isinstance(own.groups, int):  # they add to no default weight
-            counts = np.maximum(np.bincount(own.groups, ~np.isin(own.members or range(len(own.groups)), empty)), 1)
+        if (empty := empty_levels(columns)) and not isinstance(codes, int):  # default weights ignore empty levels
+            counts = np.maximum(np.bincount(codes, ~np.isin(matched.members or range(len(codes)), empty)), 1)
             weights = np.sqrt(counts) if weights is None else weights
         weights = matched_weights(self.names, weights, labels, counts)
-        is_reordered = not isinstance(self.weights, dict) and (own is self or len(own.groups) == np.size(self.groups))  # type: ignore[arg-type]
+        is_reordered = not isinstance(self.weights, dict) and np.size(codes) == np.size(self.groups)
         max_free = self.max_free if is_reordered else count_free(weights) * int(sizes.max())
-        layout = {"groups": own.groups, "members": own.members, "overlap": own.overlap}
-        return replace(self, **layout, weights=weights, max_free=max_free, names=None)
+        return replace(
+            self,
+            groups=codes,
+            members=matched.members,
+            overlap=matched.overlap,
+            weights=weights,
+            max_free=max_free,
+            names=None,
+        )
 
     def _among(self, features: np.ndarray, shape: tuple[int, ...]) -> Penalty | None:
         if self.overlap:
@@ -115,7 +124,7 @@ class GroupLasso(Structured):
             parts = _cheapest_parts(w, members, codes, (weights + np.zeros(codes.max() + 1))[codes])
         return disjoint._value_times(factor, parts, lam)
 
-    def _codes_and_weights(self, features: int) -> tuple[np.ndarray, AnyArray]:
+    def _codes_and_weights(self, features: int) -> tuple[np.ndarray, Numbers]:
         if isinstance(self.weights, dict) or (self.names and self.names.listed):
             raise ValueError("groups or weights that are given by name have a value only in a fit to a frame")
         codes = np.arange(features) // self.groups if isinstance(self.groups, int) else np.array(self.groups)
@@ -135,7 +144,7 @@ class GroupLasso(Structured):
         features, outputs = features_by_outputs(self, layout)
         codes, weights = self._codes_and_weights(features)
         count = codes.max() + 1
-        ids = np.append(codes.repeat(outputs), count + np.arange(layout.intercepts)).astype(np.int32)
+        ids = concatenate([codes.repeat(outputs), count + np.arange(layout.intercepts)]).astype(np.int32)
         weights = (factor * weights + np.zeros(count))[ids[: layout.size]]
         max_free = min(self.max_free, features) * outputs + layout.intercepts
         return Grouped(rest, padded(weights, rest.l1), max_free, ids, **weights_in(rest))
@@ -149,7 +158,7 @@ class SparseGroupLasso(Sum):
     6.0
     """
 
-    def __init__(self, groups: Any = None, l1_ratio: float = 0.5, weights: Any = None) -> None:
+    def __init__(self, groups: "GroupsLike" = None, l1_ratio: float = 0.5, weights: "PerFeature" = None) -> None:
         l1_ratio = scalar(l1_ratio, "l1_ratio", "between 0 and 1", lambda a: (a >= 0) & (a <= 1))
         self.terms = ((l1_ratio, L1()), (1 - l1_ratio, GroupLasso(groups, weights)))
 

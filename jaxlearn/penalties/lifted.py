@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray, FlagLike, Indices, Mask, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.arrays import FlagLike, Indices, Mask, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.differences import derivative_error
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, largest
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
-from jaxlearn.numerics.trees import PyTree, replace
+from jaxlearn.numerics.trees import PyTree, concatenate, replace
 from jaxlearn.numerics.watch import watched
 from jaxlearn.operators.base import or_one
 from jaxlearn.penalties.base import Penalty
@@ -31,7 +31,7 @@ class Lifted(FlatPenalty):
     factor: ScalarLike
     penalty: Penalty
     layout: Layout
-    ids: AnyArray = None
+    ids: Indices | None = None
     divisor: Vector | None = None
     columns: Indices | None = None
 
@@ -40,7 +40,7 @@ class Lifted(FlatPenalty):
         features = layout.size // (layout.outputs or 1)
         if (codes := penalty._groups(features)) is None:
             return cls(factor, penalty, layout)
-        ids = np.append(codes.repeat(layout.outputs or 1), codes.max() + 1 + np.arange(layout.intercepts))
+        ids = concatenate([codes.repeat(layout.outputs or 1), codes.max() + 1 + np.arange(layout.intercepts)])
         return cls(factor, penalty, layout, ids.astype(np.int32))
 
     @property
@@ -96,7 +96,7 @@ class Lifted(FlatPenalty):
         return 8 * epsilon(x) * largest(x * ~self.is_free() / units) * units * ~self.is_free()
 
     def project(self, x: Vector) -> Vector:
-        # Constraints are all that is left of a prox at lam = 0. There a prox may also divide 0 by 0.
+        # At lam = 0 a prox only projects onto the constraints. A user's prox may divide 0 by 0 there.
         projected = self.prox(x, jnp.ones_like(x), jnp.zeros(x.shape[:-1], x.dtype))
         return jnp.where(jnp.isnan(projected), x, projected)
 
@@ -139,8 +139,8 @@ class Lifted(FlatPenalty):
         def lengths(v: Vector) -> Vector:
             return abs(v) if self.ids is None else jnp.sqrt(segment_sums(v * v, self.ids))
 
-        # The prox takes from a short step all that a subgradient at zero can be. Doubling the step shows how much that
-        # is for the coordinates that are halfway to entering, too. The others are ranked by their gradient alone.
+        # A short step that survives the prox is shortened by the threshold at zero, which reveals that threshold. The
+        # step is doubled, so that this works for coordinates halfway to entering. The rest are ranked by gradient.
         steps = 1e-4 / self.metric(scale**2)
         move = -2 * steps * grad
         taken, sizes = lengths(move - self.prox(move, steps, lam)), lengths(grad / scale)

@@ -16,12 +16,12 @@ from jaxlearn.penalties.flat import FlatPenalty
 
 
 class SplitVariable(NamedTuple):
-    """What ties one term to the coefficients.
+    """The variable that stands in for D x in the method of multipliers, where it is constrained to equal D x.
 
     Attributes:
-        image: the term's own copy of D x, which comes from its prox.
-        multipliers: a subgradient of the term at that copy.
-        rho: how hard D x is pulled to it, over the loss's curvature.
+        image: its value, which comes from the term's prox.
+        multipliers: those of the constraint. They are a subgradient of the term at `image`.
+        rho: the augmented Lagrangian's penalty parameter, relative to the loss's curvature.
     """
 
     image: Vector
@@ -50,7 +50,7 @@ class Mapped(Module):
     def bandwidth(self) -> int | None:
         """The bandwidth of the term's Hessian in x. None if its prox couples the entries of D x."""
         outputs = math.prod(self.layout.shapes[0][1:])
-        return outputs * sum(own.bandwidth for own in self.maps) if self.penalty.separable else None
+        return outputs * sum(matrix.bandwidth for matrix in self.maps) if self.penalty.separable else None
 
     def _coefficients(self, x: Vector) -> Array:
         if self.columns is not None:
@@ -64,20 +64,20 @@ class Mapped(Module):
     def times(self, x: Vector) -> Vector:
         w = self._coefficients(x) * (1 if self.units is None else self.units)
         image = w.reshape(self.layout.shapes[0])
-        for own in self.maps:
-            image = own.times(image)
+        for matrix in self.maps:
+            image = matrix.times(image)
         return image.ravel()
 
     def transposed_times(self, u: Vector) -> Vector:
         u = u.reshape(-1, *self.layout.shapes[0][1:])
-        for own in reversed(self.maps):
-            u = own.transposed_times(u)
+        for matrix in reversed(self.maps):
+            u = matrix.transposed_times(u)
         return self._coordinates(u.ravel() * (1 if self.units is None else self.units))
 
     def squared(self) -> "Mapped":
         """The term with each entry of D squared, to estimate the sizes of products with D."""
         units = None if self.units is None else self.units**2
-        return replace(self, maps=tuple(own.squared() for own in self.maps), units=units)
+        return replace(self, maps=tuple(matrix.squared() for matrix in self.maps), units=units)
 
     def row_sizes(self, x: Vector) -> Vector:
         """The size of the terms that make up each entry of D x."""
@@ -92,14 +92,15 @@ class Mapped(Module):
     def zeroed(self, image: Vector) -> Mask:
         """The coordinates that must be zero, because a row of D reads that coordinate alone and `image` is 0 there."""
         is_zero = (image == 0).reshape(-1, *self.layout.shapes[0][1:])
-        for own in reversed(self.maps):
-            is_zero = jnp.zeros((own.shape[1], *is_zero.shape[1:]), bool).at[own.sole].max(is_zero, mode="drop")
+        for matrix in reversed(self.maps):
+            is_zero = jnp.zeros((matrix.shape[1], *is_zero.shape[1:]), bool).at[matrix.sole].max(is_zero, mode="drop")
         return self._coordinates(is_zero.ravel())
 
     def standardized(self, divisor: Vector) -> "Mapped":
         return replace(self, units=1 / divisor[: self.layout.size]) if self.is_constraint else self
 
     def untied(self, x: Vector) -> SplitVariable:
+        """The split variable to start from at x, with multipliers of zero."""
         image = self.penalty.project(self.times(x))
         return SplitVariable(image, jnp.zeros_like(image), jnp.ones((), x.dtype))
 
@@ -107,9 +108,11 @@ class Mapped(Module):
         """The term's value at the point nearest to D x that meets its constraints."""
         return self.penalty.value(self.penalty.project(self.times(x)), lam)
 
-    def slack(self, x: Vector, tie: SplitVariable, lam: Scalar) -> tuple[Scalar, Vector]:
+    def slack(self, x: Vector, variable: SplitVariable, lam: Scalar) -> tuple[Scalar, Vector]:
         """A bound on its Fenchel-Young gap at x, and how far each entry of D x is from meeting its constraints."""
         image = self.times(x)
         allowed = self.penalty.project(image)
-        rise, breach = self.penalty.value(allowed, lam) - self.penalty.value(tie.image, lam), abs(image - allowed)
-        return abs(rise - inner(tie.multipliers, allowed - tie.image)) + inner(abs(tie.multipliers), breach), breach
+        rise, breach = self.penalty.value(allowed, lam) - self.penalty.value(variable.image, lam), abs(image - allowed)
+        return abs(rise - inner(variable.multipliers, allowed - variable.image)) + inner(
+            abs(variable.multipliers), breach
+        ), breach

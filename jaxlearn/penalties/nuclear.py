@@ -1,7 +1,6 @@
 """The nuclear norm."""
 
 import math
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -30,11 +29,11 @@ class Nuclear(Penalty):
     convex = True
 
     def __init__(self, shape: tuple[int, int] | None = None) -> None:
-        if shape is not None and not (np.shape(shape) == (2,) and all(own == int(own) > 0 for own in shape)):
+        if shape is not None and not (np.shape(shape) == (2,) and all(size == int(size) > 0 for size in shape)):
             raise ValueError(f"shape must be a pair of positive whole numbers, but got {shape!r}")
         self.shape = None if shape is None else (int(shape[0]), int(shape[1]))
 
-    def _matrix(self, w: Any) -> Matrix:
+    def _matrix(self, w: Array) -> Matrix:
         if self.shape is None and np.ndim(w) != 2:
             raise ValueError("Nuclear needs a matrix of coefficients: give y several columns, or pass shape=")
         if self.shape is not None and math.prod(self.shape) != np.size(w):

@@ -6,11 +6,14 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.alignment import names_of, order_of
+from jaxlearn.annotations import TableLike
+from jaxlearn.frames import is_pandas
+from jaxlearn.inputs import read_finite_array
 from jaxlearn.numerics.arrays import Matrix, Vector
 from jaxlearn.numerics.linalg import epsilon, precision_of, product
 from jaxlearn.numerics.trees import constant, is_traced, replace
 from jaxlearn.penalties.base import Penalty
-from jaxlearn.tables import Names, as_numbers, check_finite, to_dense
+from jaxlearn.tables import Names, to_dense
 
 
 class Quadratic(Penalty):
@@ -32,24 +35,27 @@ class Quadratic(Penalty):
 
     convex = True
 
-    def __init__(self, matrix: Any) -> None:
-        traced, self.names = is_traced(matrix), names_of(matrix)
+    def __init__(self, matrix: TableLike) -> None:
+        self.names = names_of(matrix)
         if (
-            hasattr(matrix, "iloc")
+            is_pandas(matrix)
             and (order := order_of(names_of(matrix.T), self.names, "Q's columns", "its rows")) is not None
         ):
             matrix = matrix.iloc[:, order]
-        matrix = jnp.asarray(matrix) if traced else as_numbers(to_dense(matrix), "Q")
+        self._decompose(read_finite_array(to_dense(matrix), "Q"))
+
+    def _decompose(self, matrix: Any) -> None:
+        """Set the fields. A traced matrix is not checked, and is assumed to have full rank."""
+        traced = is_traced(matrix)
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
             raise ValueError(f"Q must be a square matrix, but has shape {matrix.shape}")
         eps = precision_of(matrix)
         if not traced:
-            check_finite(matrix, "Q")
             matrix = matrix.astype(float)
             if abs(matrix - matrix.T).max() > eps**0.5 * abs(matrix).max():
                 raise ValueError("Q must be symmetric")
         matrix = (matrix + matrix.T) / 2
-        # On a unit diagonal, a small eigenvalue is not lost beside a large entry.
+        # Scale to a unit diagonal, or a large entry's rounding would swamp the small eigenvalues.
         roots = abs(constant(matrix).diagonal()) ** 0.5
         self.roots = roots = roots + (roots == 0)
         values, vectors = (jnp.linalg.eigh if traced else np.linalg.eigh)(constant(matrix) / roots / roots[:, None])
@@ -60,7 +66,9 @@ class Quadratic(Penalty):
         rounding = precision_of(matrix) * size
         self.values, self.vectors = abs(values) * (values > rounding), vectors / roots[:, None]
         self.nullity = 0 if traced else int(np.sum(self.values == 0))
-        if not traced and values[0] < -rounding:  # left by a narrower type's rounding
+        if (
+            not traced and values[0] < -rounding
+        ):  # Q was rounded to a narrower type, so project it back to semi-definite
             factor = roots[:, None] * vectors * np.sqrt(self.values)
             matrix = factor @ factor.T
         self.matrix = matrix

@@ -2,24 +2,30 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array
 from scipy import special
 
-from jaxlearn.numerics.arrays import AnyArray, FlagLike, Scalar, ScalarLike, Vector
+from jaxlearn.annotations import ArrayLike
+from jaxlearn.numerics.arrays import FlagLike, Numbers, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import inner
-from jaxlearn.numerics.trees import is_traced, replace, scalar
+from jaxlearn.numerics.tracing import if_concrete, namespace
+from jaxlearn.numerics.trees import replace, scalar
 from jaxlearn.operators.base import or_one
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.clusters import clustered_sizes
 from jaxlearn.penalties.coordinatewise import read_weights
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.structured import Even, Norm, padded, weights_in
+
+
+def _never_rises(weights: Numbers) -> bool:
+    return bool(np.ndim(weights) == 1 and np.any(weights) and not np.any(np.diff(weights) > 0))
 
 
 class SLOPE(Even):
@@ -34,23 +40,21 @@ class SLOPE(Even):
     [-2.75, 2.75]
     """
 
-    weights: AnyArray
+    weights: Array | None
     q: Array
 
-    def __init__(self, weights: Any = None, q: float = 0.1) -> None:
+    def __init__(self, weights: "ArrayLike | None" = None, q: float = 0.1) -> None:
         self.q = scalar(q, "q", "strictly between 0 and 1", lambda a: (a > 0) & (a < 1))
         self.weights = None if weights is None else read_weights(weights)
-        if weights is None or is_traced(self.weights):
-            return
-        if np.ndim(self.weights) != 1 or not np.any(self.weights) or np.any(np.diff(self.weights) > 0):
+        if self.weights is not None and not if_concrete(_never_rises, self.weights, True):
             raise ValueError(
                 f"SLOPE's weights must be a list that starts above zero and never rises, but got {weights}"
             )
 
-    def _by_rank(self, size: int, count: int, dtype: Any) -> AnyArray:
+    def _by_rank(self, size: int, count: int, dtype: DTypeLike) -> Array:
         """The first `count` weights, for this many coefficients."""
         if self.weights is None:
-            quantile = special.ndtri if not is_traced(self.q) else jax.scipy.special.ndtri
+            quantile = special.ndtri if namespace(self.q) is np else jax.scipy.special.ndtri
             return -quantile(self.q * np.arange(1, count + 1, dtype=dtype) / (2 * size))
         if self.weights.shape != (size,):
             raise ValueError(f"SLOPE has {self.weights.size} weights for {size} coefficients")

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -11,15 +11,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray, FlagLike, Mask, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.arrays import FlagLike, Mask, Numbers, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import PyTree, cast_floats, concatenate, is_traced, replace
-from jaxlearn.penalties.base import Penalty
+from jaxlearn.numerics.tracing import if_concrete
+from jaxlearn.numerics.trees import cast_floats, concatenate, replace
+from jaxlearn.penalties.base import Coefficients, Penalty
 from jaxlearn.penalties.coordinatewise import Box, Coordinatewise
-from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.penalties.flat import Elastic, FlatPenalty
+
+MAX_STEPS = 60
+
+
+class RootBounds(NamedTuple):
+    """The state of an iteration that closes in on a root from both sides."""
+
+    lower: Array
+    upper: Array
+    going: Array
+    steps: int
+
+    def narrowed(self, iterate: Callable[["RootBounds"], "RootBounds"]) -> "RootBounds":
+        return jax.lax.while_loop(lambda last: last.going & (last.steps < MAX_STEPS), iterate, self)
 
 
 class Structured(Penalty):
@@ -38,22 +52,22 @@ class Structured(Penalty):
         """Whether the sum with this term has an exact prox. A `Box` may only fix signs."""
         return not isinstance(term, Box) or term.fixes_signs
 
-    def _flatten(self, w: PyTree, factor: ScalarLike = 1.0) -> tuple[Layout, Array, "Joined"]:
+    def _flatten(self, w: object, factor: ScalarLike = 1.0) -> tuple[Layout, Array, "Joined"]:
         layout = Layout(w)
         x = layout.pack(w) * 1.0
         return layout, x, cast_floats(self, x.dtype)._join(factor, Box()._spread(layout, x.dtype), layout)
 
-    def __call__(self, w: PyTree) -> Array:
+    def __call__(self, w: object) -> Array:
         return self.value(w, 1.0)
 
-    def value(self, w: PyTree, lam: ScalarLike) -> Scalar:
+    def value(self, w: object, lam: ScalarLike) -> Scalar:
         return self._value_times(1.0, w, lam)
 
-    def _value_times(self, factor: ScalarLike, w: PyTree, lam: ScalarLike) -> Array:
+    def _value_times(self, factor: ScalarLike, w: object, lam: ScalarLike) -> Array:
         _, x, flat = self._flatten(w, factor)
         return _value(flat, x, jnp.asarray(lam, x.dtype))
 
-    def prox(self, w: PyTree, step: Array, lam: Scalar) -> PyTree:
+    def prox(self, w: Coefficients, step: Array, lam: Scalar) -> Coefficients:
         layout, x, flat = self._flatten(w)
         return layout.unpack(prox_of(flat, x, layout.pack(step), jnp.asarray(lam, x.dtype)))
 
@@ -76,7 +90,7 @@ class Even(Structured):
         return super()._joins(term) and not any(np.ndim(leaf) for leaf in jax.tree.leaves(term))
 
 
-def _is_sign(bounds: AnyArray) -> FlagLike:
+def _is_sign(bounds: Array) -> FlagLike:
     return ((bounds == 0) | (abs(bounds) == np.inf)).all()
 
 
@@ -86,12 +100,13 @@ def features_by_outputs(penalty: Penalty, layout: Layout) -> tuple[int, int]:
     return layout.shapes[0][0], layout.size // layout.shapes[0][0]
 
 
-def weights_in(rest: Elastic) -> dict[str, Any]:
+def weights_in(rest: Elastic) -> dict[str, bool]:
     """The fields of a `Norm` that say which weights `rest` may have."""
-    return {f"has_{name}": is_traced(own) or bool(own.any()) for name, own in {"l1": rest.l1, "l2": rest.l2}.items()}
+    weights = {"has_l1": rest.l1, "has_l2": rest.l2}
+    return {name: if_concrete(lambda values: bool(values.any()), values, True) for name, values in weights.items()}
 
 
-def padded(values: AnyArray, like: AnyArray) -> AnyArray:
+def padded(values: Numbers, like: Numbers) -> Array:
     """The values, padded with zeros for the intercepts."""
     return concatenate([values, np.zeros(like.size - values.size)]).astype(like.dtype)
 
@@ -134,7 +149,7 @@ class Joined(FlatPenalty):
 
 
 class Norm(Joined):
-    """The structured term is lam times a norm. Its prox and its dual norm, `entry_lams`, give all the rest.
+    """The structured term is lam times a norm. A subclass gives its prox, `shrink`, and its dual norm, `entry_lams`.
 
     Attributes:
         has_l1, has_l2: False if `rest` is known to lack those weights, which then compile nothing.

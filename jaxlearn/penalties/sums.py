@@ -8,17 +8,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import FlagLike, Indices, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon
-from jaxlearn.numerics.trees import Module, PyTree, cast_floats, replace
-from jaxlearn.penalties.base import Penalty
+from jaxlearn.numerics.trees import Module, cast_floats, replace
+from jaxlearn.penalties.base import Coefficients, Penalty
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
-from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.penalties.flat import Elastic, FlatPenalty
 from jaxlearn.penalties.grouped import Grouped
 from jaxlearn.penalties.lifted import Lifted
 from jaxlearn.penalties.mapped import Mapped
@@ -46,13 +46,13 @@ class Sum(Penalty):
     def convex(self) -> bool:  # type: ignore[override]
         return all(term.convex for _, term in self.terms)
 
-    def __call__(self, w: PyTree) -> Array:
+    def __call__(self, w: object) -> Array:
         return self.value(w, 1.0)
 
-    def value(self, w: PyTree, lam: ScalarLike) -> Scalar:
+    def value(self, w: object, lam: ScalarLike) -> Scalar:
         return functools.reduce(jnp.add, [term._value_times(factor, w, lam) for factor, term in self.terms])
 
-    def prox(self, w: PyTree, step: Array, lam: Scalar) -> PyTree:
+    def prox(self, w: Coefficients, step: Array, lam: Scalar) -> Coefficients:
         layout = Layout(w)
         x = layout.pack(w) * 1.0
         parts = split(self, layout, x.dtype)
@@ -62,6 +62,9 @@ class Sum(Penalty):
             raise ValueError(f"{describe(self)} has no exact prox; solvers treat its smooth terms by their gradient")
         step, lam = layout.pack(step) if jnp.ndim(step) else jnp.asarray(step), jnp.asarray(lam, x.dtype)
         return layout.unpack(prox_of(parts.proximal, x, step, lam))
+
+
+Penalty._Sum = Sum
 
 
 class Split(Module):
@@ -79,9 +82,8 @@ class Split(Module):
 
     @property
     def is_known_convex(self) -> bool:
-        return all(
-            own.is_known_convex for own in (self.proximal, *self.smooth, *(term.penalty for term in self.mapped))
-        )
+        parts = self.proximal, *self.smooth, *(term.penalty for term in self.mapped)
+        return all(part.is_known_convex for part in parts)
 
     @property
     def bandwidth(self) -> int | None:
@@ -104,14 +106,14 @@ class Split(Module):
         )
 
     def push(self, multipliers: Sequence[Vector]) -> Vector | float:
-        """The mapped terms' part of the gradient."""
-        return sum((term.transposed_times(own) for term, own in zip(self.mapped, multipliers, strict=True)), 0.0)
+        """sum_k D_k' u_k: the mapped terms' part of the gradient, given their multipliers u."""
+        return sum((term.transposed_times(u) for term, u in zip(self.mapped, multipliers, strict=True)), 0.0)
 
     @property
     def selects(self) -> bool:
         """Whether working sets apply: smooth terms must be `L2`, and mapped terms constraints that x = 0 meets."""
-        lets_be = all(isinstance(term.penalty, L2) for term in self.smooth)
-        return self.proximal.selects and lets_be and all(term.admits_zero for term in self.mapped)
+        is_ridge_only = all(isinstance(term.penalty, L2) for term in self.smooth)
+        return self.proximal.selects and is_ridge_only and all(term.admits_zero for term in self.mapped)
 
     @property
     def has_convex_smooth_terms(self) -> bool:
@@ -142,7 +144,7 @@ class Split(Module):
         return closes if directions is None else closes & ~directions.any()
 
     def holds(self, lam: Scalar) -> FlagLike:
-        """Whether it keeps the coefficients from running off along nearly dependent columns."""
+        """Whether the penalty keeps the coefficients bounded along nearly dependent columns."""
         return self.gap_closes(lam) | ((lam > 0) & self.has_other_terms)
 
     def free_directions(self) -> Matrix | None:
@@ -203,8 +205,8 @@ def _has_own_prox(term: Penalty) -> bool:
 
 
 def _arranged(terms: Sequence[Penalty]) -> tuple[int | None, list[int]]:
-    """Which term shares its prox with the coordinatewise ones, if any can, and which others have a prox."""
-    own = [place for place, term in enumerate(terms) if _has_own_prox(term)]
+    """The index of any term whose prox absorbs the coordinatewise terms, and those of the others with a prox."""
+    with_prox = [place for place, term in enumerate(terms) if _has_own_prox(term)]
     simple = [term for term in terms if isinstance(term, Coordinatewise)]
 
     def joins(term: Penalty) -> bool:
@@ -214,9 +216,11 @@ def _arranged(terms: Sequence[Penalty]) -> tuple[int | None, list[int]]:
             return all(map(term._joins, simple))
         return all(isinstance(other, L2) for other in simple)
 
-    # The fit comes from that prox, so a constraint there holds exactly.
-    first = min((place for place in own if joins(terms[place])), key=lambda i: not terms[i].constraint, default=None)
-    return first, [place for place in own if place != first]
+    # Prefer a constraint: the fit is an output of this prox, and so meets it exactly.
+    first = min(
+        (place for place in with_prox if joins(terms[place])), key=lambda i: not terms[i].constraint, default=None
+    )
+    return first, [place for place in with_prox if place != first]
 
 
 def has_exact_prox(penalty: Penalty | None) -> bool:
@@ -225,13 +229,13 @@ def has_exact_prox(penalty: Penalty | None) -> bool:
 
 
 def gains_from_multipliers(penalty: Penalty | None) -> bool:
-    """Whether it is declared convex, and only multipliers can give it a gap."""
+    """Whether it is declared convex, but has a duality gap only under the method of multipliers."""
     users = [term for term in terms_of(penalty) if not isinstance(term, Coordinatewise | Structured | Quadratic)]
     unknown = [term for term in users if not term._defines("dual_norm")]
     return bool(unknown) and all(term.convex or term._defines("dual_norm") for term in terms_of(penalty))
 
 
-def split(penalty: Penalty | None, layout: Layout, dtype: Any, padding: int = 0) -> Split:
+def split(penalty: Penalty | None, layout: Layout, dtype: DTypeLike, padding: int = 0) -> Split:
     """Merge as many terms as have a prox together.
 
     Coordinatewise terms alone can take `padding`: that many more coordinates before the intercepts, which stay at zero.
@@ -241,25 +245,28 @@ def split(penalty: Penalty | None, layout: Layout, dtype: Any, padding: int = 0)
     simple = [(factor, term) for factor, term in terms if isinstance(term, Coordinatewise)]
     smooth = tuple(Lifted(factor, term, layout) for factor, term in terms if not term._defines("prox"))
     mapped = tuple(_mapped(factor, term, layout, dtype) for place, (factor, term) in enumerate(terms) if place in apart)
-    factor, own = (1.0, None) if first is None else terms[first]
-    if own is not None and not isinstance(own, Structured):
+    factor, leader = (1.0, None) if first is None else terms[first]
+    if leader is not None and not isinstance(leader, Structured):
         smooth += tuple(Lifted(*pair, layout) for pair in simple)
-        return Split(smooth, Lifted.of(factor, own, layout), False, mapped)
+        return Split(smooth, Lifted.of(factor, leader, layout), mapped=mapped)
     spread = [term._spread(layout, dtype).times(factor) for factor, term in simple]
     merged = functools.reduce(Elastic.plus, spread, Box()._spread(layout, dtype))
     merged = merged.with_padding(padding).with_intercepts(layout.intercepts)
-    if own is not None:
-        return Split(smooth, own._join(factor, merged, layout), False, mapped)
-    return Split(smooth, merged, bool(smooth) and not (simple or mapped), mapped)
+    if leader is not None:
+        return Split(smooth, leader._join(factor, merged, layout), mapped=mapped)
+    return Split(smooth, merged, only_smooth=bool(smooth) and not (simple or mapped), mapped=mapped)
 
 
-def _mapped(factor: ScalarLike, term: Penalty, layout: Layout, dtype: Any) -> Mapped:
-    maps, shape, own = [], layout.shapes[0], term
-    while own._is_mapped:
-        matrix, own = own._through(shape)
+def _mapped(factor: ScalarLike, term: Penalty, layout: Layout, dtype: DTypeLike) -> Mapped:
+    maps, shape, outer = [], layout.shapes[0], term
+    while outer._is_mapped:
+        matrix, outer = outer._through(shape)
         maps.append(cast_floats(matrix, dtype))
         shape = (matrix.shape[0], *shape[1:])
-    image = Layout(np.zeros(shape), False, layout.outputs)
-    flat = split(Sum(((factor, own),)), image, dtype).proximal
-    flat = replace(flat, even=True) if isinstance(flat, Grouped) else flat  # since its metric is ours to choose
-    return Mapped(tuple(maps), flat, layout, term.constraint, isinstance(own, Box) and own.admits_zero)
+    image = Layout(np.zeros(shape), outputs=layout.outputs)
+    flat = split(Sum(((factor, outer),)), image, dtype).proximal
+    flat = (
+        replace(flat, even=True) if isinstance(flat, Grouped) else flat
+    )  # a split variable has one step for all entries
+    admits_zero = isinstance(outer, Box) and outer.admits_zero
+    return Mapped(tuple(maps), flat, layout, is_constraint=term.constraint, admits_zero=admits_zero)

@@ -1,17 +1,26 @@
 """Total variation denoising in one dimension."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray, Vector
+from jaxlearn.numerics.arrays import Vector
 from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
 from jaxlearn.numerics.trees import constant
 
 
-def taut_string(x: Vector, up: AnyArray, down: AnyArray, mass: AnyArray = 1) -> Array:
+class _Cuts(NamedTuple):
+    rises: Array
+    falls: Array
+    going: Array
+    rounds: int
+
+
+def taut_string(x: Vector, up: Array, down: Array, mass: Array | float = 1) -> Array:
     """The v that minimizes sum mass v^2 / 2 - x v, plus up_j times a rise from v_j to v_(j+1), and down_j times a fall.
 
     The last entries of `up` and `down` are ignored. At the optimum, the tension cumsum(mass v - x) lies in
@@ -30,15 +39,17 @@ def taut_string(x: Vector, up: AnyArray, down: AnyArray, mass: AnyArray = 1) -> 
     fixed = constant((x, up, down, mass))
     rounding = 4 * epsilon(x) * abs(fixed[0]).cumsum(axis=-1)
 
-    def split(carry: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
-        (rises, falls, _, rounds), (x, up, down, mass) = carry, fixed
+    def split(last: _Cuts) -> _Cuts:
+        rises, falls = last.rises, last.falls
+        x, up, down, mass = fixed
         v, ids = levels(rises, falls, *fixed)
         tension = (mass * v - x).cumsum(axis=-1)
         excess = jnp.where(rises | falls, 0, jnp.maximum(tension - up, -down - tension))
         worst = (excess == segment_maxima(excess, ids)) & (excess > rounding)
-        return rises | (worst & (tension > up)), falls | (worst & (tension < -down)), worst.any(), rounds + 1
+        rises, falls = rises | (worst & (tension > up)), falls | (worst & (tension < -down))
+        return _Cuts(rises=rises, falls=falls, going=worst.any(), rounds=last.rounds + 1)
 
     known = jnp.broadcast_to((up + down == 0) | (np.arange(size) == size - 1), x.shape)
-    first = known, known, jnp.array(True), 0
-    rises, falls, *_ = jax.lax.while_loop(lambda carry: carry[2] & (carry[3] < size), split, first)
-    return levels(rises, falls, x, up, down, mass)[0]
+    first = _Cuts(rises=known, falls=known, going=jnp.array(True), rounds=0)
+    last = jax.lax.while_loop(lambda last: last.going & (last.rounds < size), split, first)
+    return levels(last.rises, last.falls, x, up, down, mass)[0]

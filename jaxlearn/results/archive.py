@@ -8,12 +8,15 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from types import UnionType
+from typing import Any, TypeVar
 
 import numpy as np
+from jaxtyping import Array
 from scipy import sparse
 
+from jaxlearn import migrations
 from jaxlearn.frames import Column, EncodedNames
 from jaxlearn.kernels.records import MissingKernelError, from_record, to_record
 from jaxlearn.losses.links import LINKS, SCORES
@@ -21,16 +24,19 @@ from jaxlearn.numerics.trees import PyTree
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.results.base import Trace
 from jaxlearn.results.basis import Basis
-from jaxlearn.results.statistics import GROUPS, OPTIONAL, Statistics
+from jaxlearn.results.statistics import GROUPS, Statistics
 from jaxlearn.status import Status
+from jaxlearn.tables import Matrix, is_sparse
 
 FORMAT, VERSION = "jaxlearn", 2
 REQUIRED = ("intercept", "lam", "value", "gap", "residual", "status", "n_iter")
 ARRAYS = (*REQUIRED, "coef", "dual_coef", "bounded_support", "margin", "row_coef")
+Arrays = dict[str, np.ndarray]
+Loaded = TypeVar("Loaded")
 SPARSE_ROWS = ("rows_data", "rows_indices", "rows_indptr", "rows_shape")
 
 
-def contents_of(result: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
     """The header and the arrays of a fit or a path."""
     arrays = {name: np.asarray(getattr(result, name)) for name in ARRAYS if getattr(result, name) is not None}
     arrays["status"] = arrays["status"].astype(np.int32)
@@ -40,7 +46,7 @@ def contents_of(result: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if type(result).__name__ == "Fit" and np.ndim(result.lam):
         raise ValueError("these fits came from vmap; save one at a time")
     trace, columns = getattr(result, "trace", None), getattr(result.feature_names, "columns", None)
-    header = {
+    header: dict[str, object] = {
         "kind": type(result).__name__,
         "classes": result.labels,
         "feature_names": result.feature_names,
@@ -48,12 +54,13 @@ def contents_of(result: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "undetermined_levels": columns and [column.undetermined for column in columns],
         "has_offset": result.has_offset,
         "link": result.link,
-        "is_margin": result._is_margin,
-        "trace": trace and _outline(vars(trace), arrays),
+        "trace": trace and _skeleton(vars(trace), arrays),
     }
     if result.loss_parameters is not None:
         header["loss_parameters"] = list(result.loss_parameters)
-        arrays |= {f"loss_parameter_{i}": np.asarray(own) for i, own in enumerate(result.loss_parameters.values())}
+        arrays |= {
+            f"loss_parameter_{i}": np.asarray(values) for i, values in enumerate(result.loss_parameters.values())
+        }
     if result.basis is not None:
         header["kernel"], rows = to_record(result.basis.kernel), result.basis.rows
         arrays |= {} if rows is None else _row_arrays(rows)
@@ -63,8 +70,8 @@ def contents_of(result: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return header, arrays | statistics.known | shared
 
 
-def write_file(file: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, Any]) -> None:
-    header = {"format": FORMAT, "version": VERSION} | header
+def write_file(file: str | os.PathLike[str], header: Mapping[str, object], arrays: Arrays) -> None:
+    header = {"format": FORMAT, "version": VERSION, **header}
     # The new file takes the old one's place only once it is whole and on the disk.
     target = pathlib.Path(file).resolve()
     target.parent.stat()  # so that an error names the user's folder
@@ -79,15 +86,15 @@ def write_file(file: str | os.PathLike[str], header: dict[str, Any], arrays: dic
         draft.replace(target)
 
 
-def _row_arrays(rows: Any) -> dict[str, np.ndarray]:
+def _row_arrays(rows: Matrix | Array | SparseMatrix) -> Arrays:
     rows = rows.to_scipy() if isinstance(rows, SparseMatrix) else rows
-    if not sparse.issparse(rows):
+    if not is_sparse(rows):
         return {"rows": np.asarray(rows)}
     rows = rows.tocsr()
     return dict(zip(SPARSE_ROWS, (rows.data, rows.indices, rows.indptr, np.array(rows.shape)), strict=True))
 
 
-def _read_rows(archive: Any) -> Any:
+def _read_rows(archive: Arrays) -> np.ndarray | sparse.csr_array | None:
     if SPARSE_ROWS[0] not in archive:
         return archive.get("rows")
     *parts, shape = (archive[name] for name in SPARSE_ROWS)
@@ -96,15 +103,15 @@ def _read_rows(archive: Any) -> Any:
     return rows
 
 
-def _outline(tree: PyTree, arrays: dict[str, np.ndarray]) -> Any:
+def _skeleton(tree: object, arrays: Arrays) -> object:
     """The tree in JSON, with names in place of its arrays, which are added to `arrays`."""
     if tree is None:
         return None
     tree = tree._asdict() if hasattr(tree, "_asdict") else tree
     if isinstance(tree, dict) and all(isinstance(key, str) for key in tree):
-        return {"dict": {key: _outline(value, arrays) for key, value in tree.items()}}
-    if type(tree) in (list, tuple):
-        return {type(tree).__name__: [_outline(value, arrays) for value in tree]}
+        return {"dict": {key: _skeleton(value, arrays) for key, value in tree.items()}}
+    if type(tree) is list or type(tree) is tuple:
+        return {type(tree).__name__: [_skeleton(value, arrays) for value in tree]}
     if not hasattr(tree, "shape"):
         raise ValueError(
             f"a trace can be saved as arrays in tuples, lists and dicts with text keys, not as {type(tree)}"
@@ -114,23 +121,17 @@ def _outline(tree: PyTree, arrays: dict[str, np.ndarray]) -> Any:
     return name
 
 
-def _filled(elastic: Any, arrays: Any) -> PyTree:
-    if elastic is None or isinstance(elastic, str):
-        return elastic and arrays[elastic]
-    ((kind, items),) = elastic.items()
+def _filled(skeleton: Any, arrays: Arrays) -> PyTree:
+    """The inverse of `_skeleton`."""
+    if skeleton is None or isinstance(skeleton, str):
+        return skeleton and arrays[skeleton]
+    ((kind, items),) = skeleton.items()
     if kind == "dict":
         return {key: _filled(value, arrays) for key, value in items.items()}
     return {"list": list, "tuple": tuple}[kind](_filled(value, arrays) for value in items)
 
 
-def _read_trace(fields: dict[str, Any]) -> Trace:
-    """Version 1 recorded every iterate, and counted no passes."""
-    value = fields["value"]
-    iterations = np.where(np.isnan(value), np.nan, np.arange(len(value))).astype(value.dtype)
-    return Trace(**{"iterations": iterations, "passes": np.full_like(value, np.nan)} | fields)
-
-
-def read_file(file: str | os.PathLike[str], build: Callable[[dict[str, Any], Any], Any]) -> Any:
+def read_file(file: str | os.PathLike[str], build: Callable[[dict[str, Any], Arrays], Loaded]) -> Loaded:
     """What `build` makes of the header and the arrays. Its errors mean that the file is damaged."""
     with open(file, "rb") as stream:
         try:
@@ -141,7 +142,9 @@ def read_file(file: str | os.PathLike[str], build: Callable[[dict[str, Any], Any
                 if header["version"] <= VERSION:
                     if broken := archive.zip and archive.zip.testzip():  # NumPy stops reading before a checksum
                         raise ValueError(f"{broken} fails its checksum")
-                    return build(header, archive)
+                    arrays = dict(archive)
+                    migrations.upgrade_file(header, arrays)
+                    return build(header, arrays)
         except MissingKernelError:
             raise ValueError(
                 f"{file} was fitted with a kernel of your own; pass it as load(file, kernel=...)"
@@ -157,12 +160,13 @@ def read_file(file: str | os.PathLike[str], build: Callable[[dict[str, Any], Any
     )
 
 
-def _read_statistics(header: dict[str, Any], archive: Any, fits: tuple[int, ...]) -> Statistics:
+def _read_statistics(header: dict[str, Any], archive: Arrays, fits: tuple[int, ...]) -> Statistics:
     stored = [name for names in GROUPS.values() if names[0] in archive for name in names]
-    known = {name: archive[name] for name in stored if name in archive or name not in OPTIONAL}
-    if any(own.shape[: len(fits)] != fits or own.dtype.kind != "f" for own in known.values()):
+    # Standard errors may come without their matrices.
+    known = {name: archive[name] for name in stored if name in archive or name != "covariance_index"}
+    if any(array.shape[: len(fits)] != fits or array.dtype.kind != "f" for array in known.values()):
         raise ValueError("its statistics do not match its lambdas")
-    shared: dict[str, Any] = {}
+    shared: dict[str, object] = {}
     if "log_hazard" in known:
         shared = {
             name: archive[name].reshape(known["log_hazard"].shape[-1]) for name in ("event_times", "event_strata")
@@ -173,10 +177,10 @@ def _read_statistics(header: dict[str, Any], archive: Any, fits: tuple[int, ...]
         if matrices.shape[1:] != (2, terms, terms) or not np.isin(places, range(len(matrices))).all():
             raise ValueError("its covariances do not match its standard errors")
         shared["covariances"] = matrices
-    return Statistics(known, shared, dict(header.get("unavailable", {})))
+    return Statistics(known, shared, dict(header["unavailable"]))
 
 
-def _read_list(values: Any, what: str, kind: Any = str | int | float) -> tuple[Any, ...] | None:
+def _read_list(values: object, what: str, kind: type | UnionType = str | int | float) -> tuple[Any, ...] | None:
     if values is not None and not (isinstance(values, list) and all(isinstance(value, kind) for value in values)):
         raise ValueError(f"its {what} are {reprlib.repr(values)}")
     return None if values is None else tuple(values)
@@ -184,10 +188,10 @@ def _read_list(values: Any, what: str, kind: Any = str | int | float) -> tuple[A
 
 def _read_names(header: dict[str, Any]) -> tuple[str, ...] | None:
     names = _read_list(header["feature_names"], "feature names", str)
-    if (pairs := _read_list(header.get("columns"), "columns", list)) is None:
+    if (pairs := _read_list(header["columns"], "columns", list)) is None:
         return names
     columns = []
-    for (name, levels), undetermined in zip(pairs, header.get("undetermined_levels") or [[]] * len(pairs), strict=True):
+    for (name, levels), undetermined in zip(pairs, header["undetermined_levels"] or (), strict=True):
         column = Column(
             name, _read_list(levels, "columns' levels"), undetermined=_read_list(undetermined, "levels") or ()
         )
@@ -199,7 +203,7 @@ def _read_names(header: dict[str, Any]) -> tuple[str, ...] | None:
     return encoded
 
 
-def _read_link(link: Any, has_outputs: bool, has_thresholds: bool) -> str | None:
+def _read_link(link: str | None, has_outputs: bool, has_thresholds: bool) -> str | None:
     if link not in (None, *LINKS, "ordinal", SCORES):
         raise ValueError(f"its link {link!r} is unknown")
     if (link == "softmax" and not has_outputs) or (link == "ordinal" and not has_thresholds):
@@ -207,35 +211,52 @@ def _read_link(link: Any, has_outputs: bool, has_thresholds: bool) -> str | None
     return link
 
 
-def fields_of(header: dict[str, Any], archive: Any, kernel: Any) -> dict[str, Any]:
+def fields_of(
+    header: dict[str, Any], archive: Arrays, kernel: Callable[[Array, Array], Array] | None
+) -> dict[str, Any]:
     """The fields of the fit or the path in a file."""
-    fields = {name: archive[name] for name in ARRAYS if name in REQUIRED or name in archive}
+    arrays = {name: archive[name] for name in ARRAYS if name in REQUIRED or name in archive}
     labels, names = _read_list(header["classes"], "classes"), _read_names(header)
     basis = Basis(from_record(header["kernel"], kernel), _read_rows(archive)) if "kernel" in header else None
-    weights = fields["coef"] if basis is None else fields.get("row_coef", fields["dual_coef"])
-    fits, rows = fields["lam"].shape, None if basis is None else basis.rows
-    size, outputs = weights.shape[len(fits)], weights.shape[len(fits) + 1 :]
-    count, features = (size, size) if rows is None else rows.shape
-    n = fields.get("dual_coef", weights).shape[len(fits)]
-    shapes = dict.fromkeys(ARRAYS, fits) | dict.fromkeys(("coef", "row_coef"), (*fits, size, *outputs[:1]))
-    shapes |= {"intercept": fits + outputs, "dual_coef": (*fits, n, *outputs), "bounded_support": (*fits, n)}
-    kinds = {"status": "i", "n_iter": "i", "bounded_support": "b"}
-    for name, array in fields.items():
-        if array.shape != shapes[name] or array.dtype.kind != kinds.get(name, "f") or count != size:
-            raise ValueError(f"{name} has shape {array.shape} and type {array.dtype}")
-    parameters = {name: archive[f"loss_parameter_{i}"] for i, name in enumerate(header.get("loss_parameters", ()))}
-    if any(own.shape[: len(fits)] != fits or own.dtype.kind != "f" for own in parameters.values()):
+    fits = arrays["lam"].shape
+    features, outputs = _check_shapes(arrays, basis)
+
+    parameters = {name: archive[f"loss_parameter_{i}"] for i, name in enumerate(header["loss_parameters"])}
+    if any(values.shape[: len(fits)] != fits or values.dtype.kind != "f" for values in parameters.values()):
         raise ValueError("the loss's parameters do not match its lambdas")
-    counts = 2, *outputs, *(own.shape[-1] + 1 for own in parameters.values() if own.ndim > len(fits))
-    if (names is not None and len(names) != features) or (labels is not None and len(labels) not in counts):
+    class_counts = 2, *outputs, *(values.shape[-1] + 1 for values in parameters.values() if values.ndim > len(fits))
+    if (names is not None and len(names) != features) or (labels is not None and len(labels) not in class_counts):
         raise ValueError("its names or classes do not match its coefficients")
     if header["kind"] != "Fit" and not (header["kind"] in ("Path", "CrossValidation") and fits):
         raise ValueError(f"it holds a {header['kind']} of shape {fits}")
-    for code in np.unique(fields["status"]).tolist():
+    for code in np.unique(arrays["status"]).tolist():
         Status(code)
-    trace = {} if header["trace"] is None else {"trace": _read_trace(_filled(header["trace"], archive))}
-    fields["has_offset"], fields["loss_parameters"] = bool(header.get("has_offset")), parameters or None
-    fields["link"] = _read_link(header.get("link"), bool(outputs), "thresholds" in parameters)
-    fields["_statistics"] = _read_statistics(header, archive, fits)
-    fields["_is_margin"] = bool(header.get("is_margin"))
-    return {"coef": None} | fields | trace | {"basis": basis, "labels": labels, "feature_names": names}
+    trace = {} if header["trace"] is None else {"trace": Trace(**_filled(header["trace"], archive))}
+    return {
+        "coef": None,
+        **arrays,
+        **trace,
+        "basis": basis,
+        "labels": labels,
+        "feature_names": names,
+        "has_offset": bool(header["has_offset"]),
+        "loss_parameters": parameters or None,
+        "link": _read_link(header["link"], bool(outputs), "thresholds" in parameters),
+        "_statistics": _read_statistics(header, archive, fits),
+    }
+
+
+def _check_shapes(arrays: Arrays, basis: Basis | None) -> tuple[int, tuple[int, ...]]:
+    """Check that the arrays agree, and return the number of features and the shape of a prediction."""
+    weights = arrays["coef"] if basis is None else arrays.get("row_coef", arrays["dual_coef"])
+    fits, rows = arrays["lam"].shape, None if basis is None else basis.rows
+    size, outputs = weights.shape[len(fits)], weights.shape[len(fits) + 1 :]
+    count, features = (size, size) if rows is None else rows.shape
+    n = arrays.get("dual_coef", weights).shape[len(fits)]
+    shapes = dict.fromkeys(ARRAYS, fits) | dict.fromkeys(("coef", "row_coef"), (*fits, size, *outputs[:1]))
+    shapes |= {"intercept": fits + outputs, "dual_coef": (*fits, n, *outputs), "bounded_support": (*fits, n)}
+    kinds = {"status": "i", "n_iter": "i", "bounded_support": "b"}
+    for name, array in arrays.items():
+        if array.shape != shapes[name] or array.dtype.kind != kinds.get(name, "f") or count != size:
+            raise ValueError(f"{name} has shape {array.shape} and type {array.dtype}")
+    return features, outputs

@@ -3,8 +3,10 @@ from typing import NamedTuple
 import equinox as eqx
 import numpy as np
 
-from jaxlearn.numerics.arrays import AnyArray
-from jaxlearn.numerics.trees import Module, PyTree, is_traced
+from jaxlearn import migrations
+from jaxlearn.numerics.arrays import Numbers
+from jaxlearn.numerics.tracing import is_printable
+from jaxlearn.numerics.trees import Module, PyTree
 from jaxlearn.status import Status
 
 
@@ -25,30 +27,36 @@ class Trace(eqx.Module):
     [8.0, 4.0, 2.0]
     """
 
-    value: AnyArray
-    gap: AnyArray
-    residual: AnyArray
-    recorded: PyTree = None
-    iterations: AnyArray = None
-    passes: AnyArray = None
+    value: Numbers
+    gap: Numbers
+    residual: Numbers
+    recorded: PyTree
+    iterations: Numbers
+    passes: Numbers
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        migrations.restore(self, state)
 
 
-def describe_statuses(status: AnyArray) -> str:
+def describe_statuses(status: np.ndarray) -> str:
     counted = zip(*np.unique(np.asarray(status), return_counts=True), strict=True)
     return ". ".join(f"{count} of {np.size(status)} {Status(code).message}" for code, count in counted)
 
 
 class Result(Module):
-    """The fields of every result. docs/certificates.md defines them."""
+    """The fields of every result. docs/certificates.md defines them.
 
-    value: AnyArray
-    gap: AnyArray
-    residual: AnyArray
-    status: AnyArray
-    n_iter: AnyArray
+    Arrays are declared as NumPy's. After a traced call, or one on JAX arrays, they are JAX arrays.
+    """
+
+    value: np.ndarray
+    gap: np.ndarray
+    residual: np.ndarray
+    status: np.ndarray
+    n_iter: np.ndarray
 
     @property
-    def converged(self) -> AnyArray:
+    def converged(self) -> np.ndarray:
         return self.status == Status.CONVERGED.value
 
     @property
@@ -69,7 +77,7 @@ class Result(Module):
         ]
 
     def __repr__(self) -> str:
-        concrete = isinstance(self.status, Status) or (eqx.is_array(self.status) and not is_traced(self))
+        concrete = isinstance(self.status, Status) or is_printable(self, self.status)
         return "\n".join(self._summary()) if concrete else eqx.tree_pformat(self)
 
 
@@ -106,9 +114,9 @@ class Solution(Result):
     multipliers: Multipliers = Multipliers()
 
     def _summary(self) -> list[str]:
-        shown = {"x": self.x} | {f"multipliers.{name}": own for name, own in self.multipliers._asdict().items()}
+        shown = {"x": self.x} | {f"multipliers.{name}": part for name, part in self.multipliers._asdict().items()}
         return super()._summary() + [
-            f"  {name} " + eqx.tree_pformat(own, short_arrays=False).replace("\n", "\n    ")
-            for name, own in shown.items()
-            if own is not None
+            f"  {name} " + eqx.tree_pformat(part, short_arrays=False).replace("\n", "\n    ")
+            for name, part in shown.items()
+            if part is not None
         ]

@@ -1,8 +1,11 @@
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxlearn.alignment import check_indexes
+from jaxlearn.annotations import ArrayLike, Label, LabelsLike, TableLike
+from jaxlearn.frames import is_pandas
 from jaxlearn.results import survival
 from jaxlearn.results.base import Trace
 from jaxlearn.results.linear import LinearResult
@@ -29,7 +32,7 @@ class Fit(LinearResult):
         residual: the largest violation of the optimality conditions, relative to its size at zero.
         status, converged, message: how the run ended, as a `Status` code, a flag and words.
         n_iter: the iterations taken.
-        classes, feature_names: the labels that `path` found, and a name for each coefficient of a frame; or None.
+        classes, feature_names: the labels of the classes, and a name for each coefficient of a frame; or None.
         has_offset: it was fitted with an offset, which `predict` then needs too.
         dual_coef: with a kernel or a kink in the loss, one number for each row, with w = sum_i dual_coef_i phi(x_i).
             For `Hinge` it is alpha * y, with alpha in [0, C].
@@ -49,7 +52,9 @@ class Fit(LinearResult):
 
     trace: Trace | None = None
 
-    def summary(self, *, robust: bool | None = None, cluster: Any = None, level: float | None = None) -> "DataFrame":
+    def summary(
+        self, *, robust: bool | None = None, cluster: LabelsLike | None = None, level: float | None = None
+    ) -> "DataFrame":
         """A row for each selected term, with its `coef`, and `exp_coef` where that is a ratio. Needs pandas.
 
         An unpenalized fit of a smooth loss also has `se`, `statistic`, `p_value`, `lower` and `upper`. They are not
@@ -62,7 +67,7 @@ class Fit(LinearResult):
         """
         return table_of_terms(self, robust, cluster, level)
 
-    def covariance(self, *, robust: bool | None = None, cluster: Any = None) -> "DataFrame":
+    def covariance(self, *, robust: bool | None = None, cluster: LabelsLike | None = None) -> "DataFrame":
         """The covariance of an unpenalized fit's terms, in the order of `summary`. Needs pandas.
 
         With H the Hessian of the total loss, the model's is H^-1, times any dispersion. The sandwich is H^-1 U'U H^-1,
@@ -87,42 +92,42 @@ class Fit(LinearResult):
 
     def baseline_hazard(self) -> "DataFrame":
         """For `Cox`, a row for each time of an event: the `hazard` and `cumulative_hazard` at z = 0. Needs pandas."""
-        return survival.baseline_table(self._read("hazard"))
+        return survival.baseline_table(self._baseline())
 
     def plot_survival(
         self,
-        X: Any,
-        times: Any = None,
+        X: TableLike,
+        times: ArrayLike | None = None,
         ax: "Axes | None" = None,
         *,
-        strata: Any = None,
-        offset: Any = None,
-        labels: Any = None,
+        strata: LabelsLike | Label | None = None,
+        offset: ArrayLike | None = None,
+        labels: Iterable[object] | None = None,
     ) -> "Axes":
         """Draw `survival` for each row of X, by default at every event. Needs matplotlib.
 
         The curves are named by `labels`, or by the index of a pandas frame.
         """
-        times = survival.plotted_times(self._read("hazard"), times)
+        times = survival.plotted_times(self._baseline(), times)
         curves = self.survival(X, times, strata=strata, offset=offset)
-        labels = list(
-            X.index if labels is None and hasattr(X, "iloc") else range(len(curves)) if labels is None else labels
-        )
-        if len(labels) != len(curves):
+        if labels is None:
+            labels = X.index if is_pandas(X) else range(len(curves))
+        if len(names := list(labels)) != len(curves):
             raise ValueError(f"labels must have one entry for each of the {len(curves)} rows of X")
-        return plot_survival(times, curves, labels, ax)
+        return plot_survival(times, curves, names, ax)
 
-    def plot_boundary(self, X: Any, y: Any, ax: "Axes | None" = None) -> "Axes":
+    def plot_boundary(self, X: TableLike, y: LabelsLike, ax: "Axes | None" = None) -> "Axes":
         """Draw two classes on two features, with the boundary z = 0 at an offset of 0. Needs matplotlib.
 
         For a support vector machine, X and y must be the training data. The margins z = -1 and z = +1 are drawn too,
         and the free and the bounded support vectors are marked.
         """
         check_indexes(X=X, y=y)
-        (X, names), y, classes = read_matrix(X, self.feature_names), np.ravel(y), self.labels or (-1, 1)
+        X, names = read_matrix(X, self.feature_names)
+        y, classes = np.asarray(y).ravel(), self.labels or (-1, 1)
         if X.shape[1] != 2 or self._n_features != 2 or self._outputs or np.ndim(self.lam):
             raise ValueError("plot_boundary needs one fit, with two features and one output")
-        if len(y) != X.shape[0] or not np.isin(y, classes).all():
+        if len(y) != X.shape[0] or not np.isin(y, np.array(classes)).all():
             raise ValueError(f"y must have one of the labels {classes} for each of the {X.shape[0]} rows of X")
         if not np.isfinite(self.intercept):
             raise ValueError(f"this fit has no boundary: {self.message}")
@@ -143,11 +148,12 @@ class Fit(LinearResult):
         lines = super()._summary()
         if np.ndim(self.status):
             return lines
-        if self.support is not None:
+        if self.bounded_support is not None:
+            support, free = np.asarray(self.support), np.asarray(self.free_support)
             margin = "" if self.margin is None else f", margin {float(self.margin):.4g}"
             lines.append(
-                f"  {self.support.sum()} of {self.support.size} rows are support vectors: "
-                f"{self.free_support.sum()} free, {self.bounded_support.sum()} bounded{margin}"
+                f"  {support.sum()} of {support.size} rows are support vectors: "
+                f"{free.sum()} free, {self.bounded_support.sum()} bounded{margin}"
             )
         if self.coef is None:
             intercept = ", ".join(f"{value:.5g}" for value in np.ravel(self.intercept))

@@ -5,7 +5,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar, Self, cast
 
 import equinox as eqx
 import jax
@@ -13,49 +13,48 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from jaxlearn import migrations
 from jaxlearn.alignment import check_indexes
-from jaxlearn.inputs import read_table
+from jaxlearn.annotations import ArrayLike, Label, LabelsLike, TableLike
+from jaxlearn.inputs import read_finite_array, read_finite_table
 from jaxlearn.kernels import Kernel, Precomputed
 from jaxlearn.losses.links import PROBABILITIES, SCORES, response
 from jaxlearn.numerics import watch
-from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.linalg import product
-from jaxlearn.numerics.trees import is_traced, replace
+from jaxlearn.numerics.tracing import if_concrete, namespace
+from jaxlearn.numerics.trees import replace
 from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.results import survival
 from jaxlearn.results.archive import contents_of, write_file
 from jaxlearn.results.base import Result
 from jaxlearn.results.basis import Basis
 from jaxlearn.results.statistics import Statistics
-from jaxlearn.tables import Names, as_numbers, check_finite, read_offset, require_offset
-
-if TYPE_CHECKING:
-    from jaxlearn.results.path import Path
+from jaxlearn.results.survival import BaselineHazard
+from jaxlearn.tables import Names, read_offset, require_offset
 
 KINDS = "link", "response", "label"
 
 
 class LinearResult(Result):
-    coef: AnyArray
-    intercept: AnyArray
-    lam: AnyArray
-    dual_coef: AnyArray = None
-    bounded_support: AnyArray = None
-    margin: AnyArray = None
+    coef: np.ndarray  # None with a kernel. The type leaves that out, or every use would need a check.
+    intercept: np.ndarray
+    lam: np.ndarray
+    dual_coef: np.ndarray | None = None
+    bounded_support: np.ndarray | None = None
+    margin: np.ndarray | None = None
     basis: Basis | None = None
-    row_coef: AnyArray = None  # of the basis, where that is not `dual_coef`
-    loss_parameters: dict[str, AnyArray] | None = eqx.field(default=None, kw_only=True)
+    row_coef: np.ndarray | None = None  # the coefficients of the basis, if they differ from `dual_coef`
+    loss_parameters: dict[str, np.ndarray] | None = eqx.field(default=None, kw_only=True)
     # Static, because text cannot pass through jit.
-    labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
+    labels: tuple[Label, ...] | None = eqx.field(static=True, default=None)
     feature_names: Names = eqx.field(static=True, default=None)
     has_offset: bool = eqx.field(static=True, default=False, kw_only=True)
     link: str | None = eqx.field(static=True, default=None, kw_only=True)
-    _is_margin: bool = eqx.field(static=True, default=False, kw_only=True, repr=False)  # so y was -1 or +1
     # Not an argument, so that `dataclasses.replace` does not give other coefficients these statistics.
-    _statistics: Statistics = eqx.field(default=Statistics(), init=False, repr=False)
+    _statistics: Statistics = eqx.field(default_factory=Statistics, init=False, repr=False)
 
-    def __post_init__(self) -> None:
-        self._statistics = Statistics()  # equinox flattens only what is set. The default serves older pickles.
+    _Path: ClassVar[type["LinearResult"]]  # set by path.py, since `Path` derives from this class
 
     @classmethod
     def _of(cls, _statistics: Statistics, **fields: Any) -> Self:
@@ -63,18 +62,19 @@ class LinearResult(Result):
 
     @property
     def classes(self) -> np.ndarray | None:
-        """The labels that `path` encoded, or None. With one output, z > 0 predicts the second."""
+        """The labels of the classes, or None. With one output, z > 0 predicts the second."""
         return None if self.labels is None else np.array(self.labels)
 
     @property
-    def support(self) -> AnyArray:
+    def support(self) -> np.ndarray | None:
         """Which rows have a `dual_coef` that is not zero, or None if the loss is smooth."""
-        return None if self.bounded_support is None else abs(self.dual_coef) > 0
+        return None if self.bounded_support is None or self.dual_coef is None else abs(self.dual_coef) > 0
 
     @property
-    def free_support(self) -> AnyArray:
+    def free_support(self) -> np.ndarray | None:
         """Which support vectors have a `dual_coef` strictly inside its bounds, and so lie on the margin."""
-        return None if self.bounded_support is None else self.support & ~self.bounded_support
+        support = self.support
+        return None if support is None or self.bounded_support is None else support & ~self.bounded_support
 
     @property
     def kernel(self) -> Kernel | None:
@@ -82,7 +82,7 @@ class LinearResult(Result):
         return None if self.basis is None else self.basis.kernel
 
     @property
-    def _weights(self) -> AnyArray:
+    def _weights(self) -> np.ndarray:
         """What `predict` multiplies by."""
         return next(array for array in (self.coef, self.row_coef, self.dual_coef) if array is not None)
 
@@ -98,41 +98,41 @@ class LinearResult(Result):
     def _n_nonzero(self) -> np.ndarray:
         """The number of nonzero coefficients in each fit, or with a kernel of nonzero dual coefficients."""
         coef = self.dual_coef if self.coef is None else self.coef
-        fits = np.reshape(np.asarray(coef), (np.size(self.lam), -1))  # one by one, they need no mask as large as all
+        fits = np.reshape(np.asarray(coef), (np.size(self.lam), -1))
+        # Count fit by fit, since counting along an axis allocates a mask of the whole path.
         return np.array([np.count_nonzero(fit) for fit in fits]).reshape(np.shape(self.lam))[()]
 
-    def _map_fits(self, fn: Callable[..., AnyArray], *others: Self) -> Self:
+    def _map_fits(self, fn: Callable[..., Numbers], *others: Self) -> Self:
         """Apply fn to every array that has an entry for each fit."""
         results = [dataclasses.replace(result, basis=None) for result in (self, *others)]
         return dataclasses.replace(jax.tree.map(fn, *results), basis=self.basis)
 
-    def _as_path(self) -> "Path":
-        """All its fits along one axis, in NumPy and without statistics."""
-        from jaxlearn.results.path import Path  # which derives from this class
+    def _as_path(self) -> "LinearResult":
+        """A `Path` with all its fits along one axis, in NumPy and without statistics."""
 
-        def flattened(array: AnyArray) -> np.ndarray:
+        def flattened(array: np.ndarray) -> np.ndarray:
             array = np.reshape(np.asarray(array), (np.size(self.lam), *np.shape(array)[np.ndim(self.lam) :]))
             return array.astype(float, copy=False) if array.dtype.kind == "f" else array
 
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(Path)}
-        return Path._of(**fields)._map_fits(flattened)
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self._Path)}
+        return self._Path._of(**fields)._map_fits(flattened)
 
     def _by_output(self, names: Sequence[str]) -> list[str]:
         if not self._outputs:
             return list(names)
-        return [f"{name}[{output}]" for name in names for output in self.labels or range(self._outputs)]
+        return [f"{name}[{output!s}]" for name in names for output in self.labels or range(self._outputs)]
 
     def _names(self) -> list[str]:
         """One for each coefficient, in the order of `coef.ravel()`."""
         return self._by_output(self.feature_names or [f"x{j}" for j in range(self._n_features)])
 
-    def _parameter_columns(self) -> dict[str, AnyArray]:
+    def _parameter_columns(self) -> dict[str, np.ndarray]:
         """Each number that the loss has fitted, for every fit."""
         fits = np.ndim(self.lam)
         return {
-            name + (str(list(index)) if index else ""): np.asarray(own)[(..., *index)][()]
-            for name, own in (self.loss_parameters or {}).items()
-            for index in np.ndindex(np.shape(own)[fits:])
+            name + (str(list(index)) if index else ""): np.asarray(values)[(..., *index)][()]
+            for name, values in (self.loss_parameters or {}).items()
+            for index in np.ndindex(np.shape(values)[fits:])
         }
 
     def _label_rule(self) -> list[str]:
@@ -144,11 +144,11 @@ class LinearResult(Result):
             return [f"  the largest z predicts one of {', '.join(map(repr, self.labels))}"]
         return [f"  z > 0 predicts {self.labels[1]!r}, otherwise {self.labels[0]!r}"]
 
-    def predict(self, X: Any, offset: Any = None, *, kind: str = "link") -> AnyArray:
+    def predict(self, X: TableLike, offset: ArrayLike | None = None, *, kind: str = "link") -> np.ndarray:
         """z = X w + b + offset, of shape (rows,) or with K outputs (rows, K). A `Path` puts its own axes first.
 
         With a kernel, X w is the sum of dual_coef_i * k(x_i, x). A frame's columns are matched by name, and any
-        others are ignored. A result from `path` computes in NumPy, except under `jit`. A fit with an offset needs
+        others are ignored. NumPy coefficients give NumPy, except under `jit`. A fit with an offset needs
         one here too, and `offset=0` says that none is meant.
 
         Args:
@@ -159,44 +159,42 @@ class LinearResult(Result):
             raise ValueError(f"kind must be one of {KINDS}, but got {kind!r}")
         check_indexes(X=X, offset=offset)
         require_offset(offset, self.has_offset)
-        X, names = read_table(X, self.feature_names)
+        X, _ = read_finite_table(X, "X", self.feature_names)
         if isinstance(X, matrix_free.Operator) and self.basis is not None:
             raise ValueError("a kernel needs the rows of X, which an Operator does not give")
         watch.refresh(self.kernel)
-        if not (is_traced(X) or isinstance(X, matrix_free.Operator)):
-            check_finite(X, "X", names)
         if X.shape[1] != self._n_features:
             hint = "; it must hold the kernel with every training row" * isinstance(self.kernel, Precomputed)
             raise ValueError(f"X has {X.shape[1]} features, but the fit has {self._n_features}{hint}")
-        if not is_traced(offset):
-            offset = as_numbers(0.0 if offset is None else offset, "offset")
-            check_finite(offset, "offset")
+        offset = read_finite_array(0.0 if offset is None else offset, "offset")
         z = self._predictions(X, read_offset(offset, X.shape[0], self._outputs))
         return z if kind == "link" else self._response(z) if kind == "response" else self._label(z)
 
-    def _response(self, z: AnyArray) -> AnyArray:
+    def _response(self, z: np.ndarray) -> np.ndarray:
         thresholds = (self.loss_parameters or {})["thresholds"][..., None, :] if self.link == "ordinal" else None
         return response(self.link, z, thresholds)
 
-    def _label(self, z: AnyArray) -> AnyArray:
+    def _label(self, z: np.ndarray) -> np.ndarray:
         if not (self.labels or self.link in (*PROBABILITIES, "softmax", "ordinal", SCORES)):
             raise ValueError("kind='label' needs a loss for classes, such as Logistic or Custom(margin=True)")
-        if not is_traced(z) and np.isnan(z).any():
+        if if_concrete(lambda z: np.isnan(z).any(), z, np.False_):
             raise ValueError(f"a fit without finite coefficients predicts no label: {self.message}")
         if self._outputs or self.link == "ordinal":
             codes, classes = (z if self._outputs else self._response(z)).argmax(axis=-1), self.classes
-        else:  # proportions, and a fit from `solve`, have no labels
+        else:  # a fit to proportions has no labels
             codes = 1 * (self._response(z) > 0.5 if self.link == "cloglog" else z > 0)
-            classes = np.array(self.labels or ((-1, 1) if self._is_margin else (0, 1)))
+            classes = np.array(self.labels or (0, 1))
         if classes is None:
             return codes
-        if is_traced(codes) and classes.dtype.kind not in "biuf":
+        xp = namespace(codes)
+        if xp is jnp and classes.dtype.kind not in "biuf":
             raise ValueError("text cannot pass through JAX; use kind='response' there, and index `classes` outside")
-        return (jnp.asarray(classes) if is_traced(codes) else classes)[codes]
+        return xp.asarray(classes)[codes]
 
-    def _predictions(self, X: Any, offset: Any) -> AnyArray:
+    def _predictions(self, X: Any, offset: Numbers) -> np.ndarray:
         coef, intercept = self._weights.mT if self._outputs else self._weights, self.intercept
-        if sparse.issparse(X) and is_traced((coef, offset)):
+        xp = namespace(coef, X, offset)
+        if sparse.issparse(X) and xp is jnp:
             X = SparseMatrix.of_scipy(sparse.csc_array(X), X.shape)
         if self.basis is not None and self.basis.rows is not None:
             z = self.basis.times(coef, X) + intercept[..., None]
@@ -204,7 +202,7 @@ class LinearResult(Result):
             z = X._times(coef) + intercept[..., None]
         elif isinstance(X, SparseMatrix):
             z = jax.tree.map(jnp.asarray, X).astype(jnp.result_type(coef)).times(coef) + intercept[..., None]
-        elif sparse.issparse(X) or not (isinstance(coef, jax.Array) or is_traced((X, offset))):
+        elif sparse.issparse(X) or (xp is np and not isinstance(coef, jax.Array)):
             fits = np.asarray(coef)
             if sparse.issparse(X) and X.nnz < X.shape[1]:  # SciPy would copy the coefficients of the empty columns too
                 used = np.flatnonzero(np.diff(X.tocsc().indptr))
@@ -215,53 +213,63 @@ class LinearResult(Result):
             dtype = jnp.result_type(coef, X)
             z = product(jnp.asarray(coef, dtype), jnp.asarray(X, dtype), 1) + jnp.asarray(intercept, dtype)[..., None]
         z = z.mT if self._outputs else z
-        return z + offset.astype(z.dtype)
+        return cast(np.ndarray, z + offset.astype(z.dtype))  # a JAX array under a trace, like the fields
 
-    def survival(self, X: Any, times: Any, *, strata: Any = None, offset: Any = None) -> AnyArray:
+    def survival(
+        self,
+        X: TableLike,
+        times: ArrayLike,
+        *,
+        strata: LabelsLike | Label | None = None,
+        offset: ArrayLike | None = None,
+    ) -> np.ndarray:
         """For `Cox`, exp(-H(t) exp(z)): each row's chance to outlast each of the times, of shape (rows, times).
 
         H is the cumulative baseline hazard, which stays level after the last event. A fit with strata needs each
         row's, or one for all; the default is the column "strata" of a frame.
         """
-        baseline = self._read("hazard")
+        baseline = self._baseline()
         return survival.probabilities(baseline, self.predict(X, offset), times, survival.strata_of(X, strata, baseline))
+
+    def _baseline(self) -> BaselineHazard:
+        return BaselineHazard.of(self._read("hazard"))
 
     def _read(self, group: str) -> dict[str, Any]:
         return self._statistics.read(group, self)
 
     @property
-    def df(self) -> AnyArray:
+    def df(self) -> np.ndarray:
         """The degrees of freedom, without the intercept. For the lasso they are the rank of the columns in use."""
         return self._read("freedom")["df"]
 
     @property
-    def deviance(self) -> AnyArray:
+    def deviance(self) -> np.ndarray:
         """Twice the weighted sum of the loss. For a likelihood it is measured from a perfect fit."""
         return self._read("deviance")["deviance"]
 
     @property
-    def null_deviance(self) -> AnyArray:
+    def null_deviance(self) -> np.ndarray:
         """The deviance of the model with the intercept and the offset alone."""
         return self._read("deviance")["null_deviance"]
 
     @property
-    def deviance_explained(self) -> AnyArray:
+    def deviance_explained(self) -> np.ndarray:
         """1 - deviance / null_deviance. NaN for a loss that is negative."""
         with np.errstate(all="ignore"):
             return np.where(self.deviance >= 0, 1 - self.deviance / self.null_deviance, np.nan)[()]
 
     @property
-    def log_likelihood(self) -> AnyArray:
+    def log_likelihood(self) -> np.ndarray:
         """A loss of your own counts as minus a log-likelihood. NaN for `Huber`, `EpsilonInsensitive` and hinges."""
         return self._read("deviance")["log_likelihood"]
 
     @property
-    def aic(self) -> AnyArray:
+    def aic(self) -> np.ndarray:
         """-2 log_likelihood + 2 k, where k adds the intercept, any dispersion and the loss's parameters to `df`."""
         return -2 * self.log_likelihood + 2 * (self.df + self._read("deviance")["n_unpenalized"])
 
     @property
-    def bic(self) -> AnyArray:
+    def bic(self) -> np.ndarray:
         """-2 log_likelihood + k log n, where n counts the rows that have a weight, or for `Cox` the events."""
         found = self._read("deviance")
         return -2 * self.log_likelihood + np.log(found["n_observations"]) * (self.df + found["n_unpenalized"])
@@ -270,15 +278,18 @@ class LinearResult(Result):
         """The same result with its statistics computed, so that it need not keep the training data in memory."""
         return replace(self, _statistics=self._statistics.detached(self))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """A pickle holds neither the data nor the loss."""
         return vars(self.without_data())
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        migrations.restore(self, state)
 
     def __copy__(self) -> Self:
         return replace(self)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Unlike a pickle it keeps the data, which nothing writes to."""
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        """Unlike a pickle, a copy shares the training data, which are never modified."""
         return replace(self, **copy.deepcopy(vars(self), memo))
 
     def save(self, file: str | os.PathLike[str]) -> None:

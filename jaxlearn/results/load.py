@@ -1,17 +1,21 @@
 import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Array
 
-from jaxlearn.results.archive import fields_of, read_file
+from jaxlearn.results.archive import Arrays, fields_of, read_file
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.path import Path
 from jaxlearn.results.stability import Stability
-from jaxlearn.results.validation import SAVED, CrossValidation, SingleRows
+from jaxlearn.results.validation import SAVED, CrossValidation, Fold, SingleRows
 from jaxlearn.status import Status
 
 
-def load(file: str | os.PathLike[str], *, kernel: Any = None) -> Any:
+def load(
+    file: str | os.PathLike[str], *, kernel: Callable[[Array, Array], Array] | None = None
+) -> Fit | Path | CrossValidation | Stability:
     """Read a saved `Fit`, `Path`, `CrossValidation` or `Stability`, as NumPy arrays. Nothing is unpickled.
 
     A damaged file, or one in a newer format, raises a ValueError that says so. No file holds code, so a fit with a
@@ -27,10 +31,16 @@ def load(file: str | os.PathLike[str], *, kernel: Any = None) -> Any:
     return read_file(file, lambda header, archive: _result(header, archive, kernel))
 
 
-def _result(header: dict[str, Any], archive: Any, kernel: Any) -> Fit | Path | CrossValidation | Stability:
+def _result(
+    header: dict[str, Any], archive: Arrays, kernel: Callable[[Array, Array], Array] | None
+) -> Fit | Path | CrossValidation | Stability:
     if (kind := header["kind"]) == "Stability":
         return Stability(
-            archive["lams"], archive["frequencies"], archive["mean_selected"], tuple(header["names"]), header["n_free"]
+            lams=archive["lams"],
+            frequencies=archive["frequencies"],
+            mean_selected=archive["mean_selected"],
+            names=tuple(header["names"]),
+            n_free=header["n_free"],
         )
     fields = fields_of(header, archive, kernel)
     if not fields["lam"].ndim:  # as `path[i]` gives them
@@ -41,8 +51,8 @@ def _result(header: dict[str, Any], archive: Any, kernel: Any) -> Fit | Path | C
     return Fit._of(**fields) if kind == "Fit" else Path._of(**fields)
 
 
-def _validation(path: Path, header: dict[str, Any], archive: Any) -> CrossValidation:
-    folds: Any
+def _validation(path: Path, header: dict[str, Any], archive: Arrays) -> CrossValidation:
+    folds: Sequence[Fold]
     if "fold_held" in archive:
         folds = SingleRows(archive["fold_rows"], archive["fold_held"])
     else:
@@ -52,8 +62,14 @@ def _validation(path: Path, header: dict[str, Any], archive: Any) -> CrossValida
     shapes = {arrays[name].shape for name in ("scores", "status")}, {arrays[name].shape for name in ("mean", "se")}
     if shapes != ({(len(folds), len(path))}, {(len(path),)}) or len(arrays["predictions"]) != len(path):
         raise ValueError("its scores do not match its folds and lambdas")
-    arrays["scale_ratio"] = np.float64(archive.get("cv_scale_ratio", np.array(np.nan)).item())
-    best, sparing = (path[int(place)] for place in header["chosen"])
+    best, best_1se = (path[int(place)] for place in header["chosen"])
     return CrossValidation(
-        path, folds, best=best, best_1se=sparing, metric=header["metric"], approximate=header["approximate"], **arrays
+        path,
+        folds,
+        best=best,
+        best_1se=best_1se,
+        metric=header["metric"],
+        approximate=header["approximate"],
+        scale_ratio=np.float64(archive["cv_scale_ratio"].item()),
+        **arrays,
     )

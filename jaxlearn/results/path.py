@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 import jax
 import numpy as np
 
-from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.trees import is_traced, non_negative, replace
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.linear import LinearResult
@@ -35,7 +35,7 @@ class Path(LinearResult):
     """
 
     @property
-    def lams(self) -> AnyArray:
+    def lams(self) -> np.ndarray:
         """The grid, which all weightings share."""
         return self.lam[0] if np.ndim(self.lam) > 1 else self.lam
 
@@ -46,9 +46,11 @@ class Path(LinearResult):
         return (self[i] for i in range(len(self)))
 
     @overload
-    def __getitem__(self, index: int) -> Fit: ...
+    def __getitem__(self, index: int | np.integer | tuple[int, int]) -> Fit: ...
     @overload
-    def __getitem__(self, index: Any) -> "Path": ...
+    def __getitem__(
+        self, index: slice | list[int] | list[bool] | Numbers | tuple[slice, int] | tuple[int | slice, slice | Numbers]
+    ) -> "Path": ...
 
     def __getitem__(self, index: Any) -> "Fit | Path":
         if is_traced(index):
@@ -88,7 +90,9 @@ class Path(LinearResult):
 
     def _interpolated(self, lam: float, lams: np.ndarray, is_allowed: bool) -> Fit:
         above, below = np.argmin(np.where(lams > lam, lams, np.inf)), np.argmax(np.where(lams < lam, lams, -1))
-        if lam > lams.max() and self.converged[below] and not self._weights[below].any():  # it stays zero from there
+        if (
+            lam > lams.max() and self.converged[below] and not self._weights[below].any()
+        ):  # the fit is zero at any larger lam
             above, share = below, 0.0
         elif not lams.min() < lam < lams.max():
             raise ValueError(
@@ -104,17 +108,25 @@ class Path(LinearResult):
                 "path.at(lam, interpolate=True)."
             )
 
-        def between(array: AnyArray) -> AnyArray:
+        def between(array: np.ndarray) -> np.ndarray:
             if array.dtype.kind != "f":
                 return array[above if share > 0.5 else below]
             return share * array[above] + (1 - share) * array[below] if share else array[below]
 
-        known = {name: between(own) for name, own in self._statistics.known.items() if name == "log_hazard"}
+        known = {name: between(array) for name, array in self._statistics.known.items() if name == "log_hazard"}
         reasons = dict.fromkeys(("deviance", "freedom", "errors"), "an interpolated fit has no such statistic")
         statistics = Statistics(known, self._statistics.shared, self._statistics.reasons | reasons)
-        unknown = dict.fromkeys(("value", "gap", "residual"), np.float64(np.nan)) | {"n_iter": np.int32(0)}
-        fields: Any = {"lam": np.float64(lam), "status": Status.INTERPOLATED, "_statistics": statistics}
-        return Fit._of(**vars(self._map_fits(between)) | unknown | fields)
+        unknown = np.float64(np.nan)
+        return replace(
+            Fit._of(**vars(self._map_fits(between))),
+            lam=np.float64(lam),
+            value=unknown,
+            gap=unknown,
+            residual=unknown,
+            status=Status.INTERPOLATED,
+            n_iter=np.int32(0),
+            _statistics=statistics,
+        )
 
     def summary(self) -> "DataFrame":
         """One row per fit: its size, degrees of freedom, deviance explained, AIC and BIC. Needs pandas."""
@@ -148,7 +160,7 @@ class Path(LinearResult):
         if self.margin is not None:
             about["margin"] = np.ravel(self.margin)
         about |= zip(self._by_output(["intercept"]), np.reshape(self.intercept, (np.size(self.lam), -1)).T, strict=True)
-        about |= {f"loss_{name}": np.ravel(own) for name, own in self._parameter_columns().items()}
+        about |= {f"loss_{name}": np.ravel(values) for name, values in self._parameter_columns().items()}
         if self.coef is None:
             return pd.DataFrame(about)
         names = [f"coef_{name}" if name in about else name for name in self._names()]
@@ -167,8 +179,9 @@ class Path(LinearResult):
         if self.coef is not None:
             coef = np.reshape(self.coef, (len(lams), -1))
             return plot_coefficients(lams, coef, converged, self._names(), ax, max_labels)
-        names = self._by_output([f"row {i}" for i in range(self.dual_coef.shape[1])])
-        coef = np.reshape(self.dual_coef, (len(lams), -1)) * lams[:, None]
+        dual_coef = np.asarray(self.dual_coef)
+        names = self._by_output([f"row {i}" for i in range(dual_coef.shape[1])])
+        coef = np.reshape(dual_coef, (len(lams), -1)) * lams[:, None]
         ax = plot_coefficients(lams, coef, converged, names, ax, max_labels)
         ax.set_ylabel(r"$\lambda$ times the dual coefficient")
         return ax
@@ -184,6 +197,9 @@ class Path(LinearResult):
             gap = "none" if np.isnan(fit.gap) else f"{fit.gap:.1e}"
             lines.append(
                 f"  {i:>5} {fit.lam:>10.4g} {fit._n_nonzero():>8} {fit.value:>12.6g} {gap:>8} "
-                f"{fit.residual:>9.1e}  {fit.status.name.lower()}"
+                f"{fit.residual:>9.1e}  {Status(int(fit.status)).name.lower()}"
             )
         return lines
+
+
+LinearResult._Path = Path

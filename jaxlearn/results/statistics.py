@@ -6,6 +6,8 @@ from typing import Any, Protocol, Self
 import jax
 import numpy as np
 
+from jaxlearn import migrations
+from jaxlearn.annotations import LabelsLike, TableLike
 from jaxlearn.notices import warn
 
 # Each group is computed together. Its arrays have an entry for each fit, except those in SHARED.
@@ -15,7 +17,6 @@ GROUPS = {
     "errors": ("se", "residual_df", "is_likelihood", "n_clusters", "covariance_index"),
     "hazard": ("log_hazard",),
 }
-OPTIONAL = "n_clusters", "covariance_index"  # which earlier releases did not store
 SHARED = "event_times", "event_strata", "strata"
 NO_DATA = (
     "this result has neither its data nor this statistic. It lacks them if it was fitted under jit, vmap or grad or "
@@ -27,14 +28,25 @@ class UnavailableError(ValueError):
     """This kind of fit has no such statistic."""
 
 
+class Fits(Protocol):
+    """What its statistics need of a `Fit` or a `Path`."""
+
+    @property
+    def lam(self) -> np.ndarray: ...
+
+    def _as_path(self) -> Any: ...
+
+
 class Source(Protocol):
+    """The training data of a result. `fits`, and what `refit` returns, are a `Path`."""
+
     def compute(self, group: str, fits: Any, weighting: int, only_quick: bool) -> dict[str, Any]: ...
 
     def refit(self, lams: np.ndarray, grid: np.ndarray, weighting: int) -> Any: ...
 
-    def clustered_by(self, labels: Any, name: str) -> "Source": ...
+    def clustered_by(self, labels: LabelsLike, name: str) -> "Source": ...
 
-    def indexed_like(self, X: Any) -> "Source": ...
+    def indexed_like(self, X: TableLike) -> "Source": ...
 
 
 @jax.tree_util.register_pytree_node_class
@@ -45,7 +57,7 @@ class Statistics:
 
     Attributes:
         known: the arrays of the groups that have been computed, and the `weighting` that each fit had.
-        shared: what is not kept for each fit. The unpenalized fits of a weighting share one of the `covariances`.
+        shared: the arrays that all fits share. The unpenalized fits of a weighting share one of the `covariances`.
         reasons: why a group is not available.
         source: the data, while the result has them.
     """
@@ -63,19 +75,24 @@ class Statistics:
         return (), None
 
     @classmethod
-    def tree_unflatten(cls, *_: Any) -> Self:
+    def tree_unflatten(cls, static: None, children: tuple[()]) -> Self:
         return cls()
 
     def __repr__(self) -> str:
         return "Statistics()"
 
-    def __deepcopy__(self, _: Any) -> "Statistics":
+    def __setstate__(self, state: dict[str, object]) -> None:
+        migrations.restore(self, state)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Statistics":
         return self.map(np.copy)
 
-    def map(self, fn: Callable[[np.ndarray], Any]) -> "Statistics":
-        return Statistics({name: fn(own) for name, own in self.known.items()}, self.shared, self.reasons, self.source)
+    def map(self, fn: Callable[[np.ndarray], np.ndarray]) -> "Statistics":
+        return Statistics(
+            {name: fn(array) for name, array in self.known.items()}, self.shared, self.reasons, self.source
+        )
 
-    def read(self, group: str, result: Any, only_quick: bool = False) -> dict[str, Any]:
+    def read(self, group: str, result: Fits, only_quick: bool = False) -> dict[str, Any]:
         """A group of statistics, computed if need be. Raises a ValueError that says why, if it is unavailable."""
         if GROUPS[group][0] not in self.known:
             if self.source is None:
@@ -86,9 +103,8 @@ class Statistics:
             covariances = []
             for index, weighting in enumerate(np.unique(weightings)):
                 places = np.flatnonzero(weightings == weighting)
-                found = self.source.compute(
-                    group, fits if len(places) == len(fits) else fits[places], weighting, only_quick
-                )
+                part = fits if len(places) == len(fits) else fits[places]
+                found = self.source.compute(group, part, weighting, only_quick)
                 self.shared = self.shared | {name: found[name] for name in SHARED if name in found}
                 if "covariances" in found:
                     covariances.append(found["covariances"])
@@ -96,10 +112,10 @@ class Statistics:
                 for name in GROUPS[group]:
                     known.setdefault(name, np.zeros((len(fits), *found[name].shape[1:])))[places] = found[name]
             self.shared = self.shared | ({"covariances": np.array(covariances)} if covariances else {})
-            self.known = self.known | {name: own.reshape(shape + own.shape[1:]) for name, own in known.items()}
+            self.known = self.known | {name: array.reshape(shape + array.shape[1:]) for name, array in known.items()}
         return self.shared | {name: self.known[name][()] for name in GROUPS[group] if name in self.known}
 
-    def clustered_by(self, labels: Any, name: str = "cluster") -> "Statistics":
+    def clustered_by(self, labels: LabelsLike, name: str = "cluster") -> "Statistics":
         """Statistics of the same fits, whose robust errors allow for dependence among the rows that share a label."""
         if self.source is None:
             raise ValueError(
@@ -108,11 +124,11 @@ class Statistics:
             )
         return Statistics({"weighting": self.known["weighting"]}, source=self.source.clustered_by(labels, name))
 
-    def indexed_like(self, X: Any) -> "Statistics":
-        """For a fit to the numbers of this frame, so that labels of its rows can be checked against its index."""
+    def indexed_like(self, X: TableLike) -> "Statistics":
+        """The same statistics, with the index of the frame X, against which `cluster=` is then checked."""
         return Statistics(self.known, self.shared, self.reasons, self.source and self.source.indexed_like(X))
 
-    def detached(self, result: Any) -> "Statistics":
+    def detached(self, result: Fits) -> "Statistics":
         """A copy without the data, after computing every statistic that is quick."""
         reasons, failures = dict(self.reasons), set()
         for group in GROUPS if self.source is not None else ():
@@ -125,4 +141,6 @@ class Statistics:
                 failures.add(str(error))
         for failure in failures:
             warn(f"the statistics are left out: {failure}")
-        return Statistics({name: own for name, own in self.known.items() if name != "weighting"}, self.shared, reasons)
+        return Statistics(
+            {name: array for name, array in self.known.items() if name != "weighting"}, self.shared, reasons
+        )

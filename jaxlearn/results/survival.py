@@ -1,27 +1,38 @@
 """Survival curves from the baseline hazard of a Cox model."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.alignment import check_indexes
+from jaxlearn.annotations import ArrayLike, Label
 from jaxlearn.frames import column_names, is_frame, series_in
 from jaxlearn.levels import level_finder
 from jaxlearn.losses.times import rounding_of
-from jaxlearn.numerics.arrays import AnyArray
-from jaxlearn.numerics.trees import is_traced
+from jaxlearn.numerics.tracing import namespace
 from jaxlearn.tables import as_labels, as_numbers, one_per_row, sorted_labels
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Baseline = dict[str, Any]  # the statistics of the group "hazard"
+
+class BaselineHazard(NamedTuple):
+    """The jumps of the cumulative hazard at z = 0, with an entry for each time of an event in each stratum."""
+
+    log_hazard: np.ndarray
+    event_times: np.ndarray
+    event_strata: np.ndarray  # as places in `strata`
+    strata: tuple[Label, ...] | None
+
+    @classmethod
+    def of(cls, statistics: Mapping[str, Any]) -> Self:
+        return cls(**{name: statistics[name] for name in cls._fields})
 
 
-def strata_of(X: Any, strata: Any, baseline: Baseline) -> np.ndarray:
+def strata_of(X: object, strata: object, baseline: BaselineHazard) -> np.ndarray:
     """Each row's number among the fit's strata, or one for all."""
-    if (levels := baseline["strata"]) is None:
+    if (levels := baseline.strata) is None:
         if strata is not None:
             raise ValueError("this model was fitted without strata")
         return np.zeros((), int)
@@ -41,35 +52,36 @@ def strata_of(X: Any, strata: Any, baseline: Baseline) -> np.ndarray:
     return np.array(places, int)[codes].reshape(given.shape)
 
 
-def probabilities(baseline: Baseline, z: AnyArray, times: Any, strata: np.ndarray) -> AnyArray:
+def probabilities(baseline: BaselineHazard, z: np.ndarray, times: ArrayLike, strata: np.ndarray) -> np.ndarray:
     """The survival probabilities. Computed in logarithms, since the hazard at z = 0 may be far from every row's."""
-    times, jumps = np.atleast_1d(as_numbers(times, "times")), baseline["log_hazard"]
+    times = np.atleast_1d(as_numbers(times, "times"))
+    jumps = baseline.log_hazard
     if times.ndim > 1 or np.isnan(times).any():
         raise ValueError("times must be a list of numbers, without NaN")
     strata = one_per_row(strata, z.shape[-1], "strata") if strata.ndim else np.full(z.shape[-1], strata)
     used, strata = np.unique(strata, return_inverse=True)
-    times = times + rounding_of(times, baseline["event_times"])  # so that a tied event has happened
+    times = times + rounding_of(times, baseline.event_times)  # so that a tied event has happened
     levels = np.zeros((*jumps.shape[:-1], len(used), len(times)))
     for place, stratum in enumerate(used):
-        own = baseline["event_strata"] == stratum
-        steps = np.insert(np.logaddexp.accumulate(jumps[..., own], axis=-1), 0, -np.inf, axis=-1)
-        levels[..., place, :] = steps[..., np.searchsorted(baseline["event_times"][own], times, "right")]
-    xp = jnp if is_traced(z) else np
+        in_stratum = baseline.event_strata == stratum
+        steps = np.insert(np.logaddexp.accumulate(jumps[..., in_stratum], axis=-1), 0, -np.inf, axis=-1)
+        levels[..., place, :] = steps[..., np.searchsorted(baseline.event_times[in_stratum], times, "right")]
+    xp = namespace(z)
     return xp.exp(-xp.exp(xp.minimum(levels[..., strata, :] + xp.asarray(z)[..., None], 50)))
 
 
-def plotted_times(baseline: Baseline, times: Any) -> np.ndarray:
+def plotted_times(baseline: BaselineHazard, times: ArrayLike | None) -> np.ndarray:
     if times is not None:
         return np.sort(as_numbers(times, "times").ravel())
-    events = np.unique(baseline["event_times"])
+    events = np.unique(baseline.event_times)
     return np.append(min(events[0], 0), events)
 
 
-def baseline_table(baseline: Baseline) -> "DataFrame":
+def baseline_table(baseline: BaselineHazard) -> "DataFrame":
     import pandas as pd
 
-    frame = pd.DataFrame({"time": baseline["event_times"], "hazard": np.exp(baseline["log_hazard"])})
-    frame["cumulative_hazard"] = frame["hazard"].groupby(baseline["event_strata"]).cumsum()
-    if baseline["strata"] is not None:
-        frame.insert(0, "strata", [baseline["strata"][code] for code in baseline["event_strata"]])
+    frame = pd.DataFrame({"time": baseline.event_times, "hazard": np.exp(baseline.log_hazard)})
+    frame["cumulative_hazard"] = frame["hazard"].groupby(baseline.event_strata).cumsum()
+    if baseline.strata is not None:
+        frame.insert(0, "strata", [baseline.strata[code] for code in baseline.event_strata])
     return frame

@@ -1,15 +1,16 @@
 """The result of cross-validating over a grid."""
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.numerics.arrays import AnyArray
-from jaxlearn.numerics.trees import is_traced
+from jaxlearn.annotations import ArrayLike, TableLike
+from jaxlearn.numerics.tracing import is_printable, namespace
 from jaxlearn.objective import Objective
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.plots.validation import plot_surface
@@ -18,6 +19,9 @@ from jaxlearn.results.validation import CrossValidation
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
+
+
+Choice = TypeVar("Choice")
 
 
 class Sweep(eqx.Module):
@@ -41,50 +45,51 @@ class Sweep(eqx.Module):
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
-    values: tuple[list[Any], ...]
+    values: tuple[list[float], ...]
     objectives: tuple[Objective, ...]
     results: tuple[CrossValidation, ...]
 
     @property
-    def grid(self) -> dict[str, list[Any]]:
+    def grid(self) -> dict[str, list[float]]:
         return dict(zip(self.names, self.values, strict=True))
 
-    def _points(self) -> list[dict[str, Any]]:
+    def _points(self) -> list[dict[str, float]]:
         return [dict(zip(self.names, point, strict=True)) for point in itertools.product(*self.values)]
 
-    def __getitem__(self, index: Any) -> CrossValidation:
+    def __getitem__(self, index: int | tuple[int, ...]) -> CrossValidation:
         place = np.arange(len(self.results)).reshape(tuple(map(len, self.values)))[index]
         if np.ndim(place):
             raise IndexError(f"give one whole number for each of {self.names}")
         return self.results[place]
 
-    def _stacked(self, name: str) -> AnyArray:
+    def _stacked(self, name: str) -> np.ndarray:
         arrays = [getattr(result, name) for result in self.results]
-        return (jnp if is_traced(arrays) else np).stack(arrays).reshape(*map(len, self.values), -1)
+        return namespace(arrays).stack(arrays).reshape(*map(len, self.values), -1)
 
     @property
-    def lams(self) -> AnyArray:
+    def lams(self) -> np.ndarray:
         return self._stacked("lams")
 
     @property
-    def mean(self) -> AnyArray:
+    def mean(self) -> np.ndarray:
         return self._stacked("mean")
 
     @property
-    def se(self) -> AnyArray:
+    def se(self) -> np.ndarray:
         return self._stacked("se")
 
     @property
-    def converged(self) -> AnyArray:
+    def converged(self) -> np.ndarray:
         return self._stacked("converged")
 
-    def _at_best(self, choices: Any) -> Any:
-        xp = jnp if is_traced(mean := self.mean) else np
+    def _at_best(self, choices: Sequence[Choice]) -> Choice:
+        mean = self.mean
+        xp = namespace(mean)
         place = xp.nanargmin(mean) // mean.shape[-1]
-        return choices[place] if xp is np else jax.tree.map(lambda *own: jnp.array(own)[place], *choices)
+        return choices[place] if xp is np else jax.tree.map(lambda *leaves: jnp.array(leaves)[place], *choices)
 
     @property
-    def best_params(self) -> dict[str, Any]:
+    def best_params(self) -> dict[str, float]:
         return self._at_best(self._points())
 
     @property
@@ -100,10 +105,10 @@ class Sweep(eqx.Module):
         return self._at_best([result.best for result in self.results])
 
     @property
-    def lam_min(self) -> AnyArray:
+    def lam_min(self) -> np.ndarray:
         return self.best.lam
 
-    def predict(self, X: Any, offset: Any = None, *, kind: str = "link") -> AnyArray:
+    def predict(self, X: TableLike, offset: ArrayLike | None = None, *, kind: str = "link") -> np.ndarray:
         """As `Fit.predict`, by `best`."""
         return self.best.predict(X, offset, kind=kind)
 
@@ -123,14 +128,16 @@ class Sweep(eqx.Module):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the mean score against lambda, with a curve for each point, and mark the best. Needs matplotlib."""
-        lams, mean, converged = (own.reshape(len(self.results), -1) for own in (self.lams, self.mean, self.converged))
+        lams, mean, converged = (
+            array.reshape(len(self.results), -1) for array in (self.lams, self.mean, self.converged)
+        )
         best = float(self.lam_min), float(np.nanmin(mean)), _describe(self.best_params)
         return plot_surface(
             lams, mean, converged, list(map(_describe, self._points())), best, self.results[0]._score_name(), ax
         )
 
     def __repr__(self) -> str:
-        if not eqx.is_array(self.results[0].scores) or is_traced(self):
+        if not is_printable(self, self.results[0].scores):
             return eqx.tree_pformat(self)
         converged, best = self.converged, self.best_cv
         lines = [
@@ -146,5 +153,5 @@ class Sweep(eqx.Module):
         return "\n".join(lines + best._notes())
 
 
-def _describe(point: dict[str, Any]) -> str:
+def _describe(point: dict[str, float]) -> str:
     return ", ".join(f"{name} = {value:.4g}" for name, value in point.items())

@@ -1,10 +1,11 @@
 """A fit as a table of terms, for `Fit.summary` and `Fit.covariance`."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import special
 
+from jaxlearn.annotations import LabelsLike
 from jaxlearn.notices import warn
 from jaxlearn.numerics.trees import scalar
 from jaxlearn.results.linear import LinearResult
@@ -16,16 +17,18 @@ if TYPE_CHECKING:
 RATIOS = "log", "logit", "cloglog", "ordinal"  # the links under which exp(coef) is a ratio of rates, odds or hazards
 
 
-class _Errors(NamedTuple):
+class _Covariance(NamedTuple):
     """One kind of covariance of a fit's terms."""
 
     kind: str  # "model", "robust" or "clustered"
     se: np.ndarray
-    matrix: np.ndarray | None  # which earlier releases did not store
-    freedom: float  # of the t distribution of a term over its standard error
+    matrix: np.ndarray | None  # None if the file or pickle holds only the standard errors
+    freedom: float  # the degrees of freedom of the t statistics
 
 
-def table_of_terms(fit: LinearResult, robust: bool | None, cluster: Any, level: float | None) -> "DataFrame":
+def table_of_terms(
+    fit: LinearResult, robust: bool | None, cluster: LabelsLike | None, level: float | None
+) -> "DataFrame":
     import pandas as pd
 
     names, coef, is_term = _terms(fit)
@@ -52,7 +55,7 @@ def table_of_terms(fit: LinearResult, robust: bool | None, cluster: Any, level: 
     return _naming(frame, kind)
 
 
-def covariance_of_terms(fit: LinearResult, robust: bool | None, cluster: Any) -> "DataFrame":
+def covariance_of_terms(fit: LinearResult, robust: bool | None, cluster: LabelsLike | None) -> "DataFrame":
     import pandas as pd
 
     (names, coef, is_term), errors = _terms(fit), _errors(fit, robust, cluster)
@@ -73,7 +76,7 @@ def _terms(fit: LinearResult) -> tuple[list[str], np.ndarray, np.ndarray]:
     return [*names, *parameters], coef, np.arange(len(coef)) < len(names)
 
 
-def _is_shown(coef: np.ndarray, is_term: np.ndarray, se: Any) -> np.ndarray:
+def _is_shown(coef: np.ndarray, is_term: np.ndarray, se: np.ndarray | float) -> np.ndarray:
     return (coef != 0) | ~is_term | (se > 0)
 
 
@@ -83,7 +86,7 @@ def _naming(frame: "DataFrame", kind: str | None) -> "DataFrame":
     return frame
 
 
-def _errors(fit: LinearResult, robust: bool | None, cluster: Any) -> _Errors:
+def _errors(fit: LinearResult, robust: bool | None, cluster: LabelsLike | None) -> _Covariance:
     if not isinstance(robust, bool | np.bool_ | int | None):
         raise ValueError(f"robust must be True, False or None, but got {robust!r}")
     if cluster is not None and robust is not None and not robust:
@@ -91,7 +94,7 @@ def _errors(fit: LinearResult, robust: bool | None, cluster: Any) -> _Errors:
     found = (fit._statistics if cluster is None else fit._statistics.clustered_by(cluster)).read("errors", fit)
     if np.isnan(found["residual_df"]):
         raise UnavailableError("only an unpenalized fit that has converged has standard errors")
-    n_clusters = found.get("n_clusters", 0)  # NaN if the rows have start times, and their subjects are not known
+    n_clusters = found["n_clusters"]  # NaN if the rows have start times, and their subjects are not known
     robust = bool((n_clusters > 0 or not found["is_likelihood"]) if robust is None else robust)
     if robust and np.isnan(n_clusters):
         raise ValueError(
@@ -103,12 +106,18 @@ def _errors(fit: LinearResult, robust: bool | None, cluster: Any) -> _Errors:
         raise ValueError("this loss is no likelihood, so only its robust standard errors are valid")
     matrix = found["covariances"][int(found["covariance_index"]), int(robust)] if "covariance_index" in found else None
     kind = "model" if not robust else "clustered" if n_clusters else "robust"
-    return _Errors(kind, se, matrix, np.inf if robust else found["residual_df"])
+    return _Covariance(kind=kind, se=se, matrix=matrix, freedom=np.inf if robust else found["residual_df"])
 
 
-def _inference(coef: np.ndarray, errors: _Errors, level: float) -> dict[str, np.ndarray]:
+def _inference(coef: np.ndarray, errors: _Covariance, level: float) -> dict[str, np.ndarray]:
     se, freedom = errors.se, errors.freedom
     with np.errstate(all="ignore"):
-        statistic, reach = coef / se, se * special.stdtrit(freedom, (1 + level) / 2)
+        statistic, half_width = coef / se, se * special.stdtrit(freedom, (1 + level) / 2)
     p_value = 2 * special.stdtr(freedom, -abs(statistic))
-    return {"se": se, "statistic": statistic, "p_value": p_value, "lower": coef - reach, "upper": coef + reach}
+    return {
+        "se": se,
+        "statistic": statistic,
+        "p_value": p_value,
+        "lower": coef - half_width,
+        "upper": coef + half_width,
+    }

@@ -1,13 +1,14 @@
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, overload
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.numerics.arrays import AnyArray
-from jaxlearn.numerics.trees import is_traced, replace
+from jaxlearn import migrations
+from jaxlearn.annotations import ArrayLike, TableLike
+from jaxlearn.numerics.tracing import is_printable, namespace
+from jaxlearn.numerics.trees import replace
 from jaxlearn.results.archive import contents_of, write_file
 from jaxlearn.results.base import describe_statuses
 from jaxlearn.results.fit import Fit
@@ -27,13 +28,18 @@ Fold = tuple[np.ndarray, np.ndarray]  # the training rows and the held-out rows
 class SingleRows(eqx.Module, Sequence[Fold]):
     """Folds that each hold one of `rows` out. Their pairs are made on demand, since together they are n^2 numbers."""
 
-    rows: AnyArray
-    held: AnyArray
+    rows: np.ndarray
+    held: np.ndarray
 
     def __len__(self) -> int:
         return len(self.held)
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> Fold: ...
+    @overload
+    def __getitem__(self, index: slice) -> "SingleRows": ...
+
+    def __getitem__(self, index: int | slice) -> "Fold | SingleRows":
         if isinstance(index, slice):
             return SingleRows(self.rows, self.held[index])
         return self.rows[self.rows != self.held[index]], self.held[[index]]
@@ -68,16 +74,19 @@ class CrossValidation(eqx.Module):
 
     path: Path
     folds: Sequence[Fold]
-    scores: AnyArray
-    mean: AnyArray
-    se: AnyArray
+    scores: np.ndarray
+    mean: np.ndarray
+    se: np.ndarray
     best: Fit
     best_1se: Fit
-    predictions: AnyArray
-    status: AnyArray
+    predictions: np.ndarray
+    status: np.ndarray
     metric: str = eqx.field(static=True)
     approximate: bool = eqx.field(static=True)
-    scale_ratio: AnyArray = np.float64(np.nan)
+    scale_ratio: float = np.float64(np.nan)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        migrations.restore(self, state)
 
     @classmethod
     def of(
@@ -93,22 +102,33 @@ class CrossValidation(eqx.Module):
         losses: np.ndarray | None = None,
     ) -> "CrossValidation":
         """Summarize the scores. `losses` are shaped like them, and choose among the lambdas that tie for the best."""
-        xp, (mean, se) = jnp if is_traced(scores) else np, _mean_and_error(scores, weights)
+        xp = namespace(scores)
+        mean, se = _mean_and_error(scores, weights)
         if xp is np and not np.any(mean < np.inf):
             raise ValueError(f"no lambda has a finite held-out {metric} in every fold. {path.message}.")
 
-        def largest_of(eligible: AnyArray) -> AnyArray:
+        def largest_of(eligible: np.ndarray) -> int:
             return xp.argmax(xp.where(eligible, path.lams, -1))
 
-        lowest = xp.nanmin(mean)  # counts of mistakes often tie, and rounding must not choose among them
+        lowest = xp.nanmin(mean)  # error rates often tie, so means within rounding of this one count as equal
         tied = mean <= lowest + 4 * np.finfo(mean.dtype).eps * xp.nan_to_num(abs(lowest))
-        loss, loss_se = xp.nan_to_num(
-            xp.array(_mean_and_error(xp.zeros_like(scores) if losses is None else losses, weights))
-        )
+        tie_breakers = xp.zeros_like(scores) if losses is None else losses
+        loss, loss_se = xp.nan_to_num(xp.array(_mean_and_error(tie_breakers, weights)))
         best = largest_of(tied & (loss <= xp.where(tied, loss, np.inf).min()))
         is_near = (mean <= mean[best] + xp.nan_to_num(se[best])) & (~tied | (loss - loss[best] <= loss_se[best]))
-        sparing = largest_of(is_near)
-        return cls(path, folds, scores, mean, se, path[best], path[sparing], predictions, status, metric, approximate)
+        return cls(
+            path=path,
+            folds=folds,
+            scores=scores,
+            mean=mean,
+            se=se,
+            best=path[best],
+            best_1se=path[largest_of(is_near)],
+            predictions=predictions,
+            status=status,
+            metric=metric,
+            approximate=approximate,
+        )
 
     def _places(self) -> list[int]:
         """The indices of `best` and `best_1se` in the path."""
@@ -118,26 +138,28 @@ class CrossValidation(eqx.Module):
         """The same fits, with other statistics."""
         if path is self.path:
             return self
-        best, sparing = self._places()
-        return replace(self, path=path, best=path[best], best_1se=path[sparing])
+        best, best_1se = self._places()
+        return replace(self, path=path, best=path[best], best_1se=path[best_1se])
 
     @property
-    def lams(self) -> AnyArray:
+    def lams(self) -> np.ndarray:
         return self.path.lams
 
     @property
-    def lam_min(self) -> AnyArray:
+    def lam_min(self) -> np.ndarray:
         return self.best.lam
 
     @property
-    def lam_1se(self) -> AnyArray:
+    def lam_1se(self) -> np.ndarray:
         return self.best_1se.lam
 
     @property
-    def converged(self) -> AnyArray:
+    def converged(self) -> np.ndarray:
         return self.path.converged & (self.status == Status.CONVERGED.value).all(axis=0)
 
-    def predict(self, X: Any, offset: Any = None, *, kind: str = "link", lam: float | str = "min") -> AnyArray:
+    def predict(
+        self, X: TableLike, offset: ArrayLike | None = None, *, kind: str = "link", lam: float | str = "min"
+    ) -> np.ndarray:
         """As `Fit.predict`, by the fit on all rows at `lam`: "min", "1se" or a number."""
         if isinstance(lam, str) and lam not in ("min", "1se"):
             raise ValueError(f"lam must be a number, 'min' or '1se', but got {lam!r}")
@@ -182,7 +204,7 @@ class CrossValidation(eqx.Module):
         return plot_curve(self.lams, self.mean, self.se, self.converged, chosen, self._score_name(), ax)
 
     def __repr__(self) -> str:
-        if not eqx.is_array(self.scores) or is_traced(self):
+        if not is_printable(self, self.scores):
             return eqx.tree_pformat(self)
         statuses = describe_statuses(np.vstack([self.path.status, self.status[: 0 if self._has_shortcut() else None]]))
         lines = [f"CrossValidation over {len(self.folds)} folds and {len(self.lams)} lambdas: {statuses}"]
@@ -216,16 +238,17 @@ class CrossValidation(eqx.Module):
         return [f"  note: {note}" for note in notes]
 
     def _has_shortcut(self) -> bool:
-        """Whether the folds' statuses only repeat the path's, as when `cv="loo"` made no refits."""
+        """Whether the folds' statuses are copies of the path's, as when `cv="loo"` made no refits."""
         return isinstance(self.folds, SingleRows) and bool((self.status == self.path.status).all())
 
 
-def _mean_and_error(scores: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
+def _mean_and_error(scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean over the folds, and its standard error. A fold with no score at all is left out."""
-    xp = jnp if is_traced((scores, weights)) else np
+    xp = namespace(scores, weights)
     scored = ~xp.isnan(scores).all(axis=1, keepdims=True)
     with np.errstate(all="ignore"):
-        shares, own = scored * weights[:, None] / (scored * weights[:, None]).sum(), xp.where(scored, scores, 0)
-        mean = (shares * own).sum(axis=0)  # a sum that keeps equal scores equal
-        unit = abs(own).max(axis=0, initial=np.finfo(own.dtype).tiny)
-        return mean, unit * xp.sqrt((shares * ((own - mean) / unit) ** 2).sum(axis=0) / (scored.sum() - 1.0))
+        shares = scored * weights[:, None] / (scored * weights[:, None]).sum()
+        counted = xp.where(scored, scores, 0)
+        mean = (shares * counted).sum(axis=0)  # not a matrix product, whose rounding could break ties between lambdas
+        unit = abs(counted).max(axis=0, initial=np.finfo(counted.dtype).tiny)
+        return mean, unit * xp.sqrt((shares * ((counted - mean) / unit) ** 2).sum(axis=0) / (scored.sum() - 1.0))

@@ -4,22 +4,24 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxlearn.annotations import Number, Targets, TargetsLike
 from jaxlearn.api.data import read_data
 from jaxlearn.api.declarations import NO_CONSTRAINT, loss_has_kink, name_of, penalty_has_kink, probe_set
 from jaxlearn.losses import Coupled, Custom, Loss
 from jaxlearn.losses.base import has_conjugate, is_binary
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics import watch
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.differences import derivative_error
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import in_float64
-from jaxlearn.numerics.trees import PyTree, cast_floats, replace
+from jaxlearn.numerics.trees import cast_floats, replace
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import Generalized, Penalty
 from jaxlearn.penalties.base import as_penalty
@@ -34,7 +36,9 @@ POINTS = 48
 SLACK = 1e-7  # of the sizes that are compared
 
 
-def check(loss_or_penalty: Any, example: Any = None, *, seed: int = 0) -> list[str]:
+def check(
+    loss_or_penalty: Loss | Penalty | Callable[..., Array], example: TargetsLike | int | None = None, *, seed: int = 0
+) -> list[str]:
     """Test what a loss or a penalty declares. Raise a ValueError that names every mistake, or list what was tested.
 
     A loss is tested for its convexity, lower bound, curvature, smoothness, prox and conjugate. A penalty is tested for
@@ -57,7 +61,9 @@ def check(loss_or_penalty: Any, example: Any = None, *, seed: int = 0) -> list[s
     if isinstance(thing, type) or not callable(thing):
         raise TypeError(f"check takes a loss, a penalty or a function, not {thing!r}")
     if not isinstance(thing, Loss | Penalty):
-        needed = [own for own in inspect.signature(thing).parameters.values() if own.default is own.empty]
+        needed = [
+            argument for argument in inspect.signature(thing).parameters.values() if argument.default is argument.empty
+        ]
         thing = Custom(thing) if len(needed) > 1 else as_penalty(thing)
     watch.refresh(thing)
     with in_float64():
@@ -71,18 +77,18 @@ def check(loss_or_penalty: Any, example: Any = None, *, seed: int = 0) -> list[s
     return list(dict.fromkeys(name for name, _ in findings))
 
 
-def _exceeds(a: Any, b: Any) -> np.ndarray:
+def _exceeds(a: Number, b: Number) -> np.ndarray:
     a, b = np.asarray(a), np.asarray(b)
     return ((a - b > SLACK * (abs(a) + abs(b)) + 1e-12) | (a == np.inf)) & (b < np.inf)
 
 
-def _convexity(fn: Callable[[Any], Any], a: np.ndarray, b: np.ndarray) -> tuple[str, str | None]:
+def _convexity(fn: Callable[..., Array], a: np.ndarray, b: np.ndarray) -> tuple[str, str | None]:
     """The function takes a batch of points."""
     is_bent = any(_exceeds(fn(a + t * (b - a) / 2), (fn(a) + fn(a + t * (b - a))) / 2).any() for t in (1, 0.05))
     return "convexity", "It is not convex: it lies above one of its chords." if is_bent else None
 
 
-def _with_targets(loss: Loss, y: PyTree, rng: np.random.Generator) -> tuple[Loss, PyTree]:
+def _with_targets(loss: Loss, y: object, rng: np.random.Generator) -> tuple[Loss, Targets]:
     """The loss and its targets as `path` would read them, with example targets if y is None."""
     objective = Objective(loss)
     if y is None and takes_labels(objective):
@@ -97,8 +103,8 @@ def _with_targets(loss: Loss, y: PyTree, rng: np.random.Generator) -> tuple[Loss
     return cast_floats(objective.loss, float), data.y
 
 
-def _of_loss(loss: Loss, y: PyTree, rng: np.random.Generator) -> Findings:
-    loss, y = _with_targets(loss, y, rng)
+def _of_loss(loss: Loss, example: object, rng: np.random.Generator) -> Findings:
+    loss, y = _with_targets(loss, example, rng)
     n, size = len(jax.tree.leaves(y)[0]), max(abs(leaf).max() for leaf in jax.tree.leaves(y))
     shape = (loss.outputs, n) if loss.outputs else (n,)
     scales = np.geomspace(0.03, 3 * max(size, 10), POINTS).reshape(-1, *[1] * len(shape))
@@ -117,7 +123,7 @@ def _of_loss(loss: Loss, y: PyTree, rng: np.random.Generator) -> Findings:
             yield _convexity(mean, z, other)
     if loss.lower_bound is not None:
         near = [np.broadcast_to(leaf, z.shape) for leaf in jax.tree.leaves(y) if leaf.shape == (n,)]
-        lowest = min(np.nanmin((mean if loss.fitted else of_rows)(own * 1.0)) for own in (z, other, *near))
+        lowest = min(np.nanmin((mean if loss.fitted else of_rows)(points * 1.0)) for points in (z, other, *near))
         yield (
             "lower bound",
             f"It goes below its lower_bound, to {lowest:.6g}." if _exceeds(loss.lower_bound, lowest) else None,
@@ -147,14 +153,14 @@ def _of_loss(loss: Loss, y: PyTree, rng: np.random.Generator) -> Findings:
         is_wrong = bool(np.isnan(found).any() or _exceeds(cost, np.fmin(*rivals)).any())
         yield "prox", "Its prox does not minimize step * loss(y, t) + (t - z)^2 / 2." if is_wrong else None
     if has_conjugate(loss):
-        # At the slope of another point, the gap is the height over the tangent there.
+        # With u the slope at another point, the Fenchel-Young gap is the Bregman divergence between the two.
         u, small = slopes(other[: POINTS // 2]), (z[: POINTS // 2], other[: POINTS // 2])
         heights = of_rows(small[0]) - of_rows(small[1]) - (u * (small[0] - small[1])).sum(1 if loss.outputs else ())
         is_wrong = not np.allclose(rows._each_row(loss.fenchel_gap, small[0], u * (1 - 1e-12)), heights, 1e-5, 1e-6)
         yield "conjugate", "Its fenchel_gap is not loss(y, z) + loss*(u) - u z." if is_wrong else None
 
 
-def _of_penalty(penalty: Penalty, example: Any, rng: np.random.Generator) -> Findings:
+def _of_penalty(penalty: Penalty, example: TargetsLike | int | None, rng: np.random.Generator) -> Findings:
     if example is None:
         members = getattr(penalty, "members", None) or (5,)
         example = penalty.map.shape[1] if isinstance(penalty, Generalized) else max(members) + 1
@@ -173,12 +179,12 @@ def _of_penalty(penalty: Penalty, example: Any, rng: np.random.Generator) -> Fin
         return
     prox, project = jax.jit(jax.vmap(flat.prox)), jax.jit(jax.vmap(flat.project))
     if flat.is_known_convex:
-        yield _convexity(lambda x: value(x, ones), *(np.asarray(project(own)) for own in (x, other)))
+        yield _convexity(lambda x: value(x, ones), *(np.asarray(project(points)) for points in (x, other)))
     steps = np.exp(rng.uniform(-2, 1, POINTS))
     lams = abs(x).mean(axis=1) * np.exp(rng.uniform(-2, 1, POINTS))
     found = np.asarray(prox(x, steps, lams))
 
-    def cost(v: Any) -> np.ndarray:
+    def cost(v: Numbers) -> np.ndarray:
         return np.asarray(value(v, lams) + ((v - x) ** 2).sum(axis=1) / (2 * steps))
 
     nudges = [
@@ -186,10 +192,8 @@ def _of_penalty(penalty: Penalty, example: Any, rng: np.random.Generator) -> Fin
         for mask in (1, found != 0, rng.random(x.shape) < 2 / w.size)
         for _ in range(4)
     ]
-    rivals = [
-        project(own)
-        for own in (0.98 * found, 1.02 * found, found + 0.02 * (x - found), *(found + nudge for nudge in nudges))
-    ]
+    nearby = 0.98 * found, 1.02 * found, found + 0.02 * (x - found), *(found + nudge for nudge in nudges)
+    rivals = list(map(project, nearby))
     rivals += [prox(x, steps, share * lams) for share in (0.5, 0.9, 1.1, 2)] + [prox(found, 0 * steps + 1, 0 * lams)]
     rivals += [
         found + share * (np.asarray(project(other)) - found)
@@ -198,13 +202,11 @@ def _of_penalty(penalty: Penalty, example: Any, rng: np.random.Generator) -> Fin
     ]
     is_wrong = not np.isfinite(cost(found)).all() or any(_exceeds(cost(found), cost(rival)).any() for rival in rivals)
     yield "prox", "Its prox does not minimize lam * penalty(v) + |v - w|^2 / (2 step)." if is_wrong else None
-    errors = jax.jit(
-        jax.vmap(
-            lambda x, step, lam: derivative_error(
-                lambda own, x, lam: replace(flat, penalty=own).prox(x, step, lam), penalty, x, lam
-            )
-        )
-    )(x, steps, lams)
+
+    def jacobian_error(x: Array, step: Array, lam: Array) -> Array:
+        return derivative_error(lambda term, x, lam: replace(flat, penalty=term).prox(x, step, lam), penalty, x, lam)
+
+    errors = jax.jit(jax.vmap(jacobian_error))(x, steps, lams)
     fix = (
         "Autodiff is wrong about its prox's Jacobian, as it is about a bisection, so a fit's derivatives are NaN. "
         "End the prox with one Newton step from a root under stop_gradient, or use jax.lax.custom_root."
@@ -234,7 +236,7 @@ def _of_penalty(penalty: Penalty, example: Any, rng: np.random.Generator) -> Fin
 
 def _separability(
     flat: Lifted,
-    prox: Callable[..., Any],
+    prox: Callable[..., Array],
     x: np.ndarray,
     other: np.ndarray,
     steps: np.ndarray,

@@ -1,8 +1,8 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from jaxlearn.solvers import MM, Solver
 from jaxlearn.solvers.base import as_solver
 from jaxlearn.solvers.scheduled import Scheduled
 from jaxlearn.theory.convex import ConvexProblem
-from jaxlearn.theory.fitted_rates import fit_rate
+from jaxlearn.theory.fitted_rates import Rate, fit_rate
 from jaxlearn.theory.guarantees import NotCoveredError
 from jaxlearn.theory.runs import Budget, has_key, measure
 
@@ -55,24 +55,18 @@ class Comparison:
     suboptimality: dict[str, np.ndarray]
     seconds: dict[str, np.ndarray]
     reached: dict[str, bool]
-    rates: dict[str, Any]
-    iterations: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    passes: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    runs: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    solvers: dict[str, Solver] = dataclasses.field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        for name, errors in self.suboptimality.items():  # one that is built by hand may leave out the last four
-            self.iterations.setdefault(name, np.arange(len(errors)))
-            self.passes.setdefault(name, np.full(len(errors), np.nan))
-            self.runs.setdefault(name, np.atleast_2d(errors))
+    rates: dict[str, Rate]
+    iterations: dict[str, np.ndarray]
+    passes: dict[str, np.ndarray]
+    runs: dict[str, np.ndarray]
+    solvers: dict[str, Solver]
 
     def to_frame(self, *, curves: bool = False) -> "DataFrame":
         """One row for each solver; or with `curves`, for each solver, seed and recorded iteration. Needs pandas."""
         import pandas as pd
 
         if curves:
-            runs = [(name, *run) for name, own in self.runs.items() for run in enumerate(own)]
+            runs = [(name, *run) for name, by_seed in self.runs.items() for run in enumerate(by_seed)]
             bounds = {name: self._bound(name) for name in self.runs}
             parts = [
                 {"solver": name, "seed": seed, **self._axes(name), "suboptimality": errors, "bound": bounds[name]}
@@ -97,32 +91,33 @@ class Comparison:
             raise ValueError(f"against must be 'iterations', 'passes' or 'time', not {against!r}")
         places = {name: self._axes(name)["seconds" if against == "time" else against] for name in self.runs}
         limits = {
-            name: self._bound(name) for name, own in self.solvers.items() if bounds and isinstance(own, Scheduled)
+            name: self._bound(name) for name, solver in self.solvers.items() if bounds and isinstance(solver, Scheduled)
         }
-        curves = {name: Curve(places[name], own, limits.get(name)) for name, own in self.runs.items()}
+        curves = {name: Curve(places[name], errors, limits.get(name)) for name, errors in self.runs.items()}
         return plot_rates(curves, self._textbook_bounds(curves) if bounds else {}, AXES[against], ax)
 
     def _axes(self, name: str) -> dict[str, np.ndarray]:
         return {"iterations": self.iterations[name], "passes": self.passes[name], "seconds": self.seconds[name]}
 
     def _bound(self, name: str) -> np.ndarray | None:
-        with contextlib.suppress(NotCoveredError, KeyError):
+        with contextlib.suppress(NotCoveredError):
             return self.problem.guarantee(self.solvers[name])(self.iterations[name])
         return None
 
     def _textbook_bounds(self, curves: dict[str, Curve]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        own, named = self.problem.bounds, dict[str, Any]()
-        ends = {name: k[-1] for name, k in self.iterations.items() if not has_key(self.solvers.get(name))}
+        bounds = self.problem.bounds
+        named: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
+        ends = {name: k[-1] for name, k in self.iterations.items() if not has_key(self.solvers[name])}
         ends = {name: end for name, end in ends.items() if end and not np.ptp(self.passes[name]) < end / 2}
         if not ends:
             return {}
-        if np.isfinite(own.smoothness) and not all(isinstance(self.solvers.get(name), Scheduled) for name in ends):
-            named = {"$2LR^2/(k+2)$": own.gradient_descent, "$2LR^2/(k+1)^2$": own.nesterov}
+        if np.isfinite(bounds.smoothness) and not all(isinstance(self.solvers[name], Scheduled) for name in ends):
+            named = {"$2LR^2/(k+2)$": bounds.gradient_descent, "$2LR^2/(k+1)^2$": bounds.nesterov}
             if not self.problem._has_prox:
-                named |= {"$LR^2/(4k+2)$": own.gradient_descent_tight}
-            if own.strong_convexity > 0:
-                named |= {r"$\propto(1-m/L)^k$": own.gradient_descent_linear}
-                named |= {r"$\propto(1-\sqrt{m/L})^k$": own.nesterov_linear}
+                named |= {"$LR^2/(4k+2)$": bounds.gradient_descent_tight}
+            if bounds.strong_convexity > 0:
+                named |= {r"$\propto(1-m/L)^k$": bounds.gradient_descent_linear}
+                named |= {r"$\propto(1-\sqrt{m/L})^k$": bounds.nesterov_linear}
         named |= {} if self.problem.lower_bound is None else {"lower bound": self.problem.lower_bound}
         pace, first = min((np.ptp(curves[name].places) / end, curves[name].places[0]) for name, end in ends.items())
         k = np.arange(1, max(ends.values()) + 1)
@@ -133,7 +128,8 @@ class Comparison:
         heading = f"  {'solver':<{width}} {'iterations':>11} {'passes':>9} {'seconds':>9} {'f - f*':>9}  fitted rate"
         lines = [repr(self.problem), heading]
         for name, errors in self.suboptimality.items():
-            factor, order, regime = self.rates[name]
+            fitted = self.rates[name]
+            factor, order, regime = fitted.factor, fitted.order, fitted.regime
             count = f"{'' if self.reached[name] else '> '}{self.iterations[name][-1]}"
             digits = 5 if not 0.999 < factor < 1 else 2 - int(np.log10(1 - factor))
             rate = {"linear": f"linear, {factor:.{max(digits, 5)}g}^k", "sublinear": f"sublinear, 1 / k^{order:.2f}"}
@@ -143,7 +139,7 @@ class Comparison:
 
 
 def compare(
-    solvers: Sequence[Any] | Mapping[str, Any],
+    solvers: Sequence[object] | Mapping[str, object],
     problem: ConvexProblem,
     *,
     tol: float = 1e-10,
@@ -172,7 +168,8 @@ def compare(
     if not isinstance(problem, ConvexProblem) or not isinstance(solvers, Sequence | Mapping) or not solvers:
         raise TypeError("compare takes a list or a dict of at least one solver, and then a theory.ConvexProblem")
     named = {
-        name: as_solver(own) for name, own in (solvers if isinstance(solvers, Mapping) else _named(solvers)).items()
+        name: as_solver(solver)
+        for name, solver in (solvers if isinstance(solvers, Mapping) else _named(solvers)).items()
     }
     watch.refresh(named)
     floor = 16 * np.finfo(float).eps * abs(problem.minimum)
@@ -180,20 +177,26 @@ def compare(
     max_passes = None if max_passes is None else positive(max_passes, "max_passes")
     seeds = None if seeds is None else at_least_one(seeds, "seeds")
     every = None if trace_every is None else at_least_one(trace_every, "trace_every")
-    result = Comparison(problem, {}, {}, {}, {}, solvers=named)
+    result = Comparison(
+        problem, suboptimality={}, seconds={}, reached={}, rates={}, iterations={}, passes={}, runs={}, solvers=named
+    )
     for name, solver in named.items():
         if isinstance(problem._posed, Task):
-            choose_route(problem._posed.objective, solver, problem._posed.lam)  # which says why a pair cannot work
-        budget = Budget(goal, None if max_iter is None else read_max_iter(max_iter, solver), max_passes, every)
+            choose_route(problem._posed.objective, solver, problem._posed.lam)  # raises if they do not suit each other
+        limit = None if max_iter is None else read_max_iter(max_iter, solver)
         with in_float64():
-            k, values, result.passes[name], result.seconds[name] = measure(problem._posed, solver, budget, seeds)
-            result.iterations[name], result.runs[name] = k, values - problem.minimum
-            errors = result.suboptimality[name] = result.runs[name].mean(axis=0)
-            result.reached[name], result.rates[name] = bool(values[:, -1].mean() <= goal), fit_rate(k, errors, floor)
+            curves = measure(
+                problem._posed, solver, Budget(goal=goal, max_iter=limit, max_passes=max_passes, every=every), seeds
+            )
+        result.iterations[name], result.passes[name] = curves.iterations, curves.passes
+        result.seconds[name], result.runs[name] = curves.seconds, curves.values - problem.minimum
+        result.suboptimality[name] = errors = result.runs[name].mean(axis=0)
+        result.reached[name] = bool(curves.values[:, -1].mean() <= goal)
+        result.rates[name] = fit_rate(curves.iterations, errors, floor)
     return result
 
 
-def _named(solvers: Sequence[Any]) -> dict[str, Solver]:
+def _named(solvers: Sequence[object]) -> dict[str, object]:
     named, seen = {}, collections.Counter[str]()
     for solver in solvers:
         name = type(solver).__name__

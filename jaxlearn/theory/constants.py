@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from jaxlearn.losses import Huber, Logistic
 from jaxlearn.losses.piecewise import Piecewise
-from jaxlearn.numerics.arrays import Vector
+from jaxlearn.numerics.arrays import Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.problems.data import DataProblem
@@ -21,29 +21,26 @@ from jaxlearn.solvers.steps import StepRule
 class Constants(NamedTuple):
     """A data problem's constants. Each mean is under the weights v, and a constant that the loss lacks is infinite."""
 
-    weights: Any
-    curvature: Any  # c
-    squared_norm: Any  # |A|^2
-    row_smoothness: Any  # L_max
-    noise: Any  # sigma^2: the variance of one row's gradient at the optimum
-    squared_slope_at_optimum: Any
-    most_squared_slope: Any  # S^2: the largest mean square of the slopes, anywhere
-    most_squared_grad: Any  # the same for the rows' gradients
-    from_optimum: Any  # x_0 - x*
-    image_distance: Any  # |A (x_0 - x*)|^2
-    coordinate_smoothness: Any
-    start_penalty: Any
-    ridge: Any  # the largest second derivative of g
+    weights: Array
+    curvature: ScalarLike  # c, the bound on the loss's second derivative
+    squared_norm: Scalar  # |A|^2
+    row_smoothness: ScalarLike  # L_max
+    noise: Scalar  # sigma^2: the variance of one row's gradient at the optimum
+    squared_slope_at_optimum: Scalar  # the mean square of the loss's derivatives there
+    most_squared_slope: ScalarLike  # S^2: the largest mean square of the slopes, anywhere
+    most_squared_grad: ScalarLike  # the same for the rows' gradients
+    from_optimum: Array  # x_0 - x*
+    image_distance: Scalar  # |A (x_0 - x*)|^2
+    coordinate_smoothness: Array  # L_j
+    start_penalty: Scalar  # g(x_0), where g is the part of the penalty that has a prox
+    ridge: ScalarLike  # the largest second derivative of g
 
 
 @compiled
-def constants_of(problem: DataProblem, start: Vector, optimum: Any) -> Constants:
+def constants_of(problem: DataProblem, start: Vector, optimum: object) -> Constants:
     best, v, c = problem.pack(optimum), problem.weights, problem.loss_curvature()
-    slopes, row_norms, steepest = (
-        problem.loss_slopes(problem.times(best)),
-        problem.row_smoothness() / c,
-        _steepest(problem),
-    )
+    slopes = problem.loss_slopes(problem.times(best))
+    row_norms, steepest = problem.row_smoothness() / c, _steepest(problem)
     squares, grad = (slopes**2).reshape(-1, len(v)).sum(axis=0), problem.transposed_times(v * slopes)
     curvature = c if problem.has_curvature_bound() else np.inf
     return Constants(
@@ -65,7 +62,7 @@ def constants_of(problem: DataProblem, start: Vector, optimum: Any) -> Constants
 
 def _steepest(problem: DataProblem) -> Array | None:
     """Each row's Lipschitz constant in z."""
-    loss: Any = problem.risk.loss
+    loss = problem.risk.loss
     if isinstance(loss, Piecewise):
         rows = Rows.of(problem.risk)
         return jnp.maximum(-rows.lower, rows.upper)
@@ -73,7 +70,7 @@ def _steepest(problem: DataProblem) -> Array | None:
 
 
 @compiled
-def step_sizes(problem: Any, solver: Scheduled, counts: Array) -> Array:
+def step_sizes(problem: DataProblem, solver: Scheduled, counts: Array) -> Array:
     steps = solver._steps(problem)
     return jax.vmap(lambda count: solver._step_size(steps, count, problem.lam.dtype))(counts)
 

@@ -1,7 +1,5 @@
 """Refusing a problem that is not convex. Its minimum could be a local one, and no rate would hold."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +8,6 @@ from jaxlearn.losses.base import Loss
 from jaxlearn.numerics.arrays import Flag, Matrix, Vector
 from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
-from jaxlearn.numerics.trees import PyTree
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.sums import terms_of
 from jaxlearn.solvers import Nesterov
@@ -21,7 +18,9 @@ CHORDS = 64
 
 def require_declared_convex(loss: Loss | None, penalty: Penalty | None) -> None:
     """A `dual_norm` declares a norm, which is convex."""
-    doubtful: list[Any] = [term for term in terms_of(penalty) if not (term.convex or term._defines("dual_norm"))]
+    doubtful: list[Loss | Penalty] = [
+        term for term in terms_of(penalty) if not (term.convex or term._defines("dual_norm"))
+    ]
     if loss is not None and not loss.convex:
         doubtful.insert(0, loss)
     if doubtful:
@@ -31,7 +30,7 @@ def require_declared_convex(loss: Loss | None, penalty: Penalty | None) -> None:
         )
 
 
-def require_convex_near(posed: tuple[Any, ...], optimum: PyTree, strong_convexity: float) -> None:
+def require_convex_near(posed: tuple[object, ...], optimum: object, strong_convexity: float) -> None:
     """Look for a chord that lies below a user's function, around its start and its optimum."""
     with in_float64():
         is_concave, is_too_flat = fetch(_broken_chords(posed, optimum, np.float64(strong_convexity)))
@@ -42,7 +41,7 @@ def require_convex_near(posed: tuple[Any, ...], optimum: PyTree, strong_convexit
 
 
 @compiled
-def _broken_chords(posed: tuple[Any, ...], optimum: PyTree, strong_convexity: jax.Array) -> tuple[Flag, Flag]:
+def _broken_chords(posed: tuple[object, ...], optimum: object, strong_convexity: jax.Array) -> tuple[Flag, Flag]:
     problem, start = flatten(posed, Nesterov())
     best, rng = problem.pack(optimum), np.random.default_rng(0)
     sizes = jnp.maximum(abs(best), abs(start))

@@ -20,10 +20,15 @@ def fit_rate(k: np.ndarray, errors: np.ndarray, floor: float) -> Rate:
     k, logs = k[used], np.log(errors[used])
     if len(k) < 3:
         return Rate()
-    (slope, linear), (power, sublinear) = (
-        (line[0], misfit.sum()) for line, misfit, *_ in (np.polyfit(x, logs, 1, full=True) for x in (k, np.log(k)))
-    )
+    slope, linear = _fit_line(k, logs)
+    power, sublinear = _fit_line(np.log(k), logs)
     regime = "stalls" if logs[0] - logs[-1] < 1e-6 else "linear" if linear <= sublinear else "sublinear"
     drops = -np.diff(logs) / np.diff(k)
     regime = "superlinear" if regime == "linear" and (drops[1:] > 1.3 * drops[:-1]).all() else regime
     return Rate(float(np.exp(slope)), float(-power), regime)
+
+
+def _fit_line(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """The slope of the least-squares line, and its sum of squared residuals."""
+    fitted = np.polyfit(x, y, 1, full=True)
+    return fitted[0][0], fitted[1].sum()

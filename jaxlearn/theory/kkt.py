@@ -1,8 +1,9 @@
 import equinox as eqx
 import jax.numpy as jnp
+from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray
-from jaxlearn.numerics.trees import PyTree, is_traced
+from jaxlearn.numerics.tracing import is_printable
+from jaxlearn.numerics.trees import PyTree
 
 CONDITIONS = ("stationarity", "primal_feasibility", "dual_feasibility", "complementary_slackness")
 
@@ -30,20 +31,20 @@ class KKT(eqx.Module):
       complementary slackness  4.0e+00  fails
     """
 
-    stationarity: AnyArray
-    primal_feasibility: AnyArray
-    dual_feasibility: AnyArray
-    complementary_slackness: AnyArray
+    stationarity: Array
+    primal_feasibility: Array
+    dual_feasibility: Array
+    complementary_slackness: Array
     products: PyTree
     active: PyTree
-    holds: dict[str, AnyArray]
+    holds: dict[str, Array]
 
     @property
-    def satisfied(self) -> AnyArray:
+    def satisfied(self) -> Array:
         return jnp.stack(list(self.holds.values())).all(axis=0)
 
     def __repr__(self) -> str:
-        if is_traced(self) or not eqx.is_array(self.stationarity) or self.stationarity.ndim:
+        if not is_printable(self, self.stationarity) or self.stationarity.ndim:
             return eqx.tree_pformat(self)
         lines = [f"KKT conditions: {'satisfied' if self.satisfied else 'not satisfied'}"]
         for name in CONDITIONS:

@@ -1,6 +1,5 @@
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -14,7 +13,7 @@ from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import Scalar
 from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays
+from jaxlearn.numerics.trees import as_pytree, floats_as_arrays
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate, default_tol, relative
 from jaxlearn.problems.certificates.constrained import gradient_change, kkt_errors
@@ -26,7 +25,7 @@ from jaxlearn.solvers.base import iterate_of
 from jaxlearn.status import Status
 from jaxlearn.theory.kkt import CONDITIONS, KKT
 
-FAR = 1e9  # times the start's size: a descent that gets there has no end
+FAR = 1e9  # times the start's size: a descent that gets this far counts as unbounded
 
 
 class Lagrangian(eqx.Module):
@@ -49,22 +48,28 @@ class Lagrangian(eqx.Module):
     fn: Callable[..., Array]
     eq: Constraint
     ineq: Constraint
-    args: tuple[Any, ...]
+    args: tuple[object, ...]
     penalty: Penalty | None
 
     def __init__(
-        self, fn: Callable[..., Array], *, eq: Any = None, ineq: Any = None, args: Any = (), penalty: Any = None
+        self,
+        fn: Callable[..., Array],
+        *,
+        eq: Callable[..., object] | None = None,
+        ineq: Callable[..., object] | None = None,
+        args: object = (),
+        penalty: Penalty | Callable[..., Array] | None = None,
     ) -> None:
         self.fn, self.args = as_pytree(fn, "fn"), read_args(args)
         self.eq, self.ineq = Constraint(eq, "eq"), Constraint(ineq, "ineq")
         self.penalty = None if penalty is None else as_penalty(penalty)
         watch.refresh(self.fn, self.eq, self.ineq, self.penalty)
 
-    def __call__(self, x: PyTree, multipliers: Any) -> Array:
+    def __call__(self, x: object, multipliers: tuple[object, object]) -> Array:
         problem, flat, weights = self._at(read_point(x), multipliers)
         return problem.objective.value(flat) + inner(weights, problem.values(flat))
 
-    def dual(self, multipliers: Any, x0: PyTree, *, n_starts: int = 8) -> Array:
+    def dual(self, multipliers: tuple[object, object], x0: object, *, n_starts: int = 8) -> Array:
         """The dual function q, the infimum of L over x. It is never above the constrained minimum.
 
         It is -inf where L has no lower bound, or an inequality's multiplier is negative; and NaN if no descent ends.
@@ -76,44 +81,46 @@ class Lagrangian(eqx.Module):
         lagrangian, multipliers, x0 = floats_as_arrays((self, multipliers, read_point(x0)))
         return _dual(lagrangian, multipliers, x0, n_starts)
 
-    def gap(self, x: PyTree, multipliers: Any, *, n_starts: int = 8) -> Array:
+    def gap(self, x: object, multipliers: tuple[object, object], *, n_starts: int = 8) -> Array:
         """The objective at x, less `dual`. For a feasible x, it bounds how far both are from their optima."""
         problem, flat, _ = self._at(read_point(x), multipliers)
         return problem.objective.value(flat) - self.dual(multipliers, x, n_starts=n_starts)
 
-    def kkt(self, x: PyTree, multipliers: Any, *, tol: float | None = None) -> KKT:
+    def kkt(self, x: object, multipliers: tuple[object, object], *, tol: float | None = None) -> KKT:
         """A report of the optimality conditions. `tol` defaults to ten times that of `minimize`."""
         return _kkt(*floats_as_arrays((self, read_point(x), multipliers, tol)))
 
-    def _at(self, x: PyTree, multipliers: Any) -> tuple[Constrained, Array, Array]:
+    def _at(self, x: object, multipliers: tuple[object, object]) -> tuple[Constrained, Array, Array]:
         objective, flat = function_problem(self.fn, x, self.args, self.penalty)
         problem = Constrained(objective, self.eq, self.ineq)
         if not (isinstance(multipliers, tuple) and len(multipliers) == 2):
             raise TypeError("multipliers must be a pair (eq, ineq), such as Multipliers(ineq=...)")
-        given, wanted = [ravel_pytree(own)[0] for own in multipliers], problem.is_inequality(flat)
-        for name, own, count in zip(Multipliers._fields, given, ((~wanted).sum(), wanted.sum()), strict=True):
-            if own.size != count:
-                raise ValueError(f"{name} gives {count} values, but has {own.size} multipliers")
-        return problem, flat, jnp.concatenate([own.astype(flat.dtype) for own in given])
+        given, wanted = [ravel_pytree(part)[0] for part in multipliers], problem.is_inequality(flat)
+        for name, part, count in zip(Multipliers._fields, given, ((~wanted).sum(), wanted.sum()), strict=True):
+            if part.size != count:
+                raise ValueError(f"{name} gives {count} values, but has {part.size} multipliers")
+        return problem, flat, jnp.concatenate([part.astype(flat.dtype) for part in given])
 
 
 @compiled
-def _dual(lagrangian: Lagrangian, multipliers: Any, x0: PyTree, n_starts: int) -> Array:
+def _dual(lagrangian: Lagrangian, multipliers: tuple[object, object], x0: object, n_starts: int) -> Array:
     problem, x, weights = lagrangian._at(x0, multipliers)
     objective, length, tol = problem.objective, jnp.maximum(largest(x), 1), 10 * default_tol(x.dtype)
 
     typical = gradient_change(problem, x)
 
-    def fn(parameters: PyTree, *args: Any) -> Array:
+    def fn(parameters: object, *args: object) -> Array:
         return objective.fn(parameters, *args) + inner(
             weights, problem.values(objective.pack(parameters).astype(x.dtype))
         )
 
-    def certify(own: FunctionProblem, state: PyTree) -> Certificate:
+    def certify(relaxed: FunctionProblem, state: object) -> Certificate:
         # Terms that cancel to within tol count as balanced, or a linear program's dual would always be -inf.
         at = iterate_of(state)
-        value, error = own.value(at), kkt_errors(problem, at, weights, 1.0, typical).stationarity
-        error = jnp.maximum(error, relative(own.violation(at, own.grad(at)) * largest(at), 1 + jnp.abs(value)) ** 2)
+        value, error = relaxed.value(at), kkt_errors(problem, at, weights, 1.0, typical).stationarity
+        error = jnp.maximum(
+            error, relative(relaxed.violation(at, relaxed.grad(at)) * largest(at), 1 + jnp.abs(value)) ** 2
+        )
         return Certificate(
             value, jnp.nan * value, error, jnp.where(largest(at) > FAR * length, 0, error), value == value
         )
@@ -128,7 +135,7 @@ def _dual(lagrangian: Lagrangian, multipliers: Any, x0: PyTree, n_starts: int) -
         sunk = run.certificate.value < relaxed.value(relaxed.feasible(start)) - jnp.abs(objective.value(x)) - 1e3
         return jnp.where(endless & sunk, -jnp.inf, jnp.where(ended, run.certificate.value, jnp.nan))
 
-    # In pairs on opposite sides, ever further out.
+    # The starts come in pairs on opposite sides of x0, each pair further out.
     directions = np.random.default_rng(0).standard_normal((n_starts, x.size)).repeat(2, axis=0)
     reaches = np.resize([1, -1], 2 * n_starts) * (1 + np.arange(2 * n_starts) // 2)
     offsets = np.vstack(
@@ -139,7 +146,7 @@ def _dual(lagrangian: Lagrangian, multipliers: Any, x0: PyTree, n_starts: int) -
 
 
 @compiled
-def _kkt(lagrangian: Lagrangian, point: PyTree, multipliers: Any, tol: Scalar) -> KKT:
+def _kkt(lagrangian: Lagrangian, point: object, multipliers: tuple[object, object], tol: Scalar) -> KKT:
     problem, x, weights = lagrangian._at(point, multipliers)
     objective, is_inequality, lengths = problem.objective, problem.is_inequality(x), jnp.maximum(jnp.abs(x), 1)
     tol, values, norms = 10 * default_tol(x.dtype) if tol is None else tol, problem.values(x), problem.gradient_norms(x)
@@ -154,11 +161,11 @@ def _kkt(lagrangian: Lagrangian, point: PyTree, multipliers: Any, tol: Scalar) -
         errors.complementarity,
     )
     return KKT(
-        objective.violation(x, objective.grad(x) + problem.push(x, weights)),
-        jnp.maximum(largest(problem.excess(x)), largest(outside)),
-        largest(negative),
-        largest(products),
-        problem.like_parts(x, products).ineq,
-        jax.tree.map(lambda slack: slack <= 0, problem.like_parts(x, -values - tol * reach).ineq),
-        {name: error <= tol for name, error in zip(CONDITIONS, relative_errors, strict=True)},
+        stationarity=objective.violation(x, objective.grad(x) + problem.push(x, weights)),
+        primal_feasibility=jnp.maximum(largest(problem.excess(x)), largest(outside)),
+        dual_feasibility=largest(negative),
+        complementary_slackness=largest(products),
+        products=problem.like_parts(x, products).ineq,
+        active=jax.tree.map(lambda slack: slack <= 0, problem.like_parts(x, -values - tol * reach).ineq),
+        holds={name: error <= tol for name, error in zip(CONDITIONS, relative_errors, strict=True)},
     )

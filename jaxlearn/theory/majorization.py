@@ -1,7 +1,6 @@
 import dataclasses
 import numbers
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,7 +12,7 @@ from jaxlearn.numerics.linalg import largest
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
 from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.problems.task import Task
-from jaxlearn.solvers import MM
+from jaxlearn.solvers import MM, Surrogate
 from jaxlearn.theory.convex import ConvexProblem
 from jaxlearn.theory.flat import flatten
 
@@ -61,7 +60,11 @@ class SurrogateCheck:
 
 
 def check_surrogate(
-    surrogate: Any, problem: ConvexProblem, *, n_anchors: int = 50, random_state: Any = 0
+    surrogate: MM | Surrogate | Callable[..., Array],
+    problem: ConvexProblem,
+    *,
+    n_anchors: int = 50,
+    random_state: int | np.random.Generator | None = 0,
 ) -> SurrogateCheck:
     """Search for a point where a surrogate, as `solvers.MM` takes it, fails to touch f or to lie above it.
 
@@ -107,7 +110,9 @@ def _lowest_direction(times: Callable[[Array], Array], first: Array) -> Array:
 
 
 @compiled
-def _search(posed: Any, solver: MM, optimum: PyTree, seeds: Array) -> tuple[Array, Array, Array, PyTree]:
+def _search(
+    posed: Task | tuple[object, ...], solver: MM, optimum: object, seeds: Array
+) -> tuple[Array, Array, Array, list[object]]:
     problem, start = flatten(posed, solver)
     solver.check(problem)
     best, f, g = problem.pack(optimum), problem.smooth_value, solver.surrogate.value
@@ -118,10 +123,8 @@ def _search(posed: Any, solver: MM, optimum: PyTree, seeds: Array) -> tuple[Arra
         moves = moves / jnp.linalg.norm(moves, axis=1, keepdims=True)
         reach = jnp.where(index < 2, 0, size * jnp.array([0.1, 1, 3])[index % 3])
         anchor = problem.feasible((index != 2) * (jnp.where(index % 2, best, start) + reach * moves[0]))
-        (value, grad), (above, own_grad) = (
-            jax.value_and_grad(f)(anchor),
-            jax.value_and_grad(g, 1)(problem, anchor, anchor),
-        )
+        value, grad = jax.value_and_grad(f)(anchor)
+        above, surrogate_grad = jax.value_and_grad(g, 1)(problem, anchor, anchor)
         hessian_times = jax.linearize(jax.grad(lambda x: g(problem, x, anchor) - f(x)), anchor)[1]
         moves = moves.at[0].set(_lowest_direction(hessian_times, moves[0]))
         moves = (size * np.r_[LENGTHS, -LENGTHS][:, None, None] * moves).reshape(-1, start.size)
@@ -132,9 +135,9 @@ def _search(posed: Any, solver: MM, optimum: PyTree, seeds: Array) -> tuple[Arra
         noise = ROUNDING * (abs(values) + abs(value) + jnp.nan_to_num(abs(above)))
         lacking = jnp.where(is_defined & jnp.isfinite(values) & (lacking > noise), lacking, 0)
         apart = ~(abs(above - value) <= ROUNDING * (abs(value) + abs(f(start))))
-        slanted = ~(largest(own_grad - grad) <= ROUNDING * (largest(grad) + abs(value - f(start)) / size))
+        slanted = ~(largest(surrogate_grad - grad) <= ROUNDING * (largest(grad) + abs(value - f(start)) / size))
         return is_defined & apart, is_defined & slanted, lacking.max(), points[lacking.argmax()], anchor
 
     apart, slanted, lacking, points, anchors = jax.lax.map(examine, jnp.arange(len(seeds)))
-    places = [eqx.filter(problem.unpack(own[lacking.argmax()]), eqx.is_array) for own in (points, anchors)]
+    places = [eqx.filter(problem.unpack(found[lacking.argmax()]), eqx.is_array) for found in (points, anchors)]
     return apart.any(), slanted.any(), lacking.max(), places

@@ -1,9 +1,9 @@
 import warnings
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from jaxlearn.annotations import LabelsLike, TableLike
 from jaxlearn.api.path import path
 from jaxlearn.losses import HardMargin
 from jaxlearn.objective import Objective
@@ -11,7 +11,7 @@ from jaxlearn.penalties import L2
 from jaxlearn.tables import read_matrix, to_dense
 
 
-def mistake_bound(X: Any, y: Any, *, intercept: bool = True) -> float:
+def mistake_bound(X: TableLike, y: LabelsLike, *, intercept: bool = True) -> float:
     """(R / g)^2: the perceptron makes no more updates than this from zero, in any order of the rows.
 
     R is the largest norm of a row, and g the widest margin of a hyperplane through the origin. With an intercept the

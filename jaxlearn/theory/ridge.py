@@ -1,7 +1,8 @@
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxlearn.annotations import ArrayLike, TableLike
 from jaxlearn.api.data import read_lams
 from jaxlearn.numerics.trees import non_negative
 from jaxlearn.results.plots.axes import lambda_axes
@@ -36,10 +37,14 @@ class RidgeRisk:
     ([[0.0], [-1.5]], [0.25, 0.0625], [1.0, 0.5])
     """
 
-    def __init__(self, X: Any, coef: Any, noise_std: float, lams: Any, *, intercept: bool = True) -> None:
-        (X, names), coef = read_matrix(X), as_numbers(coef, "coef").astype(float)
+    def __init__(
+        self, X: TableLike, coef: ArrayLike, noise_std: float, lams: ArrayLike, *, intercept: bool = True
+    ) -> None:
+        X, names = read_matrix(X)
+        coef = as_numbers(coef, "coef").astype(float)
         check_finite(X, "X", names)
-        (n, p), X = X.shape, to_dense(X).astype(float)
+        X = to_dense(X).astype(float)
+        n, p = X.shape
         if not X.size or coef.shape != (p,):
             raise ValueError(
                 f"X needs rows and features, and coef a number for each, not shapes {X.shape}, {coef.shape}"

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import Count, Flag, Scalar
+from jaxlearn.numerics.arrays import Count, CountLike, Flag, Scalar
 from jaxlearn.numerics.interrupts import NEVER
-from jaxlearn.numerics.lanes import any_lane, over_lanes, take_lanes
+from jaxlearn.numerics.lanes import any_lane, over_lanes
 from jaxlearn.numerics.passes import Metered, with_passes
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import PyTree, cast_floats
+from jaxlearn.numerics.trees import cast_floats
+from jaxlearn.problems.task import Task
 from jaxlearn.solvers import Solver
 from jaxlearn.theory.flat import flatten, value_of
 
@@ -41,20 +42,36 @@ class Curves(NamedTuple):
     seconds: np.ndarray
 
 
-class _Progress(NamedTuple):
-    state: PyTree
+class _FullBudget(NamedTuple):
+    """A `Budget` with every limit set, as NumPy scalars, so that other limits compile nothing."""
+
+    goal: np.float64
+    max_iter: np.int32
+    max_passes: np.float64
+    every: np.int32
+
+
+class _Records(NamedTuple):
+    records: Array  # a row (k, value, passes) for each record
+    size: Count
+    is_partial: bool  # a step reads only some rows or columns
+    is_random: bool
+    state: object  # without it among the results, XLA would skip the steps that are to be timed
+
+
+class _RunState(NamedTuple):
+    state: object
     k: Count
     passes: Scalar
-    every: Count
+    every: CountLike
     size: Count  # the records so far
-    records: Any  # of (k, value, passes)
+    records: Array
 
 
-def _is_key(leaf: Any) -> bool:
-    dtype = getattr(leaf, "dtype", None)
-    return dtype is not None and (
-        jnp.issubdtype(dtype, jax.dtypes.prng_key) or (dtype, leaf.shape) == (np.uint32, (2,))
-    )
+def _is_key(leaf: object) -> bool:
+    if not isinstance(leaf, jax.Array | np.ndarray):
+        return False
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) or (leaf.dtype, leaf.shape) == (np.uint32, (2,))
 
 
 def has_key(solver: Solver | None) -> bool:
@@ -66,58 +83,68 @@ def _reseeded(solver: Solver, seed: Count) -> Solver:
 
 
 @compiled
-def _run(posed: Any, solver: Solver, seeds: Array | None, blank: Array, budget: Any, records: Flag) -> PyTree:
+def _run(
+    posed: Task | tuple[object, ...],
+    solver: Solver,
+    seeds: Array | None,
+    blank: Array,
+    budget: _FullBudget,
+    records: Flag,
+) -> _Records:
     """Fill `blank` with records until the budget is spent, or without `records` only take the steps."""
     problem, x = flatten(posed, solver)
     solver.check(problem)
     if seeds is None:
         found = _run_once(problem, solver, x, blank, budget, records)
-        return *take_lanes(found[:2], None), *found[2:]
+        return found._replace(records=found.records[None], size=found.size[None])
     return over_lanes(
         lambda seed: (_run_once(problem, _reseeded(solver, seed), x, blank, budget, records), None), seeds
     )[0]
 
 
-def _run_once(problem: Any, solver: Solver, x: Array, blank: Array, budget: Any, records: Flag) -> PyTree:
+def _run_once(problem: Any, solver: Solver, x: Array, blank: Array, budget: _FullBudget, records: Flag) -> _Records:
     state, passes = with_passes(lambda: solver.init(problem, x))
     state = jax.tree.map(jnp.asarray, state)
     step = Metered(lambda state: solver.step(problem, state), state)
 
-    def is_affordable(now: _Progress) -> Flag:
+    def is_affordable(now: _RunState) -> Flag:
         return (now.k < budget.max_iter) & any_lane(now.passes < budget.max_passes * (1 - 1e-9))
 
-    def take_step(now: _Progress) -> _Progress:
+    def take_step(now: _RunState) -> _RunState:
         state, varying = step(now.state)
         return now._replace(state=state, k=now.k + 1, passes=now.passes + step.fixed + varying)
 
-    def recorded(now: _Progress) -> _Progress:
+    def recorded(now: _RunState) -> _RunState:
         value = jax.lax.cond(records, lambda: value_of(problem, now.state), lambda: jnp.zeros((), x.dtype))
         return now._replace(
             size=now.size + 1, records=now.records.at[now.size].set(jnp.array([now.k, value, now.passes]))
         )
 
-    def thinned(now: _Progress) -> _Progress:
+    def thinned(now: _RunState) -> _RunState:
         return now._replace(
             every=2 * now.every,
             size=now.size // 2 + 1,
             records=now.records.at[: len(blank) // 2 + 1].set(now.records[::2]),
         )
 
-    def stretch(now: _Progress) -> _Progress:
+    def stretch(now: _RunState) -> _RunState:
         now = jax.lax.cond(now.size == len(blank), thinned, lambda now: now, now)
         stop = now.k + now.every
-        now, kept = now._replace(records=None), now.records  # the inner loop would copy them at each step
+        now, kept = now._replace(records=blank[:0]), now.records  # the inner loop would copy them at each step
         now = jax.lax.while_loop(lambda now: (now.k < stop) & is_affordable(now), take_step, now)
         return recorded(now._replace(records=kept))
 
-    def goes_on(now: _Progress) -> Flag:
+    def goes_on(now: _RunState) -> Flag:
         value = now.records[now.size - 1, 1]
         return is_affordable(now) & (~records | (any_lane(value > budget.goal) & ~any_lane(~jnp.isfinite(value))))
 
-    first = recorded(_Progress(state, jnp.int32(0), passes, budget.every, jnp.int32(0), blank))
+    first = recorded(
+        _RunState(state=state, k=jnp.int32(0), passes=passes, every=budget.every, size=jnp.int32(0), records=blank)
+    )
     last = jax.lax.while_loop(goes_on, stretch, first)
-    # Without the state among the results, XLA would skip the steps that it is to time.
-    return last.records, last.size, (step.is_partial, step.is_random), last.state
+    return _Records(
+        records=last.records, size=last.size, is_partial=step.is_partial, is_random=step.is_random, state=last.state
+    )
 
 
 def _blank_records(solver: Solver, budget: Budget) -> Array:
@@ -127,48 +154,56 @@ def _blank_records(solver: Solver, budget: Budget) -> Array:
     return jnp.zeros((max(RECORDS, count + count % 2) + 1, 3))
 
 
-def _with_defaults(budget: Budget, is_partial: bool) -> Budget:
-    goal, max_iter, max_passes, every = budget
+def _with_defaults(budget: Budget, is_partial: bool) -> _FullBudget:
+    max_iter, max_passes, every = budget.max_iter, budget.max_passes, budget.every
     if max_iter is None and max_passes is None:
         max_iter, max_passes = (None, MAX_PASSES) if is_partial else (MAX_ITER, None)
     if every is None:
         every = -(-max_iter // RECORDS) if is_partial and max_iter and max_passes is None else 1
-    return Budget(goal, UNLIMITED if max_iter is None else max_iter, max_passes or np.inf, every)
+    return _FullBudget(
+        goal=np.float64(budget.goal),
+        max_iter=np.int32(UNLIMITED if max_iter is None else max_iter),
+        max_passes=np.float64(max_passes or np.inf),
+        every=np.int32(every),
+    )
 
 
-def measure(posed: Any, solver: Solver, budget: Budget, seeds: int | None) -> Curves:
+def measure(posed: Task | tuple[object, ...], solver: Solver, budget: Budget, seeds: int | None) -> Curves:
     """The seconds are those of one seed alone. They are measured at a few counts of steps, and interpolated."""
     posed, solver = jax.tree.map(
         lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, (posed, cast_floats(solver, float))
     )
     blank = _blank_records(solver, budget)
 
-    def run(seeds: np.ndarray | None, max_iter: Any, max_passes: Any, every: Any, records: bool) -> Any:
-        limits: Any = np.float64(budget.goal), np.int32(max_iter), np.float64(max_passes), np.int32(every)
-        return jax.block_until_ready(_run(posed, solver, seeds, blank, Budget(*limits), np.bool_(records)))
+    def run(limits: _FullBudget, seeds: np.ndarray | None, records: bool) -> _Records:
+        return jax.block_until_ready(_run(posed, solver, seeds, blank, limits, np.bool_(records)))
+
+    def run_steps(steps: int, every: int, records: bool) -> _Records:
+        return run(_with_defaults(budget._replace(max_iter=steps, max_passes=None, every=every), False), None, records)
 
     def seconds(steps: int) -> float:
         times: list[float] = []
         while len(times) < REPEATS and sum(times) < LONG_SECONDS:
             began = time.perf_counter()
-            run(None, steps, np.inf, NEVER, False)
+            run_steps(steps, NEVER, False)
             times.append(time.perf_counter() - began)
         return min(times)
 
-    is_partial, is_random = run(None, 0, np.inf, 1, False)[2]  # which also compiles it
-    if (seeds or 1) > 1 and is_random and not has_key(solver):
+    probe = run_steps(0, 1, False)  # this also compiles the program before it is timed
+    if (seeds or 1) > 1 and probe.is_random and not has_key(solver):
         raise ValueError(
             "a solver draws random numbers, but has no key for seeds= to vary. Derive it from solvers.Solver, "
             "and give it a field that holds a JAX key."
         )
-    budget = _with_defaults(budget, is_partial)
-    if budget.max_iter == UNLIMITED and not np.ptp(fetch(run(None, 1, np.inf, 1, True)[0])[0, :2, 2]) > 0:
+    limits = _with_defaults(budget, probe.is_partial)
+    if limits.max_iter == UNLIMITED and not np.ptp(fetch(run_steps(1, 1, True).records)[0, :2, 2]) > 0:
         raise ValueError(f"{type(solver).__name__} makes no pass over the data that can be counted; give max_iter")
-    records, sizes = fetch(run(np.arange(seeds) if seeds and has_key(solver) else None, *budget[1:], True)[:2])
-    has_reached = records[:, : sizes[0], 1].mean(axis=0) <= budget.goal  # the runs went on until each one had
+    found = run(limits, np.arange(seeds) if seeds and has_key(solver) else None, True)
+    records, sizes = fetch((found.records, found.size))
+    has_reached = records[:, : sizes[0], 1].mean(axis=0) <= budget.goal  # the runs went on until every seed reached it
     size = has_reached.argmax() + 1 if has_reached.any() else sizes[0]
     iterations, values, passes = records[:, :size].transpose(2, 0, 1)
     iterations = iterations[0].astype(int)
     counts = np.unique(iterations[-1] >> np.arange(32))
-    times = np.minimum.accumulate([seconds(count) for count in counts[::-1]])[::-1]  # noise only ever adds
+    times = np.minimum.accumulate([seconds(count) for count in counts[::-1]])[::-1]  # noise can only add time
     return Curves(iterations, values, passes.mean(axis=0), np.interp(iterations, counts, times))

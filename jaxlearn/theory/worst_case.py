@@ -1,11 +1,14 @@
 """Functions on which first-order methods are as slow as they can be."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Array
 
+from jaxlearn.annotations import Number
 from jaxlearn.numerics.arrays import Scalar
 from jaxlearn.numerics.trees import as_pytree, at_least_one, positive
 from jaxlearn.results import Solution
@@ -30,7 +33,7 @@ def worst_case_quadratic(n_steps: int, smoothness: float = 1.0) -> ConvexProblem
     """
     L, size = positive(smoothness, "smoothness"), 2 * at_least_one(n_steps, "n_steps") + 1
 
-    def lower_bound(k: Any) -> np.ndarray:
+    def lower_bound(k: npt.ArrayLike) -> np.ndarray:
         return L / 8 * np.maximum(1 / np.add(k, 1) - 1 / (size + 1), 0)
 
     x = 1 - np.arange(1, size + 1) / (size + 1)
@@ -60,10 +63,12 @@ def worst_case_huber(n_steps: int, smoothness: float = 1.0, distance: float = 1.
 
 
 def _with_known_optimum(
-    fn: Any, args: tuple[float, ...], start: np.ndarray, x: np.ndarray, value: Any
+    fn: Callable[..., Array], args: tuple[float, ...], start: np.ndarray, x: np.ndarray, value: Number
 ) -> ConvexProblem:
     """The problem of fn(x, *args), whose first argument after x is L."""
     problem, zero = ConvexProblem.__new__(ConvexProblem), np.float64(0)
-    optimum = Solution(x=x, value=value, gap=zero, residual=zero, status=Status.CONVERGED, n_iter=0)
+    # A single result holds NumPy scalars and a `Status`, where its fields are declared as arrays.
+    fields: dict[str, Any] = {"value": value, "gap": zero, "residual": zero, "status": Status.CONVERGED, "n_iter": 0}
+    optimum = Solution(x=x, **fields)
     problem._study((as_pytree(fn, "fn"), start, args, None, args[0]), optimum, args[0], 0.0, np.linalg.norm(x - start))
     return problem

@@ -196,3 +196,8 @@ def test_folds_too_small_to_score_choose_nothing():
     rng = np.random.default_rng(0)
     with pytest.raises(ValueError, match="every cross-validated score is NaN"):
         estimators.RidgeCV(alphas=(0.1, 1.0), cv=5).fit(rng.normal(size=(5, 3)), rng.normal(size=5))
+
+
+def test_the_perceptron_takes_its_arguments_in_scikit_learns_order():
+    ours, theirs = (list(inspect.signature(model.fit).parameters) for model in both("Perceptron"))
+    assert ours == theirs

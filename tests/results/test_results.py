@@ -1,3 +1,4 @@
+import inspect
 import itertools
 import pickle
 
@@ -100,3 +101,10 @@ def test_a_kernel_svm_describes_and_draws_its_support_vectors():
     with pytest.raises(ValueError, match="the 80 training rows"):
         fit.plot_boundary(rows[:9], labels[:9])
     plt.close("all")
+
+
+@pytest.mark.parametrize("thing", [penalties.GroupLasso(), penalties.SLOPE(), losses.Logistic()])
+def test_a_field_that_is_no_number_is_not_annotated_as_one(thing):
+    """`cross_validate(grid=...)` would offer it as a number to vary."""
+    for name, argument in inspect.signature(type(thing).__init__).parameters.items():
+        assert getattr(thing, name, 0) is not None or "float" not in str(argument.annotation), name

@@ -1,7 +1,7 @@
 """The plot of a classifier on two features."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,10 +13,10 @@ COLOURS, MARKERS = ("#2166ac", "#d6604d"), ("o", "^")
 
 
 def plot_boundary(
-    predict: Callable[[np.ndarray], Any],
+    predict: Callable[[np.ndarray], np.ndarray],
     X: np.ndarray,
     second: np.ndarray,
-    classes: Sequence[Any],
+    classes: Sequence[object],
     names: Sequence[str],
     support: tuple[np.ndarray, np.ndarray] | None,
     ax: "Axes | None",
@@ -32,14 +32,23 @@ def plot_boundary(
 
     ax.contourf(across, up, z, [-np.inf, 0, np.inf], colors=COLOURS, alpha=0.08)
     for levels, label, style in [([0], "boundary", "solid"), ([-1, 1], "margins", "dashed")][: 1 + bool(support)]:
-        line: dict[str, Any] = {"color": "0.15", "linestyle": style, "linewidth": 1.6 / len(levels)}
-        ax.contour(across, up, z, levels, **{f"{name}s": value for name, value in line.items()})
-        ax.plot([], [], label=label, **line)
-    for rows, label, colour, marker in zip((~second, second), classes, COLOURS, MARKERS, strict=True):
-        ax.scatter(X[rows, 0], X[rows, 1], s=14, color=colour, marker=marker, linewidths=0, label=f" {label}", zorder=3)
+        width = 1.6 / len(levels)
+        ax.contour(across, up, z, levels, colors="0.15", linestyles=style, linewidths=width)
+        ax.plot([], [], label=label, color="0.15", linestyle=style, linewidth=width)
+    for rows, name, colour, marker in zip((~second, second), classes, COLOURS, MARKERS, strict=True):
+        ax.scatter(X[rows, 0], X[rows, 1], s=14, color=colour, marker=marker, linewidths=0, label=f" {name}", zorder=3)
     for rows, kind, marker, colour in zip(support or (), ("free", "bounded"), "os", ("black", "0.55"), strict=False):
-        ring: dict[str, Any] = {"marker": marker, "facecolors": "none", "edgecolors": colour, "linewidths": 0.9}
-        ax.scatter(X[rows, 0], X[rows, 1], s=70, label=f"{kind} support vectors ({rows.sum()})", **ring)
+        label = f"{kind} support vectors ({rows.sum()})"
+        ax.scatter(
+            X[rows, 0],
+            X[rows, 1],
+            s=70,
+            label=label,
+            marker=marker,
+            facecolors="none",
+            edgecolors=colour,
+            linewidths=0.9,
+        )
     ax.set(xlabel=names[0].replace("$", r"\$"), ylabel=names[1].replace("$", r"\$"))
     ax.legend(fontsize=9, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     return ax

@@ -23,10 +23,11 @@ class Curve(NamedTuple):
 def plot_rates(
     curves: dict[str, Curve], bounds: dict[str, tuple[np.ndarray, np.ndarray]], label: str, ax: "Axes | None"
 ) -> "Axes":
-    """`bounds` belong to no one solver."""
+    """`bounds` are the general ones, which are drawn in grey."""
     ax = new_axes(ax)
-    for name, (places, errors, bound) in curves.items():
-        errors = np.fmin(errors, 1e6 * errors[0, 0])
+    for name, curve in curves.items():
+        places, bound = curve.places, curve.bound
+        errors = np.fmin(curve.errors, 1e6 * curve.errors[0, 0])
         marker = "o" if len(places) < 20 else None
         (line,) = ax.plot(
             places, _positive(errors.mean(axis=0)), linewidth=1.6, marker=marker, markersize=3, label=name
@@ -36,16 +37,16 @@ def plot_rates(
             ax.fill_between(places, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         if bound is not None:
             ax.plot(places[1:], _positive(bound[1:]), color=line.get_color(), linewidth=1, dashes=(4, 2))
-    if any(own.bound is not None for own in curves.values()):
+    if any(curve.bound is not None for curve in curves.values()):
         ax.plot([], [], color="0.3", linewidth=1, dashes=(4, 2), label="its proven bound")
     for (name, (places, limits)), dashes in zip(bounds.items(), itertools.cycle(DASHES)):
         ax.plot(places, _positive(limits), color="0.3", linewidth=1, dashes=dashes, label=name)
     ax.set(xlabel=label, ylabel="$f(x_k) - f^*$", yscale="log")
-    # Neither a run that diverges nor a bound that falls far may squeeze the rest.
-    means = [own.errors.mean(axis=0) for own in curves.values()]
+    # Limit the axis, or a diverging run or a very low bound would flatten the other curves.
+    means = [curve.errors.mean(axis=0) for curve in curves.values()]
     shown = np.concatenate([errors[(errors > 0) & (errors <= errors[0])] for errors in means])
     if shown.size:
-        lows = [np.nanmin(own.bound[1:], initial=np.inf) for own in curves.values() if own.bound is not None]
+        lows = [np.nanmin(curve.bound[1:], initial=np.inf) for curve in curves.values() if curve.bound is not None]
         ax.set_ylim(shown.min() / 3, max([100 * shown.max(), *(10 * low for low in lows if low < 1e4 * shown.max())]))
     ax.legend(fontsize=9, framealpha=0.9)
     return ax

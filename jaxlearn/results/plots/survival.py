@@ -1,7 +1,7 @@
 """The plot of survival curves."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 MAX_LEGEND = 10
 
 
-def plot_survival(times: np.ndarray, curves: np.ndarray, labels: Sequence[Any], ax: "Axes | None") -> "Axes":
+def plot_survival(times: np.ndarray, curves: np.ndarray, labels: Sequence[object], ax: "Axes | None") -> "Axes":
     ax = new_axes(ax)
     for curve, label in zip(curves, labels, strict=True):
         ax.step(times, curve, where="post", linewidth=1.5 if len(curves) <= MAX_LEGEND else 0.6, label=str(label))

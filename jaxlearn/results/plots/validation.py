@@ -49,9 +49,11 @@ def plot_surface(
 
     ax, colours = lambda_axes(lams.ravel(), ax), colormaps["viridis"](np.linspace(0, 0.9, len(labels)))
     named = set(np.linspace(0, len(labels) - 1, MAX_LABELS).round())
-    for place, (own, scores, label) in enumerate(zip(lams, mean, labels, strict=True)):
-        order = np.argsort(-own, kind="stable")
-        ax.plot(own[order], scores[order], color=colours[place], linewidth=1.3, label=label if place in named else None)
+    for place, (grid, scores, label) in enumerate(zip(lams, mean, labels, strict=True)):
+        order = np.argsort(-grid, kind="stable")
+        ax.plot(
+            grid[order], scores[order], color=colours[place], linewidth=1.3, label=label if place in named else None
+        )
     ax.plot(*best[:2], "*", color="crimson", markersize=11, label=rf"best: {best[2]}, $\lambda$ = {best[0]:.3g}")
     mark_failures(ax, lams[~converged])
     ax.set_ylabel(name, parse_math=False)
