@@ -103,7 +103,7 @@ def test_a_kernel_svm_describes_and_draws_its_support_vectors():
     plt.close("all")
 
 
-@pytest.mark.parametrize("thing", [penalties.GroupLasso(), penalties.SLOPE(), losses.Logistic()])
+@pytest.mark.parametrize("thing", [jl.penalties.GroupLasso(), jl.penalties.SLOPE(), jl.losses.Logistic()])
 def test_a_field_that_is_no_number_is_not_annotated_as_one(thing):
     """`cross_validate(grid=...)` would offer it as a number to vary."""
     for name, argument in inspect.signature(type(thing).__init__).parameters.items():
