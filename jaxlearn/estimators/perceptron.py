@@ -15,6 +15,7 @@ from jaxlearn.annotations import ArrayLike, ClassWeight, LabelsLike, Seed, Table
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.parameters import estimator_fields, flag, number
 from jaxlearn.notices import warn
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.programs import fetch, in_float64
 from jaxlearn.problems.examples import Examples, SparseRows
 from jaxlearn.solvers.perceptron import Truncation, one_pass, penalized_pass
@@ -166,13 +167,19 @@ class Perceptron(LinearClassifier):
         truncation = Truncation(np.zeros(()), np.zeros(len(x) - 1))  # type: ignore[arg-type]
         for count in range(1, passes + 1):
             order = order if rng is None else rng.permutation(order)
+            penalties: Numbers | float = 0.0
             if steps is None:
-                (x, margins), penalties = fetch(one_pass(examples, x, order)), 0.0
+                iterate, margins = fetch(one_pass(examples, x, order))
             else:
-                (x, truncation), (margins, penalties) = fetch(penalized_pass(examples, x, truncation, order, *steps))
-            loss = error_rate(x) if error_rate else np.mean(np.maximum(-margins, 0) + penalties / self.eta0)
-            mistakes = np.count_nonzero(examples.gains[order][margins <= 0])
-            updates, idle, best = updates + int(mistakes), (idle + 1) * (loss > best - tol), min(best, loss)
+                (iterate, truncation), (margins, penalties) = fetch(
+                    penalized_pass(examples, x, truncation, order, *steps)
+                )
+            x = np.asarray(iterate)
+            loss = float(error_rate(x) if error_rate else np.mean(np.maximum(-margins, 0) + penalties / self.eta0))
+            mistakes = int(np.count_nonzero(examples.gains[order][margins <= 0]))
+            updates += mistakes
+            idle = idle + 1 if loss > best - tol else 0
+            best = min(best, loss)
             if not (mistakes or steps) or idle >= self.n_iter_no_change:
                 return x, count, updates, True
         return x, passes, updates, False

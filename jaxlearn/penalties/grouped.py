@@ -40,7 +40,7 @@ class Grouped(Norm):
         return dataclasses.replace(self, even=(alike & (segment_maxima(self.rest.l2, self.ids) == self.rest.l2)).all())
 
     def specialized(self) -> "Grouped":
-        return dataclasses.replace(self, even=bool(fetch(self.even).all()))
+        return dataclasses.replace(self, even=bool(np.all(fetch(self.even))))
 
     def group_size(self) -> float:
         return if_concrete(lambda ids: len(ids) / (int(ids.max()) + 1), self.ids, 1.0)

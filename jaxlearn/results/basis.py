@@ -47,4 +47,4 @@ class Basis(Module):
         rows, X = without_empty_columns(self.kernel, rows[used], X)
         with in_float64():
             z = fetch(_times(cast_floats(self.kernel, float), fits, place_rows(rows, count), place_rows(X)))
-        return z[:, :n].reshape(*coef.shape[:-1], n)
+        return np.asarray(z)[:, :n].reshape(*coef.shape[:-1], n)

@@ -100,7 +100,8 @@ def _constants(problem: StudiedProblem) -> Constants:
 def _steps(problem: StudiedProblem, solver: Scheduled, count: int = 1) -> np.ndarray:
     length = 1 if count == 1 else max(1 << int(count - 1).bit_length(), 4096)  # so that few are compiled
     with in_float64():
-        return fetch(step_sizes(problem._flat[0], solver, np.arange(length, dtype=np.int32)))[:count]
+        steps = fetch(step_sizes(problem._flat[0], solver, np.arange(length, dtype=np.int32)))
+    return np.asarray(steps)[:count]
 
 
 def _constant_step(problem: StudiedProblem, solver: Scheduled) -> np.ndarray:
@@ -181,9 +182,8 @@ def _subgradient(problem: StudiedProblem, solver: solvers.Subgradient | solvers.
 def _batch_smoothness(problem: StudiedProblem, solver: solvers.SGD | solvers.SVRG | solvers.SAGA) -> float:
     constants = _constants(problem)
     _require(constants.curvature < np.inf, "needs a curvature bound")
-    return float(
-        batch_smoothness(constants.row_smoothness, constants.curvature * constants.squared_norm, solver.batch_size)
-    )
+    whole = float(constants.curvature * constants.squared_norm)
+    return float(batch_smoothness(float(constants.row_smoothness), whole, solver.batch_size))
 
 
 def _sgd(problem: StudiedProblem, solver: solvers.SGD) -> Theorem:
