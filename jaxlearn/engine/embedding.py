@@ -17,7 +17,7 @@ from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.operators.base import or_one
 from jaxlearn.operators.sharded import split_along
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.sums import split
 from jaxlearn.problems.spaces.base import Space
 from jaxlearn.problems.spaces.columns import Columns

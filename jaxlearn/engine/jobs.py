@@ -22,7 +22,7 @@ from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import PyTree, cast_floats, concatenate
 from jaxlearn.operators.sharded import beside_rows
 from jaxlearn.penalties.ball import Ball
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.sums import Split, is_ridge
 from jaxlearn.problems.build import Formulation
 from jaxlearn.solvers import Solver

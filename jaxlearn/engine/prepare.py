@@ -20,7 +20,7 @@ from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.operators import Dense, Design, Sparse, SparseMatrix, matrix_free
 from jaxlearn.operators.base import or_one
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.build import Formulation
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate

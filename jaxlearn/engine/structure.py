@@ -9,7 +9,7 @@ from jaxlearn.engine.request import Request
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.coordinatewise import L2, Box
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.sums import is_ridge, terms_of
 from jaxlearn.problems.build import Formulation
 from jaxlearn.problems.duals import has_closed_dual

@@ -10,7 +10,7 @@ from jaxlearn.numerics.lanes import any_lane, gather_lanes, select
 from jaxlearn.numerics.linalg import product
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators import Dense, Stacked
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.sums import Split
 from jaxlearn.problems.free import FreeBasis, free_basis
 from jaxlearn.problems.linear import LinearProblem

@@ -8,7 +8,7 @@ from jaxtyping import Array
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics.arrays import Mask, Scalar, ScalarLike, Weights
 from jaxlearn.numerics.linalg import inner
-from jaxlearn.penalties.elastic import soft
+from jaxlearn.penalties.flat import soft
 
 
 class Rows(NamedTuple):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector
 from jaxlearn.numerics.linalg import cholesky_solve_on, epsilon, inner, largest
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.solvers.model import Model
 
 MAX_STEPS = 50

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Matrix, Scalar
 from jaxlearn.numerics.linalg import estimate_top_eigenvalue, product
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.problems.base import Hessian, PenalizedProblem
 
 GUESSING_STEPS = 3  # of power iteration, where each takes two products with X

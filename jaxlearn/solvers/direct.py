@@ -6,7 +6,7 @@ from jaxtyping import Array
 
 from jaxlearn.numerics.linalg import epsilon, product, thin_svd
 from jaxlearn.operators import Dense
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.problems.base import Problem
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers.base import Solver

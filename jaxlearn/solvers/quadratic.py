@@ -11,7 +11,7 @@ from jaxlearn.numerics.iterative import conjugate_gradient
 from jaxlearn.numerics.lanes import lane_by_lane, only_where
 from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.trees import replace
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.solvers.active_set import active_set_steps
 from jaxlearn.solvers.fista import MAX_PRODUCTS, excess, fista
 from jaxlearn.solvers.model import Model

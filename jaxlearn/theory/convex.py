@@ -23,7 +23,7 @@ from jaxlearn.numerics.programs import compiled, fetch, in_float64
 from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays, non_negative, positive
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.base import as_penalty
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.sums import is_smooth, split
 from jaxlearn.problems.data import DataProblem
 from jaxlearn.problems.task import Start, Task

@@ -13,7 +13,7 @@ from jaxlearn.numerics import costs, storage
 from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.results import Path
 

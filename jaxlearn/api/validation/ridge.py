@@ -19,7 +19,7 @@ from jaxlearn.engine.request import Request
 from jaxlearn.numerics.arrays import Flag, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon, thin_svd
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.penalties.elastic import Elastic
+from jaxlearn.penalties.flat import Elastic
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.results import Path
 from jaxlearn.solvers import direct

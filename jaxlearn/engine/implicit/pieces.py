@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxlearn.engine.implicit.rules import without_derivatives
 from jaxlearn.numerics.arrays import Mask, Predictions, Scalar, Weights
 from jaxlearn.numerics.trees import constant
-from jaxlearn.penalties.elastic import soft
+from jaxlearn.penalties.flat import soft
 from jaxlearn.problems.build import risk_of
 from jaxlearn.problems.duals import Duals
 from jaxlearn.problems.kinks import KinkedRows
