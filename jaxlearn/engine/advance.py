@@ -64,7 +64,9 @@ def advance(
 
         def iterate(carry: tuple[PathState, Cursor, Shared]) -> tuple[PathState, Cursor, Shared]:
             state, (done, fresh, _), shared = carry
-            lams, supports = jax.tree.map(lambda own: jax.lax.dynamic_slice_in_dim(own, done, method.lanes), segment)
+            lams, supports = jax.tree.map(
+                lambda array: jax.lax.dynamic_slice_in_dim(array, done, method.lanes), segment
+            )
             status = jnp.where(done + jnp.arange(method.lanes) < count, prepared.status, Status.CONVERGED.value)
             block, runs = select(fresh, _next_block(prepared, state, lams, supports, status), state.block), None
             if method.scope is Scope.WHOLE:
@@ -88,7 +90,7 @@ def advance(
 
     if method.takes_turns:
         static, arrays = Static.split((prepared, segment, state, cursor))
-        return jax.lax.map(lambda own: of_weighting(*static.join(own)), arrays)
+        return jax.lax.map(lambda weighting: of_weighting(*static.join(weighting)), arrays)
     return over_lanes(functools.partial(of_weighting, cursor=cursor), prepared, segment, state)
 
 

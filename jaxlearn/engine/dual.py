@@ -16,7 +16,7 @@ from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.problems.build import Formulation, risk_of
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
-from jaxlearn.problems.certificates.dual import Point
+from jaxlearn.problems.certificates.dual import DualPoint
 from jaxlearn.problems.dual import BoxProblem, DualProblem, SmoothProblem
 from jaxlearn.problems.spaces.columns import Columns
 from jaxlearn.problems.task import Start
@@ -66,11 +66,11 @@ class PreparedDual(NamedTuple):
             top = 1 / problem.spread
         return LambdaMax(jnp.nan_to_num(top * space.variance / strength, posinf=0), jnp.array(False))
 
-    def null(self) -> Point:
+    def null(self) -> DualPoint:
         shape, dtype = self.embedding.space.shape, self.problem.lam.dtype
-        return Point.uncertified(jnp.zeros(shape.rows, dtype), jnp.zeros(shape.features, dtype))
+        return DualPoint.uncertified(jnp.zeros(shape.rows, dtype), jnp.zeros(shape.features, dtype))
 
-    def point_from(self, start: Start, lam: Scalar) -> Point:
+    def point_from(self, start: Start, lam: Scalar) -> DualPoint:
         """A user's start, made feasible."""
         problem, (beta, w, *_) = self.problem_at(lam), self.null()
         if start.dual_coef is not None and isinstance(problem, BoxProblem):
@@ -80,11 +80,13 @@ class PreparedDual(NamedTuple):
         elif start.dual_coef is not None and isinstance(problem, SmoothProblem):
             beta = start.dual_coef * (problem.risk.weights > 0)
             beta = beta - problem.intercept * problem.risk.weights * beta.sum()
-        return Point.uncertified(
+        return DualPoint.uncertified(
             beta, problem.space.combine(beta) if start.coef is None else start.coef / self.embedding.units
         )
 
-    def guess(self, lams: Float[Array, "2"], before: Point, last: Point, lam: Scalar, support: None) -> Point:
+    def guess(
+        self, lams: Float[Array, "2"], before: DualPoint, last: DualPoint, lam: Scalar, support: None
+    ) -> DualPoint:
         """A start at this lam from the last fit. Rows at a bound move with the bound, and the others in proportion."""
         beta, w = select(jnp.isfinite(last.x).all() & ~last.infeasible, last, self.null())[:2]
         old, new = self.problem_at(jnp.where(lams[1] > 0, lams[1], lam)), self.problem_at(lam)
@@ -92,9 +94,9 @@ class PreparedDual(NamedTuple):
             bounded = old.is_bounded(beta)
             beta = jnp.clip(beta * jnp.where(bounded.any(), old.lam / new.lam, 1), new.lower, new.upper)
             beta = jnp.where(bounded, jnp.where(beta > 0, new.upper, new.lower), beta)
-        return Point.uncertified(beta, w)
+        return DualPoint.uncertified(beta, w)
 
-    def begin(self, problem: DualProblem, point: Point) -> PyTree:
+    def begin(self, problem: DualProblem, point: DualPoint) -> PyTree:
         return self.solver.begin(problem, point.x, point.w)
 
     def aim(self, limits: Limits) -> Scalar:
@@ -103,10 +105,10 @@ class PreparedDual(NamedTuple):
     def certify(self, problem: DualProblem, state: PyTree) -> Certificate:
         return state.point.certificate
 
-    def reached(self, problem: DualProblem, start: Point, run: Any) -> Point:
+    def reached(self, problem: DualProblem, start: DualPoint, run: Any) -> DualPoint:
         return run.state.point
 
-    def kept(self, point: Point, multipliers: bool) -> Point:
+    def kept(self, point: DualPoint, multipliers: bool) -> DualPoint:
         return point._replace(w=None if self.embedding.units is None else point.w, gap=None, certificate=None)  # type: ignore[arg-type]
 
     def restore(self, fit: Lane, tol: Scalar) -> Outcome:
@@ -123,8 +125,8 @@ class PreparedDual(NamedTuple):
         status = jnp.where(is_infeasible, Status.INFEASIBLE.value, status)
         status, gap = self.embedding.health.flagged(status, jnp.where(is_infeasible | is_indefinite, jnp.nan, gap))
         beta, w, intercept, norm = (
-            jnp.where(has_run & ~is_infeasible, jnp.where(own == 0, 0, own), jnp.nan)  # no -0.0
-            for own in (point.x, w, point.intercept, point.norm)
+            jnp.where(has_run & ~is_infeasible, jnp.where(values == 0, 0, values), jnp.nan)  # no -0.0
+            for values in (point.x, w, point.intercept, point.norm)
         )
         value = jnp.where(is_infeasible, jnp.inf, value)
         found = Outcome(None, intercept, value, gap, residual, status, fit.n_iter, dual_coef=beta, squared_norm=norm)

@@ -143,7 +143,7 @@ class Nonsmooth(NamedTuple):
         """The multipliers, for derivatives. They are NaN where they would be a guess."""
         duals = known_multipliers(problem, state)
         is_known = duals is not None and shows_kinks(problem, state, duals)
-        return jax.tree.map(lambda own: jnp.where(is_known, own, jnp.nan), duals or self.null.multipliers)
+        return jax.tree.map(lambda leaf: jnp.where(is_known, leaf, jnp.nan), duals or self.null.multipliers)
 
 
 def _certify(problem: Any, x: Vector, inner_x: Vector, duals: Duals) -> Certificate:
@@ -160,11 +160,11 @@ def _with_baseline_of_kinks(problem: NonsmoothProblem) -> tuple[LinearProblem, S
         rows = problem.rows()
         gap_scale = GapScale.of_kinks(rows, problem.intercept, problem.risk.loss.margin)
         return replace(problem, baseline=baseline._replace(gap_scale=gap_scale)), inner(rows.weights, rows.target)
-    own = KinkedRows.at_best_level(problem.risk, problem.intercept)
-    sizes = {"null_slope_size": own.slope(), "null_curvature": own.slope() / own.spread()}
-    offset_size = largest(problem.risk._masked(0 * own.target))
-    baseline = baseline._replace(gap_scale=GapScale.of_users_kinks(own), offset_size=offset_size, **sizes)
-    return replace(problem, baseline=baseline), own.target[0]
+    kinked = KinkedRows.at_best_level(problem.risk, problem.intercept)
+    sizes = {"null_slope_size": kinked.slope(), "null_curvature": kinked.slope() / kinked.spread()}
+    offset_size = largest(problem.risk._masked(0 * kinked.target))
+    baseline = baseline._replace(gap_scale=GapScale.of_users_kinks(kinked), offset_size=offset_size, **sizes)
+    return replace(problem, baseline=baseline), kinked.target[0]
 
 
 Family = Smooth | Nonsmooth

@@ -44,8 +44,8 @@ def moments(X: Matrix, y: Weights, chunks: Chunks, sample: Int[Array, " sample"]
     """The moments of `count` parts. The shift is a sample's median: near the mean, and exact for a constant column."""
 
     def rows_of(indices: Array) -> Matrix:
-        own = X.at[indices].get(mode="promise_in_bounds").astype(y.dtype)
-        return jnp.column_stack([own, y[indices], jnp.ones(len(indices))])
+        features = X.at[indices].get(mode="promise_in_bounds").astype(y.dtype)
+        return jnp.column_stack([features, y[indices], jnp.ones(len(indices))])
 
     shift = jnp.sort(rows_of(sample), axis=0)[len(sample) // 2].at[-1].set(0)
     size = len(shift)

@@ -132,12 +132,14 @@ class Climb(NamedTuple):
         direction = jnp.where(null.grad.any(), null.grad / problem.scale(), probes(1, null.x)[0])
         move = -spread * direction / jnp.linalg.norm(direction) / problem.scale()
         moved = Point(
-            penalty.proximal.project(move), move, Duals(ties=tuple(term.untied(move) for term in penalty.mapped))
+            penalty.proximal.project(move),
+            move,
+            Duals(split_variables=tuple(term.untied(move) for term in penalty.mapped)),
         )
         gain = jnp.where(null.grad.any(), -inner(null.grad, move), 0.1 * slope * spread)
         cost = _parts(problem, moved, jnp.ones_like(slope))[1]
         lam = jnp.where(cost > 0, gain / cost, 1)
-        kinks = [_has_kink(own) for own in (penalty.proximal, *(term.penalty for term in penalty.mapped))]
+        kinks = [_has_kink(part) for part in (penalty.proximal, *(term.penalty for term in penalty.mapped))]
         return cls(lam, LambdaMax(lam, jnp.array(kinks).any()), jnp.zeros(2, lam.dtype), null, cost > 0, jnp.int32(0))
 
     def after(self, problem: LinearProblem, point: Point) -> "Climb":
@@ -163,7 +165,8 @@ def _parts(problem: LinearProblem, point: Point, lam: Scalar) -> tuple[Scalar, S
     assert point.multipliers is not None
     penalty, lam = problem.penalty, or_one(lam)
     terms = (
-        term.penalty.value(tie.image, lam) for term, tie in zip(penalty.mapped, point.multipliers.ties, strict=True)
+        term.penalty.value(variable.image, lam)
+        for term, variable in zip(penalty.mapped, point.multipliers.split_variables, strict=True)
     )
     total = sum(terms, penalty.proximal.value(point.x, lam) + penalty.smooth_value(point.x, lam))
     return problem.risk(problem.predictions(point.x)), total / lam

@@ -135,7 +135,7 @@ class Prepared(NamedTuple):
             status = jnp.where(unsure & (status == Status.CONVERGED.value), Status.PRECISION.value, status)
         is_refused = jnp.isnan(value) & (status != Status.NOT_FINITE.value)
         coef, intercept = (
-            jnp.where(is_refused, jnp.nan, jnp.where(own == 0, 0, own)) for own in (coef, intercept)
+            jnp.where(is_refused, jnp.nan, jnp.where(values == 0, 0, values)) for values in (coef, intercept)
         )  # no -0.0
         found = Outcome(coef, intercept, value, gap, residual, status, fit.n_iter, multipliers=fit.point.multipliers)
         if not isinstance(problem.risk, ProfiledRisk):

@@ -38,12 +38,12 @@ class Band(NamedTuple):
         return cls(factors[:, 1:], factors[:, 0])
 
     def solve(self, rhs: Vector) -> Vector:
-        def forward(taken: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
-            entry = own[1] - taken[0]
-            return jnp.pad(taken[1:], (0, 1)) + own[0] * entry, entry
+        def forward(taken: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            entry = row[1] - taken[0]
+            return jnp.pad(taken[1:], (0, 1)) + row[0] * entry, entry
 
-        def backward(later: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
-            entry = own[1] - sum(own[0] * later)
+        def backward(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            entry = row[1] - sum(row[0] * later)
             return jnp.append(entry, later[:-1]), entry
 
         start = jnp.zeros_like(self.below[0])

@@ -51,7 +51,7 @@ def is_enabled() -> bool:
     return bool(_folders)
 
 
-class _Trace(NamedTuple):
+class _SavedTrace(NamedTuple):
     result: PyTree  # with empty arrays
     exported: bytearray
     may_wait: bool
@@ -61,7 +61,7 @@ class _ForeignCodeError(Exception):
     """A user's function or class may change from one process to the next, under the same name."""
 
 
-class _OwnPickler(pickle.Pickler):
+class _LibraryPickler(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         package = str(getattr(thing, "__module__", "builtins")).partition(".")[0]
         if package not in (*PACKAGES, "builtins", "copyreg") or "<" in getattr(thing, "__qualname__", ""):
@@ -70,7 +70,7 @@ class _OwnPickler(pickle.Pickler):
 
 
 def _pickled(thing: Any) -> bytes:
-    pickler = _OwnPickler(file := io.BytesIO())
+    pickler = _LibraryPickler(file := io.BytesIO())
     pickler.fast = True  # equal things then give equal bytes, whichever parts of them are shared
     pickler.dump(thing)
     return file.getvalue()
@@ -79,7 +79,7 @@ def _pickled(thing: Any) -> bytes:
 def kept(program: Callable[..., Any], identity: Any, shapes: tuple[Any, ...], options: Any) -> streams.Program | None:
     """The program, rebuilt from its trace on disk, which is written if missing. None if it holds a user's code."""
     try:
-        settings = {name: own for name, own in jax.config.values.items() if "cache" not in name}
+        settings = {name: value for name, value in jax.config.values.items() if "cache" not in name}
         device = hardware.platform(), hardware.memory_factor(), jax.enable_x64.value
         digest = hashlib.sha256(_source_digest() + _pickled(identity) + repr((shapes, device, settings)).encode())
     except (_ForeignCodeError, pickle.PicklingError, TypeError):  # the last two for such things as devices
@@ -99,7 +99,7 @@ def kept(program: Callable[..., Any], identity: Any, shapes: tuple[Any, ...], op
     return streams.Program(jax.jit(call, compiler_options=options), may_wait)
 
 
-def _traced(program: Callable[..., Any], types: tuple[Any, ...]) -> _Trace:
+def _traced(program: Callable[..., Any], types: tuple[Any, ...]) -> _SavedTrace:
     shapes = [
         jax.ShapeDtypeStruct(shape, canonicalize_dtype(dtype, allow_extended_dtype=True), weak_type=weak)
         for shape, dtype, weak in types
@@ -107,7 +107,7 @@ def _traced(program: Callable[..., Any], types: tuple[Any, ...]) -> _Trace:
     whole = jax.jit(program).trace(shapes)
     flat = jax.jit(lambda arrays: jaxpr_as_fun(whole.jaxpr)(*arrays))
     static, arrays = whole.out_info
-    return _Trace(
+    return _SavedTrace(
         static.join([np.zeros(0)] * len(arrays)),
         jax.export.export(flat)(shapes).serialize(),
         streams.may_wait(whole.jaxpr),

@@ -170,8 +170,10 @@ def likely_capacity(shape: Shape, group_size: float, used_rows: int | None) -> i
 def weightings_in_memory(shape: Shape, lanes: int, segment: int) -> int:
     """How many weightings may be prepared or under way at a time."""
     design = shape.cells if shape.entries is None else 3 * shape.cells
-    own = design + 8 * lanes * shape.rows * shape.outputs + 3 * min(shape.size, shape.rows) ** 2 + segment * shape.size
-    return max((4 if hardware.on_accelerator() else 1) * max_cells() // own, 1)
+    cells = (
+        design + 8 * lanes * shape.rows * shape.outputs + 3 * min(shape.size, shape.rows) ** 2 + segment * shape.size
+    )
+    return max((4 if hardware.on_accelerator() else 1) * max_cells() // cells, 1)
 
 
 def weightings_at_once(shape: Shape, in_memory: int, count: int) -> tuple[int, int]:

@@ -24,13 +24,13 @@ def derivative_error(fn: Callable[..., Array], *arguments: PyTree) -> Scalar:
     numbers, rest = eqx.partition(arguments, eqx.is_inexact_array)
     rng = np.random.default_rng(0)
 
-    def direction(own: Array) -> Array:
-        return jnp.where(jnp.isinf(own), 0, own) * rng.uniform(0.2, 1, np.shape(own)).astype(own.dtype)
+    def direction(leaf: Array) -> Array:
+        return jnp.where(jnp.isinf(leaf), 0, leaf) * rng.uniform(0.2, 1, np.shape(leaf)).astype(leaf.dtype)
 
     directions = jax.tree.map(direction, numbers)
 
     def along(t: Scalar) -> Array:
-        moved = jax.tree.map(lambda own, change: own + t.astype(own.dtype) * change, numbers, directions)
+        moved = jax.tree.map(lambda leaf, change: leaf + t.astype(leaf.dtype) * change, numbers, directions)
         return fn(*eqx.combine(moved, rest)).ravel()
 
     zero = jnp.zeros((), jnp.result_type(*jax.tree.leaves(numbers)))

@@ -14,7 +14,7 @@ from jaxlearn.numerics.linalg import inner
 PATIENT_ROOT_STEPS, MAX_ROOT_STEPS = 10, 200
 
 
-class _Search(NamedTuple):
+class _RootSearch(NamedTuple):
     t: Scalar
     low: Scalar
     high: Scalar
@@ -32,7 +32,7 @@ def find_root(
     search moves by `reach`, and then further each time. The root is known to be above `low`.
     """
 
-    def iterate(search: _Search) -> _Search:
+    def iterate(search: _RootSearch) -> _RootSearch:
         t, (value, slope, slack) = search.t, fn(search.t)
         has_overflowed = ~jnp.isfinite(value + slack) & (t != start)  # so the root is nearer to the start
         value, slack = jnp.where(has_overflowed, (t - start) * np.inf, value), jnp.where(has_overflowed, 0, slack)
@@ -44,18 +44,18 @@ def find_root(
         blind = jnp.where(high - low < np.inf, (low + high) / 2, t - jnp.sign(value) * search.reach)
         new = jnp.where(guided, newton, blind)
         going = search.going & (abs(value) > slack) & (low < new) & (new < high) & (newton != t)
-        return _Search(
+        return _RootSearch(
             jnp.where(going, new, t), low, high, jnp.where(guided, 1, 4) * search.reach, going, search.steps + 1
         )
 
     far = jnp.full_like(start, np.inf)
-    first = _Search(start, jnp.full_like(start, low), far, reach + jnp.zeros_like(start), far > 0, jnp.int32(0))
+    first = _RootSearch(start, jnp.full_like(start, low), far, reach + jnp.zeros_like(start), far > 0, jnp.int32(0))
     return jax.lax.while_loop(
         lambda search: search.going & (search.steps < MAX_ROOT_STEPS), iterate, batched_like((start, reach), first)
     ).t
 
 
-class _Descent(NamedTuple):
+class _ConjugateState(NamedTuple):
     x: Vector
     residual: Vector
     direction: Vector
@@ -73,7 +73,7 @@ def conjugate_gradient(
 ) -> tuple[Vector, Flag]:
     """Solve times(x) = rhs from zero. Return x, and whether the residual's squared norm fell to `enough`."""
 
-    def iterate(state: _Descent) -> _Descent:
+    def iterate(state: _ConjugateState) -> _ConjugateState:
         image = times(state.direction)
         curvature = inner(state.direction, image)
         length = jnp.where(curvature > 0, state.size / curvature, 0)
@@ -82,9 +82,9 @@ def conjugate_gradient(
         size = inner(residual, scaled)
         going = (curvature > 0) & (inner(residual, residual) > enough) & (state.steps + 1 < max_steps)
         direction = scaled + size / state.size * state.direction
-        return _Descent(state.x + length * state.direction, residual, direction, size, going, state.steps + 1)
+        return _ConjugateState(state.x + length * state.direction, residual, direction, size, going, state.steps + 1)
 
     scaled, going = precondition(rhs), (inner(rhs, rhs) > enough) & (max_steps > 0)
-    first = _Descent(jnp.zeros_like(rhs), rhs, scaled, inner(rhs, scaled), going, jnp.int32(0))
+    first = _ConjugateState(jnp.zeros_like(rhs), rhs, scaled, inner(rhs, scaled), going, jnp.int32(0))
     last = jax.lax.while_loop(lambda state: state.going, iterate, batched_like((rhs, enough), first))
     return last.x, inner(last.residual, last.residual) <= enough

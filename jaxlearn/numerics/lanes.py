@@ -40,8 +40,8 @@ def over_lanes(fn: Callable[..., PyTree], *lanes: PyTree, axis_name: str | None 
     static, arrays = Static.split(lanes)
 
     def lane(arrays: list[Array]) -> tuple[PyTree, PyTree]:
-        own, shared = fn(*static.join(arrays))
-        return Static.split(own), shared
+        result, shared = fn(*static.join(arrays))
+        return Static.split(result), shared
 
     if len(arrays[0]) > 1:
         (result, arrays), shared = jax.vmap(lane, out_axes=(0, None), axis_name=axis_name)(arrays)
@@ -60,7 +60,7 @@ def batched_like(inputs: PyTree, outputs: PyTree) -> PyTree:
     """The outputs, batched along every `vmap` axis of the inputs. XLA optimizes the operation away."""
     arrays = [leaf for leaf in jax.tree.leaves(inputs) if isinstance(leaf, jax.core.Tracer)]
     flag = sum((leaf != leaf).ravel()[:1].sum() for leaf in arrays) > 0
-    return jax.tree.map(lambda own: jnp.where(flag, own, own), outputs)
+    return jax.tree.map(lambda leaf: jnp.where(flag, leaf, leaf), outputs)
 
 
 def gather_lanes(tree: PyTree, axis_name: str | None) -> PyTree:

@@ -102,8 +102,8 @@ def solve_semidefinite(matrix: Array, diagonal: Array, rhs: Array) -> Array:
     """(matrix + diag(diagonal))^-1 rhs, with more on the diagonal if rounding has made that indefinite."""
 
     def attempt(carry: tuple[Array, Scalar]) -> tuple[Array, Scalar]:
-        own = diagonal + carry[1] * abs(matrix.diagonal())
-        return cholesky_solve_on(jnp.ones(len(rhs), bool), matrix, own, rhs), 16 * (carry[1] + epsilon(rhs))
+        jittered = diagonal + carry[1] * abs(matrix.diagonal())
+        return cholesky_solve_on(jnp.ones(len(rhs), bool), matrix, jittered, rhs), 16 * (carry[1] + epsilon(rhs))
 
     first = jnp.full_like(rhs, jnp.nan), jnp.zeros((), rhs.dtype)
     return jax.lax.while_loop(lambda carry: ~jnp.isfinite(carry[0]).all() & (carry[1] < 1), attempt, first)[0]

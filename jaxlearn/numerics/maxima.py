@@ -31,7 +31,7 @@ def _safe_step(step: JaxprEqn) -> JaxprEqn:
         safe: Any = functools.partial(_along, is_largest, tuple(step.params["axes"]))
     else:
         safe = functools.partial(_of_two, is_largest)
-    (call,) = jax.make_jaxpr(safe)(*(own.aval for own in step.invars)).eqns
+    (call,) = jax.make_jaxpr(safe)(*(variable.aval for variable in step.invars)).eqns
     return call.replace(invars=step.invars, outvars=step.outvars)
 
 
@@ -54,6 +54,8 @@ def _along(is_largest: bool, axes: tuple[int, ...], a: Array) -> Array:
 @_along.defjvp
 def _(is_largest: bool, axes: tuple[int, ...], primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     found = _along(is_largest, axes, *primals)
-    a, da = (jnp.moveaxis(own, axes, range(-len(axes), 0)).reshape(*found.shape, -1) for own in (*primals, *tangents))
+    a, da = (
+        jnp.moveaxis(array, axes, range(-len(axes), 0)).reshape(*found.shape, -1) for array in (*primals, *tangents)
+    )
     place = (jnp.argmax if is_largest else jnp.argmin)(a, axis=-1, keepdims=True)
     return found, jnp.where(jnp.arange(a.shape[-1]) == place, da, 0).sum(axis=-1)

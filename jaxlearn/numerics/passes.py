@@ -99,8 +99,10 @@ def _fixed_cost(step: Any) -> float | None:
     """The passes of one equation of a jaxpr, or None if they depend on the values."""
     if step.primitive is _mark:
         return float(step.params["per_entry"] * step.outvars[0].aval.size)
-    costs: list[Any] = [[_fixed_cost(own) for own in inner.eqns] for inner in jaxprs_in_params(step.params)]
-    if any(None in own for own in costs):
+    costs: list[Any] = [
+        [_fixed_cost(inner_step) for inner_step in inner.eqns] for inner in jaxprs_in_params(step.params)
+    ]
+    if any(None in body_costs for body_costs in costs):
         return None
     if len(costs) == 1:
         return float(sum(costs[0]) * step.params.get("length", 1))
@@ -113,18 +115,18 @@ def _evaluate(trace: Any, args: Sequence[Any]) -> tuple[list[Any], Scalar]:
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(trace, "consts", ()), *args], strict=True))
 
     def read(atoms: Sequence[Any]) -> list[Any]:
-        return [own.val if isinstance(own, Literal) else known[own] for own in atoms]
+        return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
 
     def as_it_is(step: Any) -> list[Any]:
-        inputs = [own for own in step.invars if not isinstance(own, Literal)]
+        inputs = [atom for atom in step.invars if not isinstance(atom, Literal)]
         alone = jaxpr.replace(constvars=[], invars=inputs, outvars=step.outvars, eqns=[step], effects=step.effects)
         return list(jaxpr_as_fun(ClosedJaxpr(alone, []))(*read(inputs)))
 
     for step in jaxpr.eqns:
         found = None if _fixed_cost(step) is not None else _with_counter(step, read(step.invars))
-        results, own = found or (as_it_is(step), np.nan if _fixed_cost(step) is None else 0.0)
+        results, step_passes = found or (as_it_is(step), np.nan if _fixed_cost(step) is None else 0.0)
         known.update(zip(step.outvars, results, strict=True))
-        passes += own
+        passes += step_passes
     return read(jaxpr.outvars), passes
 
 
@@ -137,7 +139,7 @@ def _with_counter(step: Any, args: list[Any]) -> tuple[list[Any], ScalarLike] | 
     """A loop, branch or call, written again so that it returns its passes too. None for one of an unknown kind."""
     name, params = step.primitive.name, step.params
     if name == "cond":
-        branches = [lambda own=own: _whole_cost(own, *args[1:]) for own in params["branches"]]
+        branches = [lambda branch=branch: _whole_cost(branch, *args[1:]) for branch in params["branches"]]
         return jax.lax.switch(args[0], branches)
     if name == "while":
         return _counted_while(params, args)
@@ -147,7 +149,7 @@ def _with_counter(step: Any, args: list[Any]) -> tuple[list[Any], ScalarLike] | 
         lengths = params["const_lengths"]
         first = lengths.matvec + lengths.vecmat
         return _whole_cost(params["jaxprs"].solve, *args[first : first + lengths.solve], *args[sum(lengths) :])
-    inner = [own for own in params.values() if hasattr(own, "eqns")]
+    inner = [param for param in params.values() if hasattr(param, "eqns")]
     return _whole_cost(inner[0], *args) if len(inner) == 1 and name != "shard_map" else None
 
 
@@ -155,14 +157,14 @@ def _counted_while(params: dict[str, Any], args: list[Any]) -> tuple[list[Any], 
     first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
 
     def tested(carry: list[Any], passes: ScalarLike) -> tuple[list[Any], Array, Scalar]:
-        (goes_on,), own = _whole_cost(params["cond_jaxpr"], *args[:first], *carry)
-        return carry, goes_on, passes + own
+        (goes_on,), test_passes = _whole_cost(params["cond_jaxpr"], *args[:first], *carry)
+        return carry, goes_on, passes + test_passes
 
     def iterate(last: tuple[list[Any], Array, Scalar]) -> tuple[list[Any], Array, Scalar]:
-        carry, own = _whole_cost(params["body_jaxpr"], *args[first:second], *last[0])
+        carry, body_passes = _whole_cost(params["body_jaxpr"], *args[first:second], *last[0])
         # After `vmap` there is a test for each lane, and a lane that has failed it keeps its carry.
         kept = [jnp.where(last[1].T, new.T, old.T).T for new, old in zip(carry, last[0], strict=True) if last[1].ndim]
-        return tested(kept or carry, last[2] + own)
+        return tested(kept or carry, last[2] + body_passes)
 
     return jax.lax.while_loop(lambda last: last[1].any(), iterate, tested(list(map(jnp.asarray, args[second:])), 0.0))[
         ::2
@@ -173,7 +175,7 @@ def _counted_scan(step: Any, args: list[Any]) -> tuple[list[Any], Scalar]:
     body = step.params["jaxpr"]
     # What is scanned over, or stacked, has one more axis outside the body than within.
     whole, carried = (
-        sum(own.ndim == outer.aval.ndim for own, outer in zip(within, outside, strict=True))
+        sum(aval.ndim == outer.aval.ndim for aval, outer in zip(within, outside, strict=True))
         for within, outside in ((body.in_avals, step.invars), (body.out_avals, step.outvars))
     )
 

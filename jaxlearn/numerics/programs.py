@@ -106,7 +106,9 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
             is_small = storage.fits_in_cache(largest.size) and not is_heavy(*args)
             is_kept = cache.is_enabled() and hardware.mesh_of(arrays) is None
             shapes = (
-                tuple((own.shape, own.dtype, getattr(own, "weak_type", False)) for own in arrays) if is_kept else None
+                tuple((array.shape, array.dtype, getattr(array, "weak_type", False)) for array in arrays)
+                if is_kept
+                else None
             )
             place = jax.process_count() > 1, hardware.on_accelerator()
             kind = _Kind(jax.enable_x64.value, largest.dtype == np.float32, is_small, *place, shapes)

@@ -53,4 +53,4 @@ def may_wait(jaxpr: Any) -> bool:
 def _step_may_wait(equation: Any) -> bool:
     name = equation.primitive.name
     is_foreign = name in ("fft", "ffi_call") or "callback" in name
-    return is_foreign or any(may_wait(own) for own in jax.tree.leaves(equation.params) if hasattr(own, "eqns"))
+    return is_foreign or any(may_wait(param) for param in jax.tree.leaves(equation.params) if hasattr(param, "eqns"))

@@ -55,7 +55,7 @@ def replace(module: AnyModule, **changes: Any) -> AnyModule:
 
 def concatenate(parameters: Sequence[Any]) -> Any:
     """A user's numbers stay in NumPy unless one is a JAX array, so that a plan can read them under `jit` too."""
-    return (jnp if any(isinstance(own, jax.Array) for own in parameters) else np).concatenate(parameters)
+    return (jnp if any(isinstance(part, jax.Array) for part in parameters) else np).concatenate(parameters)
 
 
 def is_traced(tree: PyTree) -> bool:

@@ -37,7 +37,7 @@ def watched(owner: PyTree, method: str, *args: PyTree) -> Any:
     static, arrays = Static.split((owner, method, args))
     with tracing_settings():
         trace, result = _trace(static, arrays)
-    shapes = tuple(jax.ShapeDtypeStruct(own.shape, own.dtype, weak_type=own.weak_type) for own in trace.in_avals)
+    shapes = tuple(jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type) for aval in trace.in_avals)
     with contextlib.suppress(TypeError):  # for what cannot be hashed, and so is in no cache
         if (call := (static, shapes, jax.enable_x64.value)) not in _fingerprints:
             _fingerprints[call] = code, _fingerprint(trace)
@@ -55,7 +55,7 @@ def refresh(*trees: PyTree) -> None:
 def fingerprints_of(tree: PyTree) -> list[tuple[Call, Any]]:
     """The fingerprints that this tree's functions had when they were traced into compiled programs."""
     code = _code_in(tree)
-    return [(call, known) for call, (own, known) in list(_fingerprints.items()) if own <= code] if code else []
+    return [(call, known) for call, (ids, known) in list(_fingerprints.items()) if ids <= code] if code else []
 
 
 def have_changed(fingerprints: Sequence[tuple[Call, Any]]) -> bool:

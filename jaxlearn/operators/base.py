@@ -79,8 +79,8 @@ class Design(Module):
 
     def gram(self, weights: Weights, in_float32: bool = False) -> Matrix:
         """A' diag(weights) A, which with `in_float32` may have only seven digits."""
-        own = self.in_float32() if in_float32 else self
-        return own.on_columns(lambda column: own.rmv(weights * column))
+        design = self.in_float32() if in_float32 else self
+        return design.on_columns(lambda column: design.rmv(weights * column))
 
     def gram_of_few(self, weights: Weights) -> Matrix:
         """`gram`, for weights that are mostly zero and never negative. It has no derivatives."""

@@ -30,7 +30,7 @@ class Dense(Design):
         def fill(first: Count, _: Mask, done: tuple[Dense, Vector]) -> tuple[Dense, Vector]:
             block = jax.lax.dynamic_slice_in_dim(X, first, width, axis=1).T.astype(weights.dtype)
             new = cls._of_block(jax.lax.optimization_barrier(block), weights, centre)
-            return jax.tree.map(lambda all_, own: jax.lax.dynamic_update_slice_in_dim(all_, own, first, 0), done, new)
+            return jax.tree.map(lambda all_, part: jax.lax.dynamic_update_slice_in_dim(all_, part, first, 0), done, new)
 
         blank = cls(0 * ones, ones, jnp.ones((len(ones), n), weights.dtype)), 0 * ones
         return over_tiles(p, width, fill, blank)
@@ -83,8 +83,12 @@ class Dense(Design):
         height = n if self.is_sharded else min(max(storage.lines_at_once(self.size), storage.GRAM_ROWS), n)
 
         def add(first: Count | int, is_new: Mask | bool, gram: Matrix) -> Matrix:
-            tile, own = (jax.lax.dynamic_slice_in_dim(rows, first, height, -1) for rows in (self.columns, weights))
-            return gram + contract((jnp.where(is_new, own / size, 0) * tile).astype(dtype), tile.astype(dtype), 1, 1)
+            tile, tile_weights = (
+                jax.lax.dynamic_slice_in_dim(rows, first, height, -1) for rows in (self.columns, weights)
+            )
+            return gram + contract(
+                (jnp.where(is_new, tile_weights / size, 0) * tile).astype(dtype), tile.astype(dtype), 1, 1
+            )
 
         blank = jnp.zeros((self.size, self.size), dtype)
         gram = add(0, True, blank) if height == n else over_tiles(n, height, add, blank)

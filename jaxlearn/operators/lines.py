@@ -34,7 +34,7 @@ class LineIndex(NamedTuple):
         first, stop = self.starts[lines], self.starts[lines + 1]
 
         def of_rank(rank: Count, carry: Carry) -> Carry:
-            own = self.order.at[first + rank].get(mode="clip")
-            return visit(carry, chunks.places[:, own], jnp.where(first + rank < stop, chunks.values[:, own], 0))
+            chunk = self.order.at[first + rank].get(mode="clip")
+            return visit(carry, chunks.places[:, chunk], jnp.where(first + rank < stop, chunks.values[:, chunk], 0))
 
         return jax.lax.fori_loop(jnp.int32(0), max_over_lanes((stop - first).max()), of_rank, carry)

@@ -45,7 +45,7 @@ class Operator(Module):
     has_exact_scales: bool = eqx.field(static=True, repr=False)  # for standardizing; costs a product per column
 
     def __init__(self, matvec: Callable[[Array], Array], shape: tuple[int, int]) -> None:
-        if np.shape(shape) != (2,) or not all(isinstance(own, numbers.Integral) and int(own) > 0 for own in shape):
+        if np.shape(shape) != (2,) or not all(isinstance(side, numbers.Integral) and int(side) > 0 for side in shape):
             raise ValueError(f"shape must be (rows, features), as two positive whole numbers, but got {shape!r}")
         self.matvec, self.shape = as_pytree(matvec, "matvec"), (int(shape[0]), int(shape[1]))
         self.dtype, self.has_exact_scales = np.dtype(float), False
@@ -125,7 +125,7 @@ class Products(base.Design):
         size = jnp.hypot(deviation, mean)
         # A fast transform leaves its rounding in every column, also in one that is constant or never observed.
         rounding = 64 * epsilon(mean) * largest(size)
-        deviation, size = (jnp.where(own <= rounding, 0, own) for own in (deviation, size))
+        deviation, size = (jnp.where(sizes <= rounding, 0, sizes) for sizes in (deviation, size))
         size = deviation if centre else size
 
         def longer(values: Vector, last: float) -> Vector:
@@ -162,7 +162,7 @@ class Products(base.Design):
         return jax.lax.fori_loop(0, PROBES, add, jnp.zeros_like(self.scale)) / PROBES
 
     def take(self, indices: Indices, needed: Mask) -> "Products":
-        mean, scale, shift, units = (own[indices] for own in (self.mean, self.scale, self.shift, self.units))
+        mean, scale, shift, units = (vector[indices] for vector in (self.mean, self.scale, self.shift, self.units))
         return Products(mean, scale, self.matrix, shift, units * needed, indices)
 
     def in_float32(self) -> "Products":

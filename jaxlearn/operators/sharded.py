@@ -59,20 +59,21 @@ class ShardedTable:
     slots: np.ndarray
 
     @classmethod
-    def of_parts(cls, own: AnyArray, counts: dict[int, int], mesh: Mesh) -> "ShardedTable":
+    def of_parts(cls, local_rows: AnyArray, counts: dict[int, int], mesh: Mesh) -> "ShardedTable":
         """From this process's rows, in NumPy or on one device, and the count of rows in each process."""
         owners = np.array([device.process_index for device in mesh.devices])
         size = bucket(max(-(-count // int(np.sum(owners == owner))) for owner, count in counts.items()))
         blocks = []
         for index, device in enumerate(mesh.local_devices):
-            block = own[index * size : (index + 1) * size]
+            block = local_rows[index * size : (index + 1) * size]
             spare = size - len(block)
             blocks.append(
                 jax.device_put(
-                    concatenate([block, np.zeros((spare, own.shape[1]), own.dtype)]) if spare else block, device
+                    concatenate([block, np.zeros((spare, local_rows.shape[1]), local_rows.dtype)]) if spare else block,
+                    device,
                 )
             )
-        array = jax.make_array_from_single_device_arrays((mesh.size * size, own.shape[1]), _split(mesh), blocks)
+        array = jax.make_array_from_single_device_arrays((mesh.size * size, local_rows.shape[1]), _split(mesh), blocks)
         slots = [size * np.argmax(owners == owner) + np.arange(count) for owner, count in sorted(counts.items())]
         return cls(array, np.concatenate(slots))
 

@@ -74,7 +74,7 @@ class Chunks(NamedTuple):
         values = jnp.where(kept, self.values, 0)
         is_used = (values != 0).any(axis=0)
         order, count = jnp.flatnonzero(is_used, size=len(is_used)), is_used.sum()
-        values, places = (own.at[:, order].get(mode="promise_in_bounds") for own in (values, self.places))
+        values, places = (array.at[:, order].get(mode="promise_in_bounds") for array in (values, self.places))
         return Chunks(values * (jnp.arange(len(order)) < count), places, _at(self.lines, order), count)
 
 
@@ -85,12 +85,12 @@ def _plain_product(chunks: Chunks, vectors: Array, size: int) -> Array:
 
     def add_tile(index: Count, totals: Array) -> Array:
         values, places, lines = (
-            jax.lax.dynamic_slice_in_dim(own, index * tile, tile, -1, allow_negative_indices=False)
-            for own in chunks[:3]
+            jax.lax.dynamic_slice_in_dim(array, index * tile, tile, -1, allow_negative_indices=False)
+            for array in chunks[:3]
         )
         values = jnp.expand_dims(values.astype(vectors.dtype), lanes)
         # Written out, the sum over a chunk is one vectorized loop.
-        sums = sum(own * _at(vectors, where) for own, where in zip(values, places, strict=True))
+        sums = sum(entries * _at(vectors, where) for entries, where in zip(values, places, strict=True))
         return totals.at[lines].add(sums, mode="promise_in_bounds", wrap_negative_indices=False)
 
     tiles = len(chunks.lines) // tile if chunks.count is None else -(-chunks.count // tile)
@@ -120,9 +120,9 @@ def _(size: int, primals: tuple[Chunks, Array], tangents: tuple[Chunks, Array]) 
     (chunks, vectors), (moved, change) = primals, tangents
     pairs = (chunks.values, change), (moved.values, vectors)
     terms = [
-        _plain_product(chunks._replace(values=values), own, size)
-        for values, own in pairs
-        if not isinstance(values, SymbolicZero) and not isinstance(own, SymbolicZero)
+        _plain_product(chunks._replace(values=values), factor, size)
+        for values, factor in pairs
+        if not isinstance(values, SymbolicZero) and not isinstance(factor, SymbolicZero)
     ]
     return _product(chunks, vectors, size), functools.reduce(jnp.add, terms)
 
@@ -181,7 +181,7 @@ class SparseMatrix(Module):
         return dense.at[slots.at[indices].get(mode="fill", fill_value=count)].get(mode="fill", fill_value=0)
 
     def to_scipy(self) -> sparse.csr_array:
-        values, rows, columns = (own.ravel() for own in np.broadcast_arrays(*self.by_column[:3]))
+        values, rows, columns = (array.ravel() for array in np.broadcast_arrays(*self.by_column[:3]))
         return sparse.csr_array((values[values != 0], (rows[values != 0], columns[values != 0])), self.shape)
 
     def toarray(self) -> Array:
@@ -295,7 +295,7 @@ class Sparse(Design):
         carry = self.column_index.fold(
             self.matrix.by_column,
             index[None],
-            lambda own, rows, values: visit(own, rows[:, 0], scale * values[:, 0]),
+            lambda state, rows, values: visit(state, rows[:, 0], scale * values[:, 0]),
             carry,
         )
 
@@ -319,7 +319,7 @@ class Sparse(Design):
         return abs(squares.times(weights, self.size) + self.shift**2 * weights.sum()) * self.scale**2
 
     def take(self, indices: Indices, needed: Mask) -> "Sparse":
-        mean, scale, shift = (_at(own, indices) for own in (self.mean, self.scale, self.shift))
+        mean, scale, shift = (_at(vector, indices) for vector in (self.mean, self.scale, self.shift))
         return Sparse(mean, scale, self.matrix.take(indices, needed, self.size), shift * needed)
 
     def in_float32(self) -> "Sparse":

@@ -153,7 +153,7 @@ def named_targets(loss: Loss, y: PyTree) -> list[tuple[str, Any]]:
     """Each array of y, with its name in an error."""
     if not loss._target_names:
         return [("y", leaf) for leaf in jax.tree.leaves(y)]
-    return [(f"y's {name}", own) for name, own in zip(loss._target_names, y, strict=False) if own is not None]
+    return [(f"y's {name}", array) for name, array in zip(loss._target_names, y, strict=False) if array is not None]
 
 
 def takes_numbers(objective: Objective) -> bool:

@@ -59,7 +59,7 @@ class Constrained(Module):
 
     def parts(self, x: Vector) -> Multipliers:
         """The constraints' values, shaped as the user's functions give them."""
-        given = Multipliers(*(own(self.unpack(x), self.objective.args) for own in (self.eq, self.ineq)))
+        given = Multipliers(*(constraint(self.unpack(x), self.objective.args) for constraint in (self.eq, self.ineq)))
         if any(jnp.result_type(leaf) == jnp.bool_ for leaf in jax.tree.leaves(given)):
             raise ValueError("a constraint must give numbers, not a comparison: for a <= b, pass ineq = a - b")
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, x.dtype), given)
@@ -71,7 +71,7 @@ class Constrained(Module):
         return ravel_pytree(self.parts(x))[1](flat)
 
     def is_inequality(self, x: Vector) -> np.ndarray:
-        counts = [sum(leaf.size for leaf in jax.tree.leaves(own)) for own in jax.eval_shape(self.parts, x)]
+        counts = [sum(leaf.size for leaf in jax.tree.leaves(part)) for part in jax.eval_shape(self.parts, x)]
         return np.repeat([False, True], counts)
 
     def excess(self, x: Vector) -> Array:
@@ -94,7 +94,7 @@ class Constrained(Module):
         return jnp.where(jnp.isfinite(norms), norms, 0)
 
 
-class Augmented(Module):
+class AugmentedFunction(Module):
     """f plus the augmented Lagrangian's terms, whose gradient is `Constrained.push` at the next multipliers."""
 
     problem: Constrained

@@ -144,7 +144,7 @@ class DataProblem(PenalizedProblem):
                 f"one coordinate's prox needs a penalty that is a sum over the coordinates, unlike that in "
                 f"'{self.description}'"
             )
-        value, step = (jnp.asarray(own, self.lam.dtype) for own in (value, step))
+        value, step = (jnp.asarray(number, self.lam.dtype) for number in (value, step))
         return self.penalty.proximal.coordinate_prox(value, step, self.lam, jnp.asarray(j))
 
     def loss_curvature(self) -> Scalar:

@@ -15,20 +15,24 @@ class Duals(NamedTuple):
     Attributes:
         rows: under a loss with a kink, minus a slope of each row's loss.
         anchors: for a user's loss with a kink, the predictions at which those are slopes.
-        ties: one for each mapped term of the penalty.
+        split_variables: one for each mapped term of the penalty.
     """
 
     rows: Weights | None = None
     anchors: Weights | None = None
-    ties: tuple[SplitVariable, ...] = ()
+    split_variables: tuple[SplitVariable, ...] = ()
 
     @property
-    def prices(self) -> list[Weights]:
-        return [tie.multipliers for tie in self.ties]
+    def term_multipliers(self) -> list[Weights]:
+        return [variable.multipliers for variable in self.split_variables]
 
     def rescaled(self, factor: Scalar) -> "Duals":
         """The multipliers for a lam that is `factor` times as large."""
-        return self._replace(ties=tuple(tie._replace(multipliers=factor * tie.multipliers) for tie in self.ties))
+        return self._replace(
+            split_variables=tuple(
+                variable._replace(multipliers=factor * variable.multipliers) for variable in self.split_variables
+            )
+        )
 
 
 def has_closed_dual(loss: Loss, penalty: Split) -> bool:

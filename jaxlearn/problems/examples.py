@@ -44,7 +44,7 @@ class Examples(Module):
         if not isinstance(self.X, SparseRows):
             return slice(-1), self.X[i]
         X, first = self.X, self.X.starts[i]
-        columns, entries = (jax.lax.dynamic_slice_in_dim(own, first, X.longest) for own in (X.columns, X.entries))
+        columns, entries = (jax.lax.dynamic_slice_in_dim(array, first, X.longest) for array in (X.columns, X.entries))
         return columns, jnp.where(first + jnp.arange(X.longest) < X.starts[i + 1], entries, 0)
 
     def margins(self, x: Vector) -> Array:

@@ -136,9 +136,9 @@ class KinkedRows(NamedTuple):
 
         signs = np.array([[1], [-1]], pull.dtype)
 
-        def excess(own: Tangent) -> Weights:
-            found = pull + rho * own.shift + own.slope
-            return jnp.where(jnp.isnan(found), own.shift * np.inf, found)  # what overflows has gone too far
+        def excess(tangent: Tangent) -> Weights:
+            found = pull + rho * tangent.shift + tangent.slope
+            return jnp.where(jnp.isnan(found), tangent.shift * np.inf, found)  # what overflows has gone too far
 
         def at(shift: Weights, ends: Tangent, steps: Count) -> _Bracket:
             sides, is_open = self._both_sides(shift), (self.weights > 0) & (ends.shift[0] > ends.shift[1])
@@ -147,7 +147,7 @@ class KinkedRows(NamedTuple):
         def iterate(last: _Bracket) -> _Bracket:
             high, low = _pair(ends := select(last.is_wrong, last.sides, last.ends))
             # Newton's steps from both ends meet on a smooth piece. Past a kink they cross, and the tangents meet on it.
-            up, down = (own.shift - excess(own) / (rho + own.curvature) for own in (low, high))
+            up, down = (end.shift - excess(end) / (rho + end.curvature) for end in (low, high))
             width, (is_long, is_short) = high.shift - low.shift, last.is_wrong
             kink = low.shift + (high.slope * width - (high.value - low.value)) / (high.slope - low.slope)
             guess = jnp.fmin(jnp.fmax(kink, jnp.fmin(up, down)), jnp.fmax(up, down))

@@ -24,7 +24,9 @@ class Rows(NamedTuple):
     def of(cls, risk: Risk) -> "Rows":
         loss: Any = risk.loss
         weights, y, tube = risk.weights, risk.y, loss._tube()
-        target, lower, upper = (jnp.where(weights > 0, own, 0 * weights) for own in (y - risk.offset, *loss._slopes(y)))
+        target, lower, upper = (
+            jnp.where(weights > 0, values, 0 * weights) for values in (y - risk.offset, *loss._slopes(y))
+        )
         return cls(weights, target, lower, upper, 0.0 if tube is None else tube)
 
     def clip(self, a: Weights, shrink: ScalarLike = 0.0) -> Array:

@@ -88,7 +88,9 @@ class VectorProblem(LinearProblem):
         if self.forms_hessian():
             return Hessian.dense(self.risk_hessian(z, precise))
         point = self.risk.linearized(z)
-        diagonals = jax.vmap(lambda own: self._diagonal(self.design.inner, own))(self.risk.curvatures(point))
+        diagonals = jax.vmap(lambda curvatures: self._diagonal(self.design.inner, curvatures))(
+            self.risk.curvatures(point)
+        )
         return Hessian(abs(diagonals.T.ravel()), recipe={"point": point})
 
     def _change_of_slopes(self, recipe: Array, shift: Array) -> Array:

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector
 from jaxlearn.numerics.linalg import cholesky_solve_on, epsilon, inner, largest
 from jaxlearn.penalties.elastic import Elastic
-from jaxlearn.solvers.model import Model
+from jaxlearn.solvers.model import QuadraticModel
 
 MAX_STEPS = 50
 LENGTHS = 1.0, 0.5, 0.125  # tried beside the step to the first end
 
 
-class _State(NamedTuple):
+class _ActiveSetState(NamedTuple):
     x: Vector
     grad: Vector  # of the model's quadratic
     held: Mask
@@ -28,7 +28,7 @@ class _State(NamedTuple):
     steps: Count
 
 
-def active_set_steps(model: Model, x: Vector, scale: Vector, reduction: Scalar | float) -> Vector:
+def active_set_steps(model: QuadraticModel, x: Vector, scale: Vector, reduction: Scalar | float) -> Vector:
     """Step from x until the violation is `reduction` times that at the model's anchor."""
     penalty, (diagonal, matrix, _) = model.penalty, model.curvature.hessian
     assert isinstance(penalty, Elastic)
@@ -40,14 +40,14 @@ def active_set_steps(model: Model, x: Vector, scale: Vector, reduction: Scalar |
 
     target = reduction * largest(least_slope(model.anchor, model.slope) / scale)
 
-    def iterate(state: _State) -> _State:
+    def iterate(state: _ActiveSetState) -> _ActiveSetState:
         x, slope = state.x, least_slope(state.x, state.grad)
         side = jnp.sign(jnp.where(x == 0, -slope, x)) * l1
         low = jnp.where(side > 0, jnp.maximum(penalty.lower, 0), penalty.lower)
         high = jnp.where(side < 0, jnp.minimum(penalty.upper, 0), penalty.upper)
         moving = (penalty.moves(x, model.lam) | (slope != 0)) & ~state.held
-        own = (model.damping + l2) / model.stretch + state.jitter * diagonal
-        d = cholesky_solve_on(moving, matrix, own, -slope / model.stretch)
+        shift = (model.damping + l2) / model.stretch + state.jitter * diagonal
+        d = cholesky_solve_on(moving, matrix, shift, -slope / model.stretch)
 
         end = jnp.where(d > 0, high, low)
         reach = jnp.where(d == 0, jnp.inf, (end - x) / d)  # 0 for an entrant that the step would send the wrong way
@@ -66,8 +66,8 @@ def active_set_steps(model: Model, x: Vector, scale: Vector, reduction: Scalar |
         can_gain = gains | stopped.any() | state.held.any()
         going = jnp.where(failed, state.jitter < 1, can_gain & (largest(least_slope(new, grad) / scale) > target))
         jitter = jnp.where(failed, 1000 * (state.jitter + epsilon(x)), state.jitter)
-        return _State(new, grad, held, jitter, going & (state.steps + 1 < MAX_STEPS), state.steps + 1)
+        return _ActiveSetState(new, grad, held, jitter, going & (state.steps + 1 < MAX_STEPS), state.steps + 1)
 
     grad, zero = model.slope if x is model.anchor else model.grad(x), jnp.zeros((), x.dtype)
-    first = _State(x, grad, jnp.zeros(x.shape, bool), zero, target < jnp.inf, jnp.int32(0))
+    first = _ActiveSetState(x, grad, jnp.zeros(x.shape, bool), zero, target < jnp.inf, jnp.int32(0))
     return jax.lax.while_loop(lambda state: state.going, iterate, first).x

@@ -38,7 +38,7 @@ class Slopes(NamedTuple):
     duals: Duals
 
 
-class _Curvature(NamedTuple):
+class _TermHessian(NamedTuple):
     """The Hessian of one mapped term's envelope."""
 
     term: Mapped
@@ -52,7 +52,7 @@ class _Curvature(NamedTuple):
         return self.term.squared().transposed_times(self.weights)
 
 
-class Augmented(NamedTuple):
+class AugmentedLagrangian(NamedTuple):
     problem: LinearProblem
     risk: KinkedRisk | SmoothRisk
     penalty: FlatPenalty
@@ -60,7 +60,7 @@ class Augmented(NamedTuple):
     terms: tuple[MappedEnvelope, ...]
 
     def arguments(self, x: Vector, b: Vector) -> Arguments:
-        images = tuple(own.argument(own.term.times(x)) for own in self.terms)
+        images = tuple(envelope.argument(envelope.term.times(x)) for envelope in self.terms)
         return Arguments(x, self.risk.argument(self.problem.predictions(x)), x + b / self.metric, images)
 
     def slopes(self, point: Arguments) -> Slopes:
@@ -71,12 +71,16 @@ class Augmented(NamedTuple):
         fit = self.penalty.prox(point.coordinates, 1 / self.metric, self.problem.lam)
         b = self.penalty.envelope_slope(point.coordinates, fit, self.metric, self.problem.lam)
         b = self.problem.add_smooth_penalty(point.x, 0 * self.problem.lam, b)[1]
-        ties = tuple(own.tie(image) for own, image in zip(self.terms, point.images, strict=True))
-        return Slopes(rows, b, fit, duals._replace(ties=ties))
+        split_variables = tuple(
+            envelope.updated(image) for envelope, image in zip(self.terms, point.images, strict=True)
+        )
+        return Slopes(rows, b, fit, duals._replace(split_variables=split_variables))
 
     def gradient(self, slopes: Slopes) -> Vector:
         return (
-            self.problem.design.rmv(slopes.rows) + slopes.coordinates + self.problem.penalty.push(slopes.duals.prices)
+            self.problem.design.rmv(slopes.rows)
+            + slopes.coordinates
+            + self.problem.penalty.push(slopes.duals.term_multipliers)
         )
 
     def direction(
@@ -93,10 +97,15 @@ class Augmented(NamedTuple):
             beyond[0] - (passes * beyond[0] if is_separable else product(beyond[0], passes, 1))
         )
         mapped = [
-            _Curvature(own.term, *own.curvature(image)) for own, image in zip(self.terms, point.images, strict=True)
+            _TermHessian(envelope.term, *envelope.curvature(image))
+            for envelope, image in zip(self.terms, point.images, strict=True)
         ]
         grad = sum(
-            (own.term.transposed_times(own.in_image(more)) for own, more in zip(mapped, beyond[1], strict=True)), grad
+            (
+                hessian.term.transposed_times(hessian.in_image(more))
+                for hessian, more in zip(mapped, beyond[1], strict=True)
+            ),
+            grad,
         )
         # Where too few rows have curvature, this keeps the step within the size of the targets and of the fit so far.
         force = jnp.minimum(largest(grad / scale), slope) if mapped else largest(grad / scale)
@@ -105,25 +114,27 @@ class Augmented(NamedTuple):
         diagonal, matrix, recipe = self.risk.hessian(point.x, duals)
         # Rounding in a stiff term must not carry the fit far along a direction in which the objective is flat.
         damping = damping + 4 * epsilon(grad) * sum((term.diagonal() for term in mapped), diagonal + self.metric)
-        own = damping + self.metric * (1 - (passes if is_separable else 0))
+        extra_diagonal = damping + self.metric * (1 - (passes if is_separable else 0))
         if matrix is None:
 
             def times(d: Vector) -> Array:
                 coupled = 0 if is_separable else self.metric * product(d, passes, 1)
-                return sum((term.times(d) for term in mapped), problem.hessian_times(recipe, d) + own * d - coupled)
+                return sum(
+                    (term.times(d) for term in mapped), problem.hessian_times(recipe, d) + extra_diagonal * d - coupled
+                )
 
-            precondition = _preconditioner(diagonal + own, mapped, problem.penalty.bandwidth)
+            precondition = _preconditioner(diagonal + extra_diagonal, mapped, problem.penalty.bandwidth)
             return conjugate_gradient(times, -grad, 1e-4 * inner(grad, grad), MAX_CG_STEPS, precondition)[0]
         matrix = matrix if is_separable else matrix - self.metric[:, None] * passes
         matrix = sum((jax.vmap(term.times)(jnp.eye(len(grad), dtype=grad.dtype)) for term in mapped), matrix)
         is_convex = problem.has_convex_models() or (problem.risk.loss.convex and problem.penalty.is_known_convex)
         if is_separable and is_convex:
-            return solve_semidefinite(matrix, own, -grad)
-        return solve_on(scale > 0, matrix / scale / scale[:, None], own / scale**2, -grad / scale) / scale
+            return solve_semidefinite(matrix, extra_diagonal, -grad)
+        return solve_on(scale > 0, matrix / scale / scale[:, None], extra_diagonal / scale**2, -grad / scale) / scale
 
     def descend(self, point: Arguments, d: Vector, grad: Vector, noise: Scalar) -> Arguments:
         """Search along d. A slope within the gradient's `noise` counts as zero, or rounding would set the length."""
-        dz, changes = self.problem.predictions(d), [own.term.times(d) for own in self.terms]
+        dz, changes = self.problem.predictions(d), [envelope.term.times(d) for envelope in self.terms]
 
         def at(t: Scalar) -> Arguments:
             images = tuple(image + t * change for image, change in zip(point.images, changes, strict=True))
@@ -131,20 +142,21 @@ class Augmented(NamedTuple):
 
         def slope(t: Scalar) -> Array:
             rows, b, _, duals = self.slopes(at(t))
-            return sum(map(inner, duals.prices, changes), inner(b, d) + inner(rows.ravel(), dz.ravel()))
+            return sum(map(inner, duals.term_multipliers, changes), inner(b, d) + inner(rows.ravel(), dz.ravel()))
 
         return at(_search(slope, 0.01 * abs(inner(grad, d)) + noise * inner(abs(d), self.problem.scale())))
 
 
-def _preconditioner(diagonal: Vector, mapped: list[_Curvature], width: int | None) -> Callable[[Vector], Vector]:
+def _preconditioner(diagonal: Vector, mapped: list[_TermHessian], width: int | None) -> Callable[[Vector], Vector]:
     """Differences of neighbours, as in trend filtering, are too ill-conditioned for their diagonal alone."""
-    banded = [own for own in mapped if width and costs.is_narrow_band(own.term.bandwidth)]
+    banded = [hessian for hessian in mapped if width and costs.is_narrow_band(hessian.term.bandwidth)]
     diagonal = sum(
-        (own.diagonal() for own in mapped if not (width and costs.is_narrow_band(own.term.bandwidth))), diagonal
+        (hessian.diagonal() for hessian in mapped if not (width and costs.is_narrow_band(hessian.term.bandwidth))),
+        diagonal,
     )
     if not width:
         return lambda left: left / diagonal
-    return Band.of(lambda d: sum((own.times(d) for own in banded), 0 * d), diagonal, width).solve
+    return Band.of(lambda d: sum((hessian.times(d) for hessian in banded), 0 * d), diagonal, width).solve
 
 
 def _search(slope: Callable[[Array], Array], enough: Array) -> Array:

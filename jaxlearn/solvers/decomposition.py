@@ -11,7 +11,7 @@ from jaxlearn.numerics.lanes import max_over_lanes, select
 from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.certificates.certificate import RUNNING
-from jaxlearn.problems.certificates.dual import Point, certify_box
+from jaxlearn.problems.certificates.dual import DualPoint, certify_box
 from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.dual_finish import AscentThenNewton
@@ -22,8 +22,8 @@ REDUCTION = 0.03  # of a working set's own gap
 MAX_INNER_STEPS = 200
 
 
-class State(NamedTuple):
-    point: Point
+class DecompositionState(NamedTuple):
+    point: DualPoint
     is_new: Flag
     beta: Weights
     image: Weights
@@ -44,16 +44,18 @@ class Decomposition(KeepsBest):
     default_max_iter = 1000
     patience = 5
 
-    def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> State:
+    def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> DecompositionState:
         zero, true = jnp.zeros_like(problem.total), jnp.array(True)
-        return State(Point.uncertified(beta, w), true, beta, problem.space.times(beta), zero, zero + REDUCTION, true)
+        return DecompositionState(
+            DualPoint.uncertified(beta, w), true, beta, problem.space.times(beta), zero, zero + REDUCTION, true
+        )
 
-    def certify(self, problem: BoxProblem, state: State) -> State:
+    def certify(self, problem: BoxProblem, state: DecompositionState) -> DecompositionState:
         point = certify_box(problem, state.beta, state.beta, state.image, state.beta)
         intercept = point.intercept * jnp.where(point.x.any(), largest(state.beta) / largest(point.x), 1)
         return state._replace(point=state.point.or_better(point), intercept=intercept)
 
-    def step_if(self, active: Flag, problem: BoxProblem, state: State) -> State:
+    def step_if(self, active: Flag, problem: BoxProblem, state: DecompositionState) -> DecompositionState:
         residuals = problem.target - state.image - state.intercept
         rows = self._choose(active, problem, state.beta, residuals)
         part = problem.among(rows, state.beta[rows], residuals[rows])
@@ -66,9 +68,9 @@ class Decomposition(KeepsBest):
         noise = problem.space.rounding_error(state.beta) * abs(beta - state.beta).sum()
         beta, image = select(gain >= -noise, (beta, state.image + change), (state.beta, state.image))
         reduction = jnp.where(gain > noise, jnp.minimum(2 * state.reduction, REDUCTION), state.reduction / 30)
-        return State(state.point, active, beta, image, state.intercept, reduction, gain > noise)
+        return DecompositionState(state.point, active, beta, image, state.intercept, reduction, gain > noise)
 
-    def _step_counts_as_stall(self, state: State) -> Flag:
+    def _step_counts_as_stall(self, state: DecompositionState) -> Flag:
         return ~state.gained
 
     def _choose(self, active: Flag, problem: BoxProblem, beta: Weights, residuals: Weights) -> Indices:

@@ -9,7 +9,7 @@ from jaxlearn.numerics.arrays import Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.trees import positive
-from jaxlearn.problems.certificates.dual import Point, certify_box
+from jaxlearn.problems.certificates.dual import DualPoint, certify_box
 from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.solvers.dual_loop import DualSolver
 from jaxlearn.solvers.nesterov import momentum
@@ -31,7 +31,7 @@ class Ascent(NamedTuple):
 
 
 class AscentState(NamedTuple):
-    point: Point
+    point: DualPoint
     ascent: Ascent
 
     @property

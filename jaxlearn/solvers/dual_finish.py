@@ -17,7 +17,7 @@ from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import replace
-from jaxlearn.problems.certificates.dual import Point, certify_box
+from jaxlearn.problems.certificates.dual import DualPoint, certify_box
 from jaxlearn.problems.dual import BoxProblem, Response
 from jaxlearn.problems.spaces.hilbert import Hilbert
 from jaxlearn.solvers.dual_ascent import Ascent, ProjectedDualAscent
@@ -51,8 +51,8 @@ class Proximal(NamedTuple):
         return cls(Primal(w, beta, jnp.nan * sigma), beta, sigma, jnp.int32(0), 0 * sigma, sigma == sigma, sigma < 0)
 
 
-class State(NamedTuple):
-    point: Point
+class FinishState(NamedTuple):
+    point: DualPoint
     is_new: Flag  # the centre has moved since the last certificate
     proximal: Proximal
     ascent: Ascent | None
@@ -77,13 +77,15 @@ class AscentThenNewton(KeepsBest):
     default_max_iter = 1000
     patience = 4
 
-    def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> State:
+    def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> FinishState:
         ascends = not problem.space.prefers_primal
         ascent = ProjectedDualAscent().first(problem, beta, jnp.zeros_like(beta)) if ascends else None
         proximal = Proximal.at(problem, beta, w)
-        return State(Point.uncertified(beta, w), jnp.array(True), proximal, ascent, jnp.int32(0), jnp.array(ascends))
+        return FinishState(
+            DualPoint.uncertified(beta, w), jnp.array(True), proximal, ascent, jnp.int32(0), jnp.array(ascends)
+        )
 
-    def certify(self, problem: BoxProblem, state: State) -> State:
+    def certify(self, problem: BoxProblem, state: FinishState) -> FinishState:
         space, (primal, beta, sigma, *_), ascent, ascending = (
             problem.space,
             state.proximal,
@@ -108,14 +110,14 @@ class AscentThenNewton(KeepsBest):
             ascending &= (state.spent < price) | ~problem.definite
         return state._replace(point=state.point.or_better(point), proximal=proximal, ascent=ascent, ascending=ascending)
 
-    def step_if(self, active: Flag, problem: BoxProblem, state: State) -> State:
+    def step_if(self, active: Flag, problem: BoxProblem, state: FinishState) -> FinishState:
         if state.ascent is None:
             return _descend(active, problem, state)
         ascends, descends = active & state.ascending, active & ~state.ascending
         descended = only_where(descends, lambda: _descend(descends, problem, state), state)
         return only_where(ascends, lambda: _burst(ascends, problem, state), descended)
 
-    def _step_counts_as_stall(self, state: State) -> Flag:
+    def _step_counts_as_stall(self, state: FinishState) -> Flag:
         return state.proximal.exhausted
 
 
@@ -123,7 +125,7 @@ def sharpen(problem: BoxProblem, beta: Weights, w: Vector) -> tuple[Weights, Pri
     """Take Newton steps, however small the gap is. Return the point that least violates the optimality conditions."""
     space, true, zero = problem.space, jnp.array(True), jnp.int32(0)
 
-    def iterate(carry: tuple[State, Any, Count, Count]) -> tuple[State, Any, Count, Count]:
+    def iterate(carry: tuple[FinishState, Any, Count, Count]) -> tuple[FinishState, Any, Count, Count]:
         state, best, sharpest, count = carry
         is_new, state = state.is_new, AscentThenNewton()._certified(problem, state)
         primal, beta = state.proximal[:2]
@@ -132,16 +134,16 @@ def sharpen(problem: BoxProblem, beta: Weights, w: Vector) -> tuple[Weights, Pri
         best = select(is_new & (violation < best[0]), (violation, beta, primal), best)
         return _descend(true, problem, state), best, sharpest + state.proximal.exhausted, count + 1
 
-    def unfinished(carry: tuple[State, Any, Count, Count]) -> Flag:
+    def unfinished(carry: tuple[FinishState, Any, Count, Count]) -> Flag:
         _, best, sharpest, count = carry
         return (best[0] > epsilon(w) ** 0.8 * problem.spread) & (sharpest < 4) & (count < MAX_SHARPENING_STEPS)
 
-    first = State(Point.uncertified(beta, w), true, Proximal.at(problem, beta, w, 0.01), None, zero, ~true)
+    first = FinishState(DualPoint.uncertified(beta, w), true, Proximal.at(problem, beta, w, 0.01), None, zero, ~true)
     worst = jnp.inf + problem.spread, beta, first.proximal.primal
     return jax.lax.while_loop(unfinished, iterate, (first, worst, zero, zero))[1][1:]
 
 
-def _burst(active: Flag, problem: BoxProblem, state: State) -> State:
+def _burst(active: Flag, problem: BoxProblem, state: FinishState) -> FinishState:
     def ascend(_: int, old: Ascent) -> Ascent:
         # Only the move's product is approximate, so its error falls as the steps shrink.
         return ProjectedDualAscent().ascend(
@@ -175,7 +177,7 @@ def _curvatures(problem: BoxProblem, unclipped: Weights, free: Mask, sigma: Scal
     return sigma * jnp.where(free | (width == 0), free, 0.1 * near)
 
 
-def _descend(active: Flag, problem: BoxProblem, state: State) -> State:
+def _descend(active: Flag, problem: BoxProblem, state: FinishState) -> FinishState:
     """One Newton step on the inner problem. If that solves it, its solution becomes the centre of the next."""
     primal, centre, sigma, steps, reach, *_ = state.proximal
     primal, old = _with_best_intercept(problem, primal, centre, sigma)

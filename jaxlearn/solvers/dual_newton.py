@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxlearn.numerics.arrays import Flag, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import find_root
 from jaxlearn.numerics.linalg import epsilon, inner, largest
-from jaxlearn.problems.certificates.dual import Point, certify_smooth
+from jaxlearn.problems.certificates.dual import DualPoint, certify_smooth
 from jaxlearn.problems.dual import DualProblem, Response, SmoothProblem
-from jaxlearn.problems.spaces.base import Curvature
+from jaxlearn.problems.spaces.base import RowCurvature
 from jaxlearn.solvers.dual_loop import KeepsBest
 
 SLACK = 1e-5  # of a step, as a share of the last one's gain
@@ -40,7 +40,7 @@ def newton_step(
     """One step, searched to near the lowest point along it. `respond` takes a shift of the predictions."""
     space, multipliers, curvatures = problem.space, response.multipliers, jnp.where(active, response.curvatures, 0)
     descent = jnp.where(active, space.combine(multipliers) - primal.w, 0)
-    move = space.newton(descent, Curvature.of(curvatures, problem.intercept), slack)
+    move = space.newton(descent, RowCurvature.of(curvatures, problem.intercept), slack)
     move = jnp.where(jnp.isfinite(move).all(), move, 0)
     image, total = space.times(move), curvatures.sum()
     lift = jnp.where(problem.intercept & (total > 0), -inner(curvatures, image) / total, 0)
@@ -60,7 +60,7 @@ def newton_step(
 
 
 class SmoothState(NamedTuple):
-    point: Point
+    point: DualPoint
     is_new: Flag
     primal: Primal
     response: Response
@@ -81,7 +81,7 @@ class KernelNewton(KeepsBest):
 
     def begin(self, problem: SmoothProblem, beta: Weights, w: Vector) -> SmoothState:
         zero, response = jnp.zeros_like(problem.total), problem.derivatives(jnp.zeros_like(w))[1]
-        point, unit = Point.uncertified(w, w), largest(response.multipliers)
+        point, unit = DualPoint.uncertified(w, w), largest(response.multipliers)
         return SmoothState(point, zero == 0, Primal(w, w, zero), response, unit, zero + jnp.inf, zero == 0)
 
     def certify(self, problem: SmoothProblem, state: SmoothState) -> SmoothState:

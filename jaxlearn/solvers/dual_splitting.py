@@ -21,7 +21,7 @@ def split_steps(problem: BoxProblem, state: Ascent, intercept: Scalar, is_first:
     space = problem.space
     assert isinstance(space, Stored)
     step, slope = space.resolvent_step, problem.target - state.image
-    rising, falling = (jnp.maximum(own, 0) for own in problem.violations(state.beta, slope - intercept))
+    rising, falling = (jnp.maximum(slopes, 0) for slopes in problem.violations(state.beta, slope - intercept))
     ahead = jnp.where(is_first, state.beta + step * (slope - rising + falling), state.ahead)
 
     def iterate(_: int, carry: tuple[Weights, Weights, Scalar, Weights, Weights]) -> tuple[Weights, ...]:

@@ -113,7 +113,7 @@ class MappedEnvelope(NamedTuple):
     def _prox(self, argument: Vector) -> Vector:
         return self.penalty.prox(argument, 1 / self.metric, self.lam)
 
-    def tie(self, argument: Vector) -> SplitVariable:
+    def updated(self, argument: Vector) -> SplitVariable:
         image = self._prox(argument)
         multipliers = self.penalty.envelope_slope(argument, image, self.metric, self.lam)
         return self.last._replace(image=image, multipliers=multipliers)

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import Flag, Scalar, Vector
 from jaxlearn.numerics.lanes import any_lane, batched_like, select
 from jaxlearn.numerics.linalg import epsilon
-from jaxlearn.solvers.model import Model
+from jaxlearn.solvers.model import QuadraticModel
 from jaxlearn.solvers.nesterov import momentum
 
 LARGE_HESSIAN = 128
@@ -18,7 +18,7 @@ LEAST_STRIDE = 0.01  # where the top eigenvalue is only a guess
 MAX_PRODUCTS = 300  # for one model, with a Hessian that is not formed
 
 
-def fista(model: Model, steps: Vector, units: Vector, target: Scalar) -> tuple[Vector, Scalar]:
+def fista(model: QuadraticModel, steps: Vector, units: Vector, target: Scalar) -> tuple[Vector, Scalar]:
     """Iterate until the violation, in these units, is at most `target`. Return x and the violation that is left."""
     budget = MAX_PRODUCTS if model.source is not None else 100 + 2 * len(steps)  # a few Newton steps' price
 
@@ -51,7 +51,7 @@ class _Fista(NamedTuple):
     left: Scalar  # of the violation
 
 
-def _iterate(model: Model, state: _Fista, steps: Vector, units: Vector, is_going: Flag) -> _Fista:
+def _iterate(model: QuadraticModel, state: _Fista, steps: Vector, units: Vector, is_going: Flag) -> _Fista:
     """The step adapts to the curvature that it meets, which on a sparse x is far below the largest. The model's
     gradient is linear, so that costs no further product."""
     # Adapting amplifies rounding, so that equal problems get slightly different fits. Small ones gain little from it.

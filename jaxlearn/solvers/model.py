@@ -11,7 +11,7 @@ from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.solvers.curvature import Curvature, has_active_set
 
 
-class Model(Problem):
+class QuadraticModel(Problem):
     """slope . d + d' (stretch * H + diag(damping)) d / 2 + g(x), with d = x - anchor.
 
     Attributes:
@@ -39,7 +39,7 @@ class Model(Problem):
         curvature: Curvature,
         stretch: ScalarLike,
         damping: Array,
-    ) -> "Model":
+    ) -> "QuadraticModel":
         source = problem if curvature.hessian.recipe is not None else None
         # The model of f is only local. With a concave penalty as it is, a step could jump from its plateau to zero.
         penalty = problem.penalty.proximal

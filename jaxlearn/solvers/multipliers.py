@@ -13,7 +13,7 @@ from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.problems.certificates.constrained import certificate_of, gradient_change, imbalance, kkt_errors
 from jaxlearn.problems.certificates.decrement import relative_decrement
-from jaxlearn.problems.constrained import Augmented, Constrained
+from jaxlearn.problems.constrained import AugmentedFunction, Constrained
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.base import Solver, iterate_of
@@ -74,7 +74,7 @@ class MethodOfMultipliers(Solver):
         )
 
     def step(self, problem: Constrained, state: MultipliersState) -> MultipliersState:  # type: ignore[override]
-        augmented = Augmented(problem, state.multipliers, state.rho / state.units**2)
+        augmented = AugmentedFunction(problem, state.multipliers, state.rho / state.units**2)
         function = dataclasses.replace(problem.objective, fn=augmented)
         x = self._descend(function, state)
         multipliers, extent = augmented.next_multipliers(x), jnp.maximum(state.extent, jnp.minimum(largest(x), 1))
@@ -107,8 +107,8 @@ class MethodOfMultipliers(Solver):
         nudge = (state.stalls > 0) * 1e-3 * jnp.maximum(largest(state.x), state.extent + (state.extent == 0))
         x = problem.feasible(state.x + nudge * probes(1, state.x)[0])
 
-        def certify(problem: FunctionProblem, own: PyTree) -> Certificate:
-            x = iterate_of(own)
+        def certify(problem: FunctionProblem, inner_state: PyTree) -> Certificate:
+            x = iterate_of(inner_state)
             value, grad = problem.smooth_value_and_grad(x)
             violations = problem.penalty.proximal.violations(x, grad, problem.lam, problem.scale(), state.force)
             value = value + problem.prox_value(x)

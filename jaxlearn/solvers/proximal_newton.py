@@ -13,7 +13,7 @@ from jaxlearn.numerics.trees import blank
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.curvature import Curvature
-from jaxlearn.solvers.model import Model
+from jaxlearn.solvers.model import QuadraticModel
 from jaxlearn.solvers.quadratic import minimize_model
 
 # A subproblem cuts the violation by what convergence needs, but by no more than its model can deliver.
@@ -46,7 +46,7 @@ class NewtonState(NamedTuple):
     shared: SharedHessian
     stale: Flag  # this lane wants a new Hessian
     leader: Flag  # the Hessian is taken at the one lane where this is set
-    own_hessian: Flag  # the last step used this lane's Hessian at its own iterate
+    has_fresh_hessian: Flag  # the last step used this lane's Hessian at its own iterate
     stretch: Scalar  # this lane's curvature over the shared Hessian's
     move: Vector  # the last step
     radius: Scalar  # of the region where the model is trusted; 0 before the first step
@@ -93,7 +93,7 @@ class ProximalNewton(Solver):
         return self._step_lanes(problem, state, jnp.array(True), jnp.zeros_like(state.value))
 
     def _step_counts_as_stall(self, state: NewtonState) -> Flag:
-        return state.own_hessian & state.shared.precise
+        return state.has_fresh_hessian & state.shared.precise
 
     def _step_lanes(self, problem: PenalizedProblem, state: NewtonState, active: Flag, wanted: Array) -> NewtonState:  # type: ignore[override]
         scale = problem.scale()
@@ -107,7 +107,7 @@ class ProximalNewton(Solver):
         x, value, grad = select(trial.accepted, trial[:3], state[:3])
         violation = problem.violation(x, grad)
         move = (goal - state.x) * trial.length
-        radius = _next_radius(radius, largest(move * scale), 1 + largest(x * scale), trial, state.own_hessian)
+        radius = _next_radius(radius, largest(move * scale), 1 + largest(x * scale), trial, state.has_fresh_hessian)
         curvature_ratio = jnp.where(jnp.isfinite(trial.curvature_ratio), jnp.clip(trial.curvature_ratio, 0.5, 4), 4)
         stretch = jnp.clip(state.stretch * curvature_ratio, 1e-2, 1e4)
         # The other lanes of a block could not have their own Hessians, however cheap.
@@ -145,12 +145,14 @@ def _update_curvature(
         return Curvature.of(problem, problem.hessian(x, lam, move, precise))
 
     shared = SharedHessian(jax.lax.cond(refresh, new_curvature, lambda: old.curvature), precise, jnp.array(True))
-    own = (refresh & leader) | problem.is_quadratic()
-    stretch = jnp.where(own, 1, state.stretch)
-    return state._replace(shared=shared, leader=leader, own_hessian=own, stretch=stretch, steps=state.steps + 1)
+    is_fresh = (refresh & leader) | problem.is_quadratic()
+    stretch = jnp.where(is_fresh, 1, state.stretch)
+    return state._replace(
+        shared=shared, leader=leader, has_fresh_hessian=is_fresh, stretch=stretch, steps=state.steps + 1
+    )
 
 
-def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model, Array]:
+def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[QuadraticModel, Array]:
     """Damping by violation / radius keeps a step near the radius where H is flat, and vanishes at the optimum."""
     scale, diagonal = problem.scale(), state.shared.curvature.hessian.diagonal
     eps = jnp.where(state.shared.precise, epsilon(scale), jnp.finfo(jnp.float32).eps).astype(scale.dtype)
@@ -160,24 +162,26 @@ def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model,
     damping = jnp.where(radius > 0, state.violation / radius, 0) * scale**2
     damping = damping + 16 * eps * jnp.where(diagonal > 0, diagonal, typical * scale**2)
     damping = jnp.where(damping > 0, damping, 1)
-    return Model.of(problem, state.x, state.grad, state.shared.curvature, state.stretch, damping), radius
+    return QuadraticModel.of(problem, state.x, state.grad, state.shared.curvature, state.stretch, damping), radius
 
 
-def _next_radius(radius: Scalar, reach: Array, width: Array, trial: _Trial, own_hessian: Array) -> Array:
+def _next_radius(radius: Scalar, reach: Array, width: Array, trial: _Trial, has_fresh_hessian: Array) -> Array:
     """Wider after a full step, and narrower after a short one, unless a borrowed Hessian may be to blame."""
     # Where f is not convex the model may have no minimum, and its step no meaningful length.
     narrower = jnp.fmin(jnp.where(trial.accepted, radius / 2, jnp.minimum(radius, width) / 10), 100 * reach)
     full = trial.accepted & (trial.length == 1)
-    return jnp.where(full, jnp.maximum(radius, 10 * reach), jnp.where(own_hessian, narrower, radius))
+    return jnp.where(full, jnp.maximum(radius, 10 * reach), jnp.where(has_fresh_hessian, narrower, radius))
 
 
-def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, goal: Array, active: Flag) -> _Trial:
+def _line_search(
+    problem: PenalizedProblem, state: NewtonState, model: QuadraticModel, goal: Array, active: Flag
+) -> _Trial:
     eps, d = epsilon(goal), goal - state.x
     penalty = problem.prox_value(state.x)
     objective = state.value + penalty
     promised = inner(state.grad, d) + problem.prox_value(goal) - penalty
     model_curvature = inner(d, model.times(d))
-    trials = jnp.where(state.own_hessian & (model_curvature != 0), MAX_TRIALS, 2)
+    trials = jnp.where(state.has_fresh_hessian & (model_curvature != 0), MAX_TRIALS, 2)
 
     def attempt(carry: tuple[_Trial, Array]) -> tuple[_Trial, Array]:
         last, count = carry

@@ -14,14 +14,14 @@ from jaxlearn.numerics.trees import replace
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.solvers.active_set import active_set_steps
 from jaxlearn.solvers.fista import MAX_PRODUCTS, excess, fista
-from jaxlearn.solvers.model import Model
+from jaxlearn.solvers.model import QuadraticModel
 from jaxlearn.solvers.semismooth import newton_steps
 
 DIAGONAL_SHARE = 0.01  # of the preconditioner of Hsia, Chiang and Lin (2018)
 FLOAT32_REDUCTION = 1e-6  # past this, the error of FISTA's products would pass for convergence
 
 
-def minimize_model(model: Model, scale: Vector, reduction: Scalar | float) -> Vector:
+def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | float) -> Vector:
     """Cut the optimality violation by `reduction`, or get as far as a bounded effort allows. Infinity does nothing."""
     anchor, (diagonal, matrix, _), top = model.anchor, model.curvature.hessian, model.curvature.top
     model = replace(model, source=model.source and model.source.in_float32())
@@ -50,7 +50,7 @@ def minimize_model(model: Model, scale: Vector, reduction: Scalar | float) -> Ve
     )
 
 
-def _conjugate_gradients(model: Model, reduction: Scalar | float) -> Vector:
+def _conjugate_gradients(model: QuadraticModel, reduction: Scalar | float) -> Vector:
     """For a ridge penalty."""
     assert isinstance(model.penalty, Elastic)
     l2, diagonal = model.lam * model.penalty.l2, model.stretch * model.curvature.hessian.diagonal

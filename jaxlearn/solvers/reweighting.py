@@ -15,7 +15,7 @@ from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.solvers.curvature import Curvature
 from jaxlearn.solvers.mm import Surrogate, no_worse
-from jaxlearn.solvers.model import Model
+from jaxlearn.solvers.model import QuadraticModel
 from jaxlearn.solvers.proximal_newton import NewtonState, ProximalNewton
 from jaxlearn.solvers.quadratic import minimize_model
 
@@ -103,5 +103,7 @@ class ReweightedLeastSquares(Surrogate):
         curvature = Curvature.of(problem, problem.gram(problem.risk.weights * self._parabolas(problem, anchor)[1]))
         eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
         grad = problem.risk_grad(self.multipliers(problem, anchor, anchor))
-        model = Model.of(problem, anchor, grad, curvature, 1.0, jnp.where(diagonal > 0, 16 * eps * diagonal, 1))
+        model = QuadraticModel.of(
+            problem, anchor, grad, curvature, 1.0, jnp.where(diagonal > 0, 16 * eps * diagonal, 1)
+        )
         return no_worse(model, minimize_model(model, problem.scale(), eps**0.6), anchor)

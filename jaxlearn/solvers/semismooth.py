@@ -16,13 +16,18 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import inner, product, solve_on
-from jaxlearn.solvers.model import Model
+from jaxlearn.solvers.model import QuadraticModel
 
 MAX_STEPS = 20
 
 
 def newton_steps(
-    model: Model, steps: Vector, x: Vector, left: Array, target: Scalar, violation: Callable[[Array, Array], Array]
+    model: QuadraticModel,
+    steps: Vector,
+    x: Vector,
+    left: Array,
+    target: Scalar,
+    violation: Callable[[Array, Array], Array],
 ) -> Array:
     """Improve x, whose violation is `left`, until that reaches `target`. `steps` must be below 1 / curvature."""
 
@@ -47,7 +52,7 @@ def newton_steps(
     )[1]
 
 
-def _direction(model: Model, steps: Vector, point: Array, forward: Array, move: Vector) -> Array:
+def _direction(model: QuadraticModel, steps: Vector, point: Array, forward: Array, move: Vector) -> Array:
     """Solve (I - J + J T H) d = move, where J is the prox's Jacobian and T holds the steps."""
     matrix = model.curvature.hessian.matrix
     passes = model.penalty.prox_jacobian(forward, steps, model.lam)

@@ -20,7 +20,7 @@ from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.duals import Duals, has_closed_dual
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
-from jaxlearn.solvers.augmented import Arguments, Augmented, Slopes
+from jaxlearn.solvers.augmented import Arguments, AugmentedLagrangian, Slopes
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.envelopes import KinkedRisk, MappedEnvelope, SmoothRisk
 
@@ -60,10 +60,10 @@ class SplitState(NamedTuple):
 
 
 def first_duals(problem: LinearProblem, x: Vector) -> Duals:
-    ties = tuple(term.untied(x) for term in problem.penalty.mapped)
+    split_variables = tuple(term.untied(x) for term in problem.penalty.mapped)
     if not isinstance(problem, NonsmoothProblem):
-        return Duals(ties=ties)
-    return Duals(0 * problem.risk.weights, None if problem.is_piecewise else problem.predictions(x), ties)
+        return Duals(split_variables=split_variables)
+    return Duals(0 * problem.risk.weights, None if problem.is_piecewise else problem.predictions(x), split_variables)
 
 
 def gradient(problem: LinearProblem, x: Vector, duals: Duals) -> Vector:
@@ -72,7 +72,7 @@ def gradient(problem: LinearProblem, x: Vector, duals: Duals) -> Vector:
         slopes = problem.risk.value_and_slopes(problem.predictions(x))[1]
     else:
         slopes = -problem.risk.weights * duals.rows
-    return problem.design.rmv(slopes) + problem.penalty.push(duals.prices)
+    return problem.design.rmv(slopes) + problem.penalty.push(duals.term_multipliers)
 
 
 class Splitting(Solver):
@@ -88,8 +88,11 @@ class Splitting(Solver):
     def resume(self, problem: LinearProblem, x: Vector, duals: Duals, kept: KeptHessian | None) -> SplitState:
         """The first state, from a guess at the multipliers too."""
         slope, spread = problem.slope_and_spread()
-        ties = tuple(_first_tie(problem, *own) for own in zip(problem.penalty.mapped, duals.ties, strict=True))
-        duals, rho = duals._replace(ties=ties), STIFF * slope / spread
+        split_variables = tuple(
+            _first_split_variable(problem, *pair)
+            for pair in zip(problem.penalty.mapped, duals.split_variables, strict=True)
+        )
+        duals, rho = duals._replace(split_variables=split_variables), STIFF * slope / spread
         if isinstance(problem, NonsmoothProblem):
             assert duals.rows is not None
             rows, z = problem.rows_at(duals.anchors), problem.predictions(x)
@@ -108,7 +111,9 @@ class Splitting(Solver):
         floor = noise + 4 * eps * largest(problem.penalty.smooth_sizes(x, problem.lam) / scale)
         is_exacting = not has_closed_dual(problem.risk.loss, problem.penalty)
         if is_exacting:
-            cancelling = sum((own.term.column_sizes(own.last.multipliers) for own in function.terms), 0 * x)
+            cancelling = sum(
+                (envelope.term.column_sizes(envelope.last.multipliers) for envelope in function.terms), 0 * x
+            )
             floor += 4 * eps * largest(cancelling / scale) + slope / spread * problem.prediction_error(x)
 
         def assess(point: Arguments, count: Count) -> tuple[Arguments, Slopes, Vector, Flag, Count]:
@@ -116,7 +121,10 @@ class Splitting(Solver):
             grad, change = function.gradient(slopes), function.risk.change(slopes.duals)
             allowed = INEXACTNESS * change
             if is_exacting:  # as the multipliers converge, solve down to rounding, which the certificate needs
-                moves = [new - old for new, old in zip(slopes.duals.prices, state.duals.prices, strict=True)]
+                moves = [
+                    new - old
+                    for new, old in zip(slopes.duals.term_multipliers, state.duals.term_multipliers, strict=True)
+                ]
                 pushes = function.metric * (point.x - slopes.fit), problem.penalty.push(moves)
                 change = change + sum(largest(push / scale) for push in pushes)
                 allowed = jnp.minimum(change, slope) * jnp.minimum(INEXACTNESS, change / slope)
@@ -144,10 +152,10 @@ class Splitting(Solver):
         return select(is_finite, new._replace(kept=None), state._replace(kept=None))._replace(kept=state.kept)
 
 
-def _first_tie(problem: LinearProblem, term: Mapped, guess: SplitVariable) -> SplitVariable:
+def _first_split_variable(problem: LinearProblem, term: Mapped, guess: SplitVariable) -> SplitVariable:
     """The guess after one prox, which makes its multipliers a subgradient at this lam, as a certificate assumes."""
     envelope = MappedEnvelope.of(problem, term, guess._replace(rho=jnp.maximum(guess.rho / EASING, STIFF)))
-    return envelope.tie(envelope.argument(guess.image))
+    return envelope.updated(envelope.argument(guess.image))
 
 
 def _with_hessian(problem: LinearProblem, state: SplitState) -> SplitState:
@@ -158,32 +166,38 @@ def _with_hessian(problem: LinearProblem, state: SplitState) -> SplitState:
     return state._replace(kept=KeptHessian(hessian, jnp.array(True)))
 
 
-def _augmented(problem: Any, state: SplitState) -> Augmented:
+def _augmented(problem: Any, state: SplitState) -> AugmentedLagrangian:
     duals, penalty = state.duals, problem.penalty.proximal.majorizer(state.x, problem.lam)
     risk: KinkedRisk | SmoothRisk
     if state.kept is None:
         risk = KinkedRisk(problem, problem.rows_at(duals.anchors), duals.rows, state.rho)  # type: ignore[arg-type]
     else:
         risk = SmoothRisk(problem, state.kept.hessian)
-    terms = tuple(MappedEnvelope.of(problem, *own) for own in zip(problem.penalty.mapped, duals.ties, strict=True))
-    return Augmented(problem, risk, penalty, penalty.metric(state.rho * risk.share() * problem.scale() ** 2), terms)
+    terms = tuple(
+        MappedEnvelope.of(problem, *pair) for pair in zip(problem.penalty.mapped, duals.split_variables, strict=True)
+    )
+    return AugmentedLagrangian(
+        problem, risk, penalty, penalty.metric(state.rho * risk.share() * problem.scale() ** 2), terms
+    )
 
 
-def _last_pieces(function: Augmented, start: Arguments, state: SplitState) -> tuple[Arguments, Duals, Vector, Any]:
-    """The arguments of `Augmented.direction` for the first step.
+def _last_pieces(
+    function: AugmentedLagrangian, start: Arguments, state: SplitState
+) -> tuple[Arguments, Duals, Vector, Any]:
+    """The arguments of `AugmentedLagrangian.direction` for the first step.
 
     New multipliers throw many rows off their kinks, and Newton's steps would win those back one at a time. So the first
     takes every row and coordinate to be on its last piece still.
     """
-    images = tuple(own.argument(own.last.image) for own in function.terms)
+    images = tuple(envelope.argument(envelope.last.image) for envelope in function.terms)
     last = start._replace(coordinates=state.x + state.b / function.metric, images=images)
     slopes = function.penalty_slopes(last, function.risk.slopes_on_last_pieces(start.rows), state.duals)
-    beyond = start.x - state.x, tuple(own.term.times(start.x) - own.last.image for own in function.terms)
+    beyond = start.x - state.x, tuple(envelope.term.times(start.x) - envelope.last.image for envelope in function.terms)
     return last, state.duals, function.gradient(slopes), beyond
 
 
 def _updated(
-    function: Augmented, state: SplitState, point: Arguments, slopes: Slopes, noise: Scalar, unsolved: Flag
+    function: AugmentedLagrangian, state: SplitState, point: Arguments, slopes: Slopes, noise: Scalar, unsolved: Flag
 ) -> SplitState:
     problem, (_, b, fit, duals) = function.problem, slopes
     eps, scale, (slope, widest) = epsilon(fit), problem.scale(), problem.slope_and_spread()
@@ -195,20 +209,24 @@ def _updated(
         growth = jnp.where(apart > GROWTH * rounding_error, GROWTH, 1)
         return jnp.where(unsolved | (apart < rounding_error), 1 / GROWTH**0.5, growth).astype(fit.dtype)
 
-    def adapted(own: MappedEnvelope, tie: SplitVariable) -> SplitVariable:
-        apart = largest((own.term.times(point.x) - tie.image) / own.lengths) / spread
-        apart = jnp.maximum(apart, own.term.slack(point.x, tie, problem.lam)[0] / (slope * spread))
-        rounding = eps * (1 + largest(own.term.column_sizes(own.metric * tie.image + tie.multipliers) / scale) / slope)
-        return tie._replace(rho=jnp.clip(tie.rho * factor(apart, 4 * rounding), SOFTEST, 0.01 / eps))
+    def adapted(envelope: MappedEnvelope, variable: SplitVariable) -> SplitVariable:
+        apart = largest((envelope.term.times(point.x) - variable.image) / envelope.lengths) / spread
+        apart = jnp.maximum(apart, envelope.term.slack(point.x, variable, problem.lam)[0] / (slope * spread))
+        rounding = eps * (
+            1
+            + largest(envelope.term.column_sizes(envelope.metric * variable.image + variable.multipliers) / scale)
+            / slope
+        )
+        return variable._replace(rho=jnp.clip(variable.rho * factor(apart, 4 * rounding), SOFTEST, 0.01 / eps))
 
     apart = (function.risk.change(duals) / state.rho + largest((fit - point.x) * scale)) / spread
     if duals.anchors is not None:  # a user's loss has its kinks only to the rounding of z
         noise = noise + state.rho * function.risk.share() * problem.prediction_error(fit)
     rounding_error = noise / jnp.where(b.any() & (problem.lam > 0), largest(b / scale), slope)
     rho = jnp.maximum(state.rho * factor(apart, rounding_error), SOFTEST * slope / widest)
-    duals = duals._replace(ties=tuple(map(adapted, function.terms, duals.ties)))
+    duals = duals._replace(split_variables=tuple(map(adapted, function.terms, duals.split_variables)))
     x = fit
-    for own, tie in zip(function.terms, duals.ties, strict=True):
-        x = function.penalty.project(jnp.where(own.term.zeroed(tie.image), 0, x))
+    for envelope, variable in zip(function.terms, duals.split_variables, strict=True):
+        x = function.penalty.project(jnp.where(envelope.term.zeroed(variable.image), 0, x))
     b = function.penalty.envelope_slope(point.coordinates, fit, function.metric, problem.lam)
     return SplitState(x, duals, b, point.x, rho, state.kept)

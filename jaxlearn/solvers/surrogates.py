@@ -15,7 +15,7 @@ from jaxlearn.problems.base import Problem
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers.curvature import Curvature
 from jaxlearn.solvers.mm import Surrogate, no_worse
-from jaxlearn.solvers.model import Model
+from jaxlearn.solvers.model import QuadraticModel
 from jaxlearn.solvers.quadratic import minimize_model
 
 
@@ -70,7 +70,7 @@ class _RowBound(Surrogate):
     def minimize(self, problem: LinearProblem, anchor: Vector, prepared: PyTree) -> Array:  # type: ignore[override]
         curvature = prepared or self._curvature(problem, anchor)
         eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
-        model = Model.of(
+        model = QuadraticModel.of(
             problem, anchor, problem.grad(anchor), curvature, 1.0, jnp.where(diagonal > 0, 16 * eps * diagonal, 1)
         )
         return no_worse(problem, minimize_model(model, problem.scale(), eps**0.6), anchor)

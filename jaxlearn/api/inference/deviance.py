@@ -23,18 +23,20 @@ DISPERSED = losses.Squared, losses.Gamma, losses.Tweedie  # their likelihoods ha
 def deviances(rows: Rows, z: np.ndarray, parameters: dict[str, np.ndarray] | None) -> dict[str, np.ndarray]:
     """The deviance statistics of each fit, from its predictions z. It must run with x64 on."""
     loss, count = rows.objective.loss, len(z)
-    totals = np.array([_total(rows, loss, own)[0] for own in z])
+    totals = np.array([_total(rows, loss, predictions)[0] for predictions in z])
     if isinstance(loss, losses.NegativeBinomial):  # as in glm.nb, the null model has the fit's dispersion
         held = (
-            [losses.NegativeBinomial(own) if own > 0 else loss for own in parameters["dispersion"]]
+            [losses.NegativeBinomial(dispersion) if dispersion > 0 else loss for dispersion in parameters["dispersion"]]
             if parameters
             else [loss] * count
         )
-        halves = np.array([_total(rows, half_deviance(own), z[index])[0] for index, own in enumerate(held)])
-        nulls = [_null_total(rows, half_deviance(own), z) for own in held[: count if parameters else 1]]
+        halves = np.array(
+            [_total(rows, half_deviance(fitted_loss), z[index])[0] for index, fitted_loss in enumerate(held)]
+        )
+        nulls = [_null_total(rows, half_deviance(fitted_loss), z) for fitted_loss in held[: count if parameters else 1]]
     else:
         halves, nulls = totals, [_null_total(rows, loss, z)]
-    fitted = sum(own[0].size for own in (parameters or {}).values())
+    fitted = sum(values[0].size for values in (parameters or {}).values())
     found = {
         "deviance": 2 * halves,
         "null_deviance": 2 * np.array(nulls),
@@ -42,7 +44,7 @@ def deviances(rows: Rows, z: np.ndarray, parameters: dict[str, np.ndarray] | Non
         "n_unpenalized": n_intercepts(rows.objective) + fitted + isinstance(_family(loss), DISPERSED),
         "n_observations": np.count_nonzero(rows.weights * rows.y[1]) if isinstance(loss, losses.Cox) else rows.n_used,
     }
-    return {name: own + np.zeros(count) for name, own in found.items()}
+    return {name: value + np.zeros(count) for name, value in found.items()}
 
 
 def _total(rows: Rows, loss: losses.Loss, z: np.ndarray) -> tuple[float, np.ndarray]:

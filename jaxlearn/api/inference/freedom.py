@@ -80,7 +80,10 @@ def _rank(gram: np.ndarray) -> int:
 def effective(objective: Objective, linearized: Linearized, path: Path, z: np.ndarray) -> np.ndarray:
     """The trace of H (H + P)^-1, for the Hessians of the risk and the penalty along the directions that can move."""
     problem, x, moves = linearized.along(path)
-    traces = [_trace(problem, *fit, linearized.padded(own)) for *fit, own in zip(path.lams, x, moves, z, strict=True)]
+    traces = [
+        _trace(problem, *fit, linearized.padded(predictions))
+        for *fit, predictions in zip(path.lams, x, moves, z, strict=True)
+    ]
     return np.maximum(np.array(traces) - n_intercepts(objective), 0)
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from jaxlearn.engine.embedding import ridge_weights
 from jaxlearn.engine.features import exact_kernel
 from jaxlearn.engine.implicit import models
-from jaxlearn.engine.implicit.models import Prices
+from jaxlearn.engine.implicit.models import TermMultipliers
 from jaxlearn.engine.implicit.pieces import Pieces
 from jaxlearn.engine.implicit.rules import only_if, root, with_derivatives, without_derivatives
 from jaxlearn.engine.implicit.support import with_exact_support
@@ -48,9 +48,9 @@ def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> 
         has_kink = isinstance(objective.loss, Piecewise) and found.multipliers is None
         if kernel is not None or has_kink:
             strength = ridge_weights(objective, 1 if kernel else task.X.shape[1], task.X.dtype).max()
-        model: models.Model
+        model: models.Predictor
         if kernel is None or isinstance(kernel, Linear):
-            model = models.Linear.of(objective, task.X, task.weights, found)
+            model = models.LinearPredictor.of(objective, task.X, task.weights, found)
         elif found.whitening is None:
             model = models.Expansion.of(kernel, task.X, max_rows, strength)
         else:
@@ -80,7 +80,9 @@ def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> 
     return dataclasses.replace(fit, **with_derivatives(values, formula, fit.converged))
 
 
-def _fields(task: Task, model: models.Model, found: models.Found, at: Optimum, lam: Scalar, strength: Scalar) -> Any:
+def _fields(
+    task: Task, model: models.Predictor, found: models.Found, at: Optimum, lam: Scalar, strength: Scalar
+) -> Any:
     objective, (w, level, multipliers), is_hard_margin = task.objective, at, isinstance(task.objective.loss, HardMargin)
     intercept = level - model.at_centre(w)
     if objective.loss._shift_invariant:  # as the fit is reported
@@ -114,7 +116,7 @@ def _risk(task: Task, z: Predictions) -> tuple[Array, Array]:
     return value, -task.weights * risk.value_and_slopes(z)[1]
 
 
-def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Scalar) -> Optimum:
+def _stationary(task: Task, fit: Fit, model: models.Predictor, found: Array, lam: Scalar) -> Optimum:
     objective, level = task.objective, constant(fit.intercept + model.at_centre(found))
     risk = risk_of(objective.loss, task.y, task.weights, task.offset)
     z = constant(model.times(found) + level[..., None])
@@ -122,23 +124,23 @@ def _stationary(task: Task, fit: Fit, model: models.Model, found: Array, lam: Sc
     shift = probes(1, z)[0] if couples_rows(objective.loss) else jnp.zeros_like(z).at[0 if z.ndim > 1 else ...].set(1)
     curvature = without_derivatives(lambda: abs(risk.hessian_times(z, shift)).sum())
 
-    def at(unknowns: tuple[Array, Array, Prices]) -> Optimum:
+    def at(unknowns: tuple[Array, Array, TermMultipliers]) -> Optimum:
         w, level = model.on_face(unknowns[0], lam), objective.intercept * unknowns[1]
         return Optimum(w, level, _risk(task, model.times(w) + level[..., None])[1])
 
-    def conditions(unknowns: tuple[Array, Array, Prices]) -> tuple[Array, Array, Prices]:
-        (w, _, multipliers), prices = at(unknowns), unknowns[2]
+    def conditions(unknowns: tuple[Array, Array, TermMultipliers]) -> tuple[Array, Array, TermMultipliers]:
+        (w, _, multipliers), term_multipliers = at(unknowns), unknowns[2]
         balance = -multipliers.sum(axis=-1) * objective.intercept
         return (
-            model.imbalance(w, multipliers, lam, curvature, prices),
+            model.imbalance(w, multipliers, lam, curvature, term_multipliers),
             balance,
-            model.slackness(w, prices, lam, curvature),
+            model.slackness(w, term_multipliers, lam, curvature),
         )
 
-    return at(root(conditions, (found, level, model.prices())))
+    return at(root(conditions, (found, level, model.term_multipliers())))
 
 
-def _at_kinks(task: Task, fit: Fit, model: models.Model, lam: Scalar, strength: Scalar) -> Optimum:
+def _at_kinks(task: Task, fit: Fit, model: models.Predictor, lam: Scalar, strength: Scalar) -> Optimum:
     """A free row stays on its kink, and its multiplier is unknown. The other multipliers are slopes of the loss."""
     found = fit.dual_coef if fit.coef is None else fit.coef
     objective, weights, level = task.objective, task.weights, constant(fit.intercept + model.at_centre(found))
@@ -177,26 +179,28 @@ def _at_kinks(task: Task, fit: Fit, model: models.Model, lam: Scalar, strength: 
     return at(root(conditions, (found, level, beta)))
 
 
-def _at_vertex(task: Task, fit: Fit, model: models.Model, found: models.Found, lam: Scalar) -> Optimum:
+def _at_vertex(task: Task, fit: Fit, model: models.Predictor, found: models.Found, lam: Scalar) -> Optimum:
     """`_at_kinks` for any penalty, with the free rows that the solver's multipliers show."""
     assert found.multipliers is not None
     level, intercept = constant(fit.intercept + model.at_centre(found.w)), task.objective.intercept
     of_loss = Pieces.of_piecewise if found.multipliers.anchors is None else Pieces.of_users
     pieces = of_loss(task, found.multipliers, constant(model.times(found.w)) + level)
 
-    def at(unknowns: tuple[Array, Array, Array, Prices]) -> Optimum:
+    def at(unknowns: tuple[Array, Array, Array, TermMultipliers]) -> Optimum:
         w, level = model.on_face(unknowns[0], lam), intercept * unknowns[1]
         return Optimum(
             w, level, task.weights * jnp.where(pieces.free, unknowns[2], pieces.held(model.times(w) + level))
         )
 
-    def conditions(unknowns: tuple[Array, Array, Array, Prices]) -> tuple[Array, Array, Array, Prices]:
-        (w, level, multipliers), prices = at(unknowns), unknowns[3]
+    def conditions(
+        unknowns: tuple[Array, Array, Array, TermMultipliers],
+    ) -> tuple[Array, Array, Array, TermMultipliers]:
+        (w, level, multipliers), term_multipliers = at(unknowns), unknowns[3]
         return (
-            model.imbalance(w, multipliers, lam, pieces.curvature, prices),
+            model.imbalance(w, multipliers, lam, pieces.curvature, term_multipliers),
             -multipliers.sum() * intercept,
             jnp.where(pieces.free, pieces.off_kink(model.times(w) + level) * constant(task.weights), 0),
-            model.slackness(w, prices, lam, pieces.curvature),
+            model.slackness(w, term_multipliers, lam, pieces.curvature),
         )
 
-    return at(root(conditions, (found.w, level, found.multipliers.rows, model.prices())))
+    return at(root(conditions, (found.w, level, found.multipliers.rows, model.term_multipliers())))

@@ -25,13 +25,13 @@ def differentiable(
             return penalty.on_face(unknowns[0], x, objective.lam), jnp.where(active, unknowns[1], 0)
 
         def conditions(unknowns: tuple[Array, Array]) -> tuple[Array, Array]:
-            point, prices = on_face(unknowns)
-            grad = objective.grad(point) + problem.push(point, prices)
+            point, duals = on_face(unknowns)
+            grad = objective.grad(point) + problem.push(point, duals)
             stationarity = penalty.stationarity(point, grad, x, objective.lam, curvature + 0 * x)
             return stationarity, jnp.where(active, problem.values(point), 0)
 
-        point, prices = on_face(root(conditions, constant((x, multipliers))))
-        found = point, prices, objective.value(point)
+        point, duals = on_face(root(conditions, constant((x, multipliers))))
+        found = point, duals, objective.value(point)
         if not holds_users_code(penalty):
             return found
         grad = objective.grad(x) + problem.push(x, multipliers)

@@ -48,7 +48,7 @@ def _balance(times: Callable[[Array], Array], like: Array) -> Array:
     return jax.lax.fori_loop(0, BALANCING_ROUNDS, rescale, jnp.ones(like.shape, like.dtype))
 
 
-class _State(NamedTuple):
+class _ResidualState(NamedTuple):
     x: Array
     left: Array
     trial: Array
@@ -62,7 +62,7 @@ def _minimize_residual(times: Callable[[Array], Array], rhs: Array, enough: floa
     """The generalized conjugate residual method."""
     memory = min(rhs.size, MEMORY)
 
-    def iterate(state: _State) -> _State:
+    def iterate(state: _ResidualState) -> _ResidualState:
         direction = state.trial / jnp.linalg.norm(state.trial)
         image = times(direction)
         for _ in range(2):  # once leaves too much rounding
@@ -70,15 +70,15 @@ def _minimize_residual(times: Callable[[Array], Array], rhs: Array, enough: floa
             image, direction = image - product(overlaps, state.images), direction - product(overlaps, state.directions)
         norm = jnp.linalg.norm(image)
         is_new = norm > 8 * epsilon(rhs) * jnp.linalg.norm(direction)
-        image, direction = (jnp.where(is_new, own / norm, 0) for own in (image, direction))
+        image, direction = (jnp.where(is_new, vector / norm, 0) for vector in (image, direction))
         length, slot = inner(image, state.left), state.steps % memory
         left = state.left - length * image
         # A residual that has hardly moved points nowhere new.
         trial = jnp.where(length**2 > 0.1 * inner(left, left), left, image)
         kept = state.directions.at[slot].set(direction), state.images.at[slot].set(image)
         going = is_new & (largest(left) > enough) & (state.steps + 1 < (memory if rhs.size <= MEMORY else 2 * rhs.size))
-        return _State(state.x + length * direction, left, trial, *kept, state.steps + 1, going)
+        return _ResidualState(state.x + length * direction, left, trial, *kept, state.steps + 1, going)
 
     empty = jnp.zeros((memory, rhs.size), rhs.dtype)
-    first = _State(0 * rhs, rhs, rhs, empty, empty, jnp.int32(0), largest(rhs) > enough)
+    first = _ResidualState(0 * rhs, rhs, rhs, empty, empty, jnp.int32(0), largest(rhs) > enough)
     return jax.lax.while_loop(lambda state: state.going, iterate, first).x

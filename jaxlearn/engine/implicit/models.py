@@ -21,7 +21,7 @@ from jaxlearn.penalties.mapped import Mapped, SplitVariable
 from jaxlearn.penalties.sums import Split, split
 from jaxlearn.problems.duals import Duals
 
-Prices = tuple[Vector, ...]
+TermMultipliers = tuple[Vector, ...]
 
 
 class Found(NamedTuple):
@@ -49,7 +49,7 @@ def moments(X: Rows, weights: Weights, centre: Vector) -> tuple[Vector, Vector]:
     return centre + rest, about(X, centre).gram_diagonal(weights) - rest**2
 
 
-class Model(Module):
+class Predictor(Module):
     """The last axis of z and of the multipliers is the rows. A multiplier is minus the risk's slope in z."""
 
     @abc.abstractmethod
@@ -60,7 +60,7 @@ class Model(Module):
 
     @abc.abstractmethod
     def imbalance(
-        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, term_multipliers: TermMultipliers = ()
     ) -> Array:
         """Zero where w is optimal. `curvature` is about the loss's second derivative."""
 
@@ -68,15 +68,17 @@ class Model(Module):
         """w, with the coordinates that the penalty holds, as at zero or at a bound, kept there."""
         return w
 
-    def prices(self) -> Prices:
+    def term_multipliers(self) -> TermMultipliers:
         """The multipliers of the penalty's mapped terms, as they were found."""
         return ()
 
     def has_true_derivative(self, multipliers: Array, lam: Scalar) -> FlagLike:
         return True
 
-    def slackness(self, w: Vector, prices: Prices, lam: Scalar, curvature: ScalarLike) -> Prices:
-        """Zero where the prices are subgradients of their terms."""
+    def slackness(
+        self, w: Vector, term_multipliers: TermMultipliers, lam: Scalar, curvature: ScalarLike
+    ) -> TermMultipliers:
+        """Zero where the term_multipliers are subgradients of their terms."""
         return ()
 
     def at_centre(self, w: Vector) -> Array:
@@ -84,7 +86,7 @@ class Model(Module):
         return jnp.zeros(w.shape[1:], w.dtype)
 
 
-class Linear(Model):
+class LinearPredictor(Predictor):
     """The columns are X less a fixed centre. The penalty sees w * divisor."""
 
     design: Design
@@ -92,10 +94,10 @@ class Linear(Model):
     squares: Array
     parts: Split
     found: Array
-    ties: tuple[SplitVariable, ...]
+    split_variables: tuple[SplitVariable, ...]
 
     @classmethod
-    def of(cls, objective: Objective, X: Matrix, weights: Weights, found: Found) -> "Linear":
+    def of(cls, objective: Objective, X: Matrix, weights: Weights, found: Found) -> "LinearPredictor":
         centre, outputs = constant(design_of(X, weights, False, True)[0].mean), objective.loss.outputs or 1
         design, divisor = about(X, objective.intercept * centre), jnp.ones_like(centre)
         if found.standardized:
@@ -106,8 +108,8 @@ class Linear(Model):
         parts = parts.standardized(divisor)
         if found.relaxed:
             parts = replace(parts, proximal=parts.proximal.on_support_of(found.w.ravel(), outputs))
-        ties = () if found.multipliers is None else found.multipliers.ties
-        return cls(design, divisor, squares, parts, found.w.ravel() * constant(divisor), ties)
+        split_variables = () if found.multipliers is None else found.multipliers.split_variables
+        return cls(design, divisor, squares, parts, found.w.ravel() * constant(divisor), split_variables)
 
     def times(self, w: Vector) -> Array:
         return jnp.vectorize(self.design.mv, signature="(p)->(n)")(w.T)
@@ -118,58 +120,62 @@ class Linear(Model):
     def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
         x = w.ravel() * self.divisor
         mapped = (
-            term.penalty.value(term.penalty.on_face(_image(term, tie, x), tie.image, jnp.asarray(lam)), lam)
-            for term, tie in zip(self.parts.mapped, self.ties, strict=True)
+            term.penalty.value(term.penalty.on_face(_image(term, variable, x), variable.image, jnp.asarray(lam)), lam)
+            for term, variable in zip(self.parts.mapped, self.split_variables, strict=True)
             if not term.is_constraint
         )
         return sum(mapped, self.parts.proximal.value(x, lam) + self.parts.smooth_value(x, lam))
 
-    def prices(self) -> Prices:
+    def term_multipliers(self) -> TermMultipliers:
         # A little less, so that an entry whose multiplier is at the end of its range counts as held.
-        return tuple(tie.multipliers * (1 - epsilon(tie.image) ** 0.5) for tie in self.ties)
+        return tuple(variable.multipliers * (1 - epsilon(variable.image) ** 0.5) for variable in self.split_variables)
 
-    def slackness(self, w: Vector, prices: Prices, lam: Scalar, curvature: ScalarLike) -> Prices:
-        def of_term(term: Mapped, tie: SplitVariable, price: Vector) -> Vector:
-            size, force = or_one(largest(term.row_sizes(self.found))), largest(tie.multipliers)
+    def slackness(
+        self, w: Vector, term_multipliers: TermMultipliers, lam: Scalar, curvature: ScalarLike
+    ) -> TermMultipliers:
+        def of_term(term: Mapped, variable: SplitVariable, multiplier: Vector) -> Vector:
+            size, force = or_one(largest(term.row_sizes(self.found))), largest(variable.multipliers)
             natural = curvature / or_one(largest(term.row_sizes(self.divisor / or_one(self.squares) ** 0.5))) ** 2
-            metric = constant(term.penalty.metric(jnp.full_like(price, jnp.maximum(force / size, natural))))
-            image = _image(term, tie, w.ravel() * self.divisor)
-            return term.penalty.fixed_point_error(image, -price, lam, metric) / -metric
+            metric = constant(term.penalty.metric(jnp.full_like(multiplier, jnp.maximum(force / size, natural))))
+            image = _image(term, variable, w.ravel() * self.divisor)
+            return term.penalty.fixed_point_error(image, -multiplier, lam, metric) / -metric
 
-        return tuple(map(of_term, self.parts.mapped, self.ties, prices))
+        return tuple(map(of_term, self.parts.mapped, self.split_variables, term_multipliers))
 
     def on_face(self, w: Vector, lam: Scalar) -> Vector:
         x = self.parts.proximal.on_face(w.ravel() * self.divisor, self.found, lam)
         return (x / self.divisor).reshape(w.shape)
 
-    def _grad(self, x: Vector, multipliers: Array, lam: Scalar, prices: Prices) -> Vector:
+    def _grad(self, x: Vector, multipliers: Array, lam: Scalar, term_multipliers: TermMultipliers) -> Vector:
         """The gradient of everything but the penalty's proximal part."""
         risk_grad = -jnp.vectorize(self.design.rmv, signature="(n)->(p)")(multipliers).T.ravel()
-        return self.parts.smooth_value_and_grad(x, lam)[1] + risk_grad / self.divisor + self.parts.push(prices)
+        return (
+            self.parts.smooth_value_and_grad(x, lam)[1] + risk_grad / self.divisor + self.parts.push(term_multipliers)
+        )
 
     def has_true_derivative(self, multipliers: Array, lam: Scalar) -> FlagLike:
-        grad = self._grad(self.found, multipliers, lam, self.prices())
+        grad = self._grad(self.found, multipliers, lam, self.term_multipliers())
         is_true = self.parts.proximal.has_true_derivative(self.found, grad, lam)
-        for term, tie in zip(self.parts.mapped, self.ties, strict=True):
-            is_true &= term.penalty.has_true_derivative(tie.image, -tie.multipliers, lam)
+        for term, variable in zip(self.parts.mapped, self.split_variables, strict=True):
+            is_true &= term.penalty.has_true_derivative(variable.image, -variable.multipliers, lam)
         return is_true
 
     def imbalance(
-        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, term_multipliers: TermMultipliers = ()
     ) -> Array:
         x = w.ravel() * self.divisor
-        grad = self._grad(x, multipliers, lam, prices)
+        grad = self._grad(x, multipliers, lam, term_multipliers)
         diagonal = curvature * self.squares / constant(self.divisor) ** 2
         return (self.parts.proximal.stationarity(x, grad, self.found, lam, diagonal) * self.divisor).reshape(w.shape)
 
 
-def _image(term: Mapped, tie: SplitVariable, x: Vector) -> Vector:
+def _image(term: Mapped, variable: SplitVariable, x: Vector) -> Vector:
     """D x, moved onto the term's own copy, which has its exact zeros."""
     image = term.times(x)
-    return tie.image + (image - constant(image))
+    return variable.image + (image - constant(image))
 
 
-class Features(Model):
+class Features(Predictor):
     """A kernel's explicit features. Their whitening is held fixed, so the norm has a Gram matrix that moves instead."""
 
     columns: Array
@@ -192,12 +198,12 @@ class Features(Model):
         return lam * self.strength * jnp.sum(w.T * product(w.T, self.gram)) / 2
 
     def imbalance(
-        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, term_multipliers: TermMultipliers = ()
     ) -> Array:
         return (lam * self.strength * product(w.T, self.gram) - product(multipliers, self.columns)).T
 
 
-class Expansion(Model):
+class Expansion(Predictor):
     """A kernel model whose w is `dual_coef`. If `kernel` is None, `rows` is the kernel's matrix."""
 
     kernel: Kernel | None
@@ -217,6 +223,6 @@ class Expansion(Model):
         return lam * self.strength * jnp.sum(w * self.times(w)) / 2
 
     def imbalance(
-        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, prices: Prices = ()
+        self, w: Vector, multipliers: Array, lam: Scalar, curvature: ScalarLike, term_multipliers: TermMultipliers = ()
     ) -> Array:
         return lam * self.strength * w - multipliers

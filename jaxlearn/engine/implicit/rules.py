@@ -35,12 +35,12 @@ def _(primals: Any, tangents: Any) -> tuple[PyTree, PyTree]:
     _, formula, exist = primals
     # The formula of a fit that failed may hold NaN. In reverse mode, this keeps it from other lanes' inputs.
     changes = _change(
-        lambda formula: formula(), formula, jax.tree.map(lambda own: jnp.where(exist, own, 0), tangents[1])
+        lambda formula: formula(), formula, jax.tree.map(lambda tangent: jnp.where(exist, tangent, 0), tangents[1])
     )
     # NaN must reach every input that moves, and every output that is used, also where the formula has no slope.
-    spoiled = sum(_nan_unless(exist, jnp.where(exist, 0, own)).sum() for own in jax.tree.leaves(tangents[1]))
+    spoiled = sum(_nan_unless(exist, jnp.where(exist, 0, tangent)).sum() for tangent in jax.tree.leaves(tangents[1]))
     changes = jax.tree.map(
-        lambda own: _nan_unless(exist, jnp.where(exist, own, jnp.asarray(spoiled, own.dtype))), changes
+        lambda change: _nan_unless(exist, jnp.where(exist, change, jnp.asarray(spoiled, change.dtype))), changes
     )
     return _carry(*primals), changes
 
@@ -82,5 +82,7 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 def _change(fn: Callable[[PyTree], PyTree], tree: PyTree, tangent: PyTree) -> PyTree:
     """The JVP of fn. Leaves whose tangent is None are left out, since zero times an infinite bound is NaN."""
-    moving, still = eqx.partition(tree, jax.tree.map(lambda own: own is not None, tangent, is_leaf=lambda a: a is None))
+    moving, still = eqx.partition(
+        tree, jax.tree.map(lambda leaf: leaf is not None, tangent, is_leaf=lambda a: a is None)
+    )
     return jax.jvp(lambda moving: fn(eqx.combine(moving, still)), (moving,), (tangent,))[1]

@@ -5,7 +5,7 @@ from jaxtyping import Array
 
 from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.features import without_kernel
-from jaxlearn.engine.implicit.models import Expansion, Features, Found, Model
+from jaxlearn.engine.implicit.models import Expansion, Features, Found, Predictor
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Weights
@@ -20,7 +20,7 @@ from jaxlearn.solvers.dual_finish import sharpen
 from jaxlearn.status import Status
 
 
-def with_exact_support(task: Task, fit: Fit, model: Model, found: Found, max_rows: int) -> Fit:
+def with_exact_support(task: Task, fit: Fit, model: Predictor, found: Found, max_rows: int) -> Fit:
     """The fit after further Newton steps. Its status is CONVERGED if every row obeys its optimality condition."""
     objective, risk = task.objective, Risk(task.objective.loss, task.y, task.weights, task.offset)
     if not isinstance(model, Expansion):

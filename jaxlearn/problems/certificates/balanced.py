@@ -21,7 +21,7 @@ BALANCE, FEASIBILITY = 0.8, 0.6  # powers of epsilon
 CANCELLATION = 32  # epsilons of the terms that make up a gradient
 
 
-class _Tangent(NamedTuple):
+class _SmoothTangent(NamedTuple):
     """The tangent of the loss and the smooth penalties."""
 
     value: Scalar  # at the fit
@@ -31,12 +31,12 @@ class _Tangent(NamedTuple):
     rounding: Scalar  # of the loss's slopes
 
 
-def _tangent(problem: LinearProblem, x: Vector, inner_x: Vector, duals: Duals) -> _Tangent:
+def _tangent(problem: LinearProblem, x: Vector, inner_x: Vector, duals: Duals) -> _SmoothTangent:
     (slope, spread), error = problem.slope_and_spread(), problem.prediction_error(x)
     if not isinstance(problem, NonsmoothProblem):
         value, (there, grad) = problem.smooth_value(x), problem.smooth_value_and_grad(inner_x)
         slack = abs(value - there - inner(grad, x - inner_x))
-        return _Tangent(value, grad, slack, slope / spread * error**2, slope / spread * error)
+        return _SmoothTangent(value, grad, slack, slope / spread * error**2, slope / spread * error)
     rows, zero = problem.rows_at(duals.anchors), jnp.zeros_like(slope)
     assert duals.rows is not None
     a, residuals = rows.clip(duals.rows), rows.target - problem.predictions(x)
@@ -45,7 +45,7 @@ def _tangent(problem: LinearProblem, x: Vector, inner_x: Vector, duals: Duals) -
     here, (there, grad) = problem.penalty.smooth_value(x, problem.lam), problem.add_smooth_penalty(inner_x, zero, 0 * x)
     slack += abs(here - there - inner(grad, x - inner_x))
     rounding = zero if duals.anchors is None else slope / spread * error  # for the curved pieces of a user's loss
-    return _Tangent(
+    return _SmoothTangent(
         inner(rows.weights, rows.losses(residuals)) + here, grad + problem.risk_grad(a), slack, allowance, rounding
     )
 
@@ -57,13 +57,17 @@ def certify_balanced(problem: LinearProblem, x: Vector, inner_x: Vector, duals: 
     value, grad, slack, allowance, rounding = _tangent(problem, x, inner_x, duals)
     value, infeasibility = value + problem.prox_value(x), jnp.zeros_like(value)
     forces, allowance = abs(grad) + penalty.smooth_sizes(x, lam), allowance + penalty.smooth_rounding(x, lam)
-    for term, tie in zip(penalty.mapped, duals.ties, strict=True):
-        own, breach = term.slack(x, tie, lam)
-        value, slack, forces = value + term.value(x, lam), slack + own, forces + term.column_sizes(tie.multipliers)
-        allowance += eps * inner(abs(tie.multipliers), term.row_sizes(x))
+    for term, variable in zip(penalty.mapped, duals.split_variables, strict=True):
+        term_slack, breach = term.slack(x, variable, lam)
+        value, slack, forces = (
+            value + term.value(x, lam),
+            slack + term_slack,
+            forces + term.column_sizes(variable.multipliers),
+        )
+        allowance += eps * inner(abs(variable.multipliers), term.row_sizes(x))
         sizes = term.row_sizes(abs(x) + eps**0.2 * spread / scale)
         infeasibility = jnp.maximum(infeasibility, largest(relative(breach, sizes)))
-    grad = grad + penalty.push(duals.prices)
+    grad = grad + penalty.push(duals.term_multipliers)
 
     # A proximal gradient step finds the proximal part's tangent, and leaves what does not cancel.
     proximal = penalty.proximal.majorizer(x, lam)

@@ -11,7 +11,7 @@ from jaxlearn.problems.certificates.certificate import Certificate, relative
 from jaxlearn.problems.constrained import Constrained
 
 
-class Errors(NamedTuple):
+class KKTErrors(NamedTuple):
     """Relative KKT errors. One large coordinate or gradient would hide the others, so f's value is a reference too."""
 
     stationarity: Array
@@ -22,26 +22,26 @@ class Errors(NamedTuple):
 
 def kkt_errors(
     problem: Constrained, x: Vector, multipliers: Array, extent: Vector | float, start_gradient: Scalar
-) -> Errors:
+) -> KKTErrors:
     """`extent` is the least size that a coordinate counts as, and `start_gradient` a typical size of f's gradient."""
     objective, eps, lengths = problem.objective, epsilon(x), jnp.maximum(jnp.abs(x), extent)
-    (value, grad), push = objective.smooth_value_and_grad(x), problem.push(x, multipliers)
-    noise = jnp.nan_to_num(largest(objective.grad(x * (1 + 4 * eps)) - grad), posinf=0) + 4 * eps * largest(push)
+    (value, grad), adjoint = objective.smooth_value_and_grad(x), problem.push(x, multipliers)
+    noise = jnp.nan_to_num(largest(objective.grad(x * (1 + 4 * eps)) - grad), posinf=0) + 4 * eps * largest(adjoint)
     # Beside a huge gradient at the start any other looks small, so cap it by the value over the size of x.
     gradient_scale = jnp.minimum(start_gradient, jnp.maximum(jnp.abs(value), 1) / largest(lengths))
     is_flat = (start_gradient == 0) & ~grad.any()
-    force = jnp.maximum(jnp.maximum(largest(grad), largest(push)), jnp.where(is_flat, 1, gradient_scale))
-    violations = objective.penalty.proximal.violations(x, grad + push, objective.lam, objective.scale(), force)
+    force = jnp.maximum(jnp.maximum(largest(grad), largest(adjoint)), jnp.where(is_flat, 1, gradient_scale))
+    violations = objective.penalty.proximal.violations(x, grad + adjoint, objective.lam, objective.scale(), force)
 
     # A constraint's reach is how much it changes when each coordinate changes by its own size.
     values, reach, work = problem.values(x), problem.gradient_norms(x, lengths), force * largest(lengths)
     slack, shares = relative(-values, reach), relative(multipliers * reach, work)
     pressing = jnp.where(problem.is_inequality(x), jnp.minimum(slack, shares), 0)
-    priced = inner(jnp.abs(multipliers), jnp.maximum(jnp.abs(values) - 4 * eps * reach, 0))
-    return Errors(
+    weighted_slack = inner(jnp.abs(multipliers), jnp.maximum(jnp.abs(values) - 4 * eps * reach, 0))
+    return KKTErrors(
         imbalance(jnp.maximum(violations - noise, 0), force, lengths, value),
         largest(relative(jnp.abs(problem.excess(x)), reach)),
-        jnp.maximum(largest(pressing), relative(priced, jnp.maximum(jnp.abs(value), jnp.minimum(work, 1)))),
+        jnp.maximum(largest(pressing), relative(weighted_slack, jnp.maximum(jnp.abs(value), jnp.minimum(work, 1)))),
         force,
     )
 
@@ -52,7 +52,7 @@ def imbalance(violations: Array, force: Array, lengths: Array, value: Scalar) ->
     return jnp.maximum(relative(largest(violations), force), jnp.minimum(gain, 1) ** 2)
 
 
-def certificate_of(problem: Constrained, x: Vector, errors: Errors) -> Certificate:
+def certificate_of(problem: Constrained, x: Vector, errors: KKTErrors) -> Certificate:
     value, residual = problem.objective.value(x), jnp.stack(errors[:3]).max()
     return Certificate(value, jnp.full_like(value, jnp.nan), residual, residual, jnp.array(True))
 

@@ -20,7 +20,7 @@ from jaxlearn.problems.dual import BoxProblem, DualProblem, Response, SmoothProb
 from jaxlearn.problems.rows import Rows
 
 
-class Point(NamedTuple):
+class DualPoint(NamedTuple):
     """A fit and what is proven about it. The certificate is in the units of P, and `gap` in those of the dual."""
 
     x: Weights  # beta
@@ -32,17 +32,17 @@ class Point(NamedTuple):
     certificate: Certificate
 
     @classmethod
-    def uncertified(cls, beta: Weights, w: Vector) -> "Point":
+    def uncertified(cls, beta: Weights, w: Vector) -> "DualPoint":
         nan = jnp.full((), jnp.nan, beta.dtype)
         return cls(beta, w, nan, nan, nan, nan < 0, Certificate(nan, nan, nan, jnp.full_like(nan, jnp.inf), nan != 0))
 
-    def or_better(self, new: "Point") -> "Point":
+    def or_better(self, new: "DualPoint") -> "DualPoint":
         """The one with the smaller error, or the far smaller gap. An invalid or infeasible new point wins."""
         is_better = (new.certificate.error <= self.certificate.error) | (new.certificate.gap < self.certificate.gap / 2)
         return select((is_better & ~self.infeasible) | new.infeasible | ~new.certificate.valid, new, self)
 
 
-class _Primal(NamedTuple):
+class _PrimalBound(NamedTuple):
     stretch: Scalar  # of w and beta
     intercept: Scalar
     value: Scalar
@@ -61,7 +61,7 @@ def best_intercept(problem: BoxProblem, residuals: Weights) -> Scalar:
     return weighted_quantiles(kinks, jumps / unit, level + jnp.array([-slack, slack], kinks.dtype)).mean()
 
 
-def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, combined: Vector) -> Point:
+def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, combined: Vector) -> DualPoint:
     """`image` is the space's times(w), and `combined` its combine(beta), which is w itself in a kernel's space."""
     space = problem.space
     norm, noise = space.dot(w, w, image), space.rounding_error(w) + space.intercept_error(w)
@@ -77,7 +77,7 @@ def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, c
     else:
         primal = _soft(problem, beta, image, norm, noise, distance(one))
 
-        def stretched() -> _Primal:
+        def stretched() -> _PrimalBound:
             # At a large C, the slightest shortfall of a margin costs far more than stretching w to remove it.
             other = _separating(problem, beta, image, norm, noise, distance)
             return select(other.gap < primal.gap, other, primal)
@@ -93,7 +93,9 @@ def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, c
     return _point(problem, fit, primal.value, primal.gap, primal.allowance, residual, infeasible, norm == norm)
 
 
-def _soft(problem: BoxProblem, beta: Weights, image: Weights, norm: Scalar, noise: Scalar, distance: Scalar) -> _Primal:
+def _soft(
+    problem: BoxProblem, beta: Weights, image: Weights, norm: Scalar, noise: Scalar, distance: Scalar
+) -> _PrimalBound:
     rows = Rows(
         jnp.ones_like(beta), problem.target, problem.lower, problem.upper, 0.0 if problem.tube is None else problem.tube
     )
@@ -104,7 +106,7 @@ def _soft(problem: BoxProblem, beta: Weights, image: Weights, norm: Scalar, nois
     slack, most = rows.slack(residuals, beta), rows.slack(residuals, beta, noise)
     # The sum of beta is the total only up to rounding.
     gap = distance + most + (abs(beta.sum() - problem.total) * problem.spread if problem.intercept else 0)
-    return _Primal(jnp.ones_like(norm), intercept, norm / 2 + rows.losses(residuals).sum(), gap, most - slack)
+    return _PrimalBound(jnp.ones_like(norm), intercept, norm / 2 + rows.losses(residuals).sum(), gap, most - slack)
 
 
 def _separating(
@@ -114,7 +116,7 @@ def _separating(
     norm: Scalar,
     noise: Scalar,
     distance: Callable[[Scalar], Scalar],
-) -> _Primal:
+) -> _PrimalBound:
     """w stretched until every row is beyond its margin. The gap is infinite if that cannot be done."""
     sign, residuals = jnp.sign(problem.lower + problem.upper), problem.target - image
     intercept = 0 * norm
@@ -130,7 +132,7 @@ def _separating(
     feasible = ((sign == 0) | ((stretch * reached >= needed - slack) & beta_fits)).all()
     stretch = jnp.where(feasible, stretch, 1)
     gap = distance(stretch) + inner(abs(beta), jnp.maximum(stretch * sign * z - needed, 0))
-    return _Primal(stretch, stretch * intercept, stretch**2 * norm / 2, jnp.where(feasible, gap, np.inf), 0 * norm)
+    return _PrimalBound(stretch, stretch * intercept, stretch**2 * norm / 2, jnp.where(feasible, gap, np.inf), 0 * norm)
 
 
 def certify_smooth(
@@ -141,7 +143,7 @@ def certify_smooth(
     loss: Scalar,
     response: Response,
     unit: Scalar,
-) -> Point:
+) -> DualPoint:
     """The intercept must be optimal, so that the multipliers sum to zero. They are one dual point, and w is another.
 
     `unit` is the size of the multipliers before any fitting.
@@ -172,7 +174,7 @@ def _point(
     residual: Scalar,
     infeasible: Flag,
     valid: Flag,
-) -> Point:
+) -> DualPoint:
     unit = getattr(problem, "unit", None)
     gap = jnp.maximum(gap, 0)
     if unit is None:
@@ -182,4 +184,4 @@ def _point(
         error = relative(gap - FLOOR * epsilon(value) * abs(value), unit)
     error = jnp.where(infeasible, 0, jnp.where(problem.definite, error, residual))  # either ends the run
     scaled = jnp.where(problem.definite, jnp.where(gap < np.inf, problem.lam * gap, gap), np.nan)
-    return Point(*fit, gap, infeasible, Certificate(problem.lam * value, scaled, residual, error, valid))
+    return DualPoint(*fit, gap, infeasible, Certificate(problem.lam * value, scaled, residual, error, valid))

@@ -142,7 +142,7 @@ def _proven_bound(problem: LinearProblem, fitted: PartialFit) -> tuple[Array, Ar
     bound = jnp.where(fitted.optimal | jnp.isnan(bound), bound - fitted.remainder, -np.inf)
     if loss.lower_bound is not None:
         bound = jnp.maximum(bound, loss.lower_bound)  # a penalty with a dual is never negative
-    return jnp.where(probe.honest, bound, np.nan), probe.curvature, probe.honest
+    return jnp.where(probe.obeys_declarations, bound, np.nan), probe.curvature, probe.obeys_declarations
 
 
 def _assess(
@@ -190,7 +190,10 @@ def _curvature(problem: LinearProblem, here: ScalarLike = 0.0) -> Scalar:
 def _estimated_gap(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad: Vector, violation: Scalar) -> Scalar:
     """About how much a fit without a gap could still gain. A small residual alone does not make that small."""
     (slope, spread), lowest = problem.slope_and_spread(), problem.risk.loss.lower_bound
-    value, pull = smooth_value + problem.prox_value(x), jnp.maximum(violation, _hidden_pull(problem, x, grad))
+    value, pull = (
+        smooth_value + problem.prox_value(x),
+        jnp.maximum(violation, _whitened_gradient_norm(problem, x, grad)),
+    )
     estimate = HIDDEN_MARGIN * spread * pull * (pull / slope)  # the decrease that a Newton step predicts
     if problem.penalty.has_dual and not _bounds_its_conjugate(problem.risk.loss):
         # The gap that it would have if the loss were convex and positive. That vanishes at any stationary point.
@@ -206,7 +209,7 @@ def _bounds_its_conjugate(loss: Loss) -> bool:
     return loss.convex and (loss.lower_bound is not None or has_conjugate(loss))
 
 
-def _hidden_pull(problem: LinearProblem, x: Vector, grad: Vector) -> ScalarLike:
+def _whitened_gradient_norm(problem: LinearProblem, x: Vector, grad: Vector) -> ScalarLike:
     """The gradient's norm on orthonormal columns, where no penalty holds the coefficients.
 
     Nearly dependent columns can hide much of the value behind a small gradient. Orthonormal ones cannot.

@@ -27,7 +27,7 @@ class Probe(NamedTuple):
     noise: Shift  # in the gradient, from rounding
     slope_size: Scalar  # the mean absolute slope of the loss
     curvature: Scalar  # its mean curvature
-    honest: Flag  # no row contradicts the declared convexity or lower bound
+    obeys_declarations: Flag  # no row contradicts the declared convexity or lower bound
 
     @classmethod
     def blank(cls, z: Predictions, shift: Shift) -> "Probe":
@@ -52,8 +52,8 @@ def probe_at(risk: Risk, columns: Matrix, z: Predictions, shift: Shift) -> Probe
     positive = jnp.maximum(curvatures, 0)
     noise = 2 * _along(4 * eps * jnp.abs(slopes) + positive * z_error, jnp.abs(columns))
     sizes = jnp.abs(slopes).sum(), positive.sum()
-    honest = _is_honest(risk, z, slopes, curvatures)
-    return Probe(z, slopes, value, _along(slopes, columns), hessian, noise, *sizes, honest)
+    obeys_declarations = _obeys_declarations(risk, z, slopes, curvatures)
+    return Probe(z, slopes, value, _along(slopes, columns), hessian, noise, *sizes, obeys_declarations)
 
 
 def _along(rows: Array, columns: Matrix) -> Array:
@@ -70,7 +70,7 @@ def _hessian_of_outputs(risk: VectorRisk, columns: Matrix, z: Predictions) -> tu
     return blocks.reshape(outputs * len(columns), outputs * len(columns)), risk.curvatures(point)
 
 
-def _is_honest(risk: Risk, z: Predictions, slopes: Predictions, curvatures: Predictions) -> Flag:
+def _obeys_declarations(risk: Risk, z: Predictions, slopes: Predictions, curvatures: Predictions) -> Flag:
     loss, slack = risk.loss, epsilon(z) ** 0.5
     if has_conjugate(loss) or not loss.convex or isinstance(risk, CoupledRisk):
         return jnp.array(True)

@@ -24,7 +24,7 @@ class PartialFit(NamedTuple):
     remainder: Scalar  # how much further the risk could fall through them
 
 
-class _Search(NamedTuple):
+class _DampedNewton(NamedTuple):
     shift: Shift
     probe: Probe
     radius: Scalar
@@ -49,11 +49,11 @@ def fit_unpenalized(problem: LinearProblem, x: Vector, z: Predictions) -> Partia
     assert problem.free is not None
     eps, design, (columns, _, resolved) = epsilon(x), problem.design, problem.free
 
-    def unfinished(search: _Search) -> Flag:
+    def unfinished(search: _DampedNewton) -> Flag:
         can_move = (search.steps < MAX_STEPS) & (search.radius > 0) & jnp.isfinite(search.probe.risk)
         return (can_move & ~_is_optimal(search.probe)) | (search.steps == 0)
 
-    def iterate(search: _Search) -> _Search:
+    def iterate(search: _DampedNewton) -> _DampedNewton:
         probe, step = search.probe, _newton_step(search.probe, search.radius)
         trial = probe_at(problem.risk, columns, z, search.shift + step)
         # Where rounding hides the change in value, a smaller gradient or one that still points onwards shows descent.
@@ -62,12 +62,12 @@ def fit_unpenalized(problem: LinearProblem, x: Vector, z: Predictions) -> Partia
         accept = jnp.where(level, flatter, trial.risk < probe.risk) | (search.steps == 0)
         radius = jnp.where(accept, jnp.minimum(4 * search.radius, 1e30), largest(step.ravel()) / 4)
         shift, probe = select(accept, (search.shift + step, trial), search[:2])
-        return _Search(shift, probe, radius, search.steps + 1)
+        return _DampedNewton(shift, probe, radius, search.steps + 1)
 
     shift, width = jnp.zeros((*z.shape[:-1], len(columns)), x.dtype), 1 + largest(x * design.scale)
     if len(columns):
         # The loop starts from a blank probe and a step of zero, so that it holds the only copy of the loss.
-        first = _Search(shift, Probe.blank(z, shift), 1e6 * width, jnp.int32(0))
+        first = _DampedNewton(shift, Probe.blank(z, shift), 1e6 * width, jnp.int32(0))
         shift, probe, _, _ = jax.lax.while_loop(unfinished, iterate, first)
     else:
         probe = probe_at(problem.risk, columns, z, shift)

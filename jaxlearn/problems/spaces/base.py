@@ -9,14 +9,14 @@ from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.trees import Module
 
 
-class Curvature(NamedTuple):
+class RowCurvature(NamedTuple):
     """A loss's second derivatives D as B'B, with B = P sqrt(D). P is the identity, or removes the intercept's move."""
 
     roots: Weights
     unit: Weights  # the direction that P removes
 
     @classmethod
-    def of(cls, curvatures: Weights, intercept: bool) -> "Curvature":
+    def of(cls, curvatures: Weights, intercept: bool) -> "RowCurvature":
         roots, total = jnp.sqrt(curvatures), curvatures.sum()
         return cls(roots, roots * jnp.where(intercept & (total > 0), total**-0.5, 0))
 
@@ -77,7 +77,7 @@ class Space(Module):
         """Whether w = combine(beta) is zero but for rounding, beside its terms."""
 
     @abc.abstractmethod
-    def newton(self, descent: Vector, curvature: Curvature, slack: Scalar | None) -> Vector:
+    def newton(self, descent: Vector, curvature: RowCurvature, slack: Scalar | None) -> Vector:
         """The move d of w with d + combine(B'B times(d)) = descent.
 
         Its quadratic model may end `slack` above its minimum. None says that iterations would be slow.

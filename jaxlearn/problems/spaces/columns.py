@@ -9,7 +9,7 @@ from jaxlearn.numerics.iterative import conjugate_gradient
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.operators import Dense, Design
 from jaxlearn.operators.base import or_one
-from jaxlearn.problems.spaces.base import Curvature, Space
+from jaxlearn.problems.spaces.base import RowCurvature, Space
 from jaxlearn.problems.spaces.systems import gram_of_columns, solve_among_rows
 
 MAX_CG_STEPS = 200
@@ -57,7 +57,7 @@ class Columns(Space):
     def vanishes(self, beta: Weights, w: Vector, image: Weights) -> Flag:
         return largest(w / self.design.scale) <= epsilon(w) ** 0.75 * abs(beta).sum()
 
-    def newton(self, descent: Vector, curvature: Curvature, slack: Scalar | None) -> Vector:
+    def newton(self, descent: Vector, curvature: RowCurvature, slack: Scalar | None) -> Vector:
         if self.gram is not None:
             among_rows = solve_among_rows(self.gram, curvature, curvature.mv(self.times(descent)), False)
             return descent - self.combine(curvature.rmv(among_rows))
@@ -74,14 +74,14 @@ class Columns(Space):
         seconds = costs.system_seconds(self.shape.features, count) if self.gram is None else costs.system_seconds(count)
         return 3 + seconds / (2 * costs.ascent_seconds(self.shape))
 
-    def _hessian(self, curvature: Curvature) -> Matrix:
+    def _hessian(self, curvature: RowCurvature) -> Matrix:
         design = self.design
         if isinstance(design, Dense) and not design.is_sharded:
             return gram_of_columns(design.columns, curvature) * design.scale * design.scale[:, None]
         overlap = design.rmv(curvature.unit * curvature.roots)
         return design.gram(curvature.roots**2) - jnp.outer(overlap, overlap)
 
-    def _iterate(self, descent: Vector, curvature: Curvature) -> Vector:
+    def _iterate(self, descent: Vector, curvature: RowCurvature) -> Vector:
         """Conjugate gradients on w, which descend wherever they are cut off."""
 
         def times(d: Vector) -> Vector:

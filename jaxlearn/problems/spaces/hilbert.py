@@ -23,7 +23,7 @@ from jaxlearn.numerics.passes import counted
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import or_one
 from jaxlearn.operators.sharded import on_each_device, split_along
-from jaxlearn.problems.spaces.base import Curvature, Space
+from jaxlearn.problems.spaces.base import RowCurvature, Space
 from jaxlearn.problems.spaces.systems import gram_of_columns, solve_among_rows
 
 CG_ACCURACY = 1e-6  # of a squared residual
@@ -53,7 +53,7 @@ class Hilbert(Space):
         """Set `variance` from the first `count` rows. With an intercept it is half their mean squared distance."""
         index, squares = jnp.arange(len(self.sizes)), self.sizes**2
         sample = (index < count) & (index % (count // SAMPLE + 1) == 0)
-        even, sample = ((own / own.sum()).astype(squares.dtype) for own in (index < count, sample))
+        even, sample = ((mask / mask.sum()).astype(squares.dtype) for mask in (index < count, sample))
         size = inner(even, squares)
         variance = (size + inner(sample, squares)) / 2 - (inner(even, self.times(sample)) if intercept else 0)
         is_resolved = variance > 4 * len(squares) ** 0.5 * epsilon(size) * or_one(size)
@@ -71,7 +71,7 @@ class Hilbert(Space):
     def vanishes(self, beta: Weights, w: Weights, image: Weights) -> Flag:
         return abs(inner(w, image)) <= epsilon(w) ** 0.8 * inner(abs(beta), self.sizes) ** 2
 
-    def newton(self, descent: Weights, curvature: Curvature, slack: Scalar | None) -> Weights:
+    def newton(self, descent: Weights, curvature: RowCurvature, slack: Scalar | None) -> Weights:
         # Split off the part that the curvature cannot absorb, so that a large curvature cancels nothing.
         roots, unit = curvature
         ratios = jnp.where(roots > 0, descent / roots, 0)
@@ -81,7 +81,7 @@ class Hilbert(Space):
 
     def _iterate(
         self,
-        curvature: Curvature,
+        curvature: RowCurvature,
         rhs: Weights,
         slack: Scalar | None,
         max_steps: Scalar | int,
@@ -95,7 +95,7 @@ class Hilbert(Space):
         return conjugate_gradient(times, rhs, enough, max_steps, *precondition)
 
     @abc.abstractmethod
-    def _solve(self, curvature: Curvature, rhs: Weights, slack: Scalar | None) -> Weights:
+    def _solve(self, curvature: RowCurvature, rhs: Weights, slack: Scalar | None) -> Weights:
         """(I + B K B')^-1 rhs."""
 
     @abc.abstractmethod
@@ -182,13 +182,13 @@ class Stored(Hilbert):
     def newton_price(self, curved: Count) -> Scalar:
         return 3 + costs.system_seconds(curved.astype(self.sizes.dtype)) / costs.ascent_seconds(self.shape)
 
-    def _solve(self, curvature: Curvature, rhs: Weights, slack: Scalar | None) -> Weights:
+    def _solve(self, curvature: RowCurvature, rhs: Weights, slack: Scalar | None) -> Weights:
         if slack is None:
             return solve_among_rows(self.matrix, curvature, rhs, self.definite)
         # Iterations share their products among the lanes, and may cost as much as a factorization would.
         price = self.newton_price(jnp.sum(curvature.roots > 0))
         found, done = self._iterate(curvature, rhs, slack, jnp.where(price > FEWEST_CG_STEPS, price, 0))
-        left = Curvature(curvature.roots * ~done, curvature.unit)
+        left = RowCurvature(curvature.roots * ~done, curvature.unit)
         return only_where(~done, lambda: solve_among_rows(self.matrix, left, rhs, self.definite), found)
 
     def part(self, rows: Indices) -> "Stored":
@@ -227,7 +227,7 @@ class Tiled(Hilbert):
     def newton_price(self, curved: Count) -> Scalar:
         return jnp.full_like(self.variance, MAX_CG_STEPS / 4)
 
-    def _solve(self, curvature: Curvature, rhs: Weights, slack: Scalar | None) -> Weights:
+    def _solve(self, curvature: RowCurvature, rhs: Weights, slack: Scalar | None) -> Weights:
         features = self.features
         assert features is not None
         inverse = jnp.linalg.inv(gram_of_columns(features, curvature) + jnp.eye(len(features), dtype=rhs.dtype))

@@ -11,10 +11,10 @@ from jaxlearn.numerics.arrays import Matrix, Weights
 from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import contract, indices_of, inner
 from jaxlearn.operators.dense import gram_of_used_rows
-from jaxlearn.problems.spaces.base import Curvature
+from jaxlearn.problems.spaces.base import RowCurvature
 
 
-def solve_among_rows(gram: Matrix, curvature: Curvature, rhs: Weights, definite: bool) -> Weights:
+def solve_among_rows(gram: Matrix, curvature: RowCurvature, rhs: Weights, definite: bool) -> Weights:
     """(I + B gram B')^-1 rhs, or NaN if rounding has made that singular."""
     sizes = costs.system_sizes(len(gram))
 
@@ -32,7 +32,7 @@ def solve_among_rows(gram: Matrix, curvature: Curvature, rhs: Weights, definite:
             solution = jnp.linalg.solve(system, rhs)
         return jnp.pad(solution, (0, len(gram) - size))
 
-    def solve(gram: Matrix, curvature: Curvature, rhs: Weights) -> Weights:
+    def solve(gram: Matrix, curvature: RowCurvature, rhs: Weights) -> Weights:
         rows = indices_of(curvature.roots > 0)
         vectors = jnp.stack([*curvature, rhs]).at[:, rows].get(mode="fill", fill_value=0)
         branch = jnp.sum(jnp.array(sizes) < jnp.sum(curvature.roots > 0))
@@ -42,7 +42,7 @@ def solve_among_rows(gram: Matrix, curvature: Curvature, rhs: Weights, definite:
     return lane_by_lane(solve, gram, curvature, rhs)  # each has a size of its own, and one system exists at a time
 
 
-def gram_of_columns(columns: Float[Array, "size rows"], curvature: Curvature) -> Matrix:
+def gram_of_columns(columns: Float[Array, "size rows"], curvature: RowCurvature) -> Matrix:
     """(B X)'(B X), where `columns` is the transpose of X."""
     roots, unit = curvature
     total = inner(unit, roots)
