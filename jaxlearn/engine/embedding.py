@@ -6,16 +6,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxlearn.engine.algebra import column_algebra, kernel_algebra
 from jaxlearn.engine.prepare import design_of
 from jaxlearn.kernels import Kernel, Precomputed, tiles
 from jaxlearn.kernels.health import Health
 from jaxlearn.kernels.landmarks import draw_rows
 from jaxlearn.kernels.tiles import Rows
+from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Count, Flag, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.trees import replace
 from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.operators.base import or_one
+from jaxlearn.operators.dense import Dense
 from jaxlearn.operators.sharded import split_along
 from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.penalties.sums import split
@@ -62,7 +66,9 @@ class Embedding(NamedTuple):
     ) -> "Embedding":
         design, deviation = design_of(X, weights, False, intercept, is_sharded)
         units = jnp.sqrt(l2.max() / l2) / jnp.where(standardize, or_one(deviation), 1)
-        return cls(Columns.of(design.divided_by(1 / units), weights), l2.max(), Health.sound(), units)
+        algebra = column_algebra(design.shape, is_sharded and isinstance(design, Dense))
+        space = Columns.of(design.divided_by(1 / units), weights, algebra)
+        return cls(space, l2.max(), Health.sound(), units)
 
     @classmethod
     def of_kernel(
@@ -78,27 +84,29 @@ class Embedding(NamedTuple):
         mesh: Mesh | None = None,
     ) -> "Embedding":
         """Rows after the first `count` are padding. `eps` is the precision that a precomputed matrix came in."""
+        n, is_stored = X.shape[0], stores_matrix(kernel, X.shape[0], solver, max_rows)
+        algebra = kernel_algebra(n, is_stored)
         space: Hilbert
         if isinstance(kernel, Precomputed):
-            space = Stored.of(X.toarray() if isinstance(X, SparseMatrix) else X, False, mesh)
-        elif stores_matrix(kernel, X.shape[0], solver, max_rows):
-            space = Stored.of(tiles.matrix(kernel, X, split_along(X, mesh, 0)), kernel.definite, mesh)
+            space = Stored.of(X.toarray() if isinstance(X, SparseMatrix) else X, False, algebra, mesh)
+        elif is_stored:
+            space = Stored.of(tiles.matrix(kernel, X, split_along(X, mesh, 0)), kernel.definite, algebra, mesh)
         else:
-            space = Tiled.of(kernel, X, mesh)
-        health = (
-            Health.of(kernel, _checked_matrix(space, max_rows), intercept, eps)
-            if not kernel.definite
-            else Health.sound()
-        )
+            space = Tiled.of(kernel, X, algebra, mesh)
+        health = Health.sound()
+        if not kernel.definite:
+            health = Health.of(kernel, _checked_matrix(space, max_rows), intercept, eps)
         space = space.with_variance(count, intercept)
-        if isinstance(space, Stored) and isinstance(solver, AscentThenNewton):
-            space = (
-                space.with_resolvent(intercept, health.definite)
-                if solver.inverts
-                else space.with_float32_copy(max_rows)
-            )
-        if isinstance(space, Tiled) and isinstance(solver, KernelNewton):
-            space = space.with_preconditioner(max_rows)
+
+        if isinstance(solver, Decomposition):
+            space = replace(space, part_algebra=kernel_algebra(min(solver.size, n), is_stored=True))
+        elif isinstance(solver, AscentThenNewton) and isinstance(space, Stored):
+            if solver.inverts:
+                space = space.with_resolvent(intercept, health.definite)
+            elif space.matrix.dtype != jnp.float32 and costs.keeps_float32_copy(n, max_rows):
+                space = space.with_float32_copy()
+        elif isinstance(solver, KernelNewton) and isinstance(space, Tiled):
+            space = space.with_preconditioner(costs.preconditioner_rank(n, max_rows))
         return cls(space, l2[0], health)
 
     @classmethod
@@ -117,4 +125,4 @@ class Embedding(NamedTuple):
 def _checked_matrix(space: Hilbert, max_rows: int) -> Matrix:
     if isinstance(space, Stored) and len(space.sizes) <= max_rows:
         return space.matrix
-    return space.part(draw_rows(jnp.ones_like(space.sizes), CHECKED_ROWS, 0)).matrix
+    return space.submatrix(draw_rows(jnp.ones_like(space.sizes), CHECKED_ROWS, 0))

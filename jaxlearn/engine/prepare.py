@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxlearn.engine.algebra import with_algebra
 from jaxlearn.engine.families import Family, Nonsmooth, Smooth
 from jaxlearn.engine.gram import Moments, Reduced, rounding_error
 from jaxlearn.engine.lambda_max import LambdaMax, lambda_max
@@ -14,9 +15,9 @@ from jaxlearn.engine.subproblems import RowSpace
 from jaxlearn.losses.profiled import ProfiledRisk
 from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Count, Flag, Matrix, Scalar, Vector, Weights
-from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.operators import Dense, Design, Sparse, SparseMatrix, matrix_free
 from jaxlearn.operators.base import or_one
@@ -186,9 +187,8 @@ def prepare(
     else:
         design, deviation = design_of(X, weights, model.intercept, model.centres, method.shards > 1)
     divisor = jnp.where(standardize, or_one(deviation), 1)
-    problem = replace(
-        model.problem(design.divided_by(divisor), y, weights, offset), shards=method.shards, by_cg=method.solves_by_cg
-    )
+    problem = replace(model.problem(design.divided_by(divisor), y, weights, offset), shards=method.shards)
+    problem = with_algebra(problem, method.solves_by_cg)
 
     penalty, divisor = problem.penalty.proximal, divisor.repeat(model.loss.outputs or 1)
     problem = replace(problem, penalty=problem.penalty.standardized(divisor))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxlearn.engine.algebra import with_algebra
 from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.method import Method, Scope
 from jaxlearn.engine.prepare import Prepared
@@ -40,10 +41,21 @@ def axis_name(method: Method) -> str | None:
     return AXIS if method.lanes > 1 else None
 
 
-def _subproblem(method: Method, prepared: Prepared, whole: LinearProblem, working_set: WorkingSet | None) -> Subproblem:
+def _subproblem(
+    method: Method, prepared: Prepared, whole: LinearProblem, working_set: WorkingSet | None
+) -> tuple[Subproblem, LinearProblem]:
+    """The map to the coordinates that the solver iterates on, and the problem in them."""
+    subproblem: Subproblem
     if method.scope is Scope.ORTHONORMAL:
-        return Orthonormal.of(whole)
-    return prepared.row_space if method.scope is Scope.ROW_SPACE else working_set or Everything()  # type: ignore[return-value]
+        subproblem = Orthonormal.of(whole)
+    elif method.scope is Scope.ROW_SPACE:
+        assert prepared.row_space is not None
+        subproblem = prepared.row_space
+    elif working_set is not None:
+        subproblem = working_set
+    else:
+        return Everything(), whole
+    return subproblem, with_algebra(subproblem.problem(whole), method.solves_by_cg)
 
 
 def first_shared(method: Method, capacity: int, prepared: Any) -> Shared:
@@ -51,7 +63,7 @@ def first_shared(method: Method, capacity: int, prepared: Any) -> Shared:
     if method.scope is Scope.WORKING_SET and capacity < whole.design.shape.features:
         working_set = WorkingSet(jnp.zeros(capacity, jnp.int32), jnp.zeros(capacity, bool))
     if method.scope in (Scope.WORKING_SET, Scope.ROW_SPACE):
-        hessian = prepared.family.blank_memory(_subproblem(method, prepared, whole, working_set).problem(whole))
+        hessian = prepared.family.blank_memory(_subproblem(method, prepared, whole, working_set)[1])
     return Shared(working_set, hessian, jnp.array(False), jnp.int32(0))
 
 
@@ -83,11 +95,12 @@ def screened_round(
 def _descend(
     method: Method, prepared: Prepared, limits: Limits, budget: Count, whole: LinearProblem, lane: Lane, shared: Shared
 ) -> tuple[Lane, Shared]:
-    family, sub = prepared.family, _subproblem(method, prepared, whole, shared.working_set)
+    family = prepared.family
+    sub, part = _subproblem(method, prepared, whole, shared.working_set)
     enough, aim = family.targets(whole, limits)
     tol = jnp.where(aim > 0, aim * jnp.array(STRICTNESS, aim.dtype)[jnp.minimum(lane.disagreements, 2)], -1)
     x = sub.forward(whole, lane.point.x)
-    solver, part, state = family.begin(sub.problem(whole), x, lane.point, shared.hessian, axis_name(method))
+    solver, part, state = family.begin(part, x, lane.point, shared.hessian, axis_name(method))
     run = loop.start(part, state, lane.status)
     if method.lanes > 1:  # `vmap` traces a loop again for each part of its carry that turns out to differ by lane
         run, state = batched_like(

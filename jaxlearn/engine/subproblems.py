@@ -20,10 +20,7 @@ NEAR = 0.9  # a feature whose score is above this may well enter
 
 
 class Everything(NamedTuple):
-    """All the columns. The other subproblems have the same methods."""
-
-    def problem(self, whole: LinearProblem) -> LinearProblem:
-        return whole
+    """All the columns. The other subproblems have these methods too, and `problem`, which poses theirs."""
 
     def forward(self, whole: LinearProblem, x: Vector) -> Vector:
         return x

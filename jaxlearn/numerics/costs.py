@@ -4,12 +4,12 @@ It counts arithmetic, memory traffic and kernel launches, at rough rates for a C
 changes how long a fit takes, and never what its certificate proves.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sklearn import get_config
 
 from jaxlearn.numerics import hardware
-from jaxlearn.numerics.storage import bucket, fits_in_cache, max_cells
+from jaxlearn.numerics.storage import Shape, bucket, fits_in_cache, max_cells
 
 
 class Rates(NamedTuple):
@@ -29,7 +29,6 @@ COMPILE_SECONDS = 3.0  # for one more capacity of the working set
 PAUSE_SECONDS = 0.5  # between two chances to draw the progress bar and to take Ctrl-C
 FISTA_STEPS = 30  # that a quadratic model typically takes
 ASCENT_STEPS = 100  # that a dual problem typically takes
-SLOW_SHARE = 0.3  # a Newton step that leaves more of the violation calls for a new Hessian, however dear
 CPU_LANES = 8  # fill a vector register: a product with 10 takes as long as one with 16
 CROWD = 8  # small weightings in one program of a CPU
 SOLVER_LANES = 10  # the lambdas in a block, under a solver that the user chose
@@ -40,44 +39,31 @@ def rates() -> Rates:
     return ACCELERATOR if hardware.on_accelerator() else CPU
 
 
-class Shape(NamedTuple):
-    """The shape of a design. `entries` is the number that a sparse design stores, and None for a dense one."""
+def product_seconds(shape: Shape, lanes: int = 1) -> float:
+    """The time of one product with the design, for this many lambdas at once."""
+    if shape.entries is not None:
+        return shape.entries * lanes * shape.outputs * rates().gather
+    return shape.rows * shape.features * max(rates().read, 2 * lanes * shape.outputs * rates().flop)
 
-    rows: int
-    features: int
-    outputs: int = 1
-    entries: int | None = None
 
-    @property
-    def size(self) -> int:
-        return self.features * self.outputs
+def gradient_seconds(shape: Shape, lanes: int = 1) -> float:
+    return 2 * product_seconds(shape, lanes) + lanes * shape.rows * shape.outputs * rates().loss
 
-    @property
-    def cells(self) -> int:
-        return self.rows * self.features if self.entries is None else self.entries
 
-    def product_seconds(self, lanes: int = 1) -> float:
-        """The time of one product with the design, for this many lambdas at once."""
-        if self.entries is not None:
-            return self.entries * lanes * self.outputs * rates().gather
-        return self.rows * self.features * max(rates().read, 2 * lanes * self.outputs * rates().flop)
+def hessian_seconds(shape: Shape) -> float:
+    """The time to form the Hessian. A sparse design takes two products for each column."""
+    column = 2 * shape.rows * shape.features * rates().flop
+    if shape.entries is not None:
+        column = 2 * shape.entries * rates().gather
+    return shape.outputs * (shape.outputs + 1) // 2 * shape.features * column
 
-    def gradient_seconds(self, lanes: int = 1) -> float:
-        return 2 * self.product_seconds(lanes) + lanes * self.rows * self.outputs * rates().loss
 
-    def hessian_seconds(self) -> float:
-        """The time to form the Hessian. A sparse design takes two products for each column."""
-        column = 2 * self.rows * self.features * rates().flop
-        if self.entries is not None:
-            column = 2 * self.entries * rates().gather
-        return self.outputs * (self.outputs + 1) // 2 * self.features * column
-
-    def step_seconds(self, lanes: int = 1) -> float:
-        """The time of one Newton step."""
-        model = FISTA_STEPS * 2 * self.product_seconds(lanes)
-        if forms_hessian(self):
-            model = self.hessian_seconds() + lanes * _cholesky_seconds(min(self.size, 6 * FISTA_STEPS))
-        return rates().launch + self.gradient_seconds(lanes) + model
+def step_seconds(shape: Shape, lanes: int = 1) -> float:
+    """The time of one Newton step."""
+    model = FISTA_STEPS * 2 * product_seconds(shape, lanes)
+    if forms_hessian(shape):
+        model = hessian_seconds(shape) + lanes * _cholesky_seconds(min(shape.size, 6 * FISTA_STEPS))
+    return rates().launch + gradient_seconds(shape, lanes) + model
 
 
 def _cholesky_seconds(size: int) -> float:
@@ -90,7 +76,7 @@ def forms_hessian(shape: Shape) -> bool:
     if 3 * shape.size**2 > max_cells():
         return False
     if shape.entries is not None:
-        return shape.hessian_seconds() <= FISTA_STEPS * max(2 * shape.product_seconds(), 10 * rates().launch)
+        return hessian_seconds(shape) <= FISTA_STEPS * max(2 * product_seconds(shape), 10 * rates().launch)
     # Forming it grows as the square of the outputs, and products with so many are as efficient as they get.
     return factorizes(shape.size) or (shape.size <= 2 * shape.rows and shape.outputs < CPU_LANES)
 
@@ -112,12 +98,12 @@ def is_narrow_band(bandwidth: int | None) -> bool:
 
 def prefers_band(shape: Shape) -> bool:
     """Whether conjugate gradients with a banded preconditioner cost less than a dense factorization."""
-    return shape.entries is not None and _cholesky_seconds(shape.size) > 10 * (rates().launch + shape.product_seconds())
+    return shape.entries is not None and _cholesky_seconds(shape.size) > 10 * (rates().launch + product_seconds(shape))
 
 
 def gains_from_float32(shape: Shape) -> bool:
     """Whether forming a Hessian takes long enough for float32 to be worth its lost digits."""
-    return shape.hessian_seconds() > 20 * rates().launch
+    return hessian_seconds(shape) > 20 * rates().launch
 
 
 def block_width(whole: Shape, part: Shape) -> int:
@@ -127,7 +113,7 @@ def block_width(whole: Shape, part: Shape) -> int:
     """
     if hardware.on_accelerator():
         return 50
-    shared = whole.product_seconds() + part.step_seconds()
+    shared = product_seconds(whole) + step_seconds(part)
     lanes = CPU_LANES if forms_hessian(part) else max(CPU_LANES // part.outputs, 1)  # outputs share products too
     return lanes if shared > 20 * rates().launch else 1
 
@@ -151,7 +137,7 @@ def capacities(shape: Shape, size: int, n_fits: int) -> tuple[int, ...]:
 def _fit_seconds(shape: Shape, capacity: int) -> float:
     part = shape._replace(features=capacity)
     lanes = block_width(shape, part)
-    return part.step_seconds(lanes) / lanes
+    return step_seconds(part, lanes) / lanes
 
 
 def likely_capacity(shape: Shape, group_size: float, used_rows: int | None) -> int:
@@ -194,13 +180,13 @@ def steps_between_pauses(shape: Shape, lanes: int, newton_steps: int) -> int:
 
     No clock is read, so the processes of a mesh pause together.
     """
-    seconds = rates().launch + newton_steps * (shape.step_seconds(lanes) - rates().launch)
+    seconds = rates().launch + newton_steps * (step_seconds(shape, lanes) - rates().launch)
     return max(int(PAUSE_SECONDS / seconds), 8)
 
 
 def saves_hessians(shape: Shape, count: int) -> bool:
     """Whether saving a result waits for a statistic that forms and inverts this many Hessians."""
-    return count * (shape.hessian_seconds() + 10 * shape.size**3 * rates().flop) <= COMPILE_SECONDS
+    return count * (hessian_seconds(shape) + 10 * shape.size**3 * rates().flop) <= COMPILE_SECONDS
 
 
 def drops_empty_columns(columns: int, kept: int) -> bool:
@@ -210,7 +196,7 @@ def drops_empty_columns(columns: int, kept: int) -> bool:
 def reduces_to_gram(shape: Shape, parts: int) -> bool:
     """Whether a squared loss is solved on its Gram matrix, which is summed from this many parts of the rows."""
     cells = shape.rows * shape.features
-    is_worthwhile = shape.rows >= 2 * shape.features and shape.product_seconds() > rates().launch
+    is_worthwhile = shape.rows >= 2 * shape.features and product_seconds(shape) > rates().launch
     return is_worthwhile and parts * shape.features**2 <= max(cells // 4, max_cells())
 
 
@@ -221,8 +207,8 @@ def reduces_to_row_space(shape: Shape) -> bool:
 
 def outlasts_components(shape: Shape, condition: float) -> bool:
     """Whether principal components beat iterations on a sparse X. Iterations grow as the condition number's root."""
-    components = 2 * shape.rows * shape.product_seconds() + 10 * _cholesky_seconds(shape.rows)
-    iterations = 20 * condition**0.5 * (2 * shape.product_seconds() + rates().launch)
+    components = 2 * shape.rows * product_seconds(shape) + 10 * _cholesky_seconds(shape.rows)
+    iterations = 20 * condition**0.5 * (2 * product_seconds(shape) + rates().launch)
     return (
         shape.rows < shape.features
         and 3 * shape.rows**2 <= max_cells()
@@ -257,11 +243,10 @@ def prefers_loops() -> bool:
     return not hardware.on_accelerator()
 
 
-def slow_share(shape: Shape, coupled: bool) -> float:
-    """A Newton step that leaves more than this share of the violation calls for a new Hessian, by what one costs."""
-    step = rates().launch + shape.gradient_seconds()
-    hessian = shape.features * step if coupled else shape.hessian_seconds()
-    return min(0.01 * (1 + hessian / step), SLOW_SHARE) if forms_hessian(shape) else SLOW_SHARE
+def hessian_cost(shape: Shape, coupled: bool) -> float:
+    """The time to form a Hessian, in gradient steps. Under a loss that couples the rows, each column takes one."""
+    step = rates().launch + gradient_seconds(shape)
+    return (shape.features * step if coupled else hessian_seconds(shape)) / step
 
 
 def max_kernel_rows() -> int:
@@ -303,7 +288,7 @@ def dual_lanes(shape: Shape, n_weightings: int) -> tuple[int, int]:
     most = max(max_cells() // (64 * shape.rows), 1)
     if hardware.on_accelerator():
         return min(n_weightings, most), min(max(most // n_weightings, 1), 50)
-    saved = shape.product_seconds() - shape.product_seconds(shared_lanes()) / shared_lanes()
+    saved = product_seconds(shape) - product_seconds(shape, shared_lanes()) / shared_lanes()
     if saved <= 10 * rates().launch + 5 * shape.rows * rates().loss:  # beside the rest of a lane's step
         return 1, 1
     weightings = min(n_weightings, 2 * shared_lanes(), most)
@@ -312,18 +297,27 @@ def dual_lanes(shape: Shape, n_weightings: int) -> tuple[int, int]:
 
 def ascent_seconds(shape: Shape) -> float:
     """One lane's share of a step of dual ascent."""
-    return rates().launch + 2 * shape.rows * rates().loss + shape.product_seconds(shared_lanes()) / shared_lanes()
+    return rates().launch + 2 * shape.rows * rates().loss + product_seconds(shape, shared_lanes()) / shared_lanes()
 
 
-def system_seconds(size: Any, terms: Any = 0) -> Any:
-    """The time to form a linear system whose entries are sums of this many terms, and to solve it."""
-    return _cholesky_seconds(size) + size**2 * (10 * rates().read + 2 * terms * rates().flop)
+def row_system_seconds() -> tuple[float, ...]:
+    """The time to gather and solve a system among n rows, as the coefficients of 1, n, n^2 and n^3."""
+    return 0.0, rates().launch / 100, 10 * rates().read, 4 / 3 * rates().flop
+
+
+def column_system_seconds(columns: int) -> tuple[float, ...]:
+    """The time to form a system among the columns from n rows and to solve it, as the coefficients of 1 and n."""
+    return _system_seconds(columns), 2 * columns**2 * rates().flop
+
+
+def _system_seconds(size: int) -> float:
+    return sum(seconds * size**power for power, seconds in enumerate(row_system_seconds()))
 
 
 def system_sizes(rows: int) -> tuple[int, ...]:
-    """The rising sizes that a system among some rows is padded to. Each must compile, so they stop at a cheap one."""
+    """The sizes to which a system among rows is padded. Each is compiled, so none is smaller than a cheap one."""
     sizes = [rows]
-    while system_seconds(sizes[0]) > 5 * rates().launch:
+    while _system_seconds(sizes[0]) > 5 * rates().launch:
         sizes.insert(0, sizes[0] * 3 // 5)
     return tuple(sizes)
 
@@ -337,15 +331,14 @@ def solves_among_columns(shape: Shape) -> bool:
 
 
 def solves_among_rows(shape: Shape) -> bool:
-    """Whether a linear model's dual solver forms its Newton systems from the rows' Gram matrix instead."""
-    fits = 3 * shape.rows**2 <= max_cells()
-    return fits and not solves_among_columns(shape) and shape.rows <= shape.features
+    """Whether a system with a row for each row of X is the smaller one, and fits in memory."""
+    return shape.rows <= shape.features and 3 * shape.rows**2 <= max_cells()
 
 
 def prefers_primal(shape: Shape) -> bool:
-    """Whether Newton steps on w are so cheap that dual ascent would only delay them."""
-    step = rates().launch + shape.product_seconds()
-    return solves_among_columns(shape) and _cholesky_seconds(shape.features) <= 20 * step
+    """Whether Newton steps among the columns are so cheap that dual ascent would only delay them."""
+    step = rates().launch + product_seconds(shape)
+    return _cholesky_seconds(shape.features) <= 20 * step
 
 
 def dual_steps_between_pauses(shape: Shape, lanes: int) -> int:

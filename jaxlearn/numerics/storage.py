@@ -1,4 +1,6 @@
-"""How arrays are stored: their padding, their tiles, and whether they are sparse."""
+"""How arrays are stored: their shape, their padding, their tiles, and whether they are sparse."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +10,23 @@ GRAM_ROWS = 256  # the fewest that are added to a Gram matrix at a time
 SPARSE_TILE = 2048
 CELLS = 1 << 25  # in the largest kind of array that the engine may make, on a machine of `hardware.CPU_BYTES`
 CACHE_CELLS = 500_000  # that a CPU passes over in the time that it takes to wake its threads
+
+
+class Shape(NamedTuple):
+    """The shape of a design. `entries` is the number that a sparse design stores, and None for a dense one."""
+
+    rows: int
+    features: int
+    outputs: int = 1
+    entries: int | None = None
+
+    @property
+    def size(self) -> int:
+        return self.features * self.outputs
+
+    @property
+    def cells(self) -> int:
+        return self.rows * self.features if self.entries is None else self.entries
 
 
 def max_cells() -> int:

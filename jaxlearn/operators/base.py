@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.lanes import Carry
 from jaxlearn.numerics.linalg import epsilon, inner, squared_norm_bound
 from jaxlearn.numerics.passes import PRODUCT, counted
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import Module, replace
 
 MAX_EXACT_NORM = 2048

@@ -9,10 +9,10 @@ from jaxtyping import Array, Float
 
 from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.lanes import Carry
 from jaxlearn.numerics.linalg import contract, epsilon, indices_of, over_tiles, squared_norm_bound, thin_svd
 from jaxlearn.numerics.passes import PRODUCT, counted
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import Design, Visit, or_one, root_mean_square
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics import costs, storage, watch
+from jaxlearn.numerics import storage, watch
 from jaxlearn.numerics.arrays import AnyArray, Count, Indices, Mask, Predictions, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.passes import counted
@@ -135,8 +135,8 @@ class Products(base.Design):
         return cls(longer(shift, 0), scale, X, longer(shift, -1), longer(size != 0, 1) / scale), longer(deviation, 0)
 
     @property
-    def shape(self) -> costs.Shape:
-        return costs.Shape(self.matrix.shape[0], self.size, entries=storage.operator_entries(*self.matrix.shape))
+    def shape(self) -> storage.Shape:
+        return storage.Shape(self.matrix.shape[0], self.size, entries=storage.operator_entries(*self.matrix.shape))
 
     def mv(self, x: Vector) -> Predictions:
         x, p = x * self.scale * self.units, self.matrix.shape[1]

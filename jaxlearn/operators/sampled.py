@@ -1,8 +1,8 @@
 """Some rows of a design."""
 
 from jaxlearn.numerics.arrays import Indices, Mask, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import Design
 

@@ -18,13 +18,12 @@ from scipy import sparse
 
 from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.lanes import Carry, max_over_lanes
 from jaxlearn.numerics.linalg import contract, epsilon, inner
 from jaxlearn.numerics.passes import counted
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import Module, replace
 from jaxlearn.operators.base import Design, Visit, or_one, root_mean_square
-from jaxlearn.operators.lines import LineIndex
 
 Entries = Float[Array, "width chunks"]
 
@@ -76,6 +75,32 @@ class Chunks(NamedTuple):
         order, count = jnp.flatnonzero(is_used, size=len(is_used)), is_used.sum()
         values, places = (array.at[:, order].get(mode="promise_in_bounds") for array in (values, self.places))
         return Chunks(values * (jnp.arange(len(order)) < count), places, _at(self.lines, order), count)
+
+
+class LineIndex(NamedTuple):
+    """The chunks of line i are order[starts[i] : starts[i + 1]]."""
+
+    order: Indices
+    starts: Indices
+
+    @classmethod
+    def of(cls, chunks: Chunks, size: int) -> "LineIndex":
+        lines = jnp.where((chunks.values != 0).any(axis=0), chunks.lines, size)
+        ends = jnp.zeros(size + 1, jnp.int32).at[lines + 1].add(1, mode="drop")
+        return cls(jnp.argsort(lines).astype(jnp.int32), ends.cumsum(dtype=jnp.int32))
+
+    def fold(
+        self, chunks: Chunks, lines: Indices, visit: Callable[[Carry, Array, Array], Carry], carry: Carry
+    ) -> Carry:
+        """visit(carry, places, values) for each line's first chunk, then its second, and so on, with zeros after its
+        last. The two arrays have the axes (width, lines)."""
+        first, stop = self.starts[lines], self.starts[lines + 1]
+
+        def of_rank(rank: Count, carry: Carry) -> Carry:
+            chunk = self.order.at[first + rank].get(mode="clip")
+            return visit(carry, chunks.places[:, chunk], jnp.where(first + rank < stop, chunks.values[:, chunk], 0))
+
+        return jax.lax.fori_loop(jnp.int32(0), max_over_lanes((stop - first).max()), of_rank, carry)
 
 
 def _plain_product(chunks: Chunks, vectors: Array, size: int) -> Array:

@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.passes import shared_by
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import Design
 

@@ -8,11 +8,11 @@ import equinox as eqx
 import jax
 from jaxtyping import Array
 
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import AnyArray, Flag, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import largest, probes
 from jaxlearn.numerics.trees import Module, PyTree
 from jaxlearn.penalties.sums import Split
+from jaxlearn.problems.algebra import LinearAlgebra
 
 
 class Hessian(NamedTuple):
@@ -98,12 +98,14 @@ class PenalizedProblem(Problem):
     Attributes:
         description: the objective in words, for error messages.
         differentiable: g is smooth too, so `value` has a gradient.
+        algebra: how its linear systems are solved.
     """
 
     penalty: Split
     lam: Scalar
     description: str = eqx.field(static=True)
     differentiable: bool = eqx.field(static=True)
+    algebra: LinearAlgebra = eqx.field(static=True, default=LinearAlgebra(), kw_only=True)
 
     def prox_value(self, x: Vector) -> Scalar:
         return self.penalty.proximal.value(x, self.lam)
@@ -135,20 +137,8 @@ class PenalizedProblem(Problem):
         """The problem with faster products, which may have only seven digits."""
         return self
 
-    def gains_from_float32(self) -> bool:
-        """Whether `hessian` works in float32 when `precise` is false."""
-        return False
-
-    def slow_share(self) -> float:
-        """A step that leaves more than this share of the violation calls for a new Hessian."""
-        return costs.SLOW_SHARE
-
     def has_convex_models(self) -> bool:
         """Whether `hessian` is known to be positive semi-definite."""
-        return False
-
-    def solves_by_cg(self) -> bool:
-        """Whether Newton steps use conjugate gradients, on a convex quadratic whose Hessian is not formed."""
         return False
 
     def is_quadratic(self) -> bool:

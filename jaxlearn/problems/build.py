@@ -115,7 +115,7 @@ class Formulation(NamedTuple):
         return self.intercept or is_shiftless(self.loss)
 
     def problem(self, design: Design, y: PyTree, weights: Weights, offset: Array) -> LinearProblem:
-        """The problem, before its lam, its free basis and its baseline are set. `weights` sum to 1."""
+        """The problem, before its lam, linear algebra, free basis and baseline are set. `weights` sum to 1."""
         design = Stacked.of(design, self.loss.outputs) if self.loss.outputs else design
         one = jnp.ones((), weights.dtype)
         kind: Any = _kind_of(self.loss)

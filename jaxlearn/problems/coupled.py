@@ -10,16 +10,13 @@ from jaxlearn.problems.linear import LinearProblem
 class CoupledProblem(LinearProblem):
     risk: CoupledRisk
 
-    def gains_from_float32(self) -> bool:
-        return False
-
     def risk_hessian(self, z: Predictions) -> Matrix:
         point = self.risk.linearized(z)
         return self.design.on_columns(lambda column: self.design.rmv(self.risk.change_of_slopes(point, column)))
 
     def _risk_model(self, x: Vector, move: Vector, precise: Flag) -> Hessian:
         z = self.predictions(x)
-        if self.forms_hessian():
+        if self.algebra.forms_hessian:
             return Hessian.dense(self.risk_hessian(z))
         return Hessian(
             self.design.gram_diagonal(self.risk.derivatives(z)[2]), recipe={"point": self.risk.linearized(z)}

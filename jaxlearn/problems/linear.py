@@ -11,10 +11,8 @@ from jaxtyping import Array
 
 from jaxlearn.losses import Squared
 from jaxlearn.losses.base import has_conjugate
-from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product
@@ -61,7 +59,6 @@ class LinearProblem(DataProblem):
     gap_closes: Array  # the penalty's dual bound is tight at the optimum, for this lam
     ridge: bool = eqx.field(static=True)
     shards: int = eqx.field(static=True, default=1)  # the devices that hold its rows
-    by_cg: bool = eqx.field(static=True, default=False)  # as the plan's `solves_by_cg`
     free: FreeBasis | None = None
     whitening: Matrix | None = None  # of the design's columns, for fits that are in effect unpenalized
 
@@ -155,45 +152,28 @@ class LinearProblem(DataProblem):
     def in_float32(self) -> Self:
         return replace(self, design=self.design.in_float32())
 
-    def gains_from_float32(self) -> bool:
-        return (
-            self.design.scale.dtype != jnp.float32
-            and self.forms_hessian()
-            and costs.gains_from_float32(self.design.shape)
-        )
-
-    def slow_share(self) -> float:
-        return 0.0 if self.solves_by_cg() else costs.slow_share(self.design.shape, couples_rows(self.risk.loss))
-
     def has_convex_models(self) -> bool:
         is_clipped = type(self.risk) is Risk  # as `curvatures_within` does
         return (is_clipped or self.risk.loss.convex) and self.penalty.has_convex_smooth_terms
 
-    def solves_by_cg(self) -> bool:
-        return self.by_cg and self.has_convex_models()
-
     def is_quadratic(self) -> bool:
         return type(self.risk.loss) in (Squared, SquaredOutputs) and not self.penalty.smooth
 
-    def forms_hessian(self) -> bool:
-        shape = self.design.shape
-        return costs.forms_hessian(shape) and not (self.penalty.bandwidth and costs.prefers_band(shape))
-
     def _with_digits(self, form: Callable[[bool], Matrix], precise: Flag | bool) -> Matrix:
         """form(in_float32), in float32 if that is faster and `precise` is false."""
-        if precise is True or not self.gains_from_float32():
+        if precise is True or not self.algebra.in_float32:
             return form(False)
         return jax.lax.cond(precise, lambda: form(False), lambda: form(True))
 
     def gram(self, row_weights: Array, precise: Flag | bool = True) -> Hessian:
         """A' diag(row_weights) A: formed, unless it is too large or products with A cost less."""
-        if self.forms_hessian():
+        if self.algebra.forms_hessian:
             return Hessian.dense(self._with_digits(functools.partial(self.design.gram, row_weights), precise))
         return Hessian(self._diagonal(self.design, row_weights), recipe=row_weights)
 
     def _diagonal(self, design: Design, row_weights: Weights) -> Vector:
         """The Gram matrix's diagonal. Conjugate gradients need only an estimate, which takes no pass over X."""
-        return row_weights.sum() * design.scale**2 if self.solves_by_cg() else design.gram_diagonal(row_weights)
+        return row_weights.sum() * design.scale**2 if self.algebra.by_cg else design.gram_diagonal(row_weights)
 
     def risk_hessian(self, z: Array) -> Array:
         """The exact matrix, at these predictions."""

@@ -36,4 +36,8 @@ class NonsmoothProblem(LinearProblem):
 
     def gram_on_kinks(self, row_weights: Weights) -> Hessian:
         """`gram`, for weights that are mostly zero off the kinks. About one row per nonzero coefficient is on one."""
-        return Hessian.dense(self.design.gram_of_few(row_weights)) if self.forms_hessian() else self.gram(row_weights)
+        return (
+            Hessian.dense(self.design.gram_of_few(row_weights))
+            if self.algebra.forms_hessian
+            else self.gram(row_weights)
+        )

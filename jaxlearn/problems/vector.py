@@ -85,7 +85,7 @@ class VectorProblem(LinearProblem):
         if type(self.risk.loss) is SquaredOutputs:
             return self.gram(self.risk.weights, precise)
         z = self.predictions(x)
-        if self.forms_hessian():
+        if self.algebra.forms_hessian:
             return Hessian.dense(self.risk_hessian(z, precise))
         point = self.risk.linearized(z)
         diagonals = jax.vmap(lambda curvatures: self._diagonal(self.design.inner, curvatures))(

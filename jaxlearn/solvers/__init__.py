@@ -8,7 +8,7 @@ from jaxlearn.solvers.coordinate_descent import CoordinateDescent
 from jaxlearn.solvers.direct import Direct
 from jaxlearn.solvers.dual_ascent import ProjectedDualAscent
 from jaxlearn.solvers.gradient_descent import GradientDescent
-from jaxlearn.solvers.mm import MM, Surrogate
+from jaxlearn.solvers.mm import MM
 from jaxlearn.solvers.nesterov import Nesterov
 from jaxlearn.solvers.optax_solver import Optax
 from jaxlearn.solvers.perceptron import Perceptron
@@ -18,7 +18,7 @@ from jaxlearn.solvers.reweighting import ReweightedL1, ReweightedLeastSquares
 from jaxlearn.solvers.saga import SAGA
 from jaxlearn.solvers.sgd import SGD
 from jaxlearn.solvers.subgradient import Subgradient
-from jaxlearn.solvers.surrogates import Boehning, JaakkolaJordan, Lipschitz
+from jaxlearn.solvers.surrogates import Boehning, JaakkolaJordan, Lipschitz, Surrogate
 from jaxlearn.solvers.svrg import SVRG
 
 __all__ = [

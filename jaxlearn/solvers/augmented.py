@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Predictions, Scalar, Vector
 from jaxlearn.numerics.band import Band
 from jaxlearn.numerics.iterative import conjugate_gradient, find_root
@@ -123,7 +122,7 @@ class AugmentedLagrangian(NamedTuple):
                     (term.times(d) for term in mapped), problem.hessian_times(recipe, d) + extra_diagonal * d - coupled
                 )
 
-            precondition = _preconditioner(diagonal + extra_diagonal, mapped, problem.penalty.bandwidth)
+            precondition = _preconditioner(diagonal + extra_diagonal, mapped, problem.algebra.bandwidth)
             return conjugate_gradient(times, -grad, 1e-4 * inner(grad, grad), MAX_CG_STEPS, precondition)[0]
         matrix = matrix if is_separable else matrix - self.metric[:, None] * passes
         matrix = sum((jax.vmap(term.times)(jnp.eye(len(grad), dtype=grad.dtype)) for term in mapped), matrix)
@@ -148,14 +147,18 @@ class AugmentedLagrangian(NamedTuple):
 
 
 def _preconditioner(diagonal: Vector, mapped: list[_TermHessian], width: int | None) -> Callable[[Vector], Vector]:
-    """Differences of neighbours, as in trend filtering, are too ill-conditioned for their diagonal alone."""
-    banded = [hessian for hessian in mapped if width and costs.is_narrow_band(hessian.term.bandwidth)]
-    diagonal = sum(
-        (hessian.diagonal() for hessian in mapped if not (width and costs.is_narrow_band(hessian.term.bandwidth))),
-        diagonal,
-    )
+    """The diagonal, plus the terms that lie within the band.
+
+    Differences of neighbours, as in trend filtering, are too ill-conditioned for a diagonal preconditioner.
+    """
+    banded = []
+    for hessian in mapped:
+        if width and hessian.term.bandwidth is not None and hessian.term.bandwidth <= width:
+            banded.append(hessian)
+        else:
+            diagonal = diagonal + hessian.diagonal()
     if not width:
-        return lambda left: left / diagonal
+        return lambda residual: residual / diagonal
     return Band.of(lambda d: sum((hessian.times(d) for hessian in banded), 0 * d), diagonal, width).solve
 
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Matrix, Scalar
 from jaxlearn.numerics.linalg import estimate_top_eigenvalue, product
 from jaxlearn.penalties.elastic import Elastic
@@ -31,7 +30,7 @@ class Curvature(NamedTuple):
 
     @classmethod
     def of(cls, problem: PenalizedProblem, hessian: Hessian) -> "Curvature":
-        if problem.solves_by_cg():
+        if problem.algebra.by_cg:
             return cls(hessian)
         units = jnp.where(hessian.diagonal > 0, hessian.diagonal**-0.5, 0)
         if hessian.matrix is None:
@@ -39,10 +38,8 @@ class Curvature(NamedTuple):
                 lambda v: units * problem.hessian_times(hessian.recipe, units * v), units, GUESSING_STEPS
             )
             return cls(hessian, EIGENVALUE_MARGIN * top)
-        if has_active_set(problem) and costs.factorizes_at_once(units.size):
+        if has_active_set(problem) and problem.algebra.factorizes_at_once:
             return cls(hessian)
         unit = (hessian.matrix * units * units[:, None]).astype(jnp.float32)
         top = estimate_top_eigenvalue(lambda v: product(v, unit), unit[0]).astype(units.dtype)
-        return cls(
-            hessian if costs.factorizes(units.size) else Hessian(hessian.diagonal), EIGENVALUE_MARGIN * top, unit
-        )
+        return cls(hessian if problem.algebra.factorizes else Hessian(hessian.diagonal), EIGENVALUE_MARGIN * top, unit)

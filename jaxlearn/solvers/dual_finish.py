@@ -78,7 +78,7 @@ class AscentThenNewton(KeepsBest):
     patience = 4
 
     def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> FinishState:
-        ascends = not problem.space.prefers_primal
+        ascends = not problem.space.algebra.skips_ascent
         ascent = ProjectedDualAscent().first(problem, beta, jnp.zeros_like(beta)) if ascends else None
         proximal = Proximal.at(problem, beta, w)
         return FinishState(
@@ -106,8 +106,8 @@ class AscentThenNewton(KeepsBest):
         proximal = state.proximal._replace(primal=primal, sigma=jnp.minimum(sigma, most), exhausted=exhausted)
         if ascent is not None:
             ascent = ascent._replace(image=image, ahead_image=ascent.ahead_image + (image - ascent.image))
-            price = NEWTON_STEPS * space.newton_price(problem.is_free(beta).sum())
-            ascending &= (state.spent < price) | ~problem.definite
+            finish_cost = NEWTON_STEPS * space.newton_cost(problem.is_free(beta).sum())
+            ascending &= (state.spent < finish_cost) | ~problem.definite
         return state._replace(point=state.point.or_better(point), proximal=proximal, ascent=ascent, ascending=ascending)
 
     def step_if(self, active: Flag, problem: BoxProblem, state: FinishState) -> FinishState:

@@ -7,6 +7,7 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import inner, largest, product
 from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.problems.algebra import LinearAlgebra
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.solvers.curvature import Curvature, has_active_set
 
@@ -28,6 +29,7 @@ class QuadraticModel(Problem):
     damping: Array
     source: PenalizedProblem | None
     has_active_set: bool = eqx.field(static=True)
+    algebra: LinearAlgebra = eqx.field(static=True)
     size: Array | None = None
 
     @classmethod
@@ -44,7 +46,18 @@ class QuadraticModel(Problem):
         # The model of f is only local. With a concave penalty as it is, a step could jump from its plateau to zero.
         penalty = problem.penalty.proximal
         penalty = penalty if problem.is_quadratic() else penalty.near(anchor, problem.lam)
-        return cls(penalty, problem.lam, anchor, slope, curvature, stretch, damping, source, has_active_set(problem))
+        return cls(
+            penalty=penalty,
+            lam=problem.lam,
+            anchor=anchor,
+            slope=slope,
+            curvature=curvature,
+            stretch=stretch,
+            damping=damping,
+            source=source,
+            has_active_set=has_active_set(problem),
+            algebra=problem.algebra,
+        )
 
     def times(self, d: Vector) -> Array:
         (diagonal, matrix, recipe), unit, tiny = self.curvature.hessian, self.curvature.unit, jnp.finfo(d.dtype).tiny

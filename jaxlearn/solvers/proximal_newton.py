@@ -5,11 +5,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.lanes import any_lane, gather_lanes, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import blank
+from jaxlearn.problems.algebra import SLOW_SHARE
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.curvature import Curvature
@@ -99,7 +99,7 @@ class ProximalNewton(Solver):
         scale = problem.scale()
         state = _update_curvature(problem, state, active, self._axis_name)
         model, radius = _damped_model(problem, state)
-        most = EXACT_REDUCTION if problem.is_quadratic() else LEAST_REDUCTION if problem.solves_by_cg() else REDUCTION
+        most = EXACT_REDUCTION if problem.is_quadratic() else LEAST_REDUCTION if problem.algebra.by_cg else REDUCTION
         reduction = jnp.fmin(jnp.fmax(wanted / 2, most), LEAST_REDUCTION)
         goal = minimize_model(model, scale, jnp.where(active, reduction, jnp.inf).astype(scale.dtype))
         trial = _line_search(problem, state, model, goal, active)
@@ -111,7 +111,7 @@ class ProximalNewton(Solver):
         curvature_ratio = jnp.where(jnp.isfinite(trial.curvature_ratio), jnp.clip(trial.curvature_ratio, 0.5, 4), 4)
         stretch = jnp.clip(state.stretch * curvature_ratio, 1e-2, 1e4)
         # The other lanes of a block could not have their own Hessians, however cheap.
-        slow = problem.slow_share() if self._axis_name is None else costs.SLOW_SHARE
+        slow = problem.algebra.slow_share if self._axis_name is None else SLOW_SHARE
         stale = (violation > slow * state.violation) & (not problem.is_quadratic())
         return state._replace(
             x=x, value=value, grad=grad, violation=violation, stale=stale, stretch=stretch, radius=radius, move=move
@@ -136,7 +136,7 @@ def _update_curvature(
     leader = active if axis_name is None else jax.lax.axis_index(axis_name) == index
 
     old, precise = state.shared, jnp.array(True)
-    if problem.gains_from_float32():
+    if problem.algebra.in_float32:
         precise = old.precise | (state.steps >= FLOAT32_STEPS)
     refresh = any_lane((state.stale & active) | ~old.usable | (precise != old.precise))
 

@@ -5,7 +5,6 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.iterative import conjugate_gradient
 from jaxlearn.numerics.lanes import lane_by_lane, only_where
@@ -44,7 +43,7 @@ def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | flo
     if model.has_active_set:
         finish = functools.partial(active_set_steps, model, x, scale, jnp.where(left > target, reduction, jnp.inf))
         in_turn = functools.partial(lane_by_lane, finish.func, *finish.args)
-        return only_where(left > target, in_turn if costs.prefers_loops() else finish, x)
+        return only_where(left > target, in_turn if model.algebra.lanes_in_turn else finish, x)
     return newton_steps(
         model, steps / 2, x, left, target, lambda before, after: step_violation(before, after, 2 * units)
     )

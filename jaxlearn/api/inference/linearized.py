@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.subproblems import RowSpace
-from jaxlearn.numerics import costs, storage
+from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.programs import compiled, fetch
@@ -25,7 +25,7 @@ class Linearized:
 
     def __init__(self, prepared: Prepared, is_ridge: bool, require_room: Callable[[int], None]) -> None:
         self.prepared, self.require_room, problem = prepared, require_room, prepared.problem
-        self.in_row_space = is_ridge and costs.reduces_to_row_space(problem.design.shape)
+        self.in_row_space = is_ridge and problem.algebra.prefers_row_space
         self.problem = _in_row_space(problem) if self.in_row_space else problem
         self.selects = problem.penalty.selects and not self.in_row_space
         if elastic := self.selects and fetch(prepared.penalty).elastic_part():

@@ -1,12 +1,14 @@
 import abc
 from typing import NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector, Weights
-from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.linalg import inner
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import Module
+from jaxlearn.problems.algebra import DualAlgebra
 
 
 class RowCurvature(NamedTuple):
@@ -35,18 +37,16 @@ class Space(Module):
 
     Attributes:
         variance: about the mean of |phi_i|^2, less what an intercept explains. It is positive.
+        algebra: how its Newton systems are solved.
     """
 
     variance: Scalar
+    algebra: DualAlgebra = eqx.field(static=True, kw_only=True)
 
     @property
     @abc.abstractmethod
     def shape(self) -> Shape:
         """The shape of the matrix that `times` multiplies by."""
-
-    @property
-    def prefers_primal(self) -> bool:
-        return False
 
     @abc.abstractmethod
     def combine(self, beta: Weights) -> Vector:
@@ -83,6 +83,7 @@ class Space(Module):
         Its quadratic model may end `slack` above its minimum. None says that iterations would be slow.
         """
 
-    @abc.abstractmethod
-    def newton_price(self, curved: Count) -> Scalar:
+    def newton_cost(self, curved: Count) -> Scalar:
         """What an exact `newton` costs when this many rows have curvature, in steps of dual ascent."""
+        count = curved.astype(self.variance.dtype)
+        return jnp.polyval(jnp.array(self.algebra.newton_cost[::-1], count.dtype), count)

@@ -2,13 +2,13 @@
 
 import jax.numpy as jnp
 
-from jaxlearn.numerics import costs
-from jaxlearn.numerics.arrays import Count, Flag, Matrix, Scalar, Vector, Weights
-from jaxlearn.numerics.costs import Shape
+from jaxlearn.numerics.arrays import Flag, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import conjugate_gradient
 from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.operators import Dense, Design
 from jaxlearn.operators.base import or_one
+from jaxlearn.problems.algebra import DualAlgebra
 from jaxlearn.problems.spaces.base import RowCurvature, Space
 from jaxlearn.problems.spaces.systems import gram_of_columns, solve_among_rows
 
@@ -26,18 +26,13 @@ class Columns(Space):
     gram: Matrix | None
 
     @classmethod
-    def of(cls, design: Design, weights: Weights) -> "Columns":
-        is_sharded = isinstance(design, Dense) and design.is_sharded
-        gram = design.gram_of_rows() if costs.solves_among_rows(design.shape) and not is_sharded else None
-        return cls(or_one(design.gram_diagonal(weights).sum()), design, gram)
+    def of(cls, design: Design, weights: Weights, algebra: DualAlgebra) -> "Columns":
+        gram = design.gram_of_rows() if algebra.system == "rows" else None
+        return cls(or_one(design.gram_diagonal(weights).sum()), design, gram, algebra=algebra)
 
     @property
     def shape(self) -> Shape:
         return self.design.shape
-
-    @property
-    def prefers_primal(self) -> bool:
-        return costs.prefers_primal(self.shape)
 
     def combine(self, beta: Weights) -> Vector:
         return self.design.rmv(beta)
@@ -59,20 +54,14 @@ class Columns(Space):
 
     def newton(self, descent: Vector, curvature: RowCurvature, slack: Scalar | None) -> Vector:
         if self.gram is not None:
-            among_rows = solve_among_rows(self.gram, curvature, curvature.mv(self.times(descent)), False)
+            rhs = curvature.mv(self.times(descent))
+            among_rows = solve_among_rows(self.gram, curvature, rhs, self.algebra.system_sizes, definite=False)
             return descent - self.combine(curvature.rmv(among_rows))
-        if not costs.solves_among_columns(self.shape):
+        if self.algebra.system == "cg":
             return self._iterate(descent, curvature)
         system = self._hessian(curvature) + jnp.eye(len(descent), dtype=descent.dtype)
         units = system.diagonal() ** -0.5  # raw columns differ in scale by more than pivoting can bear
         return units * jnp.linalg.solve(system * units * units[:, None], units * descent)
-
-    def newton_price(self, curved: Count) -> Scalar:
-        count = curved.astype(self.variance.dtype)
-        if self.gram is None and not costs.solves_among_columns(self.shape):
-            return MAX_CG_STEPS / 4 + 0 * count
-        seconds = costs.system_seconds(self.shape.features, count) if self.gram is None else costs.system_seconds(count)
-        return 3 + seconds / (2 * costs.ascent_seconds(self.shape))
 
     def _hessian(self, curvature: RowCurvature) -> Matrix:
         design = self.design

@@ -13,16 +13,16 @@ from jaxtyping import Array, Float
 from jaxlearn.kernels import Kernel, tiles
 from jaxlearn.kernels.landmarks import draw_rows, whitening
 from jaxlearn.kernels.tiles import Rows
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Count, Flag, Indices, Matrix, Scalar, Weights
-from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.iterative import conjugate_gradient
 from jaxlearn.numerics.lanes import any_lane, only_where
 from jaxlearn.numerics.linalg import contract, definite_inverse, epsilon, inner, largest, product
 from jaxlearn.numerics.passes import counted
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import or_one
 from jaxlearn.operators.sharded import on_each_device, split_along
+from jaxlearn.problems.algebra import DualAlgebra
 from jaxlearn.problems.spaces.base import RowCurvature, Space
 from jaxlearn.problems.spaces.systems import gram_of_columns, solve_among_rows
 
@@ -39,11 +39,15 @@ class Hilbert(Space):
 
     Attributes:
         sizes: each |phi_i|.
+        definite: K is known to be positive semi-definite.
         mesh: its devices share out the columns of K. Each has all of every vector, so only products exchange anything.
+        part_algebra: the `algebra` of a `part`, if its solver takes any.
     """
 
     sizes: Weights
+    definite: bool = eqx.field(static=True)
     mesh: Mesh | None = eqx.field(static=True, default=None, kw_only=True)
+    part_algebra: DualAlgebra | None = eqx.field(static=True, default=None, kw_only=True)
 
     @property
     def shape(self) -> Shape:
@@ -99,36 +103,38 @@ class Hilbert(Space):
         """(I + B K B')^-1 rhs."""
 
     @abc.abstractmethod
+    def submatrix(self, rows: Indices) -> Matrix:
+        """K among these rows."""
+
     def part(self, rows: Indices) -> "Stored":
         """The space of these rows alone."""
+        assert self.part_algebra is not None
+        return Stored(self.variance, self.sizes[rows], self.definite, self.submatrix(rows), algebra=self.part_algebra)
 
 
 class Stored(Hilbert):
     """K is in memory.
 
     Attributes:
-        definite: it is known to be positive semi-definite.
         in_float32: a copy of it over its largest entry, or None.
         is_inverted: if it is set, `in_float32` is (I + resolvent_step * K)^-1. With an intercept, K is centred there.
     """
 
     matrix: Matrix
-    definite: bool = eqx.field(static=True)
     in_float32: Matrix | None = None
     is_inverted: Flag | None = None
 
     @classmethod
-    def of(cls, matrix: Matrix, definite: bool, mesh: Mesh | None = None) -> "Stored":
-        """With its variance still to come."""
-        matrix, diagonal = split_along(matrix, mesh, 1), jnp.eye(len(matrix), dtype=bool)
-        squares = (
-            matrix.diagonal() if mesh is None else on_each_device(jnp.where(diagonal, matrix, 0).sum(axis=0), mesh)
-        )
-        return cls(jnp.ones((), matrix.dtype), jnp.sqrt(abs(squares)), matrix, definite, mesh=mesh)
+    def of(cls, matrix: Matrix, definite: bool, algebra: DualAlgebra, mesh: Mesh | None = None) -> "Stored":
+        """`with_variance` must follow."""
+        matrix = split_along(matrix, mesh, 1)
+        if mesh is None:
+            squares = matrix.diagonal()
+        else:  # indexing would gather the matrix
+            squares = on_each_device(jnp.where(jnp.eye(len(matrix), dtype=bool), matrix, 0).sum(axis=0), mesh)
+        return cls(jnp.ones((), matrix.dtype), jnp.sqrt(abs(squares)), definite, matrix, algebra=algebra, mesh=mesh)
 
-    def with_float32_copy(self, max_rows: int) -> "Stored":
-        if self.matrix.dtype == jnp.float32 or not costs.keeps_float32_copy(len(self.sizes), max_rows):
-            return self
+    def with_float32_copy(self) -> "Stored":
         return replace(self, in_float32=self._float32_copy())
 
     def _float32_copy(self) -> Matrix:
@@ -147,7 +153,7 @@ class Stored(Hilbert):
             return definite_inverse(centred.astype(jnp.float32) + jnp.eye(len(means), dtype=jnp.float32))
 
         # The last pivots of a sample are the variance that its other rows leave unexplained.
-        sample = self.part(draw_rows(jnp.ones_like(self.sizes), SAMPLE, 0)).matrix / self.variance
+        sample = self.submatrix(draw_rows(jnp.ones_like(self.sizes), SAMPLE, 0)) / self.variance
         pivots = jnp.linalg.cholesky(sample + 1e-3 * jnp.eye(SAMPLE, dtype=sample.dtype)).diagonal() ** 2
         is_inverted = definite & (pivots[-SAMPLE // 4 :].mean() > UNEXPLAINED)
         matrix = jax.lax.cond(is_inverted, resolvent, self._float32_copy)
@@ -179,21 +185,20 @@ class Stored(Hilbert):
             lambda: self._product(copy, (beta / size).astype(jnp.float32)) * (size * top),
         )
 
-    def newton_price(self, curved: Count) -> Scalar:
-        return 3 + costs.system_seconds(curved.astype(self.sizes.dtype)) / costs.ascent_seconds(self.shape)
-
     def _solve(self, curvature: RowCurvature, rhs: Weights, slack: Scalar | None) -> Weights:
-        if slack is None:
-            return solve_among_rows(self.matrix, curvature, rhs, self.definite)
-        # Iterations share their products among the lanes, and may cost as much as a factorization would.
-        price = self.newton_price(jnp.sum(curvature.roots > 0))
-        found, done = self._iterate(curvature, rhs, slack, jnp.where(price > FEWEST_CG_STEPS, price, 0))
-        left = RowCurvature(curvature.roots * ~done, curvature.unit)
-        return only_where(~done, lambda: solve_among_rows(self.matrix, left, rhs, self.definite), found)
+        def factorized(curvature: RowCurvature) -> Weights:
+            return solve_among_rows(self.matrix, curvature, rhs, self.algebra.system_sizes, self.definite)
 
-    def part(self, rows: Indices) -> "Stored":
-        matrix = on_each_device(self.matrix[rows[:, None], rows], self.mesh)
-        return Stored(self.variance, self.sizes[rows], matrix, self.definite)
+        if slack is None:
+            return factorized(curvature)
+        # The lanes share the products of conjugate gradients, so try those until they have cost a factorization.
+        cost = self.newton_cost(jnp.sum(curvature.roots > 0))
+        found, done = self._iterate(curvature, rhs, slack, jnp.where(cost > FEWEST_CG_STEPS, cost, 0))
+        unsolved = RowCurvature(curvature.roots * ~done, curvature.unit)
+        return only_where(~done, lambda: factorized(unsolved), found)
+
+    def submatrix(self, rows: Indices) -> Matrix:
+        return on_each_device(self.matrix[rows[:, None], rows], self.mesh)
 
 
 class Tiled(Hilbert):
@@ -208,12 +213,12 @@ class Tiled(Hilbert):
     features: Float[Array, "rank rows"] | None = None
 
     @classmethod
-    def of(cls, kernel: Kernel, rows: Rows, mesh: Mesh | None = None) -> "Tiled":
-        """With its variance still to come."""
-        return cls(jnp.ones((), rows.dtype), jnp.sqrt(abs(tiles.diagonal(kernel, rows))), kernel, rows, mesh=mesh)
+    def of(cls, kernel: Kernel, rows: Rows, algebra: DualAlgebra, mesh: Mesh | None = None) -> "Tiled":
+        """`with_variance` must follow."""
+        sizes = jnp.sqrt(abs(tiles.diagonal(kernel, rows)))
+        return cls(jnp.ones((), rows.dtype), sizes, kernel.definite, kernel, rows, algebra=algebra, mesh=mesh)
 
-    def with_preconditioner(self, max_rows: int) -> "Tiled":
-        rank = costs.preconditioner_rank(len(self.sizes), max_rows)
+    def with_preconditioner(self, rank: int) -> "Tiled":
         landmarks = draw_rows(jnp.ones_like(self.sizes), rank, 0)
         across = tiles.against(self.kernel, self.rows, landmarks)
         return replace(self, features=contract(whitening(across[:, landmarks])[0], across, 0, 0))
@@ -223,9 +228,6 @@ class Tiled(Hilbert):
             tiles.times_on_support(self.kernel, counted(w, 1.0), self.rows, split_along(self.rows, self.mesh, 0)),
             self.mesh,
         )
-
-    def newton_price(self, curved: Count) -> Scalar:
-        return jnp.full_like(self.variance, MAX_CG_STEPS / 4)
 
     def _solve(self, curvature: RowCurvature, rhs: Weights, slack: Scalar | None) -> Weights:
         features = self.features
@@ -237,7 +239,5 @@ class Tiled(Hilbert):
 
         return self._iterate(curvature, rhs, slack, MAX_CG_STEPS, precondition)[0]
 
-    def part(self, rows: Indices) -> Stored:
-        return Stored(
-            self.variance, self.sizes[rows], tiles.submatrix(self.kernel, self.rows, rows), self.kernel.definite
-        )
+    def submatrix(self, rows: Indices) -> Matrix:
+        return tiles.submatrix(self.kernel, self.rows, rows)

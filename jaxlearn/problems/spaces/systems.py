@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Matrix, Weights
 from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import contract, indices_of, inner
@@ -14,9 +13,10 @@ from jaxlearn.operators.dense import gram_of_used_rows
 from jaxlearn.problems.spaces.base import RowCurvature
 
 
-def solve_among_rows(gram: Matrix, curvature: RowCurvature, rhs: Weights, definite: bool) -> Weights:
-    """(I + B gram B')^-1 rhs, or NaN if rounding has made that singular."""
-    sizes = costs.system_sizes(len(gram))
+def solve_among_rows(
+    gram: Matrix, curvature: RowCurvature, rhs: Weights, sizes: tuple[int, ...], definite: bool
+) -> Weights:
+    """(I + B gram B')^-1 rhs, or NaN if rounding has made that singular. The system is padded to one of `sizes`."""
 
     def of_size(size: int, gram: Matrix, rows: Array, vectors: Float[Array, "3 rows"]) -> Weights:
         roots, unit, rhs = vectors[:, :size]
@@ -34,7 +34,7 @@ def solve_among_rows(gram: Matrix, curvature: RowCurvature, rhs: Weights, defini
 
     def solve(gram: Matrix, curvature: RowCurvature, rhs: Weights) -> Weights:
         rows = indices_of(curvature.roots > 0)
-        vectors = jnp.stack([*curvature, rhs]).at[:, rows].get(mode="fill", fill_value=0)
+        vectors = jnp.stack([curvature.roots, curvature.unit, rhs]).at[:, rows].get(mode="fill", fill_value=0)
         branch = jnp.sum(jnp.array(sizes) < jnp.sum(curvature.roots > 0))
         solution = jax.lax.switch(branch, [functools.partial(of_size, size) for size in sizes], gram, rows, vectors)
         return jnp.zeros_like(rhs).at[rows].set(solution, mode="drop")
