@@ -13,12 +13,13 @@ from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.method import Method, Scope
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.rounds import Shared
-from jaxlearn.engine.state import Cursor, Lane, Limits, PathState, Segment
+from jaxlearn.engine.state import Cursor, Lane, Limits, PathState, Point, Segment
 from jaxlearn.numerics.arrays import Count
 from jaxlearn.numerics.lanes import any_lane, over_lanes, select, take_lanes
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import PyTree, Static, blank
+from jaxlearn.numerics.trees import Static, Tree, blank
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
+from jaxlearn.problems.certificates.dual import DualPoint
 from jaxlearn.solvers.loop import Recording
 from jaxlearn.status import Status
 
@@ -26,7 +27,7 @@ AnyPrepared = Prepared | PreparedDual
 STRETCH = 4  # the last lambdas of a block from which the next is extrapolated
 
 
-def first_state(method: Method, prepared: AnyPrepared, start: PyTree, recording: Recording) -> PathState:
+def first_state(method: Method, prepared: AnyPrepared, start: Point | DualPoint, recording: Recording) -> PathState:
     """The state of a path that starts at this point, which is in its solver's coordinates."""
     lane = _unsolved(jnp.zeros((), start.x.dtype), start, jnp.int32(RUNNING))
     run = None
@@ -36,7 +37,7 @@ def first_state(method: Method, prepared: AnyPrepared, start: PyTree, recording:
     return PathState(fits, block, _repeat((lane.lam, start), 2), _repeat(run, method.lanes))
 
 
-@functools.partial(compiled, is_heavy=lambda method, *_: method.is_heavy)
+@functools.partial(compiled, is_heavy=lambda method, *others: method.is_heavy)
 def advance(
     method: Method,
     capacity: int,
@@ -63,22 +64,23 @@ def advance(
             return (cursor.done < count) & (shared.steps < budget) & ~shared.overflowed
 
         def iterate(carry: tuple[PathState, Cursor, Shared]) -> tuple[PathState, Cursor, Shared]:
-            state, (done, fresh, _), shared = carry
+            state, cursor, shared = carry
+            done, fresh = cursor.done, cursor.fresh
             lams, supports = jax.tree.map(
                 lambda array: jax.lax.dynamic_slice_in_dim(array, done, method.lanes), segment
             )
             status = jnp.where(done + jnp.arange(method.lanes) < count, prepared.status, Status.CONVERGED.value)
-            block, runs = select(fresh, _next_block(prepared, state, lams, supports, status), state.block), None
+            block, runs = select(fresh, _next_block(prepared, state, lams, supports, status), state.block), state.runs
             if method.scope is Scope.WHOLE:
                 whole_round = functools.partial(rounds.whole_round, prepared, limits, budget, recording, fresh)
-                (block, runs), steps = over_lanes(whole_round, block, supports, state.runs)
+                (block, runs), steps = over_lanes(whole_round, block, supports, runs)
                 shared = shared._replace(steps=shared.steps + steps)
             else:
                 one_round = functools.partial(rounds.screened_round, method, prepared, limits, budget, shared)
                 block, shared = over_lanes(one_round, block, supports, axis_name=rounds.axis_name(method))
             is_finished = ~any_lane(block.status == RUNNING)
             fits = jax.tree.map(
-                lambda all_, new: jax.lax.dynamic_update_slice_in_dim(all_, new, done, 0),
+                lambda fits, new: jax.lax.dynamic_update_slice_in_dim(fits, new, done, 0),
                 state.fits,
                 _kept(method, prepared, block),
             )
@@ -86,7 +88,8 @@ def advance(
             return state, Cursor(done + method.lanes * is_finished, is_finished, shared.overflowed), shared
 
         first = state, cursor, rounds.first_shared(method, capacity, prepared)
-        return jax.lax.while_loop(unfinished, iterate, first)[:2]
+        state, cursor, _ = jax.lax.while_loop(unfinished, iterate, first)
+        return state, cursor
 
     if method.takes_turns:
         static, arrays = Static.split((prepared, segment, state, cursor))
@@ -94,12 +97,12 @@ def advance(
     return over_lanes(functools.partial(of_weighting, cursor=cursor), prepared, segment, state)
 
 
-def _unsolved(lam: Array, point: PyTree, status: Count) -> Lane:
-    nan, zero = jnp.full_like(lam, jnp.nan), jnp.zeros_like(status)
-    return Lane(lam, point, Certificate(nan, nan, nan, nan, zero == 0), status, zero, zero)
+def _unsolved(lam: Array, point: Point | DualPoint, status: Count) -> Lane:
+    zero = jnp.zeros_like(status)
+    return Lane(lam, point, Certificate.unknown(lam), status=status, n_iter=zero, disagreements=zero)
 
 
-def _repeat(tree: PyTree, count: int) -> PyTree:
+def _repeat(tree: Tree, count: int) -> Tree:
     return jax.tree.map(lambda array: jnp.broadcast_to(array, (count, *array.shape)), tree)
 
 
@@ -117,7 +120,9 @@ def _next_block(
     return _unsolved(lams, jax.vmap(guess)(lams, supports), status)
 
 
-def _last_stretch(state: PathState, block: Lane) -> tuple[Array, PyTree]:
+def _last_stretch(state: PathState, block: Lane) -> tuple[Array, Point | DualPoint]:
+    """The two finished lambdas and points that the next block is extrapolated from. A failed block is skipped."""
+
     def ends(old: Array, new: Array) -> Array:
         return jnp.stack([old[1] if len(new) == 1 else new[-min(STRETCH, len(new))], new[-1]])
 

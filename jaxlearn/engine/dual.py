@@ -13,14 +13,15 @@ from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Weights
 from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import epsilon, inner
-from jaxlearn.numerics.trees import PyTree, replace
+from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.build import Formulation, risk_of
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.problems.certificates.dual import DualPoint
 from jaxlearn.problems.dual import BoxProblem, DualProblem, SmoothProblem
 from jaxlearn.problems.spaces.columns import Columns
 from jaxlearn.problems.task import Start
-from jaxlearn.solvers.dual_loop import DualSolver
+from jaxlearn.solvers.dual_loop import DualSolver, DualState
+from jaxlearn.solvers.loop import Run
 from jaxlearn.status import Status
 
 
@@ -33,15 +34,17 @@ class PreparedDual(NamedTuple):
     """
 
     problem: DualProblem
-    solver: DualSolver
+    solver: DualSolver[DualProblem, DualState]
     status: Count
     embedding: Any = None
 
     @classmethod
-    def of(cls, model: Formulation, solver: DualSolver, table: Table, weights: Weights, valid: Flag) -> "PreparedDual":
+    def of(
+        cls, model: Formulation, solver: DualSolver[DualProblem, DualState], table: Table, weights: Weights, valid: Flag
+    ) -> "PreparedDual":
         embedding, risk = table.X, risk_of(model.loss, table.y, weights, table.offset)
-        kind: Any = BoxProblem if isinstance(model.loss, Piecewise) else SmoothProblem
-        problem = kind.of(None, embedding.health.definite, risk, model.intercept)
+        kind = BoxProblem if isinstance(model.loss, Piecewise) else SmoothProblem
+        problem = replace(kind.of(embedding.space, embedding.health.definite, risk, model.intercept), space=None)
         solver.check(problem)
         if model.loss.margin and model.intercept:
             valid &= jnp.any((risk.y > 0) & (weights > 0)) & jnp.any((risk.y < 0) & (weights > 0))
@@ -58,8 +61,8 @@ class PreparedDual(NamedTuple):
         return replace(self.problem, space=self.embedding.space).at(lam * self.embedding.strength)
 
     def lambda_max(self) -> LambdaMax:
-        """A lam that leaves little but a constant."""
-        problem, (space, strength, *_) = self.problem, self.embedding
+        """A lam at which the fit is nearly a constant."""
+        problem, space, strength = self.problem, self.embedding.space, self.embedding.strength
         if isinstance(problem, SmoothProblem):  # as for a linear model
             top = 10 * jnp.where(problem.null_curvature == 0, 1, problem.null_curvature)
         else:  # no prediction can then move by much more than the targets' spread
@@ -72,10 +75,10 @@ class PreparedDual(NamedTuple):
 
     def point_from(self, start: Start, lam: Scalar) -> DualPoint:
         """A user's start, made feasible."""
-        problem, (beta, w, *_) = self.problem_at(lam), self.null()
+        problem, beta = self.problem_at(lam), self.null().x
         if start.dual_coef is not None and isinstance(problem, BoxProblem):
             beta = problem.balance(
-                start.dual_coef, epsilon(w) * problem.typical_size(start.dual_coef) / problem.spread
+                start.dual_coef, epsilon(beta) * problem.typical_size(start.dual_coef) / problem.spread
             )[0]
         elif start.dual_coef is not None and isinstance(problem, SmoothProblem):
             beta = start.dual_coef * (problem.risk.weights > 0)
@@ -88,7 +91,8 @@ class PreparedDual(NamedTuple):
         self, lams: Float[Array, "2"], before: DualPoint, last: DualPoint, lam: Scalar, support: None
     ) -> DualPoint:
         """A start at this lam from the last fit. Rows at a bound move with the bound, and the others in proportion."""
-        beta, w = select(jnp.isfinite(last.x).all() & ~last.infeasible, last, self.null())[:2]
+        start = select(jnp.isfinite(last.x).all() & ~last.infeasible, last, self.null())
+        beta, w = start.x, start.w
         old, new = self.problem_at(jnp.where(lams[1] > 0, lams[1], lam)), self.problem_at(lam)
         if isinstance(old, BoxProblem) and isinstance(new, BoxProblem):
             bounded = old.is_bounded(beta)
@@ -96,30 +100,28 @@ class PreparedDual(NamedTuple):
             beta = jnp.where(bounded, jnp.where(beta > 0, new.upper, new.lower), beta)
         return DualPoint.uncertified(beta, w)
 
-    def begin(self, problem: DualProblem, point: DualPoint) -> PyTree:
+    def begin(self, problem: DualProblem, point: DualPoint) -> DualState:
         return self.solver.begin(problem, point.x, point.w)
 
     def aim(self, limits: Limits) -> Scalar:
         return limits.aim
 
-    def certify(self, problem: DualProblem, state: PyTree) -> Certificate:
+    def certify(self, problem: DualProblem, state: DualState) -> Certificate:
         return state.point.certificate
 
-    def reached(self, problem: DualProblem, start: DualPoint, run: Any) -> DualPoint:
+    def reached(self, problem: DualProblem, start: DualPoint, run: Run[DualState]) -> DualPoint:
         return run.state.point
 
     def kept(self, point: DualPoint, multipliers: bool) -> DualPoint:
         return point._replace(w=None if self.embedding.units is None else point.w, gap=None, certificate=None)  # type: ignore[arg-type]
 
     def restore(self, fit: Lane, tol: Scalar) -> Outcome:
-        problem, point, (value, gap, residual) = self.problem_at(fit.lam), fit.point, fit.certificate[:3]
-        space, w, has_run = (
-            problem.space,
-            point.x if point.w is None else point.w,
-            fit.status != Status.INVALID_INPUT.value,
-        )
+        problem, point, certificate = self.problem_at(fit.lam), fit.point, fit.certificate
+        space, value, gap = problem.space, certificate.value, certificate.gap
+        w = point.x if point.w is None else point.w
+        has_run = fit.status != Status.INVALID_INPUT.value
         is_infeasible = has_run & point.infeasible
-        # Negative curvature within the rounding of K passes its check, yet a small enough lam exploits it.
+        # K's check allows negative eigenvalues of rounding's size. At a tiny lam they can still make |w|^2 negative.
         is_indefinite = has_run & (point.norm < -space.rounding_error(w) * abs(point.x).sum())
         status = jnp.where(is_indefinite, Status.INDEFINITE.value, fit.status)
         status = jnp.where(is_infeasible, Status.INFEASIBLE.value, status)
@@ -129,7 +131,17 @@ class PreparedDual(NamedTuple):
             for values in (point.x, w, point.intercept, point.norm)
         )
         value = jnp.where(is_infeasible, jnp.inf, value)
-        found = Outcome(None, intercept, value, gap, residual, status, fit.n_iter, dual_coef=beta, squared_norm=norm)
+        found = Outcome(
+            coef=None,
+            intercept=intercept,
+            value=value,
+            gap=gap,
+            residual=certificate.residual,
+            status=status,
+            n_iter=fit.n_iter,
+            dual_coef=beta,
+            squared_norm=norm,
+        )
         if isinstance(space, Columns):
             found = found._replace(coef=w * self.embedding.units, intercept=intercept - inner(w, space.design.mean))
         if isinstance(problem, BoxProblem):

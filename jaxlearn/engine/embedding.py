@@ -1,10 +1,11 @@
 """From a table to the space of its dual problem, which all the weightings of its rows share."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
+from jax.typing import DTypeLike
 
 from jaxlearn.engine.algebra import column_algebra, kernel_algebra
 from jaxlearn.engine.prepare import design_of
@@ -28,6 +29,7 @@ from jaxlearn.problems.spaces.columns import Columns
 from jaxlearn.problems.spaces.hilbert import Hilbert, Stored, Tiled
 from jaxlearn.problems.task import Task
 from jaxlearn.solvers import Solver
+from jaxlearn.solvers.base import ProblemT, StateT
 from jaxlearn.solvers.decomposition import Decomposition
 from jaxlearn.solvers.dual_finish import AscentThenNewton
 from jaxlearn.solvers.dual_newton import KernelNewton
@@ -35,14 +37,14 @@ from jaxlearn.solvers.dual_newton import KernelNewton
 CHECKED_ROWS = 2048  # of a kernel whose matrix is too large to check whole
 
 
-def ridge_weights(objective: Objective, features: int, dtype: Any) -> Vector:
+def ridge_weights(objective: Objective, features: int, dtype: DTypeLike) -> Vector:
     """The l2 with penalty(w) = sum_j l2_j w_j^2 / 2."""
     penalty = split(objective.penalty, Layout(np.zeros(features)), dtype).proximal
     assert isinstance(penalty, Elastic)
     return penalty.l2
 
 
-def stores_matrix(kernel: Kernel, rows: int, solver: Solver, max_rows: int) -> bool:
+def stores_matrix(kernel: Kernel, rows: int, solver: Solver[ProblemT, StateT], max_rows: int) -> bool:
     """Whether the kernel's matrix is stored. `Decomposition` needs only parts, unless it must be checked whole."""
     is_needed = not (isinstance(solver, Decomposition) and kernel.definite)
     return isinstance(kernel, Precomputed) or (rows <= max_rows and is_needed)
@@ -78,7 +80,7 @@ class Embedding(NamedTuple):
         count: Count,
         l2: Vector,
         intercept: bool,
-        solver: Solver,
+        solver: Solver[ProblemT, StateT],
         max_rows: int,
         eps: Scalar,
         mesh: Mesh | None = None,
@@ -110,7 +112,9 @@ class Embedding(NamedTuple):
         return cls(space, l2[0], health)
 
     @classmethod
-    def of_task(cls, task: Task, solver: Solver, standardize: bool, max_rows: int, eps: Scalar) -> "Embedding":
+    def of_task(
+        cls, task: Task, solver: Solver[ProblemT, StateT], standardize: bool, max_rows: int, eps: Scalar
+    ) -> "Embedding":
         objective, X, (n, p) = task.objective, task.X, task.X.shape
         l2 = jnp.asarray(ridge_weights(objective, 1 if objective.kernel else p, X.dtype))
         if objective.kernel is None:

@@ -1,6 +1,6 @@
 """What differs between proximal Newton and the method of multipliers: the solver, certificate and null model."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxlearn.engine.subproblems import Orthonormal, Subproblem
 from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.lanes import select, take_lanes
 from jaxlearn.numerics.linalg import inner, largest
-from jaxlearn.numerics.trees import PyTree, replace
+from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.certificates import linear
 from jaxlearn.problems.certificates.balanced import certify_balanced
 from jaxlearn.problems.certificates.certificate import Certificate
@@ -21,10 +21,12 @@ from jaxlearn.problems.gap_scale import GapScale
 from jaxlearn.problems.kinks import KinkedRows
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
-from jaxlearn.solvers import Solver, loop
+from jaxlearn.solvers import loop
 from jaxlearn.solvers.base import iterate_of
 from jaxlearn.solvers.proximal_newton import BlockNewton, NewtonState, SharedHessian
 from jaxlearn.solvers.splitting import KeptHessian, SplitState, Splitting, first_duals, gradient
+
+Memory = SharedHessian | KeptHessian | None  # what a solver keeps from one run to the next
 
 
 class Smooth(NamedTuple):
@@ -46,7 +48,7 @@ class Smooth(NamedTuple):
     def targets(self, problem: LinearProblem, limits: Limits) -> tuple[Scalar, Scalar]:
         """The error at which a fit has converged, and the one that its solver aims at."""
         enough = jnp.where(problem.gap_closes & linear.has_gap(problem), limits.aim, limits.tol)
-        # Nearly dependent columns hide much of the objective behind a small residual, and only a dual bound shows it.
+        # With nearly dependent columns a small residual can leave a large error, so without a dual bound aim lower.
         aim = enough if problem.penalty.has_dual else limits.tol**1.5
         return enough, jnp.where(problem.penalty.gap_closes(problem.lam), aim, limits.tol**2)
 
@@ -54,8 +56,9 @@ class Smooth(NamedTuple):
         return SharedHessian.blank(part)
 
     def begin(
-        self, part: LinearProblem, x: Vector, point: Point, memory: Any, axis_name: str | None
-    ) -> tuple[Solver, LinearProblem, PyTree]:
+        self, part: LinearProblem, x: Vector, point: Point, memory: Memory, axis_name: str | None
+    ) -> tuple[BlockNewton, LinearProblem, NewtonState]:
+        assert isinstance(memory, SharedHessian)
         solver = BlockNewton(axis_name)
         return solver, part, solver._resume(part, x, memory)
 
@@ -66,17 +69,23 @@ class Smooth(NamedTuple):
         return linear.forecast(part, state.x, state.value, state.grad)
 
     def conclude(
-        self, whole: LinearProblem, sub: Subproblem, part: LinearProblem, run: loop.Run, enough: Scalar, fits_null: bool
+        self,
+        whole: LinearProblem,
+        sub: Subproblem,
+        part: LinearProblem,
+        run: loop.Run[NewtonState],
+        enough: Scalar,
+        fits_null: bool,
     ) -> tuple[Point, Certificate]:
         """The point where a run on the subproblem ended, and what is proven about it on the whole."""
         x = part.canonical(run.x)
         x, grad, certificate = linear.fit_unpenalized_and_certify(whole, sub.back(whole, x), part.predictions(x))
         return Point(x, grad), certificate
 
-    def certify_iterate(self, problem: LinearProblem, state: PyTree) -> Certificate:
+    def certify_iterate(self, problem: LinearProblem, state: object) -> Certificate:
         return linear.certify(problem, iterate_of(state))
 
-    def multipliers(self, problem: LinearProblem, state: PyTree) -> None:
+    def multipliers(self, problem: LinearProblem, state: object) -> None:
         return None
 
 
@@ -93,7 +102,8 @@ class Nonsmooth(NamedTuple):
             problem, level = _with_baseline_of_kinks(problem)
             x = grad.at[-1].set(problem.intercept * level)
         else:
-            problem, (x, grad, *_) = linear.with_baseline(problem)
+            problem, null = linear.with_baseline(problem)
+            x, grad = null.x, null.grad
         slope, spread = problem.slope_and_spread()
         return problem, cls(Point(x, grad, first_duals(problem, x)), slope / spread)
 
@@ -104,51 +114,58 @@ class Nonsmooth(NamedTuple):
         return KeptHessian.blank(part)
 
     def begin(
-        self, part: Any, x: Vector, point: Point, memory: Any, axis_name: str | None
-    ) -> tuple[Solver, LinearProblem, PyTree]:
-        assert point.multipliers is not None
+        self, part: LinearProblem, x: Vector, point: Point, memory: Memory, axis_name: str | None
+    ) -> tuple[Splitting, LinearProblem, SplitState]:
+        assert point.multipliers is not None and not isinstance(memory, SharedHessian)
         part = part if part.free or not has_closed_dual(part.risk.loss, part.penalty) else part.with_free_basis()
         return Splitting(), part, Splitting().resume(part, x, point.multipliers, memory)
 
     def memory(self, state: SplitState) -> KeptHessian | None:
         return state.kept
 
-    def monitor(self, part: Any, state: SplitState) -> Certificate:
+    def monitor(self, part: LinearProblem, state: SplitState) -> Certificate:
         return _certify(part, state.x, state.inner_x, state.duals)
 
     def conclude(
-        self, whole: Any, sub: Subproblem, part: Any, run: loop.Run, enough: Scalar, fits_null: bool
+        self,
+        whole: LinearProblem,
+        sub: Subproblem,
+        part: LinearProblem,
+        run: loop.Run[SplitState],
+        enough: Scalar,
+        fits_null: bool,
     ) -> tuple[Point, Certificate]:
         x, inner_x = sub.back(whole, run.x), sub.back(whole, run.state.inner_x)
         duals, certificate = run.state.duals, run.certificate
         if isinstance(sub, Orthonormal):
             error = jnp.maximum(certificate.error, _certify(whole, x, inner_x, duals).error)  # for the rounding of x
             certificate = certificate._replace(error=jnp.where(sub.basis.resolved, error, jnp.inf))
-        elif fits_null:  # the null model is kept while it passes, for its exact zeros
+        elif fits_null:  # prefer the null model while it is certified, since its zeros are exact
             both = jax.vmap(lambda x: _certify(whole, x, inner_x, duals))(jnp.stack([self.null.x, x]))
-            null, certificate = (jax.tree.map(lambda pair, i=i: pair[i], both) for i in range(2))
+            null, certificate = take_lanes(both, 0), take_lanes(both, 1)
             x, certificate = select(null.error <= enough, (self.null.x, null), (x, certificate))
         elif part is not whole:
             certificate = _certify(whole, x, inner_x, duals)
         return Point(x, gradient(whole, inner_x, duals), duals), certificate
 
-    def certify_iterate(self, problem: Any, state: PyTree) -> Certificate:
+    def certify_iterate(self, problem: LinearProblem, state: object) -> Certificate:
         x, duals = iterate_of(state), known_multipliers(problem, state)
         if duals is not None:
             return _certify(problem, x, state.inner_x if isinstance(state, SplitState) else x, duals)
+        assert isinstance(problem, NonsmoothProblem)
         tried = jax.vmap(lambda width: _certify(problem, x, x, rounded_off(problem, x, width)))(WIDTHS.astype(x.dtype))
         return take_lanes(tried, jnp.argmin(jnp.fmin(tried.error, jnp.inf)))
 
-    def multipliers(self, problem: Any, state: PyTree) -> Duals:
+    def multipliers(self, problem: LinearProblem, state: object) -> Duals:
         """The multipliers, for derivatives. They are NaN where they would be a guess."""
         duals = known_multipliers(problem, state)
         is_known = duals is not None and shows_kinks(problem, state, duals)
         return jax.tree.map(lambda leaf: jnp.where(is_known, leaf, jnp.nan), duals or self.null.multipliers)
 
 
-def _certify(problem: Any, x: Vector, inner_x: Vector, duals: Duals) -> Certificate:
+def _certify(problem: LinearProblem, x: Vector, inner_x: Vector, duals: Duals) -> Certificate:
     if has_closed_dual(problem.risk.loss, problem.penalty):
-        assert duals.rows is not None
+        assert isinstance(problem, NonsmoothProblem) and duals.rows is not None
         return certify_nonsmooth(problem, x, duals.rows)
     return certify_balanced(problem, x, inner_x, duals)
 
@@ -161,9 +178,12 @@ def _with_baseline_of_kinks(problem: NonsmoothProblem) -> tuple[LinearProblem, S
         gap_scale = GapScale.of_kinks(rows, problem.intercept, problem.risk.loss.margin)
         return replace(problem, baseline=baseline._replace(gap_scale=gap_scale)), inner(rows.weights, rows.target)
     kinked = KinkedRows.at_best_level(problem.risk, problem.intercept)
-    sizes = {"null_slope_size": kinked.slope(), "null_curvature": kinked.slope() / kinked.spread()}
-    offset_size = largest(problem.risk._masked(0 * kinked.target))
-    baseline = baseline._replace(gap_scale=GapScale.of_users_kinks(kinked), offset_size=offset_size, **sizes)
+    baseline = baseline._replace(
+        null_slope_size=kinked.slope(),
+        null_curvature=kinked.slope() / kinked.spread(),
+        offset_size=largest(problem.risk._masked(0 * kinked.target)),
+        gap_scale=GapScale.of_users_kinks(kinked),
+    )
     return replace(problem, baseline=baseline), kinked.target[0]
 
 

@@ -68,7 +68,7 @@ class Reduced(NamedTuple):
     """Rows of equal weight, whose risk is the original's at every x, up to the Gram matrix's rounding.
 
     Attributes:
-        sizes: of the columns and of y, as they entered the Gram matrix, times the root of an entry's relative error.
+        sizes: the norms of the shifted columns and of y, times the root of the Gram matrix's relative error.
         resolved: no column's variance is lost to rounding, underflow or overflow.
     """
 
@@ -81,10 +81,8 @@ class Reduced(NamedTuple):
     @classmethod
     def of(cls, moments: Moments, counts: Float[Array, " parts"], intercept: bool) -> "Reduced":
         gram = jnp.where(counts[:, None, None] > 0, counts[:, None, None] * moments.grams, 0).sum(axis=0)
-        gram, is_zero = (
-            gram / gram[-1, -1],
-            ~(jnp.where(counts[:, None] > 0, moments.peaks, 0)[:, :-1] != 0).any(axis=0),
-        )
+        gram = gram / gram[-1, -1]
+        is_zero = ~(jnp.where(counts[:, None] > 0, moments.peaks, 0)[:, :-1] != 0).any(axis=0)
         rest, sizes = gram[-1, :-1], jnp.sqrt(gram.diagonal()[:-1])
         units = 1 / or_one(sizes)
         covariance = (gram[:-1, :-1] - jnp.outer(rest, rest)) * units * units[:, None]
@@ -93,7 +91,7 @@ class Reduced(NamedTuple):
         in_range = (sizes > jnp.finfo(gram.dtype).tiny ** 0.45) & (sizes < jnp.inf)
         resolved = (is_zero | in_range).all() & (is_zero | (covariance.diagonal() >= FLAT))[:-1].all()
 
-        # The last row carries the means, and with an intercept y gives its place to the column of ones.
+        # The last row holds the means. With an intercept, the column of ones replaces that of y.
         means, count = moments.shift[:-1] + rest, len(gram)
         columns = count**0.5 * jnp.column_stack([factor * sizes[:, None], means])
         y, last = columns[-1], jnp.arange(count) == count - 1
@@ -105,7 +103,7 @@ class Reduced(NamedTuple):
 
 
 def rounding_error(sizes: Vector, coef: Vector) -> Scalar:
-    """How far the two risks may differ, at this coef and at an optimum of like size, together."""
+    """A bound on the reduced risk's error at this coef, plus its error at an optimum of the same size."""
     return 2 * (inner(abs(coef), sizes[:-1]) + sizes[-1]) ** 2
 
 

@@ -51,7 +51,8 @@ def _bracket(penalty: FlatPenalty, x: Vector, neg_grad: Vector) -> tuple[Scalar,
         return jnp.sqrt(jnp.maximum(low, size / reach)) * jnp.sqrt(jnp.minimum(high, size * reach)), low, high
 
     size, reach = jnp.max(jnp.abs(neg_grad)), epsilon(x) ** -0.77
-    return jax.lax.fori_loop(0, 64, bisect, (size, 0 * size, size + jnp.inf))[1:]
+    _, low, high = jax.lax.fori_loop(0, 64, bisect, (size, 0 * size, size + jnp.inf))
+    return low, high
 
 
 def _shrinking_lam(problem: LinearProblem, curvature: Scalar) -> Scalar:
@@ -85,14 +86,23 @@ class Search(NamedTuple):
     steps: Count
 
     @classmethod
-    def start(cls, problem: Any, null: Point, first: LambdaMax) -> "Search":
+    def start(cls, problem: LinearProblem, null: Point, first: LambdaMax) -> "Search":
         ceiling = first.lam * (1 + MARGIN * first.zeroes).astype(first.lam.dtype)
         going = first.zeroes & (ceiling > 0)
+        null_risk, null_penalty = _parts(problem, null, ceiling)
         return cls(
-            0.7 * ceiling, ceiling, ceiling, *_parts(problem, null, ceiling), null, 0 * ceiling, going, jnp.int32(0)
+            lam=0.7 * ceiling,
+            found=ceiling,
+            ceiling=ceiling,
+            null_risk=null_risk,
+            null_penalty=null_penalty,
+            point=null,
+            floor=0 * ceiling,
+            going=going,
+            steps=jnp.int32(0),
         )
 
-    def after(self, problem: Any, point: Point) -> "Search":
+    def after(self, problem: LinearProblem, point: Point) -> "Search":
         """Given the fit at `lam`."""
         risk, penalty = _parts(problem, point, self.lam)
         penalty, rounding = penalty - self.null_penalty, epsilon(risk) ** 0.5 * abs(self.null_risk)
@@ -112,7 +122,10 @@ class Search(NamedTuple):
             found, going = jnp.where(wins, higher, self.found), jnp.where(wins, higher < ceiling, floor == 0)
         going &= self.steps + 1 < MAX_SEARCH_STEPS
         found = jnp.where(floor > 0, found, self.found)
-        return select(self.going, Search(lam, found, ceiling, *self[3:5], point, floor, going, self.steps + 1), self)
+        new = self._replace(
+            lam=lam, found=found, ceiling=ceiling, point=point, floor=floor, going=going, steps=self.steps + 1
+        )
+        return select(self.going, new, self)
 
 
 class Climb(NamedTuple):
@@ -140,20 +153,21 @@ class Climb(NamedTuple):
         cost = _parts(problem, moved, jnp.ones_like(slope))[1]
         lam = jnp.where(cost > 0, gain / cost, 1)
         kinks = [_has_kink(part) for part in (penalty.proximal, *(term.penalty for term in penalty.mapped))]
-        return cls(lam, LambdaMax(lam, jnp.array(kinks).any()), jnp.zeros(2, lam.dtype), null, cost > 0, jnp.int32(0))
+        top = LambdaMax(lam, jnp.array(kinks).any())
+        return cls(lam=lam, top=top, risks=jnp.zeros(2, lam.dtype), point=null, going=cost > 0, steps=jnp.int32(0))
 
     def after(self, problem: LinearProblem, point: Point) -> "Climb":
         """Given the fit at `lam`."""
         risk, penalty = _parts(problem, point, self.lam)
         first = jnp.where(self.steps == 0, risk, self.risks[0])
-        share = jnp.where(self.top.zeroes, 1e-4, 0.02).astype(risk.dtype)  # of the rise so far, which counts as none
+        share = jnp.where(self.top.zeroes, 1e-4, 0.02).astype(risk.dtype)  # a smaller part of the rise so far is flat
         enough = share * (risk - first) + epsilon(risk) ** 0.5 * abs(risk)
         is_flat = (self.steps >= 2) & (risk - self.risks[1] <= enough)
         going = ~is_flat & (penalty != 0) & jnp.isfinite(risk) & (self.steps + 1 < MAX_CLIMB_STEPS)
         top = self.top._replace(lam=jnp.where(is_flat & (penalty != 0), self.top.lam, self.lam))
-        return select(
-            self.going, Climb(CLIMB * self.lam, top, jnp.stack([first, risk]), point, going, self.steps + 1), self
-        )
+        risks = jnp.stack([first, risk])
+        new = Climb(lam=CLIMB * self.lam, top=top, risks=risks, point=point, going=going, steps=self.steps + 1)
+        return select(self.going, new, self)
 
 
 def _has_kink(penalty: Any) -> FlagLike:

@@ -6,9 +6,10 @@ from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Flag, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon
-from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.duals import Duals
+from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
+from jaxlearn.solvers.base import iterate_of
 from jaxlearn.solvers.mm import MMState
 from jaxlearn.solvers.reweighting import ReweightedLeastSquares
 from jaxlearn.solvers.splitting import SplitState
@@ -17,10 +18,11 @@ WIDTHS = np.geomspace(1e-1, 1e-4, 4)  # over which a kink is rounded off, in typ
 NEAR = 1e-2  # in typical residuals: how far from a kink a row may be, for derivatives to treat it as on the kink
 
 
-def known_multipliers(problem: NonsmoothProblem, state: PyTree) -> Duals | None:
+def known_multipliers(problem: LinearProblem, state: object) -> Duals | None:
     """The multipliers in a solver's state, or None if it keeps none."""
     if isinstance(state, SplitState):
         return state.duals
+    assert isinstance(problem, NonsmoothProblem)
     if isinstance(state, MMState):
         return Duals(problem.rows().clip(ReweightedLeastSquares().multipliers(problem, state.x, state.anchor)))
     if (slopes := getattr(state, "slopes", None)) is None:
@@ -29,7 +31,7 @@ def known_multipliers(problem: NonsmoothProblem, state: PyTree) -> Duals | None:
         raise ValueError(f"a state's slopes must have one entry for each row, but have the shape {jnp.shape(slopes)}")
     slope, spread = problem.slope_and_spread()
     if not problem.is_piecewise:
-        return _after_a_prox(problem, state.x, -slopes, slope / spread)
+        return _after_a_prox(problem, iterate_of(state), -slopes, slope / spread)
     # A slope that came from a prox by subtraction misses its bound by rounding, and would seem to be on the kink.
     rows, a = problem.rows(), -slopes
     for end in (0 * a, rows.lower, rows.upper):
@@ -37,13 +39,13 @@ def known_multipliers(problem: NonsmoothProblem, state: PyTree) -> Duals | None:
     return Duals(rows.clip(a))
 
 
-def shows_kinks(problem: NonsmoothProblem, state: PyTree, duals: Duals) -> Flag | bool:
-    """Whether the multipliers tell which rows are on a kink. A mean over the iterations certifies, but does not."""
-    if isinstance(state, SplitState | MMState) or not problem.is_piecewise:
+def shows_kinks(problem: LinearProblem, state: object, duals: Duals) -> Flag | bool:
+    """Whether the multipliers tell which rows are on a kink. Averaged ones may certify a fit and not tell."""
+    if isinstance(state, SplitState | MMState) or not (isinstance(problem, NonsmoothProblem) and problem.is_piecewise):
         return True
     rows = problem.rows()
     assert duals.rows is not None
-    distances = abs(problem.residuals(state.x) - rows.tube * jnp.sign(duals.rows))
+    distances = abs(problem.residuals(iterate_of(state)) - rows.tube * jnp.sign(duals.rows))
     return (~rows.are_free(duals.rows) | (distances <= NEAR * rows.spread())).all()
 
 

@@ -28,6 +28,7 @@ from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.task import Start
 from jaxlearn.solvers import Solver
+from jaxlearn.solvers.base import StateT
 from jaxlearn.solvers.loop import Run
 from jaxlearn.status import Status
 
@@ -49,13 +50,13 @@ class Prepared(NamedTuple):
         solver: a solver that sees the whole problem, or None for the engine's own.
         status: RUNNING, or why nothing can be fitted.
         divisor: x is the coefficients times this.
-        penalty: before its bounds were scaled to match.
+        penalty: the proximal part, before its bounds were multiplied by the divisor.
         gram_sizes: those of a `Reduced` table.
     """
 
     problem: LinearProblem
     family: Family
-    solver: Solver | None
+    solver: Solver[LinearProblem, PyTree] | None
     status: Count
     divisor: Vector
     penalty: FlatPenalty
@@ -66,7 +67,7 @@ class Prepared(NamedTuple):
         """The problem in the coordinates of its solver."""
         return replace(self.problem, lam=lam, raw=self.solver is not None and not self.solver.centred)
 
-    def within(self, embedding: Any) -> "Prepared":
+    def within(self, embedding: object) -> "Prepared":
         """Does nothing: unlike those of `PreparedDual`, these weightings share no embedding."""
         return self
 
@@ -88,7 +89,7 @@ class Prepared(NamedTuple):
 
     def point_from(self, start: Start, lam: Scalar) -> Point:
         problem = self.as_solved(lam)
-        x, null = problem.pack(start[:2]), self.null().x
+        x, null = problem.pack((start.coef, start.intercept)), self.null().x
         if start.is_hint:
             x = problem.feasible(jnp.where(problem.design.gram_diagonal(problem.risk.weights) > 0, x, 0))
             x = jnp.where(problem.value(x) <= problem.value(null), x, null)
@@ -104,20 +105,20 @@ class Prepared(NamedTuple):
         if not penalty.convex:
             return last
         reach = jnp.where(lams[0] > lams[1], jnp.minimum((lams[1] - lam) / (lams[0] - lams[1]), MAX_REACH), 0)
-        x, grad = (new + reach * (new - old) for old, new in zip(before[:2], last[:2], strict=True))
+        x, grad = last.x + reach * (last.x - before.x), last.grad + reach * (last.grad - before.grad)
         return Point(jnp.where(penalty.has_kink_at_zero() & (x * jnp.sign(last.x) <= 0), 0, x), grad)
 
-    def begin(self, problem: LinearProblem, point: Point) -> PyTree:
+    def begin(self, problem: LinearProblem, point: Point) -> object:
         assert self.solver is not None
         return self.solver.init(problem, problem.feasible(point.x))
 
     def aim(self, limits: Limits) -> Scalar:
         return limits.tol
 
-    def certify(self, problem: LinearProblem, state: PyTree) -> Certificate:
+    def certify(self, problem: LinearProblem, state: object) -> Certificate:
         return self.family.certify_iterate(problem, state)
 
-    def reached(self, problem: LinearProblem, start: Point, run: Run) -> Point:
+    def reached(self, problem: LinearProblem, start: Point, run: Run[StateT]) -> Point:
         return start._replace(x=run.x, multipliers=self.family.multipliers(problem, run.state))
 
     def kept(self, point: Point, multipliers: bool) -> Point:
@@ -128,24 +129,37 @@ class Prepared(NamedTuple):
         problem, penalty, status = self.as_solved(fit.lam), self.penalty, fit.status
         x, intercept = problem.canonical(fit.point.x), problem.reported(fit.point.x).intercept
         x = penalty.unscale(x, self.divisor) if isinstance(penalty, Elastic) else x / self.divisor
-        coef, (value, gap, residual) = problem.unpack(x).coef, fit.certificate[:3]
+        coef, value, gap = problem.unpack(x).coef, fit.certificate.value, fit.certificate.gap
         if self.gram_sizes is not None:
             error = rounding_error(self.gram_sizes, coef)
             gap = gap + error
             unsure = (error > 0.01 * tol * value) | (gap > tol * value)
             status = jnp.where(unsure & (status == Status.CONVERGED.value), Status.PRECISION.value, status)
         is_refused = jnp.isnan(value) & (status != Status.NOT_FINITE.value)
-        coef, intercept = (
-            jnp.where(is_refused, jnp.nan, jnp.where(values == 0, 0, values)) for values in (coef, intercept)
-        )  # no -0.0
-        found = Outcome(coef, intercept, value, gap, residual, status, fit.n_iter, multipliers=fit.point.multipliers)
+
+        def reported(values: Array) -> Array:
+            return jnp.where(is_refused, jnp.nan, jnp.where(values == 0, 0, values))  # no -0.0
+
+        found = Outcome(
+            coef=reported(coef),
+            intercept=reported(intercept),
+            value=value,
+            gap=gap,
+            residual=fit.certificate.residual,
+            status=status,
+            n_iter=fit.n_iter,
+            multipliers=fit.point.multipliers,
+        )
         if not isinstance(problem.risk, ProfiledRisk):
             return found
-        return found._replace(loss_parameters=lane_by_lane(_loss_parameters, problem, fit.point.x + 0 * intercept))
+        return found._replace(
+            loss_parameters=lane_by_lane(_loss_parameters, problem, fit.point.x + 0 * found.intercept)
+        )
 
 
-def _loss_parameters(problem: Any, x: Vector) -> dict[str, Array]:
+def _loss_parameters(problem: LinearProblem, x: Vector) -> dict[str, Array]:
     """The loss's fitted parameters. If the columns were centred without an intercept, these absorb their means."""
+    assert isinstance(problem.risk, ProfiledRisk)
     return problem.risk.parameters(problem.predictions(x) + (0 if problem.intercept else inner(problem.design.mean, x)))
 
 
@@ -170,7 +184,7 @@ def design_of(
 def prepare(
     method: Method,
     model: Formulation,
-    solver: Solver | None,
+    solver: Solver[LinearProblem, PyTree] | None,
     table: Table,
     weights: Weights,
     standardize: Flag,
@@ -178,12 +192,14 @@ def prepare(
     lowest_lam: Scalar,
 ) -> tuple[Prepared, Vector]:
     """Prepare one weighting. Also return each column's original size, to check that its square is in range."""
-    (X, y, offset), status, gram_sizes = table, jnp.int32(RUNNING), None
+    X, y, offset = table.X, table.y, table.offset
+    status, gram_sizes = jnp.int32(RUNNING), None
     design: Design
     if isinstance(X, Moments):
-        design, deviation, targets, gram_sizes, resolved = Reduced.of(X, weights, model.intercept)
-        y, weights, offset = 0 * targets, jnp.full_like(targets, 1 / len(targets)), -targets
-        status = jnp.where(resolved, status, Status.PRECISION.value)
+        reduced = Reduced.of(X, weights, model.intercept)
+        design, deviation, gram_sizes = reduced.design, reduced.deviation, reduced.sizes
+        y, weights, offset = 0 * reduced.y, jnp.full_like(reduced.y, 1 / len(reduced.y)), -reduced.y
+        status = jnp.where(reduced.resolved, status, Status.PRECISION.value)
     else:
         design, deviation = design_of(X, weights, model.intercept, model.centres, method.shards > 1)
     divisor = jnp.where(standardize, or_one(deviation), 1)
@@ -205,4 +221,14 @@ def prepare(
     status = jnp.where(penalty.is_feasible(), status, Status.INFEASIBLE.value)
     status = jnp.where(valid & problem.penalty.is_valid(), status, Status.INVALID_INPUT.value)
     row_space = RowSpace.of(problem) if method.scope is Scope.ROW_SPACE else None
-    return Prepared(problem, family, solver, status, divisor, penalty, row_space, gram_sizes), design.scale
+    prepared = Prepared(
+        problem=problem,
+        family=family,
+        solver=solver,
+        status=status,
+        divisor=divisor,
+        penalty=penalty,
+        row_space=row_space,
+        gram_sizes=gram_sizes,
+    )
+    return prepared, design.scale

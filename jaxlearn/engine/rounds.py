@@ -7,32 +7,32 @@ import jax.numpy as jnp
 
 from jaxlearn.engine.algebra import with_algebra
 from jaxlearn.engine.dual import PreparedDual
+from jaxlearn.engine.families import Memory
 from jaxlearn.engine.method import Method, Scope
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.state import Lane, Limits
 from jaxlearn.engine.subproblems import Everything, Orthonormal, Subproblem, WorkingSet
 from jaxlearn.numerics.arrays import Count, Flag, Vector
 from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, select
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.loop import Recording
-from jaxlearn.solvers.proximal_newton import SharedHessian
-from jaxlearn.solvers.splitting import KeptHessian
 from jaxlearn.status import Status
 
 AXIS = "lambdas"
-# A solver runs to this share of its target. Each time that the certificate refuses its result, it takes the next share.
-# A negative share means until its steps stall.
+# A solver's tolerance, as a share of the target. Whenever the certificate rejects its result, it gets the next share.
+# With a negative share it runs until it stalls.
 STRICTNESS = 0.25, 0.03, -1.0
-SHORTEST_RUN = 32  # steps before a round may pause, since the next starts its solver afresh and must see a stall
+SHORTEST_RUN = 32  # steps before a round may pause. Each round restarts its solver, which needs time to see a stall.
 
 
 class Shared(NamedTuple):
     """What a block's lanes have in common, and hand on to the next block."""
 
     working_set: WorkingSet | None
-    hessian: SharedHessian | KeptHessian | None
+    hessian: Memory
     overflowed: Flag
     steps: Count  # since `advance` was called
 
@@ -58,13 +58,16 @@ def _subproblem(
     return subproblem, with_algebra(subproblem.problem(whole), method.solves_by_cg)
 
 
-def first_shared(method: Method, capacity: int, prepared: Any) -> Shared:
-    whole, working_set, hessian = prepared.problem, None, None
-    if method.scope is Scope.WORKING_SET and capacity < whole.design.shape.features:
-        working_set = WorkingSet(jnp.zeros(capacity, jnp.int32), jnp.zeros(capacity, bool))
+def first_shared(method: Method, capacity: int, prepared: Prepared | PreparedDual) -> Shared:
+    working_set, hessian = None, None
     if method.scope in (Scope.WORKING_SET, Scope.ROW_SPACE):
-        hessian = prepared.family.blank_memory(_subproblem(method, prepared, whole, working_set)[1])
-    return Shared(working_set, hessian, jnp.array(False), jnp.int32(0))
+        assert isinstance(prepared, Prepared)
+        whole = prepared.problem
+        if method.scope is Scope.WORKING_SET and capacity < whole.design.shape.features:
+            working_set = WorkingSet(jnp.zeros(capacity, jnp.int32), jnp.zeros(capacity, bool))
+        _, part = _subproblem(method, prepared, whole, working_set)
+        hessian = prepared.family.blank_memory(part)
+    return Shared(working_set, hessian, overflowed=jnp.array(False), steps=jnp.int32(0))
 
 
 def screened_round(
@@ -87,7 +90,7 @@ def screened_round(
     working_set, is_kept = shared.working_set.renewed(scores, whole.design.is_sparse)
     hessian = shared.hessian and shared.hessian._replace(usable=shared.hessian.usable & is_kept)
     shared = Shared(working_set, hessian, overflowed, shared.steps)
-    status = jnp.where(overflowed, Status.CONVERGED.value, lane.status)  # which makes the round pass over it
+    status = jnp.where(overflowed, Status.CONVERGED.value, lane.status)  # so that the round skips the lane
     new, shared = _descend(method, prepared, limits, budget, whole, lane._replace(status=status), shared)
     return new._replace(status=jnp.where(overflowed, lane.status, new.status)), shared
 
@@ -95,18 +98,16 @@ def screened_round(
 def _descend(
     method: Method, prepared: Prepared, limits: Limits, budget: Count, whole: LinearProblem, lane: Lane, shared: Shared
 ) -> tuple[Lane, Shared]:
-    family = prepared.family
+    family: Any = prepared.family  # each family's methods take the state of its own solver
     sub, part = _subproblem(method, prepared, whole, shared.working_set)
     enough, aim = family.targets(whole, limits)
     tol = jnp.where(aim > 0, aim * jnp.array(STRICTNESS, aim.dtype)[jnp.minimum(lane.disagreements, 2)], -1)
     x = sub.forward(whole, lane.point.x)
     solver, part, state = family.begin(part, x, lane.point, shared.hessian, axis_name(method))
     run = loop.start(part, state, lane.status)
-    if method.lanes > 1:  # `vmap` traces a loop again for each part of its carry that turns out to differ by lane
-        run, state = batched_like(
-            lane.lam, (run._replace(state=None, count=None), state._replace(shared=None, steps=None))
-        )
-        run = run._replace(state=state._replace(shared=shared.hessian, steps=jnp.int32(0)), count=jnp.int32(0))
+    if method.lanes > 1:  # batch everything but the Hessian and the counts of steps, which the lanes share
+        run = batched_like(lane.lam, run._replace(state=state._replace(shared=None)))
+        run = run._replace(state=run.state._replace(shared=shared.hessian, steps=jnp.int32(0)), count=jnp.int32(0))
     run = loop.advance(
         solver, part, run, family.monitor, tol, limits.max_iter - lane.n_iter, jnp.maximum(budget, SHORTEST_RUN)
     )
@@ -121,14 +122,14 @@ def _descend(
     ):
         status = jnp.where((status == RUNNING) & has_ended, reason.value, status)
     status = _unless_near_enough(status, certificate, limits)
-    # A round without a step counts too, so that no lane can go round for ever.
+    # A round without a step counts as a disagreement too, or a lane could repeat it for ever.
     disagrees = (run.status == Status.CONVERGED.value) & (is_stuck | (run.n_iter == 0))
-    new = Lane(lane.lam, point, certificate, status, n_iter, lane.disagreements + disagrees)
+    new = Lane(lane.lam, point, certificate, status=status, n_iter=n_iter, disagreements=lane.disagreements + disagrees)
     new = select(lane.status == RUNNING, new, lane)
     return new, shared._replace(hessian=family.memory(run.state), steps=shared.steps + run.count)
 
 
-def first_run(prepared: Prepared | PreparedDual, problem: Any, lane: Lane, recording: Recording) -> loop.Run:
+def first_run(prepared: Prepared | PreparedDual, problem: Any, lane: Lane, recording: Recording) -> loop.Run[PyTree]:
     return loop.start_recording(problem, lambda: prepared.begin(problem, lane.point), lane.status, recording)
 
 
@@ -140,18 +141,19 @@ def whole_round(
     fresh: Flag,
     lane: Lane,
     support: Any,
-    run: loop.Run,
-) -> tuple[tuple[Lane, loop.Run], Count]:
+    run: loop.Run[PyTree],
+) -> tuple[tuple[Lane, loop.Run[PyTree]], Count]:
     """Take up to `budget` steps of any solver on the whole problem. Also count them."""
     assert prepared.solver is not None
     problem: Any = prepared.problem_at(lane.lam, support)
     run = jax.lax.cond(fresh, lambda: first_run(prepared, problem, lane, recording), lambda: run)
     count = max_over_lanes(run.count)
     until = prepared.aim(limits), limits.max_iter, loop.count_after(count, budget)
-    run = batched_like(lane.lam, run._replace(count=None))._replace(count=count)
+    run = batched_like(lane.lam, run)._replace(count=count)
     run = loop.advance(prepared.solver, problem, run, prepared.certify, *until, recording)
     point, status = prepared.reached(problem, lane.point, run), _unless_near_enough(run.status, run.certificate, limits)
-    return (Lane(lane.lam, point, run.certificate, status, run.n_iter, lane.disagreements), run), run.count - count
+    lane = lane._replace(point=point, certificate=run.certificate, status=status, n_iter=run.n_iter)
+    return (lane, run), run.count - count
 
 
 def _unless_near_enough(status: Count, certificate: Certificate, limits: Limits) -> Count:

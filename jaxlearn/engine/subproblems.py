@@ -53,11 +53,11 @@ class WorkingSet(NamedTuple):
     def scores(problem: LinearProblem, x: Vector, grad: Vector, running: Flag, axis_name: str | None) -> Vector:
         """Each feature's highest score in any running lane of a block."""
         scores = jnp.where(running, screening_scores(problem, x, grad), 0)
-        return gather_lanes(scores.astype(jnp.float32), axis_name).max(axis=0)  # which `top_k` is fast on
+        return gather_lanes(scores.astype(jnp.float32), axis_name).max(axis=0)  # `top_k` is fast on float32
 
     @staticmethod
     def wanted_size(scores: Vector) -> Count:
-        """Most violators at a poor start never enter, so it asks for room for only some of them."""
+        """The features in use, and a few of the violators. At a poor start, most violators never enter."""
         in_use = jnp.sum(scores == jnp.inf)
         return jnp.minimum(jnp.sum(scores > 1), in_use + jnp.maximum(in_use // 8, SPARE))
 
@@ -144,7 +144,7 @@ class RowSpace(NamedTuple):
 
 
 class Orthonormal(NamedTuple):
-    """Orthonormal columns, for lam = 0. On nearly dependent ones, a small residual can hide much of the objective."""
+    """Orthonormal columns, for lam = 0. On nearly dependent ones, a small residual can leave a large error."""
 
     basis: FreeBasis
 

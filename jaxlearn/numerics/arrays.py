@@ -1,6 +1,6 @@
 """The shapes of the arrays in compiled code. Each belongs to one fit: `vmap` adds the axes of lambdas and folds."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -24,14 +24,16 @@ Numbers = Array | np.ndarray  # NumPy on the host, and JAX in a program or after
 
 # What users give and get: NumPy on the host, and JAX after a traced call. A union would need a cast at each use.
 AnyArray = Any
+Values = TypeVar("Values")
 
 
-def unmasked(values: Any) -> Any:
-    """What a masked array hides becomes NaN, like any other missing value."""
+def unmasked(values: Values) -> Values | np.ndarray:
+    """The masked entries of a masked array become NaN, like any other missing value."""
+    array: object = values
     if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
-        values = np.ma.stack(values)
-    if not np.ma.isMaskedArray(values):
+        array = np.ma.stack(values)
+    if not isinstance(array, np.ma.MaskedArray):
         return values
-    if not np.ma.is_masked(values):
-        return values.data
-    return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
+    if not np.ma.is_masked(array):
+        return array.data
+    return np.ma.filled(array.astype(float if array.dtype.kind in "biuf" else object), np.nan)

@@ -39,11 +39,13 @@ class Band(NamedTuple):
 
     def solve(self, rhs: Vector) -> Vector:
         def forward(taken: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-            entry = row[1] - taken[0]
-            return jnp.pad(taken[1:], (0, 1)) + row[0] * entry, entry
+            below, given = row
+            entry = given - taken[0]
+            return jnp.pad(taken[1:], (0, 1)) + below * entry, entry
 
         def backward(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-            entry = row[1] - sum(row[0] * later)
+            below, given = row
+            entry = given - sum(below * later)
             return jnp.append(entry, later[:-1]), entry
 
         start = jnp.zeros_like(self.below[0])

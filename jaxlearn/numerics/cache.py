@@ -24,9 +24,11 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.extend.core import jaxpr_as_fun
 
 from jaxlearn.numerics import hardware, streams
-from jaxlearn.numerics.trees import PyTree, Static
+from jaxlearn.numerics.trees import Static
 
 PACKAGES = "jaxlearn", "jax", "jaxlib", "equinox", "numpy"  # whose code the digest of a trace accounts for
+ArrayType = tuple[tuple[int, ...], np.dtype, bool]  # a shape, a dtype, and whether that is weak
+CompilerOptions = dict[str, bool | int | str]
 _folders: list[Path] = []
 
 
@@ -52,7 +54,7 @@ def is_enabled() -> bool:
 
 
 class _SavedTrace(NamedTuple):
-    result: PyTree  # with empty arrays
+    result: object  # the program's output, with empty arrays
     exported: bytearray
     may_wait: bool
 
@@ -62,21 +64,23 @@ class _ForeignCodeError(Exception):
 
 
 class _LibraryPickler(pickle.Pickler):
-    def reducer_override(self, thing: Any) -> Any:
+    def reducer_override(self, thing: object) -> Any:
         package = str(getattr(thing, "__module__", "builtins")).partition(".")[0]
         if package not in (*PACKAGES, "builtins", "copyreg") or "<" in getattr(thing, "__qualname__", ""):
             raise _ForeignCodeError
         return NotImplemented
 
 
-def _pickled(thing: Any) -> bytes:
+def _pickled(thing: object) -> bytes:
     pickler = _LibraryPickler(file := io.BytesIO())
     pickler.fast = True  # equal things then give equal bytes, whichever parts of them are shared
     pickler.dump(thing)
     return file.getvalue()
 
 
-def kept(program: Callable[..., Any], identity: Any, shapes: tuple[Any, ...], options: Any) -> streams.Program | None:
+def kept(
+    program: Callable[..., object], identity: object, shapes: tuple[ArrayType, ...], options: CompilerOptions | None
+) -> streams.Program | None:
     """The program, rebuilt from its trace on disk, which is written if missing. None if it holds a user's code."""
     try:
         settings = {name: value for name, value in jax.config.values.items() if "cache" not in name}
@@ -93,13 +97,12 @@ def kept(program: Callable[..., Any], identity: Any, shapes: tuple[Any, ...], op
             pickle.dump(trace, draft)
         os.replace(draft.name, file)
     _load_lapack()
-    result, serialized, may_wait = trace
-    static, exported = Static.split(result)[0], jax.export.deserialize(serialized)
+    static, exported = Static.split(trace.result)[0], jax.export.deserialize(trace.exported)
     call = functools.wraps(program)(lambda arrays: (static, exported.call(arrays)))
-    return streams.Program(jax.jit(call, compiler_options=options), may_wait)
+    return streams.Program(jax.jit(call, compiler_options=options), trace.may_wait)
 
 
-def _traced(program: Callable[..., Any], types: tuple[Any, ...]) -> _SavedTrace:
+def _traced(program: Callable[..., object], types: tuple[ArrayType, ...]) -> _SavedTrace:
     shapes = [
         jax.ShapeDtypeStruct(shape, canonicalize_dtype(dtype, allow_extended_dtype=True), weak_type=weak)
         for shape, dtype, weak in types

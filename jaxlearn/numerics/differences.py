@@ -11,12 +11,11 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import Flag, Scalar
 from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import epsilon, largest
-from jaxlearn.numerics.trees import PyTree
 
 STRETCHES, HALVINGS = 64, 40
 
 
-def derivative_error(fn: Callable[..., Array], *arguments: PyTree) -> Scalar:
+def derivative_error(fn: Callable[..., Array], *arguments: object) -> Scalar:
     """Autodiff's error against finite differences in a random direction. Above 1, it is more than rounding.
 
     Each entry of the result gets the best of several one-sided and central differences, since one may cross a kink.
@@ -55,5 +54,7 @@ def has_jump(slope: Callable[[Scalar], Scalar]) -> Flag:
 
     ends = jnp.linspace(-1, 0.99, STRETCHES + 1)
     slopes = jax.vmap(slope)(ends)
-    *_, low, high = jax.lax.fori_loop(0, HALVINGS, halve, (ends[:-1], ends[1:], slopes[:-1], slopes[1:]))
-    return (abs(high - low) > 1e-4 * abs(jnp.diff(slopes)) + 1e-7 * (abs(slopes[1:]) + abs(slopes[:-1]))).any()
+    first = ends[:-1], ends[1:], slopes[:-1], slopes[1:]
+    _, _, at_low, at_high = jax.lax.fori_loop(0, HALVINGS, halve, first)
+    smooth_change = 1e-4 * abs(jnp.diff(slopes)) + 1e-7 * (abs(slopes[1:]) + abs(slopes[:-1]))
+    return (abs(at_high - at_low) > smooth_change).any()

@@ -21,7 +21,6 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 from jaxlearn.numerics import hardware
-from jaxlearn.numerics.trees import PyTree
 
 Result = TypeVar("Result")
 Trace = TypeVar("Trace", bound=Jaxpr | ClosedJaxpr)
@@ -30,17 +29,17 @@ ONE_PER_DEVICE = "one_per_device"  # a `jax.named_scope` for a batch that a mesh
 LAPACK = {"cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "ormqr", "qr"}
 LAPACK |= {"schur", "svd", "triangular_solve", "tridiagonal"}
 
-_swapped_traces: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # None for one with nothing to swap
+_swapped_traces: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()  # None if nothing is swapped
 
 
-def without_deadlock(fn: Callable[..., Result], *args: PyTree) -> Result:
-    """fn(*args), within a trace."""
+def without_deadlock(fn: Callable[..., Result], *args: object) -> Result:
+    """fn(*args), with its factorizations swapped if they could deadlock. Call it within a trace."""
     if jax.__version_info__ >= (0, 12, 2) or hardware.on_accelerator():
         return fn(*args)
     return _call_swapped(jax.jit(fn), *args)  # `jit` makes it one equation, which is quick to bind again
 
 
-def _call_swapped(fn: Callable[..., Result], *args: PyTree) -> Result:
+def _call_swapped(fn: Callable[..., Result], *args: object) -> Result:
     trace, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
     return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(_swapped(trace))(*jax.tree.leaves(args)))
 
@@ -55,7 +54,7 @@ def _swapped(trace: Trace) -> Trace:
     return _swapped_traces[trace] or trace
 
 
-def _are_same(new: Sequence[Any], old: Sequence[Any]) -> bool:
+def _are_same(new: Sequence[object], old: Sequence[object]) -> bool:
     return all(a is b for a, b in zip(new, old, strict=True))
 
 
@@ -69,14 +68,14 @@ def _swapped_equation(equation: JaxprEqn) -> JaxprEqn:
     return equation if _are_same([*params.values()], [*equation.params.values()]) else equation.replace(params=params)
 
 
-def _swapped_parameter(name: str, value: Any) -> Any:
+def _swapped_parameter(name: str, value: Any) -> object:
     if isinstance(value, Jaxpr | ClosedJaxpr):
         return _swapped(value)
     if name in ("branches", "jaxprs"):  # of `cond` and of `custom_linear_solve`
         return jax.tree.map(_swapped, value) if any(_swapped(one) is not one for one in value if one) else value
     if name == "jvp_jaxpr_fun":  # a custom derivative, which is traced only when it is needed
 
-        def traced_rule(*zeros: bool) -> tuple[Any, ...]:
+        def traced_rule(*zeros: bool) -> tuple[object, ...]:
             trace, *rest = value.call_wrapped(*zeros)
             return _swapped(trace), *rest
 
@@ -88,35 +87,42 @@ def _factorize(*operands: Array, routine: Primitive, options: Options) -> list[A
     return jax.tree.leaves(routine.bind(*operands, **dict(options)))
 
 
-def _factorize_each(*operands: Array, **params: Any) -> list[Array]:
+def _factorize_each(*operands: Array, routine: Primitive, options: Options) -> list[Array]:
     batch = operands[0].shape[:-2]
     if math.prod(batch) <= 1:
-        return _factorize(*operands, **params)
+        return _factorize(*operands, routine=routine, options=options)
     stacks = [operand.reshape(math.prod(batch), *operand.shape[len(batch) :]) for operand in operands]
-    results = jax.lax.map(lambda matrices: _factorize(*matrices, **params), stacks)
+    results = jax.lax.map(lambda matrices: _factorize(*matrices, routine=routine, options=options), stacks)
     return [result.reshape(*batch, *result.shape[1:]) for result in results]
 
 
-def _shapes(*operands: Any, routine: Primitive, options: Options) -> list[Any]:
+def _shapes(*operands: object, routine: Primitive, options: Options) -> list[object]:
     return jax.tree.leaves(routine.abstract_eval(*operands, **dict(options))[0])
 
 
-def _batched(operands: Sequence[Array], axes: Sequence[int | None], **params: Any) -> tuple[list[Array], list[int]]:
-    results = _call_swapped(jax.vmap(functools.partial(_factorize, **params), tuple(axes)), *operands)
+def _batched(
+    operands: Sequence[Array], axes: Sequence[int | None], routine: Primitive, options: Options
+) -> tuple[list[Array], list[int]]:
+    factorize = functools.partial(_factorize, routine=routine, options=options)
+    results = _call_swapped(jax.vmap(factorize, tuple(axes)), *operands)
     return results, [0] * len(results)
 
 
-def _as_list(routine: Primitive, results: Any) -> list[Any]:
+def _as_list(routine: Primitive, results: Any) -> list[Array]:
     return list(results) if routine.multiple_results else [results]
 
 
-def _jvp(operands: Any, tangents: Any, *, routine: Primitive, options: Options) -> tuple[list[Array], list[Any]]:
+def _jvp(
+    operands: Sequence[Array], tangents: Sequence[Array], *, routine: Primitive, options: Options
+) -> tuple[list[Array], list[Array]]:
     rule = functools.partial(ad.primitive_jvps[routine], **dict(options))
     results, changes = _call_swapped(rule, operands, tangents)
     return _as_list(routine, results), _as_list(routine, changes)
 
 
-def _transposed(cotangents: Any, *operands: Any, routine: Primitive, options: Options) -> list[Any]:
+def _transposed(
+    cotangents: Sequence[Array], *operands: object, routine: Primitive, options: Options
+) -> list[Array | None]:
     """Only a triangular solve is linear, and it has one result."""
     return _call_swapped(functools.partial(ad.primitive_transposes[routine], **dict(options)), *cotangents, *operands)
 

@@ -4,12 +4,14 @@ import contextlib
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import joblib
 import psutil
 from jax.extend.backend import get_default_device
+from jax.sharding import Mesh
+
+from jaxlearn.numerics.trees import device_arrays
 
 CPU_BYTES = 1 << 32  # the memory that the library's budgets are written for
 MAX_MEMORY_FACTOR = 16
@@ -17,14 +19,15 @@ WITHOUT_FLOAT64 = "metal", "mps", "tpu"
 CGROUP_LIMITS = {"": ("sys/fs/cgroup", "memory.max"), "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes")}
 
 
-def device() -> Any:
+def device() -> jax.Device:
     return get_default_device()
 
 
-def beside(X: Any) -> contextlib.AbstractContextManager[Any]:
+def beside(X: object) -> contextlib.AbstractContextManager[object]:
     """Compute on the device of X, if it is a JAX array that was put on one."""
-    is_placed = isinstance(X, jax.Array) and not isinstance(X, jax.core.Tracer) and X.committed and not mesh_of(X)
-    return jax.default_device(X.device) if is_placed else contextlib.nullcontext()
+    if isinstance(X, jax.Array) and device_arrays(X) and X.committed and not mesh_of(X):
+        return jax.default_device(X.device)
+    return contextlib.nullcontext()
 
 
 def platform() -> str:
@@ -75,9 +78,9 @@ def memory_factor() -> int:
     return int(min(max((device().memory_stats() or {}).get("bytes_limit", 0) // CPU_BYTES, 1), MAX_MEMORY_FACTOR))
 
 
-def mesh_of(tree: Any) -> Any:
+def mesh_of(tree: object) -> Mesh | None:
     """The mesh of any array that lies on several devices, or None."""
-    for leaf in jax.tree.leaves(tree):
-        if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) and leaf.sharding.num_devices > 1:
+    for leaf in device_arrays(tree):
+        if leaf.sharding.num_devices > 1:
             return leaf.sharding.mesh  # type: ignore[attr-defined]
     return None

@@ -25,7 +25,7 @@ def interruptible(fn: Callable[..., Result]) -> Callable[..., Result]:
     as_one_program = compiled(fn)
 
     @functools.wraps(fn)
-    def call(*args: Any) -> Result:
+    def call(*args: object) -> Result:
         return (as_one_program if is_transformed() else fn)(*args)
 
     return call
@@ -34,8 +34,8 @@ def interruptible(fn: Callable[..., Result]) -> Callable[..., Result]:
 def in_bursts(advance: Callable[[Carry, Any], tuple[Carry, Flag]], carry: Carry) -> Carry:
     """Call advance(carry, most_steps) until it says that it is finished. Where it pauses must not change its result."""
     if is_transformed():
-        first, all_ = (carry, jnp.array(False)), np.int32(NEVER)
-        return jax.lax.while_loop(lambda last: any_lane(~last[1]), lambda last: advance(last[0], all_), first)[0]
+        first, unlimited = (carry, jnp.array(False)), np.int32(NEVER)
+        return jax.lax.while_loop(lambda last: any_lane(~last[1]), lambda last: advance(last[0], unlimited), first)[0]
     steps: float = FIRST_BURST
     while True:
         began = time.perf_counter()

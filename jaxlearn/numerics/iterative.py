@@ -16,9 +16,9 @@ PATIENT_ROOT_STEPS, MAX_ROOT_STEPS = 10, 200
 
 class _RootSearch(NamedTuple):
     t: Scalar
-    low: Scalar
+    low: Scalar  # the root lies between these two
     high: Scalar
-    reach: Scalar
+    reach: Scalar  # the length of the next step, if the slope gives none
     going: Flag
     steps: Count
 
@@ -39,17 +39,23 @@ def find_root(
         low, high = jnp.where(value < 0, t, search.low), jnp.where(value > 0, t, search.high)
         newton = t - value / slope
         guided = (low < newton) & (newton < high) & ((abs(newton - t) < 1e6 * search.reach) | (high - low < np.inf))
-        # Newton's steps down an exponential never lengthen, so after a while every other step halves the bracket.
+        # Newton's method is slow on an exponential, so after a while every other step is a bisection.
         guided &= (search.steps < PATIENT_ROOT_STEPS) | (search.steps % 2 == 0) | (high - low == np.inf)
         blind = jnp.where(high - low < np.inf, (low + high) / 2, t - jnp.sign(value) * search.reach)
         new = jnp.where(guided, newton, blind)
         going = search.going & (abs(value) > slack) & (low < new) & (new < high) & (newton != t)
-        return _RootSearch(
-            jnp.where(going, new, t), low, high, jnp.where(guided, 1, 4) * search.reach, going, search.steps + 1
-        )
+        reach = jnp.where(guided, 1, 4) * search.reach
+        return _RootSearch(jnp.where(going, new, t), low, high, reach, going, search.steps + 1)
 
     far = jnp.full_like(start, np.inf)
-    first = _RootSearch(start, jnp.full_like(start, low), far, reach + jnp.zeros_like(start), far > 0, jnp.int32(0))
+    first = _RootSearch(
+        t=start,
+        low=jnp.full_like(start, low),
+        high=far,
+        reach=reach + jnp.zeros_like(start),
+        going=far > 0,
+        steps=jnp.int32(0),
+    )
     return jax.lax.while_loop(
         lambda search: search.going & (search.steps < MAX_ROOT_STEPS), iterate, batched_like((start, reach), first)
     ).t
@@ -59,7 +65,7 @@ class _ConjugateState(NamedTuple):
     x: Vector
     residual: Vector
     direction: Vector
-    size: Scalar
+    size: Scalar  # the residual's squared norm, in the preconditioner's metric
     going: Flag
     steps: Count
 

@@ -1,16 +1,18 @@
 """The lanes of a `vmap`. Code is written for one lane, and these let the lanes decide or work together."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import Flag
-from jaxlearn.numerics.trees import PyTree, Static
+from jaxlearn.numerics.arrays import Flag, Numbers
+from jaxlearn.numerics.trees import Static, Tree, tracers
 
 Carry = TypeVar("Carry")
+Common = TypeVar("Common")
+Index = int | slice | Numbers | None
 
 
 @jax.custom_batching.custom_vmap
@@ -32,14 +34,16 @@ def any_lane(flag: Array) -> Flag:
     return max_over_lanes(flag.any())
 
 
-def over_lanes(fn: Callable[..., PyTree], *lanes: PyTree, axis_name: str | None = None) -> tuple[PyTree, PyTree]:
+def over_lanes(
+    fn: Callable[..., tuple[Tree, Common]], *lanes: object, axis_name: str | None = None
+) -> tuple[Tree, Common]:
     """`vmap` of a function that returns each lane's result, and one that the lanes share.
 
     A single lane skips `vmap`, which would trace every loop several times more.
     """
     static, arrays = Static.split(lanes)
 
-    def lane(arrays: list[Array]) -> tuple[PyTree, PyTree]:
+    def lane(arrays: list[Array]) -> tuple[tuple[Static[Tree], list[Array]], Common]:
         result, shared = fn(*static.join(arrays))
         return Static.split(result), shared
 
@@ -50,25 +54,27 @@ def over_lanes(fn: Callable[..., PyTree], *lanes: PyTree, axis_name: str | None 
     return result.join([array[None] for array in arrays]), shared
 
 
-def lane_by_lane(fn: Callable[..., Carry], *args: PyTree) -> Carry:
+def lane_by_lane(fn: Callable[..., Carry], *args: object) -> Carry:
     """fn(*args), run for one lane after another under `vmap`, so that each lane takes its own loops and branches."""
     static, arrays = Static.split(args)
     return jax.custom_batching.sequential_vmap(lambda arrays: fn(*static.join(arrays)))(arrays)
 
 
-def batched_like(inputs: PyTree, outputs: PyTree) -> PyTree:
-    """The outputs, batched along every `vmap` axis of the inputs. XLA optimizes the operation away."""
-    arrays = [leaf for leaf in jax.tree.leaves(inputs) if isinstance(leaf, jax.core.Tracer)]
-    flag = sum((leaf != leaf).ravel()[:1].sum() for leaf in arrays) > 0
+def batched_like(inputs: object, outputs: Tree) -> Tree:
+    """The outputs, batched along every `vmap` axis of the inputs. XLA optimizes the operation away.
+
+    `vmap` traces a loop again whenever more of its carry turns out to be batched. Batching it first saves that time.
+    """
+    flag = sum((leaf != leaf).ravel()[:1].sum() for leaf in tracers(inputs)) > 0
     return jax.tree.map(lambda leaf: jnp.where(flag, leaf, leaf), outputs)
 
 
-def gather_lanes(tree: PyTree, axis_name: str | None) -> PyTree:
+def gather_lanes(tree: Tree, axis_name: str | None) -> Tree:
     """Every lane's values, stacked. Without an axis there is one lane."""
     return jax.tree.map(lambda leaf: leaf[None], tree) if axis_name is None else jax.lax.all_gather(tree, axis_name)
 
 
-def select(flag: Flag, if_true: PyTree, if_false: PyTree) -> PyTree:
+def select(flag: Flag, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), if_true, if_false)
 
 
@@ -77,5 +83,5 @@ def only_where(flag: Flag, then: Callable[[], Carry], otherwise: Carry) -> Carry
     return jax.lax.cond(any_lane(flag), lambda: select(flag, then(), otherwise), lambda: otherwise)
 
 
-def take_lanes(tree: PyTree, index: Any) -> PyTree:
+def take_lanes(tree: Tree, index: Index | tuple[Index, ...]) -> Tree:
     return jax.tree.map(lambda array: array[index], tree)

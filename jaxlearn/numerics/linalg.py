@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray, Count, Indices, Mask, Scalar
+from jaxlearn.numerics.arrays import Count, Indices, Mask, Numbers, Scalar
 
 Carry = TypeVar("Carry")
 LONGEST_SUM, SUM_BLOCK = 4096, 64
@@ -76,7 +76,7 @@ def precision_of(data: Array) -> float:
     return float(np.finfo(np.float32 if data.dtype.kind == "f" and data.dtype.itemsize < 8 else float).eps)
 
 
-def probes(count: int, like: Array) -> AnyArray:
+def probes(count: int, like: Array) -> Numbers:
     """Fixed vectors of random signs."""
     return np.random.default_rng(0).choice([-1, 1], (count, like.size)).astype(like.dtype)
 

@@ -5,7 +5,7 @@ multiply-add, and then none equals it and the slope is zero. Comparing the argum
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -23,12 +23,12 @@ def _safe_step(step: JaxprEqn) -> JaxprEqn:
         return step.replace(params=step.params | {"jaxpr": with_safe_maxima(step.params["jaxpr"])})
     if name == "cond":
         return step.replace(params=step.params | {"branches": tuple(map(with_safe_maxima, step.params["branches"]))})
-    if name not in ("max", "min", "reduce_max", "reduce_min") or not jnp.issubdtype(
-        getattr(step.outvars[0].aval, "dtype", bool), jnp.floating
-    ):
+    if name not in ("max", "min", "reduce_max", "reduce_min"):
+        return step
+    if not jnp.issubdtype(getattr(step.outvars[0].aval, "dtype", bool), jnp.floating):
         return step
     if name.startswith("reduce"):
-        safe: Any = functools.partial(_along, is_largest, tuple(step.params["axes"]))
+        safe: Callable[..., Array] = functools.partial(_along, is_largest, tuple(step.params["axes"]))
     else:
         safe = functools.partial(_of_two, is_largest)
     (call,) = jax.make_jaxpr(safe)(*(variable.aval for variable in step.invars)).eqns

@@ -7,24 +7,25 @@ no help from the solver. A mark compiles to nothing.
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Generic
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import jet
-from jax.extend.core import ClosedJaxpr, Literal, Primitive, jaxpr_as_fun, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, Var, jaxpr_as_fun, jaxprs_in_params
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Scalar, ScalarLike
-from jaxlearn.numerics.trees import PyTree
+from jaxlearn.numerics.trees import Result
 
 PRODUCT = 0.5  # of a pass: a gradient takes one product with X, and one with its transpose
 
 _sharers = contextvars.ContextVar("sharers", default=1.0)
 
-# It is the identity. Being linear, it also marks the products that autodiff adds; and `vmap` multiplies its entries.
+# The mark is the identity. It is linear, so the products that autodiff adds are marked too. Its cost is per entry, so
+# `vmap` multiplies it by the number of lanes.
 _mark = Primitive("passes")
 _mark.def_impl(lambda array, **_: array)
 _mark.def_abstract_eval(lambda array, **_: array)
@@ -36,7 +37,7 @@ mlir.register_lowering(_mark, lambda _, array, **params: [array])
 
 def counted(array: Array, passes: float = PRODUCT) -> Array:
     """The array unchanged, with a mark in the trace that it has cost this many passes."""
-    if _sharers.get() == np.inf or not isinstance(array, jax.core.Tracer):
+    if _sharers.get() == np.inf or not isinstance(array, jax.Array):
         return array
     return _mark.bind(array, per_entry=passes / _sharers.get() / max(array.size, 1), is_partial=passes < PRODUCT)
 
@@ -56,12 +57,12 @@ def uncounted() -> contextlib.AbstractContextManager[None]:
     return shared_by(np.inf)
 
 
-class Metered:
+class Metered(Generic[Result]):
     """A function, traced once for arguments like these. A call costs `fixed` passes, plus those that it returns."""
 
-    def __init__(self, fn: Callable[..., PyTree], *args: PyTree) -> None:
+    def __init__(self, fn: Callable[..., Result], *args: object) -> None:
         self._trace, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
-        self._structure: Any = jax.tree.structure(shapes)
+        self._structure: jax.tree_util.PyTreeDef = jax.tree.structure(shapes)
         self.fixed = sum(_fixed_cost(step) or 0.0 for step in self._trace.eqns)
 
     @property
@@ -73,76 +74,82 @@ class Metered:
     def is_random(self) -> bool:
         return any(step.primitive.name == "random_bits" for step in _all_steps(self._trace))
 
-    def __call__(self, *args: PyTree) -> tuple[PyTree, Scalar]:
+    def __call__(self, *args: object) -> tuple[Result, Scalar]:
         results, varying = _evaluate(self._trace, jax.tree.leaves(args))
         return self._structure.unflatten(results), varying
 
-    def without_count(self, *args: PyTree) -> PyTree:
+    def without_count(self, *args: object) -> Result:
         return self._structure.unflatten(jaxpr_as_fun(self._trace)(*jax.tree.leaves(args)))
 
 
-def with_passes(fn: Callable[[], PyTree]) -> tuple[PyTree, Scalar]:
+def with_passes(fn: Callable[[], Result]) -> tuple[Result, Scalar]:
     """fn(), and its passes."""
     metered = Metered(fn)
     result, varying = metered()
     return result, metered.fixed + varying
 
 
-def _all_steps(trace: Any) -> Iterator[Any]:
+def _all_steps(trace: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
     for step in trace.eqns:
         yield step
         for inner in jaxprs_in_params(step.params):
             yield from _all_steps(inner)
 
 
-def _fixed_cost(step: Any) -> float | None:
+def _fixed_cost(step: JaxprEqn) -> float | None:
     """The passes of one equation of a jaxpr, or None if they depend on the values."""
     if step.primitive is _mark:
-        return float(step.params["per_entry"] * step.outvars[0].aval.size)
-    costs: list[Any] = [
-        [_fixed_cost(inner_step) for inner_step in inner.eqns] for inner in jaxprs_in_params(step.params)
-    ]
-    if any(None in body_costs for body_costs in costs):
-        return None
-    if len(costs) == 1:
-        return float(sum(costs[0]) * step.params.get("length", 1))
-    return None if any(map(sum, costs)) else 0.0
+        return float(step.params["per_entry"] * _shape_of(step.outvars[0]).size)
+    totals = []
+    for body in jaxprs_in_params(step.params):
+        costs = list(map(_fixed_cost, body.eqns))
+        if None in costs:
+            return None
+        totals.append(sum(filter(None, costs)))
+    if len(totals) == 1:
+        return float(totals[0] * step.params.get("length", 1))
+    return None if any(totals) else 0.0  # a `cond` or a `while`, which has two or more bodies
 
 
-def _evaluate(trace: Any, args: Sequence[Any]) -> tuple[list[Any], Scalar]:
-    """The results, and the passes of the steps that have no fixed cost."""
-    jaxpr, passes = getattr(trace, "jaxpr", trace), jnp.zeros((), float)
+def _shape_of(atom: Var | Literal) -> jax.core.ShapedArray:
+    assert isinstance(atom.aval, jax.core.ShapedArray)
+    return atom.aval
+
+
+def _evaluate(trace: Jaxpr | ClosedJaxpr, args: Sequence[Array]) -> tuple[list[Array], Scalar]:
+    """Run a trace. Return its results, and the passes of the steps that have no fixed cost."""
+    jaxpr, passes = trace.jaxpr if isinstance(trace, ClosedJaxpr) else trace, jnp.zeros((), float)
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(trace, "consts", ()), *args], strict=True))
 
-    def read(atoms: Sequence[Any]) -> list[Any]:
+    def read(atoms: Sequence[Var | Literal]) -> list[Array]:
         return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
 
-    def as_it_is(step: Any) -> list[Any]:
+    def uncounted_step(step: JaxprEqn) -> list[Array]:
         inputs = [atom for atom in step.invars if not isinstance(atom, Literal)]
         alone = jaxpr.replace(constvars=[], invars=inputs, outvars=step.outvars, eqns=[step], effects=step.effects)
         return list(jaxpr_as_fun(ClosedJaxpr(alone, []))(*read(inputs)))
 
     for step in jaxpr.eqns:
         found = None if _fixed_cost(step) is not None else _with_counter(step, read(step.invars))
-        results, step_passes = found or (as_it_is(step), np.nan if _fixed_cost(step) is None else 0.0)
+        results, step_passes = found or (uncounted_step(step), np.nan if _fixed_cost(step) is None else 0.0)
         known.update(zip(step.outvars, results, strict=True))
         passes += step_passes
     return read(jaxpr.outvars), passes
 
 
-def _whole_cost(trace: Any, *args: Any) -> tuple[list[Any], Scalar]:
+def _whole_cost(trace: Jaxpr | ClosedJaxpr, *args: Array) -> tuple[list[Array], Scalar]:
     results, varying = _evaluate(trace, args)
     return results, varying + sum(_fixed_cost(step) or 0.0 for step in trace.eqns)
 
 
-def _with_counter(step: Any, args: list[Any]) -> tuple[list[Any], ScalarLike] | None:
+def _with_counter(step: JaxprEqn, args: list[Array]) -> tuple[list[Array], ScalarLike] | None:
     """A loop, branch or call, written again so that it returns its passes too. None for one of an unknown kind."""
     name, params = step.primitive.name, step.params
     if name == "cond":
         branches = [lambda branch=branch: _whole_cost(branch, *args[1:]) for branch in params["branches"]]
         return jax.lax.switch(args[0], branches)
     if name == "while":
-        return _counted_while(params, args)
+        return _counted_while(step, args)
     if name == "scan":
         return _counted_scan(step, args)
     if name == "custom_linear_solve":
@@ -153,37 +160,40 @@ def _with_counter(step: Any, args: list[Any]) -> tuple[list[Any], ScalarLike] | 
     return _whole_cost(inner[0], *args) if len(inner) == 1 and name != "shard_map" else None
 
 
-def _counted_while(params: dict[str, Any], args: list[Any]) -> tuple[list[Any], Scalar]:
+def _counted_while(step: JaxprEqn, args: list[Array]) -> tuple[list[Array], Scalar]:
+    params = step.params
     first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
 
-    def tested(carry: list[Any], passes: ScalarLike) -> tuple[list[Any], Array, Scalar]:
+    def tested(carry: list[Array], passes: ScalarLike) -> tuple[list[Array], Array, Scalar]:
         (goes_on,), test_passes = _whole_cost(params["cond_jaxpr"], *args[:first], *carry)
         return carry, goes_on, passes + test_passes
 
-    def iterate(last: tuple[list[Any], Array, Scalar]) -> tuple[list[Any], Array, Scalar]:
-        carry, body_passes = _whole_cost(params["body_jaxpr"], *args[first:second], *last[0])
-        # After `vmap` there is a test for each lane, and a lane that has failed it keeps its carry.
-        kept = [jnp.where(last[1].T, new.T, old.T).T for new, old in zip(carry, last[0], strict=True) if last[1].ndim]
-        return tested(kept or carry, last[2] + body_passes)
+    def iterate(last: tuple[list[Array], Array, Scalar]) -> tuple[list[Array], Array, Scalar]:
+        before, goes_on, passes = last
+        carry, body_passes = _whole_cost(params["body_jaxpr"], *args[first:second], *before)
+        if goes_on.ndim:  # after `vmap` each lane has a test, and a lane that has failed it keeps its carry
+            carry = [jnp.where(goes_on.T, new.T, old.T).T for new, old in zip(carry, before, strict=True)]
+        return tested(carry, passes + body_passes)
 
-    return jax.lax.while_loop(lambda last: last[1].any(), iterate, tested(list(map(jnp.asarray, args[second:])), 0.0))[
-        ::2
-    ]
+    start = tested(list(map(jnp.asarray, args[second:])), 0.0)
+    carry, _, passes = jax.lax.while_loop(lambda last: last[1].any(), iterate, start)
+    return carry, passes
 
 
-def _counted_scan(step: Any, args: list[Any]) -> tuple[list[Any], Scalar]:
+def _counted_scan(step: JaxprEqn, args: list[Array]) -> tuple[list[Array], Scalar]:
     body = step.params["jaxpr"]
-    # What is scanned over, or stacked, has one more axis outside the body than within.
+    # Count the inputs that are not scanned over, and the outputs that are not stacked: their rank stays the same.
     whole, carried = (
-        sum(aval.ndim == outer.aval.ndim for aval, outer in zip(within, outside, strict=True))
+        sum(aval.ndim == _shape_of(outer).ndim for aval, outer in zip(within, outside, strict=True))
         for within, outside in ((body.in_avals, step.invars), (body.out_avals, step.outvars))
     )
 
-    def iterate(carry: list[Any], items: list[Any]) -> tuple[list[Any], Any]:
+    def iterate(carry: list[Array], items: list[Array]) -> tuple[list[Array], tuple[list[Array], Scalar]]:
         results, passes = _whole_cost(body, *args[: whole - carried], *carry, *items)
         return results[:carried], (results[carried:], passes)
 
     order = {name: step.params[name] for name in ("length", "reverse")}
-    found: Any = jax.lax.scan(iterate, args[whole - carried : whole], args[whole:], **order)
-    carry, (stacked, passes) = found
+    outputs: tuple[list[Array], Scalar]
+    carry, outputs = jax.lax.scan(iterate, args[whole - carried : whole], args[whole:], **order)
+    stacked, passes = outputs
     return [*carry, *stacked], passes.sum()

@@ -5,8 +5,9 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, ParamSpec
 
+import equinox as eqx
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
@@ -15,10 +16,11 @@ from jaxtyping import Array
 from threadpoolctl import ThreadpoolController
 
 from jaxlearn.numerics import cache, hardware, retention, storage, streams
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.factorizations import without_deadlock
-from jaxlearn.numerics.trees import PyTree, Static, is_traced
+from jaxlearn.numerics.trees import Result, Static, Tree, constant, is_traced
 
-Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 _limiting_blas = threading.Lock()  # the limit belongs to the process, so overlapping changes would not be undone
 
 
@@ -29,6 +31,22 @@ def is_transformed() -> bool:
         return state != get_opaque_trace_state()
 
 
+def unless_transformed(check: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """For a check that needs to see values. Under a transformation there are none, so it is skipped."""
+
+    @functools.wraps(check)
+    def call(*args: Arguments.args, **options: Arguments.kwargs) -> None:
+        if not is_transformed():
+            check(*args, **options)
+
+    return call
+
+
+def without_derivatives(compute: Callable[[], Result]) -> Result:
+    """compute(), with no derivatives in the arrays that it closes over. So it may hold loops that have none."""
+    return constant(eqx.filter_closure_convert(compute))() if is_transformed() else compute()
+
+
 class _Kind(NamedTuple):
     """What decides how an outermost program is compiled."""
 
@@ -37,23 +55,38 @@ class _Kind(NamedTuple):
     is_small: bool
     is_shared: bool  # among processes
     on_accelerator: bool
-    shapes: tuple[Any, ...] | None  # of its arrays, if it is to be kept on disk
+    shapes: tuple[cache.ArrayType, ...] | None  # of its arrays, if it is to be kept on disk
 
 
-def _compiler_options(kind: _Kind) -> dict[str, Any]:
+def _kind_of(arrays: list[Array], is_heavy: Callable[[], bool]) -> _Kind:
+    largest = max(arrays, key=lambda array: array.size, default=np.zeros(0))
+    shapes = None
+    if cache.is_enabled() and hardware.mesh_of(arrays) is None:
+        shapes = tuple((array.shape, array.dtype, getattr(array, "weak_type", False)) for array in arrays)
+    return _Kind(
+        x64=jax.enable_x64.value,
+        in_float32=largest.dtype == np.float32,
+        is_small=storage.fits_in_cache(largest.size) and not is_heavy(),
+        is_shared=jax.process_count() > 1,
+        on_accelerator=hardware.on_accelerator(),
+        shapes=shapes,
+    )
+
+
+def _compiler_options(kind: _Kind) -> cache.CompilerOptions:
     """Options that the user has set in XLA_FLAGS take precedence."""
     options = _accelerator_options(kind) if kind.on_accelerator else _cpu_options(kind)
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
-def _accelerator_options(kind: _Kind) -> dict[str, Any]:
+def _accelerator_options(kind: _Kind) -> cache.CompilerOptions:
     # Every process must take the same branches, so their sums must agree exactly. A GPU's scatter-adds do not.
     return {"xla_gpu_exclude_nondeterministic_ops": True} if kind.is_shared else {}
 
 
-def _cpu_options(kind: _Kind) -> dict[str, Any]:
+def _cpu_options(kind: _Kind) -> cache.CompilerOptions:
     """With these a CPU compiles in half the time, and runs as fast."""
-    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    options: cache.CompilerOptions = {"xla_backend_optimization_level": 1}
     in_float64 = kind.x64 and not kind.in_float32
     if jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
@@ -61,7 +94,7 @@ def _cpu_options(kind: _Kind) -> dict[str, Any]:
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     # This pass splits every sum into three kernels, for accuracy. float64 needs only `linalg.total`'s blocks.
     passes = ["tree_reduction_rewriter"] * in_float64
-    if kind.is_small:  # threads take longer to wake than its loops and products take to run
+    if kind.is_small:  # waking threads would take longer than the work that they share
         passes.append("cpu-parallel-task-assigner")
         options["xla_cpu_multi_thread_eigen"] = False
     if passes:
@@ -87,34 +120,25 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
     small arrays the program keeps to one thread, unless `is_heavy` of its arguments.
     """
 
-    def jitted_for(static: Static, kind: _Kind | None) -> streams.Program:
-        def program(arrays: list[Array]) -> tuple[Static, list[Array]]:
+    def jitted_for(static: Static[tuple[object, ...]], kind: _Kind | None) -> streams.Program:
+        def program(arrays: list[Array]) -> tuple[Static[Result], list[Array]]:
             with tracing_settings():
                 return without_deadlock(lambda arrays: Static.split(fn(*static.join(arrays))), arrays)
 
         program.__name__ = fn.__name__  # for profiles and compilation logs
-        options = kind and _compiler_options(kind)
+        options = None if kind is None else _compiler_options(kind)
         identity = fn.__module__, fn.__qualname__, static
         kept = cache.kept(program, identity, kind.shapes, options) if kind and kind.shapes else None
         return kept or streams.Program(jax.jit(program, compiler_options=options))
 
     @functools.wraps(fn)
-    def call(*args: Any) -> Any:
-        (static, arrays), kind = Static.split(args), None
-        if not is_transformed():  # only the outermost program may have options
-            largest = max(arrays, key=lambda array: array.size, default=np.zeros(0))
-            is_small = storage.fits_in_cache(largest.size) and not is_heavy(*args)
-            is_kept = cache.is_enabled() and hardware.mesh_of(arrays) is None
-            shapes = (
-                tuple((array.shape, array.dtype, getattr(array, "weak_type", False)) for array in arrays)
-                if is_kept
-                else None
-            )
-            place = jax.process_count() > 1, hardware.on_accelerator()
-            kind = _Kind(jax.enable_x64.value, largest.dtype == np.float32, is_small, *place, shapes)
+    def call(*args: object) -> Result:
+        static, arrays = Static.split(args)
+        # Only the outermost program may have compiler options.
+        kind = None if is_transformed() else _kind_of(arrays, lambda: is_heavy(*args))
         program = retention.retained(jitted_for, static, kind, tuple(array.shape for array in arrays))
-        static, arrays = streams.start(program, arrays)
-        return static.join(arrays)
+        result, arrays = streams.start(program, arrays)
+        return result.join(arrays)
 
     return call
 
@@ -151,17 +175,25 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def fetch(tree: PyTree) -> PyTree:
+def fetch(tree: Tree) -> Tree:
     """On the host, bring results into NumPy. What is not fetched stays on the device for the next compiled piece."""
     if is_traced(tree):
         return tree
     for leaf in jax.tree.leaves(tree):  # so that there is one wait for them all
         if isinstance(leaf, jax.Array) and leaf.is_fully_addressable:
             leaf.copy_to_host_async()
-    return jax.tree.map(_fetch_leaf, jax.block_until_ready(tree))  # this wait takes Ctrl-C, and NumPy's does not
+    return jax.tree.map(_fetch_leaf, jax.block_until_ready(tree))  # Ctrl-C can interrupt this wait, but not NumPy's
 
 
-def _fetch_leaf(leaf: Any) -> Any:
+def in_callers_precision(fn: Callable[[Numbers], Array], array: Numbers) -> Numbers:
+    """fn(array). On the host a NumPy array gives NumPy in float64. Otherwise JAX's own precision is kept."""
+    if is_transformed() or isinstance(array, jax.Array):
+        return fn(array)
+    with in_float64():
+        return fetch(fn(array.astype(float)))
+
+
+def _fetch_leaf(leaf: object) -> object:
     if not isinstance(leaf, jax.Array):
         return leaf
     return np.asarray(leaf) if leaf.is_fully_addressable or leaf.is_fully_replicated else process_allgather(leaf, True)

@@ -26,10 +26,12 @@ def weighted_quantiles(values: Weights, weights: Weights, levels: Float[Array, "
         ends = jnp.where(is_reached, jnp.stack([low, ~nearest]), jnp.stack([nearest, high]))
         return jnp.where(low < high, ends, carry[0]), steps + 1
 
+    def is_open(carry: tuple[Int[Array, "2 levels"], int]) -> Array:
+        (low, high), steps = carry
+        return (low < high).any() & (steps <= integer.bits)
+
     ends = jnp.stack([keys.min(), keys.max()])[:, None].repeat(len(levels), axis=1)
-    found = jax.lax.while_loop(lambda carry: jnp.less(*carry[0]).any() & (carry[1] <= integer.bits), halve, (ends, 0))[
-        0
-    ][0]
+    (found, _), _ = jax.lax.while_loop(is_open, halve, (ends, 0))
     return values[jnp.argmax(keys == found[:, None], axis=1)]
 
 

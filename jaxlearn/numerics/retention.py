@@ -10,8 +10,9 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import equinox as eqx
+import jax
 
-from jaxlearn.numerics.trees import Static
+from jaxlearn.numerics.trees import Static, Tree
 
 Program = TypeVar("Program")
 MAX_PROGRAMS = 192
@@ -19,15 +20,15 @@ MAX_USERS_PROGRAMS = 96
 _CODE = re.compile(r"Partial\[| at 0x|<locals>")  # how a pytree shows a wrapped function, an object or a local class
 
 
-def retained(make: Callable[..., Program], static: Static, kind: Hashable, shapes: Hashable) -> Program:
-    """make(static, kind), once for each of the shapes: a jitted function never drops the program of one shape.
+def retained(make: Callable[..., Program], static: Static[Tree], kind: Hashable, shapes: Hashable) -> Program:
+    """make(static, kind), cached for each set of shapes, since `jit` cannot drop the program of one shape alone.
 
     A user's function is static, and a loop may make a new one for every fit. Such programs get a separate cache.
     """
     return (_users_programs if _holds_code(static) else _usual_programs)(make, static, kind, shapes)
 
 
-def _made(make: Callable[..., Any], static: Static, kind: Hashable, shapes: Hashable) -> Any:
+def _made(make: Callable[..., Any], static: Hashable, kind: Hashable, shapes: Hashable) -> Any:
     return make(static, kind)
 
 
@@ -36,12 +37,12 @@ _users_programs = functools.lru_cache(MAX_USERS_PROGRAMS)(_made)
 
 
 @functools.lru_cache(MAX_USERS_PROGRAMS)
-def _holds_code(static: Static) -> bool:
+def _holds_code(static: Static[object]) -> bool:
     has_function = any(map(callable, static.others)) or bool(_CODE.search(repr(static.structure)))
     return has_function or _is_foreign(static.structure)
 
 
-def _is_foreign(structure: Any) -> bool:
+def _is_foreign(structure: jax.tree_util.PyTreeDef) -> bool:
     """Whether a pytree has a module of a user's own class."""
     kind = (structure.node_data() or (object,))[0]
     is_users = issubclass(kind, eqx.Module) and not kind.__module__.startswith("jaxlearn.")

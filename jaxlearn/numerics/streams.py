@@ -9,13 +9,17 @@ import contextlib
 import contextvars
 import weakref
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 from jaxlib import xla_client
+from jaxtyping import Array
+
+from jaxlearn.numerics.trees import PyTree
 
 _wanted = contextvars.ContextVar("stream", default=0)
-_known_to_wait: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+_known_to_wait: weakref.WeakKeyDictionary[jax.stages.Wrapped, bool] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -29,11 +33,11 @@ def on_stream(index: int) -> Iterator[None]:
 
 
 class Program(NamedTuple):
-    jitted: Any
+    jitted: jax.stages.Wrapped
     may_wait: bool | None = None  # None if it must be read from the trace
 
 
-def start(program: Program, arrays: list[Any]) -> Any:
+def start(program: Program, arrays: list[Array]) -> PyTree:
     jitted, waits = program
     if (index := _wanted.get()) and waits is None:
         if jitted not in _known_to_wait:
@@ -41,16 +45,16 @@ def start(program: Program, arrays: list[Any]) -> Any:
         waits = _known_to_wait[jitted]
     if waits or not index:
         return jitted(arrays)
-    # JAX does not promise this function. Without it the programs run in turn.
+    # This function is not in JAX's public interface. Without it the programs run in turn.
     with getattr(xla_client, "execution_stream_id", contextlib.nullcontext)(index):
         return jitted(arrays)
 
 
-def may_wait(jaxpr: Any) -> bool:
+def may_wait(jaxpr: Jaxpr | ClosedJaxpr) -> bool:
     return any(map(_step_may_wait, jaxpr.eqns))
 
 
-def _step_may_wait(equation: Any) -> bool:
+def _step_may_wait(equation: JaxprEqn) -> bool:
     name = equation.primitive.name
     is_foreign = name in ("fft", "ffi_call") or "callback" in name
     return is_foreign or any(may_wait(param) for param in jax.tree.leaves(equation.params) if hasattr(param, "eqns"))

@@ -6,32 +6,34 @@ a fingerprint here, and every entry point traces the functions that it is given 
 
 import contextlib
 import functools
-import hashlib
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jaxtyping import Array
 
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.maxima import with_safe_maxima
 from jaxlearn.numerics.programs import tracing_settings
 from jaxlearn.numerics.retention import forget_users_programs
-from jaxlearn.numerics.trees import PyTree, Static
+from jaxlearn.numerics.trees import PyTree, Static, digest
 
-Call = tuple[Static, tuple[jax.ShapeDtypeStruct, ...], bool]  # the arguments, and whether x64 is on
+Call = tuple[Static[PyTree], tuple[jax.ShapeDtypeStruct, ...], bool]  # the arguments, and whether x64 is on
+Fingerprint = tuple[str, list[Hashable]]  # the text of a trace, and the digests of its constants
 MAX_CALLS = 128
 
-_fingerprints: dict[Call, tuple[frozenset[int], Any]] = {}  # with the ids of the code, which the key keeps alive
+_fingerprints: dict[Call, tuple[frozenset[int], Fingerprint]] = {}  # the key keeps the code of these ids alive
 _occasion, _occasions = jax.make_user_context(), itertools.count()
-_copies: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
+_copies: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
 
 
-def watched(owner: PyTree, method: str, *args: PyTree) -> Any:
-    """owner.method(*args)."""
+def watched(owner: object, method: str, *args: object) -> Any:
+    """owner.method(*args). If that is a user's code, its fingerprint is recorded."""
     if not (code := _code_in(owner)):
         return getattr(owner, method)(*args)
     static, arrays = Static.split((owner, method, args))
@@ -45,35 +47,37 @@ def watched(owner: PyTree, method: str, *args: PyTree) -> Any:
     return result.join(jaxpr_as_fun(trace)(*arrays))
 
 
-def refresh(*trees: PyTree) -> None:
+def refresh(*trees: object) -> None:
     """Forget the compiled programs if any function in these would now be traced to something else."""
     if len(_fingerprints) > MAX_CALLS or have_changed(fingerprints_of(trees)):
         _fingerprints.clear()
         forget_users_programs()
 
 
-def fingerprints_of(tree: PyTree) -> list[tuple[Call, Any]]:
+def fingerprints_of(tree: object) -> list[tuple[Call, Fingerprint]]:
     """The fingerprints that this tree's functions had when they were traced into compiled programs."""
     code = _code_in(tree)
     return [(call, known) for call, (ids, known) in list(_fingerprints.items()) if ids <= code] if code else []
 
 
-def have_changed(fingerprints: Sequence[tuple[Call, Any]]) -> bool:
+def have_changed(fingerprints: Sequence[tuple[Call, Fingerprint]]) -> bool:
     return any(_fingerprint_now(*call) != known for call, known in fingerprints)
 
 
-def holds_users_code(tree: PyTree) -> bool:
+def holds_users_code(tree: object) -> bool:
     return bool(_code_in(tree))
 
 
-def _code_in(tree: PyTree) -> frozenset[int]:
+def _code_in(tree: object) -> frozenset[int]:
     """The ids of the functions and the classes that are not this library's."""
     found = set()
 
-    def visit(node: Any) -> bool:
-        code = (
-            node.func if isinstance(node, functools.partial) else type(node) if isinstance(node, eqx.Module) else node
-        )
+    def visit(node: object) -> bool:
+        code = node
+        if isinstance(node, functools.partial):
+            code = node.func
+        elif isinstance(node, eqx.Module):
+            code = type(node)
         if callable(code) and not str(getattr(code, "__module__", "")).startswith("jaxlearn."):
             found.add(id(code))
         return False
@@ -82,13 +86,13 @@ def _code_in(tree: PyTree) -> frozenset[int]:
     return frozenset(found)
 
 
-def _trace(static: Static, arrays: list[Any]) -> tuple[ClosedJaxpr, Static]:
-    def run(arrays: list[Any]) -> Any:
+def _trace(static: Static[PyTree], arrays: Sequence[object]) -> tuple[ClosedJaxpr, Static[PyTree]]:
+    def run(arrays: list[Array]) -> object:
         owner, method, args = static.join(arrays)
         return Static.split(getattr(owner, method)(*args))
 
     trace, (result, _) = jax.make_jaxpr(run, return_shape=True)(arrays)
-    if _has_control_flow(trace):  # JAX remembers its traces of the branches and bodies, with what those read
+    if _has_control_flow(trace):  # JAX caches the traces of branches and loop bodies, so trace in a new context
         with _occasion(next(_occasions)):
             trace = jax.make_jaxpr(run)(arrays)
     return trace, result
@@ -98,27 +102,19 @@ def _has_control_flow(trace: ClosedJaxpr) -> bool:
     return any(step.primitive.name in ("cond", "scan", "while") for step in trace.eqns)
 
 
-def _private(constant: Any) -> Any:
-    """A copy of a user's NumPy array. While any trace holds an array, JAX keeps giving it the same precision."""
+def _private(constant: Array) -> Numbers:
+    """A copy of a user's NumPy array. JAX caches an array's conversion, so the original could keep a stale dtype."""
     if isinstance(constant, jax.Array):
         return constant
-    key = _digest(constant), jax.enable_x64.value
+    key = digest(constant), jax.enable_x64.value
     return _copies[key] if key in _copies else _copies.setdefault(key, np.array(constant))
 
 
-def _digest(constant: Any) -> Any:
-    if isinstance(constant, jax.core.Tracer):
-        return id(constant)
-    is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
-    array = np.asarray(jax.random.key_data(constant) if is_key else constant)
-    return array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest()
+def _fingerprint(trace: ClosedJaxpr) -> Fingerprint:
+    return str(trace), list(map(digest, trace.consts))
 
 
-def _fingerprint(trace: ClosedJaxpr) -> Any:
-    return str(trace), list(map(_digest, trace.consts))
-
-
-def _fingerprint_now(static: Static, shapes: tuple[Any, ...], x64: bool) -> Any:
+def _fingerprint_now(static: Static[PyTree], shapes: tuple[jax.ShapeDtypeStruct, ...], x64: bool) -> Fingerprint | None:
     """None if the function can no longer be traced. The real call will say why."""
     with contextlib.suppress(Exception), jax.enable_x64(x64), tracing_settings():
         return _fingerprint(_trace(static, list(shapes))[0])

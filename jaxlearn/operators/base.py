@@ -53,7 +53,7 @@ class Design(Module):
         """A' r."""
 
     def indexed(self) -> Self:
-        """With any index that `mv_on_rows`, `rmv_on_rows` and `fold_column` need to find their entries at once."""
+        """The design with any index that `mv_on_rows`, `rmv_on_rows` and `fold_column` need to find their entries."""
         return self
 
     def mv_on_rows(self, rows: Indices, x: Vector) -> Predictions:
@@ -65,7 +65,7 @@ class Design(Module):
         return self.rmv(jnp.zeros(self.shape.rows, r.dtype).at[rows].add(r))
 
     def fold_column(self, index: Count, added: Scalar, visit: Visit[Carry], carry: Carry) -> Carry:
-        """Fold visit(carry, rows, values) over pieces that, in rows with a weight, sum to this column plus `added`."""
+        """Call visit(carry, rows, values) on pieces of a column. In rows with a weight, they sum to it plus `added`."""
         column = self.mv((jnp.arange(self.size) == index).astype(self.scale.dtype))
         return visit(carry, slice(None), column + added)
 
@@ -136,7 +136,7 @@ class Design(Module):
 
     @abc.abstractmethod
     def in_float32(self) -> "Design":
-        """With products that are faster, and have seven digits. No certificate may depend on them."""
+        """The design with faster products, which have seven digits. No certificate may depend on them."""
 
     def _counted_rows(self, r: Predictions) -> Predictions:
         """r, marked with the passes that a product with len(r) of the rows costs."""

@@ -30,7 +30,9 @@ class Dense(Design):
         def fill(first: Count, _: Mask, done: tuple[Dense, Vector]) -> tuple[Dense, Vector]:
             block = jax.lax.dynamic_slice_in_dim(X, first, width, axis=1).T.astype(weights.dtype)
             new = cls._of_block(jax.lax.optimization_barrier(block), weights, centre)
-            return jax.tree.map(lambda all_, part: jax.lax.dynamic_update_slice_in_dim(all_, part, first, 0), done, new)
+            return jax.tree.map(
+                lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, first, 0), done, new
+            )
 
         blank = cls(0 * ones, ones, jnp.ones((len(ones), n), weights.dtype)), 0 * ones
         return over_tiles(p, width, fill, blank)

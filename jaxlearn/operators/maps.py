@@ -1,16 +1,15 @@
 """A matrix that a penalty applies to the coefficients."""
 
-from typing import Any
-
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from scipy import sparse
 
-from jaxlearn.numerics.arrays import AnyArray
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.linalg import contract
-from jaxlearn.numerics.trees import Module, is_traced, replace
+from jaxlearn.numerics.trees import Module, replace
 from jaxlearn.operators.sparse import SparseMatrix, stays_sparse
 
 
@@ -22,15 +21,15 @@ class LinearMap(Module):
         bandwidth: how far apart two entries of a row can be.
     """
 
-    matrix: Any
-    sole: AnyArray
+    matrix: Numbers | SparseMatrix
+    sole: Numbers
     bandwidth: int = eqx.field(static=True)
 
     @classmethod
-    def of(cls, matrix: Any) -> "LinearMap":
-        """From a checked matrix, which is copied."""
+    def of(cls, matrix: Numbers | SparseMatrix | sparse.sparray) -> "LinearMap":
+        """From a checked matrix, which is copied. Only NumPy's and SciPy's are searched for a band and for zeros."""
         m, p = matrix.shape
-        if is_traced(matrix):
+        if isinstance(matrix, jax.Array | SparseMatrix):
             return cls(matrix if isinstance(matrix, SparseMatrix) else matrix * 1.0, np.full(m, p, np.int32), p - 1)
         rows = sparse.csr_array(matrix.astype(float))
         rows.eliminate_zeros()
@@ -38,7 +37,8 @@ class LinearMap(Module):
         counts, columns = np.diff(rows.indptr), np.pad(rows.indices, (0, 1))
         first, last = columns[rows.indptr[:-1]], columns[rows.indptr[1:] - 1]
         stored = SparseMatrix.of_scipy(rows.tocsc(), (m, p)) if stays_sparse(rows) else rows.toarray()
-        return cls(stored, np.where(counts == 1, first, p).astype(np.int32), int(((last - first) * (counts > 0)).max()))
+        sole = np.where(counts == 1, first, p).astype(np.int32)
+        return cls(stored, sole, bandwidth=int(((last - first) * (counts > 0)).max()))
 
     @classmethod
     def copying(cls, columns: np.ndarray) -> "LinearMap":
@@ -47,7 +47,8 @@ class LinearMap(Module):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.matrix.shape
+        rows, columns = self.matrix.shape
+        return rows, columns
 
     def to_scipy(self) -> sparse.csr_array:
         return self.matrix.to_scipy() if isinstance(self.matrix, SparseMatrix) else sparse.csr_array(self.matrix)
@@ -64,5 +65,6 @@ class LinearMap(Module):
 
     def squared(self) -> "LinearMap":
         """With each entry squared."""
-        is_sparse = isinstance(self.matrix, SparseMatrix)
-        return replace(self, matrix=self.matrix.map(lambda values, *_: values**2) if is_sparse else self.matrix**2)
+        if isinstance(self.matrix, SparseMatrix):
+            return replace(self, matrix=self.matrix.map(lambda values, rows, columns: values**2))
+        return replace(self, matrix=self.matrix**2)

@@ -2,19 +2,23 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from jaxlearn.numerics import storage, watch
-from jaxlearn.numerics.arrays import AnyArray, Count, Indices, Mask, Predictions, Vector, Weights
+from jaxlearn.numerics.arrays import Count, Indices, Mask, Numbers, Predictions, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.passes import counted
-from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
+from jaxlearn.numerics.programs import (
+    compiled,
+    in_callers_precision,
+    unless_transformed,
+)
 from jaxlearn.numerics.trees import Module, as_pytree, cast_floats, replace
 from jaxlearn.operators import base
 from jaxlearn.operators.maps import LinearMap
@@ -50,9 +54,8 @@ class Operator(Module):
         self.matvec, self.shape = as_pytree(matvec, "matvec"), (int(shape[0]), int(shape[1]))
         self.dtype, self.has_exact_scales = np.dtype(float), False
 
+    @unless_transformed
     def __check_init__(self) -> None:
-        if is_transformed():
-            return
         watch.refresh(self)
         a, b = np.random.default_rng(0).standard_normal((2, self.shape[1]))
         first, second, mixed = self._times(np.array([a, b, 3 * a - 0.5 * b]))
@@ -63,7 +66,7 @@ class Operator(Module):
                 "matvec must be linear, and keep the precision of its argument. Pass a constant term as the offset."
             )
 
-    def astype(self, dtype: Any) -> "Operator":
+    def astype(self, dtype: DTypeLike) -> "Operator":
         return replace(self, matvec=cast_floats(self.matvec, dtype), dtype=np.dtype(dtype))
 
     def _after(self, first: LinearMap) -> "Operator":
@@ -83,12 +86,9 @@ class Operator(Module):
     def _rmv(self, r: Predictions) -> Vector:
         return jax.vjp(self._mv, jnp.zeros(self.shape[1], r.dtype))[1](r)[0]
 
-    def _times(self, coef: AnyArray) -> AnyArray:
+    def _times(self, coef: Numbers) -> Numbers:
         """X w, for each vector along the last axis. NumPy input gives NumPy output, in float64."""
-        if is_transformed() or isinstance(coef, jax.Array):
-            return _each_product(self.astype(jnp.result_type(coef)), coef)
-        with in_float64():
-            return fetch(_each_product(self.astype(float), coef.astype(float)))
+        return in_callers_precision(lambda coef: _each_product(self.astype(jnp.result_type(coef)), coef), coef)
 
 
 def _chained(second: Operator, first: LinearMap, w: Vector) -> Predictions:
@@ -132,7 +132,9 @@ class Products(base.Design):
             return jnp.append(values, jnp.full(int(intercept), last, mean.dtype))
 
         scale, shift = longer(base.or_one(size), 1), centre * mean
-        return cls(longer(shift, 0), scale, X, longer(shift, -1), longer(size != 0, 1) / scale), longer(deviation, 0)
+        units = longer(size != 0, 1) / scale
+        design = cls(mean=longer(shift, 0), scale=scale, matrix=X, shift=longer(shift, -1), units=units)
+        return design, longer(deviation, 0)
 
     @property
     def shape(self) -> storage.Shape:

@@ -6,7 +6,6 @@ row is split in the same way, so XLA turns each sum over the rows into local sum
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,20 +13,20 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray, Matrix
+from jaxlearn.numerics.arrays import Matrix, Numbers
 from jaxlearn.numerics.factorizations import ONE_PER_DEVICE
 from jaxlearn.numerics.hardware import mesh_of
 from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import product
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.storage import bucket
-from jaxlearn.numerics.trees import PyTree, concatenate
+from jaxlearn.numerics.trees import Tree, concatenate
 from jaxlearn.tables import Names, not_finite
 
 ROWS = "rows"
 
 
-def row_mesh(devices: Iterable[Any]) -> Mesh:
+def row_mesh(devices: Iterable[jax.Device]) -> Mesh:
     """A mesh of one axis, which XLA partitions automatically, with each process's devices together."""
     return Mesh(np.array(sorted(devices, key=lambda device: device.process_index)), (ROWS,))
 
@@ -36,12 +35,12 @@ def _split(mesh: Mesh, axis: int = 0) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*[None] * axis, ROWS))
 
 
-def split_along(array: AnyArray, mesh: Mesh | None, axis: int) -> AnyArray:
+def split_along(array: Tree, mesh: Mesh | None, axis: int) -> Tree:
     """Within a program, split this axis of the array among the mesh's devices. Without a mesh, do nothing."""
     return array if mesh is None else jax.lax.with_sharding_constraint(array, _split(mesh, axis))
 
 
-def on_each_device(tree: PyTree, mesh: Mesh | None) -> PyTree:
+def on_each_device(tree: Tree, mesh: Mesh | None) -> Tree:
     """Within a program, replicate the arrays on each of the mesh's devices. Without a mesh, do nothing."""
     return tree if mesh is None else jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
 
@@ -59,21 +58,17 @@ class ShardedTable:
     slots: np.ndarray
 
     @classmethod
-    def of_parts(cls, local_rows: AnyArray, counts: dict[int, int], mesh: Mesh) -> "ShardedTable":
+    def of_parts(cls, local_rows: Numbers, counts: dict[int, int], mesh: Mesh) -> "ShardedTable":
         """From this process's rows, in NumPy or on one device, and the count of rows in each process."""
         owners = np.array([device.process_index for device in mesh.devices])
         size = bucket(max(-(-count // int(np.sum(owners == owner))) for owner, count in counts.items()))
-        blocks = []
+        blocks, width = [], local_rows.shape[1]
         for index, device in enumerate(mesh.local_devices):
             block = local_rows[index * size : (index + 1) * size]
-            spare = size - len(block)
-            blocks.append(
-                jax.device_put(
-                    concatenate([block, np.zeros((spare, local_rows.shape[1]), local_rows.dtype)]) if spare else block,
-                    device,
-                )
-            )
-        array = jax.make_array_from_single_device_arrays((mesh.size * size, local_rows.shape[1]), _split(mesh), blocks)
+            if spare := size - len(block):
+                block = concatenate([block, np.zeros((spare, width), local_rows.dtype)])
+            blocks.append(jax.device_put(block, device))
+        array = jax.make_array_from_single_device_arrays((mesh.size * size, width), _split(mesh), blocks)
         slots = [size * np.argmax(owners == owner) + np.arange(count) for owner, count in sorted(counts.items())]
         return cls(array, np.concatenate(slots))
 
@@ -103,7 +98,7 @@ class ShardedTable:
             slot = int(bad_rows.argmax())
             values = fetch(_row(self.array, np.arange(len(bad_rows)) == slot))
             column = int(np.argmin(np.isfinite(values)))
-            raise not_finite("X", values[column], int(self.rows[slot]), column, names)
+            raise not_finite("X", float(values[column]), int(self.rows[slot]), column, names)
 
     def only(self, kept: np.ndarray) -> "ShardedTable":
         """With zeros in the columns that this mask leaves out."""
@@ -111,7 +106,7 @@ class ShardedTable:
 
     def times(self, coef: np.ndarray) -> np.ndarray:
         """X coef for each lane, with the rows last, in every process."""
-        return fetch(_times(self.array, coef))[..., self.slots]
+        return np.asarray(fetch(_times(self.array, coef)))[..., self.slots]
 
 
 @compiled
@@ -134,7 +129,7 @@ def _times(X: Matrix, coef: Array) -> Array:
     return product(coef, X.astype(coef.dtype), 1)
 
 
-def beside_rows(X: PyTree, tree: PyTree, axis: int) -> PyTree:
+def beside_rows(X: object, tree: Tree, axis: int) -> Tree:
     """Arrays that have the rows on this axis, moved to where the rows of a sharded X are."""
     if (mesh := mesh_of(X)) is None:
         return tree

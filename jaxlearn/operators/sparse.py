@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
@@ -22,7 +23,7 @@ from jaxlearn.numerics.lanes import Carry, max_over_lanes
 from jaxlearn.numerics.linalg import contract, epsilon, inner
 from jaxlearn.numerics.passes import counted
 from jaxlearn.numerics.storage import Shape
-from jaxlearn.numerics.trees import Module, replace
+from jaxlearn.numerics.trees import Module, PyTree, replace
 from jaxlearn.operators.base import Design, Visit, or_one, root_mean_square
 
 Entries = Float[Array, "width chunks"]
@@ -54,8 +55,8 @@ class Chunks(NamedTuple):
         values, places = np.zeros(total * width), np.zeros(total * width, np.int32)
         values[slots], places[slots] = matrix.data, matrix.indices
         lines = np.pad(np.arange(len(counts), dtype=np.int32).repeat(counts), (0, total - counts.sum()))
-        parts: Any = values.reshape(total, width).T, places.reshape(total, width).T, lines
-        return cls(*parts)
+        in_numpy: Any = values.reshape(total, width).T, places.reshape(total, width).T, lines
+        return cls(*in_numpy)
 
     def on_device(self) -> "Chunks":
         return jax.tree.map(jnp.asarray, self)
@@ -64,7 +65,7 @@ class Chunks(NamedTuple):
         """The sum of each line's terms."""
         return jnp.zeros(count, terms.dtype).at[self.lines].add(sum(terms), mode="promise_in_bounds")
 
-    def times(self, vector: Array, size: int, dtype: Any = None) -> Array:
+    def times(self, vector: Array, size: int, dtype: DTypeLike | None = None) -> Array:
         """Each of `size` lines' inner product with the vector, by default in the entries' own type."""
         return _product(self, vector.astype(dtype or self.values.dtype), size)
 
@@ -104,14 +105,14 @@ class LineIndex(NamedTuple):
 
 
 def _plain_product(chunks: Chunks, vectors: Array, size: int) -> Array:
-    """Any lanes are the last axes of `vectors`."""
-    vectors = jax.lax.optimization_barrier(vectors)  # or they are computed again for each entry
+    """Each line's inner product with the vectors, whose lanes are their last axes."""
+    vectors = jax.lax.optimization_barrier(vectors)  # or XLA would compute them again for each entry
     tile, lanes = storage.sparse_tile(len(chunks.lines)), tuple(range(2, vectors.ndim + 1))
 
     def add_tile(index: Count, totals: Array) -> Array:
         values, places, lines = (
             jax.lax.dynamic_slice_in_dim(array, index * tile, tile, -1, allow_negative_indices=False)
-            for array in chunks[:3]
+            for array in (chunks.values, chunks.places, chunks.lines)
         )
         values = jnp.expand_dims(values.astype(vectors.dtype), lanes)
         # Written out, the sum over a chunk is one vectorized loop.
@@ -131,7 +132,7 @@ def _product(chunks: Chunks, vectors: Array, size: int) -> Array:
         return _plain_product(chunks, vectors, size)
 
     @product.def_vmap
-    def _(count: int, batched: list[Any], chunks: Chunks, vectors: Array) -> tuple[Array, bool]:
+    def _(count: int, batched: list[PyTree], chunks: Chunks, vectors: Array) -> tuple[Array, bool]:
         if not any(batched[0]):
             return jnp.moveaxis(product(chunks, jnp.moveaxis(vectors, 0, -1)), -1, 0), True
         axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
@@ -197,21 +198,21 @@ class SparseMatrix(Module):
 
     def rows(self, indices: Indices) -> Array:
         """These rows, as a dense array. An index beyond the last gives zeros."""
-        values, columns, rows, _ = self.by_row
-        count = len(indices)
-        slots = (
-            jnp.full(self.shape[0], count, jnp.int32).at[indices].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
-        )
-        dense = jnp.zeros((count, self.shape[1]), self.dtype).at[_at(slots, rows), columns].add(values, mode="drop")
+        chunks, count = self.by_row, len(indices)
+        slots = jnp.full(self.shape[0], count, jnp.int32)
+        slots = slots.at[indices].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
+        dense = jnp.zeros((count, self.shape[1]), self.dtype)
+        dense = dense.at[_at(slots, chunks.lines), chunks.places].add(chunks.values, mode="drop")
         return dense.at[slots.at[indices].get(mode="fill", fill_value=count)].get(mode="fill", fill_value=0)
 
     def to_scipy(self) -> sparse.csr_array:
-        values, rows, columns = (array.ravel() for array in np.broadcast_arrays(*self.by_column[:3]))
+        chunks = self.by_column
+        values, rows, columns = map(np.ravel, np.broadcast_arrays(chunks.values, chunks.places, chunks.lines))
         return sparse.csr_array((values[values != 0], (rows[values != 0], columns[values != 0])), self.shape)
 
     def toarray(self) -> Array:
-        values, rows, columns, _ = self.by_column
-        return jnp.zeros(self.shape, self.dtype).at[rows, columns].add(values)
+        chunks = self.by_column
+        return jnp.zeros(self.shape, self.dtype).at[chunks.places, chunks.lines].add(chunks.values)
 
     def map(self, fn: Callable[[Entries, Array, Array], Entries]) -> "SparseMatrix":
         """With fn(value, row, column) in place of each value."""
@@ -233,8 +234,8 @@ class SparseMatrix(Module):
         by_row = self.by_row._replace(places=jnp.maximum(row_places, 0)).only(row_places >= 0)
         return SparseMatrix(by_column, by_row, (self.shape[0], len(indices)))
 
-    def astype(self, dtype: Any) -> "SparseMatrix":
-        return self.map(lambda values, *_: values.astype(dtype))
+    def astype(self, dtype: DTypeLike) -> "SparseMatrix":
+        return self.map(lambda values, rows, columns: values.astype(dtype))
 
 
 class Sparse(Design):
@@ -242,7 +243,7 @@ class Sparse(Design):
 
     matrix: SparseMatrix
     shift: Vector
-    product_type: Any = eqx.field(static=True, default=None)  # if not that of the matrix
+    product_type: np.dtype | None = eqx.field(static=True, default=None)  # if not that of the matrix
     row_index: LineIndex | None = None
     column_index: LineIndex | None = None
 

@@ -6,9 +6,10 @@ from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray, Flag, Matrix, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.arrays import FlagLike, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import largest, probes
 from jaxlearn.numerics.trees import Module, PyTree
 from jaxlearn.penalties.sums import Split
@@ -16,10 +17,10 @@ from jaxlearn.problems.algebra import LinearAlgebra
 
 
 class Hessian(NamedTuple):
-    """Either a matrix, or a recipe from which `hessian_times` makes products."""
+    """Either a matrix, or a recipe: the arrays from which the problem's `hessian_times` makes products."""
 
     diagonal: Vector
-    matrix: AnyArray = None
+    matrix: Matrix | None = None
     recipe: PyTree = None
 
     @classmethod
@@ -145,8 +146,11 @@ class PenalizedProblem(Problem):
         return False
 
     @abc.abstractmethod
-    def hessian(self, x: Vector, lam: Scalar, move: Vector, precise: Flag) -> Hessian:
-        """The Hessian of f at x and lam, or a stand-in that holds better over a step like `move`."""
+    def hessian(self, x: Vector, lam: Scalar, move: Vector, precise: FlagLike) -> Hessian:
+        """The Hessian of f at x and lam, or an average of it over a step like `move`.
+
+        Unless `precise`, it is formed in float32 if `algebra` says so.
+        """
 
     def hessian_times(self, recipe: PyTree, d: Vector) -> Vector:
         """The product with a Hessian that was too large to form."""
@@ -155,4 +159,4 @@ class PenalizedProblem(Problem):
 
 def estimated_diagonal(times: Callable[[Array], Array], x: Vector) -> Array:
     """Estimated norms of a Hessian's rows, from its products. For a diagonal Hessian they are its diagonal."""
-    return (jax.vmap(times)(probes(4, x)) ** 2).mean(axis=0) ** 0.5
+    return (jax.vmap(times)(jnp.asarray(probes(4, x))) ** 2).mean(axis=0) ** 0.5

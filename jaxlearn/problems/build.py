@@ -1,10 +1,11 @@
 """From an objective and checked arrays to a problem."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from jaxlearn.losses import Loss, Multinomial, Perceptron, Squared, ZeroOne
@@ -62,8 +63,8 @@ def is_least_squares(objective: Objective) -> bool:
     return type(objective.loss) is Squared and is_ridge(objective.penalty)
 
 
-def risk_of(loss: Loss, y: PyTree, weights: Weights, offset: Array, order: int = 0) -> Risk:
-    """A loss's fitted parameters have their derivatives up to this order."""
+def risk_of(loss: Loss, y: object, weights: Weights, offset: Array, order: int = 0) -> Risk:
+    """The weighted mean loss. If the loss fits parameters, they can be differentiated `order` times."""
     loss, y = cast_floats((loss, y), weights.dtype)
     if loss.fitted:
         return ProfiledRisk(loss, y, weights, offset, order)  # type: ignore[arg-type]
@@ -98,7 +99,7 @@ class Formulation(NamedTuple):
 
     @classmethod
     def of(
-        cls, objective: Objective, features: int, dtype: Any, padding: int = 0, described: bool = True
+        cls, objective: Objective, features: int, dtype: DTypeLike, padding: int = 0, described: bool = True
     ) -> "Formulation":
         """`padding` counts further columns of zeros, which the penalty does not know of."""
         outputs = objective.loss.outputs
@@ -107,24 +108,33 @@ class Formulation(NamedTuple):
         model = cls(cast_floats(objective.loss, dtype), penalty, objective.intercept)
         if not described:
             return model
-        return cls(*model[:3], str(objective), is_smooth(objective.penalty), is_least_squares(objective))
+        return model._replace(
+            description=str(objective), differentiable=is_smooth(objective.penalty), ridge=is_least_squares(objective)
+        )
 
     @property
     def centres(self) -> bool:
         """Whether centring the columns changes no fit."""
         return self.intercept or is_shiftless(self.loss)
 
-    def problem(self, design: Design, y: PyTree, weights: Weights, offset: Array) -> LinearProblem:
+    def problem(self, design: Design, y: object, weights: Weights, offset: Array) -> LinearProblem:
         """The problem, before its lam, linear algebra, free basis and baseline are set. `weights` sum to 1."""
         design = Stacked.of(design, self.loss.outputs) if self.loss.outputs else design
         one = jnp.ones((), weights.dtype)
-        kind: Any = _kind_of(self.loss)
-        return kind(
+        baseline = Baseline(
+            start_grad=jnp.zeros_like(design.scale),
+            null_grad_size=one,
+            null_slope_size=one,
+            null_curvature=one,
+            offset_size=0 * one,
+            gap_scale=GapScale(one, 0 * one),
+        )
+        return _kind_of(self.loss)(
             design=design,
             risk=risk_of(self.loss, y, weights, offset),
             penalty=self.penalty,
             lam=0 * one,
-            baseline=Baseline(jnp.zeros_like(design.scale), one, one, one, 0 * one, GapScale(one, 0 * one)),
+            baseline=baseline,
             start_violation=one,
             gap_closes=one < 0,
             intercept=self.intercept,
@@ -149,7 +159,7 @@ def shape_targets(objective: Objective, y: PyTree, n: int) -> PyTree:
     return y
 
 
-def named_targets(loss: Loss, y: PyTree) -> list[tuple[str, Any]]:
+def named_targets(loss: Loss, y: PyTree) -> list[tuple[str, np.ndarray]]:
     """Each array of y, with its name in an error."""
     if not loss._target_names:
         return [("y", leaf) for leaf in jax.tree.leaves(y)]
@@ -167,7 +177,7 @@ def needs_multipliers(objective: Objective) -> bool:
 
 
 def needs_a_row(objective: Objective) -> bool:
-    """Whether a fit needs some row that `_is_informative` the loss. Without an intercept, counts may all be zero."""
+    """Whether a fit needs an informative row, such as a nonzero count. Without an intercept, counts may all be zero."""
     return bool(objective.loss._uninformative_message) and (objective.intercept or objective.loss._shift_invariant)
 
 
@@ -175,7 +185,7 @@ def takes_labels(objective: Objective) -> bool:
     return objective.loss.margin or isinstance(objective.loss, Multinomial | Ordinal)
 
 
-def with_outputs_of(objective: Objective, y: PyTree) -> Objective:
+def with_outputs_of(objective: Objective, y: object) -> Objective:
     """A squared loss learns its number of outputs from the data."""
     shape: tuple[int, ...] = getattr(y, "shape", ())
     if type(objective.loss) is not Squared or len(shape) != 2 or shape[1] < 2:

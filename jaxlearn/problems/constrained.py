@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -27,21 +26,21 @@ class Constraint(Module):
     functions: PyTree
     takes_args: tuple[bool, ...] = eqx.field(static=True)
 
-    def __init__(self, functions: Any, name: str) -> None:
+    def __init__(self, functions: object, name: str) -> None:
         leaves, structure = jax.tree.flatten(functions, is_leaf=callable)
         self.functions = jax.tree.unflatten(structure, [as_pytree(fn, name) for fn in leaves])
         self.takes_args = tuple(map(_takes_more_than_one, leaves))
 
-    def __call__(self, x: PyTree, args: tuple[Any, ...]) -> PyTree:
+    def __call__(self, x: object, args: tuple[object, ...]) -> PyTree:
         leaves, structure = jax.tree.flatten(self.functions, is_leaf=callable)
         values = [
-            watched(fn, "__call__", x, *args[: None if more else 0])
-            for fn, more in zip(leaves, self.takes_args, strict=True)
+            watched(fn, "__call__", x, *(args if takes_args else ()))
+            for fn, takes_args in zip(leaves, self.takes_args, strict=True)
         ]
         return jax.tree.unflatten(structure, values)
 
 
-def _takes_more_than_one(fn: Callable[..., Any]) -> bool:
+def _takes_more_than_one(fn: Callable[..., object]) -> bool:
     parameters = list(inspect.signature(fn).parameters.values())
     needed = [p for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return len(needed) > 1 or any(p.kind is p.VAR_POSITIONAL for p in parameters)
@@ -112,7 +111,7 @@ class AugmentedFunction(Module):
         new = self.multipliers + self.rho * values
         return jnp.where(self.problem.is_inequality(x), jnp.where(slack, 0, jnp.maximum(new, 0)), new)
 
-    def __call__(self, parameters: PyTree, *args: Any) -> Array:
+    def __call__(self, parameters: object, *args: object) -> Array:
         objective = self.problem.objective
         values = self._shift(objective.pack(parameters).astype(self.rho.dtype))[0]
         return objective.fn(parameters, *args) + inner(self.multipliers + self.rho * values / 2, values)

@@ -1,7 +1,7 @@
 """A linear problem whose loss couples the rows."""
 
 from jaxlearn.losses.coupled import CoupledRisk
-from jaxlearn.numerics.arrays import Flag, Matrix, Predictions, Vector
+from jaxlearn.numerics.arrays import FlagLike, Matrix, Predictions, Vector
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.linear import LinearProblem
@@ -14,7 +14,7 @@ class CoupledProblem(LinearProblem):
         point = self.risk.linearized(z)
         return self.design.on_columns(lambda column: self.design.rmv(self.risk.change_of_slopes(point, column)))
 
-    def _risk_model(self, x: Vector, move: Vector, precise: Flag) -> Hessian:
+    def _risk_model(self, x: Vector, move: Vector, precise: FlagLike) -> Hessian:
         z = self.predictions(x)
         if self.algebra.forms_hessian:
             return Hessian.dense(self.risk_hessian(z))

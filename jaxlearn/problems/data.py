@@ -1,7 +1,7 @@
 """What a solver may ask about the rows and the columns of a linear model."""
 
 import abc
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -16,6 +16,7 @@ from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.passes import shared_by, uncounted
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators import Design, Stacked
+from jaxlearn.operators.base import Visit
 from jaxlearn.operators.sampled import Sampled
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.problems.kinks import KinkedRows
@@ -179,7 +180,7 @@ class DataProblem(PenalizedProblem):
         return self.loss_curvature() * abs(norms).repeat(self.risk.loss.outputs or 1)
 
     def indexed(self) -> Self:
-        """With the tables that let the methods above find a row or a column at once."""
+        """The problem with the indices that let the methods above find a row or a column quickly."""
         return replace(self, design=self.design.indexed(), _cumulative_weights=_cumulative(self.weights))
 
     def _require_separate_rows(self, what: str) -> None:
@@ -193,7 +194,7 @@ class DataProblem(PenalizedProblem):
     def _output_of(self, j: Count) -> tuple[Count, ...]:
         return (j % self.risk.loss.outputs,) if self.risk.loss.outputs else ()
 
-    def _fold_column(self, j: Count, visit: Any, carry: Array) -> Array:
+    def _fold_column(self, j: Count, visit: Visit[Array], carry: Array) -> Array:
         design, outputs = self.feature_design(), self.risk.loss.outputs or 1
         feature = jnp.asarray(j) // outputs
         with shared_by(outputs):

@@ -4,7 +4,7 @@ They are scaled as support vector machines are, to |w|^2 / 2 + sum_i C_i loss_i 
 is minus the slope of its term in z, and at the optimum that is its beta_i.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -84,15 +84,30 @@ class BoxProblem(DualProblem):
         """At lam = 1."""
         assert isinstance(risk.loss, Piecewise)
         rows, hard, one = Rows.of(risk), isinstance(risk.loss, HardMargin), jnp.ones((), risk.weights.dtype)
-        weights, target = rows[:2]
-        lower, upper = (jnp.where(end == 0, 0, end * (jnp.inf if hard else weights)) for end in rows[2:4])
+        weights, target = rows.weights, rows.target
+        lower, upper = (
+            jnp.where(end == 0, 0, end * (jnp.inf if hard else weights)) for end in (rows.lower, rows.upper)
+        )
         centres = intercept and not risk.loss.margin
         spread = inner(weights, abs(target - centres * inner(weights, target)))
         spread = jnp.where(spread > 8 * epsilon(spread) * largest(target), spread, 0)  # a constant leaves only rounding
-        # A margin is only as accurate as the value is, however small that may be beside the null model's.
+        # The margin's accuracy follows the value's relative error, so the null model's value must not loosen the test.
         gap_scale = GapScale(0 * one, 0 * one) if risk.loss.margin else GapScale.of_kinks(rows, intercept, False)
-        common = space, definite, one, 0 * one, jnp.where(spread > 0, spread, 1), gap_scale, intercept
-        return cls(*common, target, lower, upper, risk.loss._tube(), risk.loss.margin, hard)
+        return cls(
+            space=space,
+            definite=definite,
+            lam=one,
+            total=0 * one,
+            spread=jnp.where(spread > 0, spread, 1),
+            gap_scale=gap_scale,
+            intercept=intercept,
+            target=target,
+            lower=lower,
+            upper=upper,
+            tube=risk.loss._tube(),
+            margin=risk.loss.margin,
+            hard=hard,
+        )
 
     def at(self, lam: Scalar) -> Self:
         factor = 1 if self.hard else 1 / lam  # a product rounds alike in every program, so bounds compare equal
@@ -105,8 +120,10 @@ class BoxProblem(DualProblem):
         # A part may be unbounded where the whole is, so beta may grow only by a factor.
         limit = 100 * self.typical_size(beta)
         lower, upper = jnp.maximum(self.lower[rows], -limit), jnp.minimum(self.upper[rows], limit)
-        changes: Any = {"total": beta.sum(), "target": residuals + space.times(beta), "lower": lower}
-        return replace(self, space=space, upper=upper, margin=False, hard=False, **changes)
+        target = residuals + space.times(beta)
+        return replace(
+            self, space=space, total=beta.sum(), target=target, lower=lower, upper=upper, margin=False, hard=False
+        )
 
     def shrink(self, point: Array, step: Array) -> Array:
         """The prox, if there were no intercept."""
@@ -161,10 +178,18 @@ class SmoothProblem(DualProblem):
     def of(cls, space: Space, definite: Flag, risk: Risk, intercept: bool) -> "SmoothProblem":
         """At lam = 1."""
         one = jnp.ones((), risk.weights.dtype)
-        problem, zero = (
-            cls(space, definite, one, 0 * one, one, GapScale(one, one), intercept, risk, one),
-            0 * risk.weights,
+        problem = cls(
+            space=space,
+            definite=definite,
+            lam=one,
+            total=0 * one,
+            spread=one,
+            gap_scale=GapScale(one, one),
+            intercept=intercept,
+            risk=risk,
+            null_curvature=one,
         )
+        zero = 0 * risk.weights
         z = zero + problem.best_intercept(zero, 0 * one)
         value, slopes, curvatures = risk.derivatives(z)
         error = largest(jnp.where(risk.weights > 0, problem.rounding_error(z), 0))

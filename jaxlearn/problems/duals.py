@@ -15,7 +15,7 @@ class Duals(NamedTuple):
     Attributes:
         rows: under a loss with a kink, minus a slope of each row's loss.
         anchors: for a user's loss with a kink, the predictions at which those are slopes.
-        split_variables: one for each mapped term of the penalty.
+        split_variables: for each mapped term penalty(D x), its copy of D x and the multipliers of that equality.
     """
 
     rows: Weights | None = None

@@ -1,7 +1,5 @@
 """Labelled rows, as the perceptron visits them one at a time."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -9,7 +7,7 @@ import numpy as np
 from jaxtyping import Array
 from scipy import sparse
 
-from jaxlearn.numerics.arrays import AnyArray, Vector, Weights
+from jaxlearn.numerics.arrays import Indices, Numbers, Vector, Weights
 from jaxlearn.numerics.linalg import product
 from jaxlearn.numerics.trees import Module
 from jaxlearn.problems.linear import Parameters
@@ -18,16 +16,16 @@ from jaxlearn.problems.linear import Parameters
 class SparseRows(Module):
     """CSR arrays, padded so that a window of `longest` entries fits after every row's start."""
 
-    entries: AnyArray
-    columns: AnyArray
-    starts: AnyArray
+    entries: Numbers
+    columns: Numbers
+    starts: Numbers
     longest: int = eqx.field(static=True)
 
     @classmethod
-    def of(cls, X: Any) -> "SparseRows":
-        X = sparse.csr_array(X, dtype=float)
-        longest = 1 << int(np.diff(X.indptr).max()).bit_length()
-        return cls(np.pad(X.data, (0, longest)), np.pad(X.indices, (0, longest)), X.indptr, longest)
+    def of(cls, X: np.ndarray | sparse.sparray) -> "SparseRows":
+        rows = sparse.csr_array(X, dtype=float)
+        longest = 1 << int(np.diff(rows.indptr).max()).bit_length()
+        return cls(np.pad(rows.data, (0, longest)), np.pad(rows.indices, (0, longest)), rows.indptr, longest)
 
 
 class Examples(Module):
@@ -39,7 +37,7 @@ class Examples(Module):
     offset: Array
     intercept: bool = eqx.field(static=True)
 
-    def row(self, i: Array) -> tuple[Any, Array]:
+    def row(self, i: Array) -> tuple[Indices | slice, Array]:
         """Its columns and its entries."""
         if not isinstance(self.X, SparseRows):
             return slice(-1), self.X[i]

@@ -1,13 +1,12 @@
 """The problem behind `minimize`."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray, Flag, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.arrays import FlagLike, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.passes import counted
 from jaxlearn.numerics.trees import PyTree
@@ -24,9 +23,9 @@ class FunctionProblem(PenalizedProblem):
     """
 
     fn: Callable[..., Array]
-    args: tuple[Any, ...]
+    args: tuple[object, ...]
     layout: Layout
-    start_gradient: AnyArray = 0.0
+    start_gradient: ScalarLike = 0.0
     start_violation: ScalarLike = 0.0
     noise: ScalarLike = 0.0
     smoothness: Scalar | None = None  # if it was stated
@@ -46,7 +45,7 @@ class FunctionProblem(PenalizedProblem):
     def scale(self) -> Vector:
         return jnp.ones(self.layout.size, self.lam.dtype)
 
-    def hessian(self, x: Vector, lam: Scalar, move: Vector, precise: Flag) -> Hessian:
+    def hessian(self, x: Vector, lam: Scalar, move: Vector, precise: FlagLike) -> Hessian:
         if x.size <= MAX_DENSE_HESSIAN:
             return Hessian.dense(jnp.nan_to_num(jax.hessian(self.smooth_value)(x), posinf=0))
         return Hessian(estimated_diagonal(lambda d: self.hessian_times(x, d), x), recipe=x)
@@ -55,10 +54,10 @@ class FunctionProblem(PenalizedProblem):
         return jax.jvp(jax.grad(self.smooth_value), (recipe,), (d,))[1]
 
     def gradient_size(self) -> Scalar:
-        return self.start_gradient
+        return jnp.asarray(self.start_gradient)
 
     def unpack(self, x: Vector) -> PyTree:
         return self.layout.unpack(x)
 
-    def pack(self, parameters: PyTree) -> Vector:
+    def pack(self, parameters: object) -> Vector:
         return self.layout.pack(parameters)

@@ -41,10 +41,13 @@ class GapScale(NamedTuple):
         null_error = jnp.where(abs(value) <= 8 * curvature * error**2, 16 * curvature * error**2, 0)
         if loss.margin or loss.outputs or couples_rows(loss) or isinstance(loss, Squared | Logistic | LogLink):
             return cls(abs(value), null_error)
-        # A quadratic loss is the same multiple of its squared slope in every row. An outlier's is far larger.
-        pulls = jnp.where(risk.weights > 0, slopes * (slopes / risk.weights), 0)
+        # Where a loss is quadratic, it is a fixed multiple of its squared slope. For an outlier the multiple is far
+        # larger, so the median multiple estimates the mean loss without outliers.
+        squared_slopes = jnp.where(risk.weights > 0, slopes * (slopes / risk.weights), 0)
         losses = risk.weights * abs(risk.samples(z) - (0 if loss.lower_bound is None else loss.lower_bound))
-        typical = total(pulls) * weighted_median(jnp.where(pulls > 0, losses / pulls, 0), pulls)
+        typical = total(squared_slopes) * weighted_median(
+            jnp.where(squared_slopes > 0, losses / squared_slopes, 0), squared_slopes
+        )
         return cls(abs(value), null_error, jnp.where(typical > 0, jnp.fmin(OUTLYING * typical, abs(value)), abs(value)))
 
     @classmethod
@@ -70,7 +73,7 @@ class GapScale(NamedTuple):
         return self.null if self.ceiling is None else jnp.minimum(self.null, self.ceiling)
 
     def reference(self, value: Scalar) -> Scalar:
-        """|value|, unless outliers make up nearly all of it. They add to every fit alike, and must loosen no test."""
+        """|value|, unless outliers make up nearly all of it. They would loosen the tolerance for the other rows."""
         if self.ceiling is None:
             return abs(value)
         is_inflated = self.ceiling < self.null

@@ -1,6 +1,6 @@
 """A user's convex loss with kinks, row by row. Only its values and the slopes that autodiff gives are known."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -86,7 +86,7 @@ class KinkedRows(NamedTuple):
         return REACH * epsilon(self.target) * (abs(self.target) + abs(self.risk.offset) + self.typical_residual)
 
     def tangent(self, shift: Weights) -> Tangent:
-        def of_row(y: Any, z: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        def of_row(y: object, z: Scalar) -> tuple[Scalar, Scalar, Scalar]:
             (value, slope), (_, curvature) = jax.jvp(
                 jax.value_and_grad(lambda z: self.risk._sample(y, z)), (z,), (z * 0 + 1,)
             )
@@ -114,31 +114,32 @@ class KinkedRows(NamedTuple):
         is_kink = above.slope - below.slope > smooth_rise + epsilon(a) ** 0.5 * (abs(below.slope) + abs(above.slope))
         return is_kink & (below.slope < -a) & (-a < above.slope) & (self.weights > 0)
 
-    def curvatures(self, a: Weights, anchors: Weights, rho: Scalar) -> Weights:
+    def curvatures(self, a: Weights, anchors: Weights | None, rho: Scalar) -> Weights:
+        assert anchors is not None
         there = self._replace(target=anchors)
         curvature = there.sides()[1].curvature
         return jnp.where(there.are_free(a), 1, curvature / (rho + curvature))
 
-    def on_last_pieces(self, a: Weights, pull: Weights, rho: Scalar) -> Weights:
-        return a + self.curvatures(a, self.target, rho) * (pull - a)
+    def on_last_pieces(self, a: Weights, unclipped: Weights, rho: Scalar) -> Weights:
+        return a + self.curvatures(a, self.target, rho) * (unclipped - a)
 
-    def _given_prox(self, pull: Weights, rho: Scalar) -> Weights:
+    def _given_prox(self, unclipped: Weights, rho: Scalar) -> Weights:
         """The user's prox, less the target. A row that stays on its kink gets exactly 0, for an accurate multiplier."""
-        loss, point = self.risk.loss, self.risk._masked(self.target - pull / rho)
+        loss, point = self.risk.loss, self.risk._masked(self.target - unclipped / rho)
         if getattr(loss, "prox", None) is None:
-            return jnp.zeros_like(pull)
+            return jnp.zeros_like(unclipped)
         found = self.risk._each_row(lambda y, z: jnp.reshape(watched(loss, "prox", y, z, 1 / rho), ()), point)
-        shift = found.astype(pull.dtype) - self.risk.offset - self.target
+        shift = found.astype(unclipped.dtype) - self.risk.offset - self.target
         return jnp.where(abs(shift) > self.reach(), shift, 0)
 
-    def respond(self, pull: Weights, rho: Scalar) -> tuple[Weights, Weights]:
-        """`Rows.respond`, and the prox: the predictions where pull + rho * shift + slope changes its sign."""
+    def respond(self, unclipped: Weights, rho: Scalar) -> tuple[Weights, Weights]:
+        """`Rows.respond`, and the prox: the predictions where unclipped + rho * shift + slope changes its sign."""
 
-        signs = np.array([[1], [-1]], pull.dtype)
+        signs = np.array([[1], [-1]], unclipped.dtype)
 
         def excess(tangent: Tangent) -> Weights:
-            found = pull + rho * tangent.shift + tangent.slope
-            return jnp.where(jnp.isnan(found), tangent.shift * np.inf, found)  # what overflows has gone too far
+            found = unclipped + rho * tangent.shift + tangent.slope
+            return jnp.where(jnp.isnan(found), tangent.shift * np.inf, found)  # a shift that overflows is too long
 
         def at(shift: Weights, ends: Tangent, steps: Count) -> _Bracket:
             sides, is_open = self._both_sides(shift), (self.weights > 0) & (ends.shift[0] > ends.shift[1])
@@ -146,7 +147,7 @@ class KinkedRows(NamedTuple):
 
         def iterate(last: _Bracket) -> _Bracket:
             high, low = _pair(ends := select(last.is_wrong, last.sides, last.ends))
-            # Newton's steps from both ends meet on a smooth piece. Past a kink they cross, and the tangents meet on it.
+            # Take Newton steps from both ends. If a kink lies between them they cross, so try where the tangents meet.
             up, down = (end.shift - excess(end) / (rho + end.curvature) for end in (low, high))
             width, (is_long, is_short) = high.shift - low.shift, last.is_wrong
             kink = low.shift + (high.slope * width - (high.value - low.value)) / (high.slope - low.slope)
@@ -156,12 +157,12 @@ class KinkedRows(NamedTuple):
             guess = jnp.where(width < np.inf, guess, jnp.where(is_short, up, down))
             return at(jnp.where(is_long | is_short, guess, last.shift), ends, last.steps + 1)
 
-        ends = Tangent(*[jnp.broadcast_to(signs * np.inf, (2, len(pull)))] * 4)
-        first = batched_like((pull, rho), at(self._given_prox(pull, rho), ends, jnp.int32(0)))
-        shift, sides, *_ = jax.lax.while_loop(
-            lambda last: last.is_wrong.any() & (last.steps < MAX_STEPS), iterate, first
-        )
-        return self._within(pull + rho * shift, *_pair(sides)), jnp.where(self.weights > 0, self.target + shift, 0)
+        far = jnp.broadcast_to(signs * np.inf, (2, len(unclipped)))
+        ends = Tangent(shift=far, value=far, slope=far, curvature=far)
+        first = batched_like((unclipped, rho), at(self._given_prox(unclipped, rho), ends, jnp.int32(0)))
+        last = jax.lax.while_loop(lambda last: last.is_wrong.any() & (last.steps < MAX_STEPS), iterate, first)
+        multipliers = self._within(unclipped + rho * last.shift, *_pair(last.sides))
+        return multipliers, jnp.where(self.weights > 0, self.target + last.shift, 0)
 
     def losses(self, residuals: Weights) -> Array:
         return jnp.where(self.weights > 0, self.risk.samples(self.target - residuals), 0)

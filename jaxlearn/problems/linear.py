@@ -13,7 +13,7 @@ from jaxlearn.losses import Squared
 from jaxlearn.losses.base import has_conjugate
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
-from jaxlearn.numerics.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Flag, FlagLike, Indices, Mask, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product
 from jaxlearn.numerics.trees import PyTree, replace
@@ -132,7 +132,7 @@ class LinearProblem(DataProblem):
         return jnp.append(coef, intercept if self.raw else intercept + inner(self.design.mean[:-1], coef))
 
     def canonical(self, x: Array) -> Array:
-        """Of the points that the loss and the penalty cannot tell from x, the one to keep."""
+        """The representative of the points that have the same loss and penalty as x, such as a softmax's shifts."""
         return x
 
     def reported(self, x: Array) -> Parameters:
@@ -159,16 +159,16 @@ class LinearProblem(DataProblem):
     def is_quadratic(self) -> bool:
         return type(self.risk.loss) in (Squared, SquaredOutputs) and not self.penalty.smooth
 
-    def _with_digits(self, form: Callable[[bool], Matrix], precise: Flag | bool) -> Matrix:
+    def _in_chosen_precision(self, form: Callable[[bool], Matrix], precise: FlagLike) -> Matrix:
         """form(in_float32), in float32 if that is faster and `precise` is false."""
         if precise is True or not self.algebra.in_float32:
             return form(False)
         return jax.lax.cond(precise, lambda: form(False), lambda: form(True))
 
-    def gram(self, row_weights: Array, precise: Flag | bool = True) -> Hessian:
+    def gram(self, row_weights: Array, precise: FlagLike = True) -> Hessian:
         """A' diag(row_weights) A: formed, unless it is too large or products with A cost less."""
         if self.algebra.forms_hessian:
-            return Hessian.dense(self._with_digits(functools.partial(self.design.gram, row_weights), precise))
+            return Hessian.dense(self._in_chosen_precision(functools.partial(self.design.gram, row_weights), precise))
         return Hessian(self._diagonal(self.design, row_weights), recipe=row_weights)
 
     def _diagonal(self, design: Design, row_weights: Weights) -> Vector:
@@ -179,7 +179,7 @@ class LinearProblem(DataProblem):
         """The exact matrix, at these predictions."""
         return self.design.gram(self.risk.hessian_times(z, 1 + 0 * z))
 
-    def _risk_model(self, x: Vector, move: Vector, precise: Flag) -> Hessian:
+    def _risk_model(self, x: Vector, move: Vector, precise: FlagLike) -> Hessian:
         if type(self.risk.loss) is Squared:
             return self.gram(self.risk.weights, precise)
         return self.gram(self.risk.curvatures_within(jax.vmap(self.predictions)(jnp.stack([x, move]))), precise)
@@ -188,14 +188,14 @@ class LinearProblem(DataProblem):
         """The change of the slopes in z, for a shift of z."""
         return recipe * shift
 
-    def hessian(self, x: Array, lam: Array, move: Array, precise: Flag) -> Hessian:
-        diagonal, matrix, recipe = self._risk_model(x, move, precise)
+    def hessian(self, x: Array, lam: Array, move: Array, precise: FlagLike) -> Hessian:
+        of_risk = self._risk_model(x, move, precise)
         if not self.penalty.smooth:
-            return Hessian(diagonal, matrix, recipe)
-        if matrix is not None:
-            return Hessian.dense(matrix + self.penalty.smooth_hessian(x, lam))
+            return of_risk
+        if of_risk.matrix is not None:
+            return Hessian.dense(of_risk.matrix + self.penalty.smooth_hessian(x, lam))
         extra = estimated_diagonal(lambda d: self.penalty.smooth_hessian_times(d, x, lam), x)
-        return Hessian(diagonal + extra, recipe=(recipe, x, lam))
+        return Hessian(of_risk.diagonal + extra, recipe=(of_risk.recipe, x, lam))
 
     def hessian_times(self, recipe: PyTree, d: Array) -> Array:
         rows, *point = recipe if isinstance(recipe, tuple) else (recipe,)
@@ -215,7 +215,7 @@ class LinearProblem(DataProblem):
         free, most = self._free_features()
         if most == self.intercept or self.penalty.has_other_terms:
             return jnp.full(int(self.intercept), len(free) - 1), jnp.ones(int(self.intercept), bool)
-        indices = jnp.argsort(free, stable=True)[-most:]  # never without the intercept
+        indices = jnp.argsort(free, stable=True)[-most:]  # the intercept is last, so it is always among them
         return indices, free[indices]
 
     def with_free_basis(self) -> Self:
@@ -229,7 +229,7 @@ class LinearProblem(DataProblem):
 
     def with_whitening(self, is_needed: Flag) -> Self:
         design, weights = self.feature_design(), self.risk.weights
-        blank = jnp.zeros((min(design.shape[:2]), design.size), weights.dtype)
+        blank = jnp.zeros((min(design.shape.rows, design.shape.features), design.size), weights.dtype)
         return replace(self, whitening=only_where(is_needed, lambda: whitening(design, weights, self.shards), blank))
 
     def free_move(self, shift: Array) -> Array:

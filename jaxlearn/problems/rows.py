@@ -1,10 +1,11 @@
 """A loss with a kink, row by row. It is the largest a * r - tube * |a| over a box, for the residual r."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics.arrays import Mask, Scalar, ScalarLike, Weights
 from jaxlearn.numerics.linalg import inner
@@ -22,7 +23,8 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, risk: Risk) -> "Rows":
-        loss: Any = risk.loss
+        loss = risk.loss
+        assert isinstance(loss, Piecewise)
         weights, y, tube = risk.weights, risk.y, loss._tube()
         target, lower, upper = (
             jnp.where(weights > 0, values, 0 * weights) for values in (y - risk.offset, *loss._slopes(y))
@@ -36,17 +38,17 @@ class Rows(NamedTuple):
         """Which multipliers hold their row on a kink."""
         return (self.lower < a) & (a < self.upper) & ((a != 0) | (self.tube == 0))
 
-    def respond(self, pull: Weights, rho: Scalar) -> tuple[Weights, None]:
-        """The next multipliers, where `pull` is the last multipliers plus rho times the residuals."""
-        return self.clip(pull, rho), None
+    def respond(self, unclipped: Weights, rho: Scalar) -> tuple[Weights, None]:
+        """The next multipliers. `unclipped` is the last multipliers plus rho times the residuals."""
+        return self.clip(unclipped, rho), None
 
-    def curvatures(self, a: Weights, anchors: None, rho: Scalar) -> Weights:
+    def curvatures(self, a: Weights, anchors: Weights | None, rho: Scalar) -> Weights:
         """The second derivatives of the loss's Moreau envelope, over rho."""
         return self.are_free(a)
 
-    def on_last_pieces(self, a: Weights, pull: Weights, rho: Scalar) -> Weights:
+    def on_last_pieces(self, a: Weights, unclipped: Weights, rho: Scalar) -> Weights:
         """What `respond` would give if no row could leave the piece that `a` is on."""
-        return jnp.where(self.are_free(a), pull - rho * self.tube * jnp.sign(a), a)
+        return jnp.where(self.are_free(a), unclipped - rho * self.tube * jnp.sign(a), a)
 
     def losses(self, residuals: Weights) -> Array:
         beyond = soft(residuals, self.tube)

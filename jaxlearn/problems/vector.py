@@ -7,7 +7,7 @@ from jaxtyping import Array
 
 from jaxlearn.losses.outputs import VectorRisk
 from jaxlearn.losses.squared import SquaredOutputs
-from jaxlearn.numerics.arrays import Flag, Predictions, Scalar, Vector
+from jaxlearn.numerics.arrays import FlagLike, Predictions, Scalar, Vector
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators import Design, Stacked
 from jaxlearn.problems.base import Hessian
@@ -68,7 +68,7 @@ class VectorProblem(LinearProblem):
         coef, intercept = super().reported(x)
         return Parameters(coef, intercept - self.risk.loss._shift_invariant * intercept.mean(-1, keepdims=True))
 
-    def risk_hessian(self, z: Predictions, precise: Flag | bool = True) -> Array:
+    def risk_hessian(self, z: Predictions, precise: FlagLike = True) -> Array:
         outputs, (first, second) = self.design.outputs, np.triu_indices(self.design.outputs)
         point, places = self.risk.linearized(z), np.zeros((outputs, outputs), int)
         places[first, second] = places[second, first] = np.arange(len(first))
@@ -78,10 +78,10 @@ class VectorProblem(LinearProblem):
                 lambda pair: self.design.inner.gram(self.risk.coupling(point, *pair), in_float32), (first, second)
             )
 
-        found = self._with_digits(blocks, precise)
+        found = self._in_chosen_precision(blocks, precise)
         return found[places].transpose(2, 0, 3, 1).reshape(self.design.size, -1)
 
-    def _risk_model(self, x: Vector, move: Vector, precise: Flag) -> Hessian:
+    def _risk_model(self, x: Vector, move: Vector, precise: FlagLike) -> Hessian:
         if type(self.risk.loss) is SquaredOutputs:
             return self.gram(self.risk.weights, precise)
         z = self.predictions(x)

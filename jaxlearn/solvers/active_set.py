@@ -1,8 +1,8 @@
 """Newton steps on a convex quadratic plus an elastic net with bounds.
 
-Between its kinks and bounds the sum is quadratic. Each step factorizes it on the coordinates that lie inside such a
-piece or press to enter one, and goes as far as pays. A coordinate that meets an end is held there until the others are
-optimal, so the method cannot zigzag.
+Between its kinks and bounds the sum is quadratic. Each step factorizes it on the active set: the coordinates that lie
+inside such a piece, or whose gradient points into one. It then takes the best of a few step lengths. A coordinate that
+reaches a kink or a bound is held there until the others are optimal, so the method cannot zigzag.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from jaxlearn.penalties.elastic import Elastic
 from jaxlearn.solvers.model import QuadraticModel
 
 MAX_STEPS = 50
-LENGTHS = 1.0, 0.5, 0.125  # tried beside the step to the first end
+LENGTHS = 1.0, 0.5, 0.125  # tried as well as the step to the nearest kink or bound
 
 
 class _ActiveSetState(NamedTuple):
@@ -30,8 +30,8 @@ class _ActiveSetState(NamedTuple):
 
 def active_set_steps(model: QuadraticModel, x: Vector, scale: Vector, reduction: Scalar | float) -> Vector:
     """Step from x until the violation is `reduction` times that at the model's anchor."""
-    penalty, (diagonal, matrix, _) = model.penalty, model.curvature.hessian
-    assert isinstance(penalty, Elastic)
+    penalty, diagonal, matrix = model.penalty, model.curvature.hessian.diagonal, model.curvature.hessian.matrix
+    assert isinstance(penalty, Elastic) and matrix is not None
     l1, l2 = model.lam * penalty.l1, model.lam * penalty.l2
 
     def least_slope(x: Vector, grad: Vector) -> Vector:
@@ -50,7 +50,7 @@ def active_set_steps(model: QuadraticModel, x: Vector, scale: Vector, reduction:
         d = cholesky_solve_on(moving, matrix, shift, -slope / model.stretch)
 
         end = jnp.where(d > 0, high, low)
-        reach = jnp.where(d == 0, jnp.inf, (end - x) / d)  # 0 for an entrant that the step would send the wrong way
+        reach = jnp.where(d == 0, jnp.inf, (end - x) / d)  # 0 if an entering coordinate would move the wrong way
         first = jnp.where(reach > 0, reach, 1).min(initial=1)
         lengths = jnp.append(jnp.array(LENGTHS, x.dtype), first)
         trials = jnp.where(lengths[:, None] >= reach, end, x + lengths[:, None] * d)
@@ -65,9 +65,12 @@ def active_set_steps(model: QuadraticModel, x: Vector, scale: Vector, reduction:
         held = (state.held | stopped) & ~is_face_solved
         can_gain = gains | stopped.any() | state.held.any()
         going = jnp.where(failed, state.jitter < 1, can_gain & (largest(least_slope(new, grad) / scale) > target))
+        going &= state.steps + 1 < MAX_STEPS
         jitter = jnp.where(failed, 1000 * (state.jitter + epsilon(x)), state.jitter)
-        return _ActiveSetState(new, grad, held, jitter, going & (state.steps + 1 < MAX_STEPS), state.steps + 1)
+        return _ActiveSetState(x=new, grad=grad, held=held, jitter=jitter, going=going, steps=state.steps + 1)
 
     grad, zero = model.slope if x is model.anchor else model.grad(x), jnp.zeros((), x.dtype)
-    first = _ActiveSetState(x, grad, jnp.zeros(x.shape, bool), zero, target < jnp.inf, jnp.int32(0))
+    first = _ActiveSetState(
+        x=x, grad=grad, held=jnp.zeros(x.shape, bool), jitter=zero, going=target < jnp.inf, steps=jnp.int32(0)
+    )
     return jax.lax.while_loop(lambda state: state.going, iterate, first).x

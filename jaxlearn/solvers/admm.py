@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxlearn.numerics.arrays import Count, Matrix, Predictions, Scalar, Vector
 from jaxlearn.numerics.linalg import product
-from jaxlearn.problems.base import Problem
 from jaxlearn.problems.data import DataProblem
 from jaxlearn.solvers.scheduled import Decay, Schedule, Scheduled, averaged, require_loss_alone
 
@@ -18,14 +17,14 @@ class ADMMState(NamedTuple):
     z: Predictions
     w: Vector
     slopes: Predictions  # the multipliers of A u = z
-    pull: Vector  # and of u = w
+    w_multipliers: Vector  # and of u = w
     sigma: Scalar
     inverse: Matrix
     steps: Decay | None
     k: Count
 
 
-class ADMM(Scheduled):
+class ADMM(Scheduled[DataProblem, ADMMState]):
     """The alternating direction method of multipliers, on loss(z) + g(w) subject to A u = z and u = w.
 
     The constraints cost rho (|A u - z|_v^2 + sigma |u - w|^2) / 2, where sigma is the mean square of A's entries. An
@@ -49,7 +48,7 @@ class ADMM(Scheduled):
         super().__init__(rho, "rho")
         self.average = np.bool_(average)
 
-    def check(self, problem: Problem) -> None:
+    def check(self, problem: object) -> None:
         super().check(problem)
         require_loss_alone(self, problem)
 
@@ -60,7 +59,7 @@ class ADMM(Scheduled):
         sigma = problem.coordinate_smoothness().mean() / problem.loss_curvature()
         return jnp.where(sigma > 0, sigma, 1)
 
-    def init(self, problem: Any, x: Vector) -> ADMMState:
+    def init(self, problem: DataProblem, x: Vector) -> ADMMState:
         v, z, sigma = problem.weights, problem.times(x), self._sigma(problem)
         if (side := min(len(x), len(v))) > MAX_SIDE:
             raise ValueError(f"ADMM would invert a matrix of {side} by {side}; use PrimalDual, which needs none")
@@ -73,23 +72,33 @@ class ADMM(Scheduled):
         identity = jnp.eye(side, dtype=x.dtype)
         inverse = jnp.linalg.inv(jax.lax.map(gram_times, identity, batch_size=8) + sigma * identity)
         return ADMMState(
-            x, z, x, jnp.zeros_like(z), jnp.zeros_like(x), sigma, inverse, self._steps(problem), jnp.int32(0)
+            x=x,
+            z=z,
+            w=x,
+            slopes=jnp.zeros_like(z),
+            w_multipliers=jnp.zeros_like(x),
+            sigma=sigma,
+            inverse=inverse,
+            steps=self._steps(problem),
+            k=jnp.int32(0),
         )
 
-    def step(self, problem: Any, state: ADMMState) -> ADMMState:
-        mean, z, w, slopes, pull, sigma, inverse, steps, k = state
+    def step(self, problem: DataProblem, state: ADMMState) -> ADMMState:
+        mean, z, w, slopes, w_multipliers, sigma, inverse, steps, k = state
         rho, v = self._step_size(steps, k, w.dtype), problem.weights
-        rows, centre = z - slopes / rho, w - pull / (rho * sigma)
+        rows, centre = z - slopes / rho, w - w_multipliers / (rho * sigma)
         if len(inverse) == len(w):
             u = product(problem.transposed_times(v * rows) + sigma * centre, inverse)
         else:
             u = centre + problem.transposed_times(product(v * (rows - problem.times(centre)), inverse))
         image = problem.times(u)
-        z, w = (
-            problem.loss_prox(image + slopes / rho, 1 / rho),
-            problem.prox(u + pull / (rho * sigma), 1 / (rho * sigma)),
-        )
-        multipliers = slopes + rho * (image - z), pull + rho * sigma * (u - w)
-        return ADMMState(
-            jnp.where(self.average, averaged(mean, w, 1, k), w), z, w, *multipliers, sigma, inverse, steps, k + 1
+        z = problem.loss_prox(image + slopes / rho, 1 / rho)
+        w = problem.prox(u + w_multipliers / (rho * sigma), 1 / (rho * sigma))
+        return state._replace(
+            x=jnp.where(self.average, averaged(mean, w, 1, k), w),
+            z=z,
+            w=w,
+            slopes=slopes + rho * (image - z),
+            w_multipliers=w_multipliers + rho * sigma * (u - w),
+            k=k + 1,
         )

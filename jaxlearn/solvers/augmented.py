@@ -51,6 +51,20 @@ class _TermHessian(NamedTuple):
         return self.term.squared().transposed_times(self.weights)
 
 
+class Linearization(NamedTuple):
+    """Where a Newton step takes its model: each term is on the piece that `point` and `duals` show.
+
+    Attributes:
+        x_beyond, images_beyond: how far the penalties' actual arguments are from those in `point`.
+    """
+
+    point: Arguments
+    duals: Duals
+    grad: Vector
+    x_beyond: Vector
+    images_beyond: tuple[Vector, ...]
+
+
 class AugmentedLagrangian(NamedTuple):
     problem: LinearProblem
     risk: KinkedRisk | SmoothRisk
@@ -82,18 +96,14 @@ class AugmentedLagrangian(NamedTuple):
             + self.problem.penalty.push(slopes.duals.term_multipliers)
         )
 
-    def direction(
-        self, point: Arguments, duals: Duals, grad: Vector, beyond: tuple[Vector, tuple[Vector, ...]]
-    ) -> Vector:
-        """Newton's direction, with every term on the piece that `point` and `duals` show.
-
-        `beyond` is how far the penalties' actual arguments are from those in `point`.
-        """
+    def direction(self, at: Linearization) -> Vector:
+        """Newton's direction."""
+        point, duals, grad = at.point, at.duals, at.grad
         problem, scale, (slope, spread) = self.problem, self.problem.scale(), self.problem.slope_and_spread()
-        passes = self.penalty.prox_jacobian(point.coordinates, 1 / self.metric, problem.lam)
-        is_separable = passes.ndim == 1
+        jacobian = self.penalty.prox_jacobian(point.coordinates, 1 / self.metric, problem.lam)
+        is_separable = jacobian.ndim == 1
         grad = grad + self.metric * (
-            beyond[0] - (passes * beyond[0] if is_separable else product(beyond[0], passes, 1))
+            at.x_beyond - (jacobian * at.x_beyond if is_separable else product(at.x_beyond, jacobian, 1))
         )
         mapped = [
             _TermHessian(envelope.term, *envelope.curvature(image))
@@ -102,29 +112,29 @@ class AugmentedLagrangian(NamedTuple):
         grad = sum(
             (
                 hessian.term.transposed_times(hessian.in_image(more))
-                for hessian, more in zip(mapped, beyond[1], strict=True)
+                for hessian, more in zip(mapped, at.images_beyond, strict=True)
             ),
             grad,
         )
-        # Where too few rows have curvature, this keeps the step within the size of the targets and of the fit so far.
+        # If few rows have curvature, damping keeps the step within the size of the targets and of the fit so far.
         force = jnp.minimum(largest(grad / scale), slope) if mapped else largest(grad / scale)
         force = force * (SMOOTH_DAMPING if isinstance(self.risk, SmoothRisk) else 1)
         damping = force / (spread + largest(point.x * scale * ~self.penalty.is_free())) * scale**2
         diagonal, matrix, recipe = self.risk.hessian(point.x, duals)
-        # Rounding in a stiff term must not carry the fit far along a direction in which the objective is flat.
+        # Damp by the Hessian's rounding too, or a large rho could send the fit far along a flat direction.
         damping = damping + 4 * epsilon(grad) * sum((term.diagonal() for term in mapped), diagonal + self.metric)
-        extra_diagonal = damping + self.metric * (1 - (passes if is_separable else 0))
+        extra_diagonal = damping + self.metric * (1 - (jacobian if is_separable else 0))
         if matrix is None:
 
             def times(d: Vector) -> Array:
-                coupled = 0 if is_separable else self.metric * product(d, passes, 1)
+                coupled = 0 if is_separable else self.metric * product(d, jacobian, 1)
                 return sum(
                     (term.times(d) for term in mapped), problem.hessian_times(recipe, d) + extra_diagonal * d - coupled
                 )
 
             precondition = _preconditioner(diagonal + extra_diagonal, mapped, problem.algebra.bandwidth)
             return conjugate_gradient(times, -grad, 1e-4 * inner(grad, grad), MAX_CG_STEPS, precondition)[0]
-        matrix = matrix if is_separable else matrix - self.metric[:, None] * passes
+        matrix = matrix if is_separable else matrix - self.metric[:, None] * jacobian
         matrix = sum((jax.vmap(term.times)(jnp.eye(len(grad), dtype=grad.dtype)) for term in mapped), matrix)
         is_convex = problem.has_convex_models() or (problem.risk.loss.convex and problem.penalty.is_known_convex)
         if is_separable and is_convex:
@@ -140,8 +150,9 @@ class AugmentedLagrangian(NamedTuple):
             return Arguments(point.x + t * d, self.risk.moved(point.rows, t * dz), point.coordinates + t * d, images)
 
         def slope(t: Scalar) -> Array:
-            rows, b, _, duals = self.slopes(at(t))
-            return sum(map(inner, duals.term_multipliers, changes), inner(b, d) + inner(rows.ravel(), dz.ravel()))
+            slopes = self.slopes(at(t))
+            along = inner(slopes.coordinates, d) + inner(slopes.rows.ravel(), dz.ravel())
+            return sum(map(inner, slopes.duals.term_multipliers, changes), along)
 
         return at(_search(slope, 0.01 * abs(inner(grad, d)) + noise * inner(abs(d), self.problem.scale())))
 

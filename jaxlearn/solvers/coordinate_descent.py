@@ -1,10 +1,10 @@
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import Count, Predictions, Scalar, Vector
+from jaxlearn.numerics.arrays import Count, Numbers, Predictions, Scalar, Vector
 from jaxlearn.problems.data import DataProblem
 from jaxlearn.solvers.scheduled import Decay, Schedule, Scheduled, read_key
 
@@ -13,12 +13,12 @@ class CoordinateState(NamedTuple):
     x: Vector
     z: Predictions
     j: Count  # the next coordinate
-    value: Scalar  # x[j]. To read that before a write, XLA would copy all of x.
+    value: Scalar  # x[j], read a step early. Reading and writing x in one step would make XLA copy it.
     steps: Decay | None
     k: Count
 
 
-class CoordinateDescent(Scheduled):
+class CoordinateDescent(Scheduled[DataProblem, CoordinateState]):
     """x_j <- prox(x_j - step * d f / d x_j, step). An iteration is one coordinate j, and reads one column of X.
 
     The penalty must be a sum over the coordinates.
@@ -40,7 +40,9 @@ class CoordinateDescent(Scheduled):
     needs_smooth_loss = True
     default_max_iter = 1_000_000
 
-    def __init__(self, step: Schedule = None, *, order: Literal["random", "cyclic"] = "random", key: Any = 0) -> None:
+    def __init__(
+        self, step: Schedule = None, *, order: Literal["random", "cyclic"] = "random", key: int | Numbers = 0
+    ) -> None:
         if order not in ("random", "cyclic"):
             raise ValueError(f"order must be 'random' or 'cyclic', but got {order!r}")
         super().__init__(step)
@@ -54,12 +56,14 @@ class CoordinateDescent(Scheduled):
         j = (draw % len(x)).astype(jnp.int32)
         return j, x[j]
 
-    def init(self, problem: Any, x: Vector) -> CoordinateState:
-        return CoordinateState(x, problem.times(x), *self._draw(x, jnp.int32(0)), self._steps(problem), jnp.int32(0))
+    def init(self, problem: DataProblem, x: Vector) -> CoordinateState:
+        j, value = self._draw(x, jnp.int32(0))
+        return CoordinateState(x=x, z=problem.times(x), j=j, value=value, steps=self._steps(problem), k=jnp.int32(0))
 
-    def step(self, problem: Any, state: CoordinateState) -> CoordinateState:
+    def step(self, problem: DataProblem, state: CoordinateState) -> CoordinateState:
         x, z, j, old, steps, k = state
         step = self._step_size(steps and steps._replace(first=steps.first[j]), k, x.dtype)
         new = problem.coordinate_prox(old - step * problem.coordinate_grad(x, z, j), step, j)
         x, z = x.at[j].set(new), problem.add_column(z, j, new - old)
-        return CoordinateState(x, z, *self._draw(x, k + 1), steps, k + 1)
+        j, value = self._draw(x, k + 1)
+        return state._replace(x=x, z=z, j=j, value=value, k=k + 1)

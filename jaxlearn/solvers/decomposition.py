@@ -36,7 +36,7 @@ class DecompositionState(NamedTuple):
         return self.point.x
 
 
-class Decomposition(KeepsBest):
+class Decomposition(KeepsBest[BoxProblem, DecompositionState]):
     """Block coordinate ascent. The lanes share a working set, its matrix, and one product with the rows that moved."""
 
     size: int = eqx.field(static=True)  # of a working set
@@ -47,13 +47,19 @@ class Decomposition(KeepsBest):
     def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> DecompositionState:
         zero, true = jnp.zeros_like(problem.total), jnp.array(True)
         return DecompositionState(
-            DualPoint.uncertified(beta, w), true, beta, problem.space.times(beta), zero, zero + REDUCTION, true
+            point=DualPoint.uncertified(beta, w),
+            is_new=true,
+            beta=beta,
+            image=problem.space.times(beta),
+            intercept=zero,
+            reduction=zero + REDUCTION,
+            gained=true,
         )
 
     def certify(self, problem: BoxProblem, state: DecompositionState) -> DecompositionState:
         point = certify_box(problem, state.beta, state.beta, state.image, state.beta)
         intercept = point.intercept * jnp.where(point.x.any(), largest(state.beta) / largest(point.x), 1)
-        return state._replace(point=state.point.or_better(point), intercept=intercept)
+        return state._replace(point=state.point.or_better(point), is_new=jnp.array(False), intercept=intercept)
 
     def step_if(self, active: Flag, problem: BoxProblem, state: DecompositionState) -> DecompositionState:
         residuals = problem.target - state.image - state.intercept
@@ -68,7 +74,7 @@ class Decomposition(KeepsBest):
         noise = problem.space.rounding_error(state.beta) * abs(beta - state.beta).sum()
         beta, image = select(gain >= -noise, (beta, state.image + change), (state.beta, state.image))
         reduction = jnp.where(gain > noise, jnp.minimum(2 * state.reduction, REDUCTION), state.reduction / 30)
-        return DecompositionState(state.point, active, beta, image, state.intercept, reduction, gain > noise)
+        return state._replace(is_new=active, beta=beta, image=image, reduction=reduction, gained=gain > noise)
 
     def _step_counts_as_stall(self, state: DecompositionState) -> Flag:
         return ~state.gained
@@ -83,7 +89,7 @@ class Decomposition(KeepsBest):
         scores = jnp.stack([jnp.where(problem.is_free(beta), jnp.maximum(rising, falling), -jnp.inf), rising, falling])
         best, rows = jax.lax.top_k((scores / problem.spread).astype(jnp.float32), size)  # `top_k` is fast on float32
         turns = jnp.where(active & (best > -jnp.inf), jnp.array([[1], [2], [2]]) * jnp.arange(size), 2 * n)
-        # Each row has its earliest turn in any lane, so that no lane starves.
+        # Rank each row by its best place in any lane, so that every lane gets some of the rows that it needs.
         priority = max_over_lanes(jnp.full(n, -2.0 * n, jnp.float32).at[rows].max(-turns.astype(jnp.float32)))
         return jax.lax.top_k(priority, size)[1]
 

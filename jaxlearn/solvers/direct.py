@@ -28,7 +28,7 @@ class DirectState(NamedTuple):
     base: Array  # the point that the next step corrects
 
 
-class Direct(Solver):
+class Direct(Solver[LinearProblem, DirectState]):
     """Least squares and ridge from one SVD: w = V diag(s / (s^2 + lam)) U' y, for p > n too.
 
     The factorization does not depend on lam, so it serves a whole `path`, or a `vmap` over lam. One iteration solves
@@ -56,21 +56,21 @@ class Direct(Solver):
         if problem.design.is_sparse:
             raise ValueError("Direct would make a sparse X dense. Use ProximalNewton.")
 
-    def init(self, problem: LinearProblem, x: Array) -> DirectState:  # type: ignore[override]
+    def init(self, problem: LinearProblem, x: Array) -> DirectState:
         # The first step goes from zero, whatever x is: that keeps the solution out of the design's null space.
         return DirectState(x, jnp.zeros_like(x))
 
-    def _prepared(self, problem: LinearProblem) -> "Factorized":  # type: ignore[override]
+    def _prepared(self, problem: LinearProblem) -> "Factorized":
         return Factorized(factorize(problem))
 
-    def step(self, problem: LinearProblem, state: DirectState) -> DirectState:  # type: ignore[override]
+    def step(self, problem: LinearProblem, state: DirectState) -> DirectState:
         return self._prepared(problem).step(problem, state)
 
 
 class Factorized(Direct):
     factors: Factors
 
-    def step(self, problem: LinearProblem, state: DirectState) -> DirectState:  # type: ignore[override]
+    def step(self, problem: LinearProblem, state: DirectState) -> DirectState:
         x = _correct(problem, self.factors, state.base)
         return DirectState(x, x)
 
@@ -95,10 +95,10 @@ def factorize(problem: LinearProblem) -> Factors:
     order = jnp.argsort(-design.scale * units)
     u, s, vt = thin_svd(matrix[:, order])
     vt = vt[:, jnp.argsort(order)]
-    # So a singular value is noise only if it is small beside the columns that it mixes, as they were before centring.
+    # A singular value is noise only if it is small relative to the uncentred columns that its vector combines.
     sizes = jnp.hypot(design.scale * max(matrix.shape) ** 0.5, design.mean) * units
     s = jnp.where(s > 4 * epsilon(s) * jnp.linalg.norm(vt * sizes, axis=1), s, 0)
-    return Factors(u, s, vt, units, free_inverse, selector)
+    return Factors(u, s, vt, units=units, free_inverse=free_inverse, selector=selector)
 
 
 def _correct(problem: LinearProblem, factors: Factors, x: Array) -> Array:

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -39,7 +39,7 @@ class AscentState(NamedTuple):
         return self.point.x
 
 
-class ProjectedDualAscent(DualSolver):
+class ProjectedDualAscent(DualSolver[BoxProblem, AscentState]):
     """beta <- project(beta + step * (y - K beta)), on the dual of `Hinge` and the other losses with a kink.
 
     beta is `dual_coef`. The projection is exact, onto the box and the intercept's equality together: clip(v - t), with
@@ -69,7 +69,7 @@ class ProjectedDualAscent(DualSolver):
         self.step_size = None if step is None else positive(step, "step")
         self.accelerated, self.restart = bool(accelerated), bool(restart)
 
-    def check(self, problem: Any) -> None:
+    def check(self, problem: object) -> None:
         if not isinstance(problem, BoxProblem):
             raise ValueError(
                 "ProjectedDualAscent solves Hinge, HardMargin, EpsilonInsensitive, Pinball and Absolute with L2, "
@@ -79,14 +79,14 @@ class ProjectedDualAscent(DualSolver):
     def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> AscentState:
         return _certified(problem, self.first(problem, beta, problem.space.times(problem.space.combine(beta))))
 
-    def step(self, problem: BoxProblem, state: AscentState) -> AscentState:  # type: ignore[override]
+    def step(self, problem: BoxProblem, state: AscentState) -> AscentState:
         space = problem.space
         return _certified(problem, self.ascend(problem, state.ascent, lambda beta: space.times(space.combine(beta))))
 
     def first(self, problem: BoxProblem, beta: Weights, image: Weights) -> Ascent:
         one = jnp.ones_like(problem.total)
         step_size = 1 / problem.space.variance if self.step_size is None else self.step_size
-        return Ascent(beta, image, beta, image, 0 * one, one, one * step_size)
+        return Ascent(beta, image, ahead=beta, ahead_image=image, intercept=0 * one, t=one, step_size=one * step_size)
 
     def ascend(self, problem: BoxProblem, old: Ascent, gram_times: Callable[[Weights], Weights]) -> Ascent:
         slope = problem.target - old.ahead_image - old.intercept
@@ -95,12 +95,19 @@ class ProjectedDualAscent(DualSolver):
         t, share = momentum(old.t)
         reset = (self.restart & (inner(move, progress) < 0)) | (not self.accelerated)
         share = jnp.where(reset, 0, share)
-        ahead = beta + share * progress, image + share * (image - old.image)
-        new = Ascent(beta, image, *ahead, old.intercept + shift, jnp.where(reset, 1, t), old.step_size)
+        new = Ascent(
+            beta=beta,
+            image=image,
+            ahead=beta + share * progress,
+            ahead_image=image + share * (image - old.image),
+            intercept=old.intercept + shift,
+            t=jnp.where(reset, 1, t),
+            step_size=old.step_size,
+        )
         if self.step_size is not None:
             return new
 
-        # The trace of K bounds its curvature, so below `safe` only rounding can refuse a step.
+        # The trace of K bounds its curvature, so a step below `safe` can seem too long only by rounding.
         curvature, variance = inner(move, image - old.ahead_image) / inner(move, move), problem.space.variance
         safe = 0.5 / (beta.shape[-1] * variance)
         refused = (curvature * old.step_size > 1) & (old.step_size > safe)

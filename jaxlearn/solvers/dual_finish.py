@@ -7,7 +7,7 @@ however ill-conditioned K is.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -28,7 +28,7 @@ from jaxlearn.solvers.dual_splitting import split_steps
 SHORTEST_BURST, LONGEST_BURST = 10, 200  # steps of ascent between certificates
 NEWTON_STEPS = 8  # about what a finish takes
 FIRST_WIDTH = 0.3  # of the rounded kinks, over the spread of the targets
-INEXACTNESS = 0.03  # what an inner problem may leave, beside the proximal term
+INEXACTNESS = 0.03  # the decrement that an inner problem may leave, relative to the proximal term
 SHORT_STEP = 0.1
 MAX_INNER_STEPS, MAX_SHARPENING_STEPS = 50, 150
 
@@ -48,7 +48,15 @@ class Proximal(NamedTuple):
     def at(cls, problem: BoxProblem, beta: Weights, w: Vector, width: float = FIRST_WIDTH) -> "Proximal":
         """The inner problem centred at beta. The first certificate fills in the image and the intercept."""
         sigma = problem.typical_size(beta) / (width * problem.spread)
-        return cls(Primal(w, beta, jnp.nan * sigma), beta, sigma, jnp.int32(0), 0 * sigma, sigma == sigma, sigma < 0)
+        return cls(
+            primal=Primal(w, beta, jnp.nan * sigma),
+            centre=beta,
+            sigma=sigma,
+            steps=jnp.int32(0),
+            reach=0 * sigma,
+            exact=sigma == sigma,
+            exhausted=sigma < 0,
+        )
 
 
 class FinishState(NamedTuple):
@@ -59,12 +67,23 @@ class FinishState(NamedTuple):
     spent: Count  # steps of ascent
     ascending: Flag
 
+    @classmethod
+    def first(cls, proximal: Proximal, ascent: Ascent | None) -> "FinishState":
+        return cls(
+            point=DualPoint.uncertified(proximal.centre, proximal.primal.w),
+            is_new=jnp.array(True),
+            proximal=proximal,
+            ascent=ascent,
+            spent=jnp.int32(0),
+            ascending=jnp.array(ascent is not None),
+        )
+
     @property
     def x(self) -> Weights:
         return self.point.x
 
 
-class AscentThenNewton(KeepsBest):
+class AscentThenNewton(KeepsBest[BoxProblem, FinishState]):
     """An iteration is a burst of ascent or one Newton step. Ascent ends once it has cost as much as a finish would.
 
     Attributes:
@@ -80,18 +99,11 @@ class AscentThenNewton(KeepsBest):
     def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> FinishState:
         ascends = not problem.space.algebra.skips_ascent
         ascent = ProjectedDualAscent().first(problem, beta, jnp.zeros_like(beta)) if ascends else None
-        proximal = Proximal.at(problem, beta, w)
-        return FinishState(
-            DualPoint.uncertified(beta, w), jnp.array(True), proximal, ascent, jnp.int32(0), jnp.array(ascends)
-        )
+        return FinishState.first(Proximal.at(problem, beta, w), ascent)
 
     def certify(self, problem: BoxProblem, state: FinishState) -> FinishState:
-        space, (primal, beta, sigma, *_), ascent, ascending = (
-            problem.space,
-            state.proximal,
-            state.ascent,
-            state.ascending,
-        )
+        space, ascent, ascending = problem.space, state.ascent, state.ascending
+        primal, beta, sigma = state.proximal.primal, state.proximal.centre, state.proximal.sigma
         combined = space.combine(beta)
         # A kernel fit predicts from beta itself.
         w = combined if isinstance(space, Hilbert) else jnp.where(ascending, combined, primal.w)
@@ -108,7 +120,10 @@ class AscentThenNewton(KeepsBest):
             ascent = ascent._replace(image=image, ahead_image=ascent.ahead_image + (image - ascent.image))
             finish_cost = NEWTON_STEPS * space.newton_cost(problem.is_free(beta).sum())
             ascending &= (state.spent < finish_cost) | ~problem.definite
-        return state._replace(point=state.point.or_better(point), proximal=proximal, ascent=ascent, ascending=ascending)
+        point = state.point.or_better(point)
+        return state._replace(
+            point=point, is_new=jnp.array(False), proximal=proximal, ascent=ascent, ascending=ascending
+        )
 
     def step_if(self, active: Flag, problem: BoxProblem, state: FinishState) -> FinishState:
         if state.ascent is None:
@@ -121,26 +136,33 @@ class AscentThenNewton(KeepsBest):
         return state.proximal.exhausted
 
 
+class _Sharpest(NamedTuple):
+    violation: Scalar
+    beta: Weights
+    primal: Primal
+
+
 def sharpen(problem: BoxProblem, beta: Weights, w: Vector) -> tuple[Weights, Primal]:
     """Take Newton steps, however small the gap is. Return the point that least violates the optimality conditions."""
-    space, true, zero = problem.space, jnp.array(True), jnp.int32(0)
+    space, zero = problem.space, jnp.int32(0)
 
-    def iterate(carry: tuple[FinishState, Any, Count, Count]) -> tuple[FinishState, Any, Count, Count]:
-        state, best, sharpest, count = carry
+    def iterate(carry: tuple[FinishState, _Sharpest, Count, Count]) -> tuple[FinishState, _Sharpest, Count, Count]:
+        state, best, exhausted, count = carry
         is_new, state = state.is_new, AscentThenNewton()._certified(problem, state)
-        primal, beta = state.proximal[:2]
+        primal, beta = state.proximal.primal, state.proximal.centre
         image = space.times(beta) if isinstance(space, Hilbert) else primal.image
         violation = problem.worst_violation(beta, problem.target - image - primal.intercept)
-        best = select(is_new & (violation < best[0]), (violation, beta, primal), best)
-        return _descend(true, problem, state), best, sharpest + state.proximal.exhausted, count + 1
+        best = select(is_new & (violation < best.violation), _Sharpest(violation, beta, primal), best)
+        return _descend(jnp.array(True), problem, state), best, exhausted + state.proximal.exhausted, count + 1
 
-    def unfinished(carry: tuple[FinishState, Any, Count, Count]) -> Flag:
-        _, best, sharpest, count = carry
-        return (best[0] > epsilon(w) ** 0.8 * problem.spread) & (sharpest < 4) & (count < MAX_SHARPENING_STEPS)
+    def unfinished(carry: tuple[FinishState, _Sharpest, Count, Count]) -> Flag:
+        _, best, exhausted, count = carry
+        return (best.violation > epsilon(w) ** 0.8 * problem.spread) & (exhausted < 4) & (count < MAX_SHARPENING_STEPS)
 
-    first = FinishState(DualPoint.uncertified(beta, w), true, Proximal.at(problem, beta, w, 0.01), None, zero, ~true)
-    worst = jnp.inf + problem.spread, beta, first.proximal.primal
-    return jax.lax.while_loop(unfinished, iterate, (first, worst, zero, zero))[1][1:]
+    first = FinishState.first(Proximal.at(problem, beta, w, 0.01), None)
+    worst = _Sharpest(jnp.inf + problem.spread, beta, first.proximal.primal)
+    _, best, _, _ = jax.lax.while_loop(unfinished, iterate, (first, worst, zero, zero))
+    return best.beta, best.primal
 
 
 def _burst(active: Flag, problem: BoxProblem, state: FinishState) -> FinishState:
@@ -151,7 +173,8 @@ def _burst(active: Flag, problem: BoxProblem, state: FinishState) -> FinishState
         )
 
     length = jnp.clip(max_over_lanes(active * state.spent) // 5, SHORTEST_BURST, LONGEST_BURST)
-    old: Any = batched_like(state.x, state.ascent)
+    assert state.ascent is not None
+    old = batched_like(state.x, state.ascent)
     plain = functools.partial(jax.lax.fori_loop, 0, length, ascend, old)
     split = functools.partial(split_steps, problem, old, state.proximal.primal.intercept, state.spent == 0, length)
     is_inverted = getattr(problem.space, "is_inverted", None)
@@ -179,8 +202,9 @@ def _curvatures(problem: BoxProblem, unclipped: Weights, free: Mask, sigma: Scal
 
 def _descend(active: Flag, problem: BoxProblem, state: FinishState) -> FinishState:
     """One Newton step on the inner problem. If that solves it, its solution becomes the centre of the next."""
-    primal, centre, sigma, steps, reach, *_ = state.proximal
-    primal, old = _with_best_intercept(problem, primal, centre, sigma)
+    last = state.proximal
+    centre, sigma, steps, reach = last.centre, last.sigma, last.steps, last.reach
+    primal, old = _with_best_intercept(problem, last.primal, centre, sigma)
     unclipped, free = _unclipped(problem, primal, centre, sigma), problem.is_free(old)
 
     def respond(shift: Weights) -> Response:
@@ -194,11 +218,11 @@ def _descend(active: Flag, problem: BoxProblem, state: FinishState) -> FinishSta
     same_piece = jnp.where(free, problem.is_free(new) & ((new * old > 0) | (problem.tube is None)), new == old)
     exact = (reach == 0) & (step.length == 1) & same_piece.all()
     close = step.decrement <= INEXACTNESS * inner(new - centre, new - centre) / sigma
-    # Where classes overlap, beta runs off along a ray. Only an exact step shows that w stays behind.
+    # If a hard margin is infeasible, beta diverges while w stays bounded. Only exact steps can show that.
     solved = exact | (close & (not problem.hard)) | (steps + 1 >= MAX_INNER_STEPS)
 
     def predicted() -> Weights:
-        """The new multipliers carry the rounding of z times sigma. The step's own prediction of them does not."""
+        """The multipliers by the step's linear model. Unlike `new`, they lack an error of sigma times z's rounding."""
         beta = jnp.where(free, primal.w if isinstance(problem.space, Hilbert) else old - curvatures * step.shift, old)
         lower, upper = (jnp.where(free, end, old) for end in (problem.lower, problem.upper))
         held = replace(problem, lower=lower, upper=upper, tube=None)  # which keeps zeros and bounds exact
@@ -208,5 +232,6 @@ def _descend(active: Flag, problem: BoxProblem, state: FinishState) -> FinishSta
     reach = jnp.where(step.length < SHORT_STEP, 2 * moved, jnp.where(step.length < 1, reach / 2, 0))
     growth = jnp.where(steps < 2, 10, jnp.where(steps < 5, 5, 3))
     following = only_where(active & exact, predicted, new), sigma * growth, 0 * steps, 0 * reach
-    inner_problem = select(solved, following, (centre, sigma, steps + 1, reach))
-    return state._replace(is_new=solved, proximal=Proximal._make((primal, *inner_problem, exact, exact & False)))
+    centre, sigma, steps, reach = select(solved, following, (centre, sigma, steps + 1, reach))
+    proximal = Proximal(primal, centre, sigma, steps=steps, reach=reach, exact=exact, exhausted=exact & False)
+    return state._replace(is_new=solved, proximal=proximal)

@@ -49,7 +49,7 @@ def newton_step(
     def slope(length: Scalar) -> tuple[Scalar, Scalar, Scalar]:
         met = respond(length * shift)
         value = length * size + inner(multipliers - met.multipliers, shift) - decrement
-        # Without a decrement to go by, the step only corrects rounding, or coefficients that K cannot see.
+        # A step with no decrement only corrects rounding or a part of w in K's null space, so it is taken in full.
         whole = (length >= 1) & ((value < 0) | (decrement <= 0) | ~problem.definite)
         value = jnp.where(active, jnp.where(jnp.isfinite(value), jnp.where(whole, 0, value), jnp.inf), 0)
         return value, size + inner(met.curvatures, shift * shift), 0.1 * abs(decrement)
@@ -73,7 +73,7 @@ class SmoothState(NamedTuple):
         return self.point.x
 
 
-class KernelNewton(KeepsBest):
+class KernelNewton(KeepsBest[SmoothProblem, SmoothState]):
     """The default for a smooth convex loss with a kernel: (I + D K) d = multipliers - beta, with the curvatures D."""
 
     default_max_iter = 200
@@ -81,16 +81,29 @@ class KernelNewton(KeepsBest):
 
     def begin(self, problem: SmoothProblem, beta: Weights, w: Vector) -> SmoothState:
         zero, response = jnp.zeros_like(problem.total), problem.derivatives(jnp.zeros_like(w))[1]
-        point, unit = DualPoint.uncertified(w, w), largest(response.multipliers)
-        return SmoothState(point, zero == 0, Primal(w, w, zero), response, unit, zero + jnp.inf, zero == 0)
+        return SmoothState(
+            point=DualPoint.uncertified(w, w),
+            is_new=zero == 0,
+            primal=Primal(w, w, zero),
+            response=response,
+            unit=largest(response.multipliers),
+            decrement=zero + jnp.inf,
+            falling=zero == 0,
+        )
 
     def certify(self, problem: SmoothProblem, state: SmoothState) -> SmoothState:
         w, image = state.primal.w, problem.space.times(state.primal.w)
         primal = Primal(w, image, problem.best_intercept(image, state.primal.intercept))
         loss, response = problem.derivatives(image + primal.intercept)
-        point = certify_smooth(problem, *primal, loss, response, state.unit)
+        point = certify_smooth(problem, w, image, primal.intercept, loss, response, state.unit)
         decrement = jnp.where(state.decrement < jnp.inf, state.decrement, abs(loss) + point.norm)
-        return state._replace(point=state.point.or_better(point), primal=primal, response=response, decrement=decrement)
+        return state._replace(
+            point=state.point.or_better(point),
+            is_new=jnp.array(False),
+            primal=primal,
+            response=response,
+            decrement=decrement,
+        )
 
     def step_if(self, active: Flag, problem: SmoothProblem, state: SmoothState) -> SmoothState:
         z, (multipliers, curvatures) = state.primal.image + state.primal.intercept, state.response
@@ -103,7 +116,7 @@ class KernelNewton(KeepsBest):
 
         step = newton_step(active, problem, state.primal, response, respond, SLACK * state.decrement)
         share = problem.lam * step.decrement / abs(state.point.certificate.value)
-        # A short step that meets a new row gains little, but the next goes further.
+        # A step that a new row cuts short gains little, so a stall is judged mainly by what the full step promised.
         falling = (share > epsilon(z) ** 0.5) & (share * step.length > 16 * epsilon(z))
         decrement = jnp.maximum(step.decrement, 0)
         return state._replace(is_new=active, primal=step.primal, decrement=decrement, falling=falling)

@@ -4,6 +4,8 @@ A step is one product, as a step of ascent is, but with (I + step K)^-1. The few
 shorten it. That inverse knows nothing of the box, so all folds and lambdas share it.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
@@ -16,6 +18,14 @@ from jaxlearn.solvers.dual_ascent import Ascent
 RELAXATION = 1.7
 
 
+class _DouglasRachford(NamedTuple):
+    beta: Weights
+    ahead: Weights  # the point whose prox is beta
+    intercept: Scalar
+    move: Weights  # from beta to the quadratic's last prox
+    change: Weights  # of that prox's argument since then
+
+
 def split_steps(problem: BoxProblem, state: Ascent, intercept: Scalar, is_first: Flag, count: Count) -> Ascent:
     """`state.ahead` is the point whose prox is beta. `state.image` must be exact, and is stale afterwards."""
     space = problem.space
@@ -24,25 +34,24 @@ def split_steps(problem: BoxProblem, state: Ascent, intercept: Scalar, is_first:
     rising, falling = (jnp.maximum(slopes, 0) for slopes in problem.violations(state.beta, slope - intercept))
     ahead = jnp.where(is_first, state.beta + step * (slope - rising + falling), state.ahead)
 
-    def iterate(_: int, carry: tuple[Weights, Weights, Scalar, Weights, Weights]) -> tuple[Weights, ...]:
+    def iterate(_: int, last: _DouglasRachford) -> _DouglasRachford:
         # The float32 inverse is applied only to changes, so its error falls as the steps shrink.
-        beta, ahead, intercept, move, change = carry
-        move = move + space.resolve(change)
-        new, shift = problem.balance(ahead + RELAXATION * move - step * intercept, step)
-        return (
-            new,
-            ahead + RELAXATION * move,
-            intercept + shift,
-            move - (new - beta),
-            2 * (new - beta) - RELAXATION * move,
+        move = last.move + space.resolve(last.change)
+        beta, shift = problem.balance(last.ahead + RELAXATION * move - step * last.intercept, step)
+        return _DouglasRachford(
+            beta=beta,
+            ahead=last.ahead + RELAXATION * move,
+            intercept=last.intercept + shift,
+            move=move - (beta - last.beta),
+            change=2 * (beta - last.beta) - RELAXATION * move,
         )
 
-    first = (
-        state.beta,
-        ahead,
-        jnp.where(is_first, intercept, state.intercept),
-        0 * ahead,
-        state.beta + step * slope - ahead,
+    first = _DouglasRachford(
+        beta=state.beta,
+        ahead=ahead,
+        intercept=jnp.where(is_first, intercept, state.intercept),
+        move=0 * ahead,
+        change=state.beta + step * slope - ahead,
     )
-    beta, ahead, intercept, *_ = jax.lax.fori_loop(0, count, iterate, batched_like(state.beta, first))
-    return state._replace(beta=beta, ahead=ahead, intercept=intercept)
+    last = jax.lax.fori_loop(0, count, iterate, batched_like(state.beta, first))
+    return state._replace(beta=last.beta, ahead=last.ahead, intercept=last.intercept)

@@ -5,7 +5,7 @@ takes the argument of its prox, which moves by increments, so that rho does not 
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,15 +17,17 @@ from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.penalties.mapped import Mapped, SplitVariable
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.duals import Duals
+from jaxlearn.problems.kinks import KinkedRows
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
+from jaxlearn.problems.rows import Rows
 
 
 class KinkedRisk(NamedTuple):
-    """Its argument is the last multipliers plus rho times the residuals."""
+    """The envelope of a loss with a kink. Its argument is the last multipliers plus rho times the residuals."""
 
     problem: NonsmoothProblem
-    rows: Any
+    rows: Rows | KinkedRows
     last: Weights
     rho: Scalar
 
@@ -44,7 +46,8 @@ class KinkedRisk(NamedTuple):
         return -self.rows.weights * self.rows.on_last_pieces(self.last, argument, self.rho)
 
     def change(self, duals: Duals) -> Scalar:
-        return inner(self.rows.weights, abs(self.last - cast(Array, duals.rows)))
+        assert duals.rows is not None
+        return inner(self.rows.weights, abs(self.last - duals.rows))
 
     def share(self) -> Scalar:
         """About its mean curvature, over rho."""
@@ -53,17 +56,18 @@ class KinkedRisk(NamedTuple):
 
     def hessian(self, x: Vector, duals: Duals) -> Hessian:
         """The envelope's Hessian, plus that of the smooth penalties."""
+        assert duals.rows is not None
         problem, curvatures = self.problem, self.rows.curvatures(duals.rows, duals.anchors, self.rho)
-        diagonal, matrix, recipe = problem.gram_on_kinks(self.rho * self.rows.weights * curvatures)
+        of_risk = problem.gram_on_kinks(self.rho * self.rows.weights * curvatures)
         if not problem.penalty.smooth:
-            return Hessian(diagonal, matrix, recipe)
-        if matrix is None:
-            return Hessian(diagonal, None, (recipe, x, problem.lam))
-        return Hessian.dense(matrix + problem.penalty.smooth_hessian(x, problem.lam))
+            return of_risk
+        if of_risk.matrix is None:
+            return of_risk._replace(recipe=(of_risk.recipe, x, problem.lam))
+        return Hessian.dense(of_risk.matrix + problem.penalty.smooth_hessian(x, problem.lam))
 
 
 class SmoothRisk(NamedTuple):
-    """It needs no envelope, so its argument is z. One Hessian serves a whole step."""
+    """A smooth loss needs no envelope, so its argument is z. One Hessian serves a whole step."""
 
     problem: LinearProblem
     kept: Hessian
@@ -91,7 +95,7 @@ class SmoothRisk(NamedTuple):
 
 
 class MappedEnvelope(NamedTuple):
-    """Its argument is D x plus the last multipliers over the metric."""
+    """The envelope of a term penalty(D x). Its argument is D x plus the last multipliers over the metric."""
 
     term: Mapped
     penalty: FlatPenalty
@@ -114,6 +118,7 @@ class MappedEnvelope(NamedTuple):
         return self.penalty.prox(argument, 1 / self.metric, self.lam)
 
     def updated(self, argument: Vector) -> SplitVariable:
+        """The next split variable and its multipliers."""
         image = self._prox(argument)
         multipliers = self.penalty.envelope_slope(argument, image, self.metric, self.lam)
         return self.last._replace(image=image, multipliers=multipliers)

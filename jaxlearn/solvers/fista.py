@@ -20,7 +20,7 @@ MAX_PRODUCTS = 300  # for one model, with a Hessian that is not formed
 
 def fista(model: QuadraticModel, steps: Vector, units: Vector, target: Scalar) -> tuple[Vector, Scalar]:
     """Iterate until the violation, in these units, is at most `target`. Return x and the violation that is left."""
-    budget = MAX_PRODUCTS if model.source is not None else 100 + 2 * len(steps)  # a few Newton steps' price
+    budget = MAX_PRODUCTS if model.source is not None else 100 + 2 * len(steps)  # the cost of a few Newton steps
 
     def is_going(state: _Fista) -> Flag:
         return (state.left > target) & (state.left < np.inf)
@@ -29,7 +29,15 @@ def fista(model: QuadraticModel, steps: Vector, units: Vector, target: Scalar) -
         return _iterate(model, carry[0], steps, units, is_going(carry[0])), carry[1] + 1
 
     one = jnp.ones((), steps.dtype)
-    first = _Fista(model.anchor, model.slope, model.anchor, model.slope, one, one, one * np.finfo(one.dtype).max)
+    first = _Fista(
+        x=model.anchor,
+        grad=model.slope,
+        ahead=model.anchor,
+        ahead_grad=model.slope,
+        t=one,
+        stride=one,
+        left=one * np.finfo(one.dtype).max,
+    )
     last, _ = jax.lax.while_loop(
         lambda carry: any_lane(is_going(carry[0])) & (carry[1] < budget), iterate, (batched_like(target, first), 0)
     )
@@ -56,7 +64,7 @@ def _iterate(model: QuadraticModel, state: _Fista, steps: Vector, units: Vector,
     gradient is linear, so that costs no further product."""
     # Adapting amplifies rounding, so that equal problems get slightly different fits. Small ones gain little from it.
     growth = 1.1 if steps.shape[-1] >= LARGE_HESSIAN else 1
-    old, old_grad, ahead, ahead_grad, old_t, stride, _ = state
+    old, old_grad, ahead, ahead_grad, stride = state.x, state.grad, state.ahead, state.ahead_grad, state.stride
     step, least = stride * steps, 1 if model.source is None else LEAST_STRIDE
     x = model.prox(ahead - step * ahead_grad, step)
     grad, move = model.grad(x), x - ahead
@@ -64,10 +72,17 @@ def _iterate(model: QuadraticModel, state: _Fista, steps: Vector, units: Vector,
     curvature, length, onwards, violation = _sums_and_maximum(*terms, excess(ahead, x) * units)
     curvature_ratio = stride * curvature / length  # above 1, the step overshot
     taken, reset = ~(curvature_ratio > 1) | (stride <= least), onwards < 0
-    t, beta = momentum(old_t)
+    t, beta = momentum(state.t)
     beta = jnp.where(reset, 0, beta)
-    points = x, grad, x + beta * (x - old), grad + beta * (grad - old_grad)
-    new = _Fista(*points, jnp.where(reset, 1, t), stride, jnp.fmin(violation, np.inf) / stride)
+    new = _Fista(
+        x=x,
+        grad=grad,
+        ahead=x + beta * (x - old),
+        ahead_grad=grad + beta * (grad - old_grad),
+        t=jnp.where(reset, 1, t),
+        stride=stride,
+        left=jnp.fmin(violation, np.inf) / stride,
+    )
     factor = jnp.where(taken, jnp.where(curvature_ratio < 0.5, growth, 1), 0.7 / curvature_ratio)
     return select(taken & is_going, new, state)._replace(stride=jnp.maximum(stride * factor, least))
 

@@ -14,7 +14,7 @@ class DescentState(NamedTuple):
     count: Array  # type: ignore[assignment]
 
 
-class GradientDescent(Solver):
+class GradientDescent(Solver[Problem, DescentState]):
     """x <- prox(x - step * grad f(x), step), with no preconditioning.
 
     Args:

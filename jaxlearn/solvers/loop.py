@@ -1,7 +1,7 @@
 """The one loop that runs every solver. It owns stopping, status and traces."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,11 @@ from jaxlearn.numerics.passes import Metered, with_passes
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.results import Trace
-from jaxlearn.solvers.base import Solver, iterate_of
+from jaxlearn.solvers.base import ProblemT, Solver, StateT, Unpackable, iterate_of
 from jaxlearn.status import Status
 
-Certify = Callable[[Any, PyTree], Certificate]  # of a solver's state
-Record = Callable[[PyTree], PyTree]  # of the unpacked iterate
+Certify = Callable[[ProblemT, StateT], Certificate]
+Record = Callable[[PyTree], object]  # of the unpacked iterate
 
 CERTIFICATE_PASSES = 3  # about a certificate's cost. Steps on a few rows or columns run this long between two.
 
@@ -33,31 +33,41 @@ class Recording(NamedTuple):
     every: int = 1
 
 
-class Run(NamedTuple):
+class Run(NamedTuple, Generic[StateT]):
     """A run in progress. `x`, `certificate` and `n_iter` stop changing once `status` is set."""
 
-    state: PyTree
+    state: StateT
     x: Vector
     certificate: Certificate
     status: Count
     n_iter: Count
-    count: Any  # the steps that the state has taken, the same in all lanes
+    count: Count  # type: ignore[assignment]  # the steps that the state has taken, the same in all lanes
     best: Array  # the lowest value, error and residual so far
-    idle: Scalar  # the iterations since any of them fell. A few rows or columns are a fraction of one.
+    idle: Scalar  # the iterations since any of them fell. A step on a few rows or columns counts as a fraction.
     trace: Trace | None
     passes: Scalar | None  # with a trace: the passes so far, less the fixed passes of each step
 
 
-def start(problem: Any, state: PyTree, status: Count) -> Run:
+def start(problem: Unpackable, state: StateT, status: Count) -> Run[StateT]:
     """A run from a solver's first state. Lanes whose status is not RUNNING are left alone."""
     x = iterate_of(state)
-    nan, zero = jnp.full((), np.nan, x.dtype), jnp.zeros((), np.int32)
-    certificate, best = Certificate(nan, nan, nan, nan, zero == 0), jnp.full(3, np.inf, x.dtype)
-    status, count = jnp.asarray(status, np.int32), jnp.zeros((), np.int32)
-    return Run(state, x, certificate, status, zero, count, best, jnp.zeros((), np.float32), None, None)
+    return Run(
+        state=state,
+        x=x,
+        certificate=Certificate.unknown(jnp.zeros((), x.dtype)),
+        status=jnp.asarray(status, np.int32),
+        n_iter=jnp.zeros((), np.int32),
+        count=jnp.zeros((), np.int32),
+        best=jnp.full(3, np.inf, x.dtype),
+        idle=jnp.zeros((), np.float32),
+        trace=None,
+        passes=None,
+    )
 
 
-def start_recording(problem: Any, init: Callable[[], PyTree], status: Count, recording: Recording) -> Run:
+def start_recording(
+    problem: Unpackable, init: Callable[[], StateT], status: Count, recording: Recording
+) -> Run[StateT]:
     """`start`, from the state `init()`, with room for any trace."""
     if not recording.length:
         return start(problem, init(), status)
@@ -73,25 +83,25 @@ def start_recording(problem: Any, init: Callable[[], PyTree], status: Count, rec
 
 
 def advance(
-    solver: Solver,
-    problem: Any,
-    run: Run,
-    certify: Certify,
+    solver: Solver[ProblemT, StateT],
+    problem: ProblemT,
+    run: Run[StateT],
+    certify: Certify[ProblemT, StateT],
     tol: ScalarLike,
     max_iter: CountLike,
     pause_at: CountLike = NEVER,
     recording: Recording | None = None,
-) -> Run:
+) -> Run[StateT]:
     """Iterate until every lane has a status, or until `count` reaches `pause_at`.
 
     With tol = 0, only `max_iter` or a failure ends a run. With a negative tol, so does a stall. The library's own
-    inner loops have no `recording`, and their steps are not examined.
+    inner loops have no `recording`, and their passes are not counted.
     """
 
-    def step(state: PyTree, active: Flag, wanted: Scalar) -> PyTree:
+    def step(state: StateT, active: Flag, wanted: Scalar) -> StateT:
         return solver._step_lanes(problem, state, active, wanted)
 
-    def iterate(run: Run) -> Run:
+    def iterate(run: Run[StateT]) -> Run[StateT]:
         # The certificate comes first, so that it is compiled once and covers the starting point too.
         state = solver._certified(problem, run.state)
         x, certificate = iterate_of(state), certify(problem, state)
@@ -110,15 +120,17 @@ def advance(
         if recording and recording.length:
             assert metered and run.passes is not None
             recorded = None if recording.record is None else recording.record(problem.unpack(x))
-            entry = Trace(*certificate[:3], recorded, run.count, run.passes + metered.fixed * run.count)
-            # Each entry is overwritten until its own iteration comes, so a run's last one is its last iterate.
+            passes = run.passes + metered.fixed * run.count
+            entry = Trace(certificate.value, certificate.gap, certificate.residual, recorded, run.count, passes)
+            # Every iterate is written to the next entry, so that the trace ends with the last iterate of the run.
             trace = _written(run.trace, -(-run.count // recording.every), entry, was_running)
 
-        x, certificate, status, n_iter = select(was_running, (x, certificate, status, run.count), run[1:5])
+        ended = run.x, run.certificate, run.status, run.n_iter
+        x, certificate, status, n_iter = select(was_running, (x, certificate, status, run.count), ended)
         active, taken, spent = status == RUNNING, jnp.int32(1), jnp.zeros((), float)
         if recording and metered and metered.is_partial:
-            stepped, taken, spent = _stretch(metered, state, active, max_iter - run.count, recording)
-            # The next certificate adds 1. That must not depend on how often a trace asks for one.
+            stepped, taken, spent = _steps_until_certificate(metered, state, active, max_iter - run.count, recording)
+            # The next certificate adds 1 to `idle`. Scale that by the work done, so that `trace_every` has no effect.
             idle += (jnp.minimum((spent + metered.fixed * taken) / CERTIFICATE_PASSES, 1) - 1).astype(idle.dtype)
         elif metered and trace is not None:
             stepped, spent = jax.lax.cond(
@@ -127,8 +139,18 @@ def advance(
         else:
             plain = metered.without_count if metered else step
             stepped = jax.lax.cond(any_lane(active), lambda: plain(state, active, wanted), lambda: state)
-        best, passes = jnp.minimum(scores, run.best), None if run.passes is None else run.passes + spent
-        return Run(stepped, x, certificate, status, n_iter, run.count + taken, best, idle, trace, passes)
+        return Run(
+            state=stepped,
+            x=x,
+            certificate=certificate,
+            status=status,
+            n_iter=n_iter,
+            count=run.count + taken,
+            best=jnp.minimum(scores, run.best),
+            idle=idle,
+            trace=trace,
+            passes=None if run.passes is None else run.passes + spent,
+        )
 
     return jax.lax.while_loop(lambda run: any_lane((run.status == RUNNING) & (run.count < pause_at)), iterate, run)
 
@@ -139,15 +161,15 @@ def count_after(count: Count, steps: CountLike) -> Count:
 
 
 def _written(trace: Trace | None, place: Count, entry: Trace, is_running: Flag) -> Trace:
-    def write(all_: Array, new: Array) -> Array:
-        return all_.at[place].set(jnp.where(is_running, new, all_[place]).astype(all_.dtype))
+    def write(entries: Array, new: Array) -> Array:
+        return entries.at[place].set(jnp.where(is_running, new, entries[place]).astype(entries.dtype))
 
     return jax.tree.map(write, trace, entry)
 
 
-def _stretch(
-    step: Metered, state: PyTree, active: Flag, left: Count, recording: Recording
-) -> tuple[PyTree, Any, Scalar]:
+def _steps_until_certificate(
+    step: Metered[StateT], state: StateT, active: Flag, left: Count, recording: Recording
+) -> tuple[StateT, Count, Scalar]:
     """Step to the next certificate, at most `left` times, with a solver that reads a few rows or columns at a time.
 
     Return the state, the number of steps, and their passes beyond the fixed ones.
@@ -156,11 +178,11 @@ def _stretch(
     most = jnp.minimum(-max_over_lanes(-jnp.where(active, left, NEVER)), every) * any_lane(active)
     wanted = jnp.ones((), iterate_of(state).dtype)
 
-    def goes_on(carry: tuple[PyTree, Count, Scalar]) -> Flag:
+    def goes_on(carry: tuple[StateT, Count, Scalar]) -> Flag:
         _, taken, spent = carry
         return (taken < most) & ~any_lane(spent + step.fixed * taken >= budget)
 
-    def iterate(carry: tuple[PyTree, Count, Scalar]) -> tuple[PyTree, Count, Scalar]:
+    def iterate(carry: tuple[StateT, Count, Scalar]) -> tuple[StateT, Count, Scalar]:
         # Every lane steps, since choosing between whole states would cost more than a step.
         state, spent = step(carry[0], np.True_, wanted)
         return state, carry[1] + 1, carry[2] + spent

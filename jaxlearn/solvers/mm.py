@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxtyping import Array
 
@@ -7,10 +7,10 @@ from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.trees import PyTree, as_pytree
 from jaxlearn.problems.base import Problem
 from jaxlearn.solvers.base import Solver
-from jaxlearn.solvers.surrogates import Lipschitz, Surrogate
+from jaxlearn.solvers.surrogates import Lipschitz, Surrogate, SurrogateProblem
 
 
-class _FunctionSurrogate(Surrogate):
+class _FunctionSurrogate(Surrogate[Problem]):
     fn: Callable[[PyTree, PyTree], Array]
 
     def value(self, problem: Problem, x: Vector, anchor: Vector) -> Scalar:
@@ -19,11 +19,11 @@ class _FunctionSurrogate(Surrogate):
 
 class MMState(NamedTuple):
     x: Vector
-    prepared: PyTree
+    prepared: object
     anchor: Vector  # the iterate before
 
 
-class MM(Solver):
+class MM(Solver[Problem, MMState]):
     """Majorization-minimization: x <- the minimizer of surrogate(., anchor=x) + g. The objective never rises.
 
     Args:
@@ -39,13 +39,17 @@ class MM(Solver):
     2.0
     """
 
-    surrogate: Surrogate
+    surrogate: Surrogate[Any]
 
-    def __init__(self, surrogate: Surrogate | Callable[[PyTree, PyTree], Array] | None = None) -> None:
-        surrogate = Lipschitz() if surrogate is None else surrogate
-        if not isinstance(surrogate, Surrogate):
-            surrogate = _FunctionSurrogate(as_pytree(surrogate, "the surrogate"))
-        self.surrogate = surrogate
+    def __init__(
+        self, surrogate: Surrogate[SurrogateProblem] | Callable[[PyTree, PyTree], Array] | None = None
+    ) -> None:
+        if surrogate is None:
+            self.surrogate = Lipschitz()
+        elif isinstance(surrogate, Surrogate):
+            self.surrogate = surrogate
+        else:
+            self.surrogate = _FunctionSurrogate(as_pytree(surrogate, "the surrogate"))
 
     @property
     def centred(self) -> bool:  # type: ignore[override]

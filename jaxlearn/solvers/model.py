@@ -17,7 +17,7 @@ class QuadraticModel(Problem):
 
     Attributes:
         source: the problem, kept only if H is not formed.
-        size: of a typical move. If it is given, products with H are in float32.
+        size: the length of a typical move. If it is given, products with H are in float32.
     """
 
     penalty: FlatPenalty
@@ -43,7 +43,7 @@ class QuadraticModel(Problem):
         damping: Array,
     ) -> "QuadraticModel":
         source = problem if curvature.hessian.recipe is not None else None
-        # The model of f is only local. With a concave penalty as it is, a step could jump from its plateau to zero.
+        # The model of f is local, so that of g must be too. Under a concave g, a step could jump from a plateau to 0.
         penalty = problem.penalty.proximal
         penalty = penalty if problem.is_quadratic() else penalty.near(anchor, problem.lam)
         return cls(

@@ -19,9 +19,9 @@ from jaxlearn.solvers import loop
 from jaxlearn.solvers.base import Solver, iterate_of
 
 GROWTH = 10.0
-ENOUGH_PROGRESS = 0.1  # a step that leaves more of the violation than this calls for stiffer constraints
+ENOUGH_PROGRESS = 0.1  # a step that leaves more of the violation than this calls for a larger rho
 RUNAWAY = 1e12  # times x's size: the augmented function has no minimum
-STALLS = 6  # stiffer steps that get no closer, before the constraints may be called infeasible
+STALLS = 6  # increases of rho without progress, before the constraints may be called infeasible
 
 
 class MultipliersState(NamedTuple):
@@ -32,24 +32,24 @@ class MultipliersState(NamedTuple):
     certificate: Certificate
     distance: Scalar  # from feasibility and complementarity, in those units
     extent: Array  # the largest size of x so far, up to 1
-    force: Array
+    force: Array  # the size of the gradients that must balance
     start_gradient: Scalar
     stalls: Count
     infeasible: Flag
     x0: Vector
-    is_exacting: Flag  # a small gradient has hidden a large decrement, so the inner solver runs until it stalls
+    is_exacting: Flag  # the gradient was small but the decrement large, so the inner solver runs until it stalls
 
 
-class MethodOfMultipliers(Solver):
+class MethodOfMultipliers(Solver[Constrained, MultipliersState]):
     """Minimize f + multipliers . c + rho |c|^2 / 2 by `inner`, then add rho * c to the multipliers."""
 
-    inner: Solver
+    inner: Solver[FunctionProblem, PyTree]
     tol: Any  # None until the precision is known
 
     default_max_iter = 100
     patience = 12
 
-    def init(self, problem: Constrained, x: Vector) -> MultipliersState:  # type: ignore[override]
+    def init(self, problem: Constrained, x: Vector) -> MultipliersState:
         objective, values, zero = problem.objective, problem.values(x), jnp.zeros((), x.dtype)
         grad, length = objective.grad(x), jnp.maximum(largest(x), 1)
         units = problem.gradient_norms(x)
@@ -73,7 +73,7 @@ class MethodOfMultipliers(Solver):
             is_exacting=jnp.array(False),
         )
 
-    def step(self, problem: Constrained, state: MultipliersState) -> MultipliersState:  # type: ignore[override]
+    def step(self, problem: Constrained, state: MultipliersState) -> MultipliersState:
         augmented = AugmentedFunction(problem, state.multipliers, state.rho / state.units**2)
         function = dataclasses.replace(problem.objective, fn=augmented)
         x = self._descend(function, state)
@@ -88,26 +88,35 @@ class MethodOfMultipliers(Solver):
         distance = largest((multipliers - state.multipliers) * state.units) / state.rho
         is_off = jnp.maximum(errors.feasibility, errors.complementarity) > self.tol
         rho = state.rho * jnp.where(is_off & (distance > ENOUGH_PROGRESS * state.distance), GROWTH, 1)
-        # The multipliers carry the constraints' rounding times rho.
+        # Lower rho once the constraints hold, since the multipliers' error is the constraints' rounding times rho.
         rho = rho / jnp.where(~is_off & (errors.stationarity > self.tol), GROWTH**0.5, 1)
         stalls = jnp.where(is_off & (distance > 0.9 * state.distance), state.stalls + 1, 0)
         infeasible = (
             (stalls >= STALLS) & (errors.feasibility > 16 * epsilon(x)) & _cannot_improve(problem, x, state.units)
         )
         certificate = certificate._replace(error=jnp.where(infeasible, 0, certificate.error))  # which ends the run
-        new = state._replace(x=x, multipliers=multipliers, rho=rho, certificate=certificate, distance=distance)
-        new = new._replace(extent=extent, force=errors.force, stalls=stalls, infeasible=infeasible)
-        new = new._replace(is_exacting=state.is_exacting | (decrement > self.tol))
-        # Too soft a constraint can leave f room to fall without end.
+        new = state._replace(
+            x=x,
+            multipliers=multipliers,
+            rho=rho,
+            certificate=certificate,
+            distance=distance,
+            extent=extent,
+            force=errors.force,
+            stalls=stalls,
+            infeasible=infeasible,
+            is_exacting=state.is_exacting | (decrement > self.tol),
+        )
+        # With too small a rho the augmented function may be unbounded below. Then repeat the step with a larger one.
         is_sane = jnp.isfinite(certificate.value + distance) & (largest(x) < _far(state.x))
         return select(is_sane | (errors.feasibility == 0), new, state._replace(rho=GROWTH**2 * state.rho))
 
     def _descend(self, problem: FunctionProblem, state: MultipliersState) -> Array:
-        # A stalled point may be a saddle that only its symmetry holds.
+        # A stalled point may be a saddle, so perturb it to break the symmetry.
         nudge = (state.stalls > 0) * 1e-3 * jnp.maximum(largest(state.x), state.extent + (state.extent == 0))
         x = problem.feasible(state.x + nudge * probes(1, state.x)[0])
 
-        def certify(problem: FunctionProblem, inner_state: PyTree) -> Certificate:
+        def certify(problem: FunctionProblem, inner_state: object) -> Certificate:
             x = iterate_of(inner_state)
             value, grad = problem.smooth_value_and_grad(x)
             violations = problem.penalty.proximal.violations(x, grad, problem.lam, problem.scale(), state.force)

@@ -26,7 +26,7 @@ def momentum(t: Scalar) -> tuple[Array, Array]:
     return after, (t - 1) / after
 
 
-class Nesterov(Solver):
+class Nesterov(Solver[Problem, NesterovState]):
     """Accelerated proximal gradient (FISTA): x' = prox(y - step * grad f(y), step), then y = x' + beta * (x' - x).
 
     beta is (t - 1) / t' with t' = (1 + sqrt(1 + 4 t^2)) / 2, from t = 1.

@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -7,17 +7,16 @@ import optax
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Vector
-from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.solvers.base import Solver
 
 
 class OptaxState(NamedTuple):
     x: Vector
-    inner: PyTree
+    inner: optax.OptState
 
 
-class Optax(Solver):
+class Optax(Solver[Problem, OptaxState]):
     """x <- x + update, from any optax transformation of the whole objective's gradient.
 
     The transformation sees the user's pytree in `minimize`, and `(coef, intercept)` in `solve` and `path`. Line
@@ -28,7 +27,7 @@ class Optax(Solver):
     3.0
     """
 
-    transformation: Any = eqx.field(static=True)
+    transformation: optax.GradientTransformation = eqx.field(static=True)
 
     needs_smooth_loss = True
 
@@ -54,7 +53,7 @@ class Optax(Solver):
         return self._update(problem, state)
 
     def _update(self, problem: Problem, state: OptaxState) -> OptaxState:
-        def objective(parameters: PyTree) -> Array:
+        def objective(parameters: optax.Params) -> Array:
             return problem.value(problem.pack(parameters).astype(state.x.dtype))
 
         parameters = _arrays(problem, state.x)
@@ -65,5 +64,5 @@ class Optax(Solver):
         return OptaxState(problem.pack(optax.apply_updates(parameters, updates)), inner)
 
 
-def _arrays(problem: Problem, x: Vector) -> PyTree:
+def _arrays(problem: Problem, x: Vector) -> optax.Params:
     return eqx.filter(problem.unpack(x), eqx.is_inexact_array)

@@ -1,5 +1,5 @@
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ class PerceptronState(NamedTuple):
     mistakes: Array  # of each row
 
 
-class Perceptron(Solver):
+class Perceptron(Solver[Examples, PerceptronState]):
     """Go through the rows in order, and add y_i (x_i, 1) to (w, b) wherever y_i z_i <= 0. An iteration is one pass.
 
     It solves `Objective(losses.Perceptron())`, and has converged once no row is misclassified. `residual` is the share
@@ -32,16 +32,16 @@ class Perceptron(Solver):
     """
 
     default_max_iter = 1000
-    patience = 2**31 - 1  # a cycle is no limit of the precision
+    patience = 2**31 - 1  # its iterates may cycle, which is not a stall from rounding
 
-    def check(self, problem: Any) -> None:
+    def check(self, problem: object) -> None:
         if not isinstance(problem, Examples):
             raise ValueError("solvers.Perceptron needs solve and Objective(losses.Perceptron())")
 
-    def init(self, problem: Any, x: Vector) -> PerceptronState:
+    def init(self, problem: Examples, x: Vector) -> PerceptronState:
         return PerceptronState(x, jnp.zeros(len(problem.y), jnp.int32))
 
-    def step(self, problem: Any, state: PerceptronState) -> PerceptronState:
+    def step(self, problem: Examples, state: PerceptronState) -> PerceptronState:
         x, margins = one_pass(problem, state.x, jnp.arange(len(problem.y)))
         return PerceptronState(counted(x, 1.0), state.mistakes + (margins <= 0))
 
@@ -61,10 +61,10 @@ def one_pass(examples: Examples, x: Vector, order: Array) -> tuple[Array, Array]
 
 
 class Truncation(NamedTuple):
-    """An L1 penalty as Tsuruoka, Tsujii and Ananiadou (2009) apply it: each weight pays what it owes, up to zero."""
+    """An L1 penalty as Tsuruoka, Tsujii and Ananiadou (2009) apply it: each weight is shrunk at most to zero."""
 
-    owed: Array  # by every weight since the start
-    paid: Vector  # the sum of each one's changes
+    owed: Array  # the total shrinkage that a weight could have had
+    paid: Vector  # the sum of the changes that the penalty has made to each
 
 
 @compiled

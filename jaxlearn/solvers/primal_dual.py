@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxlearn.numerics.arrays import Count, Predictions, Scalar, Vector
 from jaxlearn.numerics.trees import positive
-from jaxlearn.problems.base import Problem
 from jaxlearn.problems.data import DataProblem
 from jaxlearn.solvers.scheduled import Decay, Schedule, Scheduled, averaged, require_loss_alone
 
@@ -20,7 +19,7 @@ class PrimalDualState(NamedTuple):
     k: Count
 
 
-class PrimalDual(Scheduled):
+class PrimalDual(Scheduled[DataProblem, PrimalDualState]):
     """The primal-dual hybrid gradient method of Chambolle and Pock, on x and the rows' slopes s.
 
     x' = prox(x - step * A'(v s), step), and then s' is the prox of the loss's conjugate at
@@ -43,12 +42,10 @@ class PrimalDual(Scheduled):
 
     def __init__(self, step: Schedule = None, *, dual_step: float | None = None, average: bool = False) -> None:
         super().__init__(step)
-        self.dual_step, self.average = (
-            None if dual_step is None else positive(dual_step, "dual_step"),
-            np.bool_(average),
-        )
+        self.dual_step = None if dual_step is None else positive(dual_step, "dual_step")
+        self.average = np.bool_(average)
 
-    def check(self, problem: Problem) -> None:
+    def check(self, problem: object) -> None:
         super().check(problem)
         require_loss_alone(self, problem)
 
@@ -59,18 +56,18 @@ class PrimalDual(Scheduled):
         top = problem.loss_curvature() * problem.squared_norm()
         return Decay.inverse_of(jnp.sqrt(problem.coordinate_smoothness().mean() * top))
 
-    def init(self, problem: Any, x: Vector) -> PrimalDualState:
+    def init(self, problem: DataProblem, x: Vector) -> PrimalDualState:
         norm = problem.squared_norm()
         slopes = jnp.zeros(jax.eval_shape(problem.times, x).shape, x.dtype)
-        return PrimalDualState(x, x, slopes, jnp.where(norm > 0, norm, 1), self._steps(problem), jnp.int32(0))
+        norm, steps = jnp.where(norm > 0, norm, 1), self._steps(problem)
+        return PrimalDualState(x=x, last=x, slopes=slopes, squared_norm=norm, steps=steps, k=jnp.int32(0))
 
-    def step(self, problem: Any, state: PrimalDualState) -> PrimalDualState:
+    def step(self, problem: DataProblem, state: PrimalDualState) -> PrimalDualState:
         mean, x, slopes, squared_norm, steps, k = state
         step = self._step_size(steps, k, x.dtype)
         dual_step = 1 / (step * squared_norm) if self.dual_step is None else self.dual_step
         new = problem.prox(x - step * problem.transposed_times(problem.weights * slopes), step)
         point = slopes / dual_step + problem.times(2 * new - x)
         slopes = dual_step * (point - problem.loss_prox(point, 1 / dual_step))  # by Moreau's identity
-        return PrimalDualState(
-            jnp.where(self.average, averaged(mean, new, 1, k), new), new, slopes, squared_norm, steps, k + 1
-        )
+        mean = jnp.where(self.average, averaged(mean, new, 1, k), new)
+        return state._replace(x=mean, last=new, slopes=slopes, k=k + 1)

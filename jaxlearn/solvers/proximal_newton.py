@@ -16,7 +16,7 @@ from jaxlearn.solvers.curvature import Curvature
 from jaxlearn.solvers.model import QuadraticModel
 from jaxlearn.solvers.quadratic import minimize_model
 
-# A subproblem cuts the violation by what convergence needs, but by no more than its model can deliver.
+# The factors by which a subproblem reduces the violation. More would be wasted, since the model is only approximate.
 LEAST_REDUCTION = 0.1
 REDUCTION = 0.01
 EXACT_REDUCTION = 1e-4  # where the model is the problem
@@ -62,7 +62,7 @@ class _Trial(NamedTuple):
     accepted: Flag
 
 
-class ProximalNewton(Solver):
+class ProximalNewton(Solver[PenalizedProblem, NewtonState]):
     """Minimize grad . d + d' H d / 2 + g(x + d), then search along d. The default, and the engine of `path`.
 
     H comes from autodiff, so a user's smooth loss is as fast as a built-in one. It is kept while steps succeed, and
@@ -81,21 +81,34 @@ class ProximalNewton(Solver):
     centred = True
     _axis_name = cast(Any, None)
 
-    def init(self, problem: PenalizedProblem, x: Vector) -> NewtonState:  # type: ignore[override]
+    def init(self, problem: PenalizedProblem, x: Vector) -> NewtonState:
         return self._resume(problem, x, SharedHessian.blank(problem))
 
     def _resume(self, problem: PenalizedProblem, x: Vector, shared: SharedHessian) -> NewtonState:
         value, grad = problem.smooth_value_and_grad(x)
         no, one, violation = jnp.array(False), jnp.ones_like(value), problem.violation(x, grad)
-        return NewtonState(x, value, grad, violation, shared, no, no, no, one, 0 * x, 0 * one, jnp.int32(0))
+        return NewtonState(
+            x=x,
+            value=value,
+            grad=grad,
+            violation=violation,
+            shared=shared,
+            stale=no,
+            leader=no,
+            has_fresh_hessian=no,
+            stretch=one,
+            move=0 * x,
+            radius=0 * one,
+            steps=jnp.int32(0),
+        )
 
-    def step(self, problem: PenalizedProblem, state: NewtonState) -> NewtonState:  # type: ignore[override]
+    def step(self, problem: PenalizedProblem, state: NewtonState) -> NewtonState:
         return self._step_lanes(problem, state, jnp.array(True), jnp.zeros_like(state.value))
 
     def _step_counts_as_stall(self, state: NewtonState) -> Flag:
         return state.has_fresh_hessian & state.shared.precise
 
-    def _step_lanes(self, problem: PenalizedProblem, state: NewtonState, active: Flag, wanted: Array) -> NewtonState:  # type: ignore[override]
+    def _step_lanes(self, problem: PenalizedProblem, state: NewtonState, active: Flag, wanted: Array) -> NewtonState:
         scale = problem.scale()
         state = _update_curvature(problem, state, active, self._axis_name)
         model, radius = _damped_model(problem, state)
@@ -104,13 +117,13 @@ class ProximalNewton(Solver):
         goal = minimize_model(model, scale, jnp.where(active, reduction, jnp.inf).astype(scale.dtype))
         trial = _line_search(problem, state, model, goal, active)
 
-        x, value, grad = select(trial.accepted, trial[:3], state[:3])
+        x, value, grad = select(trial.accepted, (trial.x, trial.value, trial.grad), (state.x, state.value, state.grad))
         violation = problem.violation(x, grad)
         move = (goal - state.x) * trial.length
         radius = _next_radius(radius, largest(move * scale), 1 + largest(x * scale), trial, state.has_fresh_hessian)
         curvature_ratio = jnp.where(jnp.isfinite(trial.curvature_ratio), jnp.clip(trial.curvature_ratio, 0.5, 4), 4)
         stretch = jnp.clip(state.stretch * curvature_ratio, 1e-2, 1e4)
-        # The other lanes of a block could not have their own Hessians, however cheap.
+        # A block has one Hessian, so renewing it early would help only one of its lanes.
         slow = problem.algebra.slow_share if self._axis_name is None else SLOW_SHARE
         stale = (violation > slow * state.violation) & (not problem.is_quadratic())
         return state._replace(
@@ -127,7 +140,7 @@ class BlockNewton(ProximalNewton):
 def _update_curvature(
     problem: PenalizedProblem, state: NewtonState, active: Flag, axis_name: str | None
 ) -> NewtonState:
-    """A block reuses the Hessian of one lambda until that one converges, so at worst each has its own in turn."""
+    """Renew the Hessian if a lane asks. It is taken at one lane, the leader, which changes only when it converges."""
     all_active, leading, points = gather_lanes(
         (active, state.leader & active, (state.x, problem.lam, SMOOTHING * state.move)), axis_name
     )
@@ -166,7 +179,7 @@ def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Quadra
 
 
 def _next_radius(radius: Scalar, reach: Array, width: Array, trial: _Trial, has_fresh_hessian: Array) -> Array:
-    """Wider after a full step, and narrower after a short one, unless a borrowed Hessian may be to blame."""
+    """Wider after a full step, and narrower after a short one, unless the Hessian was from another point."""
     # Where f is not convex the model may have no minimum, and its step no meaningful length.
     narrower = jnp.fmin(jnp.where(trial.accepted, radius / 2, jnp.minimum(radius, width) / 10), 100 * reach)
     full = trial.accepted & (trial.length == 1)
@@ -198,7 +211,7 @@ def _line_search(
         return _Trial(x, value, grad, length, curvature_ratio, accepted & jnp.isfinite(grad).all(axis=-1)), count + 1
 
     one = jnp.ones_like(state.value)
-    first = _Trial(*state[:3], one, one, one < 0)
+    first = _Trial(state.x, state.value, state.grad, length=one, curvature_ratio=one, accepted=one < 0)
     return jax.lax.while_loop(
         lambda carry: active & ~carry[0].accepted & (carry[1] < trials), attempt, (first, jnp.int32(0))
     )[0]

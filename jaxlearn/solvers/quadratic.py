@@ -1,7 +1,5 @@
 """Minimizing a quadratic model: by restarted FISTA, scaled by the diagonal, and by factorizations of its matrix."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 
@@ -22,14 +20,13 @@ FLOAT32_REDUCTION = 1e-6  # past this, the error of FISTA's products would pass 
 
 def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | float) -> Vector:
     """Cut the optimality violation by `reduction`, or get as far as a bounded effort allows. Infinity does nothing."""
-    anchor, (diagonal, matrix, _), top = model.anchor, model.curvature.hessian, model.curvature.top
+    anchor, top = model.anchor, model.curvature.top
+    diagonal, matrix = model.curvature.hessian.diagonal, model.curvature.hessian.matrix
     model = replace(model, source=model.source and model.source.in_float32())
+    if top is None and matrix is None:
+        return _conjugate_gradients(model, reduction)
     if top is None:
-        return (
-            _conjugate_gradients(model, reduction)
-            if matrix is None
-            else active_set_steps(model, anchor, scale, reduction)
-        )
+        return active_set_steps(model, anchor, scale, reduction)
     steps = 1 / model.penalty.metric(model.stretch * top * diagonal + model.damping)
     units = 1 / (steps * scale)
     first = model.prox(anchor - steps * model.slope, steps)
@@ -41,9 +38,10 @@ def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | flo
         return x
     left = jnp.where(reduction > FLOAT32_REDUCTION, left, jnp.inf)
     if model.has_active_set:
-        finish = functools.partial(active_set_steps, model, x, scale, jnp.where(left > target, reduction, jnp.inf))
-        in_turn = functools.partial(lane_by_lane, finish.func, *finish.args)
-        return only_where(left > target, in_turn if model.algebra.lanes_in_turn else finish, x)
+        arguments = model, x, scale, jnp.where(left > target, reduction, jnp.inf)
+        if model.algebra.lanes_in_turn:
+            return only_where(left > target, lambda: lane_by_lane(active_set_steps, *arguments), x)
+        return only_where(left > target, lambda: active_set_steps(*arguments), x)
     return newton_steps(
         model, steps / 2, x, left, target, lambda before, after: step_violation(before, after, 2 * units)
     )
@@ -53,7 +51,7 @@ def _conjugate_gradients(model: QuadraticModel, reduction: Scalar | float) -> Ve
     """For a ridge penalty."""
     assert isinstance(model.penalty, Elastic)
     l2, diagonal = model.lam * model.penalty.l2, model.stretch * model.curvature.hessian.diagonal
-    # A wide table's Hessian has low rank, which these steps exploit, and which scaling by its diagonal would spoil.
+    # Conjugate gradients exploit the low rank of a wide table's Hessian. Scaling by all its diagonal would spoil that.
     units = jax.lax.rsqrt(jnp.where(l2 > 0, DIAGONAL_SHARE, 1) * diagonal + l2 + model.damping)
     units = units * (model.penalty.lower < model.penalty.upper)  # a `Box` may fix a coefficient
     rhs = -units * (model.slope + l2 * model.anchor)

@@ -9,7 +9,6 @@ from jaxtyping import Array
 from jaxlearn.losses import Absolute, Pinball
 from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.linalg import epsilon, inner
-from jaxlearn.numerics.trees import PyTree
 from jaxlearn.penalties.concave import Concave
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
@@ -22,7 +21,7 @@ from jaxlearn.solvers.surrogates import Surrogate, no_worse
 MAX_NEWTON_STEPS = 30
 
 
-class ReweightedL1(Surrogate):
+class ReweightedL1(Surrogate[PenalizedProblem]):
     """For `MCP` and `SCAD`: each p(|w_j|) becomes its tangent p'(|a_j|) |w_j| at the anchor a, plus a constant.
 
     So each iteration is a weighted lasso, and the first one from zero is the lasso itself. `value` is f plus the
@@ -42,11 +41,11 @@ class ReweightedL1(Surrogate):
         lasso = problem.penalty.proximal.majorizer(anchor, problem.lam)
         return dataclasses.replace(problem, penalty=dataclasses.replace(problem.penalty, proximal=lasso))
 
-    def value(self, problem: PenalizedProblem, x: Vector, anchor: Vector) -> Scalar:  # type: ignore[override]
+    def value(self, problem: PenalizedProblem, x: Vector, anchor: Vector) -> Scalar:
         tangent = self._tangent(problem, anchor)
         return tangent.value(x) - tangent.prox_value(anchor) + problem.prox_value(anchor) - problem.prox_value(x)
 
-    def minimize(self, problem: PenalizedProblem, anchor: Vector, prepared: PyTree) -> Array:  # type: ignore[override]
+    def minimize(self, problem: PenalizedProblem, anchor: Vector, prepared: None) -> Array:
         tangent, newton = self._tangent(problem, anchor), ProximalNewton()
         first = newton.init(tangent, anchor)
         enough = epsilon(anchor) ** 0.5 * first.violation + 8 * epsilon(anchor) * problem.gradient_size()
@@ -60,7 +59,7 @@ class ReweightedL1(Surrogate):
         return no_worse(tangent, last[0].x, anchor)
 
 
-class ReweightedLeastSquares(Surrogate):
+class ReweightedLeastSquares(Surrogate[NonsmoothProblem]):
     """For `Absolute` and `Pinball`: each |r| becomes r^2 / (2 c) + c / 2, where c is its size at the anchor.
 
     So each iteration is a penalized weighted least squares. c is kept above a floor of rounding's size, and the
@@ -90,7 +89,7 @@ class ReweightedLeastSquares(Surrogate):
         sizes = jnp.maximum(abs(problem.residuals(anchor)), epsilon(anchor) ** 0.6 * rows.spread())
         return (rows.upper + rows.lower) / 2, (rows.upper - rows.lower) / (2 * sizes), sizes
 
-    def value(self, problem: NonsmoothProblem, x: Vector, anchor: Vector) -> Scalar:  # type: ignore[override]
+    def value(self, problem: NonsmoothProblem, x: Vector, anchor: Vector) -> Scalar:
         (tilt, curvatures, sizes), r = self._parabolas(problem, anchor), problem.residuals(x)
         return inner(problem.risk.weights, tilt * r + curvatures * (r**2 + sizes**2) / 2)
 
@@ -99,7 +98,7 @@ class ReweightedLeastSquares(Surrogate):
         tilt, curvatures, _ = self._parabolas(problem, anchor)
         return tilt + curvatures * problem.residuals(x)
 
-    def minimize(self, problem: NonsmoothProblem, anchor: Vector, prepared: PyTree) -> Array:  # type: ignore[override]
+    def minimize(self, problem: NonsmoothProblem, anchor: Vector, prepared: None) -> Array:
         curvature = Curvature.of(problem, problem.gram(problem.risk.weights * self._parabolas(problem, anchor)[1]))
         eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
         grad = problem.risk_grad(self.multipliers(problem, anchor, anchor))

@@ -3,22 +3,24 @@
 import abc
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import Count, Indices, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.arrays import Count, Indices, Numbers, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.trees import at_least_one
 from jaxlearn.problems.base import Problem
 from jaxlearn.problems.data import DataProblem
-from jaxlearn.solvers.base import Solver
+from jaxlearn.solvers.base import ProblemT, Solver, StateT
 from jaxlearn.solvers.steps import StepRule
 
 Schedule = float | Callable[[Array], Array] | None
+Size = TypeVar("Size", float, Array)
 
 
 class Decay(NamedTuple):
@@ -32,7 +34,7 @@ class Decay(NamedTuple):
         return cls(1 / jnp.where(curvature > 0, curvature, 1), jnp.asarray(rate, curvature.dtype))
 
 
-class Scheduled(Solver):
+class Scheduled(Solver[ProblemT, StateT]):
     """Its steps are a number, a schedule or a default. The default is costly, so the state keeps it."""
 
     rule: StepRule
@@ -42,7 +44,7 @@ class Scheduled(Solver):
             raise ValueError(f"{name} must be a number, a schedule or None, but got {step!r}")
         self.rule = StepRule.of(step, name)
 
-    def check(self, problem: Problem) -> None:
+    def check(self, problem: object) -> None:
         if not isinstance(problem, DataProblem):
             raise ValueError(f"{type(self).__name__} needs a table of data: use solve, path or cross_validate")
 
@@ -60,18 +62,20 @@ class Scheduled(Solver):
             )
         return self._default_steps(problem)
 
-    def _step_size(self, steps: Decay | None, count: Count, dtype: Any) -> Array:
+    def _step_size(self, steps: Decay | None, count: Count, dtype: DTypeLike) -> Array:
         return self.rule.given(count, dtype) if steps is None else steps.first / jnp.sqrt(1 + steps.rate * count)
 
 
-class Stochastic(Scheduled):
+class Stochastic(Scheduled[DataProblem, StateT]):
     """A solver that draws batches of rows."""
 
     key: Array
     batch_size: int = eqx.field(static=True)
     average: np.bool_
 
-    def __init__(self, step: Schedule = None, *, key: Any = 0, batch_size: int = 1, average: bool = False) -> None:
+    def __init__(
+        self, step: Schedule = None, *, key: int | Numbers = 0, batch_size: int = 1, average: bool = False
+    ) -> None:
         super().__init__(step)
         self.key, self.batch_size = read_key(key), at_least_one(batch_size, "batch_size")
         self.average = np.bool_(average)
@@ -85,20 +89,20 @@ class Stochastic(Scheduled):
         return batch_smoothness(problem.row_smoothness().max(), whole, self.batch_size)
 
 
-def batch_smoothness(of_rows: Any, of_whole: Any, size: int) -> Any:
+def batch_smoothness(of_rows: Size, of_whole: Size | float, size: int) -> Size:
     """L_b for batches of this size. It is L_max (`of_rows`) for one row, and tends to L (`of_whole`) for many."""
     return (of_rows + (size - 1) * of_whole) / size
 
 
-def require_loss_alone(solver: Solver, problem: Any) -> None:
-    if problem.has_smooth_penalty:
+def require_loss_alone(solver: object, problem: object) -> None:
+    if isinstance(problem, DataProblem) and problem.has_smooth_penalty:
         raise ValueError(f"{type(solver).__name__} needs a prox for all of the penalty, and a term has none")
 
 
-def averaged(mean: Vector, x: Vector, weight: Any, total: Any) -> Vector:
+def averaged(mean: Vector, x: Vector, weight: ScalarLike, total: Array) -> Vector:
     """A running mean whose weights sum to `total`, after x has joined it."""
     share = jnp.where(total > 0, weight / (total + weight), 1).astype(x.dtype)
-    # Rounding must not take it past a bound that both keep.
+    # Clip, or rounding could take the mean outside a constraint that both points satisfy.
     return jnp.clip(mean + share * (x - mean), jnp.minimum(mean, x), jnp.maximum(mean, x))
 
 

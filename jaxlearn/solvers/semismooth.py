@@ -32,7 +32,7 @@ def newton_steps(
     """Improve x, whose violation is `left`, until that reaches `target`. `steps` must be below 1 / curvature."""
 
     def iterate(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        point, _, _, count = carry
+        point, last_image, _, count = carry
         forward = point - steps * model.grad(point)
         image = model.prox(forward, steps)
         d = _direction(model, steps, point, forward, image - point)
@@ -44,7 +44,7 @@ def newton_steps(
         t, image = _first_root(lambda t: model.prox(forward + t * forward_d, steps), slope, image)
         point = point + t * d
         improves = jnp.isfinite(image).all()
-        point, image = select(improves, (point, image), carry[:2])
+        point, image = select(improves, (point, image), (carry[0], last_image))
         return point, image, jnp.where(improves, violation(point, image), 0), count + 1
 
     return jax.lax.while_loop(
@@ -55,17 +55,18 @@ def newton_steps(
 def _direction(model: QuadraticModel, steps: Vector, point: Array, forward: Array, move: Vector) -> Array:
     """Solve (I - J + J T H) d = move, where J is the prox's Jacobian and T holds the steps."""
     matrix = model.curvature.hessian.matrix
-    passes = model.penalty.prox_jacobian(forward, steps, model.lam)
+    assert matrix is not None
+    jacobian = model.penalty.prox_jacobian(forward, steps, model.lam)
     stretch = model.stretch
     if model.penalty.separable:
         # Coordinates that the prox holds have their move already. The others' rows divide into a symmetric system.
-        support = passes != 0
-        held, units = jnp.where(support, 0, move), 1 / jnp.where(support, passes * steps, 1)
-        diagonal = (model.damping + (1 - passes) * units) / stretch
+        support = jacobian != 0
+        held, units = jnp.where(support, 0, move), 1 / jnp.where(support, jacobian * steps, 1)
+        diagonal = (model.damping + (1 - jacobian) * units) / stretch
         return held + solve_on(support, matrix, diagonal, (move * units - model.times(held)) / stretch)
     identity = np.eye(matrix.shape[-1], dtype=point.dtype)
     hessian = steps[..., None] * (stretch * matrix + model.damping[..., None] * identity)
-    return solve_on(steps > 0, (identity - passes) + product(passes, hessian), 0 * move, move)
+    return solve_on(steps > 0, (identity - jacobian) + product(jacobian, hessian), 0 * move, move)
 
 
 def _first_root(

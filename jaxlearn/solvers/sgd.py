@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
@@ -15,7 +15,7 @@ class SGDState(NamedTuple):
     k: Count
 
 
-class SGD(Stochastic):
+class SGD(Stochastic[SGDState]):
     """Stochastic gradient descent: x <- prox(x - step * g, step), where g is the mean gradient of a batch of rows.
 
     An iteration is one batch. The noise in g never fades, so give it a loose `tol`, or `tol=0` and a `max_iter`.
@@ -40,10 +40,10 @@ class SGD(Stochastic):
         share = self.batch_size / jnp.count_nonzero(problem.weights)
         return Decay.inverse_of(8 * self._batch_smoothness(problem), share)
 
-    def init(self, problem: Any, x: Vector) -> SGDState:
+    def init(self, problem: DataProblem, x: Vector) -> SGDState:
         return SGDState(x, x, jnp.zeros((), x.dtype), self._steps(problem), jnp.int32(0))
 
-    def step(self, problem: Any, state: SGDState) -> SGDState:
+    def step(self, problem: DataProblem, state: SGDState) -> SGDState:
         mean, x, total, steps, k = state
         step = self._step_size(steps, k, x.dtype)
         batch = problem.on_rows(self._rows(problem, k))

@@ -6,7 +6,7 @@ steps minimize it, and its slopes are the next multipliers. That is the proximal
 smoothing need not vanish, and tied targets do no harm. The fit is the penalty's prox, with exact zeros.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,16 +20,16 @@ from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.duals import Duals, has_closed_dual
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
-from jaxlearn.solvers.augmented import Arguments, AugmentedLagrangian, Slopes
+from jaxlearn.solvers.augmented import Arguments, AugmentedLagrangian, Linearization, Slopes
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.envelopes import KinkedRisk, MappedEnvelope, SmoothRisk
 
 MAX_NEWTON_STEPS = 30
 GROWTH = 4.0
-SOFTEST = 0.1  # of rho that rounds a kink over the targets' spread; softer envelopes let the fit drift
-WARM = 30  # times that rho, at the start from a nearby fit
-STIFF = 1000  # times the curvature of the loss, for the penalties at the start
-EASING = 256  # a mapped term starts this much softer than it ended at the last lambda
+SOFTEST = 0.1  # the least rho, relative to one that smooths a kink over a typical residual. Less lets the fit drift.
+WARM = 30  # the factor on the first rho, at a start from a nearby fit
+STIFF = 1000  # the penalties' first rho, relative to the curvature of the loss
+EASING = 256  # at a new lambda, a mapped term's rho is divided by this
 INEXACTNESS = 1e-2
 
 
@@ -47,16 +47,24 @@ class KeptHessian(NamedTuple):
 
 
 def _hessian(problem: LinearProblem, x: Vector) -> Hessian:
-    return problem.hessian(x, problem.lam, 0 * x, True)  # type: ignore[arg-type]
+    return problem.hessian(x, problem.lam, 0 * x, precise=True)
 
 
 class SplitState(NamedTuple):
     x: Vector
     duals: Duals
     b: Vector  # the multipliers of the proximal part
-    inner_x: Vector  # which the predictions come from; it meets x in the end
+    inner_x: Vector  # the Newton iterate, which gives the predictions. x is its prox, and the two converge.
     rho: Scalar  # the envelope's curvature in a row on its kink
     kept: KeptHessian | None
+
+
+class _NewtonLoop(NamedTuple):
+    point: Arguments
+    slopes: Slopes
+    grad: Vector
+    unsolved: Flag
+    steps: Count
 
 
 def first_duals(problem: LinearProblem, x: Vector) -> Duals:
@@ -75,14 +83,14 @@ def gradient(problem: LinearProblem, x: Vector, duals: Duals) -> Vector:
     return problem.design.rmv(slopes) + problem.penalty.push(duals.term_multipliers)
 
 
-class Splitting(Solver):
+class Splitting(Solver[LinearProblem, SplitState]):
     """An iteration is one update of the multipliers."""
 
     default_max_iter = 300
     patience = 12
     centred = True
 
-    def init(self, problem: LinearProblem, x: Vector) -> SplitState:  # type: ignore[override]
+    def init(self, problem: LinearProblem, x: Vector) -> SplitState:
         return self.resume(problem, x, first_duals(problem, x), KeptHessian.blank(problem))
 
     def resume(self, problem: LinearProblem, x: Vector, duals: Duals, kept: KeptHessian | None) -> SplitState:
@@ -101,9 +109,9 @@ class Splitting(Solver):
             rho = jnp.where(duals.rows.any(), WARM, 1) * slope / typical
             duals = duals._replace(rows=rows.clip(duals.rows))
         b = -problem.add_smooth_penalty(x, 0 * slope, gradient(problem, x, duals))[1]
-        return SplitState(x, duals, b * ~problem.penalty.proximal.is_free(), x, rho, kept)
+        return SplitState(x=x, duals=duals, b=b * ~problem.penalty.proximal.is_free(), inner_x=x, rho=rho, kept=kept)
 
-    def step(self, problem: LinearProblem, state: SplitState) -> SplitState:  # type: ignore[override]
+    def step(self, problem: LinearProblem, state: SplitState) -> SplitState:
         state = _with_hessian(problem, state)
         function, x = _augmented(problem, state), state.inner_x
         eps, scale, (slope, spread) = epsilon(x), problem.scale(), problem.slope_and_spread()
@@ -116,7 +124,7 @@ class Splitting(Solver):
             )
             floor += 4 * eps * largest(cancelling / scale) + slope / spread * problem.prediction_error(x)
 
-        def assess(point: Arguments, count: Count) -> tuple[Arguments, Slopes, Vector, Flag, Count]:
+        def assess(point: Arguments, count: Count) -> _NewtonLoop:
             slopes = function.slopes(point)
             grad, change = function.gradient(slopes), function.risk.change(slopes.duals)
             allowed = INEXACTNESS * change
@@ -125,30 +133,25 @@ class Splitting(Solver):
                     new - old
                     for new, old in zip(slopes.duals.term_multipliers, state.duals.term_multipliers, strict=True)
                 ]
-                pushes = function.metric * (point.x - slopes.fit), problem.penalty.push(moves)
-                change = change + sum(largest(push / scale) for push in pushes)
+                shifts = function.metric * (point.x - slopes.fit), problem.penalty.push(moves)
+                change = change + sum(largest(shift / scale) for shift in shifts)
                 allowed = jnp.minimum(change, slope) * jnp.minimum(INEXACTNESS, change / slope)
-            return point, slopes, grad, largest(grad / scale) > floor + allowed, count
+            return _NewtonLoop(point, slopes, grad, largest(grad / scale) > floor + allowed, count)
 
-        def iterate(
-            carry: tuple[Arguments, Slopes, Vector, Flag, Count],
-        ) -> tuple[Arguments, Slopes, Vector, Flag, Count]:
-            point, slopes, grad, _, count = carry
-            pieces = select(
-                count == 0, last_pieces, (point, slopes.duals, grad, jax.tree.map(jnp.zeros_like, last_pieces[3]))
-            )
-            return assess(function.descend(point, function.direction(*pieces), grad, floor), count + 1)
+        def iterate(last: _NewtonLoop) -> _NewtonLoop:
+            nowhere = jax.tree.map(jnp.zeros_like, (first.x_beyond, first.images_beyond))
+            at = select(last.steps == 0, first, Linearization(last.point, last.slopes.duals, last.grad, *nowhere))
+            return assess(function.descend(last.point, function.direction(at), last.grad, floor), last.steps + 1)
+
+        def unfinished(last: _NewtonLoop) -> Flag:
+            return (last.unsolved | (last.steps == 0)) & (last.steps < MAX_NEWTON_STEPS)
 
         start = function.arguments(x, state.b)
-        last_pieces = _last_pieces(function, start, state)
-        point, slopes, grad, unsolved, _ = jax.lax.while_loop(
-            lambda carry: (carry[3] | (carry[4] == 0)) & (carry[4] < MAX_NEWTON_STEPS),
-            iterate,
-            assess(start, jnp.int32(0)),
-        )
-        new = _updated(function, state, point, slopes, noise, unsolved)
-        # A loss may overflow, or be undefined, where a step has gone. The run then stalls at its last fit.
-        is_finite = jnp.isfinite(new.x + new.b + grad).all()
+        first = _on_last_pieces(function, start, state)
+        last = jax.lax.while_loop(unfinished, iterate, assess(start, jnp.int32(0)))
+        new = _updated(function, state, last.point, last.slopes, noise, last.unsolved)
+        # A step may end where the loss overflows or is undefined. The run then stalls at its last fit.
+        is_finite = jnp.isfinite(new.x + new.b + last.grad).all()
         return select(is_finite, new._replace(kept=None), state._replace(kept=None))._replace(kept=state.kept)
 
 
@@ -166,11 +169,12 @@ def _with_hessian(problem: LinearProblem, state: SplitState) -> SplitState:
     return state._replace(kept=KeptHessian(hessian, jnp.array(True)))
 
 
-def _augmented(problem: Any, state: SplitState) -> AugmentedLagrangian:
+def _augmented(problem: LinearProblem, state: SplitState) -> AugmentedLagrangian:
     duals, penalty = state.duals, problem.penalty.proximal.majorizer(state.x, problem.lam)
     risk: KinkedRisk | SmoothRisk
     if state.kept is None:
-        risk = KinkedRisk(problem, problem.rows_at(duals.anchors), duals.rows, state.rho)  # type: ignore[arg-type]
+        assert isinstance(problem, NonsmoothProblem) and duals.rows is not None
+        risk = KinkedRisk(problem, problem.rows_at(duals.anchors), duals.rows, state.rho)
     else:
         risk = SmoothRisk(problem, state.kept.hessian)
     terms = tuple(
@@ -181,31 +185,28 @@ def _augmented(problem: Any, state: SplitState) -> AugmentedLagrangian:
     )
 
 
-def _last_pieces(
-    function: AugmentedLagrangian, start: Arguments, state: SplitState
-) -> tuple[Arguments, Duals, Vector, Any]:
-    """The arguments of `AugmentedLagrangian.direction` for the first step.
+def _on_last_pieces(function: AugmentedLagrangian, start: Arguments, state: SplitState) -> Linearization:
+    """The first Newton step keeps the previous active set.
 
-    New multipliers throw many rows off their kinks, and Newton's steps would win those back one at a time. So the first
-    takes every row and coordinate to be on its last piece still.
+    New multipliers move many rows off their kinks, and plain Newton steps would bring them back one at a time.
     """
     images = tuple(envelope.argument(envelope.last.image) for envelope in function.terms)
     last = start._replace(coordinates=state.x + state.b / function.metric, images=images)
     slopes = function.penalty_slopes(last, function.risk.slopes_on_last_pieces(start.rows), state.duals)
-    beyond = start.x - state.x, tuple(envelope.term.times(start.x) - envelope.last.image for envelope in function.terms)
-    return last, state.duals, function.gradient(slopes), beyond
+    beyond = tuple(envelope.term.times(start.x) - envelope.last.image for envelope in function.terms)
+    return Linearization(last, state.duals, function.gradient(slopes), start.x - state.x, beyond)
 
 
 def _updated(
     function: AugmentedLagrangian, state: SplitState, point: Arguments, slopes: Slopes, noise: Scalar, unsolved: Flag
 ) -> SplitState:
-    problem, (_, b, fit, duals) = function.problem, slopes
+    problem, b, fit, duals = function.problem, slopes.coordinates, slopes.fit, slopes.duals
     eps, scale, (slope, widest) = epsilon(fit), problem.scale(), problem.slope_and_spread()
     spread = jnp.minimum(widest, problem.baseline.gap_scale.without_outliers() / slope + eps * widest)
 
     def factor(apart: Scalar, rounding_error: Scalar) -> Scalar:
-        """Stiffer envelopes bring the two points together sooner, and put more rounding in the multipliers."""
-        rounding_error = jnp.minimum(rounding_error, eps**0.5)  # a tiny lam must not make them soft, and the fit drift
+        """The factor on rho. A larger rho closes the primal residual sooner, but adds rounding to the multipliers."""
+        rounding_error = jnp.minimum(rounding_error, eps**0.5)  # or a tiny lam would lower rho until the fit drifts
         growth = jnp.where(apart > GROWTH * rounding_error, GROWTH, 1)
         return jnp.where(unsolved | (apart < rounding_error), 1 / GROWTH**0.5, growth).astype(fit.dtype)
 
@@ -229,4 +230,4 @@ def _updated(
     for envelope, variable in zip(function.terms, duals.split_variables, strict=True):
         x = function.penalty.project(jnp.where(envelope.term.zeroed(variable.image), 0, x))
     b = function.penalty.envelope_slope(point.coordinates, fit, function.metric, problem.lam)
-    return SplitState(x, duals, b, point.x, rho, state.kept)
+    return SplitState(x=x, duals=duals, b=b, inner_x=point.x, rho=rho, kept=state.kept)

@@ -1,14 +1,15 @@
 """The step-size rules of the first-order methods."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import Count, Flag, Vector
+from jaxlearn.numerics.arrays import Count, Flag, ScalarLike, Vector
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import as_pytree, positive
 from jaxlearn.numerics.watch import watched
@@ -23,7 +24,7 @@ MAX_HALVINGS = 100
 class StepRule(eqx.Module):
     """A fixed step, a schedule, backtracking, or with none of them 1/L where L is known and backtracking elsewhere."""
 
-    fixed: Any = None
+    fixed: ScalarLike | None = None
     schedule: Callable[[Array], Array] | None = None
     backtracking: bool = eqx.field(static=True, default=False)
 
@@ -43,7 +44,7 @@ class StepRule(eqx.Module):
     def is_given(self) -> bool:
         return self.fixed is not None or self.schedule is not None
 
-    def given(self, count: Count, dtype: Any) -> Array:
+    def given(self, count: Count, dtype: DTypeLike) -> Array:
         return jnp.asarray(self.fixed if self.schedule is None else watched(self.schedule, "__call__", count), dtype)
 
     def searches(self, problem: Problem) -> bool:
@@ -54,7 +55,8 @@ class StepRule(eqx.Module):
             return _secant_step(problem, x)
         if self.is_given:
             return self.given(jnp.zeros((), jnp.int32), x.dtype)
-        bound: Any = problem.curvature_bound()
+        bound = problem.curvature_bound()
+        assert bound is not None
         return 1 / jnp.where(bound > 0, bound, 1)
 
     def descend(self, problem: Problem, x: Vector, step: Array, count: Count, grow: bool) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +18,7 @@ class SubgradientState(NamedTuple):
     k: Count
 
 
-class Subgradient(Scheduled):
+class Subgradient(Scheduled[Problem, SubgradientState]):
     """x <- prox(x - step * g, step), where g is a subgradient of f. The loss may have kinks.
 
     Its error falls as 1 / sqrt(k), so give it a loose `tol`, or `tol=0` and a `max_iter`.
@@ -39,26 +39,29 @@ class Subgradient(Scheduled):
         super().__init__(step)
         self.average = np.bool_(average)
 
-    def check(self, problem: Problem) -> None:
+    def check(self, problem: object) -> None:
         """Accept every problem, including those of `minimize`."""
 
     def _default_steps(self, problem: DataProblem) -> Decay:
         return Decay.inverse_of(problem.loss_curvature() * problem.squared_norm(), 1.0)
 
-    def init(self, problem: Any, x: Vector) -> SubgradientState:
-        has_kink = isinstance(problem, DataProblem) and not problem.has_smooth_loss
-        slopes = jnp.zeros_like(problem.weights) if has_kink else None
-        return SubgradientState(x, x, slopes, jnp.zeros((), x.dtype), self._steps(problem), jnp.int32(0))
+    def init(self, problem: Problem, x: Vector) -> SubgradientState:
+        slopes = None
+        if isinstance(problem, DataProblem) and not problem.has_smooth_loss:
+            slopes = jnp.zeros_like(problem.weights)
+        total, steps = jnp.zeros((), x.dtype), self._steps(problem)
+        return SubgradientState(x=x, last=x, slopes=slopes, total=total, steps=steps, k=jnp.int32(0))
 
-    def step(self, problem: Any, state: SubgradientState) -> SubgradientState:
+    def step(self, problem: Problem, state: SubgradientState) -> SubgradientState:
         mean, x, slopes, total, steps, k = state
         if slopes is None:
             grad = problem.grad(x)
         else:
+            assert isinstance(problem, DataProblem)
             here = problem.loss_slopes(problem.times(x))
             grad = problem.transposed_times(problem.weights * here) + problem.smooth_penalty_grad(x)
             slopes = averaged(slopes, here, 4, k)
         step = self._step_size(steps, k, x.dtype)
         new = problem.prox(x - step * grad, step)
         mean = jnp.where(self.average, averaged(mean, x, step, total), new)
-        return SubgradientState(mean, new, slopes, total + step, steps, k + 1)
+        return state._replace(x=mean, last=new, slopes=slopes, total=total + step, k=k + 1)

@@ -1,7 +1,7 @@
 """MM's surrogates: their base class, and the quadratic ones."""
 
 import abc
-from typing import Any
+from typing import Generic, TypeVar
 
 import equinox as eqx
 import jax
@@ -21,9 +21,10 @@ from jaxlearn.solvers.nesterov import Nesterov, NesterovState
 from jaxlearn.solvers.quadratic import minimize_model
 
 MAX_INNER_ITERATIONS = 500
+SurrogateProblem = TypeVar("SurrogateProblem", bound=Problem, contravariant=True)
 
 
-class Surrogate(eqx.Module):
+class Surrogate(eqx.Module, Generic[SurrogateProblem]):
     """Base class of MM's surrogates: a function of x that lies above the smooth part f and touches it at `anchor`.
 
     A subclass defines `value`. If it can, it also defines `minimize`, in place of the numerical default.
@@ -47,15 +48,15 @@ class Surrogate(eqx.Module):
     def check(self, problem: Problem) -> None:
         """Raise a ValueError if this is no surrogate for the problem."""
 
-    def prepare(self, problem: Problem, x: Vector) -> PyTree:
+    def prepare(self, problem: SurrogateProblem, x: Vector) -> object:
         """Work that every iteration can reuse. `minimize` receives the result."""
         return None
 
     @abc.abstractmethod
-    def value(self, problem: Problem, x: Vector, anchor: Vector) -> Scalar:
+    def value(self, problem: SurrogateProblem, x: Vector, anchor: Vector) -> Scalar:
         """The surrogate of f at x."""
 
-    def minimize(self, problem: Problem, anchor: Vector, prepared: PyTree) -> Array:
+    def minimize(self, problem: SurrogateProblem, anchor: Vector, prepared: PyTree) -> Array:
         """The minimizer of value(x) + g(x), or any point that is no worse than the anchor."""
         bound = _Bound(self, problem, anchor)
         nesterov = Nesterov("backtracking")
@@ -79,11 +80,11 @@ def no_worse(problem: Problem, x: Vector, fallback: Array) -> Array:
     return jnp.where(problem.value(x) <= reference + 4 * epsilon(x) * jnp.abs(reference), x, fallback)
 
 
-class _Bound(Problem):
+class _Bound(Problem, Generic[SurrogateProblem]):
     """A problem with its smooth part replaced by a surrogate."""
 
-    surrogate: Surrogate
-    outer: Problem
+    surrogate: Surrogate[SurrogateProblem]
+    outer: SurrogateProblem
     anchor: Vector
 
     def smooth_value(self, x: Vector) -> Scalar:
@@ -105,7 +106,7 @@ def _require_bound(name: str, problem: Problem, kind: type = LinearProblem) -> N
         )
 
 
-class Lipschitz(Surrogate):
+class Lipschitz(Surrogate[Problem]):
     """f(a) + grad f(a) . (x - a) + L |x - a|^2 / 2. MM with it is gradient descent with step 1/L.
 
     >>> from jaxlearn.solvers import MM
@@ -116,7 +117,8 @@ class Lipschitz(Surrogate):
         _require_bound("Lipschitz", problem, Problem)
 
     def prepare(self, problem: Problem, x: Vector) -> Array:
-        bound: Any = problem.curvature_bound()
+        bound = problem.curvature_bound()
+        assert bound is not None
         return jnp.where(bound > 0, bound, 1)
 
     def value(self, problem: Problem, x: Vector, anchor: Vector) -> Scalar:
@@ -127,7 +129,7 @@ class Lipschitz(Surrogate):
         return problem.prox(anchor - problem.grad(anchor) / prepared, 1 / prepared)
 
 
-class _RowBound(Surrogate):
+class _RowBound(Surrogate[LinearProblem]):
     """A quadratic in each row's prediction, with curvature h_i."""
 
     centred = True  # the iterates do not depend on the coordinates
@@ -136,7 +138,7 @@ class _RowBound(Surrogate):
     def _row_curvatures(self, problem: LinearProblem, anchor: Vector) -> Array:
         """h, times the sample weights."""
 
-    def value(self, problem: LinearProblem, x: Vector, anchor: Vector) -> Scalar:  # type: ignore[override]
+    def value(self, problem: LinearProblem, x: Vector, anchor: Vector) -> Scalar:
         value, grad = problem.smooth_value_and_grad(anchor)
         move = problem.predictions(x) - problem.predictions(anchor)
         return value + inner(grad, x - anchor) + jnp.sum(self._row_curvatures(problem, anchor) * move**2) / 2
@@ -144,7 +146,7 @@ class _RowBound(Surrogate):
     def _curvature(self, problem: LinearProblem, anchor: Vector) -> Curvature:
         return Curvature.of(problem, problem.gram(self._row_curvatures(problem, anchor)))
 
-    def minimize(self, problem: LinearProblem, anchor: Vector, prepared: PyTree) -> Array:  # type: ignore[override]
+    def minimize(self, problem: LinearProblem, anchor: Vector, prepared: Curvature | None) -> Array:
         curvature = prepared or self._curvature(problem, anchor)
         eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
         model = QuadraticModel.of(
@@ -168,7 +170,7 @@ class Boehning(_RowBound):
     def _row_curvatures(self, problem: LinearProblem, anchor: Vector) -> Array:
         return problem.risk.loss.curvature * problem.risk.weights
 
-    def prepare(self, problem: LinearProblem, x: Vector) -> Curvature:  # type: ignore[override]
+    def prepare(self, problem: LinearProblem, x: Vector) -> Curvature:
         return self._curvature(problem, x)
 
 

@@ -1,9 +1,10 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxlearn.numerics.arrays import Count, Vector
+from jaxlearn.numerics.arrays import Count, Numbers, Vector
 from jaxlearn.numerics.trees import at_least_one
 from jaxlearn.problems.data import DataProblem
 from jaxlearn.solvers.scheduled import Decay, Schedule, Stochastic, averaged
@@ -15,7 +16,7 @@ class SVRGState(NamedTuple):
     k: Count  # the inner steps so far
 
 
-class SVRG(Stochastic):
+class SVRG(Stochastic[SVRGState]):
     """Stochastic variance-reduced gradients: SGD's step, with g_batch(x) - g_batch(snapshot) + grad f(snapshot).
 
     An iteration is one snapshot and its inner steps, which by default make five passes.
@@ -42,7 +43,7 @@ class SVRG(Stochastic):
         self,
         step: Schedule = None,
         *,
-        key: Any = 0,
+        key: int | Numbers = 0,
         batch_size: int = 1,
         inner_steps: int | None = None,
         average: bool = False,
@@ -53,13 +54,13 @@ class SVRG(Stochastic):
     def _default_steps(self, problem: DataProblem) -> Decay:
         return Decay.inverse_of(10 * self._batch_smoothness(problem))
 
-    def _epoch_length(self, n_rows: Any) -> Count:
+    def _epoch_length(self, n_rows: Count | int | np.integer) -> Count:
         return jnp.int32(-(-2 * n_rows // self.batch_size)) if self.inner_steps is None else self.inner_steps
 
-    def init(self, problem: Any, x: Vector) -> SVRGState:
+    def init(self, problem: DataProblem, x: Vector) -> SVRGState:
         return SVRGState(x, self._steps(problem), jnp.int32(0))
 
-    def step(self, problem: Any, state: SVRGState) -> SVRGState:
+    def step(self, problem: DataProblem, state: SVRGState) -> SVRGState:
         snapshot, steps, first = state
         full_grad, length = problem.grad(snapshot), self._epoch_length(jnp.count_nonzero(problem.weights))
 

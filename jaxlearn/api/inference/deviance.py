@@ -1,7 +1,5 @@
 """Deviances and log-likelihoods, with the constants of R's glm, coxph and rq."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -14,7 +12,7 @@ from jaxlearn.losses.negative_binomial import half_deviance
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.arrays import Weights
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import PyTree, floats_as_arrays
+from jaxlearn.numerics.trees import floats_as_arrays
 from jaxlearn.problems.build import risk_of
 
 DISPERSED = losses.Squared, losses.Gamma, losses.Tweedie  # their likelihoods have a variance that the fit leaves open
@@ -54,7 +52,7 @@ def _total(rows: Rows, loss: losses.Loss, z: np.ndarray) -> tuple[float, np.ndar
 
 
 @compiled
-def _mean(loss: losses.Loss, y: PyTree, weights: Weights, offset: Array, z: Array) -> tuple[Array, Array]:
+def _mean(loss: losses.Loss, y: object, weights: Weights, offset: Array, z: Array) -> tuple[Array, Array]:
     value, slopes = risk_of(loss, y, weights, offset).value_and_slopes(z.T.astype(weights.dtype))
     return value, slopes.sum(axis=-1)
 
@@ -62,7 +60,7 @@ def _mean(loss: losses.Loss, y: PyTree, weights: Weights, offset: Array, z: Arra
 def _null_total(rows: Rows, loss: losses.Loss, z: np.ndarray) -> float:
     """The total loss of the null model: the offset, and the best intercept if the model has one."""
 
-    def at(level: Any) -> tuple[float, np.ndarray]:
+    def at(level: float | np.ndarray) -> tuple[float, np.ndarray]:
         return _total(rows, loss, level + np.zeros(z.shape[1:]))
 
     if not rows.objective.intercept:
@@ -119,6 +117,6 @@ def _log_likelihood(rows: Rows, totals: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _cox_infimum(loss: losses.Cox, y: PyTree, weights: Weights) -> Array:
+def _cox_infimum(loss: losses.Cox, y: object, weights: Weights) -> Array:
     rows = loss._prepare(y, weights)
     return rows.infimum - (0 if rows.odds is None else rows.share @ jnp.log1p(rows.odds))

@@ -6,8 +6,6 @@ is its weighted score, and for a loss that couples the rows, as Cox's does, its 
 has a row for each, which is the sum of its rows'.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +15,7 @@ from scipy import linalg
 
 from jaxlearn import losses
 from jaxlearn.api.inference.deviance import DISPERSED, is_likelihood
-from jaxlearn.api.inference.rows import Rows
+from jaxlearn.api.inference.rows import HostMatrix, Rows
 from jaxlearn.api.inference.separation import can_separate, separated_terms
 from jaxlearn.engine.implicit.models import about
 from jaxlearn.engine.prepare import design_of
@@ -26,7 +24,7 @@ from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Indices, Matrix, Vector, Weights
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import PyTree, cast_floats
+from jaxlearn.numerics.trees import cast_floats
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.problems.build import risk_of
 
@@ -40,8 +38,8 @@ INVOLVED = 1e-6  # a term's least share in a flat direction
 
 
 def covariances(
-    rows: Rows, X: Any, z: np.ndarray, parameters: dict[str, Any] | None, clusters: np.ndarray | None
-) -> dict[str, Any]:
+    rows: Rows, X: HostMatrix, z: np.ndarray, parameters: dict[str, np.ndarray] | None, clusters: np.ndarray | None
+) -> dict[str, np.ndarray | float]:
     """The model's and the robust covariance of the intercepts, coefficients and loss parameters, and facts about them.
 
     A term that the data do not determine has NaN. z is without the offset. It must run with x64 on.
@@ -55,9 +53,10 @@ def covariances(
     if n_clusters == 1:
         raise ValueError("clustered errors need at least two clusters, but all the rows with a weight are in one")
 
-    def information(y: PyTree, codes: np.ndarray) -> tuple[np.ndarray, ...]:
+    def information(y: object, codes: np.ndarray) -> list[np.ndarray]:
         model = cast_floats((loss, parameters or {}), float)
-        return fetch(_information(*model, X, y, rows.weights / total, codes, z, contrasts, intercept))
+        found = fetch(_information(*model, X, y, rows.weights / total, codes, z, contrasts, intercept))
+        return list(map(np.asarray, found))
 
     hessian, scores, centre = information(rows.y, each_row)
     to_terms = np.eye(len(centre) + 1)
@@ -117,8 +116,8 @@ def _inverse(hessian: np.ndarray, to_terms: np.ndarray) -> tuple[np.ndarray, np.
 def _information(
     loss: losses.Loss,
     parameters: dict[str, Array],
-    X: Any,
-    y: PyTree,
+    X: Matrix | SparseMatrix,
+    y: object,
     weights: Weights,
     clusters: Indices,
     z: Array,

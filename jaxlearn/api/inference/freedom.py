@@ -1,13 +1,11 @@
 """Degrees of freedom: how far the predictions follow the targets, summed over the rows, less the intercepts."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import lapack
 
 from jaxlearn.api.inference.linearized import Linearized, inverse_root
-from jaxlearn.api.inference.rows import n_intercepts, within_strata
+from jaxlearn.api.inference.rows import HostMatrix, n_intercepts, within_strata
 from jaxlearn.losses.coupled import is_shiftless
 from jaxlearn.numerics.arrays import Mask, Predictions, Scalar, Vector
 from jaxlearn.numerics.programs import compiled
@@ -18,7 +16,7 @@ from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.results import Path
 from jaxlearn.tables import to_dense
 
-DEPENDENT = 1e-13  # the share of a column's square that is left by others that span it, from rounding
+DEPENDENT = 1e-13  # a column is dependent if the others leave less than this share of its squared norm
 
 
 def is_lasso(penalty: Penalty | None) -> bool:
@@ -27,7 +25,7 @@ def is_lasso(penalty: Penalty | None) -> bool:
     )
 
 
-def rank_in_use(objective: Objective, columns: Any, coef: np.ndarray, strata: np.ndarray | None) -> np.ndarray:
+def rank_in_use(objective: Objective, columns: HostMatrix, coef: np.ndarray, strata: np.ndarray | None) -> np.ndarray:
     """The lasso's degrees of freedom: the rank of the columns that each fit uses, beyond any intercept or strata.
 
     `columns` has the rows that have a weight, and `coef` the axes (fits, columns, outputs).
@@ -47,7 +45,7 @@ def rank_in_use(objective: Objective, columns: Any, coef: np.ndarray, strata: np
     return np.array([rank_of(mask) for mask in active], float)
 
 
-def rank_of_rows(rows: Any, intercept: bool) -> int:
+def rank_of_rows(rows: HostMatrix, intercept: bool) -> int:
     """The rank of these rows of X, beyond any intercept."""
     if not rows.shape[0]:
         return 0
@@ -55,18 +53,18 @@ def rank_of_rows(rows: Any, intercept: bool) -> int:
     return _rank(to_dense(rows @ rows.T if rows.shape[0] < rows.shape[1] else rows.T @ rows))
 
 
-def _less_levels(X: Any, strata: np.ndarray | None) -> Any:
+def _less_levels(X: HostMatrix, strata: np.ndarray | None) -> HostMatrix:
     """Columns with the rank of the centred ones. Unlike those they stay sparse, and a constant one is exactly zero."""
     return within_strata(X, np.zeros(X.shape[0], int) if strata is None else strata)
 
 
-def _unit_columns(X: Any) -> Any:
+def _unit_columns(X: HostMatrix) -> HostMatrix:
     X = X.astype(float, copy=False)
     norms = np.sqrt((X * X).sum(axis=0))
     return X * (1 / np.where(norms > 0, norms, 1))
 
 
-def _gram(X: Any) -> np.ndarray:
+def _gram(X: HostMatrix) -> np.ndarray:
     X = _unit_columns(X)
     return to_dense(X.T @ X)
 
@@ -80,10 +78,8 @@ def _rank(gram: np.ndarray) -> int:
 def effective(objective: Objective, linearized: Linearized, path: Path, z: np.ndarray) -> np.ndarray:
     """The trace of H (H + P)^-1, for the Hessians of the risk and the penalty along the directions that can move."""
     problem, x, moves = linearized.along(path)
-    traces = [
-        _trace(problem, *fit, linearized.padded(predictions))
-        for *fit, predictions in zip(path.lams, x, moves, z, strict=True)
-    ]
+    fits = zip(path.lams, x, moves, map(linearized.padded, z), strict=True)
+    traces = [_trace(problem, *fit) for fit in fits]
     return np.maximum(np.array(traces) - n_intercepts(objective), 0)
 
 

@@ -11,21 +11,20 @@ from jaxlearn.losses.risk_sets import Survival
 from jaxlearn.numerics.arrays import Indices, Weights
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.segments import segment_sums
-from jaxlearn.numerics.trees import PyTree
 
 
 def baseline(rows: Rows, z: np.ndarray) -> dict[str, np.ndarray]:
     """The logarithm of the hazard's jump at each event time in each stratum, for the fits that predict z."""
-    order, jumps = fetch(_log_jumps(rows.objective.loss, rows.y, rows.weights, z + rows.offset))
-    time, event, _, strata = Survival(*rows.y)
-    keys = np.column_stack([np.zeros(len(time)) if strata is None else strata, time])[order]
-    places = np.flatnonzero(event[order])[::-1]  # so that the last of some tied events comes first
+    order, jumps = map(np.asarray, fetch(_log_jumps(rows.objective.loss, rows.y, rows.weights, z + rows.offset)))
+    y = Survival(*rows.y)
+    keys = np.column_stack([np.zeros(len(y.time)) if y.strata is None else y.strata, y.time])[order]
+    places = np.flatnonzero(y.event[order])[::-1]  # so that the last of some tied events comes first
     keys, first = np.unique(keys[places], axis=0, return_index=True)
     return {"log_hazard": jumps[:, places[first]], "event_strata": keys[:, 0].astype(int), "event_times": keys[:, 1]}
 
 
 @compiled
-def _log_jumps(loss: Cox, y: PyTree, weights: Weights, z: Array) -> tuple[Indices, Array]:
+def _log_jumps(loss: Cox, y: object, weights: Weights, z: Array) -> tuple[Indices, Array]:
     rows = loss._prepare(y, weights)
 
     def of_fit(z: Array) -> Array:

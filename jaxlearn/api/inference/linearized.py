@@ -1,7 +1,6 @@
 """A problem linearized at its fits, with their zeros and bounds fixed, for leverages and degrees of freedom."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -40,10 +39,10 @@ class Linearized:
         moves = np.ones(x.shape, bool)
         if not self.in_row_space:  # a ridge penalty's Hessian is the same everywhere
             x[:, : path.coef[0].size] = path.coef.reshape(len(path), -1)
-            x, moves = fetch(_coordinates(self.prepared, x, path.lams))
+            x, moves = map(np.asarray, fetch(_coordinates(self.prepared, x, path.lams)))
         if not self.selects:
             return problem, x, moves
-        ever: Any = moves.reshape(len(path), -1, outputs).any(axis=(0, 2))
+        ever = np.asarray(moves.reshape(len(path), -1, outputs).any(axis=(0, 2)))
         ever[-1] = True
         self.require_room(ever.sum() * outputs)
         features = np.sort(np.argsort(~ever, kind="stable")[: storage.bucket(int(ever.sum()))])
@@ -89,12 +88,12 @@ def inverse_root(problem: LinearProblem, lam: Scalar, x: Vector, moves: Mask, gr
     else:
         # Along a direction in which the penalty has curvature c, its prox has the derivative 1 / (1 + step c).
         step = 1 / jnp.diag(hessian).max()
-        passes = penalty.prox_jacobian(x - step * grad, jnp.full_like(x, step), lam)
+        jacobian = penalty.prox_jacobian(x - step * grad, jnp.full_like(x, step), lam)
         if not penalty.separable:
-            passes, basis = jnp.linalg.eigh(passes)
+            jacobian, basis = jnp.linalg.eigh(jacobian)
             hessian = basis.T @ hessian @ basis
-        moves = passes > 1e-9
-        system = hessian + jnp.diag(jnp.where(moves, 1 / passes - 1, 0) / step)
+        moves = jacobian > 1e-9
+        system = hessian + jnp.diag(jnp.where(moves, 1 / jacobian - 1, 0) / step)
     units = jnp.where(moves & (jnp.diag(system) > 0), jnp.diag(system) ** -0.5, 0)
     values, vectors = jnp.linalg.eigh(system * jnp.outer(units, units))
     root = (vectors * jnp.where(values <= 64 * moves.sum() * epsilon(values), 0, values**-0.5)).T * units

@@ -1,9 +1,12 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.objective import Objective
+
+HostMatrix: TypeAlias = np.ndarray | sparse.sparray
 
 
 class Rows(NamedTuple):
@@ -25,7 +28,7 @@ def n_intercepts(objective: Objective) -> int:
     return objective.intercept * ((objective.loss.outputs or 1) - objective.loss._shift_invariant)
 
 
-def within_strata(X: Any, strata: np.ndarray) -> Any:
+def within_strata(X: HostMatrix, strata: np.ndarray) -> HostMatrix:
     """Each row less the first of its stratum, which changes no partial likelihood."""
     _, firsts, codes = np.unique(strata, return_index=True, return_inverse=True)
     X = X.astype(float, copy=False)

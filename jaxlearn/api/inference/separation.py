@@ -6,7 +6,7 @@ true optimum they change nothing, while here each takes a fixed share off the cu
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,12 @@ from jaxlearn import losses
 from jaxlearn.engine.prepare import design_of
 from jaxlearn.losses.coupled import is_shiftless
 from jaxlearn.losses.profiled import ProfiledRisk
-from jaxlearn.numerics.arrays import Matrix, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Matrix, Numbers, Predictions, Scalar, Vector, Weights
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import PyTree, cast_floats
+from jaxlearn.numerics.trees import cast_floats
 from jaxlearn.objective import Objective
 from jaxlearn.operators import Stacked
+from jaxlearn.operators.sparse import SparseMatrix
 from jaxlearn.problems.build import risk_of
 
 FLAT = 1e-13  # of the largest curvature: rounding
@@ -57,7 +58,7 @@ def can_separate(loss: losses.Loss) -> bool:
 
 
 def separated_terms(
-    objective: Objective, X: Any, y: PyTree, weights: np.ndarray, offset: np.ndarray, z: np.ndarray
+    objective: Objective, X: Numbers | SparseMatrix, y: object, weights: np.ndarray, offset: np.ndarray, z: np.ndarray
 ) -> Separated:
     """For the fit that predicts z, with its offset, and has no penalty on X. The weights sum to 1. It needs x64."""
     loss, intercept = cast_floats(objective.loss, float), objective.intercept
@@ -68,10 +69,10 @@ def separated_terms(
         return fetch(_local(loss, X, y, weights, z.T, move, intercept))
 
     start = functools.cache(lambda: at(offset, zero))
-    # These losses' curvatures are differences, whose rounding stays as it was at z = 0.
+    # A shift-invariant loss's curvatures are differences, so their rounding stays as large as it was at z = 0.
     least = FLAT * float(abs(start().hessian).max()) if is_shiftless(loss) else 0.0
     last, directions = _flat_directions(lambda move: at(z, move), zero, least)
-    # Under these, a row out of order costs at least log 2 times a weight. Without one, nothing holds any term back.
+    # Under these losses a misordered row costs at least log 2 times its weight. A lower risk means complete separation.
     orders_rows = isinstance(loss, losses.Cox | losses.Ordinal | losses.SquaredHinge)
     if orders_rows and not last.value >= weights[weights > 0].min() / 2:
         directions = np.eye(len(zero))
@@ -124,7 +125,13 @@ def _spectrum(hessian: Matrix) -> tuple[np.ndarray, np.ndarray]:
 
 @compiled
 def _local(
-    loss: losses.Loss, X: Any, y: PyTree, weights: Weights, z: Predictions, move: Vector, intercept: bool
+    loss: losses.Loss,
+    X: Matrix | SparseMatrix,
+    y: object,
+    weights: Weights,
+    z: Predictions,
+    move: Vector,
+    intercept: bool,
 ) -> _Local:
     design = design_of(X, weights, intercept, intercept or is_shiftless(loss))[0]
     design = Stacked.of(design, loss.outputs) if loss.outputs else design

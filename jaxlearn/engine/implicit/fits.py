@@ -11,7 +11,7 @@ from jaxlearn.engine.features import exact_kernel
 from jaxlearn.engine.implicit import models
 from jaxlearn.engine.implicit.models import TermMultipliers
 from jaxlearn.engine.implicit.pieces import Pieces
-from jaxlearn.engine.implicit.rules import only_if, root, with_derivatives, without_derivatives
+from jaxlearn.engine.implicit.rules import only_if, root, with_derivatives
 from jaxlearn.engine.implicit.support import with_exact_support
 from jaxlearn.kernels import Linear, Nystrom
 from jaxlearn.losses import HardMargin
@@ -20,6 +20,7 @@ from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.profiled import ProfiledRisk
 from jaxlearn.numerics.arrays import Predictions, Scalar, Vector
 from jaxlearn.numerics.linalg import probes, product
+from jaxlearn.numerics.programs import without_derivatives
 from jaxlearn.numerics.trees import constant
 from jaxlearn.numerics.watch import holds_users_code
 from jaxlearn.problems.build import risk_of
@@ -66,7 +67,7 @@ def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> 
             return _at_kinks(task, face, model, lam, strength)
 
         lam = task.lam
-        if task.radius is not None:  # it moves to keep the penalty at the radius, unless that is slack
+        if task.radius is not None:  # lam moves to keep the penalty at the radius, unless the constraint is slack
             lam = root(lambda lam: jnp.where(fit.lam > 0, model.penalty(optimum(lam).w, 1.0) - task.radius, 0), fit.lam)
         at = optimum(jnp.where(isinstance(objective.loss, HardMargin), 1, lam))
         fields = _fields(task, model, found, at, lam, strength)
@@ -88,7 +89,7 @@ def _fields(
     if objective.loss._shift_invariant:  # as the fit is reported
         intercept = intercept - intercept.mean()
     value = 0.0 if is_hard_margin else _risk(task, model.times(w) + level[..., None])[0]
-    fields: dict[str, Any] = {"coef": w, "intercept": intercept, "lam": lam, "row_coef": w}
+    fields: dict[str, object] = {"coef": w, "intercept": intercept, "lam": lam, "row_coef": w}
     fields["value"] = value + (model.penalty(w, lam) if task.radius is None else 0)
     if isinstance(risk := risk_of(objective.loss, task.y, task.weights, task.offset, ORDER), ProfiledRisk):
         fields["loss_parameters"] = risk.parameters(model.times(w) + level)
@@ -120,7 +121,7 @@ def _stationary(task: Task, fit: Fit, model: models.Predictor, found: Array, lam
     objective, level = task.objective, constant(fit.intercept + model.at_centre(found))
     risk = risk_of(objective.loss, task.y, task.weights, task.offset)
     z = constant(model.times(found) + level[..., None])
-    # One output's curvature, since a shift of them all may change nothing.
+    # Measure the curvature along one output, since shifting all of them may leave the loss unchanged.
     shift = probes(1, z)[0] if couples_rows(objective.loss) else jnp.zeros_like(z).at[0 if z.ndim > 1 else ...].set(1)
     curvature = without_derivatives(lambda: abs(risk.hessian_times(z, shift)).sum())
 
@@ -129,7 +130,8 @@ def _stationary(task: Task, fit: Fit, model: models.Predictor, found: Array, lam
         return Optimum(w, level, _risk(task, model.times(w) + level[..., None])[1])
 
     def conditions(unknowns: tuple[Array, Array, TermMultipliers]) -> tuple[Array, Array, TermMultipliers]:
-        (w, _, multipliers), term_multipliers = at(unknowns), unknowns[2]
+        optimum, term_multipliers = at(unknowns), unknowns[2]
+        w, multipliers = optimum.w, optimum.multipliers
         balance = -multipliers.sum(axis=-1) * objective.intercept
         return (
             model.imbalance(w, multipliers, lam, curvature, term_multipliers),
@@ -144,7 +146,8 @@ def _at_kinks(task: Task, fit: Fit, model: models.Predictor, lam: Scalar, streng
     """A free row stays on its kink, and its multiplier is unknown. The other multipliers are slopes of the loss."""
     found = fit.dual_coef if fit.coef is None else fit.coef
     objective, weights, level = task.objective, task.weights, constant(fit.intercept + model.at_centre(found))
-    loss: Any = objective.loss
+    loss = objective.loss
+    assert isinstance(loss, Piecewise)
     (lower, upper), tube, target = loss._slopes(task.y), loss._tube(), task.y - task.offset
     width, beta, free = 0.0 if tube is None else tube, fit.dual_coef, fit.free_support
     beyond = constant(target - model.times(found) - level)
@@ -181,7 +184,7 @@ def _at_kinks(task: Task, fit: Fit, model: models.Predictor, lam: Scalar, streng
 
 def _at_vertex(task: Task, fit: Fit, model: models.Predictor, found: models.Found, lam: Scalar) -> Optimum:
     """`_at_kinks` for any penalty, with the free rows that the solver's multipliers show."""
-    assert found.multipliers is not None
+    assert found.multipliers is not None and found.multipliers.rows is not None
     level, intercept = constant(fit.intercept + model.at_centre(found.w)), task.objective.intercept
     of_loss = Pieces.of_piecewise if found.multipliers.anchors is None else Pieces.of_users
     pieces = of_loss(task, found.multipliers, constant(model.times(found.w)) + level)

@@ -3,9 +3,11 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.engine.implicit.rules import constant, only_if, root, with_derivatives, without_derivatives
+from jaxlearn.engine.implicit.rules import only_if, root, with_derivatives
 from jaxlearn.numerics.arrays import Flag, Scalar, Vector
 from jaxlearn.numerics.linalg import largest, probes
+from jaxlearn.numerics.programs import without_derivatives
+from jaxlearn.numerics.trees import constant
 from jaxlearn.numerics.watch import holds_users_code
 from jaxlearn.problems.constrained import Constrained
 

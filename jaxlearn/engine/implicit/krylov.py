@@ -65,7 +65,7 @@ def _minimize_residual(times: Callable[[Array], Array], rhs: Array, enough: floa
     def iterate(state: _ResidualState) -> _ResidualState:
         direction = state.trial / jnp.linalg.norm(state.trial)
         image = times(direction)
-        for _ in range(2):  # once leaves too much rounding
+        for _ in range(2):  # Gram-Schmidt, twice for accuracy
             overlaps = product(image, state.images, 1)
             image, direction = image - product(overlaps, state.images), direction - product(overlaps, state.directions)
         norm = jnp.linalg.norm(image)
@@ -73,12 +73,21 @@ def _minimize_residual(times: Callable[[Array], Array], rhs: Array, enough: floa
         image, direction = (jnp.where(is_new, vector / norm, 0) for vector in (image, direction))
         length, slot = inner(image, state.left), state.steps % memory
         left = state.left - length * image
-        # A residual that has hardly moved points nowhere new.
+        # If the residual has hardly changed, it would repeat the last direction. Try the image instead.
         trial = jnp.where(length**2 > 0.1 * inner(left, left), left, image)
-        kept = state.directions.at[slot].set(direction), state.images.at[slot].set(image)
         going = is_new & (largest(left) > enough) & (state.steps + 1 < (memory if rhs.size <= MEMORY else 2 * rhs.size))
-        return _ResidualState(state.x + length * direction, left, trial, *kept, state.steps + 1, going)
+        return _ResidualState(
+            x=state.x + length * direction,
+            left=left,
+            trial=trial,
+            directions=state.directions.at[slot].set(direction),
+            images=state.images.at[slot].set(image),
+            steps=state.steps + 1,
+            going=going,
+        )
 
     empty = jnp.zeros((memory, rhs.size), rhs.dtype)
-    first = _ResidualState(0 * rhs, rhs, rhs, empty, empty, jnp.int32(0), largest(rhs) > enough)
+    first = _ResidualState(
+        x=0 * rhs, left=rhs, trial=rhs, directions=empty, images=empty, steps=jnp.int32(0), going=largest(rhs) > enough
+    )
     return jax.lax.while_loop(lambda state: state.going, iterate, first).x

@@ -10,7 +10,7 @@ from jaxlearn.engine.features import explicit_columns, landmark_rows
 from jaxlearn.engine.prepare import design_of
 from jaxlearn.kernels import Kernel, Precomputed, tiles
 from jaxlearn.kernels.tiles import Rows
-from jaxlearn.numerics.arrays import AnyArray, FlagLike, Indices, Matrix, Scalar, ScalarLike, Vector, Weights
+from jaxlearn.numerics.arrays import FlagLike, Indices, Matrix, Scalar, ScalarLike, Vector, Weights
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, largest, product
 from jaxlearn.numerics.trees import Module, constant, replace
@@ -29,7 +29,7 @@ class Found(NamedTuple):
 
     w: Vector
     landmarks: Indices | None = None
-    whitening: AnyArray = None
+    whitening: Matrix | None = None
     multipliers: Duals | None = None  # if it was found by the method of multipliers
     standardized: bool = False
     relaxed: bool = False  # the features that w leaves out were excluded from the fit
@@ -78,7 +78,7 @@ class Predictor(Module):
     def slackness(
         self, w: Vector, term_multipliers: TermMultipliers, lam: Scalar, curvature: ScalarLike
     ) -> TermMultipliers:
-        """Zero where the term_multipliers are subgradients of their terms."""
+        """Zero where the multipliers are subgradients of their terms."""
         return ()
 
     def at_centre(self, w: Vector) -> Array:
@@ -127,7 +127,7 @@ class LinearPredictor(Predictor):
         return sum(mapped, self.parts.proximal.value(x, lam) + self.parts.smooth_value(x, lam))
 
     def term_multipliers(self) -> TermMultipliers:
-        # A little less, so that an entry whose multiplier is at the end of its range counts as held.
+        # Shrink them slightly, so that an entry whose multiplier is at the end of its range stays on its kink.
         return tuple(variable.multipliers * (1 - epsilon(variable.image) ** 0.5) for variable in self.split_variables)
 
     def slackness(
@@ -170,7 +170,7 @@ class LinearPredictor(Predictor):
 
 
 def _image(term: Mapped, variable: SplitVariable, x: Vector) -> Vector:
-    """D x, moved onto the term's own copy, which has its exact zeros."""
+    """D x, with the value of its split variable, whose zeros are exact."""
     image = term.times(x)
     return variable.image + (image - constant(image))
 
@@ -184,6 +184,7 @@ class Features(Predictor):
 
     @classmethod
     def of(cls, kernel: Kernel, X: Matrix, found: Found, strength: Scalar) -> "Features":
+        assert found.whitening is not None
         columns = explicit_columns(kernel, X, landmark_rows(X, found.landmarks), found.whitening)
         return cls(
             columns,

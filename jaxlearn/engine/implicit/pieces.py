@@ -1,12 +1,13 @@
 """Where each row stands on a loss with kinks. It stays there while derivatives are taken."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxlearn.engine.implicit.rules import without_derivatives
+from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.arrays import Mask, Predictions, Scalar, Weights
+from jaxlearn.numerics.programs import without_derivatives
 from jaxlearn.numerics.trees import constant
 from jaxlearn.penalties.elastic import soft
 from jaxlearn.problems.build import risk_of
@@ -32,8 +33,9 @@ class Pieces(NamedTuple):
 
     @classmethod
     def of_piecewise(cls, task: Task, duals: Duals, z: Predictions) -> "Pieces":
-        loss: Any = task.objective.loss
-        (lower, upper), tube, a = loss._slopes(task.y), loss._tube(), duals.rows
+        loss = task.objective.loss
+        assert isinstance(loss, Piecewise)
+        (lower, upper), tube, a = map(jnp.asarray, loss._slopes(task.y)), loss._tube(), duals.rows
         rows = Rows(task.weights, task.y - task.offset, lower, upper, 0.0 if tube is None else tube)
         assert a is not None
         side = jnp.sign(jnp.where(task.weights > 0, a, constant(soft(rows.target - z, rows.tube))))
@@ -45,7 +47,12 @@ class Pieces(NamedTuple):
     def of_users(cls, task: Task, duals: Duals, found: Predictions) -> "Pieces":
         """A kink is where the loss's pieces on its two sides are equal, which tells how it moves with y too."""
         risk = risk_of(task.objective.loss, task.y, task.weights, task.offset)
-        slope, spread = without_derivatives(lambda: KinkedRows.at_best_level(risk, task.objective.intercept)[2:])
+
+        def typical_sizes() -> tuple[Scalar, Scalar]:
+            null = KinkedRows.at_best_level(risk, task.objective.intercept)
+            return null.slope(), null.spread()
+
+        slope, spread = without_derivatives(typical_sizes)
         is_used, a = task.weights > 0, duals.rows
         assert a is not None and duals.anchors is not None
         everywhere = risk_of(task.objective.loss, task.y, jnp.ones_like(task.weights), task.offset)

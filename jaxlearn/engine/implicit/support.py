@@ -28,12 +28,14 @@ def with_exact_support(task: Task, fit: Fit, model: Predictor, found: Found, max
             objective=without_kernel(objective), X=model.columns if isinstance(model, Features) else task.X
         )
     size = min(2 * costs.PART_ROWS, max_rows)
-    space, strength, health, units = Embedding.of_task(
-        task, Decomposition(size), found.standardized, max_rows, 0 * fit.lam
+    embedding = Embedding.of_task(task, Decomposition(size), found.standardized, max_rows, 0 * fit.lam)
+    space, units = embedding.space, embedding.units
+    problem = BoxProblem.of(space, embedding.health.definite, risk, objective.intercept).at(
+        fit.lam * embedding.strength
     )
-    problem = BoxProblem.of(space, health.definite, risk, objective.intercept).at(fit.lam * strength)
     if isinstance(space, Columns) and units is not None:
-        beta, (w, _, level) = sharpen(problem, fit.dual_coef, found.w / units)
+        beta, primal = sharpen(problem, fit.dual_coef, found.w / units)
+        w, level = primal.w, primal.intercept
         fit = replace(fit, coef=w * units, intercept=level - inner(w, space.design.mean))
     else:
         beta, level = _near_kinks(problem, fit.dual_coef, fit.intercept, size)
@@ -45,7 +47,7 @@ def with_exact_support(task: Task, fit: Fit, model: Predictor, found: Found, max
 
 
 def _near_kinks(problem: BoxProblem, beta: Weights, intercept: Array, count: int) -> tuple[Array, Array]:
-    """Sharpen the rows in most doubt, and hold the others."""
+    """Take Newton steps on the `count` rows that are nearest to a kink, with the others fixed."""
     residuals = problem.target - problem.space.times(beta) - intercept
     rows = jnp.argsort(-jnp.maximum(*problem.violations(beta, residuals)))[:count]
     part = problem.among(rows, beta[rows], residuals[rows])

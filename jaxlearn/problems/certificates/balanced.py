@@ -26,8 +26,8 @@ class _SmoothTangent(NamedTuple):
 
     value: Scalar  # at the fit
     grad: Vector
-    slack: Scalar
-    allowance: Scalar
+    slack: Scalar  # the height of the terms over the tangent, at the fit
+    allowance: Scalar  # for the rounding of that height
     rounding: Scalar  # of the loss's slopes
 
 
@@ -36,7 +36,7 @@ def _tangent(problem: LinearProblem, x: Vector, inner_x: Vector, duals: Duals) -
     if not isinstance(problem, NonsmoothProblem):
         value, (there, grad) = problem.smooth_value(x), problem.smooth_value_and_grad(inner_x)
         slack = abs(value - there - inner(grad, x - inner_x))
-        return _SmoothTangent(value, grad, slack, slope / spread * error**2, slope / spread * error)
+        return _SmoothTangent(value, grad, slack, allowance=slope / spread * error**2, rounding=slope / spread * error)
     rows, zero = problem.rows_at(duals.anchors), jnp.zeros_like(slope)
     assert duals.rows is not None
     a, residuals = rows.clip(duals.rows), rows.target - problem.predictions(x)
@@ -56,26 +56,26 @@ def certify_balanced(problem: LinearProblem, x: Vector, inner_x: Vector, duals: 
     slope, spread = problem.slope_and_spread()
     value, grad, slack, allowance, rounding = _tangent(problem, x, inner_x, duals)
     value, infeasibility = value + problem.prox_value(x), jnp.zeros_like(value)
-    forces, allowance = abs(grad) + penalty.smooth_sizes(x, lam), allowance + penalty.smooth_rounding(x, lam)
+    gradient_sizes, allowance = abs(grad) + penalty.smooth_sizes(x, lam), allowance + penalty.smooth_rounding(x, lam)
     for term, variable in zip(penalty.mapped, duals.split_variables, strict=True):
         term_slack, breach = term.slack(x, variable, lam)
-        value, slack, forces = (
+        value, slack, gradient_sizes = (
             value + term.value(x, lam),
             slack + term_slack,
-            forces + term.column_sizes(variable.multipliers),
+            gradient_sizes + term.column_sizes(variable.multipliers),
         )
         allowance += eps * inner(abs(variable.multipliers), term.row_sizes(x))
         sizes = term.row_sizes(abs(x) + eps**0.2 * spread / scale)
         infeasibility = jnp.maximum(infeasibility, largest(relative(breach, sizes)))
     grad = grad + penalty.push(duals.term_multipliers)
 
-    # A proximal gradient step finds the proximal part's tangent, and leaves what does not cancel.
+    # A proximal gradient step gives a subgradient of the proximal part. `left` is the slope that it fails to cancel.
     proximal = penalty.proximal.majorizer(x, lam)
     metric, is_free = proximal.metric(slope / spread * scale**2), proximal.is_free()
     image = proximal.prox(x - grad / metric, 1 / metric, lam)
     left, unseen = jnp.where(is_free, grad, metric * (x - image)), 2 * eps * metric * abs(x) * ~is_free
     slack += abs(proximal.value(x, lam) - proximal.value(image, lam) + inner(grad - left, x - image))
-    noise = eps**BALANCE * slope + 8 * rounding + CANCELLATION * eps * largest(forces / scale)
+    noise = eps**BALANCE * slope + 8 * rounding + CANCELLATION * eps * largest(gradient_sizes / scale)
     imbalance = largest(jnp.maximum(abs(left) - 4 * unseen, 0) / scale)
     # Allow for the leftover slope over the distance to the optimum, taken to be about the fit's distance from zero.
     distance = spread + jnp.minimum(jnp.linalg.norm(x * scale), 10 * spread)
@@ -96,5 +96,5 @@ def _hidden_gain(problem: LinearProblem, grad: Vector) -> Scalar | float:
     if (whitening := problem.whitening) is None:
         return 0.0
     slope, spread = problem.slope_and_spread()
-    pull = jnp.linalg.norm(product(whitening, grad.reshape(whitening.shape[1], -1)))
-    return spread * pull * (4 * pull / slope if problem.risk.loss.smooth else 1)
+    whitened_norm = jnp.linalg.norm(product(whitening, grad.reshape(whitening.shape[1], -1)))
+    return spread * whitened_norm * (4 * whitened_norm / slope if problem.risk.loss.smooth else 1)

@@ -34,6 +34,12 @@ class Certificate(NamedTuple):
     error: Scalar
     valid: Flag
 
+    @classmethod
+    def unknown(cls, like: Array) -> "Certificate":
+        """That of a point which has yet to be examined, in the shape and the dtype of `like`."""
+        nan = jnp.full_like(like, jnp.nan)
+        return cls(value=nan, gap=nan, residual=nan, error=nan, valid=jnp.ones(like.shape, bool))
+
     def verdict(self, tol: ScalarLike) -> Count:
         """CONVERGED, NOT_FINITE, INVALID_INPUT or RUNNING."""
         status = jnp.where(self.error <= tol, Status.CONVERGED.value, RUNNING)
@@ -51,8 +57,8 @@ def relative(amount: Array, reference: ScalarLike) -> Scalar:
 def gap_error(gap_scale: GapScale, size: Scalar, gap: Scalar, allowance: ScalarLike) -> Scalar:
     """The gap less its rounding floor, over the size of the objective.
 
-    `allowance` is the part of the gap that stands for rounding. A fit that leaves almost no loss could never make that
-    small beside its own value, so it is excused while it is negligible beside the null model's.
+    `allowance` is the part of the gap that covers rounding. For a nearly exact fit it can never be small relative to
+    the value, so it is subtracted as long as it is negligible relative to the null model's value.
     """
     null = gap_scale.without_outliers()
     excused = jnp.minimum(4 * allowance, default_tol(gap.dtype) / 100 * null)

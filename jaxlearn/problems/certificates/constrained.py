@@ -12,7 +12,7 @@ from jaxlearn.problems.constrained import Constrained
 
 
 class KKTErrors(NamedTuple):
-    """Relative KKT errors. One large coordinate or gradient would hide the others, so f's value is a reference too."""
+    """KKT errors, relative to f's value too, since one large coordinate or gradient would hide the others."""
 
     stationarity: Array
     feasibility: Array
@@ -27,7 +27,7 @@ def kkt_errors(
     objective, eps, lengths = problem.objective, epsilon(x), jnp.maximum(jnp.abs(x), extent)
     (value, grad), adjoint = objective.smooth_value_and_grad(x), problem.push(x, multipliers)
     noise = jnp.nan_to_num(largest(objective.grad(x * (1 + 4 * eps)) - grad), posinf=0) + 4 * eps * largest(adjoint)
-    # Beside a huge gradient at the start any other looks small, so cap it by the value over the size of x.
+    # Cap the reference gradient, or a bad start would make any point look stationary.
     gradient_scale = jnp.minimum(start_gradient, jnp.maximum(jnp.abs(value), 1) / largest(lengths))
     is_flat = (start_gradient == 0) & ~grad.any()
     force = jnp.maximum(jnp.maximum(largest(grad), largest(adjoint)), jnp.where(is_flat, 1, gradient_scale))
@@ -39,10 +39,12 @@ def kkt_errors(
     pressing = jnp.where(problem.is_inequality(x), jnp.minimum(slack, shares), 0)
     weighted_slack = inner(jnp.abs(multipliers), jnp.maximum(jnp.abs(values) - 4 * eps * reach, 0))
     return KKTErrors(
-        imbalance(jnp.maximum(violations - noise, 0), force, lengths, value),
-        largest(relative(jnp.abs(problem.excess(x)), reach)),
-        jnp.maximum(largest(pressing), relative(weighted_slack, jnp.maximum(jnp.abs(value), jnp.minimum(work, 1)))),
-        force,
+        stationarity=imbalance(jnp.maximum(violations - noise, 0), force, lengths, value),
+        feasibility=largest(relative(jnp.abs(problem.excess(x)), reach)),
+        complementarity=jnp.maximum(
+            largest(pressing), relative(weighted_slack, jnp.maximum(jnp.abs(value), jnp.minimum(work, 1)))
+        ),
+        force=force,
     )
 
 
@@ -53,7 +55,8 @@ def imbalance(violations: Array, force: Array, lengths: Array, value: Scalar) ->
 
 
 def certificate_of(problem: Constrained, x: Vector, errors: KKTErrors) -> Certificate:
-    value, residual = problem.objective.value(x), jnp.stack(errors[:3]).max()
+    value = problem.objective.value(x)
+    residual = jnp.stack([errors.stationarity, errors.feasibility, errors.complementarity]).max()
     return Certificate(value, jnp.full_like(value, jnp.nan), residual, residual, jnp.array(True))
 
 

@@ -33,8 +33,8 @@ NOISE_SAMPLES = 8
 def relative_decrement(problem: PenalizedProblem, x: Vector, x0: Vector, tol: Scalar) -> Scalar:
     """The decrease that a Newton step predicts, over |value|. Once it is known to exceed `tol`, a lower bound.
 
-    A minimum of 0 has no relative error. So the value's own rounding is excused, and so is what each coordinate would
-    gain by a move of tol^2 of its size. Where x tends to 0 too, only the start x0 can give it a size.
+    A relative error means nothing at a minimum of 0. So two amounts are subtracted: the value's rounding, and what each
+    coordinate would gain by a move of tol^2 of its size. The start x0 gives a size to coordinates that tend to 0.
     """
     eps, value = epsilon(x), problem.value(x)
     model = _LocalModel.at(problem, x, sizes=abs(x) + eps**0.5 * abs(x0))
@@ -84,7 +84,19 @@ class _LocalModel(NamedTuple):
         image, jacobian = jax.linearize(lambda point: penalty.prox(point, 1 / metric, problem.lam), forward)
         slope = grad + penalty.envelope_slope(forward, image, metric, problem.lam)
         is_on_plateau = is_concave | ((diagonal == 0) & (grad == 0))
-        return cls(problem, x, sizes, grad, hessian_times, damping, metric, image, jacobian, slope, is_on_plateau)
+        return cls(
+            problem=problem,
+            x=x,
+            sizes=sizes,
+            grad=grad,
+            hessian_times=hessian_times,
+            damping=damping,
+            metric=metric,
+            image=image,
+            prox_jacobian=jacobian,
+            slope=slope,
+            is_on_plateau=is_on_plateau,
+        )
 
     def passed(self, move: Vector) -> Vector:
         return jnp.nan_to_num(self.prox_jacobian(move))
@@ -105,7 +117,7 @@ class _LocalModel(NamedTuple):
         return self.metric * (share * jnp.maximum(self.sizes, coupled)) ** 2
 
     def gain_of_prox_step(self) -> Scalar:
-        """Less its rounding. It counts the coordinates that have yet to reach a kink, which Newton's step holds."""
+        """What a proximal gradient step gains, less rounding. Unlike Newton's step, it moves coordinates onto kinks."""
         move, before = self.image - self.x, self.problem.prox_value(self.x)
         gain = before - self.problem.prox_value(self.image) - inner(self.grad + self.metric * move / 2, move)
         return gain - 8 * epsilon(move) * (abs(before) + inner(abs(self.grad), abs(self.x)))
@@ -124,7 +136,7 @@ def _rounding_of_value(model: _LocalModel) -> Scalar:
 def _drop_beyond_plateau(model: _LocalModel, value: Scalar, newton: NewtonStep) -> Scalar:
     """On a plateau the slope and the curvature are both tiny, so only the function itself can show a drop further on.
 
-    It is tried on the way to a point as far off as x is large. A move to zero passes every power of ten.
+    So it is sampled along a move as long as x. The samples crowd towards the end, in case that is near zero.
     """
     problem, x = model.problem, model.x
     downhill = jnp.where(model.slope == 0, -x, -jnp.sign(model.slope) * abs(x))

@@ -34,7 +34,8 @@ class DualPoint(NamedTuple):
     @classmethod
     def uncertified(cls, beta: Weights, w: Vector) -> "DualPoint":
         nan = jnp.full((), jnp.nan, beta.dtype)
-        return cls(beta, w, nan, nan, nan, nan < 0, Certificate(nan, nan, nan, jnp.full_like(nan, jnp.inf), nan != 0))
+        certificate = Certificate.unknown(nan)._replace(error=jnp.full_like(nan, jnp.inf))
+        return cls(beta, w, intercept=nan, norm=nan, gap=nan, infeasible=nan < 0, certificate=certificate)
 
     def or_better(self, new: "DualPoint") -> "DualPoint":
         """The one with the smaller error, or the far smaller gap. An invalid or infeasible new point wins."""
@@ -43,7 +44,9 @@ class DualPoint(NamedTuple):
 
 
 class _PrimalBound(NamedTuple):
-    stretch: Scalar  # of w and beta
+    """A primal point, whose value bounds the minimum from above."""
+
+    stretch: Scalar  # the factor on w and beta
     intercept: Scalar
     value: Scalar
     gap: Scalar
@@ -89,8 +92,17 @@ def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, c
     violation = problem.worst_violation(beta, residuals) / problem.spread
     residual = jnp.maximum(violation, relative(distance(one), abs(primal.value)) ** 0.5)
     stretch = primal.stretch
-    fit = stretch * beta, stretch * w, primal.intercept, primal.stretch**2 * norm
-    return _point(problem, fit, primal.value, primal.gap, primal.allowance, residual, infeasible, norm == norm)
+    gap = jnp.maximum(primal.gap, 0)
+    certificate = _certificate(problem, primal.value, gap, primal.allowance, residual, infeasible, valid=norm == norm)
+    return DualPoint(
+        x=stretch * beta,
+        w=stretch * w,
+        intercept=primal.intercept,
+        norm=stretch**2 * norm,
+        gap=gap,
+        infeasible=infeasible,
+        certificate=certificate,
+    )
 
 
 def _soft(
@@ -162,26 +174,21 @@ def certify_smooth(
     gap = with_allowance(jnp.fmin(by_multipliers, by_w), allowance)
     convex = (curvatures >= -(eps**0.5) * (abs(multipliers) + problem.risk.weights / problem.lam)).all()
     residual = relative(largest(apart), jnp.maximum(unit, largest(w)))
-    return _point(problem, (w, w, intercept, norm), norm / 2 + loss, gap, allowance, residual, norm != norm, convex)
+    gap, infeasible = jnp.maximum(gap, 0), norm != norm
+    certificate = _certificate(problem, norm / 2 + loss, gap, allowance, residual, infeasible, valid=convex)
+    return DualPoint(x=w, w=w, intercept=intercept, norm=norm, gap=gap, infeasible=infeasible, certificate=certificate)
 
 
-def _point(
-    problem: DualProblem,
-    fit: tuple[Weights, Vector, Scalar, Scalar],
-    value: Scalar,
-    gap: Scalar,
-    allowance: Scalar,
-    residual: Scalar,
-    infeasible: Flag,
-    valid: Flag,
-) -> DualPoint:
+def _certificate(
+    problem: DualProblem, value: Scalar, gap: Scalar, allowance: Scalar, residual: Scalar, infeasible: Flag, valid: Flag
+) -> Certificate:
+    """The certificate in the units of P, from a value and a gap in those of the dual."""
     unit = getattr(problem, "unit", None)
-    gap = jnp.maximum(gap, 0)
     if unit is None:
         size = problem.gap_scale.reference(problem.lam * value)
         error = gap_error(problem.gap_scale, size, problem.lam * gap, problem.lam * allowance)
     else:
         error = relative(gap - FLOOR * epsilon(value) * abs(value), unit)
-    error = jnp.where(infeasible, 0, jnp.where(problem.definite, error, residual))  # either ends the run
+    error = jnp.where(infeasible, 0, jnp.where(problem.definite, error, residual))  # an error of 0 ends the run
     scaled = jnp.where(problem.definite, jnp.where(gap < np.inf, problem.lam * gap, gap), np.nan)
-    return DualPoint(*fit, gap, infeasible, Certificate(problem.lam * value, scaled, residual, error, valid))
+    return Certificate(problem.lam * value, scaled, residual, error, valid)

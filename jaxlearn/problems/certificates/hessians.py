@@ -63,14 +63,14 @@ class NewtonStep(NamedTuple):
 
 
 def newton_step(times: Product, rhs: Vector, metric: Vector, enough: Scalar) -> NewtonStep:
-    """Conjugate gradients, until the decrease exceeds `enough` or no longer could. Curvature counts by its size."""
+    """Conjugate gradients, until the decrease exceeds `enough` or no longer could. They use |curvature|."""
     eps, max_steps = epsilon(rhs), min(10 * rhs.size, MAX_CG_STEPS)
 
     def size_of(residual: Vector) -> Scalar:
         return inner(residual, residual / metric)
 
     def goes_on(state: NewtonStep) -> Flag:
-        could_hide = size_of(state.residual) > eps * enough  # behind the least curvature that rounding leaves
+        could_hide = size_of(state.residual) > eps * enough  # if the curvature were as small as rounding allows
         return could_hide & (state.decrease <= enough) & (state.n_steps < max_steps)
 
     def iterate(state: NewtonStep) -> NewtonStep:
@@ -87,5 +87,12 @@ def newton_step(times: Product, rhs: Vector, metric: Vector, enough: Scalar) -> 
             n_steps=state.n_steps + 1,
         )
 
-    first = NewtonStep(0 * rhs, 0 * enough, jnp.array(False), rhs, rhs / metric, jnp.int32(0))
+    first = NewtonStep(
+        step=0 * rhs,
+        decrease=0 * enough,
+        is_concave=jnp.array(False),
+        residual=rhs,
+        direction=rhs / metric,
+        n_steps=jnp.int32(0),
+    )
     return jax.lax.while_loop(goes_on, iterate, first)

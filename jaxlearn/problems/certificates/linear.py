@@ -40,22 +40,29 @@ def with_baseline(problem: LinearProblem) -> tuple[LinearProblem, PartialFit]:
     null = fit_unpenalized(centred, x, z)
     start_grad = problem.design.rmv(problem.risk.value_and_slopes(z)[1]) if null.probe.grad.size else null.grad
     probe, offset_size = null.probe, largest(problem.risk._masked(jnp.zeros_like(z)).ravel())
-    sizes = start_grad, largest(null.grad / scale), probe.slope_size, probe.curvature, offset_size
-    problem = replace(problem, baseline=Baseline(*sizes, problem.baseline.gap_scale))
+    baseline = Baseline(
+        start_grad=start_grad,
+        null_grad_size=largest(null.grad / scale),
+        null_slope_size=probe.slope_size,
+        null_curvature=probe.curvature,
+        offset_size=offset_size,
+        gap_scale=problem.baseline.gap_scale,
+    )
+    problem = replace(problem, baseline=baseline)
     # Count only the data's own rounding, and not the cancellation among large unpenalized coefficients.
     error = jnp.minimum(problem.prediction_error(null.x), 8 * epsilon(x) * (largest(probe.z.ravel()) + offset_size))
     gap_scale = GapScale.of_risk(problem.risk, probe.z, probe.risk, probe.slopes, _curvature(problem), error)
-    return replace(problem, baseline=Baseline(*sizes, gap_scale)), null
+    return replace(problem, baseline=baseline._replace(gap_scale=gap_scale)), null
 
 
 def certify(problem: LinearProblem, x: Vector) -> Certificate:
     """The certificate of any point."""
     problem, x = problem.centred(), problem.centre(x)
-    # Inside a ball the fit is one at lam = 0, where a gap would be its gradient's rounding times the radius.
+    # Inside a ball the constraint is inactive. A gap there would only be the gradient's rounding times the radius.
     problem = replace(problem, gap_closes=problem.gap_closes & problem.penalty.proximal.binds(x))
     proof = _proven_bound(problem, fit_unpenalized(problem, x, problem.predictions(x))) if has_gap(problem) else ()
     certificate = _assess(problem, x, *problem.smooth_value_and_grad(x), *proof)
-    if problem.penalty.has_dual:  # its gap, proven or estimated, shows what nearly dependent columns hide
+    if problem.penalty.has_dual:  # then the gap already catches slow progress along nearly dependent columns
         return certificate
     # The decrement costs dozens of gradients, so it only vetoes a fit that would pass the default tolerance.
     tol = jnp.asarray(default_tol(x.dtype), x.dtype)
@@ -91,7 +98,7 @@ def _forecast_bound(
 ) -> Scalar:
     """`dual_bound` at a point whose unpenalized coordinates have not been solved for."""
     bound = dual_bound(problem, x, smooth_value, grad, cost)
-    # The free coordinates' error is of first order in the gap, as the others' is.
+    # A gradient in the unpenalized coordinates adds to the gap in first order, as one in the others does.
     free_grad = largest(problem.penalty.proximal.is_free() * grad / problem.design.scale)
     share = jnp.minimum(relative(free_grad, problem.baseline.null_slope_size), 1)
     return bound - share * problem.baseline.gap_scale.reference(smooth_value)
@@ -157,7 +164,7 @@ def _assess(
     """The certificate, or with `curvature=None` a forecast, which leaves out rounding that no solver could remove."""
     baseline, eps = problem.baseline, epsilon(x)
     value = smooth_value + problem.prox_value(x)
-    # The first order of what the rounding of z adds to the risk is in the gap already.
+    # The gap already includes the first-order effect of the rounding of z. Allow for the second-order one.
     allowance = (
         jnp.zeros_like(value)
         if curvature is None
@@ -170,8 +177,8 @@ def _assess(
     noise = 8 * eps * baseline.null_slope_size
     violation = problem.violation(x, grad) - noise
     start = jnp.maximum(problem.start_violation - noise, noise)
-    # At zero, a large mean of y or a large offset would make any coefficients look converged, so the test also holds
-    # the violation against the null model's gradient, unless that is only rounding.
+    # A large mean of y or a large offset inflates the violation at zero, and would make any point look converged. So
+    # the violation is also compared with the null model's gradient, unless that is only rounding.
     has_signal = baseline.null_grad_size > noise + 8 * eps**2 * start
     strict = jnp.where(has_signal, jnp.minimum(start, baseline.null_grad_size), start)
 
@@ -190,11 +197,11 @@ def _curvature(problem: LinearProblem, here: ScalarLike = 0.0) -> Scalar:
 def _estimated_gap(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad: Vector, violation: Scalar) -> Scalar:
     """About how much a fit without a gap could still gain. A small residual alone does not make that small."""
     (slope, spread), lowest = problem.slope_and_spread(), problem.risk.loss.lower_bound
-    value, pull = (
+    value, grad_norm = (
         smooth_value + problem.prox_value(x),
         jnp.maximum(violation, _whitened_gradient_norm(problem, x, grad)),
     )
-    estimate = HIDDEN_MARGIN * spread * pull * (pull / slope)  # the decrease that a Newton step predicts
+    estimate = HIDDEN_MARGIN * spread * grad_norm * (grad_norm / slope)  # the decrease that a Newton step predicts
     if problem.penalty.has_dual and not _bounds_its_conjugate(problem.risk.loss):
         # The gap that it would have if the loss were convex and positive. That vanishes at any stationary point.
         as_convex = replace(problem, gap_closes=problem.penalty.gap_closes(problem.lam))
@@ -210,7 +217,7 @@ def _bounds_its_conjugate(loss: Loss) -> bool:
 
 
 def _whitened_gradient_norm(problem: LinearProblem, x: Vector, grad: Vector) -> ScalarLike:
-    """The gradient's norm on orthonormal columns, where no penalty holds the coefficients.
+    """The gradient's norm on orthonormal columns, or 0 if a penalty is in effect.
 
     Nearly dependent columns can hide much of the value behind a small gradient. Orthonormal ones cannot.
     """
@@ -218,9 +225,9 @@ def _whitened_gradient_norm(problem: LinearProblem, x: Vector, grad: Vector) -> 
         return 0.0
     penalty = problem.penalty.proximal
 
-    def pull() -> Scalar:
+    def grad_norm() -> Scalar:
         violated = penalty.violations(x, grad, problem.lam, problem.scale(), problem.gradient_size()) > 0
         return jnp.linalg.norm(product(whitening, jnp.where(violated, grad, 0).reshape(whitening.shape[1], -1)))
 
-    is_held = problem.penalty.holds(problem.lam) & penalty.binds(x)
-    return only_where(jnp.logical_not(is_held), pull, jnp.zeros((), x.dtype))
+    is_penalized = problem.penalty.holds(problem.lam) & penalty.binds(x)
+    return only_where(jnp.logical_not(is_penalized), grad_norm, jnp.zeros((), x.dtype))

@@ -32,11 +32,21 @@ class Probe(NamedTuple):
     @classmethod
     def blank(cls, z: Predictions, shift: Shift) -> "Probe":
         zero, matrix = jnp.zeros((), z.dtype), jnp.zeros((shift.size, shift.size), z.dtype)
-        return cls(z, z, zero, shift, matrix, shift, zero, zero, jnp.array(True))
+        return cls(
+            z=z,
+            slopes=z,
+            risk=zero,
+            grad=shift,
+            hessian=matrix,
+            noise=shift,
+            slope_size=zero,
+            curvature=zero,
+            obeys_declarations=jnp.array(True),
+        )
 
 
 def probe_at(risk: Risk, columns: Matrix, z: Predictions, shift: Shift) -> Probe:
-    """At z, shifted along the columns."""
+    """The probe at z plus this shift along the columns."""
     eps = epsilon(z)
     z = z + (shift * columns[0] if len(columns) == 1 else product(shift, columns))
     z_error = 4 * eps * (jnp.abs(z) + jnp.abs(risk.offset) + jnp.sum(jnp.abs(shift), axis=-1, keepdims=True))
@@ -51,9 +61,17 @@ def probe_at(risk: Risk, columns: Matrix, z: Predictions, shift: Shift) -> Probe
         hessian = _along(jax.vmap(lambda column: risk.hessian_times(z, column))(columns), columns)
     positive = jnp.maximum(curvatures, 0)
     noise = 2 * _along(4 * eps * jnp.abs(slopes) + positive * z_error, jnp.abs(columns))
-    sizes = jnp.abs(slopes).sum(), positive.sum()
-    obeys_declarations = _obeys_declarations(risk, z, slopes, curvatures)
-    return Probe(z, slopes, value, _along(slopes, columns), hessian, noise, *sizes, obeys_declarations)
+    return Probe(
+        z=z,
+        slopes=slopes,
+        risk=value,
+        grad=_along(slopes, columns),
+        hessian=hessian,
+        noise=noise,
+        slope_size=jnp.abs(slopes).sum(),
+        curvature=positive.sum(),
+        obeys_declarations=_obeys_declarations(risk, z, slopes, curvatures),
+    )
 
 
 def _along(rows: Array, columns: Matrix) -> Array:
@@ -65,7 +83,7 @@ def _hessian_of_outputs(risk: VectorRisk, columns: Matrix, z: Predictions) -> tu
     """The Hessian along the columns of every output, and the diagonal of the Hessian in z."""
     point, outputs = risk.linearized(z), len(z)
     blocks = risk.hessian_along(point, columns)
-    if risk.loss._shift_invariant:  # a step along the flat direction would be rounding over rounding
+    if risk.loss._shift_invariant:  # add curvature along the flat direction, or rounding would set the step there
         blocks = blocks + jnp.trace(blocks, axis1=0, axis2=2)[:, None] / outputs**2
     return blocks.reshape(outputs * len(columns), outputs * len(columns)), risk.curvatures(point)
 

@@ -32,7 +32,7 @@ class _DampedNewton(NamedTuple):
 
 
 def _newton_step(probe: Probe, radius: Scalar) -> Shift:
-    """No longer than about `radius`, even where the loss is flat."""
+    """A Newton step, damped so that it is no longer than about `radius` even where the loss is flat."""
     grad, trace = probe.grad.ravel(), jnp.trace(probe.hessian)
     damping = largest(grad) / radius + 4 * epsilon(trace) * trace + jnp.finfo(trace.dtype).tiny
     if grad.size <= 1:
@@ -47,7 +47,7 @@ def _is_optimal(probe: Probe) -> Flag:
 def fit_unpenalized(problem: LinearProblem, x: Vector, z: Predictions) -> PartialFit:
     """Damped Newton steps on the unpenalized part of x, which is in the centred coordinates and predicts z."""
     assert problem.free is not None
-    eps, design, (columns, _, resolved) = epsilon(x), problem.design, problem.free
+    eps, design, columns = epsilon(x), problem.design, problem.free.columns
 
     def unfinished(search: _DampedNewton) -> Flag:
         can_move = (search.steps < MAX_STEPS) & (search.radius > 0) & jnp.isfinite(search.probe.risk)
@@ -56,21 +56,22 @@ def fit_unpenalized(problem: LinearProblem, x: Vector, z: Predictions) -> Partia
     def iterate(search: _DampedNewton) -> _DampedNewton:
         probe, step = search.probe, _newton_step(search.probe, search.radius)
         trial = probe_at(problem.risk, columns, z, search.shift + step)
-        # Where rounding hides the change in value, a smaller gradient or one that still points onwards shows descent.
+        # Where rounding hides the change in value, accept a smaller gradient, or a slope that is still negative.
         level = abs(trial.risk - probe.risk) <= eps**0.5 * abs(probe.risk)
         flatter = (largest(trial.grad.ravel()) < largest(probe.grad.ravel())) | ((trial.grad * step).sum() < 0)
         accept = jnp.where(level, flatter, trial.risk < probe.risk) | (search.steps == 0)
         radius = jnp.where(accept, jnp.minimum(4 * search.radius, 1e30), largest(step.ravel()) / 4)
-        shift, probe = select(accept, (search.shift + step, trial), search[:2])
+        shift, probe = select(accept, (search.shift + step, trial), (search.shift, search.probe))
         return _DampedNewton(shift, probe, radius, search.steps + 1)
 
     shift, width = jnp.zeros((*z.shape[:-1], len(columns)), x.dtype), 1 + largest(x * design.scale)
     if len(columns):
-        # The loop starts from a blank probe and a step of zero, so that it holds the only copy of the loss.
+        # The loop starts from a blank probe and a step of zero, so that the loss is compiled only once.
         first = _DampedNewton(shift, Probe.blank(z, shift), 1e6 * width, jnp.int32(0))
-        shift, probe, _, _ = jax.lax.while_loop(unfinished, iterate, first)
+        last = jax.lax.while_loop(unfinished, iterate, first)
+        shift, probe = last.shift, last.probe
     else:
         probe = probe_at(problem.risk, columns, z, shift)
     remainder = -(probe.grad * _newton_step(probe, width)).sum()
     x = x + problem.free_move(shift)
-    return PartialFit(x, design.rmv(probe.slopes), probe, _is_optimal(probe) & resolved, remainder)
+    return PartialFit(x, design.rmv(probe.slopes), probe, _is_optimal(probe) & problem.free.resolved, remainder)

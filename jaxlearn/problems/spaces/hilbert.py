@@ -40,7 +40,7 @@ class Hilbert(Space):
     Attributes:
         sizes: each |phi_i|.
         definite: K is known to be positive semi-definite.
-        mesh: its devices share out the columns of K. Each has all of every vector, so only products exchange anything.
+        mesh: the columns of K are split among its devices. Vectors are replicated, so only products communicate.
         part_algebra: the `algebra` of a `part`, if its solver takes any.
     """
 
@@ -76,7 +76,7 @@ class Hilbert(Space):
         return abs(inner(w, image)) <= epsilon(w) ** 0.8 * inner(abs(beta), self.sizes) ** 2
 
     def newton(self, descent: Weights, curvature: RowCurvature, slack: Scalar | None) -> Weights:
-        # Split off the part that the curvature cannot absorb, so that a large curvature cancels nothing.
+        # Split `descent` into B' ratios and a flat rest. Woodbury's plain formula would cancel under a large curvature.
         roots, unit = curvature
         ratios = jnp.where(roots > 0, descent / roots, 0)
         flat = jnp.where(roots > 0, roots * unit * inner(unit, ratios), descent)
@@ -126,7 +126,7 @@ class Stored(Hilbert):
 
     @classmethod
     def of(cls, matrix: Matrix, definite: bool, algebra: DualAlgebra, mesh: Mesh | None = None) -> "Stored":
-        """`with_variance` must follow."""
+        """The variance is a placeholder until `with_variance` sets it."""
         matrix = split_along(matrix, mesh, 1)
         if mesh is None:
             squares = matrix.diagonal()
@@ -214,7 +214,7 @@ class Tiled(Hilbert):
 
     @classmethod
     def of(cls, kernel: Kernel, rows: Rows, algebra: DualAlgebra, mesh: Mesh | None = None) -> "Tiled":
-        """`with_variance` must follow."""
+        """The variance is a placeholder until `with_variance` sets it."""
         sizes = jnp.sqrt(abs(tiles.diagonal(kernel, rows)))
         return cls(jnp.ones((), rows.dtype), sizes, kernel.definite, kernel, rows, algebra=algebra, mesh=mesh)
 
