@@ -16,7 +16,7 @@ from jaxlearn.penalties.flat import FlatPenalty
 from jaxlearn.problems.duals import Duals
 from jaxlearn.problems.linear import LinearProblem
 
-MARGIN = 1e-3  # under a loss with a kink, zero ties with the first vertex at the exact lambda_max
+MARGIN = 1e-3  # added to lambda_max, where under a loss with a kink a nonzero fit is as good as the null model
 ACCURACY = 0.01  # of the search, under a smooth loss
 MAX_SEARCH_STEPS = 30
 CLIMB, MAX_CLIMB_STEPS = 16, 12

@@ -215,7 +215,7 @@ def prepare(
         solver = solver._prepared(problem)
     problem, family = (Nonsmooth if model.by_multipliers else Smooth).of(problem.with_free_basis())
     if method.may_be_unpenalized:
-        # In float32, the rounding left in balanced multipliers can outweigh a small lam, so always whiten.
+        # In float32 the multipliers' rounding can exceed a small lam, so any fit may be unpenalized in effect.
         is_coarse = model.by_multipliers and weights.dtype == jnp.float32
         problem = problem.with_whitening((lowest_lam == 0) | ~problem.penalty.holds(lowest_lam) | is_coarse)
     status = jnp.where(penalty.is_feasible(), status, Status.INFEASIBLE.value)

@@ -20,7 +20,7 @@ class Band(NamedTuple):
 
     @classmethod
     def of(cls, times: Callable[[Vector], Vector], diagonal: Vector, width: int) -> "Band":
-        """Factorize a matrix known by its products, plus a diagonal. Columns far enough apart share a product."""
+        """Factorize a diagonal plus a matrix known by its products. One product reads all columns of disjoint bands."""
         places, period = np.arange(len(diagonal)), 2 * width + 1
         images = jax.vmap(times)(jnp.asarray(places % period == np.arange(period)[:, None], diagonal.dtype))
         columns = places[:, None] + np.arange(width + 1)

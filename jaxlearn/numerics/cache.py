@@ -26,7 +26,7 @@ from jax.extend.core import jaxpr_as_fun
 from jaxlearn.numerics import hardware, streams
 from jaxlearn.numerics.trees import Static
 
-PACKAGES = "jaxlearn", "jax", "jaxlib", "equinox", "numpy"  # whose code the digest of a trace accounts for
+PACKAGES = "jaxlearn", "jax", "jaxlib", "equinox", "numpy"  # a trace's digest covers their code, and no other
 ArrayType = tuple[tuple[int, ...], np.dtype, bool]  # a shape, a dtype, and whether that is weak
 CompilerOptions = dict[str, bool | int | str]
 _folders: list[Path] = []

@@ -29,10 +29,10 @@ COMPILE_SECONDS = 3.0  # for one more capacity of the working set
 PAUSE_SECONDS = 0.5  # between two chances to draw the progress bar and to take Ctrl-C
 FISTA_STEPS = 30  # that a quadratic model typically takes
 ASCENT_STEPS = 100  # that a dual problem typically takes
-CPU_LANES = 8  # fill a vector register: a product with 10 takes as long as one with 16
-CROWD = 8  # small weightings in one program of a CPU
+CPU_LANES = 8  # lanes that fill a vector register. A product with 10 takes as long as one with 16.
+CROWD = 8  # small weightings that one program runs in turn on a CPU
 SOLVER_LANES = 10  # the lambdas in a block, under a solver that the user chose
-PART_ROWS = 2048  # that a large dual problem is solved in at a time
+PART_ROWS = 2048  # in a working set of a large dual problem
 
 
 def rates() -> Rates:
@@ -77,7 +77,7 @@ def forms_hessian(shape: Shape) -> bool:
         return False
     if shape.entries is not None:
         return hessian_seconds(shape) <= FISTA_STEPS * max(2 * product_seconds(shape), 10 * rates().launch)
-    # Forming it grows as the square of the outputs, and products with so many are as efficient as they get.
+    # Forming it costs the square of the outputs, while products with many outputs fill the vector registers anyway.
     return factorizes(shape.size) or (shape.size <= 2 * shape.rows and shape.outputs < CPU_LANES)
 
 
@@ -109,7 +109,7 @@ def gains_from_float32(shape: Shape) -> bool:
 def block_width(whole: Shape, part: Shape) -> int:
     """How many lambdas are solved together, on a working set of the shape `part`.
 
-    They share a Hessian and each pass over X. Alone, a lambda has the closer start and needs fewer steps.
+    Together they share a Hessian and each pass over X. One at a time they have closer starts, and need fewer steps.
     """
     if hardware.on_accelerator():
         return 50
@@ -146,7 +146,7 @@ def likely_capacity(shape: Shape, group_size: float, used_rows: int | None) -> i
     A lasso selects at most one feature for each row. Groups and outputs bring more, though less than in proportion.
     A sparse working set costs only the entries that it needs.
     """
-    # Unless many rows have no weight, nearby shapes share a capacity.
+    # Go by the padded rows, so that nearby shapes share a capacity, unless many rows have no weight.
     rows, spare = (used_rows, 8) if used_rows and 3 * used_rows <= 2 * shape.rows else (shape.rows, 16)
     size = int((rows + max(rows // 4, spare)) * group_size**0.75 * shape.outputs**0.5)
     size = bucket(size if shape.entries is None else min(size, shape.features // 4))
@@ -165,8 +165,8 @@ def weightings_in_memory(shape: Shape, lanes: int, segment: int) -> int:
 def weightings_at_once(shape: Shape, in_memory: int, count: int) -> tuple[int, int]:
     """How many of `count` weightings share a program, and how many programs run side by side.
 
-    Under `vmap` a CPU gains nothing, and all would wait for the slowest. But one program does not fill its cores. Many
-    small weightings take turns within a program, since starting one costs Python as much as such a path does.
+    On a CPU `vmap` gains nothing, and makes all wait for the slowest. So each core runs a program of its own. Small
+    weightings share one program and run in turn, since Python takes as long to start a program as their paths take.
     """
     if hardware.on_accelerator():
         return in_memory, 1
@@ -185,7 +185,7 @@ def steps_between_pauses(shape: Shape, lanes: int, newton_steps: int) -> int:
 
 
 def saves_hessians(shape: Shape, count: int) -> bool:
-    """Whether saving a result waits for a statistic that forms and inverts this many Hessians."""
+    """Whether a statistic that forms and inverts this many Hessians is quick enough to compute when saving."""
     return count * (hessian_seconds(shape) + 10 * shape.size**3 * rates().flop) <= COMPILE_SECONDS
 
 
@@ -283,7 +283,7 @@ def shared_lanes() -> int:
 def dual_lanes(shape: Shape, n_weightings: int) -> tuple[int, int]:
     """The weightings, and the lambdas of each, that share the products of a dual solver with a matrix of this shape.
 
-    Weightings get the lanes first: at one lambda they take about as many steps, and each has a close start.
+    Weightings get the lanes first, since at one lambda they need similar numbers of steps and each has a warm start.
     """
     most = max(max_cells() // (64 * shape.rows), 1)
     if hardware.on_accelerator():

@@ -1,7 +1,8 @@
 """Derivative rules for max and min that are safe from rounding.
 
-JAX gives a maximum the slope of the argument that equals it. XLA may compute that argument twice, once with a fused
-multiply-add, and then none equals it and the slope is zero. Comparing the arguments with each other is safe.
+JAX differentiates a maximum by finding the argument that equals the result. XLA may compute an argument twice, once
+with a fused multiply-add. Then no argument equals the result, and the derivative is wrongly zero. These rules compare
+the arguments with each other instead.
 """
 
 import functools

@@ -8,7 +8,7 @@ from jaxlearn.numerics import hardware
 
 GRAM_ROWS = 256  # the fewest that are added to a Gram matrix at a time
 SPARSE_TILE = 2048
-CELLS = 1 << 25  # in the largest kind of array that the engine may make, on a machine of `hardware.CPU_BYTES`
+CELLS = 1 << 25  # the most numbers in one of the engine's arrays, on a machine with `hardware.CPU_BYTES` of memory
 CACHE_CELLS = 500_000  # that a CPU passes over in the time that it takes to wake its threads
 
 
@@ -66,7 +66,7 @@ def bucket(size: int, least_step: int = 16) -> int:
 
 
 def padded_shape(rows: int, columns: int) -> tuple[int, int]:
-    """A table's shape after padding. A tiny table gets much, which costs nothing beside the kernel launches."""
+    """A table's shape after padding. A tiny table is padded a lot, since launching kernels costs more."""
     columns = bucket(max(columns, 12), 4)
     return bucket(rows, 128 if columns <= 16 else 16), columns
 
@@ -92,7 +92,7 @@ def sparse_tile(chunks: int) -> int:
 
 
 def fits_in_cache(cells: int) -> bool:
-    """Then a pass over an array of this size is too short to share among a CPU's threads."""
+    """Whether a pass over an array of this size is too short to share among a CPU's threads."""
     return cells <= CACHE_CELLS
 
 

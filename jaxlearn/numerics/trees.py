@@ -73,7 +73,8 @@ def is_traced(tree: object) -> bool:
 
 def device_arrays(tree: object) -> list[Array]:
     """The JAX arrays that have values, and so lie on some devices."""
-    return [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array) and not is_traced(leaf)]
+    leaves = jax.tree.leaves(tree)
+    return [leaf for leaf in leaves if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)]
 
 
 def digest(array: Array) -> Hashable:

@@ -123,7 +123,7 @@ class Products(base.Design):
         mean = X._rmv(weights)
         deviation = jnp.sqrt(cls.about(X, mean).gram_diagonal(weights))
         size = jnp.hypot(deviation, mean)
-        # A fast transform leaves its rounding in every column, also in one that is constant or never observed.
+        # A fast transform spreads its rounding over all columns, so a constant or empty one must be recognized.
         rounding = 64 * epsilon(mean) * largest(size)
         deviation, size = (jnp.where(sizes <= rounding, 0, sizes) for sizes in (deviation, size))
         size = deviation if centre else size

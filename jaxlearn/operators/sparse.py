@@ -166,8 +166,8 @@ class SparseMatrix(Module):
 
     @classmethod
     def of_scipy(cls, X: sparse.csc_array, shape: tuple[int, int]) -> "SparseMatrix":
-        """With empty rows and columns up to `shape`."""
-        # With the fullest columns first, a working set's entries tend to share their rows' chunks.
+        """X, padded with empty rows and columns up to `shape`."""
+        # Put the densest columns first. A working set's entries then tend to lie in the same few chunks of each row.
         order = np.argsort(-np.diff(X.indptr), kind="stable").astype(np.int32)
         by_row: Any = Chunks.of(X[:, order].tocsr())
         return cls(Chunks.of(X), by_row._replace(places=order[by_row.places]), shape)
@@ -181,7 +181,7 @@ class SparseMatrix(Module):
 
     @classmethod
     def of_bcoo(cls, X: Any) -> "SparseMatrix":
-        """Its entries may be traced, so each is a chunk of its own."""
+        """From a JAX sparse matrix. Its indices may be traced, so each entry is a chunk of its own."""
         X = (X.to_bcoo() if hasattr(X, "indptr") else X).update_layout(n_batch=0, n_dense=0)
         X = X if X.unique_indices else X.sum_duplicates(nse=X.nse)
         inside = (X.indices < np.array(X.shape)).all(axis=1)  # the others are padding
@@ -252,7 +252,7 @@ class Sparse(Design):
         """The design of X, and each column's standard deviation. Rows without a weight lose their entries."""
         size, chunks = X.shape[1] + intercept, X.by_column
         shares = jnp.where(chunks.values != 0, _at(weights, chunks.places), 0)
-        # A column with an entry in every row may be nearly constant, so one row's value is subtracted from its entries.
+        # Centring a nearly constant column implicitly would cancel. So subtract one row's value from each full column.
         is_full = chunks.sums((shares > 0).astype(jnp.int32), size) == (weights > 0).sum()
         row = is_full * chunks.sums(jnp.where(chunks.places == jnp.argmax(weights), chunks.values, 0), size)
         shifted = jnp.where(shares > 0, chunks.values - _at(row, chunks.lines), 0)

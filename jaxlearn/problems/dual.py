@@ -110,14 +110,14 @@ class BoxProblem(DualProblem):
         )
 
     def at(self, lam: Scalar) -> Self:
-        factor = 1 if self.hard else 1 / lam  # a product rounds alike in every program, so bounds compare equal
+        factor = 1 if self.hard else 1 / lam  # unlike a quotient, a product rounds alike in every program
         return replace(self, lam=lam, lower=self.lower * factor, upper=self.upper * factor)
 
     def among(self, rows: Array, beta: Weights, residuals: Weights) -> "BoxProblem":
         """A kernel's problem in these rows, which have this beta and these residuals, with the others held still."""
         assert isinstance(self.space, Hilbert)
         space = self.space.part(rows)
-        # A part may be unbounded where the whole is, so beta may grow only by a factor.
+        # A hard margin's part may be unbounded, so limit how much beta can grow.
         limit = 100 * self.typical_size(beta)
         lower, upper = jnp.maximum(self.lower[rows], -limit), jnp.minimum(self.upper[rows], limit)
         target = residuals + space.times(beta)

@@ -50,7 +50,7 @@ def whitening(design: Design, weights: Weights, shards: int) -> Float[Array, "ra
 def _spectrum(columns: Matrix, means: Vector, weights: Weights, shards: int) -> tuple[Vector, Matrix]:
     """The singular values and right vectors of unit-scale columns, which had these means. Rounding counts as 0."""
     _, s, vt = thin_svd(condensed((columns * jnp.sqrt(weights)).T, shards))
-    # A copy of a column plus a constant differs from it by the rounding of that sum.
+    # A column and a shifted copy of it differ by the shift's rounding, so the threshold grows with the means.
     rounding = epsilon(s) ** 0.875 + 4 * np.finfo(float).eps.item() * jnp.linalg.norm(vt * means, axis=1)
     # The SVD leaks rounding into a column of zeros, whose coefficient must stay exactly zero.
     return jnp.where(s > rounding, s, 0), vt * columns.any(axis=1)

@@ -64,7 +64,7 @@ class KinkedRows(NamedTuple):
             has_turned = rows.tangent(-jnp.sign(first) * distance).slope * jnp.sign(first) < abs(first) / 2
             return jnp.where(has_turned, distance, distances)
 
-        # A row's residual is how far it would have to move for its loss to flatten. A row on its kink has none.
+        # Estimate a row's residual as the distance over which its slope halves. Rows on a kink are left out.
         distances = jax.lax.fori_loop(0, 50, try_distance, zeros)
         counted = risk.weights * (distances > jnp.maximum(near, 4.0**-23))
         spread = jnp.where(counted.any(), weighted_median(distances, counted) / 2, 1e-6 * abs(target[0]))

@@ -70,7 +70,7 @@ class Solver(Module, Generic[ProblemT, StateT]):
         return state
 
     def _step_lanes(self, problem: ProblemT, state: StateT, active: Flag, wanted: Array) -> StateT:
-        """`step`, in the lanes of a `vmap` that are still active. The error has yet to fall by the factor `wanted`."""
+        """`step`, in the lanes of a `vmap` that are still active. `wanted` is tol over the current error."""
         return select(active, self.step(problem, state), state)
 
     def _step_counts_as_stall(self, state: StateT) -> FlagLike:

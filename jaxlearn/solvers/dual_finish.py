@@ -194,7 +194,7 @@ def _with_best_intercept(problem: BoxProblem, primal: Primal, centre: Weights, s
 
 
 def _curvatures(problem: BoxProblem, unclipped: Weights, free: Mask, sigma: Scalar, reach: Scalar) -> Weights:
-    """Sigma in the free rows. After a short step, rows near a kink get some too, or each would block a step in turn."""
+    """Sigma in the free rows. After a short step, rows near a kink get some, or they would cut the next steps short."""
     width = reach * sigma
     near = (problem.shrink(unclipped + width, sigma) - problem.shrink(unclipped - width, sigma)) / (2 * width)
     return sigma * jnp.where(free | (width == 0), free, 0.1 * near)

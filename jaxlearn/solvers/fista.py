@@ -60,9 +60,11 @@ class _Fista(NamedTuple):
 
 
 def _iterate(model: QuadraticModel, state: _Fista, steps: Vector, units: Vector, is_going: Flag) -> _Fista:
-    """The step adapts to the curvature that it meets, which on a sparse x is far below the largest. The model's
-    gradient is linear, so that costs no further product."""
-    # Adapting amplifies rounding, so that equal problems get slightly different fits. Small ones gain little from it.
+    """One step, whose length adapts to the curvature along it. For a sparse x that is far below the top eigenvalue.
+
+    The model's gradient is linear, so measuring the curvature takes no further product.
+    """
+    # Longer steps amplify rounding, which makes fits less reproducible. Small problems gain too little from them.
     growth = 1.1 if steps.shape[-1] >= LARGE_HESSIAN else 1
     old, old_grad, ahead, ahead_grad, stride = state.x, state.grad, state.ahead, state.ahead_grad, state.stride
     step, least = stride * steps, 1 if model.source is None else LEAST_STRIDE

@@ -61,7 +61,7 @@ class QuadraticModel(Problem):
 
     def times(self, d: Vector) -> Array:
         (diagonal, matrix, recipe), unit, tiny = self.curvature.hessian, self.curvature.unit, jnp.finfo(d.dtype).tiny
-        if self.source is not None:  # whose products may lack the range for d
+        if self.source is not None:  # its products may be in float32, so scale d into their range
             size = largest(d * self.source.scale()) + tiny
             image = self.source.hessian_times(recipe, d / size) * size
         elif self.size is None and matrix is not None:

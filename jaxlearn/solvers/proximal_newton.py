@@ -200,7 +200,7 @@ def _line_search(
         last, count = carry
         shorter = jnp.fmin(jnp.fmax(1 / last.curvature_ratio, last.length / 10), last.length / 2)
         length = jnp.where(last.accepted | (count == 0), last.length, shorter)
-        x = jnp.where((length == 1), goal, state.x + length * d)  # the goal itself, for its exact zeros
+        x = jnp.where((length == 1), goal, state.x + length * d)  # a full step keeps the goal's exact zeros
         value, grad = problem.smooth_value_and_grad(x)
         change = value + problem.prox_value(x) - objective
         curvature_ratio = inner(grad - state.grad, d) / (length * model_curvature)

@@ -15,7 +15,7 @@ from jaxlearn.solvers.model import QuadraticModel
 from jaxlearn.solvers.semismooth import newton_steps
 
 DIAGONAL_SHARE = 0.01  # of the preconditioner of Hsia, Chiang and Lin (2018)
-FLOAT32_REDUCTION = 1e-6  # past this, the error of FISTA's products would pass for convergence
+FLOAT32_REDUCTION = 1e-6  # FISTA's float32 products cannot confirm a larger reduction
 
 
 def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | float) -> Vector:

@@ -59,7 +59,7 @@ def _direction(model: QuadraticModel, steps: Vector, point: Array, forward: Arra
     jacobian = model.penalty.prox_jacobian(forward, steps, model.lam)
     stretch = model.stretch
     if model.penalty.separable:
-        # Coordinates that the prox holds have their move already. The others' rows divide into a symmetric system.
+        # Where the Jacobian is 0, d is the move. Dividing the other rows by J T makes their system symmetric.
         support = jacobian != 0
         held, units = jnp.where(support, 0, move), 1 / jnp.where(support, jacobian * steps, 1)
         diagonal = (model.damping + (1 - jacobian) * units) / stretch

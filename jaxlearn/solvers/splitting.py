@@ -26,9 +26,9 @@ from jaxlearn.solvers.envelopes import KinkedRisk, MappedEnvelope, SmoothRisk
 
 MAX_NEWTON_STEPS = 30
 GROWTH = 4.0
-SOFTEST = 0.1  # the least rho, relative to one that smooths a kink over a typical residual. Less lets the fit drift.
+LEAST_RHO = 0.1  # relative to a rho that smooths a kink over a typical residual. Less lets the fit drift.
 WARM = 30  # the factor on the first rho, at a start from a nearby fit
-STIFF = 1000  # the penalties' first rho, relative to the curvature of the loss
+FIRST_RHO = 1000  # of the penalties, relative to the curvature of the loss
 EASING = 256  # at a new lambda, a mapped term's rho is divided by this
 INEXACTNESS = 1e-2
 
@@ -100,7 +100,7 @@ class Splitting(Solver[LinearProblem, SplitState]):
             _first_split_variable(problem, *pair)
             for pair in zip(problem.penalty.mapped, duals.split_variables, strict=True)
         )
-        duals, rho = duals._replace(split_variables=split_variables), STIFF * slope / spread
+        duals, rho = duals._replace(split_variables=split_variables), FIRST_RHO * slope / spread
         if isinstance(problem, NonsmoothProblem):
             assert duals.rows is not None
             rows, z = problem.rows_at(duals.anchors), problem.predictions(x)
@@ -157,7 +157,7 @@ class Splitting(Solver[LinearProblem, SplitState]):
 
 def _first_split_variable(problem: LinearProblem, term: Mapped, guess: SplitVariable) -> SplitVariable:
     """The guess after one prox, which makes its multipliers a subgradient at this lam, as a certificate assumes."""
-    envelope = MappedEnvelope.of(problem, term, guess._replace(rho=jnp.maximum(guess.rho / EASING, STIFF)))
+    envelope = MappedEnvelope.of(problem, term, guess._replace(rho=jnp.maximum(guess.rho / EASING, FIRST_RHO)))
     return envelope.updated(envelope.argument(guess.image))
 
 
@@ -218,13 +218,13 @@ def _updated(
             + largest(envelope.term.column_sizes(envelope.metric * variable.image + variable.multipliers) / scale)
             / slope
         )
-        return variable._replace(rho=jnp.clip(variable.rho * factor(apart, 4 * rounding), SOFTEST, 0.01 / eps))
+        return variable._replace(rho=jnp.clip(variable.rho * factor(apart, 4 * rounding), LEAST_RHO, 0.01 / eps))
 
     apart = (function.risk.change(duals) / state.rho + largest((fit - point.x) * scale)) / spread
     if duals.anchors is not None:  # a user's loss has its kinks only to the rounding of z
         noise = noise + state.rho * function.risk.share() * problem.prediction_error(fit)
     rounding_error = noise / jnp.where(b.any() & (problem.lam > 0), largest(b / scale), slope)
-    rho = jnp.maximum(state.rho * factor(apart, rounding_error), SOFTEST * slope / widest)
+    rho = jnp.maximum(state.rho * factor(apart, rounding_error), LEAST_RHO * slope / widest)
     duals = duals._replace(split_variables=tuple(map(adapted, function.terms, duals.split_variables)))
     x = fit
     for envelope, variable in zip(function.terms, duals.split_variables, strict=True):

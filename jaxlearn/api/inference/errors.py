@@ -33,7 +33,7 @@ PENALIZED = (
     "that it selected on the same rows. Fit those terms without a penalty on other rows, or use jaxlearn.stability."
 )
 FLAT = 1e-13  # of the largest eigenvalue of a Hessian with a unit diagonal
-CANCELLED = 1e-6  # of a term's variance: less is left only if its gradients sum to zero in every cluster
+CANCELLED = 1e-6  # a clustered variance below this share of the plain one means that each cluster's scores cancel
 INVOLVED = 1e-6  # a term's least share in a flat direction
 
 
@@ -153,6 +153,6 @@ def _information(
         return bend, change(0 * start, sums[clusters])
 
     at_once = min(len(start), 1 + storage.max_cells() // (64 * z.size))
-    count = -(-len(start) // at_once) * at_once  # a remainder would be compiled too
+    count = -(-len(start) // at_once) * at_once  # whole batches, since a shorter last one would be compiled too
     hessian, scores = jax.lax.map(columns, jnp.arange(count), batch_size=at_once)
     return hessian[: len(start)], scores[: len(start)], centre * varies

@@ -25,12 +25,12 @@ from jaxlearn.operators import Stacked
 from jaxlearn.operators.sparse import SparseMatrix
 from jaxlearn.problems.build import risk_of
 
-FLAT = 1e-13  # of the largest curvature: rounding
-NOISY = 1e-10  # of it too: below this, rounding may stop a curvature from falling steadily
+FLAT = 1e-13  # below this share of the largest curvature, a curvature is only rounding
+NOISY = 1e-10  # below this share, rounding may stop a curvature from falling steadily
 VANISHED = 1e-4  # of a curvature at the fit
 CURVED = 1e-7  # of the largest curvature at z = 0. Along a flatter direction the columns are dependent
 INVOLVED = 1e-3  # a term's least share in a direction
-OUTWARD = 1e-7  # a share of z that takes a row on the edge of a margin loss's flat zone into it
+OUTWARD = 1e-7  # z grows by this share, so that a row on the edge of a margin loss's flat zone falls inside it
 MAX_STEPS, MAX_HALVINGS = 20, 6
 
 

@@ -95,7 +95,7 @@ def _fields(
         fields["loss_parameters"] = risk.parameters(model.times(w) + level)
     if strength is not None:
         fields["dual_coef"] = multipliers.T / (strength * (1 if is_hard_margin else lam))
-        if isinstance(model, models.Expansion):  # the multipliers would magnify its rounding by K / lam
+        if isinstance(model, models.Expansion):  # computing it from the multipliers would magnify rounding by K / lam
             fields["dual_coef"] = w
         fields["margin"] = jnp.sqrt(2 * strength / model.penalty(w, 1.0))
     if found.whitening is not None:

@@ -176,7 +176,7 @@ def _image(term: Mapped, variable: SplitVariable, x: Vector) -> Vector:
 
 
 class Features(Predictor):
-    """A kernel's explicit features. Their whitening is held fixed, so the norm has a Gram matrix that moves instead."""
+    """A kernel's explicit features. Their whitening is held fixed, so the penalty's Gram matrix varies."""
 
     columns: Array
     gram: Matrix

@@ -2,7 +2,7 @@
 
 Each term's multiplier is a subgradient at a known point, so its tangent there lies below the term. If the tangents'
 slopes cancel, their sum is constant and bounds the minimum. The gap is then the terms' heights over their tangents.
-No conjugate is needed. The slopes must cancel to rounding, as the gradient in an intercept must for any other gap.
+No conjugate is needed, but the slopes must cancel to within rounding.
 """
 
 from typing import NamedTuple
@@ -77,7 +77,7 @@ def certify_balanced(problem: LinearProblem, x: Vector, inner_x: Vector, duals: 
     slack += abs(proximal.value(x, lam) - proximal.value(image, lam) + inner(grad - left, x - image))
     noise = eps**BALANCE * slope + 8 * rounding + CANCELLATION * eps * largest(gradient_sizes / scale)
     imbalance = largest(jnp.maximum(abs(left) - 4 * unseen, 0) / scale)
-    # Allow for the leftover slope over the distance to the optimum, taken to be about the fit's distance from zero.
+    # The leftover slope costs its size times the distance to the optimum. Estimate that by the size of the fit.
     distance = spread + jnp.minimum(jnp.linalg.norm(x * scale), 10 * spread)
     remainder = distance * jnp.linalg.norm((abs(left) + unseen) / scale) + _hidden_gain(problem, left)
 

@@ -11,7 +11,7 @@ from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.problems.gap_scale import GapScale
 from jaxlearn.status import Status
 
-FLOOR = 16  # epsilons, of the value and of the null model's, within which a gap counts as zero
+FLOOR = 16  # a gap counts as zero within this many epsilons of the value plus the null model's value
 RUNNING = -1  # a status code that no result shows
 
 
@@ -69,7 +69,7 @@ def primal_error(gap_scale: GapScale, value: Scalar, gap: Scalar, allowance: Sca
     """The `error` of a gap that is a difference of two values, with their rounding. A NaN gap gives the residual."""
     reference, error = gap_scale.reference(value), gap_error(gap_scale, abs(value), gap, allowance)
     residual = jnp.maximum(residual, gap_error(gap_scale, reference, allowance, allowance))
-    if gap_scale.ceiling is not None:  # outliers may put a small enough gap out of reach; then the residual decides
+    if gap_scale.ceiling is not None:  # the outliers' rounding may keep the gap too large, so a small residual counts
         beside_rest = gap_error(gap_scale, reference, gap + FLOOR * epsilon(gap) * abs(value), allowance)
         error = jnp.where(reference < abs(value), jnp.maximum(error, jnp.minimum(beside_rest, residual)), error)
     return jnp.where(jnp.isnan(gap), residual, error)

@@ -81,7 +81,7 @@ def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, c
         primal = _soft(problem, beta, image, norm, noise, distance(one))
 
         def stretched() -> _PrimalBound:
-            # At a large C, the slightest shortfall of a margin costs far more than stretching w to remove it.
+            # At a large C a tiny violation of a margin adds much to the value. Scaling w up to remove it adds less.
             other = _separating(problem, beta, image, norm, noise, distance)
             return select(other.gap < primal.gap, other, primal)
 
@@ -138,7 +138,7 @@ def _separating(
     z, needed = image + intercept, sign * problem.target
     reached = sign * z - (2 * noise + 4 * epsilon(z) * abs(intercept))
     stretch = jnp.where((needed > 0) & (reached > 0), needed / reached, 1).max(initial=1) * (1 + 4 * epsilon(z))
-    # Stretching does not help a row that its offset alone puts beyond the margin, so that one must be there already.
+    # If a row's offset alone exceeds the margin, stretching w cannot help it. It must meet its margin to rounding.
     slack = jnp.where(needed > 0, 0, epsilon(z) ** 0.75 * problem.spread + 4 * noise)
     beta_fits = stretch * abs(beta) <= problem.upper - problem.lower
     feasible = ((sign == 0) | ((stretch * reached >= needed - slack) & beta_fits)).all()

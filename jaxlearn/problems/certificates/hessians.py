@@ -13,7 +13,7 @@ from jaxlearn.operators.base import or_one
 from jaxlearn.problems.base import PenalizedProblem
 
 Product = Callable[[Vector], Vector]
-BALANCING_STEPS = 6  # each takes the root of the spread between the coordinates' scales
+BALANCING_STEPS = 6  # each reduces the ratio between the coordinates' scales to its square root
 MAX_CG_STEPS = 1000
 
 

@@ -76,7 +76,7 @@ def fit_unpenalized_and_certify(problem: LinearProblem, x: Vector, z: Array) -> 
     if has_gap(problem):
         fitted = fit_unpenalized(problem, x, z)
         x, risk, grad, proof = fitted.x, fitted.probe.risk, fitted.grad, _proven_bound(problem, fitted)
-    else:  # a residual holds wherever the unpenalized coordinates are
+    else:  # a residual does not need the unpenalized coordinates to be optimal
         risk, slopes = problem.risk.value_and_slopes(z)
         grad = problem.design.rmv(slopes)
     return x, grad, _assess(problem, x, *problem.add_smooth_penalty(x, risk, grad), *proof)
@@ -105,7 +105,7 @@ def _forecast_bound(
 
 
 def _shrink_cost(problem: LinearProblem, risk: Array, shrink: Array, power: int = 1) -> Array:
-    """With power 1, a bound on the Fenchel-Young gap at shrink * slopes, because the conjugate is convex."""
+    """The Fenchel-Young gap at shrink * slopes: with power 1 a bound, by convexity, and with power 2 an estimate."""
     lower_bound = problem.risk.loss.lower_bound
     excess = np.inf if lower_bound is None else risk - lower_bound
     return jnp.where(shrink < 1, (1 - shrink) ** power * excess, 0)
@@ -127,7 +127,7 @@ def dual_bound(problem: LinearProblem, x: Vector, risk: Array, grad: Vector, cos
     def value(shrink: Array) -> Scalar:
         return risk - cost(shrink) + shrink * inner(neg_grad, x) - penalty.conjugate(shrink * neg_grad, lam)
 
-    # Each may take a pass over the rows, and for the lasso they are equal.
+    # Trying a factor may take a pass over the rows, so try only one if all are equal, as for the lasso.
     count = jnp.where(any_lane(shrinks != shrinks[0]), len(shrinks), 1)
     best = jax.lax.fori_loop(0, count, lambda i, best: jnp.fmax(best, value(shrinks[i])), jnp.full_like(risk, -jnp.inf))
     return jnp.where(problem.gap_closes, best, np.nan)
@@ -203,7 +203,7 @@ def _estimated_gap(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad
     )
     estimate = HIDDEN_MARGIN * spread * grad_norm * (grad_norm / slope)  # the decrease that a Newton step predicts
     if problem.penalty.has_dual and not _bounds_its_conjugate(problem.risk.loss):
-        # The gap that it would have if the loss were convex and positive. That vanishes at any stationary point.
+        # Use the gap that a convex, non-negative loss would have. It vanishes at any stationary point.
         as_convex = replace(problem, gap_closes=problem.penalty.gap_closes(problem.lam))
         bound = _forecast_bound(as_convex, x, smooth_value, grad, lambda shrink: (1 - shrink) ** 2 * abs(smooth_value))
         is_rounding = violation <= 4 * slope / spread * problem.prediction_error(x)

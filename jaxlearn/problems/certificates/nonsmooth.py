@@ -22,7 +22,7 @@ def certify_nonsmooth(problem: NonsmoothProblem, x: Array, a: Array) -> Certific
     risk = inner(rows.weights, rows.losses(residuals))
     smooth_value, grad = problem.add_smooth_penalty(x, risk, problem.risk_grad(a))
     value, gap = smooth_value + problem.prox_value(x), np.nan * risk
-    # A residual's rounding counts in full, since the loss has a slope on either side of the kink.
+    # The loss has a slope on both sides of a kink, so a residual's rounding adds to the gap in first order.
     slack = rows.slack(residuals, a)
     allowance = jnp.maximum(rows.slack(residuals, a, problem.prediction_error(x)) - slack, 0)
     allowance += problem.penalty.smooth_rounding(x, problem.lam)

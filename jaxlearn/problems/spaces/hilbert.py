@@ -29,9 +29,9 @@ from jaxlearn.problems.spaces.systems import gram_of_columns, solve_among_rows
 CG_ACCURACY = 1e-6  # of a squared residual
 FEWEST_CG_STEPS, MAX_CG_STEPS = 8, 300
 SAMPLE = 256  # rows from which the variance is estimated
-RESOLVENT_STEP = 2.0  # over the variance. Fits at a large C would like more, and those at a small one less.
-UNEXPLAINED = 0.25  # the share of the variance from which an inverse of K pays
-MOST_EXCESS = 100  # of a k(x, x) over the variance, which float32 can still resolve
+RESOLVENT_STEP = 2.0  # divided by the variance. It is a compromise: a large C would like more, and a small C less.
+UNEXPLAINED = 0.25  # an inverse of K pays if a sample of rows leaves this share of the variance unexplained
+MOST_EXCESS = 100  # the largest k(x, x) / variance at which a float32 copy of K is still accurate enough
 
 
 class Hilbert(Space):
