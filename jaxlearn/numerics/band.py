@@ -20,7 +20,7 @@ class Band(NamedTuple):
 
     @classmethod
     def of(cls, times: Callable[[Vector], Vector], diagonal: Vector, width: int) -> "Band":
-        """Factorize a matrix known by its products, plus a diagonal. Columns far enough apart share a product."""
+        """Factorize a diagonal plus a matrix known by its products. One product reads all columns of disjoint bands."""
         places, period = np.arange(len(diagonal)), 2 * width + 1
         images = jax.vmap(times)(jnp.asarray(places % period == np.arange(period)[:, None], diagonal.dtype))
         columns = places[:, None] + np.arange(width + 1)
@@ -38,12 +38,14 @@ class Band(NamedTuple):
         return cls(factors[:, 1:], factors[:, 0])
 
     def solve(self, rhs: Vector) -> Vector:
-        def forward(taken: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
-            entry = own[1] - taken[0]
-            return jnp.pad(taken[1:], (0, 1)) + own[0] * entry, entry
+        def forward(taken: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            below, given = row
+            entry = given - taken[0]
+            return jnp.pad(taken[1:], (0, 1)) + below * entry, entry
 
-        def backward(later: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
-            entry = own[1] - sum(own[0] * later)
+        def backward(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            below, given = row
+            entry = given - sum(below * later)
             return jnp.append(entry, later[:-1]), entry
 
         start = jnp.zeros_like(self.below[0])

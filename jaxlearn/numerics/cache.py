@@ -24,9 +24,11 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.extend.core import jaxpr_as_fun
 
 from jaxlearn.numerics import hardware, streams
-from jaxlearn.numerics.trees import PyTree, Static
+from jaxlearn.numerics.trees import Static
 
-PACKAGES = "jaxlearn", "jax", "jaxlib", "equinox", "numpy"  # whose code the digest of a trace accounts for
+PACKAGES = "jaxlearn", "jax", "jaxlib", "equinox", "numpy"  # a trace's digest covers their code, and no other
+ArrayType = tuple[tuple[int, ...], np.dtype, bool]  # a shape, a dtype, and whether that is weak
+CompilerOptions = dict[str, bool | int | str]
 _folders: list[Path] = []
 
 
@@ -51,8 +53,8 @@ def is_enabled() -> bool:
     return bool(_folders)
 
 
-class _Trace(NamedTuple):
-    result: PyTree  # with empty arrays
+class _SavedTrace(NamedTuple):
+    result: object  # the program's output, with empty arrays
     exported: bytearray
     may_wait: bool
 
@@ -61,25 +63,27 @@ class _ForeignCodeError(Exception):
     """A user's function or class may change from one process to the next, under the same name."""
 
 
-class _OwnPickler(pickle.Pickler):
-    def reducer_override(self, thing: Any) -> Any:
+class _LibraryPickler(pickle.Pickler):
+    def reducer_override(self, thing: object) -> Any:
         package = str(getattr(thing, "__module__", "builtins")).partition(".")[0]
         if package not in (*PACKAGES, "builtins", "copyreg") or "<" in getattr(thing, "__qualname__", ""):
             raise _ForeignCodeError
         return NotImplemented
 
 
-def _pickled(thing: Any) -> bytes:
-    pickler = _OwnPickler(file := io.BytesIO())
+def _pickled(thing: object) -> bytes:
+    pickler = _LibraryPickler(file := io.BytesIO())
     pickler.fast = True  # equal things then give equal bytes, whichever parts of them are shared
     pickler.dump(thing)
     return file.getvalue()
 
 
-def kept(program: Callable[..., Any], identity: Any, shapes: tuple[Any, ...], options: Any) -> streams.Program | None:
+def kept(
+    program: Callable[..., object], identity: object, shapes: tuple[ArrayType, ...], options: CompilerOptions | None
+) -> streams.Program | None:
     """The program, rebuilt from its trace on disk, which is written if missing. None if it holds a user's code."""
     try:
-        settings = {name: own for name, own in jax.config.values.items() if "cache" not in name}
+        settings = {name: value for name, value in jax.config.values.items() if "cache" not in name}
         device = hardware.platform(), hardware.memory_factor(), jax.enable_x64.value
         digest = hashlib.sha256(_source_digest() + _pickled(identity) + repr((shapes, device, settings)).encode())
     except (_ForeignCodeError, pickle.PicklingError, TypeError):  # the last two for such things as devices
@@ -93,13 +97,12 @@ def kept(program: Callable[..., Any], identity: Any, shapes: tuple[Any, ...], op
             pickle.dump(trace, draft)
         os.replace(draft.name, file)
     _load_lapack()
-    result, serialized, may_wait = trace
-    static, exported = Static.split(result)[0], jax.export.deserialize(serialized)
+    static, exported = Static.split(trace.result)[0], jax.export.deserialize(trace.exported)
     call = functools.wraps(program)(lambda arrays: (static, exported.call(arrays)))
-    return streams.Program(jax.jit(call, compiler_options=options), may_wait)
+    return streams.Program(jax.jit(call, compiler_options=options), trace.may_wait)
 
 
-def _traced(program: Callable[..., Any], types: tuple[Any, ...]) -> _Trace:
+def _traced(program: Callable[..., object], types: tuple[ArrayType, ...]) -> _SavedTrace:
     shapes = [
         jax.ShapeDtypeStruct(shape, canonicalize_dtype(dtype, allow_extended_dtype=True), weak_type=weak)
         for shape, dtype, weak in types
@@ -107,7 +110,7 @@ def _traced(program: Callable[..., Any], types: tuple[Any, ...]) -> _Trace:
     whole = jax.jit(program).trace(shapes)
     flat = jax.jit(lambda arrays: jaxpr_as_fun(whole.jaxpr)(*arrays))
     static, arrays = whole.out_info
-    return _Trace(
+    return _SavedTrace(
         static.join([np.zeros(0)] * len(arrays)),
         jax.export.export(flat)(shapes).serialize(),
         streams.may_wait(whole.jaxpr),

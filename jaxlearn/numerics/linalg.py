@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import AnyArray, Count, Indices, Mask, Scalar
+from jaxlearn.numerics.arrays import Count, Indices, Mask, Numbers, Scalar
 
 Carry = TypeVar("Carry")
 LONGEST_SUM, SUM_BLOCK = 4096, 64
@@ -76,7 +76,7 @@ def precision_of(data: Array) -> float:
     return float(np.finfo(np.float32 if data.dtype.kind == "f" and data.dtype.itemsize < 8 else float).eps)
 
 
-def probes(count: int, like: Array) -> AnyArray:
+def probes(count: int, like: Array) -> Numbers:
     """Fixed vectors of random signs."""
     return np.random.default_rng(0).choice([-1, 1], (count, like.size)).astype(like.dtype)
 
@@ -102,8 +102,8 @@ def solve_semidefinite(matrix: Array, diagonal: Array, rhs: Array) -> Array:
     """(matrix + diag(diagonal))^-1 rhs, with more on the diagonal if rounding has made that indefinite."""
 
     def attempt(carry: tuple[Array, Scalar]) -> tuple[Array, Scalar]:
-        own = diagonal + carry[1] * abs(matrix.diagonal())
-        return cholesky_solve_on(jnp.ones(len(rhs), bool), matrix, own, rhs), 16 * (carry[1] + epsilon(rhs))
+        jittered = diagonal + carry[1] * abs(matrix.diagonal())
+        return cholesky_solve_on(jnp.ones(len(rhs), bool), matrix, jittered, rhs), 16 * (carry[1] + epsilon(rhs))
 
     first = jnp.full_like(rhs, jnp.nan), jnp.zeros((), rhs.dtype)
     return jax.lax.while_loop(lambda carry: ~jnp.isfinite(carry[0]).all() & (carry[1] < 1), attempt, first)[0]

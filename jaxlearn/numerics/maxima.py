@@ -1,11 +1,12 @@
 """Derivative rules for max and min that are safe from rounding.
 
-JAX gives a maximum the slope of the argument that equals it. XLA may compute that argument twice, once with a fused
-multiply-add, and then none equals it and the slope is zero. Comparing the arguments with each other is safe.
+JAX differentiates a maximum by finding the argument that equals the result. XLA may compute an argument twice, once
+with a fused multiply-add. Then no argument equals the result, and the derivative is wrongly zero. These rules compare
+the arguments with each other instead.
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -23,15 +24,15 @@ def _safe_step(step: JaxprEqn) -> JaxprEqn:
         return step.replace(params=step.params | {"jaxpr": with_safe_maxima(step.params["jaxpr"])})
     if name == "cond":
         return step.replace(params=step.params | {"branches": tuple(map(with_safe_maxima, step.params["branches"]))})
-    if name not in ("max", "min", "reduce_max", "reduce_min") or not jnp.issubdtype(
-        getattr(step.outvars[0].aval, "dtype", bool), jnp.floating
-    ):
+    if name not in ("max", "min", "reduce_max", "reduce_min"):
+        return step
+    if not jnp.issubdtype(getattr(step.outvars[0].aval, "dtype", bool), jnp.floating):
         return step
     if name.startswith("reduce"):
-        safe: Any = functools.partial(_along, is_largest, tuple(step.params["axes"]))
+        safe: Callable[..., Array] = functools.partial(_along, is_largest, tuple(step.params["axes"]))
     else:
         safe = functools.partial(_of_two, is_largest)
-    (call,) = jax.make_jaxpr(safe)(*(own.aval for own in step.invars)).eqns
+    (call,) = jax.make_jaxpr(safe)(*(variable.aval for variable in step.invars)).eqns
     return call.replace(invars=step.invars, outvars=step.outvars)
 
 
@@ -54,6 +55,8 @@ def _along(is_largest: bool, axes: tuple[int, ...], a: Array) -> Array:
 @_along.defjvp
 def _(is_largest: bool, axes: tuple[int, ...], primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     found = _along(is_largest, axes, *primals)
-    a, da = (jnp.moveaxis(own, axes, range(-len(axes), 0)).reshape(*found.shape, -1) for own in (*primals, *tangents))
+    a, da = (
+        jnp.moveaxis(array, axes, range(-len(axes), 0)).reshape(*found.shape, -1) for array in (*primals, *tangents)
+    )
     place = (jnp.argmax if is_largest else jnp.argmin)(a, axis=-1, keepdims=True)
     return found, jnp.where(jnp.arange(a.shape[-1]) == place, da, 0).sum(axis=-1)

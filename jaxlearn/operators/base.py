@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.lanes import Carry
 from jaxlearn.numerics.linalg import epsilon, inner, squared_norm_bound
 from jaxlearn.numerics.passes import PRODUCT, counted
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import Module, replace
 
 MAX_EXACT_NORM = 2048
@@ -53,7 +53,7 @@ class Design(Module):
         """A' r."""
 
     def indexed(self) -> Self:
-        """With any index that `mv_on_rows`, `rmv_on_rows` and `fold_column` need to find their entries at once."""
+        """The design with any index that `mv_on_rows`, `rmv_on_rows` and `fold_column` need to find their entries."""
         return self
 
     def mv_on_rows(self, rows: Indices, x: Vector) -> Predictions:
@@ -65,7 +65,7 @@ class Design(Module):
         return self.rmv(jnp.zeros(self.shape.rows, r.dtype).at[rows].add(r))
 
     def fold_column(self, index: Count, added: Scalar, visit: Visit[Carry], carry: Carry) -> Carry:
-        """Fold visit(carry, rows, values) over pieces that, in rows with a weight, sum to this column plus `added`."""
+        """Call visit(carry, rows, values) on pieces of a column. In rows with a weight, they sum to it plus `added`."""
         column = self.mv((jnp.arange(self.size) == index).astype(self.scale.dtype))
         return visit(carry, slice(None), column + added)
 
@@ -79,8 +79,8 @@ class Design(Module):
 
     def gram(self, weights: Weights, in_float32: bool = False) -> Matrix:
         """A' diag(weights) A, which with `in_float32` may have only seven digits."""
-        own = self.in_float32() if in_float32 else self
-        return own.on_columns(lambda column: own.rmv(weights * column))
+        design = self.in_float32() if in_float32 else self
+        return design.on_columns(lambda column: design.rmv(weights * column))
 
     def gram_of_few(self, weights: Weights) -> Matrix:
         """`gram`, for weights that are mostly zero and never negative. It has no derivatives."""
@@ -136,7 +136,7 @@ class Design(Module):
 
     @abc.abstractmethod
     def in_float32(self) -> "Design":
-        """With products that are faster, and have seven digits. No certificate may depend on them."""
+        """The design with faster products, which have seven digits. No certificate may depend on them."""
 
     def _counted_rows(self, r: Predictions) -> Predictions:
         """r, marked with the passes that a product with len(r) of the rows costs."""

@@ -13,18 +13,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
 from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.costs import Shape
 from jaxlearn.numerics.lanes import Carry, max_over_lanes
 from jaxlearn.numerics.linalg import contract, epsilon, inner
 from jaxlearn.numerics.passes import counted
-from jaxlearn.numerics.trees import Module, replace
+from jaxlearn.numerics.storage import Shape
+from jaxlearn.numerics.trees import Module, PyTree, replace
 from jaxlearn.operators.base import Design, Visit, or_one, root_mean_square
-from jaxlearn.operators.lines import LineIndex
 
 Entries = Float[Array, "width chunks"]
 
@@ -55,8 +55,8 @@ class Chunks(NamedTuple):
         values, places = np.zeros(total * width), np.zeros(total * width, np.int32)
         values[slots], places[slots] = matrix.data, matrix.indices
         lines = np.pad(np.arange(len(counts), dtype=np.int32).repeat(counts), (0, total - counts.sum()))
-        parts: Any = values.reshape(total, width).T, places.reshape(total, width).T, lines
-        return cls(*parts)
+        in_numpy: Any = values.reshape(total, width).T, places.reshape(total, width).T, lines
+        return cls(*in_numpy)
 
     def on_device(self) -> "Chunks":
         return jax.tree.map(jnp.asarray, self)
@@ -65,7 +65,7 @@ class Chunks(NamedTuple):
         """The sum of each line's terms."""
         return jnp.zeros(count, terms.dtype).at[self.lines].add(sum(terms), mode="promise_in_bounds")
 
-    def times(self, vector: Array, size: int, dtype: Any = None) -> Array:
+    def times(self, vector: Array, size: int, dtype: DTypeLike | None = None) -> Array:
         """Each of `size` lines' inner product with the vector, by default in the entries' own type."""
         return _product(self, vector.astype(dtype or self.values.dtype), size)
 
@@ -74,23 +74,49 @@ class Chunks(NamedTuple):
         values = jnp.where(kept, self.values, 0)
         is_used = (values != 0).any(axis=0)
         order, count = jnp.flatnonzero(is_used, size=len(is_used)), is_used.sum()
-        values, places = (own.at[:, order].get(mode="promise_in_bounds") for own in (values, self.places))
+        values, places = (array.at[:, order].get(mode="promise_in_bounds") for array in (values, self.places))
         return Chunks(values * (jnp.arange(len(order)) < count), places, _at(self.lines, order), count)
 
 
+class LineIndex(NamedTuple):
+    """The chunks of line i are order[starts[i] : starts[i + 1]]."""
+
+    order: Indices
+    starts: Indices
+
+    @classmethod
+    def of(cls, chunks: Chunks, size: int) -> "LineIndex":
+        lines = jnp.where((chunks.values != 0).any(axis=0), chunks.lines, size)
+        ends = jnp.zeros(size + 1, jnp.int32).at[lines + 1].add(1, mode="drop")
+        return cls(jnp.argsort(lines).astype(jnp.int32), ends.cumsum(dtype=jnp.int32))
+
+    def fold(
+        self, chunks: Chunks, lines: Indices, visit: Callable[[Carry, Array, Array], Carry], carry: Carry
+    ) -> Carry:
+        """visit(carry, places, values) for each line's first chunk, then its second, and so on, with zeros after its
+        last. The two arrays have the axes (width, lines)."""
+        first, stop = self.starts[lines], self.starts[lines + 1]
+
+        def of_rank(rank: Count, carry: Carry) -> Carry:
+            chunk = self.order.at[first + rank].get(mode="clip")
+            return visit(carry, chunks.places[:, chunk], jnp.where(first + rank < stop, chunks.values[:, chunk], 0))
+
+        return jax.lax.fori_loop(jnp.int32(0), max_over_lanes((stop - first).max()), of_rank, carry)
+
+
 def _plain_product(chunks: Chunks, vectors: Array, size: int) -> Array:
-    """Any lanes are the last axes of `vectors`."""
-    vectors = jax.lax.optimization_barrier(vectors)  # or they are computed again for each entry
+    """Each line's inner product with the vectors, whose lanes are their last axes."""
+    vectors = jax.lax.optimization_barrier(vectors)  # or XLA would compute them again for each entry
     tile, lanes = storage.sparse_tile(len(chunks.lines)), tuple(range(2, vectors.ndim + 1))
 
     def add_tile(index: Count, totals: Array) -> Array:
         values, places, lines = (
-            jax.lax.dynamic_slice_in_dim(own, index * tile, tile, -1, allow_negative_indices=False)
-            for own in chunks[:3]
+            jax.lax.dynamic_slice_in_dim(array, index * tile, tile, -1, allow_negative_indices=False)
+            for array in (chunks.values, chunks.places, chunks.lines)
         )
         values = jnp.expand_dims(values.astype(vectors.dtype), lanes)
         # Written out, the sum over a chunk is one vectorized loop.
-        sums = sum(own * _at(vectors, where) for own, where in zip(values, places, strict=True))
+        sums = sum(entries * _at(vectors, where) for entries, where in zip(values, places, strict=True))
         return totals.at[lines].add(sums, mode="promise_in_bounds", wrap_negative_indices=False)
 
     tiles = len(chunks.lines) // tile if chunks.count is None else -(-chunks.count // tile)
@@ -106,7 +132,7 @@ def _product(chunks: Chunks, vectors: Array, size: int) -> Array:
         return _plain_product(chunks, vectors, size)
 
     @product.def_vmap
-    def _(count: int, batched: list[Any], chunks: Chunks, vectors: Array) -> tuple[Array, bool]:
+    def _(count: int, batched: list[PyTree], chunks: Chunks, vectors: Array) -> tuple[Array, bool]:
         if not any(batched[0]):
             return jnp.moveaxis(product(chunks, jnp.moveaxis(vectors, 0, -1)), -1, 0), True
         axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
@@ -120,9 +146,9 @@ def _(size: int, primals: tuple[Chunks, Array], tangents: tuple[Chunks, Array]) 
     (chunks, vectors), (moved, change) = primals, tangents
     pairs = (chunks.values, change), (moved.values, vectors)
     terms = [
-        _plain_product(chunks._replace(values=values), own, size)
-        for values, own in pairs
-        if not isinstance(values, SymbolicZero) and not isinstance(own, SymbolicZero)
+        _plain_product(chunks._replace(values=values), factor, size)
+        for values, factor in pairs
+        if not isinstance(values, SymbolicZero) and not isinstance(factor, SymbolicZero)
     ]
     return _product(chunks, vectors, size), functools.reduce(jnp.add, terms)
 
@@ -140,8 +166,8 @@ class SparseMatrix(Module):
 
     @classmethod
     def of_scipy(cls, X: sparse.csc_array, shape: tuple[int, int]) -> "SparseMatrix":
-        """With empty rows and columns up to `shape`."""
-        # With the fullest columns first, a working set's entries tend to share their rows' chunks.
+        """X, padded with empty rows and columns up to `shape`."""
+        # Put the densest columns first. A working set's entries then tend to lie in the same few chunks of each row.
         order = np.argsort(-np.diff(X.indptr), kind="stable").astype(np.int32)
         by_row: Any = Chunks.of(X[:, order].tocsr())
         return cls(Chunks.of(X), by_row._replace(places=order[by_row.places]), shape)
@@ -155,7 +181,7 @@ class SparseMatrix(Module):
 
     @classmethod
     def of_bcoo(cls, X: Any) -> "SparseMatrix":
-        """Its entries may be traced, so each is a chunk of its own."""
+        """From a JAX sparse matrix. Its indices may be traced, so each entry is a chunk of its own."""
         X = (X.to_bcoo() if hasattr(X, "indptr") else X).update_layout(n_batch=0, n_dense=0)
         X = X if X.unique_indices else X.sum_duplicates(nse=X.nse)
         inside = (X.indices < np.array(X.shape)).all(axis=1)  # the others are padding
@@ -172,21 +198,21 @@ class SparseMatrix(Module):
 
     def rows(self, indices: Indices) -> Array:
         """These rows, as a dense array. An index beyond the last gives zeros."""
-        values, columns, rows, _ = self.by_row
-        count = len(indices)
-        slots = (
-            jnp.full(self.shape[0], count, jnp.int32).at[indices].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
-        )
-        dense = jnp.zeros((count, self.shape[1]), self.dtype).at[_at(slots, rows), columns].add(values, mode="drop")
+        chunks, count = self.by_row, len(indices)
+        slots = jnp.full(self.shape[0], count, jnp.int32)
+        slots = slots.at[indices].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
+        dense = jnp.zeros((count, self.shape[1]), self.dtype)
+        dense = dense.at[_at(slots, chunks.lines), chunks.places].add(chunks.values, mode="drop")
         return dense.at[slots.at[indices].get(mode="fill", fill_value=count)].get(mode="fill", fill_value=0)
 
     def to_scipy(self) -> sparse.csr_array:
-        values, rows, columns = (own.ravel() for own in np.broadcast_arrays(*self.by_column[:3]))
+        chunks = self.by_column
+        values, rows, columns = map(np.ravel, np.broadcast_arrays(chunks.values, chunks.places, chunks.lines))
         return sparse.csr_array((values[values != 0], (rows[values != 0], columns[values != 0])), self.shape)
 
     def toarray(self) -> Array:
-        values, rows, columns, _ = self.by_column
-        return jnp.zeros(self.shape, self.dtype).at[rows, columns].add(values)
+        chunks = self.by_column
+        return jnp.zeros(self.shape, self.dtype).at[chunks.places, chunks.lines].add(chunks.values)
 
     def map(self, fn: Callable[[Entries, Array, Array], Entries]) -> "SparseMatrix":
         """With fn(value, row, column) in place of each value."""
@@ -208,8 +234,8 @@ class SparseMatrix(Module):
         by_row = self.by_row._replace(places=jnp.maximum(row_places, 0)).only(row_places >= 0)
         return SparseMatrix(by_column, by_row, (self.shape[0], len(indices)))
 
-    def astype(self, dtype: Any) -> "SparseMatrix":
-        return self.map(lambda values, *_: values.astype(dtype))
+    def astype(self, dtype: DTypeLike) -> "SparseMatrix":
+        return self.map(lambda values, rows, columns: values.astype(dtype))
 
 
 class Sparse(Design):
@@ -217,7 +243,7 @@ class Sparse(Design):
 
     matrix: SparseMatrix
     shift: Vector
-    product_type: Any = eqx.field(static=True, default=None)  # if not that of the matrix
+    product_type: np.dtype | None = eqx.field(static=True, default=None)  # if not that of the matrix
     row_index: LineIndex | None = None
     column_index: LineIndex | None = None
 
@@ -226,7 +252,7 @@ class Sparse(Design):
         """The design of X, and each column's standard deviation. Rows without a weight lose their entries."""
         size, chunks = X.shape[1] + intercept, X.by_column
         shares = jnp.where(chunks.values != 0, _at(weights, chunks.places), 0)
-        # A column with an entry in every row may be nearly constant, so one row's value is subtracted from its entries.
+        # Centring a nearly constant column implicitly would cancel. So subtract one row's value from each full column.
         is_full = chunks.sums((shares > 0).astype(jnp.int32), size) == (weights > 0).sum()
         row = is_full * chunks.sums(jnp.where(chunks.places == jnp.argmax(weights), chunks.values, 0), size)
         shifted = jnp.where(shares > 0, chunks.values - _at(row, chunks.lines), 0)
@@ -295,7 +321,7 @@ class Sparse(Design):
         carry = self.column_index.fold(
             self.matrix.by_column,
             index[None],
-            lambda own, rows, values: visit(own, rows[:, 0], scale * values[:, 0]),
+            lambda state, rows, values: visit(state, rows[:, 0], scale * values[:, 0]),
             carry,
         )
 
@@ -319,7 +345,7 @@ class Sparse(Design):
         return abs(squares.times(weights, self.size) + self.shift**2 * weights.sum()) * self.scale**2
 
     def take(self, indices: Indices, needed: Mask) -> "Sparse":
-        mean, scale, shift = (_at(own, indices) for own in (self.mean, self.scale, self.shift))
+        mean, scale, shift = (_at(vector, indices) for vector in (self.mean, self.scale, self.shift))
         return Sparse(mean, scale, self.matrix.take(indices, needed, self.size), shift * needed)
 
     def in_float32(self) -> "Sparse":

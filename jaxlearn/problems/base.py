@@ -6,20 +6,21 @@ from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.numerics import costs
-from jaxlearn.numerics.arrays import AnyArray, Flag, Matrix, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.arrays import FlagLike, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import largest, probes
 from jaxlearn.numerics.trees import Module, PyTree
 from jaxlearn.penalties.sums import Split
+from jaxlearn.problems.algebra import LinearAlgebra
 
 
 class Hessian(NamedTuple):
-    """Either a matrix, or a recipe from which `hessian_times` makes products."""
+    """Either a matrix, or a recipe: the arrays from which the problem's `hessian_times` makes products."""
 
     diagonal: Vector
-    matrix: AnyArray = None
+    matrix: Matrix | None = None
     recipe: PyTree = None
 
     @classmethod
@@ -98,12 +99,14 @@ class PenalizedProblem(Problem):
     Attributes:
         description: the objective in words, for error messages.
         differentiable: g is smooth too, so `value` has a gradient.
+        algebra: how its linear systems are solved.
     """
 
     penalty: Split
     lam: Scalar
     description: str = eqx.field(static=True)
     differentiable: bool = eqx.field(static=True)
+    algebra: LinearAlgebra = eqx.field(static=True, default=LinearAlgebra(), kw_only=True)
 
     def prox_value(self, x: Vector) -> Scalar:
         return self.penalty.proximal.value(x, self.lam)
@@ -135,28 +138,19 @@ class PenalizedProblem(Problem):
         """The problem with faster products, which may have only seven digits."""
         return self
 
-    def gains_from_float32(self) -> bool:
-        """Whether `hessian` works in float32 when `precise` is false."""
-        return False
-
-    def slow_share(self) -> float:
-        """A step that leaves more than this share of the violation calls for a new Hessian."""
-        return costs.SLOW_SHARE
-
     def has_convex_models(self) -> bool:
         """Whether `hessian` is known to be positive semi-definite."""
-        return False
-
-    def solves_by_cg(self) -> bool:
-        """Whether Newton steps use conjugate gradients, on a convex quadratic whose Hessian is not formed."""
         return False
 
     def is_quadratic(self) -> bool:
         return False
 
     @abc.abstractmethod
-    def hessian(self, x: Vector, lam: Scalar, move: Vector, precise: Flag) -> Hessian:
-        """The Hessian of f at x and lam, or a stand-in that holds better over a step like `move`."""
+    def hessian(self, x: Vector, lam: Scalar, move: Vector, precise: FlagLike) -> Hessian:
+        """The Hessian of f at x and lam, or an average of it over a step like `move`.
+
+        Unless `precise`, it is formed in float32 if `algebra` says so.
+        """
 
     def hessian_times(self, recipe: PyTree, d: Vector) -> Vector:
         """The product with a Hessian that was too large to form."""
@@ -165,4 +159,4 @@ class PenalizedProblem(Problem):
 
 def estimated_diagonal(times: Callable[[Array], Array], x: Vector) -> Array:
     """Estimated norms of a Hessian's rows, from its products. For a diagonal Hessian they are its diagonal."""
-    return (jax.vmap(times)(probes(4, x)) ** 2).mean(axis=0) ** 0.5
+    return (jax.vmap(times)(jnp.asarray(probes(4, x))) ** 2).mean(axis=0) ** 0.5

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -27,21 +26,21 @@ class Constraint(Module):
     functions: PyTree
     takes_args: tuple[bool, ...] = eqx.field(static=True)
 
-    def __init__(self, functions: Any, name: str) -> None:
+    def __init__(self, functions: object, name: str) -> None:
         leaves, structure = jax.tree.flatten(functions, is_leaf=callable)
         self.functions = jax.tree.unflatten(structure, [as_pytree(fn, name) for fn in leaves])
         self.takes_args = tuple(map(_takes_more_than_one, leaves))
 
-    def __call__(self, x: PyTree, args: tuple[Any, ...]) -> PyTree:
+    def __call__(self, x: object, args: tuple[object, ...]) -> PyTree:
         leaves, structure = jax.tree.flatten(self.functions, is_leaf=callable)
         values = [
-            watched(fn, "__call__", x, *args[: None if more else 0])
-            for fn, more in zip(leaves, self.takes_args, strict=True)
+            watched(fn, "__call__", x, *(args if takes_args else ()))
+            for fn, takes_args in zip(leaves, self.takes_args, strict=True)
         ]
         return jax.tree.unflatten(structure, values)
 
 
-def _takes_more_than_one(fn: Callable[..., Any]) -> bool:
+def _takes_more_than_one(fn: Callable[..., object]) -> bool:
     parameters = list(inspect.signature(fn).parameters.values())
     needed = [p for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return len(needed) > 1 or any(p.kind is p.VAR_POSITIONAL for p in parameters)
@@ -59,7 +58,7 @@ class Constrained(Module):
 
     def parts(self, x: Vector) -> Multipliers:
         """The constraints' values, shaped as the user's functions give them."""
-        given = Multipliers(*(own(self.unpack(x), self.objective.args) for own in (self.eq, self.ineq)))
+        given = Multipliers(*(constraint(self.unpack(x), self.objective.args) for constraint in (self.eq, self.ineq)))
         if any(jnp.result_type(leaf) == jnp.bool_ for leaf in jax.tree.leaves(given)):
             raise ValueError("a constraint must give numbers, not a comparison: for a <= b, pass ineq = a - b")
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, x.dtype), given)
@@ -71,7 +70,7 @@ class Constrained(Module):
         return ravel_pytree(self.parts(x))[1](flat)
 
     def is_inequality(self, x: Vector) -> np.ndarray:
-        counts = [sum(leaf.size for leaf in jax.tree.leaves(own)) for own in jax.eval_shape(self.parts, x)]
+        counts = [sum(leaf.size for leaf in jax.tree.leaves(part)) for part in jax.eval_shape(self.parts, x)]
         return np.repeat([False, True], counts)
 
     def excess(self, x: Vector) -> Array:
@@ -94,7 +93,7 @@ class Constrained(Module):
         return jnp.where(jnp.isfinite(norms), norms, 0)
 
 
-class Augmented(Module):
+class AugmentedFunction(Module):
     """f plus the augmented Lagrangian's terms, whose gradient is `Constrained.push` at the next multipliers."""
 
     problem: Constrained
@@ -112,7 +111,7 @@ class Augmented(Module):
         new = self.multipliers + self.rho * values
         return jnp.where(self.problem.is_inequality(x), jnp.where(slack, 0, jnp.maximum(new, 0)), new)
 
-    def __call__(self, parameters: PyTree, *args: Any) -> Array:
+    def __call__(self, parameters: object, *args: object) -> Array:
         objective = self.problem.objective
         values = self._shift(objective.pack(parameters).astype(self.rho.dtype))[0]
         return objective.fn(parameters, *args) + inner(self.multipliers + self.rho * values / 2, values)

@@ -11,11 +11,9 @@ from jaxtyping import Array
 
 from jaxlearn.losses import Squared
 from jaxlearn.losses.base import has_conjugate
-from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
-from jaxlearn.numerics import costs
-from jaxlearn.numerics.arrays import Flag, Indices, Mask, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Flag, FlagLike, Indices, Mask, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product
 from jaxlearn.numerics.trees import PyTree, replace
@@ -61,7 +59,6 @@ class LinearProblem(DataProblem):
     gap_closes: Array  # the penalty's dual bound is tight at the optimum, for this lam
     ridge: bool = eqx.field(static=True)
     shards: int = eqx.field(static=True, default=1)  # the devices that hold its rows
-    by_cg: bool = eqx.field(static=True, default=False)  # as the plan's `solves_by_cg`
     free: FreeBasis | None = None
     whitening: Matrix | None = None  # of the design's columns, for fits that are in effect unpenalized
 
@@ -135,7 +132,7 @@ class LinearProblem(DataProblem):
         return jnp.append(coef, intercept if self.raw else intercept + inner(self.design.mean[:-1], coef))
 
     def canonical(self, x: Array) -> Array:
-        """Of the points that the loss and the penalty cannot tell from x, the one to keep."""
+        """The representative of the points that have the same loss and penalty as x, such as a softmax's shifts."""
         return x
 
     def reported(self, x: Array) -> Parameters:
@@ -155,51 +152,34 @@ class LinearProblem(DataProblem):
     def in_float32(self) -> Self:
         return replace(self, design=self.design.in_float32())
 
-    def gains_from_float32(self) -> bool:
-        return (
-            self.design.scale.dtype != jnp.float32
-            and self.forms_hessian()
-            and costs.gains_from_float32(self.design.shape)
-        )
-
-    def slow_share(self) -> float:
-        return 0.0 if self.solves_by_cg() else costs.slow_share(self.design.shape, couples_rows(self.risk.loss))
-
     def has_convex_models(self) -> bool:
         is_clipped = type(self.risk) is Risk  # as `curvatures_within` does
         return (is_clipped or self.risk.loss.convex) and self.penalty.has_convex_smooth_terms
 
-    def solves_by_cg(self) -> bool:
-        return self.by_cg and self.has_convex_models()
-
     def is_quadratic(self) -> bool:
         return type(self.risk.loss) in (Squared, SquaredOutputs) and not self.penalty.smooth
 
-    def forms_hessian(self) -> bool:
-        shape = self.design.shape
-        return costs.forms_hessian(shape) and not (self.penalty.bandwidth and costs.prefers_band(shape))
-
-    def _with_digits(self, form: Callable[[bool], Matrix], precise: Flag | bool) -> Matrix:
+    def _in_chosen_precision(self, form: Callable[[bool], Matrix], precise: FlagLike) -> Matrix:
         """form(in_float32), in float32 if that is faster and `precise` is false."""
-        if precise is True or not self.gains_from_float32():
+        if precise is True or not self.algebra.in_float32:
             return form(False)
         return jax.lax.cond(precise, lambda: form(False), lambda: form(True))
 
-    def gram(self, row_weights: Array, precise: Flag | bool = True) -> Hessian:
+    def gram(self, row_weights: Array, precise: FlagLike = True) -> Hessian:
         """A' diag(row_weights) A: formed, unless it is too large or products with A cost less."""
-        if self.forms_hessian():
-            return Hessian.dense(self._with_digits(functools.partial(self.design.gram, row_weights), precise))
+        if self.algebra.forms_hessian:
+            return Hessian.dense(self._in_chosen_precision(functools.partial(self.design.gram, row_weights), precise))
         return Hessian(self._diagonal(self.design, row_weights), recipe=row_weights)
 
     def _diagonal(self, design: Design, row_weights: Weights) -> Vector:
         """The Gram matrix's diagonal. Conjugate gradients need only an estimate, which takes no pass over X."""
-        return row_weights.sum() * design.scale**2 if self.solves_by_cg() else design.gram_diagonal(row_weights)
+        return row_weights.sum() * design.scale**2 if self.algebra.by_cg else design.gram_diagonal(row_weights)
 
     def risk_hessian(self, z: Array) -> Array:
         """The exact matrix, at these predictions."""
         return self.design.gram(self.risk.hessian_times(z, 1 + 0 * z))
 
-    def _risk_model(self, x: Vector, move: Vector, precise: Flag) -> Hessian:
+    def _risk_model(self, x: Vector, move: Vector, precise: FlagLike) -> Hessian:
         if type(self.risk.loss) is Squared:
             return self.gram(self.risk.weights, precise)
         return self.gram(self.risk.curvatures_within(jax.vmap(self.predictions)(jnp.stack([x, move]))), precise)
@@ -208,14 +188,14 @@ class LinearProblem(DataProblem):
         """The change of the slopes in z, for a shift of z."""
         return recipe * shift
 
-    def hessian(self, x: Array, lam: Array, move: Array, precise: Flag) -> Hessian:
-        diagonal, matrix, recipe = self._risk_model(x, move, precise)
+    def hessian(self, x: Array, lam: Array, move: Array, precise: FlagLike) -> Hessian:
+        of_risk = self._risk_model(x, move, precise)
         if not self.penalty.smooth:
-            return Hessian(diagonal, matrix, recipe)
-        if matrix is not None:
-            return Hessian.dense(matrix + self.penalty.smooth_hessian(x, lam))
+            return of_risk
+        if of_risk.matrix is not None:
+            return Hessian.dense(of_risk.matrix + self.penalty.smooth_hessian(x, lam))
         extra = estimated_diagonal(lambda d: self.penalty.smooth_hessian_times(d, x, lam), x)
-        return Hessian(diagonal + extra, recipe=(recipe, x, lam))
+        return Hessian(of_risk.diagonal + extra, recipe=(of_risk.recipe, x, lam))
 
     def hessian_times(self, recipe: PyTree, d: Array) -> Array:
         rows, *point = recipe if isinstance(recipe, tuple) else (recipe,)
@@ -235,7 +215,7 @@ class LinearProblem(DataProblem):
         free, most = self._free_features()
         if most == self.intercept or self.penalty.has_other_terms:
             return jnp.full(int(self.intercept), len(free) - 1), jnp.ones(int(self.intercept), bool)
-        indices = jnp.argsort(free, stable=True)[-most:]  # never without the intercept
+        indices = jnp.argsort(free, stable=True)[-most:]  # the intercept is last, so it is always among them
         return indices, free[indices]
 
     def with_free_basis(self) -> Self:
@@ -249,7 +229,7 @@ class LinearProblem(DataProblem):
 
     def with_whitening(self, is_needed: Flag) -> Self:
         design, weights = self.feature_design(), self.risk.weights
-        blank = jnp.zeros((min(design.shape[:2]), design.size), weights.dtype)
+        blank = jnp.zeros((min(design.shape.rows, design.shape.features), design.size), weights.dtype)
         return replace(self, whitening=only_where(is_needed, lambda: whitening(design, weights, self.shards), blank))
 
     def free_move(self, shift: Array) -> Array:

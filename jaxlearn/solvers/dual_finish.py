@@ -7,7 +7,7 @@ however ill-conditioned K is.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,7 +17,7 @@ from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import replace
-from jaxlearn.problems.certificates.dual import Point, certify_box
+from jaxlearn.problems.certificates.dual import DualPoint, certify_box
 from jaxlearn.problems.dual import BoxProblem, Response
 from jaxlearn.problems.spaces.hilbert import Hilbert
 from jaxlearn.solvers.dual_ascent import Ascent, ProjectedDualAscent
@@ -28,7 +28,7 @@ from jaxlearn.solvers.dual_splitting import split_steps
 SHORTEST_BURST, LONGEST_BURST = 10, 200  # steps of ascent between certificates
 NEWTON_STEPS = 8  # about what a finish takes
 FIRST_WIDTH = 0.3  # of the rounded kinks, over the spread of the targets
-INEXACTNESS = 0.03  # what an inner problem may leave, beside the proximal term
+INEXACTNESS = 0.03  # the decrement that an inner problem may leave, relative to the proximal term
 SHORT_STEP = 0.1
 MAX_INNER_STEPS, MAX_SHARPENING_STEPS = 50, 150
 
@@ -48,23 +48,42 @@ class Proximal(NamedTuple):
     def at(cls, problem: BoxProblem, beta: Weights, w: Vector, width: float = FIRST_WIDTH) -> "Proximal":
         """The inner problem centred at beta. The first certificate fills in the image and the intercept."""
         sigma = problem.typical_size(beta) / (width * problem.spread)
-        return cls(Primal(w, beta, jnp.nan * sigma), beta, sigma, jnp.int32(0), 0 * sigma, sigma == sigma, sigma < 0)
+        return cls(
+            primal=Primal(w, beta, jnp.nan * sigma),
+            centre=beta,
+            sigma=sigma,
+            steps=jnp.int32(0),
+            reach=0 * sigma,
+            exact=sigma == sigma,
+            exhausted=sigma < 0,
+        )
 
 
-class State(NamedTuple):
-    point: Point
+class FinishState(NamedTuple):
+    point: DualPoint
     is_new: Flag  # the centre has moved since the last certificate
     proximal: Proximal
     ascent: Ascent | None
     spent: Count  # steps of ascent
     ascending: Flag
 
+    @classmethod
+    def first(cls, proximal: Proximal, ascent: Ascent | None) -> "FinishState":
+        return cls(
+            point=DualPoint.uncertified(proximal.centre, proximal.primal.w),
+            is_new=jnp.array(True),
+            proximal=proximal,
+            ascent=ascent,
+            spent=jnp.int32(0),
+            ascending=jnp.array(ascent is not None),
+        )
+
     @property
     def x(self) -> Weights:
         return self.point.x
 
 
-class AscentThenNewton(KeepsBest):
+class AscentThenNewton(KeepsBest[BoxProblem, FinishState]):
     """An iteration is a burst of ascent or one Newton step. Ascent ends once it has cost as much as a finish would.
 
     Attributes:
@@ -77,19 +96,14 @@ class AscentThenNewton(KeepsBest):
     default_max_iter = 1000
     patience = 4
 
-    def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> State:
-        ascends = not problem.space.prefers_primal
+    def begin(self, problem: BoxProblem, beta: Weights, w: Vector) -> FinishState:
+        ascends = not problem.space.algebra.skips_ascent
         ascent = ProjectedDualAscent().first(problem, beta, jnp.zeros_like(beta)) if ascends else None
-        proximal = Proximal.at(problem, beta, w)
-        return State(Point.uncertified(beta, w), jnp.array(True), proximal, ascent, jnp.int32(0), jnp.array(ascends))
+        return FinishState.first(Proximal.at(problem, beta, w), ascent)
 
-    def certify(self, problem: BoxProblem, state: State) -> State:
-        space, (primal, beta, sigma, *_), ascent, ascending = (
-            problem.space,
-            state.proximal,
-            state.ascent,
-            state.ascending,
-        )
+    def certify(self, problem: BoxProblem, state: FinishState) -> FinishState:
+        space, ascent, ascending = problem.space, state.ascent, state.ascending
+        primal, beta, sigma = state.proximal.primal, state.proximal.centre, state.proximal.sigma
         combined = space.combine(beta)
         # A kernel fit predicts from beta itself.
         w = combined if isinstance(space, Hilbert) else jnp.where(ascending, combined, primal.w)
@@ -104,44 +118,54 @@ class AscentThenNewton(KeepsBest):
         proximal = state.proximal._replace(primal=primal, sigma=jnp.minimum(sigma, most), exhausted=exhausted)
         if ascent is not None:
             ascent = ascent._replace(image=image, ahead_image=ascent.ahead_image + (image - ascent.image))
-            price = NEWTON_STEPS * space.newton_price(problem.is_free(beta).sum())
-            ascending &= (state.spent < price) | ~problem.definite
-        return state._replace(point=state.point.or_better(point), proximal=proximal, ascent=ascent, ascending=ascending)
+            finish_cost = NEWTON_STEPS * space.newton_cost(problem.is_free(beta).sum())
+            ascending &= (state.spent < finish_cost) | ~problem.definite
+        point = state.point.or_better(point)
+        return state._replace(
+            point=point, is_new=jnp.array(False), proximal=proximal, ascent=ascent, ascending=ascending
+        )
 
-    def step_if(self, active: Flag, problem: BoxProblem, state: State) -> State:
+    def step_if(self, active: Flag, problem: BoxProblem, state: FinishState) -> FinishState:
         if state.ascent is None:
             return _descend(active, problem, state)
         ascends, descends = active & state.ascending, active & ~state.ascending
         descended = only_where(descends, lambda: _descend(descends, problem, state), state)
         return only_where(ascends, lambda: _burst(ascends, problem, state), descended)
 
-    def _step_counts_as_stall(self, state: State) -> Flag:
+    def _step_counts_as_stall(self, state: FinishState) -> Flag:
         return state.proximal.exhausted
+
+
+class _Sharpest(NamedTuple):
+    violation: Scalar
+    beta: Weights
+    primal: Primal
 
 
 def sharpen(problem: BoxProblem, beta: Weights, w: Vector) -> tuple[Weights, Primal]:
     """Take Newton steps, however small the gap is. Return the point that least violates the optimality conditions."""
-    space, true, zero = problem.space, jnp.array(True), jnp.int32(0)
+    space, zero = problem.space, jnp.int32(0)
 
-    def iterate(carry: tuple[State, Any, Count, Count]) -> tuple[State, Any, Count, Count]:
-        state, best, sharpest, count = carry
+    def iterate(carry: tuple[FinishState, _Sharpest, Count, Count]) -> tuple[FinishState, _Sharpest, Count, Count]:
+        state, best, exhausted, count = carry
         is_new, state = state.is_new, AscentThenNewton()._certified(problem, state)
-        primal, beta = state.proximal[:2]
+        primal, beta = state.proximal.primal, state.proximal.centre
         image = space.times(beta) if isinstance(space, Hilbert) else primal.image
         violation = problem.worst_violation(beta, problem.target - image - primal.intercept)
-        best = select(is_new & (violation < best[0]), (violation, beta, primal), best)
-        return _descend(true, problem, state), best, sharpest + state.proximal.exhausted, count + 1
+        best = select(is_new & (violation < best.violation), _Sharpest(violation, beta, primal), best)
+        return _descend(jnp.array(True), problem, state), best, exhausted + state.proximal.exhausted, count + 1
 
-    def unfinished(carry: tuple[State, Any, Count, Count]) -> Flag:
-        _, best, sharpest, count = carry
-        return (best[0] > epsilon(w) ** 0.8 * problem.spread) & (sharpest < 4) & (count < MAX_SHARPENING_STEPS)
+    def unfinished(carry: tuple[FinishState, _Sharpest, Count, Count]) -> Flag:
+        _, best, exhausted, count = carry
+        return (best.violation > epsilon(w) ** 0.8 * problem.spread) & (exhausted < 4) & (count < MAX_SHARPENING_STEPS)
 
-    first = State(Point.uncertified(beta, w), true, Proximal.at(problem, beta, w, 0.01), None, zero, ~true)
-    worst = jnp.inf + problem.spread, beta, first.proximal.primal
-    return jax.lax.while_loop(unfinished, iterate, (first, worst, zero, zero))[1][1:]
+    first = FinishState.first(Proximal.at(problem, beta, w, 0.01), None)
+    worst = _Sharpest(jnp.inf + problem.spread, beta, first.proximal.primal)
+    _, best, _, _ = jax.lax.while_loop(unfinished, iterate, (first, worst, zero, zero))
+    return best.beta, best.primal
 
 
-def _burst(active: Flag, problem: BoxProblem, state: State) -> State:
+def _burst(active: Flag, problem: BoxProblem, state: FinishState) -> FinishState:
     def ascend(_: int, old: Ascent) -> Ascent:
         # Only the move's product is approximate, so its error falls as the steps shrink.
         return ProjectedDualAscent().ascend(
@@ -149,7 +173,8 @@ def _burst(active: Flag, problem: BoxProblem, state: State) -> State:
         )
 
     length = jnp.clip(max_over_lanes(active * state.spent) // 5, SHORTEST_BURST, LONGEST_BURST)
-    old: Any = batched_like(state.x, state.ascent)
+    assert state.ascent is not None
+    old = batched_like(state.x, state.ascent)
     plain = functools.partial(jax.lax.fori_loop, 0, length, ascend, old)
     split = functools.partial(split_steps, problem, old, state.proximal.primal.intercept, state.spent == 0, length)
     is_inverted = getattr(problem.space, "is_inverted", None)
@@ -169,16 +194,17 @@ def _with_best_intercept(problem: BoxProblem, primal: Primal, centre: Weights, s
 
 
 def _curvatures(problem: BoxProblem, unclipped: Weights, free: Mask, sigma: Scalar, reach: Scalar) -> Weights:
-    """Sigma in the free rows. After a short step, rows near a kink get some too, or each would block a step in turn."""
+    """Sigma in the free rows. After a short step, rows near a kink get some, or they would cut the next steps short."""
     width = reach * sigma
     near = (problem.shrink(unclipped + width, sigma) - problem.shrink(unclipped - width, sigma)) / (2 * width)
     return sigma * jnp.where(free | (width == 0), free, 0.1 * near)
 
 
-def _descend(active: Flag, problem: BoxProblem, state: State) -> State:
+def _descend(active: Flag, problem: BoxProblem, state: FinishState) -> FinishState:
     """One Newton step on the inner problem. If that solves it, its solution becomes the centre of the next."""
-    primal, centre, sigma, steps, reach, *_ = state.proximal
-    primal, old = _with_best_intercept(problem, primal, centre, sigma)
+    last = state.proximal
+    centre, sigma, steps, reach = last.centre, last.sigma, last.steps, last.reach
+    primal, old = _with_best_intercept(problem, last.primal, centre, sigma)
     unclipped, free = _unclipped(problem, primal, centre, sigma), problem.is_free(old)
 
     def respond(shift: Weights) -> Response:
@@ -192,11 +218,11 @@ def _descend(active: Flag, problem: BoxProblem, state: State) -> State:
     same_piece = jnp.where(free, problem.is_free(new) & ((new * old > 0) | (problem.tube is None)), new == old)
     exact = (reach == 0) & (step.length == 1) & same_piece.all()
     close = step.decrement <= INEXACTNESS * inner(new - centre, new - centre) / sigma
-    # Where classes overlap, beta runs off along a ray. Only an exact step shows that w stays behind.
+    # If a hard margin is infeasible, beta diverges while w stays bounded. Only exact steps can show that.
     solved = exact | (close & (not problem.hard)) | (steps + 1 >= MAX_INNER_STEPS)
 
     def predicted() -> Weights:
-        """The new multipliers carry the rounding of z times sigma. The step's own prediction of them does not."""
+        """The multipliers by the step's linear model. Unlike `new`, they lack an error of sigma times z's rounding."""
         beta = jnp.where(free, primal.w if isinstance(problem.space, Hilbert) else old - curvatures * step.shift, old)
         lower, upper = (jnp.where(free, end, old) for end in (problem.lower, problem.upper))
         held = replace(problem, lower=lower, upper=upper, tube=None)  # which keeps zeros and bounds exact
@@ -206,5 +232,6 @@ def _descend(active: Flag, problem: BoxProblem, state: State) -> State:
     reach = jnp.where(step.length < SHORT_STEP, 2 * moved, jnp.where(step.length < 1, reach / 2, 0))
     growth = jnp.where(steps < 2, 10, jnp.where(steps < 5, 5, 3))
     following = only_where(active & exact, predicted, new), sigma * growth, 0 * steps, 0 * reach
-    inner_problem = select(solved, following, (centre, sigma, steps + 1, reach))
-    return state._replace(is_new=solved, proximal=Proximal._make((primal, *inner_problem, exact, exact & False)))
+    centre, sigma, steps, reach = select(solved, following, (centre, sigma, steps + 1, reach))
+    proximal = Proximal(primal, centre, sigma, steps=steps, reach=reach, exact=exact, exhausted=exact & False)
+    return state._replace(is_new=solved, proximal=proximal)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxlearn.numerics.arrays import Flag, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import find_root
 from jaxlearn.numerics.linalg import epsilon, inner, largest
-from jaxlearn.problems.certificates.dual import Point, certify_smooth
+from jaxlearn.problems.certificates.dual import DualPoint, certify_smooth
 from jaxlearn.problems.dual import DualProblem, Response, SmoothProblem
-from jaxlearn.problems.spaces.base import Curvature
+from jaxlearn.problems.spaces.base import RowCurvature
 from jaxlearn.solvers.dual_loop import KeepsBest
 
 SLACK = 1e-5  # of a step, as a share of the last one's gain
@@ -40,7 +40,7 @@ def newton_step(
     """One step, searched to near the lowest point along it. `respond` takes a shift of the predictions."""
     space, multipliers, curvatures = problem.space, response.multipliers, jnp.where(active, response.curvatures, 0)
     descent = jnp.where(active, space.combine(multipliers) - primal.w, 0)
-    move = space.newton(descent, Curvature.of(curvatures, problem.intercept), slack)
+    move = space.newton(descent, RowCurvature.of(curvatures, problem.intercept), slack)
     move = jnp.where(jnp.isfinite(move).all(), move, 0)
     image, total = space.times(move), curvatures.sum()
     lift = jnp.where(problem.intercept & (total > 0), -inner(curvatures, image) / total, 0)
@@ -49,7 +49,7 @@ def newton_step(
     def slope(length: Scalar) -> tuple[Scalar, Scalar, Scalar]:
         met = respond(length * shift)
         value = length * size + inner(multipliers - met.multipliers, shift) - decrement
-        # Without a decrement to go by, the step only corrects rounding, or coefficients that K cannot see.
+        # A step with no decrement only corrects rounding or a part of w in K's null space, so it is taken in full.
         whole = (length >= 1) & ((value < 0) | (decrement <= 0) | ~problem.definite)
         value = jnp.where(active, jnp.where(jnp.isfinite(value), jnp.where(whole, 0, value), jnp.inf), 0)
         return value, size + inner(met.curvatures, shift * shift), 0.1 * abs(decrement)
@@ -60,7 +60,7 @@ def newton_step(
 
 
 class SmoothState(NamedTuple):
-    point: Point
+    point: DualPoint
     is_new: Flag
     primal: Primal
     response: Response
@@ -73,7 +73,7 @@ class SmoothState(NamedTuple):
         return self.point.x
 
 
-class KernelNewton(KeepsBest):
+class KernelNewton(KeepsBest[SmoothProblem, SmoothState]):
     """The default for a smooth convex loss with a kernel: (I + D K) d = multipliers - beta, with the curvatures D."""
 
     default_max_iter = 200
@@ -81,16 +81,29 @@ class KernelNewton(KeepsBest):
 
     def begin(self, problem: SmoothProblem, beta: Weights, w: Vector) -> SmoothState:
         zero, response = jnp.zeros_like(problem.total), problem.derivatives(jnp.zeros_like(w))[1]
-        point, unit = Point.uncertified(w, w), largest(response.multipliers)
-        return SmoothState(point, zero == 0, Primal(w, w, zero), response, unit, zero + jnp.inf, zero == 0)
+        return SmoothState(
+            point=DualPoint.uncertified(w, w),
+            is_new=zero == 0,
+            primal=Primal(w, w, zero),
+            response=response,
+            unit=largest(response.multipliers),
+            decrement=zero + jnp.inf,
+            falling=zero == 0,
+        )
 
     def certify(self, problem: SmoothProblem, state: SmoothState) -> SmoothState:
         w, image = state.primal.w, problem.space.times(state.primal.w)
         primal = Primal(w, image, problem.best_intercept(image, state.primal.intercept))
         loss, response = problem.derivatives(image + primal.intercept)
-        point = certify_smooth(problem, *primal, loss, response, state.unit)
+        point = certify_smooth(problem, w, image, primal.intercept, loss, response, state.unit)
         decrement = jnp.where(state.decrement < jnp.inf, state.decrement, abs(loss) + point.norm)
-        return state._replace(point=state.point.or_better(point), primal=primal, response=response, decrement=decrement)
+        return state._replace(
+            point=state.point.or_better(point),
+            is_new=jnp.array(False),
+            primal=primal,
+            response=response,
+            decrement=decrement,
+        )
 
     def step_if(self, active: Flag, problem: SmoothProblem, state: SmoothState) -> SmoothState:
         z, (multipliers, curvatures) = state.primal.image + state.primal.intercept, state.response
@@ -103,7 +116,7 @@ class KernelNewton(KeepsBest):
 
         step = newton_step(active, problem, state.primal, response, respond, SLACK * state.decrement)
         share = problem.lam * step.decrement / abs(state.point.certificate.value)
-        # A short step that meets a new row gains little, but the next goes further.
+        # A step that a new row cuts short gains little, so a stall is judged mainly by what the full step promised.
         falling = (share > epsilon(z) ** 0.5) & (share * step.length > 16 * epsilon(z))
         decrement = jnp.maximum(step.decrement, 0)
         return state._replace(is_new=active, primal=step.primal, decrement=decrement, falling=falling)

@@ -7,16 +7,17 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import inner, largest, product
 from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.problems.algebra import LinearAlgebra
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.solvers.curvature import Curvature, has_active_set
 
 
-class Model(Problem):
+class QuadraticModel(Problem):
     """slope . d + d' (stretch * H + diag(damping)) d / 2 + g(x), with d = x - anchor.
 
     Attributes:
         source: the problem, kept only if H is not formed.
-        size: of a typical move. If it is given, products with H are in float32.
+        size: the length of a typical move. If it is given, products with H are in float32.
     """
 
     penalty: FlatPenalty
@@ -28,6 +29,7 @@ class Model(Problem):
     damping: Array
     source: PenalizedProblem | None
     has_active_set: bool = eqx.field(static=True)
+    algebra: LinearAlgebra = eqx.field(static=True)
     size: Array | None = None
 
     @classmethod
@@ -39,16 +41,27 @@ class Model(Problem):
         curvature: Curvature,
         stretch: ScalarLike,
         damping: Array,
-    ) -> "Model":
+    ) -> "QuadraticModel":
         source = problem if curvature.hessian.recipe is not None else None
-        # The model of f is only local. With a concave penalty as it is, a step could jump from its plateau to zero.
+        # The model of f is local, so that of g must be too. Under a concave g, a step could jump from a plateau to 0.
         penalty = problem.penalty.proximal
         penalty = penalty if problem.is_quadratic() else penalty.near(anchor, problem.lam)
-        return cls(penalty, problem.lam, anchor, slope, curvature, stretch, damping, source, has_active_set(problem))
+        return cls(
+            penalty=penalty,
+            lam=problem.lam,
+            anchor=anchor,
+            slope=slope,
+            curvature=curvature,
+            stretch=stretch,
+            damping=damping,
+            source=source,
+            has_active_set=has_active_set(problem),
+            algebra=problem.algebra,
+        )
 
     def times(self, d: Vector) -> Array:
         (diagonal, matrix, recipe), unit, tiny = self.curvature.hessian, self.curvature.unit, jnp.finfo(d.dtype).tiny
-        if self.source is not None:  # whose products may lack the range for d
+        if self.source is not None:  # its products may be in float32, so scale d into their range
             size = largest(d * self.source.scale()) + tiny
             image = self.source.hessian_times(recipe, d / size) * size
         elif self.size is None and matrix is not None:

@@ -5,18 +5,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.lanes import any_lane, gather_lanes, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import blank
+from jaxlearn.problems.algebra import SLOW_SHARE
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver
 from jaxlearn.solvers.curvature import Curvature
-from jaxlearn.solvers.model import Model
+from jaxlearn.solvers.model import QuadraticModel
 from jaxlearn.solvers.quadratic import minimize_model
 
-# A subproblem cuts the violation by what convergence needs, but by no more than its model can deliver.
+# The factors by which a subproblem reduces the violation. More would be wasted, since the model is only approximate.
 LEAST_REDUCTION = 0.1
 REDUCTION = 0.01
 EXACT_REDUCTION = 1e-4  # where the model is the problem
@@ -46,7 +46,7 @@ class NewtonState(NamedTuple):
     shared: SharedHessian
     stale: Flag  # this lane wants a new Hessian
     leader: Flag  # the Hessian is taken at the one lane where this is set
-    own_hessian: Flag  # the last step used this lane's Hessian at its own iterate
+    has_fresh_hessian: Flag  # the last step used this lane's Hessian at its own iterate
     stretch: Scalar  # this lane's curvature over the shared Hessian's
     move: Vector  # the last step
     radius: Scalar  # of the region where the model is trusted; 0 before the first step
@@ -62,7 +62,7 @@ class _Trial(NamedTuple):
     accepted: Flag
 
 
-class ProximalNewton(Solver):
+class ProximalNewton(Solver[PenalizedProblem, NewtonState]):
     """Minimize grad . d + d' H d / 2 + g(x + d), then search along d. The default, and the engine of `path`.
 
     H comes from autodiff, so a user's smooth loss is as fast as a built-in one. It is kept while steps succeed, and
@@ -81,37 +81,50 @@ class ProximalNewton(Solver):
     centred = True
     _axis_name = cast(Any, None)
 
-    def init(self, problem: PenalizedProblem, x: Vector) -> NewtonState:  # type: ignore[override]
+    def init(self, problem: PenalizedProblem, x: Vector) -> NewtonState:
         return self._resume(problem, x, SharedHessian.blank(problem))
 
     def _resume(self, problem: PenalizedProblem, x: Vector, shared: SharedHessian) -> NewtonState:
         value, grad = problem.smooth_value_and_grad(x)
         no, one, violation = jnp.array(False), jnp.ones_like(value), problem.violation(x, grad)
-        return NewtonState(x, value, grad, violation, shared, no, no, no, one, 0 * x, 0 * one, jnp.int32(0))
+        return NewtonState(
+            x=x,
+            value=value,
+            grad=grad,
+            violation=violation,
+            shared=shared,
+            stale=no,
+            leader=no,
+            has_fresh_hessian=no,
+            stretch=one,
+            move=0 * x,
+            radius=0 * one,
+            steps=jnp.int32(0),
+        )
 
-    def step(self, problem: PenalizedProblem, state: NewtonState) -> NewtonState:  # type: ignore[override]
+    def step(self, problem: PenalizedProblem, state: NewtonState) -> NewtonState:
         return self._step_lanes(problem, state, jnp.array(True), jnp.zeros_like(state.value))
 
     def _step_counts_as_stall(self, state: NewtonState) -> Flag:
-        return state.own_hessian & state.shared.precise
+        return state.has_fresh_hessian & state.shared.precise
 
-    def _step_lanes(self, problem: PenalizedProblem, state: NewtonState, active: Flag, wanted: Array) -> NewtonState:  # type: ignore[override]
+    def _step_lanes(self, problem: PenalizedProblem, state: NewtonState, active: Flag, wanted: Array) -> NewtonState:
         scale = problem.scale()
         state = _update_curvature(problem, state, active, self._axis_name)
         model, radius = _damped_model(problem, state)
-        most = EXACT_REDUCTION if problem.is_quadratic() else LEAST_REDUCTION if problem.solves_by_cg() else REDUCTION
+        most = EXACT_REDUCTION if problem.is_quadratic() else LEAST_REDUCTION if problem.algebra.by_cg else REDUCTION
         reduction = jnp.fmin(jnp.fmax(wanted / 2, most), LEAST_REDUCTION)
         goal = minimize_model(model, scale, jnp.where(active, reduction, jnp.inf).astype(scale.dtype))
         trial = _line_search(problem, state, model, goal, active)
 
-        x, value, grad = select(trial.accepted, trial[:3], state[:3])
+        x, value, grad = select(trial.accepted, (trial.x, trial.value, trial.grad), (state.x, state.value, state.grad))
         violation = problem.violation(x, grad)
         move = (goal - state.x) * trial.length
-        radius = _next_radius(radius, largest(move * scale), 1 + largest(x * scale), trial, state.own_hessian)
+        radius = _next_radius(radius, largest(move * scale), 1 + largest(x * scale), trial, state.has_fresh_hessian)
         curvature_ratio = jnp.where(jnp.isfinite(trial.curvature_ratio), jnp.clip(trial.curvature_ratio, 0.5, 4), 4)
         stretch = jnp.clip(state.stretch * curvature_ratio, 1e-2, 1e4)
-        # The other lanes of a block could not have their own Hessians, however cheap.
-        slow = problem.slow_share() if self._axis_name is None else costs.SLOW_SHARE
+        # A block has one Hessian, so renewing it early would help only one of its lanes.
+        slow = problem.algebra.slow_share if self._axis_name is None else SLOW_SHARE
         stale = (violation > slow * state.violation) & (not problem.is_quadratic())
         return state._replace(
             x=x, value=value, grad=grad, violation=violation, stale=stale, stretch=stretch, radius=radius, move=move
@@ -127,7 +140,7 @@ class BlockNewton(ProximalNewton):
 def _update_curvature(
     problem: PenalizedProblem, state: NewtonState, active: Flag, axis_name: str | None
 ) -> NewtonState:
-    """A block reuses the Hessian of one lambda until that one converges, so at worst each has its own in turn."""
+    """Renew the Hessian if a lane asks. It is taken at one lane, the leader, which changes only when it converges."""
     all_active, leading, points = gather_lanes(
         (active, state.leader & active, (state.x, problem.lam, SMOOTHING * state.move)), axis_name
     )
@@ -136,7 +149,7 @@ def _update_curvature(
     leader = active if axis_name is None else jax.lax.axis_index(axis_name) == index
 
     old, precise = state.shared, jnp.array(True)
-    if problem.gains_from_float32():
+    if problem.algebra.in_float32:
         precise = old.precise | (state.steps >= FLOAT32_STEPS)
     refresh = any_lane((state.stale & active) | ~old.usable | (precise != old.precise))
 
@@ -145,12 +158,14 @@ def _update_curvature(
         return Curvature.of(problem, problem.hessian(x, lam, move, precise))
 
     shared = SharedHessian(jax.lax.cond(refresh, new_curvature, lambda: old.curvature), precise, jnp.array(True))
-    own = (refresh & leader) | problem.is_quadratic()
-    stretch = jnp.where(own, 1, state.stretch)
-    return state._replace(shared=shared, leader=leader, own_hessian=own, stretch=stretch, steps=state.steps + 1)
+    is_fresh = (refresh & leader) | problem.is_quadratic()
+    stretch = jnp.where(is_fresh, 1, state.stretch)
+    return state._replace(
+        shared=shared, leader=leader, has_fresh_hessian=is_fresh, stretch=stretch, steps=state.steps + 1
+    )
 
 
-def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model, Array]:
+def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[QuadraticModel, Array]:
     """Damping by violation / radius keeps a step near the radius where H is flat, and vanishes at the optimum."""
     scale, diagonal = problem.scale(), state.shared.curvature.hessian.diagonal
     eps = jnp.where(state.shared.precise, epsilon(scale), jnp.finfo(jnp.float32).eps).astype(scale.dtype)
@@ -160,30 +175,32 @@ def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Model,
     damping = jnp.where(radius > 0, state.violation / radius, 0) * scale**2
     damping = damping + 16 * eps * jnp.where(diagonal > 0, diagonal, typical * scale**2)
     damping = jnp.where(damping > 0, damping, 1)
-    return Model.of(problem, state.x, state.grad, state.shared.curvature, state.stretch, damping), radius
+    return QuadraticModel.of(problem, state.x, state.grad, state.shared.curvature, state.stretch, damping), radius
 
 
-def _next_radius(radius: Scalar, reach: Array, width: Array, trial: _Trial, own_hessian: Array) -> Array:
-    """Wider after a full step, and narrower after a short one, unless a borrowed Hessian may be to blame."""
+def _next_radius(radius: Scalar, reach: Array, width: Array, trial: _Trial, has_fresh_hessian: Array) -> Array:
+    """Wider after a full step, and narrower after a short one, unless the Hessian was from another point."""
     # Where f is not convex the model may have no minimum, and its step no meaningful length.
     narrower = jnp.fmin(jnp.where(trial.accepted, radius / 2, jnp.minimum(radius, width) / 10), 100 * reach)
     full = trial.accepted & (trial.length == 1)
-    return jnp.where(full, jnp.maximum(radius, 10 * reach), jnp.where(own_hessian, narrower, radius))
+    return jnp.where(full, jnp.maximum(radius, 10 * reach), jnp.where(has_fresh_hessian, narrower, radius))
 
 
-def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, goal: Array, active: Flag) -> _Trial:
+def _line_search(
+    problem: PenalizedProblem, state: NewtonState, model: QuadraticModel, goal: Array, active: Flag
+) -> _Trial:
     eps, d = epsilon(goal), goal - state.x
     penalty = problem.prox_value(state.x)
     objective = state.value + penalty
     promised = inner(state.grad, d) + problem.prox_value(goal) - penalty
     model_curvature = inner(d, model.times(d))
-    trials = jnp.where(state.own_hessian & (model_curvature != 0), MAX_TRIALS, 2)
+    trials = jnp.where(state.has_fresh_hessian & (model_curvature != 0), MAX_TRIALS, 2)
 
     def attempt(carry: tuple[_Trial, Array]) -> tuple[_Trial, Array]:
         last, count = carry
         shorter = jnp.fmin(jnp.fmax(1 / last.curvature_ratio, last.length / 10), last.length / 2)
         length = jnp.where(last.accepted | (count == 0), last.length, shorter)
-        x = jnp.where((length == 1), goal, state.x + length * d)  # the goal itself, for its exact zeros
+        x = jnp.where((length == 1), goal, state.x + length * d)  # a full step keeps the goal's exact zeros
         value, grad = problem.smooth_value_and_grad(x)
         change = value + problem.prox_value(x) - objective
         curvature_ratio = inner(grad - state.grad, d) / (length * model_curvature)
@@ -194,7 +211,7 @@ def _line_search(problem: PenalizedProblem, state: NewtonState, model: Model, go
         return _Trial(x, value, grad, length, curvature_ratio, accepted & jnp.isfinite(grad).all(axis=-1)), count + 1
 
     one = jnp.ones_like(state.value)
-    first = _Trial(*state[:3], one, one, one < 0)
+    first = _Trial(state.x, state.value, state.grad, length=one, curvature_ratio=one, accepted=one < 0)
     return jax.lax.while_loop(
         lambda carry: active & ~carry[0].accepted & (carry[1] < trials), attempt, (first, jnp.int32(0))
     )[0]

@@ -1,11 +1,8 @@
 """Minimizing a quadratic model: by restarted FISTA, scaled by the diagonal, and by factorizations of its matrix."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.iterative import conjugate_gradient
 from jaxlearn.numerics.lanes import lane_by_lane, only_where
@@ -14,23 +11,22 @@ from jaxlearn.numerics.trees import replace
 from jaxlearn.penalties.flat import Elastic
 from jaxlearn.solvers.active_set import active_set_steps
 from jaxlearn.solvers.fista import MAX_PRODUCTS, excess, fista
-from jaxlearn.solvers.model import Model
+from jaxlearn.solvers.model import QuadraticModel
 from jaxlearn.solvers.semismooth import newton_steps
 
 DIAGONAL_SHARE = 0.01  # of the preconditioner of Hsia, Chiang and Lin (2018)
-FLOAT32_REDUCTION = 1e-6  # past this, the error of FISTA's products would pass for convergence
+FLOAT32_REDUCTION = 1e-6  # FISTA's float32 products cannot confirm a larger reduction
 
 
-def minimize_model(model: Model, scale: Vector, reduction: Scalar | float) -> Vector:
+def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | float) -> Vector:
     """Cut the optimality violation by `reduction`, or get as far as a bounded effort allows. Infinity does nothing."""
-    anchor, (diagonal, matrix, _), top = model.anchor, model.curvature.hessian, model.curvature.top
+    anchor, top = model.anchor, model.curvature.top
+    diagonal, matrix = model.curvature.hessian.diagonal, model.curvature.hessian.matrix
     model = replace(model, source=model.source and model.source.in_float32())
+    if top is None and matrix is None:
+        return _conjugate_gradients(model, reduction)
     if top is None:
-        return (
-            _conjugate_gradients(model, reduction)
-            if matrix is None
-            else active_set_steps(model, anchor, scale, reduction)
-        )
+        return active_set_steps(model, anchor, scale, reduction)
     steps = 1 / model.penalty.metric(model.stretch * top * diagonal + model.damping)
     units = 1 / (steps * scale)
     first = model.prox(anchor - steps * model.slope, steps)
@@ -42,19 +38,20 @@ def minimize_model(model: Model, scale: Vector, reduction: Scalar | float) -> Ve
         return x
     left = jnp.where(reduction > FLOAT32_REDUCTION, left, jnp.inf)
     if model.has_active_set:
-        finish = functools.partial(active_set_steps, model, x, scale, jnp.where(left > target, reduction, jnp.inf))
-        in_turn = functools.partial(lane_by_lane, finish.func, *finish.args)
-        return only_where(left > target, in_turn if costs.prefers_loops() else finish, x)
+        arguments = model, x, scale, jnp.where(left > target, reduction, jnp.inf)
+        if model.algebra.lanes_in_turn:
+            return only_where(left > target, lambda: lane_by_lane(active_set_steps, *arguments), x)
+        return only_where(left > target, lambda: active_set_steps(*arguments), x)
     return newton_steps(
         model, steps / 2, x, left, target, lambda before, after: step_violation(before, after, 2 * units)
     )
 
 
-def _conjugate_gradients(model: Model, reduction: Scalar | float) -> Vector:
+def _conjugate_gradients(model: QuadraticModel, reduction: Scalar | float) -> Vector:
     """For a ridge penalty."""
     assert isinstance(model.penalty, Elastic)
     l2, diagonal = model.lam * model.penalty.l2, model.stretch * model.curvature.hessian.diagonal
-    # A wide table's Hessian has low rank, which these steps exploit, and which scaling by its diagonal would spoil.
+    # Conjugate gradients exploit the low rank of a wide table's Hessian. Scaling by all its diagonal would spoil that.
     units = jax.lax.rsqrt(jnp.where(l2 > 0, DIAGONAL_SHARE, 1) * diagonal + l2 + model.damping)
     units = units * (model.penalty.lower < model.penalty.upper)  # a `Box` may fix a coefficient
     rhs = -units * (model.slope + l2 * model.anchor)

@@ -1,7 +1,5 @@
 """Deviances and log-likelihoods, with the constants of R's glm, coxph and rq."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -14,7 +12,7 @@ from jaxlearn.losses.negative_binomial import half_deviance
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.arrays import Weights
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import PyTree, floats_as_arrays
+from jaxlearn.numerics.trees import floats_as_arrays
 from jaxlearn.problems.build import risk_of
 
 DISPERSED = losses.Squared, losses.Gamma, losses.Tweedie  # their likelihoods have a variance that the fit leaves open
@@ -23,18 +21,20 @@ DISPERSED = losses.Squared, losses.Gamma, losses.Tweedie  # their likelihoods ha
 def deviances(rows: Rows, z: np.ndarray, parameters: dict[str, np.ndarray] | None) -> dict[str, np.ndarray]:
     """The deviance statistics of each fit, from its predictions z. It must run with x64 on."""
     loss, count = rows.objective.loss, len(z)
-    totals = np.array([_total(rows, loss, own)[0] for own in z])
+    totals = np.array([_total(rows, loss, predictions)[0] for predictions in z])
     if isinstance(loss, losses.NegativeBinomial):  # as in glm.nb, the null model has the fit's dispersion
         held = (
-            [losses.NegativeBinomial(own) if own > 0 else loss for own in parameters["dispersion"]]
+            [losses.NegativeBinomial(dispersion) if dispersion > 0 else loss for dispersion in parameters["dispersion"]]
             if parameters
             else [loss] * count
         )
-        halves = np.array([_total(rows, half_deviance(own), z[index])[0] for index, own in enumerate(held)])
-        nulls = [_null_total(rows, half_deviance(own), z) for own in held[: count if parameters else 1]]
+        halves = np.array(
+            [_total(rows, half_deviance(fitted_loss), z[index])[0] for index, fitted_loss in enumerate(held)]
+        )
+        nulls = [_null_total(rows, half_deviance(fitted_loss), z) for fitted_loss in held[: count if parameters else 1]]
     else:
         halves, nulls = totals, [_null_total(rows, loss, z)]
-    fitted = sum(own[0].size for own in (parameters or {}).values())
+    fitted = sum(values[0].size for values in (parameters or {}).values())
     found = {
         "deviance": 2 * halves,
         "null_deviance": 2 * np.array(nulls),
@@ -42,7 +42,7 @@ def deviances(rows: Rows, z: np.ndarray, parameters: dict[str, np.ndarray] | Non
         "n_unpenalized": n_intercepts(rows.objective) + fitted + isinstance(_family(loss), DISPERSED),
         "n_observations": np.count_nonzero(rows.weights * rows.y[1]) if isinstance(loss, losses.Cox) else rows.n_used,
     }
-    return {name: own + np.zeros(count) for name, own in found.items()}
+    return {name: value + np.zeros(count) for name, value in found.items()}
 
 
 def _total(rows: Rows, loss: losses.Loss, z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -52,7 +52,7 @@ def _total(rows: Rows, loss: losses.Loss, z: np.ndarray) -> tuple[float, np.ndar
 
 
 @compiled
-def _mean(loss: losses.Loss, y: PyTree, weights: Weights, offset: Array, z: Array) -> tuple[Array, Array]:
+def _mean(loss: losses.Loss, y: object, weights: Weights, offset: Array, z: Array) -> tuple[Array, Array]:
     value, slopes = risk_of(loss, y, weights, offset).value_and_slopes(z.T.astype(weights.dtype))
     return value, slopes.sum(axis=-1)
 
@@ -60,7 +60,7 @@ def _mean(loss: losses.Loss, y: PyTree, weights: Weights, offset: Array, z: Arra
 def _null_total(rows: Rows, loss: losses.Loss, z: np.ndarray) -> float:
     """The total loss of the null model: the offset, and the best intercept if the model has one."""
 
-    def at(level: Any) -> tuple[float, np.ndarray]:
+    def at(level: float | np.ndarray) -> tuple[float, np.ndarray]:
         return _total(rows, loss, level + np.zeros(z.shape[1:]))
 
     if not rows.objective.intercept:
@@ -117,6 +117,6 @@ def _log_likelihood(rows: Rows, totals: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _cox_infimum(loss: losses.Cox, y: PyTree, weights: Weights) -> Array:
+def _cox_infimum(loss: losses.Cox, y: object, weights: Weights) -> Array:
     rows = loss._prepare(y, weights)
     return rows.infimum - (0 if rows.odds is None else rows.share @ jnp.log1p(rows.odds))

@@ -11,7 +11,7 @@ from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.problems.gap_scale import GapScale
 from jaxlearn.status import Status
 
-FLOOR = 16  # epsilons, of the value and of the null model's, within which a gap counts as zero
+FLOOR = 16  # a gap counts as zero within this many epsilons of the value plus the null model's value
 RUNNING = -1  # a status code that no result shows
 
 
@@ -34,6 +34,12 @@ class Certificate(NamedTuple):
     error: Scalar
     valid: Flag
 
+    @classmethod
+    def unknown(cls, like: Array) -> "Certificate":
+        """That of a point which has yet to be examined, in the shape and the dtype of `like`."""
+        nan = jnp.full_like(like, jnp.nan)
+        return cls(value=nan, gap=nan, residual=nan, error=nan, valid=jnp.ones(like.shape, bool))
+
     def verdict(self, tol: ScalarLike) -> Count:
         """CONVERGED, NOT_FINITE, INVALID_INPUT or RUNNING."""
         status = jnp.where(self.error <= tol, Status.CONVERGED.value, RUNNING)
@@ -51,8 +57,8 @@ def relative(amount: Array, reference: ScalarLike) -> Scalar:
 def gap_error(gap_scale: GapScale, size: Scalar, gap: Scalar, allowance: ScalarLike) -> Scalar:
     """The gap less its rounding floor, over the size of the objective.
 
-    `allowance` is the part of the gap that stands for rounding. A fit that leaves almost no loss could never make that
-    small beside its own value, so it is excused while it is negligible beside the null model's.
+    `allowance` is the part of the gap that covers rounding. For a nearly exact fit it can never be small relative to
+    the value, so it is subtracted as long as it is negligible relative to the null model's value.
     """
     null = gap_scale.without_outliers()
     excused = jnp.minimum(4 * allowance, default_tol(gap.dtype) / 100 * null)
@@ -63,7 +69,7 @@ def primal_error(gap_scale: GapScale, value: Scalar, gap: Scalar, allowance: Sca
     """The `error` of a gap that is a difference of two values, with their rounding. A NaN gap gives the residual."""
     reference, error = gap_scale.reference(value), gap_error(gap_scale, abs(value), gap, allowance)
     residual = jnp.maximum(residual, gap_error(gap_scale, reference, allowance, allowance))
-    if gap_scale.ceiling is not None:  # outliers may put a small enough gap out of reach; then the residual decides
+    if gap_scale.ceiling is not None:  # the outliers' rounding may keep the gap too large, so a small residual counts
         beside_rest = gap_error(gap_scale, reference, gap + FLOOR * epsilon(gap) * abs(value), allowance)
         error = jnp.where(reference < abs(value), jnp.maximum(error, jnp.minimum(beside_rest, residual)), error)
     return jnp.where(jnp.isnan(gap), residual, error)

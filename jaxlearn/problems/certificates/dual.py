@@ -20,7 +20,7 @@ from jaxlearn.problems.dual import BoxProblem, DualProblem, Response, SmoothProb
 from jaxlearn.problems.rows import Rows
 
 
-class Point(NamedTuple):
+class DualPoint(NamedTuple):
     """A fit and what is proven about it. The certificate is in the units of P, and `gap` in those of the dual."""
 
     x: Weights  # beta
@@ -32,18 +32,21 @@ class Point(NamedTuple):
     certificate: Certificate
 
     @classmethod
-    def uncertified(cls, beta: Weights, w: Vector) -> "Point":
+    def uncertified(cls, beta: Weights, w: Vector) -> "DualPoint":
         nan = jnp.full((), jnp.nan, beta.dtype)
-        return cls(beta, w, nan, nan, nan, nan < 0, Certificate(nan, nan, nan, jnp.full_like(nan, jnp.inf), nan != 0))
+        certificate = Certificate.unknown(nan)._replace(error=jnp.full_like(nan, jnp.inf))
+        return cls(beta, w, intercept=nan, norm=nan, gap=nan, infeasible=nan < 0, certificate=certificate)
 
-    def or_better(self, new: "Point") -> "Point":
+    def or_better(self, new: "DualPoint") -> "DualPoint":
         """The one with the smaller error, or the far smaller gap. An invalid or infeasible new point wins."""
         is_better = (new.certificate.error <= self.certificate.error) | (new.certificate.gap < self.certificate.gap / 2)
         return select((is_better & ~self.infeasible) | new.infeasible | ~new.certificate.valid, new, self)
 
 
-class _Primal(NamedTuple):
-    stretch: Scalar  # of w and beta
+class _PrimalBound(NamedTuple):
+    """A primal point, whose value bounds the minimum from above."""
+
+    stretch: Scalar  # the factor on w and beta
     intercept: Scalar
     value: Scalar
     gap: Scalar
@@ -61,7 +64,7 @@ def best_intercept(problem: BoxProblem, residuals: Weights) -> Scalar:
     return weighted_quantiles(kinks, jumps / unit, level + jnp.array([-slack, slack], kinks.dtype)).mean()
 
 
-def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, combined: Vector) -> Point:
+def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, combined: Vector) -> DualPoint:
     """`image` is the space's times(w), and `combined` its combine(beta), which is w itself in a kernel's space."""
     space = problem.space
     norm, noise = space.dot(w, w, image), space.rounding_error(w) + space.intercept_error(w)
@@ -77,8 +80,8 @@ def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, c
     else:
         primal = _soft(problem, beta, image, norm, noise, distance(one))
 
-        def stretched() -> _Primal:
-            # At a large C, the slightest shortfall of a margin costs far more than stretching w to remove it.
+        def stretched() -> _PrimalBound:
+            # At a large C a tiny violation of a margin adds much to the value. Scaling w up to remove it adds less.
             other = _separating(problem, beta, image, norm, noise, distance)
             return select(other.gap < primal.gap, other, primal)
 
@@ -89,11 +92,22 @@ def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, c
     violation = problem.worst_violation(beta, residuals) / problem.spread
     residual = jnp.maximum(violation, relative(distance(one), abs(primal.value)) ** 0.5)
     stretch = primal.stretch
-    fit = stretch * beta, stretch * w, primal.intercept, primal.stretch**2 * norm
-    return _point(problem, fit, primal.value, primal.gap, primal.allowance, residual, infeasible, norm == norm)
+    gap = jnp.maximum(primal.gap, 0)
+    certificate = _certificate(problem, primal.value, gap, primal.allowance, residual, infeasible, valid=norm == norm)
+    return DualPoint(
+        x=stretch * beta,
+        w=stretch * w,
+        intercept=primal.intercept,
+        norm=stretch**2 * norm,
+        gap=gap,
+        infeasible=infeasible,
+        certificate=certificate,
+    )
 
 
-def _soft(problem: BoxProblem, beta: Weights, image: Weights, norm: Scalar, noise: Scalar, distance: Scalar) -> _Primal:
+def _soft(
+    problem: BoxProblem, beta: Weights, image: Weights, norm: Scalar, noise: Scalar, distance: Scalar
+) -> _PrimalBound:
     rows = Rows(
         jnp.ones_like(beta), problem.target, problem.lower, problem.upper, 0.0 if problem.tube is None else problem.tube
     )
@@ -104,7 +118,7 @@ def _soft(problem: BoxProblem, beta: Weights, image: Weights, norm: Scalar, nois
     slack, most = rows.slack(residuals, beta), rows.slack(residuals, beta, noise)
     # The sum of beta is the total only up to rounding.
     gap = distance + most + (abs(beta.sum() - problem.total) * problem.spread if problem.intercept else 0)
-    return _Primal(jnp.ones_like(norm), intercept, norm / 2 + rows.losses(residuals).sum(), gap, most - slack)
+    return _PrimalBound(jnp.ones_like(norm), intercept, norm / 2 + rows.losses(residuals).sum(), gap, most - slack)
 
 
 def _separating(
@@ -114,7 +128,7 @@ def _separating(
     norm: Scalar,
     noise: Scalar,
     distance: Callable[[Scalar], Scalar],
-) -> _Primal:
+) -> _PrimalBound:
     """w stretched until every row is beyond its margin. The gap is infinite if that cannot be done."""
     sign, residuals = jnp.sign(problem.lower + problem.upper), problem.target - image
     intercept = 0 * norm
@@ -124,13 +138,13 @@ def _separating(
     z, needed = image + intercept, sign * problem.target
     reached = sign * z - (2 * noise + 4 * epsilon(z) * abs(intercept))
     stretch = jnp.where((needed > 0) & (reached > 0), needed / reached, 1).max(initial=1) * (1 + 4 * epsilon(z))
-    # Stretching does not help a row that its offset alone puts beyond the margin, so that one must be there already.
+    # If a row's offset alone exceeds the margin, stretching w cannot help it. It must meet its margin to rounding.
     slack = jnp.where(needed > 0, 0, epsilon(z) ** 0.75 * problem.spread + 4 * noise)
     beta_fits = stretch * abs(beta) <= problem.upper - problem.lower
     feasible = ((sign == 0) | ((stretch * reached >= needed - slack) & beta_fits)).all()
     stretch = jnp.where(feasible, stretch, 1)
     gap = distance(stretch) + inner(abs(beta), jnp.maximum(stretch * sign * z - needed, 0))
-    return _Primal(stretch, stretch * intercept, stretch**2 * norm / 2, jnp.where(feasible, gap, np.inf), 0 * norm)
+    return _PrimalBound(stretch, stretch * intercept, stretch**2 * norm / 2, jnp.where(feasible, gap, np.inf), 0 * norm)
 
 
 def certify_smooth(
@@ -141,7 +155,7 @@ def certify_smooth(
     loss: Scalar,
     response: Response,
     unit: Scalar,
-) -> Point:
+) -> DualPoint:
     """The intercept must be optimal, so that the multipliers sum to zero. They are one dual point, and w is another.
 
     `unit` is the size of the multipliers before any fitting.
@@ -160,26 +174,21 @@ def certify_smooth(
     gap = with_allowance(jnp.fmin(by_multipliers, by_w), allowance)
     convex = (curvatures >= -(eps**0.5) * (abs(multipliers) + problem.risk.weights / problem.lam)).all()
     residual = relative(largest(apart), jnp.maximum(unit, largest(w)))
-    return _point(problem, (w, w, intercept, norm), norm / 2 + loss, gap, allowance, residual, norm != norm, convex)
+    gap, infeasible = jnp.maximum(gap, 0), norm != norm
+    certificate = _certificate(problem, norm / 2 + loss, gap, allowance, residual, infeasible, valid=convex)
+    return DualPoint(x=w, w=w, intercept=intercept, norm=norm, gap=gap, infeasible=infeasible, certificate=certificate)
 
 
-def _point(
-    problem: DualProblem,
-    fit: tuple[Weights, Vector, Scalar, Scalar],
-    value: Scalar,
-    gap: Scalar,
-    allowance: Scalar,
-    residual: Scalar,
-    infeasible: Flag,
-    valid: Flag,
-) -> Point:
+def _certificate(
+    problem: DualProblem, value: Scalar, gap: Scalar, allowance: Scalar, residual: Scalar, infeasible: Flag, valid: Flag
+) -> Certificate:
+    """The certificate in the units of P, from a value and a gap in those of the dual."""
     unit = getattr(problem, "unit", None)
-    gap = jnp.maximum(gap, 0)
     if unit is None:
         size = problem.gap_scale.reference(problem.lam * value)
         error = gap_error(problem.gap_scale, size, problem.lam * gap, problem.lam * allowance)
     else:
         error = relative(gap - FLOOR * epsilon(value) * abs(value), unit)
-    error = jnp.where(infeasible, 0, jnp.where(problem.definite, error, residual))  # either ends the run
+    error = jnp.where(infeasible, 0, jnp.where(problem.definite, error, residual))  # an error of 0 ends the run
     scaled = jnp.where(problem.definite, jnp.where(gap < np.inf, problem.lam * gap, gap), np.nan)
-    return Point(*fit, gap, infeasible, Certificate(problem.lam * value, scaled, residual, error, valid))
+    return Certificate(problem.lam * value, scaled, residual, error, valid)

@@ -40,22 +40,29 @@ def with_baseline(problem: LinearProblem) -> tuple[LinearProblem, PartialFit]:
     null = fit_unpenalized(centred, x, z)
     start_grad = problem.design.rmv(problem.risk.value_and_slopes(z)[1]) if null.probe.grad.size else null.grad
     probe, offset_size = null.probe, largest(problem.risk._masked(jnp.zeros_like(z)).ravel())
-    sizes = start_grad, largest(null.grad / scale), probe.slope_size, probe.curvature, offset_size
-    problem = replace(problem, baseline=Baseline(*sizes, problem.baseline.gap_scale))
+    baseline = Baseline(
+        start_grad=start_grad,
+        null_grad_size=largest(null.grad / scale),
+        null_slope_size=probe.slope_size,
+        null_curvature=probe.curvature,
+        offset_size=offset_size,
+        gap_scale=problem.baseline.gap_scale,
+    )
+    problem = replace(problem, baseline=baseline)
     # Count only the data's own rounding, and not the cancellation among large unpenalized coefficients.
     error = jnp.minimum(problem.prediction_error(null.x), 8 * epsilon(x) * (largest(probe.z.ravel()) + offset_size))
     gap_scale = GapScale.of_risk(problem.risk, probe.z, probe.risk, probe.slopes, _curvature(problem), error)
-    return replace(problem, baseline=Baseline(*sizes, gap_scale)), null
+    return replace(problem, baseline=baseline._replace(gap_scale=gap_scale)), null
 
 
 def certify(problem: LinearProblem, x: Vector) -> Certificate:
     """The certificate of any point."""
     problem, x = problem.centred(), problem.centre(x)
-    # Inside a ball the fit is one at lam = 0, where a gap would be its gradient's rounding times the radius.
+    # Inside a ball the constraint is inactive. A gap there would only be the gradient's rounding times the radius.
     problem = replace(problem, gap_closes=problem.gap_closes & problem.penalty.proximal.binds(x))
     proof = _proven_bound(problem, fit_unpenalized(problem, x, problem.predictions(x))) if has_gap(problem) else ()
     certificate = _assess(problem, x, *problem.smooth_value_and_grad(x), *proof)
-    if problem.penalty.has_dual:  # its gap, proven or estimated, shows what nearly dependent columns hide
+    if problem.penalty.has_dual:  # then the gap already catches slow progress along nearly dependent columns
         return certificate
     # The decrement costs dozens of gradients, so it only vetoes a fit that would pass the default tolerance.
     tol = jnp.asarray(default_tol(x.dtype), x.dtype)
@@ -69,7 +76,7 @@ def fit_unpenalized_and_certify(problem: LinearProblem, x: Vector, z: Array) -> 
     if has_gap(problem):
         fitted = fit_unpenalized(problem, x, z)
         x, risk, grad, proof = fitted.x, fitted.probe.risk, fitted.grad, _proven_bound(problem, fitted)
-    else:  # a residual holds wherever the unpenalized coordinates are
+    else:  # a residual does not need the unpenalized coordinates to be optimal
         risk, slopes = problem.risk.value_and_slopes(z)
         grad = problem.design.rmv(slopes)
     return x, grad, _assess(problem, x, *problem.add_smooth_penalty(x, risk, grad), *proof)
@@ -91,14 +98,14 @@ def _forecast_bound(
 ) -> Scalar:
     """`dual_bound` at a point whose unpenalized coordinates have not been solved for."""
     bound = dual_bound(problem, x, smooth_value, grad, cost)
-    # The free coordinates' error is of first order in the gap, as the others' is.
+    # A gradient in the unpenalized coordinates adds to the gap in first order, as one in the others does.
     free_grad = largest(problem.penalty.proximal.is_free() * grad / problem.design.scale)
     share = jnp.minimum(relative(free_grad, problem.baseline.null_slope_size), 1)
     return bound - share * problem.baseline.gap_scale.reference(smooth_value)
 
 
 def _shrink_cost(problem: LinearProblem, risk: Array, shrink: Array, power: int = 1) -> Array:
-    """With power 1, a bound on the Fenchel-Young gap at shrink * slopes, because the conjugate is convex."""
+    """The Fenchel-Young gap at shrink * slopes: with power 1 a bound, by convexity, and with power 2 an estimate."""
     lower_bound = problem.risk.loss.lower_bound
     excess = np.inf if lower_bound is None else risk - lower_bound
     return jnp.where(shrink < 1, (1 - shrink) ** power * excess, 0)
@@ -120,7 +127,7 @@ def dual_bound(problem: LinearProblem, x: Vector, risk: Array, grad: Vector, cos
     def value(shrink: Array) -> Scalar:
         return risk - cost(shrink) + shrink * inner(neg_grad, x) - penalty.conjugate(shrink * neg_grad, lam)
 
-    # Each may take a pass over the rows, and for the lasso they are equal.
+    # Trying a factor may take a pass over the rows, so try only one if all are equal, as for the lasso.
     count = jnp.where(any_lane(shrinks != shrinks[0]), len(shrinks), 1)
     best = jax.lax.fori_loop(0, count, lambda i, best: jnp.fmax(best, value(shrinks[i])), jnp.full_like(risk, -jnp.inf))
     return jnp.where(problem.gap_closes, best, np.nan)
@@ -142,7 +149,7 @@ def _proven_bound(problem: LinearProblem, fitted: PartialFit) -> tuple[Array, Ar
     bound = jnp.where(fitted.optimal | jnp.isnan(bound), bound - fitted.remainder, -np.inf)
     if loss.lower_bound is not None:
         bound = jnp.maximum(bound, loss.lower_bound)  # a penalty with a dual is never negative
-    return jnp.where(probe.honest, bound, np.nan), probe.curvature, probe.honest
+    return jnp.where(probe.obeys_declarations, bound, np.nan), probe.curvature, probe.obeys_declarations
 
 
 def _assess(
@@ -157,7 +164,7 @@ def _assess(
     """The certificate, or with `curvature=None` a forecast, which leaves out rounding that no solver could remove."""
     baseline, eps = problem.baseline, epsilon(x)
     value = smooth_value + problem.prox_value(x)
-    # The first order of what the rounding of z adds to the risk is in the gap already.
+    # The gap already includes the first-order effect of the rounding of z. Allow for the second-order one.
     allowance = (
         jnp.zeros_like(value)
         if curvature is None
@@ -170,8 +177,8 @@ def _assess(
     noise = 8 * eps * baseline.null_slope_size
     violation = problem.violation(x, grad) - noise
     start = jnp.maximum(problem.start_violation - noise, noise)
-    # At zero, a large mean of y or a large offset would make any coefficients look converged, so the test also holds
-    # the violation against the null model's gradient, unless that is only rounding.
+    # A large mean of y or a large offset inflates the violation at zero, and would make any point look converged. So
+    # the violation is also compared with the null model's gradient, unless that is only rounding.
     has_signal = baseline.null_grad_size > noise + 8 * eps**2 * start
     strict = jnp.where(has_signal, jnp.minimum(start, baseline.null_grad_size), start)
 
@@ -190,10 +197,13 @@ def _curvature(problem: LinearProblem, here: ScalarLike = 0.0) -> Scalar:
 def _estimated_gap(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad: Vector, violation: Scalar) -> Scalar:
     """About how much a fit without a gap could still gain. A small residual alone does not make that small."""
     (slope, spread), lowest = problem.slope_and_spread(), problem.risk.loss.lower_bound
-    value, pull = smooth_value + problem.prox_value(x), jnp.maximum(violation, _hidden_pull(problem, x, grad))
-    estimate = HIDDEN_MARGIN * spread * pull * (pull / slope)  # the decrease that a Newton step predicts
+    value, grad_norm = (
+        smooth_value + problem.prox_value(x),
+        jnp.maximum(violation, _whitened_gradient_norm(problem, x, grad)),
+    )
+    estimate = HIDDEN_MARGIN * spread * grad_norm * (grad_norm / slope)  # the decrease that a Newton step predicts
     if problem.penalty.has_dual and not _bounds_its_conjugate(problem.risk.loss):
-        # The gap that it would have if the loss were convex and positive. That vanishes at any stationary point.
+        # Use the gap that a convex, non-negative loss would have. It vanishes at any stationary point.
         as_convex = replace(problem, gap_closes=problem.penalty.gap_closes(problem.lam))
         bound = _forecast_bound(as_convex, x, smooth_value, grad, lambda shrink: (1 - shrink) ** 2 * abs(smooth_value))
         is_rounding = violation <= 4 * slope / spread * problem.prediction_error(x)
@@ -206,8 +216,8 @@ def _bounds_its_conjugate(loss: Loss) -> bool:
     return loss.convex and (loss.lower_bound is not None or has_conjugate(loss))
 
 
-def _hidden_pull(problem: LinearProblem, x: Vector, grad: Vector) -> ScalarLike:
-    """The gradient's norm on orthonormal columns, where no penalty holds the coefficients.
+def _whitened_gradient_norm(problem: LinearProblem, x: Vector, grad: Vector) -> ScalarLike:
+    """The gradient's norm on orthonormal columns, or 0 if a penalty is in effect.
 
     Nearly dependent columns can hide much of the value behind a small gradient. Orthonormal ones cannot.
     """
@@ -215,9 +225,9 @@ def _hidden_pull(problem: LinearProblem, x: Vector, grad: Vector) -> ScalarLike:
         return 0.0
     penalty = problem.penalty.proximal
 
-    def pull() -> Scalar:
+    def grad_norm() -> Scalar:
         violated = penalty.violations(x, grad, problem.lam, problem.scale(), problem.gradient_size()) > 0
         return jnp.linalg.norm(product(whitening, jnp.where(violated, grad, 0).reshape(whitening.shape[1], -1)))
 
-    is_held = problem.penalty.holds(problem.lam) & penalty.binds(x)
-    return only_where(jnp.logical_not(is_held), pull, jnp.zeros((), x.dtype))
+    is_penalized = problem.penalty.holds(problem.lam) & penalty.binds(x)
+    return only_where(jnp.logical_not(is_penalized), grad_norm, jnp.zeros((), x.dtype))

@@ -2,14 +2,14 @@
 
 import jax.numpy as jnp
 
-from jaxlearn.numerics import costs
-from jaxlearn.numerics.arrays import Count, Flag, Matrix, Scalar, Vector, Weights
-from jaxlearn.numerics.costs import Shape
+from jaxlearn.numerics.arrays import Flag, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.iterative import conjugate_gradient
 from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.operators import Dense, Design
 from jaxlearn.operators.base import or_one
-from jaxlearn.problems.spaces.base import Curvature, Space
+from jaxlearn.problems.algebra import DualAlgebra
+from jaxlearn.problems.spaces.base import RowCurvature, Space
 from jaxlearn.problems.spaces.systems import gram_of_columns, solve_among_rows
 
 MAX_CG_STEPS = 200
@@ -26,18 +26,13 @@ class Columns(Space):
     gram: Matrix | None
 
     @classmethod
-    def of(cls, design: Design, weights: Weights) -> "Columns":
-        is_sharded = isinstance(design, Dense) and design.is_sharded
-        gram = design.gram_of_rows() if costs.solves_among_rows(design.shape) and not is_sharded else None
-        return cls(or_one(design.gram_diagonal(weights).sum()), design, gram)
+    def of(cls, design: Design, weights: Weights, algebra: DualAlgebra) -> "Columns":
+        gram = design.gram_of_rows() if algebra.system == "rows" else None
+        return cls(or_one(design.gram_diagonal(weights).sum()), design, gram, algebra=algebra)
 
     @property
     def shape(self) -> Shape:
         return self.design.shape
-
-    @property
-    def prefers_primal(self) -> bool:
-        return costs.prefers_primal(self.shape)
 
     def combine(self, beta: Weights) -> Vector:
         return self.design.rmv(beta)
@@ -57,31 +52,25 @@ class Columns(Space):
     def vanishes(self, beta: Weights, w: Vector, image: Weights) -> Flag:
         return largest(w / self.design.scale) <= epsilon(w) ** 0.75 * abs(beta).sum()
 
-    def newton(self, descent: Vector, curvature: Curvature, slack: Scalar | None) -> Vector:
+    def newton(self, descent: Vector, curvature: RowCurvature, slack: Scalar | None) -> Vector:
         if self.gram is not None:
-            among_rows = solve_among_rows(self.gram, curvature, curvature.mv(self.times(descent)), False)
+            rhs = curvature.mv(self.times(descent))
+            among_rows = solve_among_rows(self.gram, curvature, rhs, self.algebra.system_sizes, definite=False)
             return descent - self.combine(curvature.rmv(among_rows))
-        if not costs.solves_among_columns(self.shape):
+        if self.algebra.system == "cg":
             return self._iterate(descent, curvature)
         system = self._hessian(curvature) + jnp.eye(len(descent), dtype=descent.dtype)
         units = system.diagonal() ** -0.5  # raw columns differ in scale by more than pivoting can bear
         return units * jnp.linalg.solve(system * units * units[:, None], units * descent)
 
-    def newton_price(self, curved: Count) -> Scalar:
-        count = curved.astype(self.variance.dtype)
-        if self.gram is None and not costs.solves_among_columns(self.shape):
-            return MAX_CG_STEPS / 4 + 0 * count
-        seconds = costs.system_seconds(self.shape.features, count) if self.gram is None else costs.system_seconds(count)
-        return 3 + seconds / (2 * costs.ascent_seconds(self.shape))
-
-    def _hessian(self, curvature: Curvature) -> Matrix:
+    def _hessian(self, curvature: RowCurvature) -> Matrix:
         design = self.design
         if isinstance(design, Dense) and not design.is_sharded:
             return gram_of_columns(design.columns, curvature) * design.scale * design.scale[:, None]
         overlap = design.rmv(curvature.unit * curvature.roots)
         return design.gram(curvature.roots**2) - jnp.outer(overlap, overlap)
 
-    def _iterate(self, descent: Vector, curvature: Curvature) -> Vector:
+    def _iterate(self, descent: Vector, curvature: RowCurvature) -> Vector:
         """Conjugate gradients on w, which descend wherever they are cut off."""
 
         def times(d: Vector) -> Vector:
