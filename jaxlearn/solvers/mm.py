@@ -32,7 +32,7 @@ class MM(Solver[Problem, MMState]):
             minimized numerically. A function gets the user's pytrees in `minimize`, and pairs `(coef, intercept)` in
             `solve` and `path`.
 
-    >>> import jaxlearn as jl
+    >>> import jax.numpy as jnp, jaxlearn as jl
     >>> f = lambda x: jnp.sqrt(1 + (x - 2) ** 2)
     >>> above = lambda x, anchor: (f(x) ** 2 / f(anchor) + f(anchor)) / 2  # the root is concave
     >>> round(float(jl.minimize(f, 9.0, solver=MM(above)).x), 3)
