@@ -6,6 +6,8 @@ is its weighted score, and for a loss that couples the rows, as Cox's does, its 
 has a row for each, which is the sum of its rows'.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,7 +41,7 @@ INVOLVED = 1e-6  # a term's least share in a flat direction
 
 def covariances(
     rows: Rows, X: HostMatrix, z: np.ndarray, parameters: dict[str, np.ndarray] | None, clusters: np.ndarray | None
-) -> dict[str, np.ndarray | float]:
+) -> dict[str, Any]:
     """The model's and the robust covariance of the intercepts, coefficients and loss parameters, and facts about them.
 
     A term that the data do not determine has NaN. z is without the offset. It must run with x64 on.
