@@ -22,6 +22,16 @@ class Splitter(Protocol):
     def split(self) -> Callable[..., Iterable[tuple[np.ndarray, np.ndarray]]]: ...
 
 
+class SolverLike(Protocol):
+    """One of `jaxlearn.solvers`, or any object with `init(problem, x)` and `step(problem, state)`."""
+
+    @property
+    def init(self) -> Callable[..., object]: ...
+
+    @property
+    def step(self) -> Callable[..., object]: ...
+
+
 Number: TypeAlias = float | np.number | np.ndarray | jax.Array  # one number, which may be traced
 Label: TypeAlias = str | bytes | float | np.generic
 ArrayLike: TypeAlias = HasShape | float | Sequence["ArrayLike"]

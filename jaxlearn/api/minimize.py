@@ -8,9 +8,10 @@ import optax
 from jaxtyping import Array
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxlearn.annotations import Number
+from jaxlearn.annotations import Number, SolverLike
 from jaxlearn.api.options import read_iterations
 from jaxlearn.engine import descent, runs
+from jaxlearn.engine.algebra import function_algebra
 from jaxlearn.engine.implicit.functions import differentiable
 from jaxlearn.engine.implicit.rules import without_derivatives
 from jaxlearn.notices import warn
@@ -43,7 +44,7 @@ def minimize(
     penalty: Penalty | Callable[[PyTree], Array] | None = None,
     eq: ConstraintsLike | None = None,
     ineq: ConstraintsLike | None = None,
-    solver: Solver | None = None,
+    solver: SolverLike | None = None,
     tol: Number | None = None,
     max_iter: int | jax.Array | None = None,
     trace: bool | Callable[[PyTree], object] = False,
@@ -133,8 +134,11 @@ def function_problem(
     if not jnp.issubdtype(dtype, jnp.floating):
         raise ValueError(f"x0 must hold real numbers, but its type is {dtype}")
     x = layout.pack(x0).astype(jnp.promote_types(dtype, jnp.float32))
+    algebra = function_algebra(layout.size)
     parts, one = split(penalty, layout, x.dtype), jnp.ones((), x.dtype)
-    return FunctionProblem(parts, one, f"a function, {describe(penalty)}", is_smooth(penalty), fn, args, layout), x
+    return FunctionProblem(
+        parts, one, f"a function, {describe(penalty)}", is_smooth(penalty), fn, args, layout, algebra=algebra
+    ), x
 
 
 _function_problem = compiled(function_problem)

@@ -2,7 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxlearn.annotations import ArrayLike, Number, TableLike, TargetsLike
+from jaxlearn.annotations import ArrayLike, Number, SolverLike, TableLike, TargetsLike
 from jaxlearn.api.paths import fit_paths
 from jaxlearn.api.reading import read_request
 from jaxlearn.api.reporting import Report
@@ -11,7 +11,6 @@ from jaxlearn.engine.request import Arguments, InitLike
 from jaxlearn.numerics import hardware
 from jaxlearn.objective import Objective
 from jaxlearn.results import Path
-from jaxlearn.solvers import Solver
 
 
 def path(
@@ -26,7 +25,7 @@ def path(
     offset: ArrayLike | None = None,
     standardize: bool = False,
     relax: Number | None = None,
-    solver: Solver | None = None,
+    solver: SolverLike | None = None,
     init: InitLike | None = None,
     tol: Number | None = None,
     max_iter: int | None = None,

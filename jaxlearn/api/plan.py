@@ -1,14 +1,13 @@
 from jax.sharding import Mesh
 
-from jaxlearn.annotations import ArrayLike, LabelsLike, Number, Seed, TableLike, TargetsLike
+from jaxlearn.annotations import ArrayLike, Folds, LabelsLike, Number, Seed, SolverLike, TableLike, TargetsLike
 from jaxlearn.api.reading import read_request
-from jaxlearn.api.validation.folds import FoldsLike, Weightings, read_folds
+from jaxlearn.api.validation.folds import Weightings, read_folds
 from jaxlearn.engine.plan import Plan
 from jaxlearn.engine.planning import make_plan
 from jaxlearn.engine.request import Arguments, InitLike
 from jaxlearn.numerics import hardware
 from jaxlearn.objective import Objective
-from jaxlearn.solvers import Solver
 
 
 def plan(
@@ -17,7 +16,7 @@ def plan(
     y: TargetsLike,
     lams: ArrayLike | None = None,
     *,
-    cv: FoldsLike | None = None,
+    cv: Folds | None = None,
     groups: LabelsLike | None = None,
     random_state: Seed = 0,
     n_lams: int = 100,
@@ -26,7 +25,7 @@ def plan(
     offset: ArrayLike | None = None,
     standardize: bool = False,
     relax: Number | None = None,
-    solver: Solver | None = None,
+    solver: SolverLike | None = None,
     init: InitLike | None = None,
     tol: Number | None = None,
     max_iter: int | None = None,

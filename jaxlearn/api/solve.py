@@ -2,7 +2,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxlearn.annotations import ArrayLike, Number, TableLike, TargetsLike
+from jaxlearn.annotations import ArrayLike, Number, SolverLike, TableLike, TargetsLike
 from jaxlearn.api.paths import paths_in
 from jaxlearn.api.reading import holds_jax_arrays, read_request
 from jaxlearn.api.reporting import Report
@@ -15,7 +15,6 @@ from jaxlearn.numerics.trees import cast_floats, replace
 from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.results import Fit
-from jaxlearn.solvers import Solver
 
 
 def solve(
@@ -29,7 +28,7 @@ def solve(
     offset: ArrayLike | None = None,
     standardize: bool = False,
     relax: Number | None = None,
-    solver: Solver | None = None,
+    solver: SolverLike | None = None,
     init: InitLike | None = None,
     tol: Number | None = None,
     max_iter: int | jax.Array | None = None,

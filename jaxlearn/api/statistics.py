@@ -9,7 +9,7 @@ from jaxlearn.api.inference import deviance, errors, freedom, hazard
 from jaxlearn.api.inference.linearized import MAX_MATRIX, Linearized
 from jaxlearn.api.inference.rows import Rows
 from jaxlearn.api.unpenalized import free_columns, strata_of
-from jaxlearn.engine.affordable import Shape, affords_hessians
+from jaxlearn.engine.affordable import affords_statistic
 from jaxlearn.engine.planning import route_of
 from jaxlearn.engine.request import Request
 from jaxlearn.engine.routes import Route
@@ -19,6 +19,7 @@ from jaxlearn.levels import as_level
 from jaxlearn.losses import Cox
 from jaxlearn.losses.cox import read_survival
 from jaxlearn.numerics.programs import in_float64
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.operators import matrix_free
 from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import terms_of
@@ -54,7 +55,7 @@ class Fitted(NamedTuple):
             raise UnavailableError(f"{what} would need a {size} x {size} matrix, and the limit is {MAX_MATRIX} a side")
         X, outputs = self.request.data.X, self.request.objective.loss.outputs or 1
         shape = Shape(X.shape[0], size // outputs, outputs, getattr(X, "nnz", None))
-        if self.only_quick and not affords_hessians(shape, count):
+        if self.only_quick and not affords_statistic(shape, count):
             raise UnavailableError(f"{what} take long to compute here, so they are saved only if they were read before")
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxlearn.engine import rounds
 from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.embedding import Embedding
-from jaxlearn.engine.method import Method, Scope
+from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.rounds import Shared
 from jaxlearn.engine.state import Cursor, Lane, Limits, PathState, Point, Segment
@@ -40,7 +40,7 @@ def first_state(method: Method, prepared: AnyPrepared, start: Point | DualPoint,
 @functools.partial(compiled, is_heavy=lambda method, *others: method.is_heavy)
 def advance(
     method: Method,
-    capacity: int,
+    capacity: Capacity,
     recording: Recording,
     embedding: Embedding | None,
     prepared: AnyPrepared,
@@ -76,7 +76,7 @@ def advance(
                 (block, runs), steps = over_lanes(whole_round, block, supports, runs)
                 shared = shared._replace(steps=shared.steps + steps)
             else:
-                one_round = functools.partial(rounds.screened_round, method, prepared, limits, budget, shared)
+                one_round = functools.partial(rounds.screened_round, method, capacity, prepared, limits, budget, shared)
                 block, shared = over_lanes(one_round, block, supports, axis_name=rounds.axis_name(method))
             is_finished = ~any_lane(block.status == RUNNING)
             fits = jax.tree.map(

@@ -15,7 +15,7 @@ from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.jobs import Job
 from jaxlearn.engine.lambda_max import Climb, LambdaMax, Search
-from jaxlearn.engine.method import Method, Scope
+from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.prepare import Prepared, prepare
 from jaxlearn.engine.state import Cursor, Lane, Limits, Outcome, PathState, Point, Segment
 from jaxlearn.numerics.arrays import CountLike, Flag, Numbers, Scalar, Vector
@@ -124,14 +124,16 @@ class Batch(NamedTuple):
         assert isinstance(self.driver, Concrete)
         method, segment, count = self._stretches(lams)[0]
         step = self._step(method, self.prepared, Segment(segment), count)
-        progress = self.driver.resume(step, progress or _progress(method, self.state, self.job.plan.capacities), count)
+        progress = self.driver.resume(
+            step, progress or self._progress(method, self.state, self.job.plan.subproblems), count
+        )
         return progress, progress.reported >= count
 
     def solve(self, lams: Numbers, launched: Progress | None = None) -> tuple[Outcome, PathState]:
         """Fit these falling lambdas, a row for each weighting. Also return the last state."""
-        state, capacities, parts = self.state, self.job.plan.capacities, []
+        state, capacities, parts = self.state, self.job.plan.subproblems, []
         for method, segment, count in self._stretches(lams):
-            progress, launched = launched or _progress(method, state, capacities), None
+            progress, launched = launched or self._progress(method, state, capacities), None
             progress = self.driver.follow(self._step(method, self.prepared, Segment(segment), count), progress, count)
             state = progress.state
             capacities = progress.capacities if method.scope is Scope.WORKING_SET else capacities
@@ -139,14 +141,14 @@ class Batch(NamedTuple):
             parts.append((_restore((self.job.limits.tol, self.embedding), self.prepared, state.fits, refits), count))
         return self.driver.join(parts), state
 
-    def _refits(self, stretch: Stretch, state: PathState, capacities: tuple[int, ...]) -> Lane | None:
+    def _refits(self, stretch: Stretch, state: PathState, capacities: tuple[Capacity, ...]) -> Lane | None:
         """For the relaxed lasso, a second fit on the features that each fit has chosen."""
         if self.job.relax is None:
             return None
         method = self._orthonormal() if self.job.plan.refits_orthonormal else stretch.method
         segment = Segment(self.job.relax * stretch.lams, state.fits.point.x)
         step = self._step(method, self.prepared, segment, stretch.n_lams)
-        return self.driver.quiet().follow(step, _progress(method, state, capacities), stretch.n_lams).state.fits
+        return self.driver.quiet().follow(step, self._progress(method, state, capacities), stretch.n_lams).state.fits
 
     def _stretches(self, lams: Numbers) -> list[Stretch]:
         total, length = lams.shape[1], self.method.segment
@@ -161,6 +163,9 @@ class Batch(NamedTuple):
             for first, stop in zip(firsts, [*firsts[1:], total], strict=True)
         ]
 
+    def _progress(self, method: Method, state: PathState, capacities: tuple[Capacity, ...]) -> Progress:
+        return Progress(state, (self.job.plan.orthonormal,) if method.scope is Scope.ORTHONORMAL else capacities)
+
     def _orthonormal(self) -> Method:
         return self.method._replace(scope=Scope.ORTHONORMAL)
 
@@ -169,7 +174,7 @@ class Batch(NamedTuple):
     ) -> Step:
         fixed = self.job.recording, self.embedding, prepared, segment, np.int32(count), limits or self.job.limits
 
-        def step(capacity: int, budget: CountLike, state: PathState, cursor: Cursor) -> tuple[PathState, Cursor]:
+        def step(capacity: Capacity, budget: CountLike, state: PathState, cursor: Cursor) -> tuple[PathState, Cursor]:
             if method.takes_turns:
                 cursor = jax.tree.map(lambda field: np.broadcast_to(field, len(segment.lams)), cursor)
             return advance(method, capacity, *fixed, budget, state, cursor)
@@ -196,7 +201,7 @@ class Batch(NamedTuple):
         limits = Limits(tol, tol, np.int32(Splitting.default_max_iter))
         state, segment = _one_fit(method, prepared, start, lam)
         step = self._step(method, prepared, segment, 1, limits)
-        state = self.driver.quiet().follow(step, Progress(state, self.job.plan.capacities), 1).state
+        state = self.driver.quiet().follow(step, Progress(state, self.job.plan.subproblems), 1).state
         return _first_point(None, state.block)
 
     def _with_null_fitted(self) -> "Batch":
@@ -221,10 +226,6 @@ def each_weighting(fn: Callable[..., Result]) -> Callable[..., Result]:
         return over_lanes(lambda *of_one: (fn(shared, *of_one), None), *arguments)[0]
 
     return mapped
-
-
-def _progress(method: Method, state: PathState, capacities: tuple[int, ...]) -> Progress:
-    return Progress(state, capacities if method.scope is Scope.WORKING_SET else (0,))
 
 
 @each_weighting
@@ -258,8 +259,6 @@ def _restart(shared: tuple[Method, Recording], prepared: Prepared) -> PathState:
 def _start_at(shared: tuple[Method, Recording, Embedding | None, Start, Scalar], prepared: AnyPrepared) -> PathState:
     method, recording, embedding, start, lam = shared
     prepared = prepared.within(embedding)
-    if isinstance(prepared, Prepared):
-        start = start._replace(coef=start.coef * prepared.divisor[: start.coef.size].reshape(start.coef.shape))
     return first_state(method, prepared, prepared.point_from(start, lam), recording)
 
 

@@ -1,20 +1,21 @@
 """The two ways to call the engine's programs. Neither holds any numerics."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.engine.state import Cursor, PathState
+from jaxlearn.engine.method import Capacity
+from jaxlearn.engine.state import Cursor, Outcome, PathState
+from jaxlearn.numerics.arrays import CountLike, Numbers
 from jaxlearn.numerics.interrupts import NEVER
 from jaxlearn.numerics.programs import fetch, one_blas_thread
-from jaxlearn.numerics.trees import PyTree
 
 Carry = TypeVar("Carry")
-Step = Callable[[int, Any, PathState, Cursor], tuple[PathState, Cursor]]  # of a capacity and a budget
-START: Any = Cursor(np.int32(0), np.True_, np.False_)  # type: ignore[arg-type]
+Step = Callable[[Capacity, CountLike, PathState, Cursor], tuple[PathState, Cursor]]  # of a capacity and a budget
+START = Cursor(np.int32(0), np.True_, np.False_)  # type: ignore[arg-type]
 
 
 class Progress(NamedTuple):
@@ -26,7 +27,7 @@ class Progress(NamedTuple):
     """
 
     state: PathState
-    capacities: tuple[int, ...]
+    capacities: tuple[Capacity, ...]
     cursor: Cursor = START
     reported: int = 0
 
@@ -44,10 +45,10 @@ class Traced(NamedTuple):
             state, cursor = step(capacity, np.int32(NEVER), state, cursor)
         return Progress(state, capacities, cursor, count)
 
-    def while_loop(self, going: Callable[[Carry], Any], iterate: Callable[[Carry], Carry], carry: Carry) -> Carry:
+    def while_loop(self, going: Callable[[Carry], Numbers], iterate: Callable[[Carry], Carry], carry: Carry) -> Carry:
         return jax.lax.while_loop(lambda carry: going(carry).any(), iterate, carry)
 
-    def join(self, parts: Sequence[tuple[PyTree, int]]) -> PyTree:
+    def join(self, parts: Sequence[tuple[Outcome, int]]) -> Outcome:
         """The first `count` lambdas of each segment, in turn."""
         return _join(jnp.concatenate, parts)
 
@@ -82,16 +83,16 @@ class Concrete(NamedTuple):
                 progress = self.resume(step, progress, count)
         return progress
 
-    def while_loop(self, going: Callable[[Carry], Any], iterate: Callable[[Carry], Carry], carry: Carry) -> Carry:
+    def while_loop(self, going: Callable[[Carry], Numbers], iterate: Callable[[Carry], Carry], carry: Carry) -> Carry:
         while fetch(going(carry)).any():
             carry = iterate(carry)
         return carry
 
-    def join(self, parts: Sequence[tuple[PyTree, int]]) -> PyTree:
+    def join(self, parts: Sequence[tuple[Outcome, int]]) -> Outcome:
         return _join(np.concatenate, fetch(parts))
 
 
-def _join(concatenate: Callable[..., Any], parts: Sequence[tuple[PyTree, int]]) -> PyTree:
+def _join(concatenate: Callable[..., Numbers], parts: Sequence[tuple[Outcome, int]]) -> Outcome:
     cut = [jax.tree.map(lambda array, count=count: array[:, :count], tree) for tree, count in parts]
     return jax.tree.map(lambda *arrays: concatenate(arrays, axis=1), *cut)
 

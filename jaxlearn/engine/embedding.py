@@ -7,20 +7,18 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
-from jaxlearn.engine.algebra import column_algebra, kernel_algebra
-from jaxlearn.engine.prepare import design_of
+from jaxlearn.engine.algebra import SpaceChoices, space_choices
+from jaxlearn.engine.prepare import design_of, shape_of
 from jaxlearn.kernels import Kernel, Precomputed, tiles
 from jaxlearn.kernels.health import Health
 from jaxlearn.kernels.landmarks import draw_rows
 from jaxlearn.kernels.tiles import Rows
-from jaxlearn.numerics import costs
-from jaxlearn.numerics.arrays import Count, Flag, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Count, Flag, FlagLike, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.trees import replace
 from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.operators.base import or_one
-from jaxlearn.operators.dense import Dense
 from jaxlearn.operators.sharded import split_along
 from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.sums import split
@@ -30,9 +28,6 @@ from jaxlearn.problems.spaces.hilbert import Hilbert, Stored, Tiled
 from jaxlearn.problems.task import Task
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import ProblemT, StateT
-from jaxlearn.solvers.decomposition import Decomposition
-from jaxlearn.solvers.dual_finish import AscentThenNewton
-from jaxlearn.solvers.dual_newton import KernelNewton
 
 CHECKED_ROWS = 2048  # of a kernel whose matrix is too large to check whole
 
@@ -42,12 +37,6 @@ def ridge_weights(objective: Objective, features: int, dtype: DTypeLike) -> Vect
     penalty = split(objective.penalty, Layout(np.zeros(features)), dtype).proximal
     assert isinstance(penalty, Elastic)
     return penalty.l2
-
-
-def stores_matrix(kernel: Kernel, rows: int, solver: Solver[ProblemT, StateT], max_rows: int) -> bool:
-    """Whether the kernel's matrix is stored. `Decomposition` needs only parts, unless it must be checked whole."""
-    is_needed = not (isinstance(solver, Decomposition) and kernel.definite)
-    return isinstance(kernel, Precomputed) or (rows <= max_rows and is_needed)
 
 
 class Embedding(NamedTuple):
@@ -64,69 +53,73 @@ class Embedding(NamedTuple):
 
     @classmethod
     def of_columns(
-        cls, X: Rows, weights: Weights, l2: Vector, intercept: bool, standardize: Flag, is_sharded: bool = False
+        cls,
+        choices: SpaceChoices,
+        X: Rows,
+        weights: Weights,
+        l2: Vector,
+        intercept: bool,
+        standardize: FlagLike,
+        is_sharded: bool = False,
     ) -> "Embedding":
         design, deviation = design_of(X, weights, False, intercept, is_sharded)
         units = jnp.sqrt(l2.max() / l2) / jnp.where(standardize, or_one(deviation), 1)
-        algebra = column_algebra(design.shape, is_sharded and isinstance(design, Dense))
-        space = Columns.of(design.divided_by(1 / units), weights, algebra)
+        space = Columns.of(design.divided_by(1 / units), weights, choices.algebra)
         return cls(space, l2.max(), Health.sound(), units)
 
     @classmethod
     def of_kernel(
         cls,
+        choices: SpaceChoices,
         kernel: Kernel,
         X: Rows,
         count: Count,
         l2: Vector,
         intercept: bool,
-        solver: Solver[ProblemT, StateT],
-        max_rows: int,
         eps: Scalar,
         mesh: Mesh | None = None,
     ) -> "Embedding":
         """Rows after the first `count` are padding. `eps` is the precision that a precomputed matrix came in."""
-        n, is_stored = X.shape[0], stores_matrix(kernel, X.shape[0], solver, max_rows)
-        algebra = kernel_algebra(n, is_stored)
+        algebra = choices.algebra
         space: Hilbert
         if isinstance(kernel, Precomputed):
             space = Stored.of(X.toarray() if isinstance(X, SparseMatrix) else X, False, algebra, mesh)
-        elif is_stored:
+        elif choices.is_stored:
             space = Stored.of(tiles.matrix(kernel, X, split_along(X, mesh, 0)), kernel.definite, algebra, mesh)
         else:
             space = Tiled.of(kernel, X, algebra, mesh)
         health = Health.sound()
         if not kernel.definite:
-            health = Health.of(kernel, _checked_matrix(space, max_rows), intercept, eps)
+            health = Health.of(kernel, _checked_matrix(space, choices.checks_whole), intercept, eps)
         space = space.with_variance(count, intercept)
 
-        if isinstance(solver, Decomposition):
-            space = replace(space, part_algebra=kernel_algebra(min(solver.size, n), is_stored=True))
-        elif isinstance(solver, AscentThenNewton) and isinstance(space, Stored):
-            if solver.inverts:
-                space = space.with_resolvent(intercept, health.definite)
-            elif space.matrix.dtype != jnp.float32 and costs.keeps_float32_copy(n, max_rows):
-                space = space.with_float32_copy()
-        elif isinstance(solver, KernelNewton) and isinstance(space, Tiled):
-            space = space.with_preconditioner(costs.preconditioner_rank(n, max_rows))
+        space = replace(space, part_algebra=choices.part_algebra)
+        if isinstance(space, Stored) and choices.inverts:
+            space = space.with_resolvent(intercept, health.definite)
+        elif isinstance(space, Stored) and choices.copies_in_float32:
+            space = space.with_float32_copy()
+        elif isinstance(space, Tiled) and choices.preconditioner_rank:
+            space = space.with_preconditioner(choices.preconditioner_rank)
         return cls(space, l2[0], health)
 
     @classmethod
     def of_task(
         cls, task: Task, solver: Solver[ProblemT, StateT], standardize: bool, max_rows: int, eps: Scalar
     ) -> "Embedding":
+        """For a dual problem that no plan covers: one that a derivative solves again, or that `theory` studies."""
         objective, X, (n, p) = task.objective, task.X, task.X.shape
         l2 = jnp.asarray(ridge_weights(objective, 1 if objective.kernel else p, X.dtype))
+        choices = space_choices(objective.kernel, shape_of(X), solver, X.dtype, max_rows)
         if objective.kernel is None:
-            return cls.of_columns(X, task.weights, l2, objective.intercept, jnp.array(standardize))
-        return cls.of_kernel(objective.kernel, X, jnp.int32(n), l2, objective.intercept, solver, max_rows, eps)
+            return cls.of_columns(choices, X, task.weights, l2, objective.intercept, jnp.array(standardize))
+        return cls.of_kernel(choices, objective.kernel, X, jnp.int32(n), l2, objective.intercept, eps)
 
     @property
     def is_valid(self) -> Flag:
         return (self.strength > 0) & jnp.isfinite(self.space.variance) & self.health.symmetric
 
 
-def _checked_matrix(space: Hilbert, max_rows: int) -> Matrix:
-    if isinstance(space, Stored) and len(space.sizes) <= max_rows:
+def _checked_matrix(space: Hilbert, is_whole: bool) -> Matrix:
+    if isinstance(space, Stored) and is_whole:
         return space.matrix
     return space.submatrix(draw_rows(jnp.ones_like(space.sizes), CHECKED_ROWS, 0))

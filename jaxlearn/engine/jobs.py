@@ -29,7 +29,9 @@ from jaxlearn.solvers import Solver
 from jaxlearn.solvers.loop import Recording
 
 _embed_columns = compiled(Embedding.of_columns)
-_embed_kernel = compiled(Embedding.of_kernel, lambda _, X, *rest: not storage.fits_in_cache(X.shape[0] ** 2))
+_embed_kernel = compiled(
+    Embedding.of_kernel, lambda choices, kernel, X, *rest: not storage.fits_in_cache(X.shape[0] ** 2)
+)
 
 
 class Job(NamedTuple):
@@ -123,9 +125,10 @@ def _embedding(plan: Plan, request: Request, first_weights: Numbers) -> Embeddin
         raise ValueError(f"'{objective}' is solved through its dual, so L2 needs positive weights")
 
     if objective.kernel is not None:
-        solver, precision = cast_floats((plan.solver, data.precision), request.dtype)
-        sizes = np.int32(n - request.spare_rows), l2, objective.intercept, solver, plan.max_kernel_rows
-        embedding = _embed_kernel(objective.kernel, data.X, *sizes, precision, request.mesh)
+        count, precision = np.int32(n - request.spare_rows), cast_floats(data.precision, request.dtype)
+        embedding = _embed_kernel(
+            plan.space, objective.kernel, data.X, count, l2, objective.intercept, precision, request.mesh
+        )
         if not request.traced:
             sizes, variance, health = fetch((embedding.space.sizes, embedding.space.variance, embedding.health))
             require_sound(sizes**4 + variance, health)
@@ -134,7 +137,9 @@ def _embedding(plan: Plan, request: Request, first_weights: Numbers) -> Embeddin
     weights = at_rows(request, first_weights if request.standardize else data.weights.astype(request.dtype), 0)
     l2 = concatenate([l2, l2.max()[None].repeat(spare_columns)])
     is_sharded = request.mesh is not None and request.mesh.size > 1
-    embedding = _embed_columns(data.X, weights, l2, objective.intercept, np.bool_(request.standardize), is_sharded)
+    embedding = _embed_columns(
+        plan.space, data.X, weights, l2, objective.intercept, np.bool_(request.standardize), is_sharded
+    )
     if not request.traced:
         scale, units = fetch((embedding.space.design.scale, embedding.units))
         require_in_range((scale / units)[None], data.feature_names)

@@ -3,6 +3,8 @@
 import enum
 from typing import NamedTuple
 
+from jaxlearn.problems.algebra import LinearAlgebra
+
 
 class Scope(enum.Enum):
     """What a solver iterates on between two certificates."""
@@ -11,6 +13,13 @@ class Scope(enum.Enum):
     WORKING_SET = enum.auto()
     ROW_SPACE = enum.auto()
     ORTHONORMAL = enum.auto()
+
+
+class Capacity(NamedTuple):
+    """The size of a subproblem that a program is compiled for, and how that subproblem's linear systems are solved."""
+
+    features: int
+    algebra: LinearAlgebra = LinearAlgebra()
 
 
 class Method(NamedTuple):
@@ -22,7 +31,7 @@ class Method(NamedTuple):
         shards: the devices that hold the rows.
         is_heavy: its work is worth several threads, however small its arrays are.
         may_be_unpenalized: a fit may be in effect unpenalized, as at lam = 0. Its certificate then whitens the columns.
-        solves_by_cg: the Hessian is too large to form, and the penalty has no kink and no bound.
+        algebra: how the linear systems of the whole problem are solved.
         takes_turns: the weightings of a batch run one after another, each with its own `Cursor`.
     """
 
@@ -34,5 +43,5 @@ class Method(NamedTuple):
     shards: int = 1
     is_heavy: bool = False
     may_be_unpenalized: bool = False
-    solves_by_cg: bool = False
+    algebra: LinearAlgebra = LinearAlgebra()
     takes_turns: bool = False

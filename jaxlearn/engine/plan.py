@@ -3,9 +3,10 @@
 import enum
 from typing import NamedTuple
 
-from jaxlearn.engine.method import Method, Scope
+from jaxlearn.engine.algebra import SpaceChoices
+from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.routes import Route
-from jaxlearn.numerics.costs import Shape
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.solvers import Solver
 
 MAX_WEIGHTINGS = 64  # whose weights are in memory at one time, and which share one reading of X for Gram matrices
@@ -29,7 +30,6 @@ class Plan(NamedTuple):
         reductions: what is done to the problem before it is solved, in order.
         shape: of the matrix that the solver multiplies by, with any padding and column of ones.
         n_lams, n_weightings: the lambdas of a path, and the paths: one on all rows, and one for each fold.
-        capacities: the sizes that the working set may have, in features. Each is compiled only if it is reached.
         scheduler: what runs the weightings.
         batch_size: how many weightings share a program.
         streams: how many batches run side by side.
@@ -37,6 +37,8 @@ class Plan(NamedTuple):
 
     The other fields are internal:
         method: what shapes the compiled programs.
+        subproblems: those of each capacity. `orthonormal` is the one for a kink at lam = 0.
+        space: the choices of the dual route.
         in_memory: how many weightings may be prepared at a time.
         budget: the steps between two returns to the host.
         on_gram: a squared loss is solved on its Gram matrix.
@@ -44,7 +46,6 @@ class Plan(NamedTuple):
         n_orthonormal: how many of the last lambdas, which are 0, are solved on orthonormal columns.
         refits_orthonormal: so are the refits of a relaxed lasso.
         trace_length: 0 for no trace.
-        max_kernel_rows: the side of the largest kernel matrix that may be stored.
 
     >>> import jaxlearn as jl
     >>> lasso = jl.Objective(jl.losses.Squared(), jl.penalties.L1())
@@ -60,7 +61,9 @@ class Plan(NamedTuple):
     n_lams: int
     n_weightings: int
     method: Method
-    capacities: tuple[int, ...] = ()
+    subproblems: tuple[Capacity, ...] = (Capacity(0),)
+    orthonormal: Capacity = Capacity(0)
+    space: SpaceChoices | None = None
     scheduler: Scheduler = Scheduler.IN_TURN
     batch_size: int = 1
     streams: int = 1
@@ -72,7 +75,13 @@ class Plan(NamedTuple):
     n_orthonormal: int = 0
     refits_orthonormal: bool = False
     trace_length: int = 0
-    max_kernel_rows: int = 0
+
+    @property
+    def capacities(self) -> tuple[int, ...]:
+        """The sizes that the working set may have, in features. Each is compiled only if it is reached."""
+        return (
+            tuple(capacity.features for capacity in self.subproblems) if self.method.scope is Scope.WORKING_SET else ()
+        )
 
     def __repr__(self) -> str:
         shape, paths = self.shape, _counted(self.n_weightings, "path")

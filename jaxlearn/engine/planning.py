@@ -5,25 +5,29 @@ import functools
 import numpy as np
 from scipy import sparse
 
-from jaxlearn.engine.embedding import stores_matrix
+from jaxlearn.engine.algebra import linear_algebra, space_choices, stores_matrix
 from jaxlearn.engine.grid import Grid
-from jaxlearn.engine.method import Method, Scope
+from jaxlearn.engine.memory import expected_bytes
+from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.plan import MAX_WEIGHTINGS, Plan, Scheduler
+from jaxlearn.engine.prepare import shape_of
 from jaxlearn.engine.reductions import Reduced, columns, derivatives, kernels, order, padding
 from jaxlearn.engine.request import Request
 from jaxlearn.engine.routes import Route, choose_route
 from jaxlearn.engine.structure import Structure
 from jaxlearn.kernels import Linear
-from jaxlearn.losses import Squared
+from jaxlearn.losses import Loss, Squared
+from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics import costs, storage
-from jaxlearn.numerics.costs import Shape
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.operators.sparse import stays_sparse
 from jaxlearn.penalties import Penalty
 from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import is_coordinatewise, is_ridge, terms_of
+from jaxlearn.problems.algebra import LinearAlgebra
 from jaxlearn.problems.build import is_least_squares
 from jaxlearn.solvers import Direct, Perceptron, ProximalNewton, Solver
 from jaxlearn.solvers.decomposition import Decomposition
@@ -80,8 +84,7 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
         reduced = reduced.by("sorted lambdas", order.sort_lambdas)
     reduced = with_kernel_standardized(reduced)
     if request.traced and route is not Route.PERCEPTRON:
-        check = functools.partial(derivatives.check_and_differentiate, _stays_sparse(chosen, route))
-        reduced = reduced.by("implicit derivatives", check)
+        reduced = _with_derivatives(reduced, route)
     if route is Route.FEATURES:
         reduced = with_features(reduced)
         route = Route.PRIMAL if request.objective.loss.smooth else Route.DUAL
@@ -101,7 +104,7 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
         plan = plan._replace(trace_length=request.tracing.recording(steps).length)
     if is_separate:
         plan = plan._replace(scheduler=Scheduler.SEPARATELY, n_weightings=n_weightings)
-    return plan._replace(reductions=reduced.names, memory=_expected_bytes(plan, reduced.request)), reduced
+    return plan._replace(reductions=reduced.names, memory=expected_bytes(plan, reduced.request)), reduced
 
 
 def route_of(request: Request) -> Route:
@@ -129,7 +132,15 @@ def with_kernel_standardized(reduced: Reduced) -> Reduced:
 
 
 def with_features(reduced: Reduced) -> Reduced:
-    return reduced.by("explicit features", kernels.make_features)
+    return reduced.by("explicit features", functools.partial(kernels.make_features, costs.max_kernel_rows()))
+
+
+def _with_derivatives(reduced: Reduced, route: Route) -> Reduced:
+    request, (rows, features) = reduced.request, reduced.request.data.X.shape
+    size = (rows if request.objective.kernel else features) * (request.objective.loss.outputs or 1)
+    at_once = request.n_lams if costs.differentiates_together(size, request.n_lams) else None
+    choices = _stays_sparse(request, route), costs.max_kernel_rows(), at_once
+    return reduced.by("implicit derivatives", functools.partial(derivatives.check_and_differentiate, *choices))
 
 
 def kept_columns(request: Request) -> tuple[np.ndarray, Penalty | None] | None:
@@ -184,15 +195,6 @@ def _placed(reduced: Reduced, shape: tuple[int, int], is_sparse: bool) -> Reduce
     return placed if shape != reduced.request.data.X.shape else placed._replace(names=reduced.names)
 
 
-def _shape_of(request: Request, extra_columns: int = 0, outputs: int = 1) -> Shape:
-    X, entries = request.data.X, None
-    if isinstance(X, SparseMatrix):
-        entries = X.by_column.values.size
-    elif isinstance(X, matrix_free.Operator):
-        entries = storage.operator_entries(*X.shape)
-    return Shape(X.shape[0], X.shape[1] + extra_columns, outputs, entries)
-
-
 def _primal_plan(reduced: Reduced, route: Route, chosen: Request) -> tuple[Plan, Reduced]:
     """`chosen` is the request before any trace hid its lambdas and its X."""
     request, objective, structure = reduced.request, reduced.request.objective, Structure.of(reduced.request)
@@ -208,7 +210,7 @@ def _primal_plan(reduced: Reduced, route: Route, chosen: Request) -> tuple[Plan,
         rows, width = storage.padded_shape(rows, features + objective.intercept)
         features = width - objective.intercept if is_coordinatewise(objective.penalty) else features
     reduced = _placed(reduced, (rows, features), is_sparse)
-    shape = _shape_of(reduced.request, objective.intercept, objective.loss.outputs or 1)
+    shape = shape_of(reduced.request.data.X, objective.intercept, objective.loss.outputs or 1)
 
     # An SVD of X has more digits than one of its Gram matrix. That matters at lam = 0.
     is_our_svd = type(solver) is Direct and request.solver is None and not request.each_iterate
@@ -219,7 +221,16 @@ def _primal_plan(reduced: Reduced, route: Route, chosen: Request) -> tuple[Plan,
 
     scope, part, capacities = _scope(request, route, structure, shape, is_whole, chosen)
     method = _primal_method(request, route, structure, scope, shape, part, chosen.may_reach_zero)
-    plan = Plan(route, solver, (), shape, request.n_lams, len(request.weightings), method, capacities, on_gram=on_gram)
+    by_cg = route is Route.PRIMAL and not is_whole and _has_convex_quadratic_models(objective.loss, structure)
+    by_cg = by_cg and not costs.forms_hessian(part)
+
+    def algebra(shape: Shape) -> LinearAlgebra:
+        return linear_algebra(shape, objective.loss, request.dtype, structure.bandwidth, by_cg)
+
+    subproblems = tuple(Capacity(size, algebra(shape._replace(features=size))) for size in capacities)
+    if scope is Scope.ROW_SPACE:
+        subproblems = (Capacity(part.features, algebra(part._replace(entries=None))),)
+    plan = Plan(route, solver, (), shape, request.n_lams, len(request.weightings), method, subproblems, on_gram=on_gram)
 
     in_memory = costs.weightings_in_memory(shape, method.lanes, method.segment)
     batch_size, streams = costs.weightings_at_once(shape, in_memory, plan.n_weightings)
@@ -233,7 +244,8 @@ def _primal_plan(reduced: Reduced, route: Route, chosen: Request) -> tuple[Plan,
     is_orthonormal = is_orthonormal and not (is_whole or structure.has_bounds) and costs.whitens(shape)
     n_zero = 0 if chosen.known_lams is None else int(np.sum(chosen.known_lams == 0))
     return plan._replace(
-        method=method._replace(takes_turns=takes_turns),
+        method=method._replace(takes_turns=takes_turns, algebra=algebra(shape)),
+        orthonormal=Capacity(shape.features, algebra(shape._replace(entries=None))),
         budget=costs.steps_between_pauses(part, method.lanes, newton_steps),
         retries=not request.traced and (is_our_svd or on_gram or scope is Scope.ROW_SPACE),
         n_orthonormal=n_zero * is_orthonormal,
@@ -287,6 +299,13 @@ def _is_ill_conditioned(request: Request, shape: Shape) -> bool:
     return bool(costs.outlasts_components(Shape(n, p, entries=X.nnz), condition))
 
 
+def _has_convex_quadratic_models(loss: Loss, structure: Structure) -> bool:
+    """Whether conjugate gradients can take the Newton steps. A loss of one prediction has its curvature clipped at 0."""
+    is_clipped = not (loss.outputs or couples_rows(loss))
+    is_quadratic = structure.is_elastic and not (structure.has_kinks or structure.has_bounds)
+    return is_quadratic and (is_clipped or loss.convex) and structure.has_convex_smooth_terms
+
+
 def _primal_method(
     request: Request, route: Route, structure: Structure, scope: Scope, shape: Shape, part: Shape, may_reach_zero: bool
 ) -> Method:
@@ -300,7 +319,6 @@ def _primal_method(
         may_be_unpenalized |= request.traced or request.dtype != np.float64
         may_be_unpenalized &= not structure.has_closed_dual and shape.entries is None
     has_plain_null = request.objective.loss.smooth and not (structure.has_bounded_free or structure.has_mapped_terms)
-    is_quadratic = structure.is_elastic and not (structure.has_kinks or structure.has_bounds)
     return Method(
         scope=scope,
         lanes=lanes,
@@ -310,7 +328,6 @@ def _primal_method(
         shards=request.mesh.size if request.mesh else 1,
         is_heavy=lanes > 1,
         may_be_unpenalized=may_be_unpenalized and costs.certifies_whitened(shape),
-        solves_by_cg=is_quadratic and is_smooth and scope is not Scope.WHOLE and not costs.forms_hessian(part),
     )
 
 
@@ -326,21 +343,21 @@ def _dual_plan(reduced: Reduced) -> tuple[Plan, Reduced]:
     max_rows -= max_rows % shards  # so that padding for the mesh cannot pass it
     solver = request.solver or _dual_solver(request, max_rows)
 
-    if kernel is None and _may_pad(request):
+    if _may_pad(request) and kernel is None:
         rows, features = storage.padded_shape(rows, features)
-    elif kernel is not None and _may_pad(request):
-        if stores_matrix(kernel, rows, solver, max_rows) and storage.padded_rows(rows) <= max_rows:
-            rows = storage.padded_rows(rows)
+    elif _may_pad(request) and kernel and stores_matrix(kernel, rows, solver, max_rows):
+        rows = storage.padded_rows(rows) if storage.padded_rows(rows) <= max_rows else rows
     rows += -rows % shards
     reduced = _placed(reduced, (rows, features), _stays_sparse(request, Route.DUAL))
-    shape = _shape_of(reduced.request) if kernel is None else Shape(rows, rows)
+    shape = shape_of(reduced.request.data.X) if kernel is None else Shape(rows, rows)
 
     batch_size, lanes = costs.dual_lanes(shape, min(n_weightings, MAX_WEIGHTINGS))
     lanes = _even_share(request.n_lams, lanes)
     segment = _segment(request, Shape(shape.rows, shape.rows + shape.features), lanes)
     is_heavy = not storage.fits_in_cache(shape.cells * lanes * batch_size)
     method = Method(Scope.WHOLE, lanes, segment, is_heavy=is_heavy)
-    plan = Plan(Route.DUAL, solver, (), shape, request.n_lams, n_weightings, method, max_kernel_rows=max_rows)
+    space = space_choices(kernel, shape, solver, request.dtype, max_rows, shards > 1)
+    plan = Plan(Route.DUAL, solver, (), shape, request.n_lams, n_weightings, method, space=space)
 
     in_memory = costs.weightings_in_memory(shape, lanes, segment)
     streams = costs.weightings_at_once(shape, in_memory, 1)[1] if batch_size == 1 and shards == 1 else 1
@@ -369,7 +386,3 @@ def _scheduled(plan: Plan, request: Request, batch_size: int, streams: int, in_m
 def _even_share(count: int, most: int) -> int:
     """The size of equal groups, of at most `most`, that hold `count` things with the least padding."""
     return -(-count // -(-count // most))
-
-
-def _expected_bytes(plan: Plan, request: Request) -> int:
-    return 0

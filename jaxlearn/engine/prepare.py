@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.engine.algebra import with_algebra
+from jaxlearn.annotations import HasShape
 from jaxlearn.engine.families import Family, Nonsmooth, Smooth
 from jaxlearn.engine.gram import Moments, Reduced, rounding_error
 from jaxlearn.engine.lambda_max import LambdaMax, lambda_max
@@ -21,8 +21,7 @@ from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.operators import Dense, Design, Sparse, SparseMatrix, matrix_free
 from jaxlearn.operators.base import or_one
-from jaxlearn.penalties.flat import Elastic
-from jaxlearn.penalties.flat import FlatPenalty
+from jaxlearn.penalties.flat import Elastic, FlatPenalty
 from jaxlearn.problems.build import Formulation
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.problems.linear import LinearProblem
@@ -89,7 +88,9 @@ class Prepared(NamedTuple):
 
     def point_from(self, start: Start, lam: Scalar) -> Point:
         problem = self.as_solved(lam)
-        x, null = problem.pack((start.coef, start.intercept)), self.null().x
+        assert start.coef is not None
+        coef = start.coef * self.divisor[: start.coef.size].reshape(start.coef.shape)
+        x, null = problem.pack((coef, start.intercept)), self.null().x
         if start.is_hint:
             x = problem.feasible(jnp.where(problem.design.gram_diagonal(problem.risk.weights) > 0, x, 0))
             x = jnp.where(problem.value(x) <= problem.value(null), x, null)
@@ -163,10 +164,13 @@ def _loss_parameters(problem: LinearProblem, x: Vector) -> dict[str, Array]:
     return problem.risk.parameters(problem.predictions(x) + (0 if problem.intercept else inner(problem.design.mean, x)))
 
 
-def shape_of(X: Matrix | SparseMatrix, model: Formulation) -> Shape:
-    entries = X.by_column.values.size if isinstance(X, SparseMatrix) else None
-    entries = storage.operator_entries(*X.shape) if isinstance(X, matrix_free.Operator) else entries
-    return Shape(X.shape[0], X.shape[1] + model.intercept, model.loss.outputs or 1, entries)
+def shape_of(X: HasShape, extra_columns: int = 0, outputs: int = 1) -> Shape:
+    entries = None
+    if isinstance(X, SparseMatrix):
+        entries = X.by_column.values.size
+    elif isinstance(X, matrix_free.Operator):
+        entries = storage.operator_entries(*X.shape)
+    return Shape(X.shape[0], X.shape[1] + extra_columns, outputs, entries)
 
 
 def design_of(
@@ -203,8 +207,8 @@ def prepare(
     else:
         design, deviation = design_of(X, weights, model.intercept, model.centres, method.shards > 1)
     divisor = jnp.where(standardize, or_one(deviation), 1)
-    problem = replace(model.problem(design.divided_by(divisor), y, weights, offset), shards=method.shards)
-    problem = with_algebra(problem, method.solves_by_cg)
+    problem = model.problem(design.divided_by(divisor), y, weights, offset)
+    problem = replace(problem, shards=method.shards, algebra=method.algebra)
 
     penalty, divisor = problem.penalty.proximal, divisor.repeat(model.loss.outputs or 1)
     problem = replace(problem, penalty=problem.penalty.standardized(divisor))

@@ -5,16 +5,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.engine.algebra import with_algebra
 from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.families import Memory
-from jaxlearn.engine.method import Method, Scope
+from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.state import Lane, Limits
 from jaxlearn.engine.subproblems import Everything, Orthonormal, Subproblem, WorkingSet
 from jaxlearn.numerics.arrays import Count, Flag, Vector
 from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, select
-from jaxlearn.numerics.trees import PyTree
+from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers import loop
@@ -42,7 +41,7 @@ def axis_name(method: Method) -> str | None:
 
 
 def _subproblem(
-    method: Method, prepared: Prepared, whole: LinearProblem, working_set: WorkingSet | None
+    method: Method, capacity: Capacity, prepared: Prepared, whole: LinearProblem, working_set: WorkingSet | None
 ) -> tuple[Subproblem, LinearProblem]:
     """The map to the coordinates that the solver iterates on, and the problem in them."""
     subproblem: Subproblem
@@ -55,23 +54,24 @@ def _subproblem(
         subproblem = working_set
     else:
         return Everything(), whole
-    return subproblem, with_algebra(subproblem.problem(whole), method.solves_by_cg)
+    return subproblem, replace(subproblem.problem(whole), algebra=capacity.algebra)
 
 
-def first_shared(method: Method, capacity: int, prepared: Prepared | PreparedDual) -> Shared:
+def first_shared(method: Method, capacity: Capacity, prepared: Prepared | PreparedDual) -> Shared:
     working_set, hessian = None, None
     if method.scope in (Scope.WORKING_SET, Scope.ROW_SPACE):
         assert isinstance(prepared, Prepared)
         whole = prepared.problem
-        if method.scope is Scope.WORKING_SET and capacity < whole.design.shape.features:
-            working_set = WorkingSet(jnp.zeros(capacity, jnp.int32), jnp.zeros(capacity, bool))
-        _, part = _subproblem(method, prepared, whole, working_set)
+        if method.scope is Scope.WORKING_SET and capacity.features < whole.design.shape.features:
+            working_set = WorkingSet(jnp.zeros(capacity.features, jnp.int32), jnp.zeros(capacity.features, bool))
+        _, part = _subproblem(method, capacity, prepared, whole, working_set)
         hessian = prepared.family.blank_memory(part)
     return Shared(working_set, hessian, overflowed=jnp.array(False), steps=jnp.int32(0))
 
 
 def screened_round(
     method: Method,
+    capacity: Capacity,
     prepared: Prepared,
     limits: Limits,
     budget: Count,
@@ -83,7 +83,7 @@ def screened_round(
     whole = prepared.problem_at(lane.lam, support)
     lane = lane._replace(point=lane.point._replace(x=whole.feasible(lane.point.x)))
     if shared.working_set is None:
-        return _descend(method, prepared, limits, budget, whole, lane, shared)
+        return _descend(method, capacity, prepared, limits, budget, whole, lane, shared)
 
     scores = WorkingSet.scores(whole, lane.point.x, lane.point.grad, lane.status == RUNNING, axis_name(method))
     overflowed = any_lane(WorkingSet.wanted_size(scores) > len(shared.working_set.features))
@@ -91,15 +91,22 @@ def screened_round(
     hessian = shared.hessian and shared.hessian._replace(usable=shared.hessian.usable & is_kept)
     shared = Shared(working_set, hessian, overflowed, shared.steps)
     status = jnp.where(overflowed, Status.CONVERGED.value, lane.status)  # so that the round skips the lane
-    new, shared = _descend(method, prepared, limits, budget, whole, lane._replace(status=status), shared)
+    new, shared = _descend(method, capacity, prepared, limits, budget, whole, lane._replace(status=status), shared)
     return new._replace(status=jnp.where(overflowed, lane.status, new.status)), shared
 
 
 def _descend(
-    method: Method, prepared: Prepared, limits: Limits, budget: Count, whole: LinearProblem, lane: Lane, shared: Shared
+    method: Method,
+    capacity: Capacity,
+    prepared: Prepared,
+    limits: Limits,
+    budget: Count,
+    whole: LinearProblem,
+    lane: Lane,
+    shared: Shared,
 ) -> tuple[Lane, Shared]:
     family: Any = prepared.family  # each family's methods take the state of its own solver
-    sub, part = _subproblem(method, prepared, whole, shared.working_set)
+    sub, part = _subproblem(method, capacity, prepared, whole, shared.working_set)
     enough, aim = family.targets(whole, limits)
     tol = jnp.where(aim > 0, aim * jnp.array(STRICTNESS, aim.dtype)[jnp.minimum(lane.disagreements, 2)], -1)
     x = sub.forward(whole, lane.point.x)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxlearn.engine.algebra import narrow_bandwidth
 from jaxlearn.engine.request import Request
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
@@ -40,6 +41,7 @@ class Structure(NamedTuple):
     has_elastic_part: bool = False
     has_mapped_terms: bool = False
     has_closed_dual: bool = False
+    has_convex_smooth_terms: bool = False
     bandwidth: int | None = None
 
     @classmethod
@@ -63,7 +65,8 @@ def _read(request: Request) -> Structure:
         has_elastic_part=proximal.elastic_part() is not None,
         has_mapped_terms=bool(penalty.mapped),
         has_closed_dual=has_closed_dual(formulation.loss, penalty),
-        bandwidth=penalty.bandwidth,
+        has_convex_smooth_terms=bool(penalty.has_convex_smooth_terms),
+        bandwidth=narrow_bandwidth(penalty),
     )
 
 

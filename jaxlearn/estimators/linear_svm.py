@@ -7,12 +7,13 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.annotations import ArrayLike, ClassWeight, Seed, TableLike, TargetsLike
+from jaxlearn.engine.affordable import affords_hessian
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.crammer_singer import fit_crammer_singer
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.parameters import estimator_fields, number, one_of
 from jaxlearn.losses import Hinge, Loss, SquaredHinge
-from jaxlearn.numerics import costs
+from jaxlearn.numerics.storage import Shape
 from jaxlearn.operators.sparse import stays_sparse
 from jaxlearn.penalties import L1, L2
 from jaxlearn.tables import Matrix, is_sparse
@@ -105,6 +106,4 @@ class LinearSVC(LinearClassifier):
 
 def _share_products(X: Matrix) -> bool:
     """Whether to fit all the classes in one problem. Only if no Hessian is formed, since that would span them all."""
-    return (
-        is_sparse(X) and stays_sparse(X) and not costs.forms_hessian(costs.Shape(X.shape[0], X.shape[1], entries=X.nnz))
-    )
+    return is_sparse(X) and stays_sparse(X) and not affords_hessian(Shape(X.shape[0], X.shape[1], entries=X.nnz))

@@ -11,7 +11,6 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import FlagLike, Indices, Matrix, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon
@@ -84,12 +83,6 @@ class Split(Module):
     def is_known_convex(self) -> bool:
         parts = self.proximal, *self.smooth, *(term.penalty for term in self.mapped)
         return all(part.is_known_convex for part in parts)
-
-    @property
-    def bandwidth(self) -> int | None:
-        """The widest of the mapped terms' bands that are narrow enough to factorize."""
-        widths = [term.bandwidth for term in self.mapped if costs.is_narrow_band(term.bandwidth)]
-        return max(filter(None, widths), default=None)
 
     def standardized(self, divisor: Vector) -> "Split":
         mapped = tuple(term.standardized(divisor) for term in self.mapped)

@@ -9,7 +9,7 @@ SLOW_SHARE = 0.3  # a Newton step that leaves more of the violation calls for a 
 
 
 class LinearAlgebra(NamedTuple):
-    """The choices for a primal problem. The defaults are those of `minimize`, which has no design to choose by.
+    """The choices for a primal problem.
 
     Attributes:
         forms_hessian: a linear model's Hessian is a matrix. Otherwise it is applied as two products with the design.

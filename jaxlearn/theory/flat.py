@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.api.minimize import function_problem
+from jaxlearn.engine.algebra import linear_algebra
 from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.families import Nonsmooth, Smooth
-from jaxlearn.numerics.trees import PyTree
+from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.operators import Dense
 from jaxlearn.penalties.sums import has_exact_prox
 from jaxlearn.problems.build import Formulation, risk_of
@@ -42,7 +43,9 @@ def flatten(posed: Task | tuple[Any, ...], solver: Solver) -> tuple[Any, Array]:
             Formulation.of(objective, X.shape[1], X.dtype),
             Dense.of(X, weights, *[objective.intercept] * 2)[0],
         )
-        problem = model.problem(design, y, weights, offset).indexed().with_free_basis()
+        problem = model.problem(design, y, weights, offset)
+        problem = replace(problem, algebra=linear_algebra(problem.design.shape, objective.loss, X.dtype))
+        problem = problem.indexed().with_free_basis()
         problem = (Smooth if objective.loss.smooth else Nonsmooth).of(problem)[0]
         problem = dataclasses.replace(problem, raw=not solver.centred).at(lam)
         x = (

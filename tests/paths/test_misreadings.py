@@ -15,9 +15,9 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut
 
 import jaxlearn as jl
-from tests.marks import UNCONVERGED
 from jaxlearn import estimators, losses, penalties
 from jaxlearn.inputs import read_features
+from tests.marks import UNCONVERGED
 from tests.oracles import table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jaxlearn as jl
-from tests.marks import UNCONVERGED
 from jaxlearn import Status, penalties
+from tests.marks import UNCONVERGED
 
 pytestmark = pytest.mark.usefixtures("x64")
 

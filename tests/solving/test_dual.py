@@ -9,8 +9,8 @@ from sklearn import config_context
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxlearn as jl
-from tests.marks import UNCONVERGED
 from jaxlearn import Status, kernels, losses, penalties, solvers
+from tests.marks import UNCONVERGED
 from tests.oracles import KINKS, LOSSES, features_of, ridge_minimum, ridge_value, table, weights_and_offset
 
 X, y = table(labels=True)

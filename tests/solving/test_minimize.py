@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxlearn as jl
-from tests.marks import UNCONVERGED
 from jaxlearn import Status, penalties, solvers
+from tests.marks import UNCONVERGED
 
 
 def rosenbrock(x, a=1.0):

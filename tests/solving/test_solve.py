@@ -1,5 +1,4 @@
 import functools
-from sklearn.exceptions import ConvergenceWarning
 from typing import NamedTuple
 
 import chex
@@ -11,6 +10,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_breast_cancer
+from sklearn.exceptions import ConvergenceWarning
 
 import jaxlearn as jl
 from jaxlearn import Status, losses, penalties, solvers

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxlearn.annotations import ArrayLike, LabelsLike, Number, Seed, TableLike, TargetsLike
+from jaxlearn.annotations import ArrayLike, Folds, LabelsLike, Number, Seed, SolverLike, TableLike, TargetsLike
 from jaxlearn.api.processes import require_same, spans_processes
 from jaxlearn.api.reading import read_request
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.room import room_of
 from jaxlearn.api.training import with_statistics
-from jaxlearn.api.validation.folds import FoldsLike, over_folds, read_folds
+from jaxlearn.api.validation.folds import over_folds, read_folds
 from jaxlearn.api.validation.leave_one_out import leave_one_out, require_few_refits
 from jaxlearn.api.validation.metrics import Metric, MetricLike, read_metric
 from jaxlearn.api.validation.scales import scale_ratio
@@ -29,7 +29,6 @@ from jaxlearn.objective import Objective
 from jaxlearn.operators import matrix_free
 from jaxlearn.results import CrossValidation, Path, Sweep
 from jaxlearn.results.validation import Fold, SingleRows
-from jaxlearn.solvers import Solver
 
 FEWEST_TO_RANK = 10  # held-out rows
 
@@ -37,7 +36,7 @@ FEWEST_TO_RANK = 10  # held-out rows
 class Options(TypedDict, total=False):
     """The keywords of `cross_validate` besides `grid`, for its overloads."""
 
-    cv: FoldsLike
+    cv: Folds
     groups: LabelsLike | None
     metric: MetricLike | None
     random_state: Seed
@@ -47,7 +46,7 @@ class Options(TypedDict, total=False):
     offset: ArrayLike | None
     standardize: bool
     relax: Number | None
-    solver: Solver | None
+    solver: SolverLike | None
     tol: Number | None
     max_iter: int | None
     progress: bool | None
@@ -81,7 +80,7 @@ def cross_validate(
     lams: ArrayLike | None = None,
     *,
     grid: Mapping[str, Iterable[Number]] | None = None,
-    cv: FoldsLike = 5,
+    cv: Folds = 5,
     groups: LabelsLike | None = None,
     metric: MetricLike | None = None,
     random_state: Seed = 0,
@@ -91,7 +90,7 @@ def cross_validate(
     offset: ArrayLike | None = None,
     standardize: bool = False,
     relax: Number | None = None,
-    solver: Solver | None = None,
+    solver: SolverLike | None = None,
     tol: Number | None = None,
     max_iter: int | None = None,
     progress: bool | None = None,
@@ -132,14 +131,14 @@ def cross_validate(
     of_path = {name: value for name, value in locals().items() if name not in ("grid", "cv", "metric", "random_state")}
     arguments = Arguments(**of_path)
 
-    def validate(objective: Objective, cv: FoldsLike) -> CrossValidation:
+    def validate(objective: Objective, cv: Folds) -> CrossValidation:
         return _validate(dataclasses.replace(arguments, objective=objective), cv, metric, random_state)
 
     with hardware.beside(X):
         return validate(objective, cv) if grid is None else sweep(validate, objective, grid, cv, metric)
 
 
-def _validate(arguments: Arguments, cv: FoldsLike, metric: MetricLike | None, random_state: Seed) -> CrossValidation:
+def _validate(arguments: Arguments, cv: Folds, metric: MetricLike | None, random_state: Seed) -> CrossValidation:
     is_loo = isinstance(cv, str) and cv == "loo"
     if is_loo and arguments.mesh is not None:
         raise ValueError(

@@ -4,13 +4,13 @@ import contextlib
 import numbers
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Literal, Protocol, TypeAlias, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from sklearn import model_selection
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from jaxlearn.annotations import ArrayLike, Seed, TableLike
+from jaxlearn.annotations import ArrayLike, Folds, Seed, TableLike
 from jaxlearn.api.data import require_a_fit
 from jaxlearn.api.labels import class_counts
 from jaxlearn.api.paths import fit_paths
@@ -28,15 +28,6 @@ from jaxlearn.results import Path
 from jaxlearn.results.validation import Fold
 from jaxlearn.tables import one_per_row
 
-
-class Splitter(Protocol):
-    """Such as those of scikit-learn."""
-
-    @property
-    def split(self) -> Callable[..., Iterable[tuple[ArrayLike, ArrayLike]]]: ...
-
-
-FoldsLike: TypeAlias = int | Literal['loo'] | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
 Score = TypeVar("Score")
 
 
@@ -81,7 +72,7 @@ def over_folds(
         return whole, [score(paths, fold) for paths, fold in zip(by_weighting, folds, strict=True)]
 
 
-def read_folds(cv: FoldsLike, request: Request, X: TableLike | None, random_state: Seed) -> tuple[Fold, ...]:
+def read_folds(cv: Folds, request: Request, X: TableLike | None, random_state: Seed) -> tuple[Fold, ...]:
     """A splitter sees X and y as the user gave them, or for `Cox` the events."""
     if request.mesh is None or not spans_processes(request.mesh):
         return _read_folds(cv, request, X, random_state)
@@ -89,7 +80,7 @@ def read_folds(cv: FoldsLike, request: Request, X: TableLike | None, random_stat
     return from_first(lambda: _read_folds(cv, request._replace(mesh=None), blank, random_state))
 
 
-def _read_folds(cv: FoldsLike, request: Request, X: TableLike | None, random_state: Seed) -> tuple[Fold, ...]:
+def _read_folds(cv: Folds, request: Request, X: TableLike | None, random_state: Seed) -> tuple[Fold, ...]:
     data, require_room = request.data.known(), room_of(request)
     n, y, groups = len(data.weights), data.given_y, data.groups
     pairs: Iterable[object]

@@ -6,7 +6,7 @@ import numpy as np
 from jax.sharding import Mesh
 from sklearn.utils import check_random_state
 
-from jaxlearn.annotations import ArrayLike, LabelsLike, Seed, TableLike, TargetsLike
+from jaxlearn.annotations import ArrayLike, LabelsLike, Seed, SolverLike, TableLike, TargetsLike
 from jaxlearn.api.reading import read_request
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.room import room_of
@@ -21,7 +21,6 @@ from jaxlearn.penalties import FusedLasso, Generalized, Nuclear, Penalty
 from jaxlearn.penalties.sums import is_smooth, terms_of
 from jaxlearn.results import Path, Stability
 from jaxlearn.results.validation import Fold
-from jaxlearn.solvers import Solver
 
 
 def stability(
@@ -38,7 +37,7 @@ def stability(
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     standardize: bool = False,
-    solver: Solver | None = None,
+    solver: SolverLike | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
     progress: bool | None = None,

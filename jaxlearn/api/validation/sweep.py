@@ -13,8 +13,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxlearn.annotations import Number
-from jaxlearn.api.validation.folds import FoldsLike
+from jaxlearn.annotations import Folds, Number
 from jaxlearn.numerics.trees import is_traced, non_negative, replace
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import SparseGroupLasso
@@ -27,10 +26,10 @@ Setter = Callable[[Any], Any]  # from a number's new value to the whole that hol
 
 
 def sweep(
-    validate: Callable[[Objective, FoldsLike], CrossValidation],
+    validate: Callable[[Objective, Folds], CrossValidation],
     objective: Objective,
     grid: Mapping[str, Iterable[Number]],
-    cv: FoldsLike,
+    cv: Folds,
     metric: object,
 ) -> Sweep:
     """Validate the objective at every point of the grid, on the same folds."""

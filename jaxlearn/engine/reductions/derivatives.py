@@ -17,7 +17,6 @@ from jaxlearn.engine.implicit.models import Found
 from jaxlearn.engine.reductions import Back, OnFeatures, Solved
 from jaxlearn.engine.request import Request
 from jaxlearn.engine.state import Outcome
-from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Numbers, Scalar, Weights
 from jaxlearn.numerics.lanes import take_lanes
 from jaxlearn.numerics.programs import compiled
@@ -28,12 +27,14 @@ from jaxlearn.results import Fit
 from jaxlearn.tables import to_dense
 
 
-def check_and_differentiate(is_sparse: bool, request: Request) -> tuple[Request, Back]:
+def check_and_differentiate(
+    is_sparse: bool, max_rows: int, at_once: int | None, request: Request
+) -> tuple[Request, Back]:
+    """`at_once` lambdas are differentiated side by side, with no kernel matrix of more than `max_rows` a side."""
     checked = checked_in_program(is_sparse, request)
-    max_rows = costs.max_kernel_rows()
 
     def back(solved: Solved) -> Solved:
-        lam, fits = _with_derivatives(checked, solved.lam, solved.fits, solved.on_features, max_rows)
+        lam, fits = _with_derivatives(checked, solved.lam, solved.fits, solved.on_features, max_rows, at_once)
         return solved._replace(lam=lam, fits=fits)
 
     return checked, back
@@ -76,7 +77,7 @@ def _checked(request: Request) -> Request:
 
 @compiled
 def _with_derivatives(
-    request: Request, lams: Array, fits: Outcome, on_features: OnFeatures | None, max_rows: int
+    request: Request, lams: Array, fits: Outcome, on_features: OnFeatures | None, max_rows: int, at_once: int | None
 ) -> tuple[Array, Outcome]:
     task, relax = task_of(request), request.relax
     coef, landmarks, whitening = on_features or (fits.w, None, None)
@@ -91,7 +92,6 @@ def _with_derivatives(
 
     def of_path(counts: Weights, lams: Array, outcomes: Outcome, w: Array) -> tuple[Array, Outcome]:
         weights = counts * task.weights / (counts * task.weights).sum()
-        at_once = len(lams) if costs.differentiates_together(w[0].size, len(lams)) else None
         return _each(lambda *fit: of_fit(weights, *fit), (lams, outcomes, w), at_once)
 
     return _each(of_path, (request.weightings, lams, fits, coef))

@@ -28,7 +28,7 @@ from jaxlearn.kernels import Kernel, Linear, Nystrom, Precomputed
 from jaxlearn.kernels.base import Standardized
 from jaxlearn.kernels.landmarks import draw_rows
 from jaxlearn.kernels.tiles import Rows
-from jaxlearn.numerics import costs, storage
+from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Numbers, Scalar, Vector, Weights
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import cast_floats, constant, replace
@@ -81,13 +81,13 @@ def _basis_of(request: Request, rows: StoredTable) -> Basis:
     return Basis(kernel, rows.tocsr() if sparse.issparse(rows) else np.array(rows, request.dtype))
 
 
-def make_features(request: Request) -> tuple[Request, Back]:
+def make_features(max_rows: int, request: Request) -> tuple[Request, Back]:
     """The same fits on explicit columns, with no kernel. Those of `Linear` are X itself."""
     features, landmarks, data = FeatureMap(), None, request.data
     if isinstance(request.objective.kernel, Linear):
         basis = _basis_of(request, data.X)
     else:
-        landmarks, rows = _landmarks(request)
+        landmarks, rows = _landmarks(request, max_rows)
         features, columns = _explicit_columns(request, landmarks, rows)
         basis, data = _basis_of(request, rows), data._replace(X=columns, feature_names=None)
     linear = request._replace(objective=without_kernel(request.objective), data=data)
@@ -111,10 +111,10 @@ def make_features(request: Request) -> tuple[Request, Back]:
     return linear, back
 
 
-def _landmarks(request: Request) -> tuple[Indices | None, StoredTable]:
+def _landmarks(request: Request, max_rows: int) -> tuple[Indices | None, StoredTable]:
     """The indices of the landmarks, unless they are all the rows; and their rows of X."""
     kernel, X, weights = request.objective.kernel, request.data.X, request.data.weights
-    count = count_landmarks(kernel, len(weights), costs.max_kernel_rows())
+    count = count_landmarks(kernel, len(weights), max_rows)
     if not isinstance(kernel, Nystrom):
         return None, X
     landmarks = fetch(_draw_rows(weights, count, kernel.random_state))

@@ -1,0 +1,40 @@
+"""The memory that a plan is expected to need."""
+
+import numpy as np
+
+from jaxlearn.engine.method import Scope
+from jaxlearn.engine.plan import Plan
+from jaxlearn.engine.request import Request
+from jaxlearn.numerics.storage import Shape
+
+SPARSE_ENTRY = 3  # numbers: a value and half a number of index, once by column and once by row
+ROW_COPIES = 8  # of the predictions, in each lane
+HESSIAN_COPIES = 3
+
+
+def expected_bytes(plan: Plan, request: Request) -> int:
+    """A rough count of the arrays that exist at once: those that the weightings share, their own, and the results."""
+    shape, space, lanes = plan.shape, plan.space, plan.method.lanes
+    at_once = min(plan.n_weightings, plan.batch_size * (2 * plan.streams if plan.streams > 1 else 1))
+    each, n_results = ROW_COPIES * lanes * shape.rows * shape.outputs, shape.size
+    if space is None:
+        part = shape._replace(features=plan.subproblems[0].features or shape.features)
+        table = request.data.X.shape[0] * shape.features if plan.on_gram else _numbers(shape)
+        shared = table + plan.on_gram * plan.n_weightings * shape.features**2
+        each += _numbers(shape) + (part != shape) * _numbers(part) + plan.method.segment * shape.size
+        if plan.subproblems[0].algebra.forms_hessian and plan.method.scope is not Scope.WHOLE:
+            each += HESSIAN_COPIES * part.size**2
+    elif request.objective.kernel is None:
+        shared, n_results = (
+            2 * _numbers(shape) + (space.algebra.system == "rows") * shape.rows**2,
+            shape.rows + shape.size,
+        )
+    else:
+        copies = space.is_stored * (1 + space.inverts + space.copies_in_float32 / 2)
+        shared = copies * shape.rows**2 + 2 * space.preconditioner_rank * shape.rows
+    results = 2 * plan.n_lams * n_results * min(plan.n_weightings, at_once + 1)
+    return int(np.dtype(request.dtype).itemsize * (shared + at_once * each + results))
+
+
+def _numbers(shape: Shape) -> int:
+    return shape.cells * (1 if shape.entries is None else SPARSE_ENTRY)
