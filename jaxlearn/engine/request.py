@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 from scipy import sparse
 
-from jaxlearn.annotations import ArrayLike, HasShape, Label, LabelsLike, Number, TableLike, TargetsLike
+from jaxlearn.annotations import ArrayLike, HasShape, Label, LabelsLike, Number, SolverLike, TableLike, TargetsLike
 from jaxlearn.engine.grid import Grid
 from jaxlearn.losses import Loss
 from jaxlearn.numerics.arrays import Numbers
@@ -55,7 +55,7 @@ class Arguments:
     standardize: bool = False
     relax: Number | None = None
     radius: Number | None = None
-    solver: Solver | None = None
+    solver: SolverLike | None = None
     init: InitLike | Start | None = None
     tol: Number | None = None
     max_iter: int | jax.Array | None = None

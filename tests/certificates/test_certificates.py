@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import jaxlearn as jl
 from jaxlearn import Status, losses, penalties, solvers
+from tests.marks import UNCONVERGED
 from tests.oracles import LOSSES, PENALTIES, P, Reference, expectile, table, weights_and_offset
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -95,6 +96,7 @@ def test_there_is_a_gap_where_one_closes(loss, penalty, lam, has_gap):
     assert fit.gap <= 1e-6 * fit.value if has_gap else fit.residual <= 1e-6
 
 
+@UNCONVERGED
 def test_the_residual_is_the_documented_one():
     X, y = table()
     X = X * [1, 100, 0.01, 1, 1, 1]
@@ -117,6 +119,7 @@ def test_a_large_mean_of_y_does_not_pass_for_convergence():
     np.testing.assert_allclose(shifted.coef, plain.coef, atol=1e-4)
 
 
+@UNCONVERGED
 def test_a_small_step_is_not_convergence():
     fit = jl.solve(LASSO, *table(), 0.1, solver=solvers.GradientDescent(1e-18), max_iter=300)
     assert not fit.converged

@@ -11,6 +11,7 @@ from sklearn.datasets import load_diabetes
 
 import jaxlearn as jl
 from jaxlearn import Status, losses, penalties, solvers, theory
+from tests.marks import UNCONVERGED
 
 pytestmark = pytest.mark.usefixtures("x64")
 rng = np.random.default_rng(0)
@@ -51,6 +52,7 @@ def first_is_bounded(u):
     ],
     ids=["valley", "plateau", "decays", "with a prox", "with a constraint"],
 )
+@UNCONVERGED
 def test_minimize_converges_only_at_the_minimum_in_any_units(name, options):
     curve, t, truth, noise, start = CURVES[name]
     y = np.asarray(curve(np.array(truth), t)) + noise * np.random.default_rng(1).standard_normal(len(t))
@@ -70,6 +72,7 @@ def bowl(x, curvatures, centre, level):
 
 @pytest.mark.parametrize("level", [0.0, 1.0])
 @pytest.mark.parametrize("seed", range(5))
+@UNCONVERGED
 def test_the_verdict_on_a_point_does_not_depend_on_its_units(seed, level):
     rng = np.random.default_rng(seed)
     units, factor = 10 ** rng.uniform(-8, 8, 4), 10 ** rng.uniform(-20, 20)

@@ -15,8 +15,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties
-from jaxlearn.api.dual_jobs import make_dual_job
-from jaxlearn.api.request import read_request
+from jaxlearn.api.reading import read_request
+from jaxlearn.engine.jobs import make_job
+from jaxlearn.engine.planning import make_plan
+from jaxlearn.engine.request import Arguments
 from jaxlearn.numerics import costs
 from jaxlearn.numerics.linalg import definite_inverse
 from jaxlearn.numerics.programs import in_float64
@@ -180,7 +182,8 @@ def test_a_path_that_may_invert_its_kernel_matches_libsvm(loss, columns, is_inve
     y, peer = (LABELS[:900], SVC) if loss.margin else (y, SVR)
     objective = jl.Objective(loss, penalties.L2(), kernel=jl.kernels.RBF(1 / columns))
     with in_float64():
-        job = make_dual_job(read_request(objective, rows, y), np.ones((1, 900)), len(Cs)).job
+        plan, reduced = make_plan(read_request(Arguments(objective, rows, y, 1 / (900 * Cs))))
+        job, _ = make_job(plan, reduced.request, [0])
     assert job.table.X.space.is_inverted == is_inverted
     path = jl.path(objective, rows, y, 1 / (900 * Cs), tol=1e-9)
     assert path.converged.all()

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import jaxlearn as jl
 from jaxlearn import Status, losses, penalties
 from jaxlearn.solvers import MM, GradientDescent, Nesterov
+from tests.marks import UNCONVERGED
 from tests.oracles import Reference, table
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -57,6 +58,7 @@ def test_the_iterates_are_the_textbook_ones():
 
 @settings(max_examples=10)
 @given(seed=st.integers(0, 999), lam=st.sampled_from([0.01, 0.1]))
+@UNCONVERGED
 def test_the_textbook_rates_hold(seed, lam):
     X, y = table(seed, labels=True)
     best, k = Reference("logistic", "l1", X, y, lam), np.arange(1, 61)
@@ -80,6 +82,7 @@ def test_the_textbook_rates_hold(seed, lam):
         (1.0, Status.NOT_FINITE, 323),
     ],
 )
+@UNCONVERGED
 def test_steps_around_two_over_l(step, status, n_iter):
     solution = jl.minimize(parabola, 1.0, solver=GradientDescent(step), max_iter=2000, trace=True)
     assert (solution.status, steps_to_residual(solution, 1e-6)) == (status, n_iter)
@@ -98,6 +101,7 @@ def stretched(x):
     return jnp.sum(jnp.array([1.0, 30.0, 1000.0]) * (x - 1) ** 2) / 2
 
 
+@UNCONVERGED
 def test_restart_and_strong_convexity_give_linear_rates():
     def iterations(solver):
         solution = jl.minimize(stretched, jnp.zeros(3), solver=solver, tol=1e-10, max_iter=5000, trace=True)

@@ -17,6 +17,7 @@ from jaxlearn.solvers import (
     Solver,
     Surrogate,
 )
+from tests.marks import UNCONVERGED
 from tests.oracles import Reference, expectile, table, weights_and_offset
 from tests.pairs import folded_slope
 
@@ -27,6 +28,7 @@ pytestmark = pytest.mark.usefixtures("x64")
     ("surrogate", "curvature"),
     [(Boehning(), lambda z: 0.25 + 0 * z), (JaakkolaJordan(), lambda z: np.tanh(z / 2) / (2 * z))],
 )
+@UNCONVERGED
 def test_the_iterates_are_the_closed_form_ones(surrogate, curvature):
     X, y = table(labels=True)
     _, offset = weights_and_offset()
@@ -53,6 +55,7 @@ def test_values_never_rise_and_tighter_bounds_take_fewer_iterations():
 
 
 @pytest.mark.parametrize("surrogate", [Lipschitz(), Boehning(), JaakkolaJordan()])
+@UNCONVERGED
 def test_surrogates_lie_above_and_touch(surrogate):
     anchor, other = np.random.default_rng(0).standard_normal((2, 7))
 
@@ -83,6 +86,7 @@ def test_a_users_function_is_minimized_with_the_prox():
     assert_allclose(fit.coef, Reference("huber", "l1", X, y, 0.1).coef, atol=1e-4)
 
 
+@UNCONVERGED
 def test_a_users_closed_form_is_used():
     class Halfway(Surrogate):
         def value(self, problem, x, anchor):

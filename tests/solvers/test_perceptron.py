@@ -9,6 +9,7 @@ from sklearn import linear_model
 
 import jaxlearn as jl
 from jaxlearn import estimators, losses, penalties, solvers, theory
+from tests.marks import UNCONVERGED
 from tests.oracles import classes, table
 
 
@@ -27,6 +28,7 @@ def test_it_separates_within_its_mistake_bound(seed, margin, intercept):
     assert intercept or bound <= (X**2).sum(axis=1).max() / margin**2
 
 
+@UNCONVERGED
 def test_the_bound_is_tight_on_orthogonal_rows_and_infinite_on_overlap():
     fit = jl.solve(jl.Objective(losses.Perceptron(), intercept=False), np.eye(8), np.resize([1, -1], 8))
     assert_allclose([abs(fit.dual_coef).sum(), theory.mistake_bound(np.eye(8), np.arange(8) % 2, intercept=False)], 8)

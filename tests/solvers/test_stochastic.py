@@ -19,6 +19,7 @@ from sklearn.model_selection import KFold
 import jaxlearn as jl
 from jaxlearn import losses, penalties, solvers
 from jaxlearn.solvers.scheduled import Stochastic
+from tests.marks import UNCONVERGED
 from tests.oracles import BENT, Reference, classes, cvx_bent, solved, table, weights_and_offset
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -146,6 +147,7 @@ def test_sgd_in_cross_validation_trains_on_the_training_rows_alone():
     assert abs(cv.predictions[:, 20:] - other.predictions[:, 20:]).min() > 10
 
 
+@UNCONVERGED
 def test_sgd_takes_the_textbook_steps_and_a_thinned_trace_shows_the_same_run():
     schedule, key = optax.exponential_decay(0.05, 10, 0.5), jax.random.key(3)
 
