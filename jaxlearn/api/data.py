@@ -1,18 +1,19 @@
 """Reading and checking X, y, the weights and the offset."""
 
+from typing import cast
+
 import numpy as np
-from scipy import sparse
+from jaxtyping import Array
 
 from jaxlearn.annotations import ArrayLike, TableLike, TargetsLike
 from jaxlearn.api.labels import Labels, codes_of, encode_labels, has_levels, require_encoded, require_every_class
 from jaxlearn.api.room import require_room
-from jaxlearn.engine.request import Data, StoredTable
+from jaxlearn.engine.request import Data
 from jaxlearn.frames import column_names, is_frame, is_series, series_in
 from jaxlearn.inputs import read_array, read_features
 from jaxlearn.kernels import Precomputed
 from jaxlearn.losses import Logistic, Loss, Multinomial
 from jaxlearn.losses.links import link_of
-from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.linalg import precision_of
 from jaxlearn.numerics.trees import PyTree, is_traced
 from jaxlearn.numerics.watch import holds_users_code
@@ -27,11 +28,13 @@ from jaxlearn.problems.build import (
     takes_numbers,
 )
 from jaxlearn.tables import (
+    Matrix,
     Named,
     Names,
     as_numbers,
     check_finite,
     is_an_offset,
+    is_sparse,
     map_targets,
     one_per_row,
     read_offset,
@@ -41,7 +44,7 @@ from jaxlearn.tables import (
 def read_data(
     objective: Objective,
     X: TableLike | Named,
-    y: TargetsLike,
+    y: TargetsLike | None,
     sample_weight: ArrayLike | None,
     offset: ArrayLike | None,
     checks_X: bool = True,
@@ -80,7 +83,7 @@ def read_data(
         link=link_of(objective.loss),
         needs=objective.loss if needs_a_row(objective) else None,
         needs_every_class=labels is not None and has_levels(objective),
-        precision=precision_of(table) if isinstance(objective.kernel, Precomputed) else 0.0,
+        precision=precision_of(cast(Array, table)) if isinstance(objective.kernel, Precomputed) else 0.0,
         given_y=y,
         sample_weight=1.0 * given,
     )
@@ -90,15 +93,16 @@ def read_data(
 
 def with_named_columns(objective: Objective, y: TargetsLike) -> TargetsLike:
     """For a loss of one's own, a frame of several targets becomes a dict of its columns."""
-    if not (is_frame(y) and y.shape[1] > 1 and holds_users_code(objective.loss)) or takes_numbers(objective):
+    if not (is_frame(y) and holds_users_code(objective.loss)) or takes_numbers(objective):
         return y
-    names = column_names(y)
+    if len(names := column_names(y)) < 2:
+        return y
     if len(set(names)) < len(names):
         raise ValueError(f"the loss gets y's columns by name, but a name is repeated among {list(names)}")
-    return dict(zip(names, series_in(y), strict=True))
+    return cast(TargetsLike, dict(zip(names, series_in(y), strict=True)))
 
 
-def _read_y(objective: Objective, y: TargetsLike, weights: np.ndarray) -> tuple[PyTree, Labels | None]:
+def _read_y(objective: Objective, y: PyTree, weights: np.ndarray) -> tuple[PyTree, Labels | None]:
     """The targets as the loss takes them, and any labels that they encode."""
     loss, n = objective.loss, len(weights)
     y = loss._unpacked(y)
@@ -116,16 +120,16 @@ def _read_y(objective: Objective, y: TargetsLike, weights: np.ndarray) -> tuple[
     return y, None
 
 
-def _require_finite_table(X: StoredTable, names: Names) -> None:
+def _require_finite_table(X: Matrix, names: Names) -> None:
     """One sum shows whether there is a NaN, in a fraction of the time that finding it takes."""
     if isinstance(X, matrix_free.Operator | ShardedTable):  # which were checked when they were made
         return
     with np.errstate(all="ignore"):
-        if not np.isfinite(X.data.sum() if sparse.issparse(X) else np.asarray(X.sum())):
-            check_finite(X if sparse.issparse(X) else np.asarray(X), "X", names)
+        if not np.isfinite(X.data.sum() if is_sparse(X) else np.asarray(X.sum())):
+            check_finite(X if is_sparse(X) else np.asarray(X), "X", names)
 
 
-def require_finite(values: Numbers, name: str) -> None:
+def require_finite(values: np.ndarray, name: str) -> None:
     if not is_traced(values):
         check_finite(values, name)
 
@@ -136,24 +140,29 @@ def require_a_fit(data: Data, counts: np.ndarray | float, what: str) -> None:
     is_used = counts * data.weights > 0
     if data.needs_every_class and data.labels:
         require_every_class(data.y, data.labels, is_used, what)
-    if data.needs and not data.needs._is_informative(data.y)[is_used].any():
+    if data.needs and not informative_rows(data)[is_used].any():
         raise ValueError(data.needs._uninformative_message.format(what))
 
 
-def read_numbers(values: ArrayLike, name: str) -> Numbers:
-    """The values as a NumPy array, unless they are traced."""
-    return read_array(values, name) if is_traced(values) else as_numbers(values, name)
+def informative_rows(data: Data) -> np.ndarray:
+    """A mask of the rows, such as events, of which the loss needs one in every fit."""
+    assert data.needs is not None
+    return np.asarray(data.needs._is_informative(data.y))
+
+
+def read_numbers(values: object, name: str) -> np.ndarray:
+    """The values as a NumPy array, or a JAX array if they are traced."""
+    return cast(np.ndarray, read_array(values, name)) if is_traced(values) else as_numbers(values, name)
 
 
 def _require_in_domain(loss: Loss, y: np.ndarray) -> None:
-    if loss._domain_message and not is_traced(loss._in_domain(y)) and not (allowed := loss._in_domain(y)).all():
+    allowed = loss._in_domain(y) if loss._domain_message else None
+    if allowed is not None and not is_traced(allowed) and not allowed.all():
         row = int(allowed.argmin())
         found = ", ".join(f"{name} is {leaf[row]:g}" for name, leaf in named_targets(loss, y))
-        name = (
-            "Logistic, unless y has just two labels or is a pair of counts,"
-            if isinstance(loss, Logistic)
-            else type(loss).__name__
-        )
+        name = type(loss).__name__
+        if isinstance(loss, Logistic):
+            name = "Logistic, unless y has just two labels or is a pair of counts,"
         raise ValueError(f"{name} needs {loss._domain_message}, but {found} in row {row}")
 
 
@@ -164,7 +173,7 @@ def _read_targets(values: ArrayLike) -> np.ndarray:
     return np.asarray(values) if is_labelled and np.asarray(values).dtype.kind in "biu" else numbers
 
 
-def normalized(weights: Numbers, name: str = "sample_weight") -> Numbers:
+def normalized(weights: np.ndarray, name: str = "sample_weight") -> np.ndarray:
     """Checked weights, as a new array that sums to 1."""
     if is_traced(weights):
         weights = weights / abs(weights).max()
@@ -178,8 +187,8 @@ def normalized(weights: Numbers, name: str = "sample_weight") -> Numbers:
     return weights / weights.sum()
 
 
-def read_lams(lams: ArrayLike) -> Numbers:
-    lams = read_numbers(lams, "lams")
+def read_lams(given: ArrayLike) -> np.ndarray:
+    lams = read_numbers(given, "lams")
     lams = lams if lams.ndim else lams[None]
     if lams.ndim != 1 or not lams.size:
         raise ValueError(f"lams must be a list of at least one number, but has shape {lams.shape}")

@@ -11,7 +11,7 @@ from jaxlearn.losses import Logistic, Loss
 from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.logistic import Binomial
 from jaxlearn.losses.ordinal import Ordinal
-from jaxlearn.numerics.trees import is_traced
+from jaxlearn.numerics.tracing import if_concrete
 from jaxlearn.objective import Objective
 from jaxlearn.problems.build import class_count, require_known_classes, with_loss
 from jaxlearn.tables import as_labels, as_numbers, one_per_row, sorted_labels
@@ -22,17 +22,13 @@ Labels = tuple[Label, ...]
 def with_proportions(objective: Objective, y: TargetsLike, sample_weight: ArrayLike | None) -> Objective:
     """The objective with `Binomial` in place of `Logistic`, if y holds proportions and not labels."""
     loss = objective.loss
-    if type(loss) is not Logistic or loss.positive is not None or is_traced(y) or y is None or isinstance(y, dict):
+    if type(loss) is not Logistic or loss.positive is not None or y is None or isinstance(y, dict):
         return objective
-    if is_categorical(only_column(y)) or is_global(y):
+    if is_categorical(only_column(y)) or is_global(y) or (values := if_concrete(as_labels, y, None)) is None:
         return objective
-    values = as_labels(y)
-    if (
-        sample_weight is not None
-        and not (is_traced(sample_weight) or is_global(sample_weight))
-        and np.size(sample_weight) == values.size
-    ):
-        values = values.ravel()[as_numbers(sample_weight, "sample_weight").ravel() > 0]
+    if sample_weight is not None and not is_global(sample_weight):
+        weights = if_concrete(lambda given: as_numbers(given, "sample_weight"), sample_weight, None)
+        values = values.ravel()[weights.ravel() > 0] if weights is not None and weights.size == values.size else values
     if values.dtype == object and all(isinstance(value, numbers.Number) for value in values.ravel()):
         values = values.astype(float)
     if values.dtype.kind != "f" or not ((values > 0) & (values < 1)).any():
@@ -65,29 +61,23 @@ def has_levels(objective: Objective) -> bool:
     return objective.intercept or bool(objective.loss.fitted)
 
 
-def encode_labels(objective: Objective, y: TargetsLike, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
+def encode_labels(objective: Objective, given: TargetsLike, weights: np.ndarray) -> tuple[np.ndarray, Labels]:
     """-1 and +1 for a loss with one output, and otherwise 0 to K - 1. Only rows with a weight make a class.
 
     The classes are in the order that the loss or else y declares, and otherwise sorted.
     """
     loss = objective.loss
-    y = only_column(y)
+    y = only_column(given)
     levels, is_ranked = declared_levels(y)
-    y = one_per_row(
-        as_labels(y.astype(object) if hasattr(y, "iloc") or hasattr(y, "categories") else y), len(weights), "y"
-    )
-    labels, codes = sorted_labels(y, "y", weights > 0)
-    if not (has_levels(objective) or levels or names_a_label(loss)) and set(labels) < set(codes_of(loss)):
-        codes, labels = (
-            np.searchsorted(codes_of(loss), labels)[codes],
-            codes_of(loss),
-        )  # y is encoded, but lacks a class
+    y = y.astype(object) if hasattr(y, "iloc") or hasattr(y, "categories") else y
+    labels, codes = sorted_labels(one_per_row(as_labels(y), len(weights), "y"), "y", weights > 0)
+    every = codes_of(loss)
+    if not (has_levels(objective) or levels or names_a_label(loss)) and set(labels) < set(every):
+        codes, labels = np.searchsorted(every, np.array(labels))[codes], every  # y is encoded, but lacks a class
 
-    ordered = (
-        tuple(sorted(labels, key={level: place for place, level in enumerate(levels)}.__getitem__))
-        if levels
-        else labels
-    )
+    ordered = labels
+    if levels:
+        ordered = tuple(sorted(labels, key={level: place for place, level in enumerate(levels)}.__getitem__))
     if isinstance(loss, Ordinal):
         # Text that was merely cast to a categorical has alphabetical levels, which are no ranking.
         is_ranked = is_ranked or all(isinstance(label, numbers.Real) for label in labels)
@@ -102,9 +92,8 @@ def encode_labels(objective: Objective, y: TargetsLike, weights: np.ndarray) -> 
         count = "exactly two" if binary else f"exactly {needed}" if needed else "at least two"
         hint = "; losses.Multinomial takes more" if binary and len(labels) > 2 else ""
         raise ValueError(f"this loss needs {count} classes, but y has {len(labels)}{among}: {shown}{hint}")
-    if not (binary or levels or names_a_label(loss)) and any(
-        isinstance(label, float) and not label.is_integer() for label in labels[2:]
-    ):
+    is_fractional = any(isinstance(label, float) and not label.is_integer() for label in labels[2:])
+    if is_fractional and not (binary or levels or names_a_label(loss)):
         raise ValueError(f"y has {len(labels)} distinct values, some fractional; it must hold class labels")
     if isinstance(loss, Logistic) and (positive := loss.positive) is not None:
         if positive not in labels:

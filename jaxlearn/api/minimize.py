@@ -13,12 +13,11 @@ from jaxlearn.api.options import read_iterations
 from jaxlearn.engine import descent, runs
 from jaxlearn.engine.algebra import function_algebra
 from jaxlearn.engine.implicit.functions import differentiable
-from jaxlearn.engine.implicit.rules import without_derivatives
 from jaxlearn.notices import warn
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.interrupts import interruptible
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.programs import compiled, fetch, is_transformed
+from jaxlearn.numerics.programs import compiled, fetch, is_transformed, without_derivatives
 from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays, is_number, non_negative
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.penalties.sums import describe, has_exact_prox, is_smooth, split
@@ -94,7 +93,7 @@ def minimize(
     limit, tracing = read_iterations(max_iter, trace, trace_every)
     limit = np.int32(solver.default_max_iter) if limit is None else limit
     recording = loop.Recording() if tracing is None else tracing.recording(int(limit))
-    options = runs.Options(solver, None if tol is None else non_negative(tol, "tol"), limit, recording)
+    options = runs.RunOptions(solver, None if tol is None else non_negative(tol, "tol"), limit, recording)
     found = _minimize(*floats_as_arrays((as_pytree(fn, "fn"), x0, read_args(args), penalty, constraints, options)))
     if not is_transformed() and fetch(found.status) != Status.CONVERGED.value:
         warn(f"minimize did not converge: {found.message}.", ConvergenceWarning)
@@ -151,7 +150,7 @@ def _minimize(
     args: tuple[object, ...],
     penalty: Penalty | None,
     constraints: tuple[Constraint, Constraint],
-    options: runs.Options,
+    options: runs.RunOptions,
 ) -> Solution:
     objective, x = _function_problem(fn, x0, args, penalty)
     problem = Constrained(objective, *constraints)
@@ -168,5 +167,5 @@ def _solution(problem: Constrained, run: loop.Run) -> Solution:
     x, multipliers, value = differentiable(
         problem, x, multipliers, run.certificate.value, status == Status.CONVERGED.value
     )
-    fields = runs.result_fields(run) | {"value": value, "status": status}
+    fields: dict[str, PyTree] = runs.result_fields(run) | {"value": value, "status": status}
     return Solution(x=problem.unpack(x), multipliers=problem.like_parts(x, multipliers), trace=run.trace, **fields)

@@ -1,25 +1,25 @@
 """Reading the options of a call."""
 
 import numbers
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.annotations import ArrayLike, Number
+from jaxlearn.annotations import Number
 from jaxlearn.engine.request import Request, TraceLike, Tracing
 from jaxlearn.losses import HardMargin, Perceptron
-from jaxlearn.numerics.arrays import Numbers
-from jaxlearn.numerics.trees import as_pytree, at_least_one, is_traced, non_negative, scalar
+from jaxlearn.numerics.tracing import if_concrete
+from jaxlearn.numerics.trees import as_pytree, at_least_one, non_negative, scalar
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import L1, FusedLasso
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
 from jaxlearn.penalties.structured import Structured
 from jaxlearn.penalties.sums import has_exact_prox, is_ridge, terms_of
-from jaxlearn.solvers import Solver
 
 
-def read_max_iter(max_iter: object, solver: Solver | None = None) -> int:
-    max_iter = solver.default_max_iter if max_iter is None and solver is not None else max_iter
+def read_max_iter(max_iter: object) -> int:
     if not (isinstance(max_iter, numbers.Real) and float(max_iter) >= 0 and float(max_iter).is_integer()):
         raise ValueError(f"max_iter must be a whole number that is not negative, but got {max_iter!r}")
     return min(int(float(max_iter)), np.iinfo(np.int32).max - 1)
@@ -33,11 +33,12 @@ def read_iterations(
     if trace or trace_every is not None:
         record = as_pytree(trace, "trace") if trace and trace is not True else None
         tracing = Tracing(record, 1 if trace_every is None else at_least_one(trace_every, "trace_every"))
-    if is_traced(max_iter) and tracing is not None:
+    if max_iter is None:
+        return None, tracing
+    limit = if_concrete(lambda given: np.int32(read_max_iter(np.asarray(given).item())), max_iter, None)
+    if limit is None and tracing is not None:
         raise ValueError("with trace=, max_iter sets the length of the trace, so it cannot be a traced value")
-    if max_iter is None or is_traced(max_iter):
-        return max_iter, tracing
-    return np.int32(read_max_iter(np.asarray(max_iter).item())), tracing
+    return jnp.asarray(max_iter) if limit is None else limit, tracing
 
 
 def is_zero(value: Number | None) -> bool:
@@ -45,7 +46,12 @@ def is_zero(value: Number | None) -> bool:
     return isinstance(value, float | np.number) and bool(value == 0)
 
 
-def read_lam(lam: ArrayLike) -> Numbers:
+def holds_weightings(sample_weight: Any) -> bool:
+    """Whether it has the shape (B, rows). One column is a single weighting."""
+    return np.ndim(sample_weight) == 2 and np.shape(sample_weight)[1] != 1
+
+
+def read_lam(lam: Any) -> np.ndarray:
     """The one lam of `solve`, as a path's lambdas."""
     if np.ndim(lam):
         raise ValueError(f"lam must be one number, but has shape {np.shape(lam)}; use path() or jax.vmap for many")

@@ -84,7 +84,7 @@ def path(
         found = zip(fit_paths(request), request.weightings, strict=True)
         first, *others = [report.add(path, request, counts) for path, counts in found]
     report.warn()
-    if request.data.sample_weight is None:  # it had several weightings
+    if request.is_stacked:
         stack = jnp.stack if request.traced else np.stack
         first = first._map_fits(lambda *arrays: stack(arrays), *others)
     return with_statistics(first, request)

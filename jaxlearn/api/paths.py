@@ -1,7 +1,6 @@
 """From the engine's fits to the results that users get."""
 
 import contextlib
-import operator
 from collections.abc import Generator
 
 import jax
@@ -10,6 +9,8 @@ import numpy as np
 from jaxlearn.engine import run
 from jaxlearn.engine.reductions import Solved
 from jaxlearn.engine.request import Request
+from jaxlearn.numerics.lanes import take_lanes
+from jaxlearn.numerics.trees import PyTree
 from jaxlearn.results import Path
 
 
@@ -21,11 +22,12 @@ def fit_paths(request: Request) -> Generator[Path, None, None]:
 
 
 def paths_in(solved: Solved, request: Request) -> list[Path]:
-    data, fields = request.data, solved.fits.fields() | {"lam": solved.lam}
+    data, fields = request.data, solved.fits.fields()
+    fields["lam"] = solved.lam
     if not request.traced:  # what comes from a device is read-only
         fields = jax.tree.map(lambda array: np.require(array, requirements="W"), fields)
-    about = {"labels": data.labels, "feature_names": data.feature_names, "has_offset": data.has_offset}
+    about: dict[str, PyTree] = {"labels": data.labels, "feature_names": data.feature_names, "basis": solved.basis}
     return [
-        Path(**jax.tree.map(operator.itemgetter(place), fields), **about, basis=solved.basis, link=data.link)
+        Path(**take_lanes(fields, place), **about, has_offset=data.has_offset, link=data.link)
         for place in range(len(solved.weightings))
     ]

@@ -8,8 +8,8 @@ import numpy as np
 from jax.sharding import Mesh
 from scipy import sparse
 
-from jaxlearn.annotations import ArrayLike
 from jaxlearn.api import processes
+from jaxlearn.api.options import holds_weightings
 from jaxlearn.engine.request import Arguments
 from jaxlearn.frames import JoinedLabels, declared_levels, factors_of, only_column
 from jaxlearn.numerics import hardware
@@ -43,8 +43,7 @@ def check_mesh(mesh: Mesh | None, traced: bool) -> None:
 
 def place(arguments: Arguments) -> Arguments:
     """With X on its devices. Across processes, the other arguments that have an entry for each row are joined."""
-    objective, X = arguments.objective, arguments.X
-    assert isinstance(X, Named)
+    objective, X = arguments.objective, arguments.table
     if arguments.mesh is None:
         return dataclasses.replace(arguments, X=_on_accelerator(objective, X))
     mesh = row_mesh(arguments.mesh.devices.ravel())
@@ -79,7 +78,8 @@ def _across_processes(mesh: Mesh, X: Named, arguments: Arguments) -> Arguments:
     processes.require_same(shared | {name: getattr(arguments, name) for name in SETTINGS})
 
     count, rows = None if is_global else len(matrix), {name: getattr(arguments, name) for name in OF_ROWS}
-    joined = {name: processes.joined(value, name, count, _rows_axis(name, value)) for name, value in rows.items()}
+    axes = {"sample_weight": int(holds_weightings(arguments.sample_weight))}
+    joined = {name: processes.joined(value, name, count, axes.get(name, 0)) for name, value in rows.items()}
     if any(declared):
         joined["y"] = joined["y"].view(JoinedLabels)
         joined["y"].declared = declared
@@ -88,11 +88,6 @@ def _across_processes(mesh: Mesh, X: Named, arguments: Arguments) -> Arguments:
     if len(set(types)) > 1:
         matrix = matrix.astype(np.result_type(*types))
     return dataclasses.replace(arguments, X=_shard(Named(matrix, names), dict(enumerate(counts)), mesh), **joined)
-
-
-def _rows_axis(name: str, value: ArrayLike) -> int:
-    """The axis of the rows: 1 for a `sample_weight` of shape (B, n), and otherwise 0."""
-    return int(name == "sample_weight" and np.ndim(value) == 2 and np.shape(value)[1] != 1)
 
 
 def for_mesh(objective: Objective, X: Named, solver: object) -> Named:
@@ -113,7 +108,7 @@ def _shard(X: Named, counts: dict[int, int], mesh: Mesh) -> Named:
     if not (any(counts.values()) and matrix.shape[1]):
         raise ValueError(f"X needs at least one row and one feature, but has shape {matrix.shape}")
     is_spread = hardware.mesh_of(matrix) is not None
-    if is_spread and not len(matrix) % mesh.size:
+    if isinstance(matrix, jax.Array) and is_spread and not len(matrix) % mesh.size:
         table = ShardedTable.of_whole(matrix, mesh)
     elif processes.is_global(matrix):
         raise ValueError(f"the {len(matrix)} rows of a global X do not divide by {mesh.size}; pass each process's own")

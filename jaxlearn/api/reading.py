@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from jaxlearn.api.placement import check_mesh, for_mesh, place
 from jaxlearn.api.processes import in_each, spans_processes
 from jaxlearn.api.room import room_of
 from jaxlearn.api.starts import read_start, zero_start
-from jaxlearn.api.trials import with_trials
+from jaxlearn.api.trials import Proportions, with_trials
 from jaxlearn.api.unpenalized import aliased_columns, without_columns
 from jaxlearn.engine.grid import Grid
 from jaxlearn.engine.request import Arguments, Data, Request
@@ -28,7 +29,6 @@ from jaxlearn.kernels import Precomputed
 from jaxlearn.losses import HardMargin, Perceptron, Squared
 from jaxlearn.notices import warn
 from jaxlearn.numerics import watch
-from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.programs import is_transformed
 from jaxlearn.numerics.trees import is_traced, non_negative, replace, scalar
 from jaxlearn.objective import Objective
@@ -57,6 +57,7 @@ def read_request(arguments: Arguments) -> Request:
     watch.refresh(solver, arguments.trace)
     tol = default_tol(dtype) if arguments.tol is None else non_negative(arguments.tol, "tol")
     max_iter, tracing = options.read_iterations(arguments.max_iter, arguments.trace, arguments.trace_every)
+    is_studied = tracing is not None or options.is_zero(tol) or options.is_zero(max_iter)
     request = Request(
         objective=objective,
         data=data,
@@ -73,10 +74,10 @@ def read_request(arguments: Arguments) -> Request:
         solver=solver,
         start=read_start(arguments.init, objective, data),
         tracing=tracing,
-        each_iterate=arguments.is_one_fit
-        and (tracing is not None or options.is_zero(tol) or options.is_zero(max_iter)),
+        each_iterate=arguments.is_one_fit and is_studied,
         mesh=_row_mesh(arguments),
         progress=arguments.progress,
+        is_stacked=weightings is not None,
         grid_from=1 if weightings is None else len(weightings),
     )
     options.check_together(request)
@@ -95,7 +96,7 @@ def holds_jax_arrays(arguments: Arguments) -> bool:
     return isinstance(arguments.X, jax.Array) or is_jax_sparse(arguments.X)
 
 
-def _jax_dtype(X: object) -> np.dtype:
+def _jax_dtype(X: Any) -> np.dtype:
     """JAX's default float type, or float32 for an X of floats that are narrower than float64."""
     dtype = X.dtype if isinstance(X, np.ndarray | jax.Array) or is_jax_sparse(X) else np.dtype(float)
     is_narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 8
@@ -119,17 +120,19 @@ def index_of(X: object) -> HasShape | None:
     return X.iloc[:, :0].copy() if hasattr(X, "iloc") and is_frame(X) else None
 
 
-def _read_rows(arguments: Arguments, follows_jax: bool, traced: bool) -> tuple[Objective, Data, Numbers | None]:
+def _read_rows(arguments: Arguments, follows_jax: bool, traced: bool) -> tuple[Objective, Data, np.ndarray | None]:
     """The objective as the data complete it; the data; and the weightings, if `sample_weight` has several."""
 
-    def counted() -> tuple[Arguments, Numbers | None]:
-        y, n = with_named_columns(arguments.objective, arguments.y), arguments.X.matrix.shape[0]
-        objective, y, weights, trials = with_trials(arguments.objective, n, y, arguments.sample_weight)
-        return dataclasses.replace(arguments, objective=objective, y=y, sample_weight=weights), trials
+    def count_trials() -> Proportions:
+        y = with_named_columns(arguments.objective, arguments.y)
+        return with_trials(arguments.objective, arguments.table.matrix.shape[0], y, arguments.sample_weight)
 
-    given, trials = in_each(counted) if spans_processes(arguments.mesh) else counted()
+    counted = in_each(count_trials) if spans_processes(arguments.mesh) else count_trials()
+    given = dataclasses.replace(
+        arguments, objective=counted.objective, y=counted.y, sample_weight=counted.sample_weight
+    )
     given = given if follows_jax else place(given)
-    objective, (X, names), y = given.objective, given.X, given.y
+    objective, X, names, y = given.objective, given.table.matrix, given.table.names, given.y
     if isinstance(X, jax.Array) and not traced and (objective.kernel is not None or not follows_jax):
         X = read_table(X)[0]  # into NumPy
 
@@ -145,14 +148,13 @@ def _read_rows(arguments: Arguments, follows_jax: bool, traced: bool) -> tuple[O
     objective = objective._matched(names)
     if lacks_classes(objective.loss) and data.labels:
         objective = with_classes(objective, len(data.labels))
-    data = data._replace(groups=given.groups, trials=trials)
-    return objective, data if weightings is None else data._replace(sample_weight=None), weightings
+    return objective, data._replace(groups=given.groups, trials=counted.trials), weightings
 
 
-def _read_weightings(sample_weight: ArrayLike | None, n: int) -> Numbers | None:
+def _read_weightings(sample_weight: ArrayLike | None, n: int) -> np.ndarray | None:
     """None for the usual single weighting, which may be a column."""
     weights = read_numbers(0 if sample_weight is None else sample_weight, "sample_weight")
-    if weights.ndim != 2 or weights.shape[1] == 1:
+    if not options.holds_weightings(weights):
         return None
     if not weights.size or weights.shape[1] != n:
         raise ValueError(f"sample_weight must have shape (rows,) or (B, rows), with rows = {n}, not {weights.shape}")
@@ -172,7 +174,7 @@ def _check_objective_for(objective: Objective, data: Data, arguments: Arguments)
             raise ValueError("a precomputed kernel has no columns to standardize")
 
 
-def _read_lams(arguments: Arguments, data: Data) -> Numbers | Grid:
+def _read_lams(arguments: Arguments, data: Data) -> np.ndarray | Grid:
     is_hard_margin = isinstance(arguments.objective.loss, HardMargin)  # whose fit is the same at every lam
     if arguments.is_one_fit:
         if arguments.lams is not None and arguments.radius is not None:
@@ -212,5 +214,7 @@ def _without_aliased_columns(request: Request) -> Request:
         return request
     if start is not None and start.coef is not None:
         start = start._replace(coef=(start.coef.T * ~np.isin(np.arange(len(start.coef)), aliased.all)).T)
-    data = data._replace(X=without_columns(data.X, aliased.all), feature_names=with_undetermined(names, aliased.empty))
+    data = data._replace(
+        X=without_columns(data.matrix, aliased.all), feature_names=with_undetermined(names, aliased.empty)
+    )
     return request._replace(data=data, start=start)

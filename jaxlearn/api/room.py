@@ -36,10 +36,9 @@ def require_room(objective: Objective, shape: tuple[int, ...], n_lams: int, path
     classes = class_count(objective.loss) or outputs  # an `Ordinal` has one output, but a threshold for each
     has_rare_classes = takes_labels(objective) and classes > min(max(n / 2, 2), MANY_CLASSES)
     work = WORKING_COPIES * (BLOCK if has_rare_classes and outputs > 1 else 1) * classes * (n + classes)
+    fits = f"{n_lams:,} fits of {p * outputs:,} coefficients" + f" in {paths:,} paths" * (paths > 1)
     sizes = {
-        f"{n_lams:,} fits of {p * outputs:,} coefficients" + f" in {paths:,} paths" * (paths > 1): paths
-        * n_lams
-        * per_fit,
+        fits: paths * n_lams * per_fit,
         f"the predictions of {n:,} rows and {classes:,} outputs": work + bool(folds) * n_lams * n * outputs,
         f"the rows and the scores of {folds:,} folds": folds * (n + 2 * n_lams),
     }

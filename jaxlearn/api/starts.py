@@ -1,33 +1,25 @@
 """Where a fit starts: from `init`, or for a textbook run at zero."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxlearn.alignment import in_order, names_of
-from jaxlearn.annotations import ArrayLike
 from jaxlearn.api.data import read_numbers, require_finite
-from jaxlearn.engine.planning import route_of
 from jaxlearn.engine.request import Data, InitLike, Request
-from jaxlearn.engine.routes import Route
+from jaxlearn.engine.routes import Route, route_of
 from jaxlearn.losses.piecewise import Piecewise
-from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.objective import Objective
 from jaxlearn.problems.task import Start
 from jaxlearn.results import Fit
+from jaxlearn.tables import Names
 
 
 def read_start(init: InitLike | Start | None, objective: Objective, data: Data) -> Start | None:
     """`init` is a `Fit`, a pair (coef, intercept) or coef alone. With a kernel it is a `Fit` or its `dual_coef`."""
     if init is None or isinstance(init, Start):
         return init
-    coef, intercept, dual_coef, names = init, 0.0, None, None
-    if isinstance(init, Fit):
-        coef, intercept, names = init.coef, init.intercept, init.feature_names
-        dual_coef = init.dual_coef if objective.kernel or isinstance(objective.loss, Piecewise) else None
-    elif objective.kernel is not None:
-        dual_coef = init
-    elif isinstance(init, tuple) and len(init) == 2 and np.ndim(init[0]):
-        coef, intercept = init
-
+    coef, intercept, dual_coef, names = _parts_of(init, objective)
     (n, p), outputs = data.X.shape, (objective.loss.outputs,) if objective.loss.outputs else ()
     if (dual_coef is not None or objective.kernel) and np.shape(dual_coef) != (n, *outputs):
         shape = np.shape(dual_coef)
@@ -46,7 +38,18 @@ def read_start(init: InitLike | Start | None, objective: Objective, data: Data) 
     return start._replace(coef=coef)
 
 
-def _read(values: ArrayLike, name: str) -> Numbers:
+def _parts_of(init: Any, objective: Objective) -> tuple[Any, Any, Any, Names]:
+    """Its coef, intercept, dual_coef and feature names, unchecked."""
+    if isinstance(init, Fit):
+        has_dual = objective.kernel or isinstance(objective.loss, Piecewise)
+        return init.coef, init.intercept, init.dual_coef if has_dual else None, init.feature_names
+    if objective.kernel is not None:
+        return None, 0.0, init, None
+    coef, intercept = init if isinstance(init, tuple) and len(init) == 2 and np.ndim(init[0]) else (init, 0.0)
+    return coef, intercept, None, None
+
+
+def _read(values: object, name: str) -> np.ndarray:
     """As floats, and never the caller's array."""
     numbers = 1.0 * read_numbers(values, name)
     require_finite(numbers, name)

@@ -7,12 +7,11 @@ import numpy as np
 
 from jaxlearn.api.inference import deviance, errors, freedom, hazard
 from jaxlearn.api.inference.linearized import MAX_MATRIX, Linearized
-from jaxlearn.api.inference.rows import Rows
+from jaxlearn.api.inference.rows import Observations
 from jaxlearn.api.unpenalized import free_columns, strata_of
 from jaxlearn.engine.affordable import affords_statistic
-from jaxlearn.engine.planning import route_of
 from jaxlearn.engine.request import Request
-from jaxlearn.engine.routes import Route
+from jaxlearn.engine.routes import Route, route_of
 from jaxlearn.engine.schedule import whole_problem
 from jaxlearn.frames import column_names, is_frame
 from jaxlearn.levels import as_level
@@ -34,7 +33,7 @@ class Fitted(NamedTuple):
     """Fits with their data. With `only_quick`, slow statistics raise `UnavailableError`."""
 
     request: Request
-    rows: Rows
+    rows: Observations
     path: Path
     only_quick: bool
     clusters: np.ndarray | None  # each row's number, if the rows are not independent
@@ -42,7 +41,9 @@ class Fitted(NamedTuple):
     @classmethod
     def of(cls, request: Request, path: Path, only_quick: bool, clusters: np.ndarray | None) -> "Fitted":
         data, weights = request.data, request.data.sample_weight
-        rows = Rows(request.objective, data.y, weights, data.offset, weights if data.trials is None else data.trials)
+        rows = Observations(
+            request.objective, data.y, weights, data.offset, weights if data.trials is None else data.trials
+        )
         return cls(request, rows, path, only_quick, clusters)
 
     def predictions(self, fits: slice | np.ndarray = slice(None)) -> np.ndarray:
@@ -72,14 +73,11 @@ def _freedom(fitted: Fitted) -> Group:
         if not is_smooth or path.lam.all() or request.relax is not None:
             return {"df": df}
     elif path.free_support is not None:  # the rows that the fit passes through
-        return {"df": _rank_on_margin(fitted)}
+        return {"df": _rank_on_margin(fitted, path.free_support)}
     else:
         df = np.full(len(path), np.nan)
-    if (
-        route_of(request) is not Route.PRIMAL
-        or request.relax is not None
-        or any(map(is_latent, terms_of(objective.penalty)))
-    ):
+    has_latent_groups = any(map(is_latent, terms_of(objective.penalty)))
+    if route_of(request) is not Route.PRIMAL or request.relax is not None or has_latent_groups:
         raise UnavailableError(f"the degrees of freedom of this fit of '{objective}' are not known")
     left = (np.isnan(df) | (path.lam == 0)) & np.isfinite(path.value)
     with in_float64():
@@ -104,15 +102,15 @@ def _rank_in_use(fitted: Fitted) -> np.ndarray:
         columns = np.array([data.X._times(1.0 * (np.arange(data.X.shape[1]) == j)) for j in features])
         columns = columns.reshape(len(features), data.X.shape[0]).T
     else:
-        columns = data.X[:, features]
+        columns = data.matrix[:, features]
     strata = strata_of(objective.loss, data.y)
     strata = None if strata is None else strata[has_weight]
     return np.where(is_finite, freedom.rank_in_use(objective, columns[has_weight], coef[:, features], strata), np.nan)
 
 
-def _rank_on_margin(fitted: Fitted) -> np.ndarray:
+def _rank_on_margin(fitted: Fitted, on_margin: np.ndarray) -> np.ndarray:
     """Tied targets and copies put more rows on a fit than it has freedom to pass through."""
-    objective, X, on_margin = fitted.request.objective, fitted.request.data.X, fitted.path.free_support
+    objective, X = fitted.request.objective, fitted.request.data.matrix
     if objective.kernel or isinstance(X, matrix_free.Operator):
         most = np.inf if objective.kernel else X.shape[1]
         return np.clip(on_margin.sum(axis=-1) - float(objective.intercept), 0, most)

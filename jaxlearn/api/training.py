@@ -13,6 +13,7 @@ import numpy as np
 from jaxlearn.alignment import check_indexes
 from jaxlearn.annotations import LabelsLike
 from jaxlearn.api import statistics
+from jaxlearn.api.options import holds_weightings
 from jaxlearn.api.paths import fit_paths
 from jaxlearn.api.processes import spans_processes
 from jaxlearn.api.reading import index_of, read_request
@@ -20,20 +21,19 @@ from jaxlearn.api.reporting import Report
 from jaxlearn.engine.request import Arguments, Request
 from jaxlearn.frames import copy_of, is_frame, is_series
 from jaxlearn.numerics import storage, watch
-from jaxlearn.numerics.trees import replace
+from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.penalties.sums import terms_of
 from jaxlearn.results import Path
 from jaxlearn.results.linear import LinearResult
 from jaxlearn.results.statistics import Statistics, UnavailableError
-from jaxlearn.tables import Named, as_labels, one_per_row, sorted_labels
+from jaxlearn.tables import as_labels, one_per_row, sorted_labels
 
 Result = TypeVar("Result", bound=LinearResult)
-Value = TypeVar("Value")
 # So that many fits to one array share one copy of it.
 _copies: weakref.WeakValueDictionary[tuple[object, ...], np.ndarray] = weakref.WeakValueDictionary()
 
 
-def with_statistics(result: Result, request: Request) -> Result:
+def with_statistics(result: Result, request: Request, clusters: np.ndarray | None = None) -> Result:
     """Give the result its arguments, except under a trace or across processes, where they cannot be kept."""
     arguments = request.arguments
     assert arguments is not None
@@ -43,9 +43,10 @@ def with_statistics(result: Result, request: Request) -> Result:
     known = {"weighting": np.broadcast_to(weightings, np.shape(result.lam))}
     if arguments.is_one_fit:  # its statistics are those of a path of one lambda, or with a radius of any path
         lams = request.known_lams if request.radius is None else None
-        unstudied = {"radius": None, "trace": False, "trace_every": None, "is_one_fit": False}
-        arguments = dataclasses.replace(arguments, lams=lams, **unstudied)
-    training = Training.of(arguments).clustered_by(arguments.groups, "groups")
+        arguments = dataclasses.replace(
+            arguments, lams=lams, radius=None, trace=False, trace_every=None, is_one_fit=False
+        )
+    training = Training.of(arguments, clusters).clustered_by(arguments.groups, "groups")
     return replace(result, _statistics=Statistics(known, source=training))
 
 
@@ -60,22 +61,20 @@ class Training:
     """
 
     arguments: Arguments
-    X: Named
     checksum: np.ndarray | None
-    fingerprints: Sequence[tuple[watch.Call, object]]
-    clusters: np.ndarray | None = None
+    fingerprints: Sequence[tuple[watch.Call, watch.Fingerprint]]
+    clusters: np.ndarray | None
 
     @classmethod
-    def of(cls, arguments: Arguments) -> Self:
-        X, checksum = arguments.X, None
-        assert isinstance(X, Named)
+    def of(cls, arguments: Arguments, clusters: np.ndarray | None) -> Self:
+        X, checksum = arguments.table, None
         if isinstance(X.matrix, np.ndarray) and storage.copies_training_data(X.matrix.size):
             X = X._replace(matrix=_copied("X", X.matrix))
         elif isinstance(X.matrix, np.ndarray):
             checksum = _checksum(X.matrix)
         copies = {name: _copied(name, getattr(arguments, name)) for name in ("y", "sample_weight", "offset", "lams")}
         arguments = dataclasses.replace(arguments, X=X, groups=None, mesh=None, progress=None, **copies)
-        return cls(arguments, X, checksum, watch.fingerprints_of(arguments.objective))
+        return cls(arguments, checksum, watch.fingerprints_of(arguments.objective), clusters)
 
     def indexed_like(self, X: object) -> Self:
         return dataclasses.replace(self, arguments=dataclasses.replace(self.arguments, index=index_of(X)))
@@ -85,7 +84,7 @@ class Training:
         if labels is None:
             return self
         check_indexes(X=self.arguments.index, y=self.arguments.y, **{name: labels})
-        labels = one_per_row(as_labels(labels), self.X.matrix.shape[0], name)
+        labels = one_per_row(as_labels(labels), self.arguments.table.matrix.shape[0], name)
         if labels.dtype.kind in "mM" and np.isnat(labels).any():
             raise ValueError(f"{name} has a missing label in row {np.isnat(labels).argmax()}")
         return dataclasses.replace(self, clusters=sorted_labels(labels, name)[1])
@@ -105,18 +104,17 @@ class Training:
         (path,) = fit_paths(request)
         path = report.add(path[: len(lams)], request)
         report.warn()
-        path = with_statistics(path, request)
-        source = dataclasses.replace(path._statistics.source, clusters=self.clusters)
-        return replace(path, _statistics=Statistics(path._statistics.known, source=source))
+        return with_statistics(path, request, self.clusters)
 
     def _request(self, arguments: Arguments, weighting: int) -> Request:
-        if self.checksum is not None and not np.array_equal(_checksum(self.X.matrix), self.checksum, equal_nan=True):
+        X = arguments.table.matrix
+        if self.checksum is not None and not np.array_equal(_checksum(X), self.checksum, equal_nan=True):
             raise ValueError("X has changed since this was fitted, and was too large to copy; fit it again")
         if watch.have_changed(self.fingerprints):
             raise ValueError(
                 "the loss or the penalty reads a variable that has changed since this was fitted; fit it again"
             )
-        if np.ndim(arguments.sample_weight) == 2 and np.shape(arguments.sample_weight)[1] > 1:
+        if holds_weightings(arguments.sample_weight):
             arguments = dataclasses.replace(arguments, sample_weight=np.asarray(arguments.sample_weight)[weighting])
         with warnings.catch_warnings(action="ignore"):  # the fit has already given these warnings
             try:
@@ -125,7 +123,7 @@ class Training:
                 raise UnavailableError(str(error)) from error
 
 
-def _copied(role: str, value: Value) -> Value:
+def _copied(role: str, value: PyTree) -> PyTree:
     if type(value) is not np.ndarray or value.dtype.kind not in "biuf":
         return jax.tree.map(_copied_leaf, value, is_leaf=lambda node: isinstance(node, list))
     key = role, value.shape, value.dtype

@@ -38,22 +38,20 @@ def undetermined_columns(request: Request, path: Path, counts: np.ndarray | floa
     is_local = isinstance(data.X, np.ndarray) or sparse.issparse(data.X)
     if objective.kernel or not is_local or is_least_squares(objective) or not np.isfinite(fit.value):
         return Undetermined()
-    columns, weights = free_columns(objective, data.X.shape[1], request.last_lam(fit.lam)), counts * data.weights
+    columns, weights = free_columns(objective, data.X.shape[1], float(request.last_lam(fit.lam))), counts * data.weights
     if request.refits_at_zero:  # the refit has only the chosen features
-        columns = columns[fit.coef.reshape(len(fit.coef), -1).any(axis=1)[columns]]
+        columns = np.intersect1d(columns, np.nonzero(fit.coef)[0])
     rows, width = storage.padded_shape(len(weights), len(columns) + 1)
     is_affordable = affords_singular_vectors(rows, width * (objective.loss.outputs or 1))
     if not (0 < len(columns) < np.count_nonzero(weights) and is_affordable):
         return Undetermined()
-    loss, table, strata = objective.loss, to_dense(data.X[:, columns]), strata_of(objective.loss, data.y)
+    loss, table, strata = objective.loss, to_dense(data.matrix[:, columns]), strata_of(objective.loss, data.y)
     if strata is not None:
         table, used = table.astype(float), weights > 0
         table[used] = within_strata(table[used], strata[used])
     with in_float64():
-        X, repeated = (
-            place_matrix(table, (rows, width - 1), False, float),
-            np.minimum(np.arange(rows), len(weights) - 1),
-        )
+        X = place_matrix(table, (rows, width - 1), False, float)
+        repeated = np.minimum(np.arange(rows), len(weights) - 1)
         padded = data_in_slots(data._replace(weights=weights / weights.sum()), repeated, np.arange(len(weights)))
         dependent = fetch(_dependent(X, padded.weights, objective.intercept, objective.intercept or is_shiftless(loss)))
         separating = np.zeros(len(columns), bool)

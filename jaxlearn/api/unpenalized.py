@@ -11,15 +11,15 @@ from jaxlearn.engine.request import Data, StoredTable
 from jaxlearn.frames import empty_levels, factors_of
 from jaxlearn.losses import Cox, Loss
 from jaxlearn.losses.coupled import is_shiftless
-from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.programs import in_float64
-from jaxlearn.numerics.trees import is_traced
+from jaxlearn.numerics.tracing import if_concrete
 from jaxlearn.objective import Objective
 from jaxlearn.operators.matrix_free import Operator
 from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import has_exact_prox, terms_of
 from jaxlearn.problems.build import Formulation
+from jaxlearn.tables import Matrix, is_sparse
 
 
 def free_columns(objective: Objective, features: int, lam: float) -> np.ndarray:
@@ -57,21 +57,26 @@ def aliased_columns(objective: Objective, data: Data, is_unpenalized: bool) -> A
     """`is_unpenalized` says that every lam is zero."""
     X, names = data.X, data.feature_names
     factors, strata = factors_of(names), strata_of(objective.loss, data.y)
-    if (not factors and strata is None) or objective.kernel is not None or is_traced(objective.penalty):
+    if (not factors and strata is None) or objective.kernel is not None:
         return Aliased([], [], [])
     with jax.ensure_compile_time_eval():
-        free = free_columns(objective, X.shape[1], float(not is_unpenalized))
+        lam = float(not is_unpenalized)
+        free = if_concrete(lambda _: free_columns(objective, X.shape[1], lam), objective.penalty, np.arange(0))
     used = data.known().weights > 0
     empty = np.intersect1d(empty_levels(names), free).astype(int).tolist()
     unpenalized = [np.setdiff1d(factor, empty).tolist() for factor in factors if np.isin(factor, free).all()]
     firsts, free = [_first_level(X, levels, used) for levels in unpenalized], np.setdiff1d(free, empty).astype(int)
     # Without an intercept, the first such factor stands in for one and keeps all its levels.
     references = firsts if objective.intercept or is_shiftless(objective.loss) else firsts[1:]
-    if strata is None or is_traced((X, strata)) or isinstance(X, Operator | ShardedTable) or not used.any():
+    if strata is None or isinstance(X, Operator | ShardedTable) or not (used.any() and free.size):
         return Aliased(references, [], empty)
-    columns = (X if sparse.issparse(X) else np.asarray(X))[:, free]
-    spreads = abs(within_strata(columns[used], np.asarray(strata)[used])).sum(axis=0)
-    return Aliased(references, free[spreads == 0].tolist(), empty)
+
+    def constant_within_strata(_: object) -> list[int]:
+        columns = (X if is_sparse(X) else np.asarray(X))[:, free]
+        spreads = abs(within_strata(columns[used], np.asarray(strata)[used])).sum(axis=0)
+        return free[spreads == 0].tolist()
+
+    return Aliased(references, if_concrete(constant_within_strata, (X, strata), []), empty)
 
 
 def _first_level(X: StoredTable, levels: list[int], used: np.ndarray) -> int:
@@ -83,14 +88,14 @@ def _first_level(X: StoredTable, levels: list[int], used: np.ndarray) -> int:
     return levels[0] if used.all() else next(filter(has_weight, levels), levels[0])
 
 
-def strata_of(loss: Loss, y: object) -> Numbers | None:
+def strata_of(loss: Loss, y: object) -> np.ndarray | None:
     return getattr(y, "strata", None) if isinstance(loss, Cox) else None
 
 
-def without_columns(X: StoredTable, columns: list[int]) -> StoredTable:
+def without_columns(X: Matrix | ShardedTable, columns: list[int]) -> StoredTable:
     """X with these columns set to zero, which keeps their coefficients at zero."""
     kept = ~np.isin(np.arange(X.shape[1]), columns)
     if isinstance(X, ShardedTable):
         with in_float64():
             return X.only(kept)
-    return sparse.csc_array(X * kept) if sparse.issparse(X) else X * kept
+    return sparse.csc_array(X * kept) if is_sparse(X) else X * kept

@@ -90,7 +90,7 @@ def space_choices(
 ) -> SpaceChoices:
     """The choices for a dual problem on an X of this shape. `max_rows` is the side of the largest matrix allowed."""
     if kernel is None:
-        return SpaceChoices(_column_algebra(shape, is_sharded))
+        return SpaceChoices(column_algebra(shape, is_sharded))
     rows, is_stored = shape.rows, stores_matrix(kernel, shape.rows, solver, max_rows)
     choices = SpaceChoices(_kernel_algebra(rows, is_stored), is_stored, checks_whole=is_stored and rows <= max_rows)
     if isinstance(solver, Decomposition):
@@ -103,7 +103,7 @@ def space_choices(
     return choices
 
 
-def _column_algebra(shape: Shape, is_sharded: bool) -> DualAlgebra:
+def column_algebra(shape: Shape, is_sharded: bool = False) -> DualAlgebra:
     """The choices for the dual of a linear model. A system among the rows would gather a sharded X."""
     ascent = 2 * costs.ascent_seconds(shape)  # a step takes a product with X, and one with its transpose
     if costs.solves_among_columns(shape):

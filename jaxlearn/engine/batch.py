@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -78,6 +78,12 @@ class Batch(NamedTuple):
         return self.job.table.X if isinstance(self.job.table.X, Embedding) else None
 
     @property
+    def primal(self) -> Prepared:
+        """`prepared`, on any route but the dual one. Only these fit a null model, or search for lambda_max."""
+        assert isinstance(self.prepared, Prepared)
+        return self.prepared
+
+    @property
     def _has_mapped_terms(self) -> bool:
         return self.job.formulation.by_multipliers and bool(self.job.formulation.penalty.mapped)
 
@@ -92,9 +98,9 @@ class Batch(NamedTuple):
     def with_lambda_max(self) -> tuple["Batch", LambdaMax]:
         """Where a default grid starts. The batch keeps any null model that was fitted to find that."""
         if self._has_mapped_terms:
-            climb = self._seek(self.prepared, _first_climb(None, self.prepared))
+            climb = self._seek(self.primal, _first_climb(None, self.prepared))
             batch, first = self._with_null(climb.point), climb.top
-            kinks = batch.prepared
+            kinks = batch.primal
         elif not self.method.fits_null:
             return self, self.findings.lambda_max
         else:
@@ -103,7 +109,7 @@ class Batch(NamedTuple):
             if not self.job.formulation.by_multipliers:
                 return batch, first
             kinks = batch._with_kinks_alone()
-        search = batch._seek(kinks, _first_search(None, batch.prepared._replace(problem=kinks.problem), first))
+        search = batch._seek(kinks, _first_search(None, batch.primal._replace(problem=kinks.problem), first))
         return batch, LambdaMax(search.found, first.zeroes)
 
     def started(self, start: Start | None, lam: Numbers) -> "Batch":
@@ -122,22 +128,22 @@ class Batch(NamedTuple):
     def launch(self, lams: Numbers, progress: Progress | None) -> tuple[Progress, bool]:
         """Start the next call of `advance` on the first segment without waiting, and say if that segment is done."""
         assert isinstance(self.driver, Concrete)
-        method, segment, count = self._stretches(lams)[0]
-        step = self._step(method, self.prepared, Segment(segment), count)
-        progress = self.driver.resume(
-            step, progress or self._progress(method, self.state, self.job.plan.subproblems), count
-        )
-        return progress, progress.reported >= count
+        first = self._stretches(lams)[0]
+        step = self._step(first.method, self.prepared, Segment(first.lams), first.n_lams)
+        progress = progress or self._progress(first.method, self.state, self.job.plan.subproblems)
+        progress = self.driver.resume(step, progress, first.n_lams)
+        return progress, progress.reported >= first.n_lams
 
     def solve(self, lams: Numbers, launched: Progress | None = None) -> tuple[Outcome, PathState]:
         """Fit these falling lambdas, a row for each weighting. Also return the last state."""
         state, capacities, parts = self.state, self.job.plan.subproblems, []
-        for method, segment, count in self._stretches(lams):
+        for stretch in self._stretches(lams):
+            method, segment, count = stretch.method, stretch.lams, stretch.n_lams
             progress, launched = launched or self._progress(method, state, capacities), None
             progress = self.driver.follow(self._step(method, self.prepared, Segment(segment), count), progress, count)
             state = progress.state
             capacities = progress.capacities if method.scope is Scope.WORKING_SET else capacities
-            refits = self._refits(Stretch(method, segment, count), state, capacities)
+            refits = self._refits(stretch, state, capacities)
             parts.append((_restore((self.job.limits.tol, self.embedding), self.prepared, state.fits, refits), count))
         return self.driver.join(parts), state
 
@@ -185,13 +191,14 @@ class Batch(NamedTuple):
         """Run a search for lambda_max to its end. Each of its steps is a fit."""
 
         def iterate(search: Seeking) -> Seeking:
-            return _next_search(None, prepared, search, self._fit_exactly(prepared, search.lam, search.point))
+            point = self._fit_exactly(prepared, search.lam, search.point)
+            return cast(Seeking, _next_search(None, prepared, search, point))
 
         return self.driver.while_loop(lambda search: search.going, iterate, first)
 
     def _with_kinks_alone(self) -> Prepared:
         """The problem for the engine's own solver, with only the part of the penalty that sets coefficients to zero."""
-        prepared, penalty = self.prepared._replace(solver=None), self.prepared.problem.penalty
+        prepared, penalty = self.primal._replace(solver=None), self.primal.problem.penalty
         is_plain = penalty.proximal.convex and not penalty.smooth
         return prepared if is_plain or not self.job.formulation.by_multipliers else _kinks_alone(None, prepared)
 
@@ -207,12 +214,12 @@ class Batch(NamedTuple):
     def _with_null_fitted(self) -> "Batch":
         if self.has_start:
             return self
-        guess = self.prepared.family.null
+        guess = self.primal.family.null
         huge = np.full(len(guess.x), np.finfo(guess.x.dtype).max ** 0.25)  # beyond any gradient, and far from overflow
         return self._with_null(self._fit_exactly(self._with_kinks_alone(), huge, guess))
 
     def _with_null(self, null: Point) -> "Batch":
-        prepared = self.prepared._replace(family=self.prepared.family._replace(null=null))
+        prepared = self.primal._replace(family=self.primal.family._replace(null=null))
         state = _restart((self.method, self.job.recording), prepared)
         return self._replace(prepared=prepared, state=state, has_start=True)
 
@@ -252,7 +259,8 @@ def _first(prepared: Prepared) -> Prepared:
 
 @each_weighting
 def _restart(shared: tuple[Method, Recording], prepared: Prepared) -> PathState:
-    return first_state(shared[0], prepared, prepared.null(), shared[1])
+    method, recording = shared
+    return first_state(method, prepared, prepared.null(), recording)
 
 
 @each_weighting

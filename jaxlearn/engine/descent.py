@@ -31,13 +31,13 @@ class _Approach(NamedTuple):
     target: Scalar
 
 
-def find(problem: Constrained, x0: Vector, options: runs.Options) -> loop.Run:
+def find(problem: Constrained, x0: Vector, options: runs.RunOptions) -> loop.Run:
     objective, x0, first = _start(problem.objective, x0, options)
     return in_bursts(functools.partial(_descend, objective, x0, options), first).run
 
 
 @compiled
-def _start(problem: FunctionProblem, x0: Vector, options: runs.Options) -> tuple[FunctionProblem, Vector, _Approach]:
+def _start(problem: FunctionProblem, x0: Vector, options: runs.RunOptions) -> tuple[FunctionProblem, Vector, _Approach]:
     options.solver.check(problem)
     solver, penalty, tol = (
         cast_floats(options.solver, x0.dtype),
@@ -61,7 +61,7 @@ def _monitor(problem: FunctionProblem, state: PyTree) -> Certificate:
 
 @compiled
 def _descend(
-    problem: FunctionProblem, x0: Vector, options: runs.Options, descent: _Approach, steps: Count
+    problem: FunctionProblem, x0: Vector, options: runs.RunOptions, descent: _Approach, steps: Count
 ) -> tuple[_Approach, Flag]:
     """Step to the target. If the decrement is still too large there, set a lower target."""
     tol, was_running = runs.tolerance(options, x0.dtype), descent.run.status == RUNNING
@@ -85,13 +85,13 @@ def _descend(
     return _Approach(run, jnp.where(resumes, target, descent.target)), status != RUNNING
 
 
-def find_within(problem: Constrained, x0: Vector, options: runs.Options) -> loop.Run:
+def find_within(problem: Constrained, x0: Vector, options: runs.RunOptions) -> loop.Run:
     options, run = _start_within(problem, x0, options)
     return runs.run_to_the_end(problem, _kept_certificate, options, run)
 
 
 @compiled
-def _start_within(problem: Constrained, x0: Vector, options: runs.Options) -> tuple[runs.Options, loop.Run]:
+def _start_within(problem: Constrained, x0: Vector, options: runs.RunOptions) -> tuple[runs.RunOptions, loop.Run]:
     assert isinstance(options.solver, MethodOfMultipliers)
     solver = cast_floats(dataclasses.replace(options.solver, tol=runs.tolerance(options, x0.dtype)), x0.dtype)
     solver.inner.check(problem.objective)

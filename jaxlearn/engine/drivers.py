@@ -40,10 +40,10 @@ class Traced(NamedTuple):
 
     def follow(self, step: Step, progress: Progress, count: int) -> Progress:
         """Until `count` lambdas are finished."""
-        state, capacities, cursor, _ = progress
-        for capacity in capacities:
+        state, cursor = progress.state, progress.cursor
+        for capacity in progress.capacities:
             state, cursor = step(capacity, np.int32(NEVER), state, cursor)
-        return Progress(state, capacities, cursor, count)
+        return Progress(state, progress.capacities, cursor, count)
 
     def while_loop(self, going: Callable[[Carry], Numbers], iterate: Callable[[Carry], Carry], carry: Carry) -> Carry:
         return jax.lax.while_loop(lambda carry: going(carry).any(), iterate, carry)

@@ -20,6 +20,7 @@ from jaxlearn.problems.certificates.dual import DualPoint
 from jaxlearn.problems.dual import BoxProblem, DualProblem, SmoothProblem
 from jaxlearn.problems.spaces.columns import Columns
 from jaxlearn.problems.task import Start
+from jaxlearn.solvers import Solver
 from jaxlearn.solvers.dual_loop import DualSolver, DualState
 from jaxlearn.solvers.loop import Run
 from jaxlearn.status import Status
@@ -40,21 +41,19 @@ class PreparedDual(NamedTuple):
 
     @classmethod
     def of(
-        cls, model: Formulation, solver: DualSolver[DualProblem, DualState], table: Table, weights: Weights, valid: Flag
+        cls, model: Formulation, solver: Solver | None, table: Table, weights: Weights, valid: Flag
     ) -> "PreparedDual":
+        assert isinstance(solver, DualSolver)
         embedding, risk = table.X, risk_of(model.loss, table.y, weights, table.offset)
         kind = BoxProblem if isinstance(model.loss, Piecewise) else SmoothProblem
         problem = replace(kind.of(embedding.space, embedding.health.definite, risk, model.intercept), space=None)
         solver.check(problem)
         if model.loss.margin and model.intercept:
             valid &= jnp.any((risk.y > 0) & (weights > 0)) & jnp.any((risk.y < 0) & (weights > 0))
-        return cls(
-            problem,
-            solver,
-            jnp.where(valid & embedding.is_valid, RUNNING, Status.INVALID_INPUT.value).astype(jnp.int32),
-        )
+        status = jnp.where(valid & embedding.is_valid, RUNNING, Status.INVALID_INPUT.value)
+        return cls(problem, solver, status.astype(jnp.int32))
 
-    def within(self, embedding: Embedding) -> "PreparedDual":
+    def within(self, embedding: Embedding | None) -> "PreparedDual":
         return self._replace(embedding=embedding)
 
     def problem_at(self, lam: Scalar, support: None = None) -> DualProblem:
@@ -75,17 +74,15 @@ class PreparedDual(NamedTuple):
 
     def point_from(self, start: Start, lam: Scalar) -> DualPoint:
         """A user's start, made feasible."""
-        problem, beta = self.problem_at(lam), self.null().x
+        problem = self.problem_at(lam)
+        beta = self.null().x if start.dual_coef is None else jnp.asarray(start.dual_coef)
         if start.dual_coef is not None and isinstance(problem, BoxProblem):
-            beta = problem.balance(
-                start.dual_coef, epsilon(beta) * problem.typical_size(start.dual_coef) / problem.spread
-            )[0]
-        elif start.dual_coef is not None and isinstance(problem, SmoothProblem):
-            beta = start.dual_coef * (problem.risk.weights > 0)
+            beta = problem.balance(beta, epsilon(beta) * problem.typical_size(beta) / problem.spread)[0]
+        elif isinstance(problem, SmoothProblem):
+            beta = beta * (problem.risk.weights > 0)
             beta = beta - problem.intercept * problem.risk.weights * beta.sum()
-        return DualPoint.uncertified(
-            beta, problem.space.combine(beta) if start.coef is None else start.coef / self.embedding.units
-        )
+        w = problem.space.combine(beta) if start.coef is None else start.coef / self.embedding.units
+        return DualPoint.uncertified(beta, w)
 
     def guess(
         self, lams: Float[Array, "2"], before: DualPoint, last: DualPoint, lam: Scalar, support: None

@@ -7,7 +7,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
-from jaxlearn.engine.algebra import SpaceChoices, space_choices
+from jaxlearn.engine.algebra import SpaceChoices, column_algebra
 from jaxlearn.engine.prepare import design_of, shape_of
 from jaxlearn.kernels import Kernel, Precomputed, tiles
 from jaxlearn.kernels.health import Health
@@ -26,8 +26,6 @@ from jaxlearn.problems.spaces.base import Space
 from jaxlearn.problems.spaces.columns import Columns
 from jaxlearn.problems.spaces.hilbert import Hilbert, Stored, Tiled
 from jaxlearn.problems.task import Task
-from jaxlearn.solvers import Solver
-from jaxlearn.solvers.base import ProblemT, StateT
 
 CHECKED_ROWS = 2048  # of a kernel whose matrix is too large to check whole
 
@@ -103,16 +101,14 @@ class Embedding(NamedTuple):
         return cls(space, l2[0], health)
 
     @classmethod
-    def of_task(
-        cls, task: Task, solver: Solver[ProblemT, StateT], standardize: bool, max_rows: int, eps: Scalar
-    ) -> "Embedding":
-        """For a dual problem that no plan covers: one that a derivative solves again, or that `theory` studies."""
-        objective, X, (n, p) = task.objective, task.X, task.X.shape
-        l2 = jnp.asarray(ridge_weights(objective, 1 if objective.kernel else p, X.dtype))
-        choices = space_choices(objective.kernel, shape_of(X), solver, X.dtype, max_rows)
-        if objective.kernel is None:
-            return cls.of_columns(choices, X, task.weights, l2, objective.intercept, jnp.array(standardize))
-        return cls.of_kernel(choices, objective.kernel, X, jnp.int32(n), l2, objective.intercept, eps)
+    def of_task(cls, task: Task, standardize: bool = False) -> "Embedding":
+        """For a linear model's dual that no plan covers: one that a derivative solves again, or `theory` studies."""
+        objective, X = task.objective, task.X
+        l2, choices = (
+            jnp.asarray(ridge_weights(objective, X.shape[1], X.dtype)),
+            SpaceChoices(column_algebra(shape_of(X))),
+        )
+        return cls.of_columns(choices, X, task.weights, l2, objective.intercept, jnp.array(standardize))
 
     @property
     def is_valid(self) -> Flag:

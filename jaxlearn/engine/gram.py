@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlearn.numerics.arrays import Flag, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Flag, Matrix, Numbers, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import contract, epsilon, inner
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.operators import Dense
@@ -31,19 +31,19 @@ class Moments(NamedTuple):
     shift: Float[Array, " columns"]
 
 
-class Chunks(NamedTuple):
+class RowChunks(NamedTuple):
     """Rows of X, grouped so that each chunk lies in one part. Padding has no weight."""
 
-    rows: Int[Array, "chunks length"]
-    weights: Float[Array, "chunks length"]
-    parts: Int[Array, " chunks"]
+    rows: Numbers  # (chunks, length), as the weights
+    weights: Numbers
+    parts: Numbers  # the part of each chunk
 
 
 @compiled
-def moments(X: Matrix, y: Weights, chunks: Chunks, sample: Int[Array, " sample"], count: int) -> Moments:
+def moments(X: Matrix, y: Weights, chunks: RowChunks, sample: Int[Array, " sample"], count: int) -> Moments:
     """The moments of `count` parts. The shift is a sample's median: near the mean, and exact for a constant column."""
 
-    def rows_of(indices: Array) -> Matrix:
+    def rows_of(indices: Numbers) -> Matrix:
         features = X.at[indices].get(mode="promise_in_bounds").astype(y.dtype)
         return jnp.column_stack([features, y[indices], jnp.ones(len(indices))])
 
@@ -51,7 +51,7 @@ def moments(X: Matrix, y: Weights, chunks: Chunks, sample: Int[Array, " sample"]
     size = len(shift)
     ends = [size * index // max(size // PANEL, 1) for index in range(max(size // PANEL, 1) + 1)]
 
-    def add(totals: tuple[list[Array], Array], chunk: Chunks) -> tuple[tuple[list[Array], Array], None]:
+    def add(totals: tuple[list[Array], Array], chunk: RowChunks) -> tuple[tuple[list[Array], Array], None]:
         rows = jnp.where(chunk.weights[:, None] > 0, rows_of(chunk.rows) - shift, 0) * jnp.sqrt(chunk.weights)[:, None]
         columns = jax.lax.optimization_barrier(rows.T)
         panels = [contract(columns[first:last], columns[:last], 1, 1) for first, last in itertools.pairwise(ends)]
@@ -64,7 +64,7 @@ def moments(X: Matrix, y: Weights, chunks: Chunks, sample: Int[Array, " sample"]
     return Moments(jnp.where(jnp.tri(size, dtype=bool), lower, lower.mT), peaks, shift)
 
 
-class Reduced(NamedTuple):
+class GramRows(NamedTuple):
     """Rows of equal weight, whose risk is the original's at every x, up to the Gram matrix's rounding.
 
     Attributes:
@@ -79,7 +79,7 @@ class Reduced(NamedTuple):
     resolved: Flag
 
     @classmethod
-    def of(cls, moments: Moments, counts: Float[Array, " parts"], intercept: bool) -> "Reduced":
+    def of(cls, moments: Moments, counts: Float[Array, " parts"], intercept: bool) -> "GramRows":
         gram = jnp.where(counts[:, None, None] > 0, counts[:, None, None] * moments.grams, 0).sum(axis=0)
         gram = gram / gram[-1, -1]
         is_zero = ~(jnp.where(counts[:, None] > 0, moments.peaks, 0)[:, :-1] != 0).any(axis=0)

@@ -13,7 +13,7 @@ CHUNK = 1024  # rows
 
 def summed(data: Data, counts: np.ndarray) -> tuple[gram.Moments, np.ndarray]:
     """The moments of each part, and how often each weighting counts each part."""
-    parts, part_counts = _parts(counts, np.asarray(data.weights))
+    parts, part_counts = _parts(counts, data.weights)
     used = np.flatnonzero(np.any(parts, axis=0))
     sample = used[np.linspace(0, len(used) - 1, gram.SAMPLE).astype(int)]
     return gram.moments(data.X, data.y - data.offset, _chunks(parts), sample, len(parts)), part_counts
@@ -30,7 +30,7 @@ def _parts(counts: np.ndarray, weights: np.ndarray) -> tuple[list[np.ndarray], n
     return [weights * is_member for is_member in members], counts[:, used[firsts]]
 
 
-def _chunks(parts: Sequence[np.ndarray]) -> gram.Chunks:
+def _chunks(parts: Sequence[np.ndarray]) -> gram.RowChunks:
     """Each part is cut evenly, so that little is padding."""
     rows = [np.flatnonzero(part) for part in parts]
     sizes = np.array([len(of_part) for of_part in rows])
@@ -40,4 +40,4 @@ def _chunks(parts: Sequence[np.ndarray]) -> gram.Chunks:
     for of_part, part, first in zip(rows, parts, length * (n_chunks.cumsum() - n_chunks), strict=True):
         indices[first : first + len(of_part)], weights[first : first + len(of_part)] = of_part, part[of_part]
     owners = np.arange(len(parts), dtype=np.int32).repeat(n_chunks)
-    return gram.Chunks(indices.astype(np.int32).reshape(-1, length), weights.reshape(-1, length), owners)
+    return gram.RowChunks(indices.astype(np.int32).reshape(-1, length), weights.reshape(-1, length), owners)

@@ -1,11 +1,14 @@
 """The default grid of lambdas."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
 
 from jaxlearn.annotations import Number
-from jaxlearn.numerics.arrays import FlagLike, Numbers
+from jaxlearn.numerics.arrays import FlagLike
+
+Lams = TypeVar("Lams", np.ndarray, jax.Array)
 
 
 class Grid(NamedTuple):
@@ -13,7 +16,7 @@ class Grid(NamedTuple):
     min_ratio: Number | None
     is_tall: FlagLike  # more rows have a weight than there are features
 
-    def lams(self, tops: Numbers, zeroes: Numbers) -> Numbers:
+    def lams(self, tops: Lams, zeroes: Lams) -> Lams:
         """One grid for several weightings of the rows, from the fields of their `LambdaMax`."""
         top, is_sparse = tops.max(), zeroes.all()
         default_ratio = is_sparse * 1e-2 ** (1 + self.is_tall) + ~is_sparse * 1e-6

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlearn.annotations import Number
 from jaxlearn.engine import gram_parts
 from jaxlearn.engine.embedding import Embedding, ridge_weights
 from jaxlearn.engine.grid import Grid
@@ -17,14 +16,16 @@ from jaxlearn.engine.request import Request
 from jaxlearn.engine.routes import Route
 from jaxlearn.engine.state import Limits
 from jaxlearn.numerics import storage
-from jaxlearn.numerics.arrays import FlagLike, Numbers
+from jaxlearn.numerics.arrays import CountLike, FlagLike, Scalar
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import PyTree, cast_floats, concatenate
+from jaxlearn.numerics.trees import Tree, cast_floats, concatenate
 from jaxlearn.operators.sharded import beside_rows
 from jaxlearn.penalties.ball import Ball
 from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.sums import Split, is_ridge
 from jaxlearn.problems.build import Formulation
+from jaxlearn.problems.spaces.columns import Columns
+from jaxlearn.problems.spaces.hilbert import Hilbert
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.loop import Recording
 
@@ -49,11 +50,11 @@ class Job(NamedTuple):
     standardize: FlagLike
     limits: Limits
     recording: Recording
-    relax: Number | None
-    lowest_lam: Number
+    relax: Scalar | None
+    lowest_lam: Scalar
 
 
-def make_job(plan: Plan, request: Request, weightings: Sequence[int]) -> tuple[Job, Numbers]:
+def make_job(plan: Plan, request: Request, weightings: Sequence[int]) -> tuple[Job, np.ndarray]:
     """The job of these weightings, and for each a row of the engine's weights."""
     data, counts = request.data, request.counts(weightings)
     if plan.on_gram:
@@ -67,27 +68,26 @@ def make_job(plan: Plan, request: Request, weightings: Sequence[int]) -> tuple[J
         table = Table(X, *at_rows(request, targets, 0))
 
     lowest_lam = request.last_lam(np.ones(()) if isinstance(request.lams, Grid) else request.lams.min())
-    tol, aim, relax, lowest_lam = cast_floats((request.tol, request.aim, request.relax, lowest_lam), request.dtype)
     job = Job(
         plan=plan,
         formulation=_formulation(plan, request),
         solver=cast_floats(plan.solver, request.dtype) if plan.method.scope is Scope.WHOLE else None,
         table=table,
         standardize=np.bool_(request.standardize),
-        limits=Limits(tol, aim, max_iter_of(plan, request)),
+        limits=Limits(request.scalar(request.tol), request.scalar(request.aim), max_iter_of(plan, request)),
         recording=recording_of(plan, request),
-        relax=relax,
-        lowest_lam=lowest_lam,
+        relax=None if request.relax is None else request.scalar(request.relax),
+        lowest_lam=request.scalar(lowest_lam),
     )
     return job, weights
 
 
-def at_rows(request: Request, tree: PyTree, axis: int) -> PyTree:
+def at_rows(request: Request, tree: Tree, axis: int) -> Tree:
     """On a mesh, move arrays that have the rows on this axis to where those rows of X are."""
     return tree if request.mesh is None else beside_rows(request.data.X, tree, axis)
 
 
-def max_iter_of(plan: Plan, request: Request) -> np.int32 | Numbers:
+def max_iter_of(plan: Plan, request: Request) -> CountLike:
     default = np.int32(plan.solver.default_max_iter)
     if request.max_iter is None:
         return default
@@ -112,11 +112,11 @@ def _formulation(plan: Plan, request: Request) -> Formulation:
     if request.radius is None:
         return formulation._replace(by_multipliers=plan.route is Route.MULTIPLIERS)
     assert isinstance(proximal, Elastic)
-    ball = Ball(proximal, cast_floats(request.radius, request.dtype), is_ridge(objective.penalty))
+    ball = Ball(proximal, request.scalar(request.radius), is_ridge(objective.penalty))
     return Formulation(formulation.loss, Split((), ball), objective.intercept, f"{objective}, within a radius")
 
 
-def _embedding(plan: Plan, request: Request, first_weights: Numbers) -> Embedding:
+def _embedding(plan: Plan, request: Request, first_weights: np.ndarray) -> Embedding:
     """With `standardize`, the job has only one weighting."""
     objective, data = cast_floats(request.objective, request.dtype), request.data
     (n, p), spare_columns = data.X.shape, request.spare_columns
@@ -125,11 +125,12 @@ def _embedding(plan: Plan, request: Request, first_weights: Numbers) -> Embeddin
         raise ValueError(f"'{objective}' is solved through its dual, so L2 needs positive weights")
 
     if objective.kernel is not None:
-        count, precision = np.int32(n - request.spare_rows), cast_floats(data.precision, request.dtype)
+        count, precision = np.int32(n - request.spare_rows), request.scalar(data.precision)
         embedding = _embed_kernel(
             plan.space, objective.kernel, data.X, count, l2, objective.intercept, precision, request.mesh
         )
         if not request.traced:
+            assert isinstance(embedding.space, Hilbert)
             sizes, variance, health = fetch((embedding.space.sizes, embedding.space.variance, embedding.health))
             require_sound(sizes**4 + variance, health)
         return embedding
@@ -141,6 +142,7 @@ def _embedding(plan: Plan, request: Request, first_weights: Numbers) -> Embeddin
         plan.space, data.X, weights, l2, objective.intercept, np.bool_(request.standardize), is_sharded
     )
     if not request.traced:
+        assert isinstance(embedding.space, Columns) and embedding.units is not None
         scale, units = fetch((embedding.space.design.scale, embedding.units))
         require_in_range((scale / units)[None], data.feature_names)
     return embedding

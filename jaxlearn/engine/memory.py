@@ -25,10 +25,8 @@ def expected_bytes(plan: Plan, request: Request) -> int:
         if plan.subproblems[0].algebra.forms_hessian and plan.method.scope is not Scope.WHOLE:
             each += HESSIAN_COPIES * part.size**2
     elif request.objective.kernel is None:
-        shared, n_results = (
-            2 * _numbers(shape) + (space.algebra.system == "rows") * shape.rows**2,
-            shape.rows + shape.size,
-        )
+        shared = 2 * _numbers(shape) + (space.algebra.system == "rows") * shape.rows**2
+        n_results += shape.rows
     else:
         copies = space.is_stored * (1 + space.inverts + space.copies_in_float32 / 2)
         shared = copies * shape.rows**2 + 2 * space.preconditioner_rank * shape.rows

@@ -79,9 +79,8 @@ class Plan(NamedTuple):
     @property
     def capacities(self) -> tuple[int, ...]:
         """The sizes that the working set may have, in features. Each is compiled only if it is reached."""
-        return (
-            tuple(capacity.features for capacity in self.subproblems) if self.method.scope is Scope.WORKING_SET else ()
-        )
+        has_working_sets = self.method.scope is Scope.WORKING_SET
+        return tuple(capacity.features for capacity in self.subproblems if has_working_sets)
 
     def __repr__(self) -> str:
         shape, paths = self.shape, _counted(self.n_weightings, "path")

@@ -3,8 +3,8 @@
 import functools
 
 import numpy as np
-from scipy import sparse
 
+from jaxlearn import tables
 from jaxlearn.engine.algebra import linear_algebra, space_choices, stores_matrix
 from jaxlearn.engine.grid import Grid
 from jaxlearn.engine.memory import expected_bytes
@@ -13,7 +13,7 @@ from jaxlearn.engine.plan import MAX_WEIGHTINGS, Plan, Scheduler
 from jaxlearn.engine.prepare import shape_of
 from jaxlearn.engine.reductions import Reduced, columns, derivatives, kernels, order, padding
 from jaxlearn.engine.request import Request
-from jaxlearn.engine.routes import Route, choose_route
+from jaxlearn.engine.routes import Route, route_of
 from jaxlearn.engine.structure import Structure
 from jaxlearn.kernels import Linear
 from jaxlearn.losses import Loss, Squared
@@ -79,7 +79,7 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
     is_separate = n_weightings > 1 and _standardizes_its_table(request, route)
     if is_separate:
         reduced = reduced._replace(request=reduced.request._replace(weightings=[request.weightings[0]]))
-    chosen = reduced.request  # a trace hides the values that some choices read, so they read them here
+    original = reduced.request  # a traced call's next reductions hide the lambdas and the X that some choices read
     if request.n_lams > 1 and _may_be_unsorted(request):
         reduced = reduced.by("sorted lambdas", order.sort_lambdas)
     reduced = with_kernel_standardized(reduced)
@@ -98,22 +98,13 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
     elif route is Route.DUAL:
         plan, reduced = _dual_plan(reduced)
     else:
-        plan, reduced = _primal_plan(reduced, route, chosen)
+        plan, reduced = _primal_plan(reduced, route, original)
     if request.tracing is not None:
         steps = plan.solver.default_max_iter if request.max_iter is None else int(request.max_iter)
         plan = plan._replace(trace_length=request.tracing.recording(steps).length)
     if is_separate:
         plan = plan._replace(scheduler=Scheduler.SEPARATELY, n_weightings=n_weightings)
     return plan._replace(reductions=reduced.names, memory=expected_bytes(plan, reduced.request)), reduced
-
-
-def route_of(request: Request) -> Route:
-    """With a radius, a smooth loss is solved at lam = 0, and a loss with a kink by a search over positive lambdas."""
-    searches = request.radius is not None and not request.objective.loss.smooth
-    route = choose_route(request.objective, request.solver, None if searches else request.known_lams)
-    if route is Route.MULTIPLIERS and request.radius is not None:
-        raise ValueError("with a kink in the loss, radius needs the penalty L2 with positive weights, and its dual")
-    return route
 
 
 def with_columns_chosen(reduced: Reduced) -> Reduced:
@@ -149,8 +140,8 @@ def kept_columns(request: Request) -> tuple[np.ndarray, Penalty | None] | None:
     None if that would save little, or if the penalty could move the coefficient of an empty column.
     """
     objective, X = request.objective, request.data.X
-    is_hidden = request.shortcuts and request.solver is None and not request.each_iterate
-    if not (sparse.issparse(X) and objective.kernel is None and is_hidden):
+    may_drop = request.shortcuts and request.solver is None and not request.each_iterate
+    if not (tables.is_sparse(X) and objective.kernel is None and may_drop):
         return None
     is_kept, outputs = np.diff(X.indptr) > 0, objective.loss.outputs
     count = storage.bucket(max(int(is_kept.sum()), X.shape[0]))
@@ -179,11 +170,11 @@ def _standardizes_its_table(request: Request, route: Route) -> bool:
 def _stays_sparse(request: Request, route: Route) -> bool:
     """A small sparse X becomes dense, unless a primal solver of the user's is to see it."""
     X, is_seen = request.data.X, not isinstance(request.solver, ProximalNewton | None) and route is not Route.DUAL
-    return isinstance(X, SparseMatrix) or (sparse.issparse(X) and (is_seen or stays_sparse(X)))
+    return isinstance(X, SparseMatrix) or (tables.is_sparse(X) and (is_seen or stays_sparse(X)))
 
 
 def _may_pad(request: Request) -> bool:
-    is_on_host = isinstance(request.data.X, np.ndarray) or sparse.issparse(request.data.X)
+    is_on_host = isinstance(request.data.X, np.ndarray) or tables.is_sparse(request.data.X)
     return is_on_host and not request.each_iterate and request.radius is None
 
 
@@ -195,8 +186,8 @@ def _placed(reduced: Reduced, shape: tuple[int, int], is_sparse: bool) -> Reduce
     return placed if shape != reduced.request.data.X.shape else placed._replace(names=reduced.names)
 
 
-def _primal_plan(reduced: Reduced, route: Route, chosen: Request) -> tuple[Plan, Reduced]:
-    """`chosen` is the request before any trace hid its lambdas and its X."""
+def _primal_plan(reduced: Reduced, route: Route, original: Request) -> tuple[Plan, Reduced]:
+    """`original` is the request before a trace turned its lambdas and its X into tracers."""
     request, objective, structure = reduced.request, reduced.request.objective, Structure.of(reduced.request)
     X, is_float64 = request.data.X, request.dtype == np.float64 and not request.traced
     is_sparse = _stays_sparse(request, route)
@@ -214,13 +205,13 @@ def _primal_plan(reduced: Reduced, route: Route, chosen: Request) -> tuple[Plan,
 
     # An SVD of X has more digits than one of its Gram matrix. That matters at lam = 0.
     is_our_svd = type(solver) is Direct and request.solver is None and not request.each_iterate
-    suits_gram = type(objective.loss) is Squared and (not is_whole or (is_our_svd and not chosen.may_reach_zero))
+    suits_gram = type(objective.loss) is Squared and (not is_whole or (is_our_svd and not original.may_reach_zero))
     on_gram = suits_gram and request.shortcuts and is_float64 and shape.entries is None and request.mesh is None
     on_gram = on_gram and costs.reduces_to_gram(shape, min(len(request.weightings), MAX_WEIGHTINGS))
     shape = shape._replace(rows=features + 2) if on_gram else shape
 
-    scope, part, capacities = _scope(request, route, structure, shape, is_whole, chosen)
-    method = _primal_method(request, route, structure, scope, shape, part, chosen.may_reach_zero)
+    scope, part, capacities = _scope(request, route, structure, shape, is_whole, original)
+    method = _primal_method(request, route, structure, scope, shape, part, original.may_reach_zero)
     by_cg = route is Route.PRIMAL and not is_whole and _has_convex_quadratic_models(objective.loss, structure)
     by_cg = by_cg and not costs.forms_hessian(part)
 
@@ -242,14 +233,14 @@ def _primal_plan(reduced: Reduced, route: Route, chosen: Request) -> tuple[Plan,
 
     is_orthonormal = route is Route.MULTIPLIERS and structure.has_closed_dual and structure.has_elastic_part
     is_orthonormal = is_orthonormal and not (is_whole or structure.has_bounds) and costs.whitens(shape)
-    n_zero = 0 if chosen.known_lams is None else int(np.sum(chosen.known_lams == 0))
+    n_zero = 0 if original.known_lams is None else int(np.sum(original.known_lams == 0))
     return plan._replace(
         method=method._replace(takes_turns=takes_turns, algebra=algebra(shape)),
         orthonormal=Capacity(shape.features, algebra(shape._replace(entries=None))),
         budget=costs.steps_between_pauses(part, method.lanes, newton_steps),
         retries=not request.traced and (is_our_svd or on_gram or scope is Scope.ROW_SPACE),
         n_orthonormal=n_zero * is_orthonormal,
-        refits_orthonormal=is_orthonormal and chosen.refits_at_zero,
+        refits_orthonormal=is_orthonormal and original.refits_at_zero,
     ), reduced
 
 
@@ -262,7 +253,7 @@ def _primal_solver(request: Request, route: Route, is_sparse: bool) -> Solver:
 
 
 def _scope(
-    request: Request, route: Route, structure: Structure, shape: Shape, is_whole: bool, chosen: Request
+    request: Request, route: Route, structure: Structure, shape: Shape, is_whole: bool, original: Request
 ) -> tuple[Scope, Shape, tuple[int, ...]]:
     """What the solver iterates on, its likely shape, and the capacities of any working set."""
     if is_whole:
@@ -276,7 +267,7 @@ def _scope(
             capacities = costs.capacities(shape, likely, request.n_lams * min(len(request.weightings), MAX_WEIGHTINGS))
         return Scope.WORKING_SET, shape._replace(features=likely), capacities
     suits_components = request.shortcuts and route is Route.PRIMAL and structure.is_ridge and request.mesh is None
-    if suits_components and (costs.reduces_to_row_space(shape) or _is_ill_conditioned(chosen, shape)):
+    if suits_components and (costs.reduces_to_row_space(shape) or _is_ill_conditioned(original, shape)):
         return Scope.ROW_SPACE, shape._replace(features=shape.rows), (shape.features,)
     return Scope.WORKING_SET, shape, (shape.features,)
 
@@ -292,7 +283,7 @@ def _is_ill_conditioned(request: Request, shape: Shape) -> bool:
     The guess at its condition number is the mean eigenvalue of the rows' Gram matrix, over the least lam.
     """
     X, lams = request.data.X, request.known_lams
-    if not sparse.issparse(X) or shape.entries is None or lams is None or not is_ridge(request.objective.penalty):
+    if not tables.is_sparse(X) or shape.entries is None or lams is None or not is_ridge(request.objective.penalty):
         return False
     n, p = X.shape
     condition = (p if request.standardize else X.data @ X.data / n) / n / max(float(lams.min()), 1e-100)

@@ -7,14 +7,14 @@ from jaxtyping import Array, Float
 
 from jaxlearn.annotations import HasShape
 from jaxlearn.engine.families import Family, Nonsmooth, Smooth
-from jaxlearn.engine.gram import Moments, Reduced, rounding_error
+from jaxlearn.engine.gram import GramRows, Moments, rounding_error
 from jaxlearn.engine.lambda_max import LambdaMax, lambda_max
 from jaxlearn.engine.method import Method, Scope
 from jaxlearn.engine.state import Lane, Limits, Outcome, Point
 from jaxlearn.engine.subproblems import RowSpace
 from jaxlearn.losses.profiled import ProfiledRisk
 from jaxlearn.numerics import storage
-from jaxlearn.numerics.arrays import Count, Flag, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Count, Flag, FlagLike, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import lane_by_lane
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.storage import Shape
@@ -50,12 +50,12 @@ class Prepared(NamedTuple):
         status: RUNNING, or why nothing can be fitted.
         divisor: x is the coefficients times this.
         penalty: the proximal part, before its bounds were multiplied by the divisor.
-        gram_sizes: those of a `Reduced` table.
+        gram_sizes: the `sizes` of `GramRows`, if the problem is posed on those.
     """
 
     problem: LinearProblem
     family: Family
-    solver: Solver[LinearProblem, PyTree] | None
+    solver: Solver | None
     status: Count
     divisor: Vector
     penalty: FlatPenalty
@@ -88,9 +88,9 @@ class Prepared(NamedTuple):
 
     def point_from(self, start: Start, lam: Scalar) -> Point:
         problem = self.as_solved(lam)
-        assert start.coef is not None
-        coef = start.coef * self.divisor[: start.coef.size].reshape(start.coef.shape)
-        x, null = problem.pack((coef, start.intercept)), self.null().x
+        assert start.coef is not None and start.intercept is not None
+        coef = self.divisor[: start.coef.size].reshape(start.coef.shape) * start.coef
+        x, null = problem.pack((coef, jnp.asarray(start.intercept))), self.null().x
         if start.is_hint:
             x = problem.feasible(jnp.where(problem.design.gram_diagonal(problem.risk.weights) > 0, x, 0))
             x = jnp.where(problem.value(x) <= problem.value(null), x, null)
@@ -141,20 +141,19 @@ class Prepared(NamedTuple):
         def reported(values: Array) -> Array:
             return jnp.where(is_refused, jnp.nan, jnp.where(values == 0, 0, values))  # no -0.0
 
-        found = Outcome(
+        intercept, parameters = reported(intercept), None
+        if isinstance(problem.risk, ProfiledRisk):
+            parameters = lane_by_lane(_loss_parameters, problem, fit.point.x + 0 * intercept)  # NaN if it is refused
+        return Outcome(
             coef=reported(coef),
-            intercept=reported(intercept),
+            intercept=intercept,
             value=value,
             gap=gap,
             residual=fit.certificate.residual,
             status=status,
             n_iter=fit.n_iter,
+            loss_parameters=parameters,
             multipliers=fit.point.multipliers,
-        )
-        if not isinstance(problem.risk, ProfiledRisk):
-            return found
-        return found._replace(
-            loss_parameters=lane_by_lane(_loss_parameters, problem, fit.point.x + 0 * found.intercept)
         )
 
 
@@ -188,10 +187,10 @@ def design_of(
 def prepare(
     method: Method,
     model: Formulation,
-    solver: Solver[LinearProblem, PyTree] | None,
+    solver: Solver | None,
     table: Table,
     weights: Weights,
-    standardize: Flag,
+    standardize: FlagLike,
     valid: Flag,
     lowest_lam: Scalar,
 ) -> tuple[Prepared, Vector]:
@@ -200,10 +199,10 @@ def prepare(
     status, gram_sizes = jnp.int32(RUNNING), None
     design: Design
     if isinstance(X, Moments):
-        reduced = Reduced.of(X, weights, model.intercept)
-        design, deviation, gram_sizes = reduced.design, reduced.deviation, reduced.sizes
-        y, weights, offset = 0 * reduced.y, jnp.full_like(reduced.y, 1 / len(reduced.y)), -reduced.y
-        status = jnp.where(reduced.resolved, status, Status.PRECISION.value)
+        rows = GramRows.of(X, weights, model.intercept)
+        design, deviation, gram_sizes = rows.design, rows.deviation, rows.sizes
+        y, weights, offset = 0 * rows.y, jnp.full_like(rows.y, 1 / len(rows.y)), -rows.y
+        status = jnp.where(rows.resolved, status, Status.PRECISION.value)
     else:
         design, deviation = design_of(X, weights, model.intercept, model.centres, method.shards > 1)
     divisor = jnp.where(standardize, or_one(deviation), 1)

@@ -89,6 +89,7 @@ def _start(
 def _after(goal: _Goal, search: _RadiusSearch, fits: Outcome) -> _RadiusSearch:
     """The search, given the fit at its lam."""
     fit, radius, tol, eps = take_lanes(fits, (0, 0)), goal.radius, goal.tol, epsilon(goal.radius)
+    assert fit.squared_norm is not None
     penalty = goal.strength * fit.squared_norm / 2
     risk = jnp.where(fit.value - search.lam * penalty > 8 * eps * fit.value, fit.value - search.lam * penalty, 0)
     gap = jnp.where(penalty <= radius, jnp.minimum(fit.gap + search.lam * (radius - penalty), risk), jnp.inf)

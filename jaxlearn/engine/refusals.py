@@ -3,10 +3,11 @@
 import numpy as np
 
 from jaxlearn.kernels.health import Health
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.tables import Names, column_name
 
 
-def require_in_range(sizes: np.ndarray, names: Names) -> None:
+def require_in_range(sizes: Numbers, names: Names) -> None:
     """Refuse a column whose squares would lose their digits. `sizes` has a row for each weighting."""
     limits = np.finfo(sizes.dtype)
     in_range = ((sizes > np.sqrt(limits.tiny / limits.eps)) & (sizes < np.sqrt(limits.max))).all(axis=0)
@@ -15,7 +16,7 @@ def require_in_range(sizes: np.ndarray, names: Names) -> None:
         raise ValueError(f"the scale of {column} of X is too large or too small to square; rescale it")
 
 
-def require_finite_start(is_finite: np.ndarray) -> None:
+def require_finite_start(is_finite: Numbers) -> None:
     if not is_finite.all():
         raise ValueError(
             "the loss or its derivative is not finite at the start, where every coefficient is zero. "
@@ -23,7 +24,7 @@ def require_finite_start(is_finite: np.ndarray) -> None:
         )
 
 
-def require_sound(values: np.ndarray, health: Health) -> None:
+def require_sound(values: Numbers, health: Health) -> None:
     if not (health.finite and np.isfinite(values).all()):
         raise ValueError("the kernel is NaN or overflows on these rows; check it, and the scale of X")
     if not health.symmetric:

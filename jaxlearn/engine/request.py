@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import jax
 import numpy as np
@@ -11,21 +11,22 @@ from jax.sharding import Mesh
 from scipy import sparse
 
 from jaxlearn.annotations import ArrayLike, HasShape, Label, LabelsLike, Number, SolverLike, TableLike, TargetsLike
-from jaxlearn.engine.grid import Grid
+from jaxlearn.engine.grid import Grid, Lams
+from jaxlearn.kernels.tiles import Rows
 from jaxlearn.losses import Loss
-from jaxlearn.numerics.arrays import Numbers
+from jaxlearn.numerics.arrays import FlagLike, Numbers, Scalar
 from jaxlearn.numerics.programs import in_float64
-from jaxlearn.numerics.trees import PyTree, floats_as_arrays, is_traced
+from jaxlearn.numerics.trees import PyTree, cast_floats, floats_as_arrays, is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.problems.linear import Parameters
-from jaxlearn.problems.task import Start
+from jaxlearn.problems.task import Start, Task
 from jaxlearn.results import Fit
 from jaxlearn.results.linear import LinearResult
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.loop import Recording
-from jaxlearn.tables import Named, Names
+from jaxlearn.tables import Matrix, Named, Names
 
 StoredTable: TypeAlias = Numbers | sparse.csc_array | SparseMatrix | matrix_free.Operator | ShardedTable
 InitLike: TypeAlias = Fit | tuple[ArrayLike, ArrayLike] | ArrayLike
@@ -67,28 +68,36 @@ class Arguments:
     has_weightings: bool = False
     index: HasShape | None = None
 
+    @property
+    def table(self) -> Named:
+        """X as a matrix and the names of its columns, once `read_request` has encoded it."""
+        assert isinstance(self.X, Named)
+        return self.X
+
 
 class Data(NamedTuple):
     """Checked data. The arrays may be the caller's, so nothing writes to them.
 
-    Only the shape of a traced array is checked. The engine reports its wrong values in `status`.
+    The arrays are declared as NumPy's, and are JAX's under a trace and within a program. Only the shape of a traced
+    array is checked: the engine reports its wrong values in `status`.
 
     Attributes:
         y: labels are encoded as -1 and +1, or 0 to K - 1.
         weights: sum to 1.
+        sample_weight: the weights in the user's units.
         offset: has the shape of the predictions.
         needs: the loss, if every fit needs a row that is informative to it, such as an event.
         needs_every_class: every fit needs a row of each class, as an intercept does.
         precision: the epsilon of the type that a precomputed kernel came in, and otherwise 0.
         given_y, groups: as the user gave them, joined across processes.
-        sample_weight: the weights in the user's units. None if the user gave several weightings.
         trials: each row's number of trials, if y was counts of successes and failures.
     """
 
     X: StoredTable
     y: PyTree
-    weights: Numbers
-    offset: Numbers
+    weights: np.ndarray
+    sample_weight: np.ndarray
+    offset: np.ndarray
     labels: tuple[Label, ...] | None = None
     feature_names: Names = None
     has_offset: bool = False
@@ -97,9 +106,18 @@ class Data(NamedTuple):
     needs_every_class: bool = False
     precision: float = 0.0
     given_y: TargetsLike | None = None
-    sample_weight: Numbers | None = None
     groups: LabelsLike | None = None
-    trials: Numbers | None = None
+    trials: np.ndarray | None = None
+
+    @property
+    def matrix(self) -> Matrix:
+        """X, where it is known to be an array or a SciPy matrix, and so can be indexed."""
+        return cast(Matrix, self.X)
+
+    @property
+    def placed(self) -> Rows:
+        """X within a program."""
+        return cast(Rows, self.X)
 
     def known(self) -> "Data":
         """The data without tracers, to draw folds from. Traced weights count as equal, and traced targets as absent."""
@@ -110,10 +128,10 @@ class Data(NamedTuple):
             data = data._replace(y=None, labels=None, needs=None, needs_every_class=False)
         return data._replace(X=np.broadcast_to(np.nan, self.X.shape)) if is_traced(self.X) else data
 
-    def targets(self, rows: np.ndarray | list[int]) -> PyTree:
+    def targets(self, rows: np.ndarray) -> PyTree:
         return jax.tree.map(lambda leaf: leaf[rows], self.y)
 
-    def predictions(self, result: LinearResult, rows: np.ndarray | None = None) -> Numbers:
+    def predictions(self, result: LinearResult, rows: np.ndarray | None = None) -> np.ndarray:
         """The result's z for these rows, or for all rows."""
         offset = self.offset if rows is None else self.offset[rows]
         if isinstance(self.X, SparseMatrix | matrix_free.Operator):
@@ -137,7 +155,7 @@ class Tracing(NamedTuple):
 
 
 class Request(NamedTuple):
-    """What to fit: a path of lambdas for each weighting of the rows.
+    """What to fit: a path of lambdas for each weighting of the rows. Its arrays may be JAX's, as those of `Data` may.
 
     Attributes:
         weightings: each multiplies the data's weights, as a fold does with 0 and 1.
@@ -149,18 +167,19 @@ class Request(NamedTuple):
         relax: None unless each fit is followed by a refit.
         start: in place of the null model. An empty one keeps the first guess at that model.
         each_iterate: every iterate must be certified on the whole problem, as for a trace.
+        is_stacked: the weightings are the rows of `sample_weight`, so the result has an axis for them.
         grid_from: a default grid starts where it suits this many of the first weightings.
         summed: each weighting keeps lam times its total weight, as if the loss were summed and not averaged.
         shortcuts: False to solve on the columns of X as they are.
         spare_rows, spare_columns: the padding at the end of X, which the objective does not know of.
-        valid: under a trace, whether each weighting's inputs passed their checks.
+        valid: under a trace, whether each weighting's inputs passed their checks. Otherwise a failure has raised.
         arguments: with a frame encoded. A result keeps them, to compute its statistics later.
     """
 
     objective: Objective
     data: Data
-    lams: Numbers | Grid
-    weightings: Sequence[np.ndarray] | Numbers
+    lams: np.ndarray | Grid
+    weightings: Sequence[np.ndarray] | np.ndarray
     dtype: np.dtype
     traced: bool
     tol: Number
@@ -175,12 +194,13 @@ class Request(NamedTuple):
     each_iterate: bool = False
     mesh: Mesh | None = None
     progress: bool | None = None
+    is_stacked: bool = False
     grid_from: int = 1
     summed: bool = False
     shortcuts: bool = True
     spare_rows: int = 0
     spare_columns: int = 0
-    valid: jax.Array | None = None
+    valid: FlagLike = True
     arguments: Arguments | None = None
 
     @property
@@ -203,15 +223,19 @@ class Request(NamedTuple):
             return True
         return self.refits_at_zero or (self.known_lams is not None and not self.known_lams.all())
 
-    def last_lam(self, lam: Numbers) -> Numbers:
+    def last_lam(self, lam: Lams) -> Lams:
         """The weight that the penalty has in the end, after any refit."""
-        return lam if self.relax is None else self.relax * lam
+        return lam if self.relax is None else cast(Lams, self.relax * lam)
+
+    def scalar(self, value: Number) -> Scalar:
+        """A number in the computation's type, for a program. Until it enters one, it may be NumPy's."""
+        return cast(Scalar, cast_floats(value, self.dtype))
 
     def settings(self) -> contextlib.AbstractContextManager[object]:
         """The settings of JAX and NumPy for work on this request. Only a concrete one in float64 changes JAX's."""
         return in_float64() if self.dtype == np.float64 and not self.traced else np.errstate(all="ignore")
 
-    def counts(self, indices: Sequence[int]) -> Numbers:
+    def counts(self, indices: Sequence[int]) -> np.ndarray:
         """These weightings, as the rows of a matrix."""
         if isinstance(self.weightings, np.ndarray | jax.Array):
             return self.weightings[np.array(indices)]
@@ -219,5 +243,12 @@ class Request(NamedTuple):
 
     def for_program(self) -> "Request":
         """The request as a pytree of arrays, without the names and labels, each of which would compile anew."""
-        data = Data(self.data.X, self.data.y, self.data.weights, self.data.offset, precision=self.data.precision)
-        return floats_as_arrays(self._replace(data=data, progress=None, arguments=None))
+        data = self.data
+        bare = Data(data.X, data.y, data.weights, data.weights, data.offset, precision=data.precision)
+        return floats_as_arrays(self._replace(data=bare, progress=None, is_stacked=False, arguments=None))
+
+    def task(self) -> Task:
+        """The numbers that the fits depend on, for a program. A default grid stands as one lam of 1."""
+        data, lams = self.data, np.ones(1) if isinstance(self.lams, Grid) else self.lams
+        weights, offset, lam, radius = cast(tuple[jax.Array, ...], (data.weights, data.offset, lams, self.radius))
+        return Task(self.objective, data.placed, data.y, weights, offset, lam, radius, self.start or Start())

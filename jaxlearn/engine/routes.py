@@ -7,10 +7,11 @@ import numpy as np
 
 from jaxlearn import losses
 from jaxlearn.annotations import HasShape
+from jaxlearn.engine.request import Request
 from jaxlearn.kernels import Linear, Nystrom, Precomputed
 from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.piecewise import Piecewise
-from jaxlearn.numerics.trees import is_traced
+from jaxlearn.numerics.tracing import if_concrete
 from jaxlearn.objective import Objective
 from jaxlearn.operators import matrix_free
 from jaxlearn.penalties import Penalty
@@ -28,16 +29,21 @@ class Route(enum.Enum):
     FEATURES = "a kernel's explicit features, on which the primal or the dual route follows"
 
 
+def route_of(request: Request) -> Route:
+    """With a radius, a smooth loss is solved at lam = 0, and a loss with a kink by a search over positive lambdas."""
+    searches = request.radius is not None and not request.objective.loss.smooth
+    route = choose_route(request.objective, request.solver, None if searches else request.known_lams)
+    if route is Route.MULTIPLIERS and request.radius is not None:
+        raise ValueError("with a kink in the loss, radius needs the penalty L2 with positive weights, and its dual")
+    return route
+
+
 def choose_route(objective: Objective, solver: Solver | None, lams: np.ndarray | None) -> Route:
     """Raise a ValueError for what no route solves. `lams` is None if they are not known."""
     loss, kernel, has_kink = objective.loss, objective.kernel, isinstance(objective.loss, Piecewise)
     if isinstance(loss, losses.Perceptron) or isinstance(solver, Perceptron):
-        if (
-            not isinstance(loss, losses.Perceptron)
-            or not isinstance(solver, Perceptron | None)
-            or objective.penalty
-            or kernel
-        ):
+        are_paired = isinstance(loss, losses.Perceptron) and isinstance(solver, Perceptron | None)
+        if not are_paired or objective.penalty or kernel:
             raise ValueError(
                 "solvers.Perceptron and Objective(losses.Perceptron()) need each other, and no penalty or kernel"
             )
@@ -88,8 +94,11 @@ def _check_takes_kinks(objective: Objective, solver: Solver, is_primal: bool) ->
 
 def _is_strict_ridge(penalty: Penalty | None) -> bool:
     """L2 with no weight that is known to be zero."""
-    leaves = [leaf for leaf in jax.tree.leaves(penalty) if not is_traced(leaf)]
-    return penalty is not None and is_ridge(penalty) and all(np.all(np.asarray(leaf) > 0) for leaf in leaves)
+    is_positive = (
+        if_concrete(lambda weights: bool(np.all(np.asarray(weights) > 0)), leaf, True)
+        for leaf in jax.tree.leaves(penalty)
+    )
+    return penalty is not None and is_ridge(penalty) and all(is_positive)
 
 
 def _check_penalty(objective: Objective, solver: Solver | None) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Generator
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,6 @@ import numpy as np
 from jaxlearn.engine.batch import Batch
 from jaxlearn.engine.drivers import Traced
 from jaxlearn.engine.grid import Grid
-from jaxlearn.engine.implicit.rules import without_derivatives
 from jaxlearn.engine.jobs import make_job
 from jaxlearn.engine.perceptron import solve_perceptron
 from jaxlearn.engine.plan import Plan, Scheduler
@@ -20,8 +20,7 @@ from jaxlearn.engine.request import Request
 from jaxlearn.engine.routes import Route
 from jaxlearn.engine.schedule import Schedule, solve_batch
 from jaxlearn.losses import HardMargin
-from jaxlearn.numerics.lanes import take_lanes
-from jaxlearn.numerics.programs import compiled
+from jaxlearn.numerics.programs import compiled, without_derivatives
 from jaxlearn.numerics.trees import floats_as_arrays
 from jaxlearn.status import Status
 
@@ -40,7 +39,7 @@ def fit(request: Request) -> Generator[Solved, None, None]:
             yield solved
     if plan.scheduler is Scheduler.SEPARATELY:
         del reduced  # and its table
-        lams = solved.lam[0] if isinstance(request.lams, Grid) else request.lams
+        lams = cast(np.ndarray, solved.lam[0]) if isinstance(request.lams, Grid) else request.lams
         for index in range(1, plan.n_weightings):
             (solved,) = fit(request._replace(weightings=[request.weightings[index]], lams=lams))
             yield solved._replace(weightings=(index,))
@@ -61,15 +60,15 @@ def _run(plan: Plan, request: Request) -> Generator[Solved, None, None]:
 @compiled
 def _in_one_program(plan: Plan, request: Request) -> Solved:
     def find() -> Solved:
-        weightings, valid = tuple(range(len(request.weightings))), request.valid
+        weightings, valid = tuple(range(len(request.weightings))), jnp.asarray(request.valid)
         if plan.route is Route.DUAL and not isinstance(request.objective.loss, HardMargin):
             positive = request.lams if request.radius is None else request.radius
             valid &= True if isinstance(positive, Grid) else jnp.all(positive > 0)
         job, weights = make_job(plan, request, weightings)
-        batch, lams = Batch.of(job, Traced(), weights, valid), request.lams
-        if isinstance(lams, Grid):
+        batch, lams = Batch.of(job, Traced(), weights, valid), request.task().lam
+        if isinstance(request.lams, Grid):
             batch, tops = batch.with_lambda_max()
-            lams = lams.lams(*take_lanes(tops, slice(request.grid_from)))
+            lams = request.lams.lams(tops.lam[: request.grid_from], tops.zeroes[: request.grid_from])
         lams = jnp.broadcast_to(lams, (len(weightings), len(lams)))
         return solve_batch(request, weightings, batch.started(request.start, lams[0, 0]), lams)
 
@@ -80,10 +79,10 @@ def _retried(request: Request, solved: Solved) -> Solved:
     """Solve again, with no shortcut, the fits that a shortcut could not certify."""
     status = solved.fits.status
     is_left = (status != Status.CONVERGED.value) & (status != Status.INVALID_INPUT.value)
-    for place in np.flatnonzero(is_left.any(axis=1)):
+    for place in np.flatnonzero(is_left.any(axis=1)).tolist():
         left, weighting = is_left[place], request.weightings[solved.weightings[place]]
         plain = request._replace(shortcuts=False, summed=False, progress=False)
-        (again,) = fit(plain._replace(weightings=[weighting], lams=solved.lam[place, left]))
+        (again,) = fit(plain._replace(weightings=[weighting], lams=np.asarray(solved.lam[place, left])))
         for old, new in zip(jax.tree.leaves(solved.fits), jax.tree.leaves(again.fits), strict=True):
             old[place, left] = new[0]
     return solved

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
-from jaxtyping import Array
 
 from jaxlearn.annotations import Number
 from jaxlearn.numerics.arrays import Count, CountLike, Flag, FlagLike, Scalar
@@ -16,10 +14,11 @@ from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.problems.certificates.certificate import RUNNING, default_tol
 from jaxlearn.solvers import Solver, loop
+from jaxlearn.solvers.base import Unpackable
 from jaxlearn.status import Status
 
 
-class Options(NamedTuple):
+class RunOptions(NamedTuple):
     """The options of a run. `tol` and `max_iter` are arrays, so new values compile nothing."""
 
     solver: Solver
@@ -28,12 +27,12 @@ class Options(NamedTuple):
     recording: loop.Recording
 
 
-def tolerance(options: Options, dtype: DTypeLike) -> Scalar:
+def tolerance(options: RunOptions, dtype: np.dtype) -> Scalar:
     return jnp.asarray(default_tol(dtype) if options.tol is None else options.tol, dtype)
 
 
 def first_run(
-    problem: object, init: Callable[[], PyTree], valid: Flag, feasible: FlagLike, options: Options
+    problem: Unpackable, init: Callable[[], PyTree], valid: Flag, feasible: FlagLike, options: RunOptions
 ) -> loop.Run:
     """A run from the solver's first state, `init()`. One with bad inputs has ended already, at NaN."""
     run = loop.start_recording(problem, init, jnp.int32(RUNNING), options.recording)
@@ -44,7 +43,7 @@ def first_run(
 
 @compiled
 def advance(
-    problem: object, certify: loop.Certify, options: Options, run: loop.Run, steps: Count
+    problem: object, certify: loop.Certify, options: RunOptions, run: loop.Run, steps: Count
 ) -> tuple[loop.Run, Flag]:
     """Take up to `steps` more steps, and say whether the run has ended."""
     solver, tol = cast_floats(options.solver, run.x.dtype), tolerance(options, run.x.dtype)
@@ -53,11 +52,12 @@ def advance(
     return run, run.status != RUNNING
 
 
-def run_to_the_end(problem: object, certify: loop.Certify, options: Options, run: loop.Run) -> loop.Run:
+def run_to_the_end(problem: object, certify: loop.Certify, options: RunOptions, run: loop.Run) -> loop.Run:
     return in_bursts(functools.partial(advance, problem, certify, options), run)
 
 
-def result_fields(ended: loop.Run) -> dict[str, Array]:
+def result_fields(ended: loop.Run) -> dict[str, PyTree]:
+    """The fields that an `Outcome` and a `Solution` both have."""
     certificate = ended.certificate
     proven = {"value": certificate.value, "gap": certificate.gap, "residual": certificate.residual}
     return proven | {"status": ended.status, "n_iter": ended.n_iter}

@@ -41,7 +41,7 @@ class Schedule:
     def __init__(self, plan: Plan, request: Request) -> None:
         self._plan, self._request = plan, request
         self._weightings = _batched(len(request.weightings), plan.batch_size)
-        self._job: dict[int, tuple[Job, Numbers]] = {}  # only the latest, by its first weighting
+        self._job: dict[int, tuple[Job, np.ndarray]] = {}  # only the latest, by its first weighting
         self._under_way: dict[int, _UnderWay] = {}
 
     def batches(self) -> Generator[Solved, None, None]:
@@ -80,10 +80,10 @@ class Schedule:
                 if batch.findings.status[lane] == Status.PRECISION:  # its Gram matrix has lost a column's digits
                     tops.append(fetch(plain_batch(request, request.weightings[index]).with_lambda_max()[1]))
                 else:
-                    tops.append(take_lanes(of_batch, [lane]))
+                    tops.append(take_lanes(of_batch, slice(lane, lane + 1)))
         return grid.lams(np.hstack([top.lam for top in tops]), np.hstack([top.zeroes for top in tops]))
 
-    def _lams_of(self, place: int, lams: Numbers) -> np.ndarray:
+    def _lams_of(self, place: int, lams: np.ndarray) -> np.ndarray:
         """A row of lambdas for each weighting of a batch."""
         request, indices = self._request, self._weightings[place]
         totals = request.counts(indices) @ request.data.weights if request.summed else np.ones(len(indices))
@@ -91,12 +91,12 @@ class Schedule:
 
     def _take(self, place: int, lams: np.ndarray) -> _UnderWay:
         """Remove the batch from those under way, and start it if it is new."""
-        batch, progress = self._under_way.pop(place, None) or _UnderWay(self._prepare(place))
+        batch, progress = self._under_way.pop(place) if place in self._under_way else _UnderWay(self._prepare(place))
         if progress is None:
             batch = batch.started(cast_floats(self._request.start, self._request.dtype), lams[0, 0])
         return _UnderWay(batch, progress)
 
-    def _launch(self, place: int, lams: Numbers) -> bool:
+    def _launch(self, place: int, lams: np.ndarray) -> bool:
         """Start a batch's next steps on its stream, and say whether its first segment is done."""
         of_batch = self._lams_of(place, lams)
         batch, progress = self._take(place, of_batch)
@@ -105,7 +105,7 @@ class Schedule:
         self._under_way[place] = _UnderWay(batch, progress)
         return is_done
 
-    def _run_side_by_side(self, place: int, lams: Numbers) -> None:
+    def _run_side_by_side(self, place: int, lams: np.ndarray) -> None:
         """Advance the batches from `place` on, up to two on each stream, until the one at `place` is done."""
         at_once = min(2 * self._plan.streams, self._plan.in_memory // self._plan.batch_size)
         later = range(place + 1, min(place + at_once, len(self._weightings)))
@@ -116,7 +116,7 @@ class Schedule:
             for other in later:
                 self._launch(other, lams)
 
-    def _finish(self, place: int, lams: Numbers) -> Solved:
+    def _finish(self, place: int, lams: np.ndarray) -> Solved:
         if self._plan.streams > 1:
             self._run_side_by_side(place, lams)
         of_batch, weightings = self._lams_of(place, lams), tuple(dict.fromkeys(self._weightings[place]))
@@ -131,7 +131,9 @@ def solve_batch(
 ) -> Solved:
     """The paths of a started batch, under either driver."""
     if request.radius is not None and batch.job.plan.route is Route.DUAL:
-        multiplier, fits = within_radius(batch, *cast_floats((request.radius, request.start), request.dtype))
+        multiplier, fits = within_radius(
+            batch, request.scalar(request.radius), cast_floats(request.start, request.dtype)
+        )
         return Solved(weightings, fetch(multiplier)[None], fits)
     fits, state = batch.solve(lams, launched)
     if request.radius is not None:
@@ -139,7 +141,7 @@ def solve_batch(
     return Solved(weightings, lams, fits, state.runs and state.runs.trace)
 
 
-def plain_batch(request: Request, weighting: Numbers) -> Batch:
+def plain_batch(request: Request, weighting: np.ndarray) -> Batch:
     """One weighting, prepared with no shortcut. It must run within `request.settings()`."""
     plan, reduced = make_plan(request._replace(weightings=[weighting], shortcuts=False))
     return _checked_batch(reduced.request, *make_job(plan, reduced.request, [0]), lambda finished: None)
@@ -161,9 +163,9 @@ def _checked_batch(request: Request, job: Job, weights: Numbers, report: Callabl
     require_finite_start(findings.starts_finite[is_resolved])
     if batch.embedding is not None:
         return batch._replace(findings=findings)
-    problem = batch.prepared.problem
+    problem = batch.primal.problem
     specialized = problem.with_proximal(problem.penalty.proximal.specialized())
-    return batch._replace(findings=findings, prepared=batch.prepared._replace(problem=specialized))
+    return batch._replace(findings=findings, prepared=batch.primal._replace(problem=specialized))
 
 
 def _batched(count: int, size: int) -> list[tuple[int, ...]]:

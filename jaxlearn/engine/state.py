@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, Float
 
-from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Count, CountLike, Flag, Mask, Numbers, Scalar, Vector, Weights
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.certificates.certificate import Certificate
 from jaxlearn.problems.duals import Duals
@@ -14,7 +14,7 @@ from jaxlearn.solvers.loop import Run
 class Limits(NamedTuple):
     tol: Scalar
     aim: Scalar  # at most tol: a fit with a gap goes on to this, but has not failed if it ends between the two
-    max_iter: Count
+    max_iter: CountLike
 
 
 class Point(NamedTuple):
@@ -66,7 +66,7 @@ class Segment(NamedTuple):
         supports: for a relaxed fit, the x whose features it may use, and where it starts.
     """
 
-    lams: Float[Array, " segment"]
+    lams: Numbers
     supports: Float[Array, "segment size"] | None = None
 
 

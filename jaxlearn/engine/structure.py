@@ -79,14 +79,12 @@ def _kinks_and_bounds(objective: Objective, formulation: Formulation) -> Structu
         return Structure(has_kinks=True)
     if is_traced(elastic):
         has_bounds = any(isinstance(term, Box) for term in terms)
+        is_only_l2 = bool(terms) and is_ridge(objective.penalty)
         return Structure(
             has_kinks=any(term._defines("prox") and not isinstance(term, L2 | Box) for term in terms),
             has_bounds=has_bounds,
             has_bounded_free=has_bounds and elastic.max_free > objective.intercept,
-            is_ridge=bool(terms)
-            and is_ridge(objective.penalty)
-            and not objective.loss.outputs
-            and elastic.max_free <= 1,
+            is_ridge=is_only_l2 and not objective.loss.outputs and elastic.max_free <= 1,
             penalizes=not all(isinstance(term, Box) for term in terms),
         )
     is_bounded = (np.isfinite(elastic.lower) | np.isfinite(elastic.upper)) & (elastic.lower < elastic.upper)

@@ -24,7 +24,8 @@ def fit_crammer_singer(fitter: Fitter, members: np.ndarray, C: float) -> Fit:
         request = fitter.request(loss, L2(), (members, centres), 1 / C, summed=True)
         (path,) = fit_paths(request)
         with in_float64():
-            centres, leads = fetch(shares_and_leads(loss, (members, centres), request.data.predictions(path[0])))
+            z = request.data.predictions(path[0])
+            centres, leads = map(np.asarray, fetch(shares_and_leads(loss, (members, centres), z)))
             implied = fitter.X.T @ (costs * (members - centres))
             certificate, status = fetch(certify(path.coef[0], implied, costs, centres, leads, np.float64(fitter.tol)))
         n_iter += path.n_iter

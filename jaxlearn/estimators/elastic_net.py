@@ -1,13 +1,14 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.metadata_routing import UNUSED
 
 from jaxlearn import penalties
+from jaxlearn.annotations import ArrayLike, Folds, LabelsLike, Seed, TableLike, TargetsLike
 from jaxlearn.api.paths import fit_paths
 from jaxlearn.api.validation.folds import over_folds
 from jaxlearn.estimators.base import Regressor, minus_offset
@@ -18,17 +19,8 @@ from jaxlearn.losses import Squared
 from jaxlearn.results import Fit, Path
 from jaxlearn.results.validation import Fold
 
-STEERING = {
-    "n_alphas",
-    "precompute",
-    "Xy",
-    "copy_X",
-    "coef_init",
-    "verbose",
-    "check_input",
-    "random_state",
-    "selection",
-}
+# The arguments of scikit-learn's `enet_path` that only steer its solver.
+STEERING = {"precompute", "Xy", "copy_X", "coef_init", "verbose", "check_input", "random_state", "selection"}
 
 
 def net_penalty(l1_ratio: float, y: np.ndarray) -> penalties.Penalty:
@@ -39,35 +31,38 @@ def net_penalty(l1_ratio: float, y: np.ndarray) -> penalties.Penalty:
 
 
 class NetModel(Regressor):
-    dual_gap_: Any
-    n_iter_: Any
+    dual_gap_: float | np.ndarray
+    n_iter_: int | list[int]
 
     @staticmethod
     def path(
-        X: Any,
-        y: Any,
+        X: TableLike,
+        y: TargetsLike,
         *,
         l1_ratio: float = 0.5,
         eps: float = 1e-3,
-        alphas: Any = 100,
+        alphas: ArrayLike | None = 100,
         positive: bool = False,
         return_n_iter: bool = False,
         tol: float = 1e-4,
         max_iter: int = 1000,
-        **steering: Any,
-    ) -> tuple[Any, ...]:
+        **steering: object,
+    ) -> tuple[np.ndarray | list[int], ...]:
         """As scikit-learn's `enet_path`: the falling alphas, the coefficients with that axis last, and the gaps.
 
         There is no intercept, and several targets share their features.
         """
-        if unknown := set(steering) - STEERING:
+        if unknown := set(steering) - STEERING - {"n_alphas"}:
             raise TypeError(f"path got the unexpected arguments {sorted(unknown)}")
         model = ElasticNet(fit_intercept=False, tol=tol, max_iter=max_iter)
         X, y, weights = model._read(X, y, None)
-        alphas, grid = _read_alphas(steering.get("n_alphas", 100) if alphas is None else alphas, eps)
+        lams, count, eps = _read_alphas(steering.get("n_alphas", 100) if alphas is None else alphas, eps)
         fitter = Fitter(model, X, weights)
-        request = fitter.request(Squared(), signed(net_penalty(l1_ratio, y), positive), y, alphas, **grid)
-        path = fitter.report.add(*fit_paths(request), request)
+        request = fitter.request(
+            Squared(), signed(net_penalty(l1_ratio, y), positive), y, lams, n_lams=count, lam_min_ratio=eps
+        )
+        (path,) = fit_paths(request)
+        fitter.report.add(path, request)
         fitter.finish()
         coef = path.coef.T.reshape(*y.shape[1:], -1, len(path))
         return (path.lams, coef, path.gap, *[path.n_iter.tolist()] * return_n_iter)
@@ -98,8 +93,8 @@ class ElasticNet(NetModel):
     copy_X: bool = True
     tol: float = 1e-4
     positive: bool = False
-    random_state: Any = None
-    precompute: Any = False
+    random_state: Seed = None
+    precompute: bool | ArrayLike = False
     warm_start: bool = False
     selection: str = "cyclic"
 
@@ -107,11 +102,19 @@ class ElasticNet(NetModel):
         return True
 
     @property
-    def sparse_coef_(self) -> Any:
+    def sparse_coef_(self) -> sparse.csr_matrix:
         """`coef_` as a sparse matrix, with a row for each target."""
         return sparse.csr_matrix(self.coef_)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True, *, offset: Any = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None = None,
+        check_input: bool = True,
+        *,
+        offset: ArrayLike | None = None,
+    ) -> Self:
         offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         y = minus_offset(y, offset)
@@ -139,28 +142,35 @@ class Lasso(ElasticNet):
 @estimator_fields
 class NetCV(Routes, NetModel):
     _: dataclasses.KW_ONLY
-    l1_ratio: Any = dataclasses.field(default=1.0, init=False)
+    l1_ratio: ArrayLike = dataclasses.field(default=1.0, init=False)
     eps: float = 1e-3
-    alphas: Any = 100
+    alphas: ArrayLike = 100
     fit_intercept: bool = True
     max_iter: int = 1000
     tol: float = 1e-4
-    cv: Any = None
+    cv: Folds | None = None
     copy_X: bool = True
     verbose: int = 0
     n_jobs: int | None = None
-    random_state: Any = None
+    random_state: Seed = None
     selection: str = "cyclic"
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None, **params: Any
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None = None,
+        groups: LabelsLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+        **params: object,
     ) -> Self:
         offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight, groups)
         y = minus_offset(y, offset)
         metadata = self._route("fit", weights, sample_weight, groups, params)
         ratios, fitter = numbers_in(self.l1_ratio, "l1_ratio", "between 0 and 1"), Fitter(self, X, weights)
-        alphas, grid = _read_alphas(self.alphas, self.eps)
+        alphas, count, eps = _read_alphas(self.alphas, self.eps)
         folds, wholes, errors = None, [], []
 
         def squared_error(paths: Sequence[Path], fold: Fold) -> np.ndarray:
@@ -170,7 +180,7 @@ class NetCV(Routes, NetModel):
 
         for ratio in ratios:
             penalty = signed(net_penalty(ratio, y), getattr(self, "positive", False))
-            request = fitter.request(Squared(), penalty, y, alphas, **grid)
+            request = fitter.request(Squared(), penalty, y, alphas, n_lams=count, lam_min_ratio=eps)
             folds = folds or fitter.folds(request, y, metadata)
             (whole,), of_ratio = over_folds([request], folds, fitter.report, squared_error)
             wholes.append(whole)
@@ -200,9 +210,9 @@ class ElasticNetCV(NetCV):
     """
 
     _: dataclasses.KW_ONLY
-    l1_ratio: Any = 0.5
+    l1_ratio: ArrayLike = 0.5
     positive: bool = False
-    precompute: Any = "auto"
+    precompute: bool | str | ArrayLike = "auto"
 
 
 @estimator_fields
@@ -219,8 +229,8 @@ class LassoCV(ElasticNetCV):
     l1_ratio: float = dataclasses.field(default=1.0, init=False)
 
 
-def _read_alphas(alphas: Any, eps: float) -> tuple[np.ndarray | None, dict[str, Any]]:
-    """The falling alphas, or None and the settings of their grid."""
+def _read_alphas(alphas: object, eps: float) -> tuple[np.ndarray | None, int, float]:
+    """The falling alphas, or None for a default grid; and that grid's length and `eps`."""
     size, eps = grid_size(alphas, "alphas"), number(eps, "eps", "between 0 and 1")
     given = None if size else -np.sort(-numbers_in(alphas, "alphas", "finite and not negative"))
-    return given, {"n_lams": size or 1, "lam_min_ratio": eps}
+    return given, size or 1, eps

@@ -1,21 +1,23 @@
 """From scikit-learn's `tol`, `max_iter` and `cv` to paths."""
 
 import copy
-import dataclasses
+import functools
 import numbers
-from typing import Any
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 
+from jaxlearn.annotations import ArrayLike, LabelsLike, TableLike
 from jaxlearn.api.paths import fit_paths
 from jaxlearn.api.reading import read_request
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.validation.folds import read_folds
 from jaxlearn.engine.request import Arguments, Request
-from jaxlearn.estimators.base import rows_of
+from jaxlearn.estimators.base import Estimator, rows_of
 from jaxlearn.estimators.parameters import flag, number
 from jaxlearn.estimators.routing import Metadata
 from jaxlearn.frames import EncodedNames
@@ -28,6 +30,9 @@ from jaxlearn.results import Fit
 from jaxlearn.results.validation import Fold
 from jaxlearn.tables import Matrix, Named, read_matrix, to_dense
 
+Scoring: TypeAlias = str | Callable[..., float] | None
+Model = TypeVar("Model", bound=Estimator)
+
 FINEST_AIM = 450  # epsilons: a smaller relative gap is lost in rounding
 FEW_ROWS = 500  # an exact set of support vectors then takes only milliseconds more
 
@@ -37,12 +42,12 @@ class Fitter:
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Estimator,
         X: Matrix,
         weights: np.ndarray,
         intercept: bool = True,
         scaling: float | None = None,
-        offset: Any = None,
+        offset: ArrayLike | None = None,
     ) -> None:
         """`intercept` is for an estimator that has no `fit_intercept`.
 
@@ -52,11 +57,8 @@ class Fitter:
         self.intercept = flag(getattr(estimator, "fit_intercept", intercept), "fit_intercept")
         self.tol = number(getattr(estimator, "tol", 1e-6), "tol", "finite and not negative")
         self.names, self.offset = estimator._features, offset
-        self.scaling = (
-            number(scaling, "intercept_scaling", "positive and finite")
-            if self.intercept and scaling is not None
-            else None
-        )
+        has_column = self.intercept and scaling is not None
+        self.scaling = number(scaling, "intercept_scaling", "positive and finite") if has_column else None
         if self.scaling:
             constant = np.full((len(weights), 1), self.scaling)
             self.X = sparse.hstack([X, constant]) if sparse.issparse(X) else np.hstack([X, constant])
@@ -77,20 +79,33 @@ class Fitter:
         self,
         loss: Loss,
         penalty: Penalty,
-        y: Any,
-        lams: Any,
+        y: np.ndarray | tuple[np.ndarray, ...],
+        lams: float | np.ndarray | None,
         summed: bool = False,
         kernel: Kernel | None = None,
-        **grid: Any,
+        n_lams: int = 100,
+        lam_min_ratio: float | None = None,
     ) -> Request:
         """With `summed`, lams weigh the penalty against the sum of the losses, in every fold."""
         objective = Objective(loss, penalty, kernel=kernel, intercept=self.intercept)
-        lams = np.divide(lams, self.weights.sum()) if summed else lams
+        lams = np.divide(lams, self.weights.sum()) if summed and lams is not None else lams
         max_iter = getattr(self.estimator, "max_iter", None)
         max_iter = None if kernel is not None and max_iter == -1 else max_iter  # as LIBSVM says "no limit"
         X = Named(read_matrix(self.X)[0], self.names if kernel is None else None)
-        arguments = Arguments(objective, X, y, lams, sample_weight=self.weights, offset=self.offset, **grid)
-        request = read_request(dataclasses.replace(arguments, tol=self.tol, max_iter=max_iter, progress=False))
+        arguments = Arguments(
+            objective,
+            X,
+            y,
+            lams,
+            n_lams=n_lams,
+            lam_min_ratio=lam_min_ratio,
+            sample_weight=self.weights,
+            offset=self.offset,
+            tol=self.tol,
+            max_iter=max_iter,
+            progress=False,
+        )
+        request = read_request(arguments)
         if isinstance(request.data.feature_names, EncodedNames):  # which now know the levels that they cannot predict
             self.estimator._features = request.data.feature_names
         # A gap of tol squared leaves the coefficients within about tol, as scikit-learn's rules of stopping do.
@@ -119,12 +134,11 @@ class Fitter:
         """The folds of the estimator's `cv`. A count gives scikit-learn's unshuffled folds, by any groups."""
         splitter = check_cv(self.estimator.cv, y, classifier=is_classifier(self.estimator))
         if "groups" in metadata.for_splitter and isinstance(self.estimator.cv, numbers.Integral | None):
-            splitter = (StratifiedGroupKFold if isinstance(splitter, StratifiedKFold) else GroupKFold)(
-                splitter.n_splits
-            )
+            grouped = StratifiedGroupKFold if isinstance(splitter, StratifiedKFold) else GroupKFold
+            splitter = grouped(splitter.n_splits)
         if set(metadata.for_splitter) - {"groups"}:
             splitter = list(splitter.split(self.X, y, **metadata.for_splitter))
-        groups = None if isinstance(splitter, list) else metadata.for_splitter.get("groups")
+        groups = None if isinstance(splitter, list) else cast(LabelsLike | None, metadata.for_splitter.get("groups"))
         folds = read_folds(splitter, request._replace(data=request.data._replace(groups=groups)), self.X, None)
         return tuple(fold for fold in folds if self.weights[fold[1]].any())
 
@@ -132,7 +146,20 @@ class Fitter:
         self.report.warn()
 
 
-def best_of(scores: Any) -> tuple[np.intp, ...]:
+def with_offset(model: Model, offset: ArrayLike | None) -> Model:
+    """A fitted model for a scorer, which passes no offset: a copy that adds this one to every prediction."""
+    if offset is None:
+        return model
+    shifted = copy.copy(model)
+    shifted._decide = functools.partial(_decide_with, model, offset)  # type: ignore[method-assign]
+    return shifted
+
+
+def _decide_with(model: Estimator, offset: ArrayLike, X: TableLike, _: object = None) -> np.ndarray:
+    return model._decide(X, offset)
+
+
+def best_of(scores: np.ndarray) -> tuple[np.intp, ...]:
     """The index of the first of the highest scores."""
     if scores.size > 1 and np.isnan(scores).all():
         raise ValueError("every cross-validated score is NaN, so none is best; the folds may be too small to score")

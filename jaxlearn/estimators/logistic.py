@@ -1,25 +1,26 @@
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self, cast
 
 import numpy as np
 import sklearn
 from sklearn.utils.fixes import parse_version
 
 from jaxlearn.alignment import check_indexes
+from jaxlearn.annotations import ArrayLike, ClassWeight, Folds, Label, LabelsLike, Seed, TableLike, TargetsLike
 from jaxlearn.api.validation.folds import over_folds
 from jaxlearn.engine.reductions.columns import unwritten_zeros
 from jaxlearn.engine.request import Request
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.callbacks import CallsBack, calling_back
-from jaxlearn.estimators.fitting import Fitter, best_of
+from jaxlearn.estimators.fitting import Fitter, Scoring, best_of, with_offset
 from jaxlearn.estimators.parameters import estimator_fields, flag, grid_size, number, numbers_in, one_of, or_default
 from jaxlearn.estimators.routing import Routes, route
 from jaxlearn.losses import Logistic, Multinomial
 from jaxlearn.penalties import ElasticNet
 from jaxlearn.results import Path
 from jaxlearn.results.validation import Fold
-from jaxlearn.tables import Matrix
+from jaxlearn.tables import Matrix, as_labels
 
 SOLVERS = "auto", "lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky", "sag", "saga"
 # Version 1.10 changed the attributes and the scores of `LogisticRegressionCV`, and ours follow the installed one.
@@ -31,7 +32,7 @@ class _LogisticModel(CallsBack, LinearClassifier):
     solver: str
     intercept_scaling: float
 
-    def _fitter(self, X: Matrix, y: np.ndarray, weights: np.ndarray, offset: Any) -> Fitter:
+    def _fitter(self, X: Matrix, y: np.ndarray, weights: np.ndarray, offset: ArrayLike | None) -> Fitter:
         self.solver_ = one_of(self.solver, "solver", SOLVERS)
         scaling = or_default(self.intercept_scaling, 1.0) if self.solver == "liblinear" else None
         return Fitter(self, X, self._weigh_classes(y, weights), scaling=scaling, offset=offset)
@@ -49,7 +50,7 @@ class _LogisticModel(CallsBack, LinearClassifier):
             raise ValueError(f"penalty={self.penalty!r} contradicts the l1_ratio {given.tolist()}")
         return np.array([implied])
 
-    def _request(self, fitter: Fitter, y: np.ndarray, l1_ratio: float, alphas: Any) -> Request:
+    def _request(self, fitter: Fitter, y: np.ndarray, l1_ratio: float, alphas: float | np.ndarray) -> Request:
         loss = Logistic() if len(self.classes_) == 2 else Multinomial()
         return fitter.request(loss, ElasticNet(l1_ratio), y, alphas, summed=True)
 
@@ -75,8 +76,8 @@ class LogisticRegression(_LogisticModel):
     l1_ratio: float | None = 0.0
     tol: float = 1e-4
     fit_intercept: bool = True
-    class_weight: Any = None
-    random_state: Any = None
+    class_weight: ClassWeight = None
+    random_state: Seed = None
     max_iter: int = 100
     dual: bool = False
     intercept_scaling: float = 1
@@ -86,7 +87,15 @@ class LogisticRegression(_LogisticModel):
     n_jobs: int | None = None
 
     @calling_back
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, **params: Any) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+        **params: object,
+    ) -> Self:
         route(self, "fit", {}, params)  # refuses what no callback requests
         offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
@@ -102,15 +111,6 @@ class LogisticRegression(_LogisticModel):
         fitter.finish()
         self.n_iter_ = np.array([max(int(fit.n_iter), int(self.max_iter != 0))])
         return self._keep(fitter.rows_of(fit))
-
-
-class _LogisticWithOffset(LogisticRegression):
-    """A model that adds a stored offset, since a scorer passes none."""
-
-    _shift: np.ndarray
-
-    def _decide(self, X: Any, offset: Any = None) -> np.ndarray:
-        return super()._decide(X, self._shift)
 
 
 @estimator_fields
@@ -130,25 +130,25 @@ class LogisticRegressionCV(Routes, _LogisticModel):
     0.1
     """
 
-    alpha_: Any = dataclasses.field(init=False)
-    C_: Any = dataclasses.field(init=False)
-    l1_ratio_: Any = dataclasses.field(init=False)
-    scores_: Any = dataclasses.field(init=False)
-    coefs_paths_: Any = dataclasses.field(init=False)
+    alpha_: float | np.ndarray = dataclasses.field(init=False)
+    C_: float | np.ndarray = dataclasses.field(init=False)
+    l1_ratio_: float | np.ndarray = dataclasses.field(init=False)
+    scores_: np.ndarray | dict[Label, np.ndarray] = dataclasses.field(init=False)
+    coefs_paths_: np.ndarray | dict[Label, np.ndarray] = dataclasses.field(init=False)
 
     _: dataclasses.KW_ONLY
-    alphas: Any = 10
-    Cs: Any = 10
-    l1_ratios: Any = None if BEFORE_1_10 else (0.0,)
+    alphas: ArrayLike = 10
+    Cs: ArrayLike = 10
+    l1_ratios: ArrayLike | None = None if BEFORE_1_10 else (0.0,)
     fit_intercept: bool = True
-    cv: Any = None
+    cv: Folds | None = None
     penalty: str = "deprecated"
-    scoring: Any = None
+    scoring: Scoring = None
     tol: float = 1e-4
     max_iter: int = 100
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     refit: bool = True
-    random_state: Any = None
+    random_state: Seed = None
     use_legacy_attributes: bool = BEFORE_1_10
     dual: bool = False
     intercept_scaling: float = 1.0
@@ -158,18 +158,22 @@ class LogisticRegressionCV(Routes, _LogisticModel):
 
     @calling_back
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None, **params: Any
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None = None,
+        groups: LabelsLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+        **params: object,
     ) -> Self:
         offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight, groups)
         metadata = self._route("fit", weights, sample_weight, groups, params)
         if self.penalty is None:
             raise ValueError("penalty=None leaves nothing to choose; use LogisticRegression")
-        given = (
-            None
-            if or_default(self.l1_ratios, None) is None
-            else numbers_in(self.l1_ratios, "l1_ratios", "between 0 and 1")
-        )
+        has_ratios = or_default(self.l1_ratios, None) is not None
+        given = numbers_in(self.l1_ratios, "l1_ratios", "between 0 and 1") if has_ratios else None
         self.l1_ratios_, is_by_alpha = self._l1_ratios(given), self._read_grid()
         fitter = self._fitter(X, y, weights, offset)
         if not (BEFORE_1_10 or sklearn.get_config()["enable_metadata_routing"]):
@@ -180,7 +184,7 @@ class LogisticRegressionCV(Routes, _LogisticModel):
         # The axes are (all rows and then the folds, Cs, l1_ratios).
         rows = unwritten_zeros((len(folds) + 1, len(self.Cs_), len(requests), n_outputs, X.shape[1] + 1))
         of_weightings, scoring = iter(rows[1:]), or_default(self.scoring, None)
-        model = LogisticRegression() if offset is None else _LogisticWithOffset()
+        model = LogisticRegression()
         model.classes_ = self.classes_
 
         def keep(paths: Sequence[Path], into: np.ndarray) -> np.ndarray:
@@ -194,8 +198,12 @@ class LogisticRegressionCV(Routes, _LogisticModel):
             # scikit-learn's scorers take the classes from y, so one that is not held out joins with no weight.
             absent = np.setdiff1d(self.classes_, y[test]) if isinstance(scoring, str) else np.zeros(0)
             shown = np.array([*test, *(np.argmax(y == label) for label in absent)])
-            held_out, model._shift = (X[shown], y[shown], shown, len(absent)), requests[0].data.offset[shown]
-            scores = [[metadata.score(scoring, model._keep(fit), *held_out) for fit in fits] for fits in of_fold]
+            held_out = X[shown], y[shown], shown, len(absent)
+            shift = None if offset is None else requests[0].data.offset[shown]
+            scores = [
+                [metadata.score(scoring, with_offset(model._keep(fit), shift), *held_out) for fit in fits]
+                for fits in of_fold
+            ]
             return np.array(scores), np.column_stack([path.n_iter for path in paths])
 
         whole, found = over_folds(requests, folds, fitter.report, score)
@@ -230,18 +238,22 @@ class LogisticRegressionCV(Routes, _LogisticModel):
             self.Cs_ = 1 / self.alphas_
         return True
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> float:
+    def score(
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        **params: object,
+    ) -> float:
         """The score that `scoring` names, or by default the accuracy."""
         if or_default(self.scoring, None) is None and not params:
             return super().score(X, y, sample_weight, offset)
         check_indexes(X=X, y=y, sample_weight=sample_weight)
-        weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight)
+        rows = np.arange(len(as_labels(y)))
+        weights = np.ones(len(rows)) if sample_weight is None else np.asarray(sample_weight)
         metadata = self._route("score", weights, sample_weight, None, params)
-        model: Any = self
-        if offset is not None:
-            model = _LogisticWithOffset()
-            vars(model).update(vars(self), _shift=offset)
-        return metadata.score(self.scoring, model, X, y, np.arange(len(y)))
+        return metadata.score(self.scoring, with_offset(self, offset), X, cast(np.ndarray, y), rows)
 
     def _describe(
         self, alpha: float, C: float, l1_ratio: float, scores: np.ndarray, rows: np.ndarray, n_iter: np.ndarray

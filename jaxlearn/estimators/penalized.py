@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from scipy import special
@@ -17,7 +17,7 @@ from jaxlearn.alignment import check_indexes
 from jaxlearn.annotations import ArrayLike, ClassWeight, Folds, LabelsLike, Seed, TableLike, TargetsLike
 from jaxlearn.api.labels import names_a_label
 from jaxlearn.api.path import path
-from jaxlearn.api.trials import with_trials
+from jaxlearn.api.trials import Proportions, with_trials
 from jaxlearn.api.validation.cross_validate import cross_validate
 from jaxlearn.estimators.base import Classifier, Estimator, Regressor, rows_of
 from jaxlearn.estimators.parameters import estimator_fields, number
@@ -74,7 +74,7 @@ class Chooses(Estimator):
         self, objective: Objective, X: Matrix, y: TargetsLike, lam: float | str, rows: RowArguments
     ) -> tuple[Fit, Choice | None]:
         """The fit, and the `CrossValidation` or `Sweep` that chose it."""
-        table = Named(X, self._features)
+        table = cast(TableLike, Named(X, self._features))  # the entry points take an encoded X too
         options = {name: getattr(self, name) for name in ("standardize", "solver", "tol", "max_iter")}
         options |= {"sample_weight": rows.sample_weight, "offset": rows.offset}
         options |= {"progress": False, "relax": getattr(self, "relax", None)}
@@ -158,9 +158,9 @@ class PenalizedRegressor(Regressor, _Penalized):
             raise ValueError(f"'{objective}' is for classes; use PenalizedClassifier")
         if isinstance(objective.loss, losses.Cox):
             raise ValueError("Cox ranks hazards and predicts no y; use CoxRegression")
-        shares, _, trials = self._proportions(X, y, None)
-        matrix, targets, weights = self._read(X, shares, sample_weight, groups)
-        y = targets if trials is None else y  # the likelihood needs the counts themselves
+        counted = _proportions(objective, X, y, None)
+        matrix, targets, weights = self._read(X, counted.y, sample_weight, groups)
+        y = targets if counted.trials is None else y  # the likelihood needs the counts themselves
         rows = RowArguments(X=X, sample_weight=weights, groups=groups, offset=offset)
         self.fit_, self.cv_ = self._solve(objective, matrix, y, self.lam, rows)
         self.coef_ = self.fit_.coef if self.fit_.coef is None else self.fit_.coef.T.copy()
@@ -178,18 +178,8 @@ class PenalizedRegressor(Regressor, _Penalized):
     ) -> float:
         """R^2. Counts of successes and failures are scored as proportions, weighted by their trials."""
         check_indexes(X=X, y=y, sample_weight=sample_weight)
-        shares, weights, _ = self._proportions(X, y, sample_weight)
-        return super().score(X, shares, weights, offset)
-
-    def _proportions(
-        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None
-    ) -> tuple[TargetsLike, ArrayLike | None, np.ndarray | None]:
-        """y, the weights and any trials, as `with_trials` gives them."""
-        if self.objective is None or not isinstance(self.objective.loss, losses.Binomial):
-            return y, sample_weight, None
-        count = X.shape[0] if hasattr(X, "shape") else len(X)
-        _, shares, weights, trials = with_trials(self.objective, count, y, sample_weight)
-        return shares, weights, trials
+        counted = _proportions(self.objective or Objective(losses.Squared()), X, y, sample_weight)
+        return super().score(X, counted.y, counted.sample_weight, offset)
 
 
 @estimator_fields
@@ -323,6 +313,12 @@ class PenalizedClassifierCV(_Validated, PenalizedClassifier):
     >>> float(PenalizedClassifierCV(lams=[100.0, 0.1]).fit(X, y).lam_)
     0.1
     """
+
+
+def _proportions(objective: Objective, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None) -> Proportions:
+    if not isinstance(objective.loss, losses.Binomial):
+        return Proportions(objective, y, sample_weight)
+    return with_trials(objective, X.shape[0] if hasattr(X, "shape") else len(X), y, sample_weight)
 
 
 def _indexed_like(fit: Fit, X: TableLike) -> Fit:

@@ -1,15 +1,16 @@
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 
+from jaxlearn.annotations import ArrayLike, Folds, LabelsLike, Seed, TableLike, TargetsLike
 from jaxlearn.api.validation.folds import over_folds
 from jaxlearn.api.validation.leave_one_out import leave_one_out
 from jaxlearn.engine.request import Request
 from jaxlearn.estimators.base import Regressor, minus_offset
-from jaxlearn.estimators.fitting import Fitter, best_of
+from jaxlearn.estimators.fitting import Fitter, Scoring, best_of, with_offset
 from jaxlearn.estimators.parameters import alpha_of_each_target, estimator_fields, flag, numbers_in, one_of, signed
 from jaxlearn.estimators.routing import Metadata, Routes
 from jaxlearn.losses import Squared
@@ -31,20 +32,22 @@ class Ridge(Regressor):
     array([1.])
     """
 
-    alpha: Any = 1.0
+    alpha: ArrayLike = 1.0
     _: dataclasses.KW_ONLY
     fit_intercept: bool = True
     copy_X: bool = True
     max_iter: int | None = None
     tol: float = 1e-4
     positive: bool = False
-    random_state: Any = None
+    random_state: Seed = None
     solver: str = "auto"
 
     def _takes_many_targets(self) -> bool:
         return True
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(
+        self, X: TableLike, y: TargetsLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> Self:
         offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight)
         y = minus_offset(y, offset)
@@ -66,15 +69,6 @@ class _Echo(RegressorMixin, BaseEstimator):
         return predictions
 
 
-class _RidgeWithOffset(Ridge):
-    """A model that adds a stored offset, since a scorer passes none."""
-
-    _shift: np.ndarray
-
-    def _decide(self, X: Any, offset: Any = None) -> np.ndarray:
-        return super()._decide(X, self._shift)
-
-
 @estimator_fields
 class RidgeCV(Routes, Regressor):
     """`Ridge`, with the one of `alphas` that scores best. Every fold is fitted at the same alpha.
@@ -86,14 +80,14 @@ class RidgeCV(Routes, Regressor):
     0.01
     """
 
-    alpha_: Any = dataclasses.field(init=False)
-    best_score_: Any = dataclasses.field(init=False)
+    alpha_: float | np.ndarray = dataclasses.field(init=False)
+    best_score_: float | np.ndarray = dataclasses.field(init=False)
 
-    alphas: Any = (0.1, 1.0, 10.0)
+    alphas: ArrayLike = (0.1, 1.0, 10.0)
     _: dataclasses.KW_ONLY
     fit_intercept: bool = True
-    scoring: Any = None
-    cv: Any = None
+    scoring: Scoring = None
+    cv: Folds | None = None
     store_cv_results: bool = False
     alpha_per_target: bool = False
     gcv_mode: str | None = None
@@ -102,7 +96,14 @@ class RidgeCV(Routes, Regressor):
         return True
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None, **params: Any
+        self,
+        X: TableLike,
+        y: TargetsLike,
+        sample_weight: ArrayLike | None = None,
+        groups: LabelsLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+        **params: object,
     ) -> Self:
         offset = self._read_offset(X, y, offset, sample_weight)
         X, y, weights = self._read(X, y, sample_weight, groups)
@@ -141,7 +142,7 @@ class RidgeCV(Routes, Regressor):
             results = errors if self.scoring is None else predictions
             self.cv_results_ = np.moveaxis(results, 0, -1).reshape(*y.shape, -1)
 
-        def rate(index: int, columns: Any) -> float:
+        def rate(index: int, columns: int | slice) -> float:
             if self.scoring is None:
                 return -errors[index][:, columns].mean()
             held_out = predictions[index][used][:, columns], targets[used][:, columns]
@@ -156,12 +157,8 @@ class RidgeCV(Routes, Regressor):
     ) -> tuple[list[Path], np.ndarray]:
         def score(paths: Sequence[Path], fold: Fold) -> list[float]:
             _, test = fold
-            X, model = requests[0].data.X[test], _RidgeWithOffset()
-            model._shift = shift[test]
-            return [
-                metadata.score(self.scoring, model._keep(fits, y), X, y[test], test)
-                for fits in zip(*paths, strict=True)
-            ]
+            X, models = requests[0].data.matrix[test], (Ridge()._keep(fits, y) for fits in zip(*paths, strict=True))
+            return [metadata.score(self.scoring, with_offset(model, shift[test]), X, y[test], test) for model in models]
 
         whole, scores = over_folds(requests, fitter.folds(requests[0], y, metadata), fitter.report, score)
         return whole, np.mean(scores, axis=0, keepdims=True)

@@ -21,7 +21,7 @@ from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.differences import derivative_error
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import in_float64
-from jaxlearn.numerics.trees import cast_floats, replace
+from jaxlearn.numerics.trees import PyTree, cast_floats, replace
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import Generalized, Penalty
 from jaxlearn.penalties.base import as_penalty
@@ -88,7 +88,7 @@ def _convexity(fn: Callable[..., Array], a: np.ndarray, b: np.ndarray) -> tuple[
     return "convexity", "It is not convex: it lies above one of its chords." if is_bent else None
 
 
-def _with_targets(loss: Loss, y: object, rng: np.random.Generator) -> tuple[Loss, Targets]:
+def _with_targets(loss: Loss, y: PyTree, rng: np.random.Generator) -> tuple[Loss, Targets]:
     """The loss and its targets as `path` would read them, with example targets if y is None."""
     objective = Objective(loss)
     if y is None and takes_labels(objective):

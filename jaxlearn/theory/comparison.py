@@ -177,13 +177,14 @@ def compare(
     max_passes = None if max_passes is None else positive(max_passes, "max_passes")
     seeds = None if seeds is None else at_least_one(seeds, "seeds")
     every = None if trace_every is None else at_least_one(trace_every, "trace_every")
+    limit = None if max_iter is None else read_max_iter(max_iter)
     result = Comparison(
         problem, suboptimality={}, seconds={}, reached={}, rates={}, iterations={}, passes={}, runs={}, solvers=named
     )
     for name, solver in named.items():
         if isinstance(problem._posed, Task):
-            choose_route(problem._posed.objective, solver, problem._posed.lam)  # raises if they do not suit each other
-        limit = None if max_iter is None else read_max_iter(max_iter, solver)
+            # This raises if the solver does not suit the objective.
+            choose_route(problem._posed.objective, solver, np.asarray(problem._posed.lam))
         with in_float64():
             curves = measure(
                 problem._posed, solver, Budget(goal=goal, max_iter=limit, max_passes=max_passes, every=every), seeds

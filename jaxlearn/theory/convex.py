@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Array
 from sklearn.exceptions import ConvergenceWarning
 
+from jaxlearn.annotations import ArrayLike, SolverLike, TableLike, TargetsLike
 from jaxlearn.api.minimize import choose_inner_solver, minimize, read_args, read_point
 from jaxlearn.api.paths import fit_paths
 from jaxlearn.api.reading import read_request
@@ -22,17 +24,18 @@ from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
 from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays, non_negative, positive
 from jaxlearn.objective import Objective
+from jaxlearn.penalties import Penalty
 from jaxlearn.penalties.base import as_penalty
 from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.sums import is_smooth, split
 from jaxlearn.problems.data import DataProblem
-from jaxlearn.problems.task import Start, Task
+from jaxlearn.problems.task import Task
 from jaxlearn.results import Fit, Solution
 from jaxlearn.solvers import Nesterov
 from jaxlearn.status import Status
 from jaxlearn.tables import to_dense
 from jaxlearn.theory.bounds import Bounds
-from jaxlearn.theory.constants import constants_of
+from jaxlearn.theory.constants import Constants, constants_of
 from jaxlearn.theory.convexity import require_convex_near, require_declared_convex
 from jaxlearn.theory.flat import flatten
 from jaxlearn.theory.guarantees import Guarantee, guarantee_for
@@ -67,10 +70,17 @@ class ConvexProblem:
     """
 
     optimum: Fit | Solution
-    lower_bound: Callable[[Any], np.ndarray] | None = None
+    lower_bound: Callable[[npt.ArrayLike], np.ndarray] | None = None
 
     def __init__(
-        self, objective: Objective, X: Any, y: Any, lam: float = 0.0, *, sample_weight: Any = None, offset: Any = None
+        self,
+        objective: Objective,
+        X: TableLike,
+        y: TargetsLike,
+        lam: float = 0.0,
+        *,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> None:
         lam, report = non_negative(lam, "lam"), Report()
         arguments = Arguments(objective, X, y, [lam], sample_weight=sample_weight, offset=offset, tol=ENOUGH)
@@ -87,8 +97,8 @@ class ConvexProblem:
             raise ValueError(
                 f"rates need an objective that is finite at the start and at its optimum, not '{objective}'"
             )
-        data = data._replace(X=np.array(to_dense(data.X), float), y=jax.tree.map(np.array, data.y))
-        posed = Task(objective, data.X, data.y, data.weights, data.offset, np.asarray(lam), None, Start())
+        data = data._replace(X=np.array(to_dense(data.matrix), float), y=jax.tree.map(np.array, data.y))
+        posed = request._replace(data=data, lams=np.asarray(lam)).task()
         distance = np.hypot(np.linalg.norm(fit.coef), np.linalg.norm(fit.intercept))
         self._study(posed, fit, *_curvatures(objective, data, lam), distance)
 
@@ -98,8 +108,8 @@ class ConvexProblem:
         fn: Callable[..., Array],
         x0: PyTree,
         *,
-        args: Any = (),
-        penalty: Any = None,
+        args: object = (),
+        penalty: Penalty | Callable[[PyTree], Array] | None = None,
         smoothness: float | None = None,
         strong_convexity: float = 0.0,
     ) -> "ConvexProblem":
@@ -129,7 +139,7 @@ class ConvexProblem:
         largest = np.inf if self._constants is None else self._constants.row_smoothness
         return float(largest) if largest < np.inf else np.nan
 
-    def guarantee(self, solver: Any) -> Guarantee:
+    def guarantee(self, solver: SolverLike) -> Guarantee:
         """The proven bound for a built-in solver with these steps and options, as a function of its iterations.
 
         If no theorem covers it, a ValueError says which condition fails.
@@ -142,7 +152,7 @@ class ConvexProblem:
             return _flatten(self._posed, Nesterov())
 
     @functools.cached_property
-    def _constants(self) -> Any:
+    def _constants(self) -> Constants | None:
         flat, start = self._flat
         if not isinstance(flat, DataProblem) or flat.has_smooth_penalty:
             return None
@@ -150,8 +160,11 @@ class ConvexProblem:
             return fetch(constants_of(flat, start, self._parameters()))
 
     @property
-    def _penalty(self) -> Any:
-        return self._posed.objective.penalty if isinstance(self._posed, Task) else self._posed[3]
+    def _penalty(self) -> Penalty | None:
+        if isinstance(self._posed, Task):
+            return self._posed.objective.penalty
+        _fn, _x0, _args, penalty, _smoothness = self._posed
+        return penalty
 
     @property
     def _has_prox(self) -> bool:
@@ -161,7 +174,9 @@ class ConvexProblem:
     def _is_smooth(self) -> bool:
         return is_smooth(self._penalty)
 
-    def _study(self, posed: Any, optimum: Fit | Solution, L: float, m: float, distance: Any) -> None:
+    def _study(
+        self, posed: Task | tuple[Any, ...], optimum: Fit | Solution, L: float, m: float, distance: float | np.floating
+    ) -> None:
         self._posed, self.optimum, self.minimum = floats_as_arrays(posed), optimum, float(optimum.value)
         self.smoothness, self.strong_convexity, self.distance, self.gap = L, m, float(distance), float(optimum.gap)
         with in_float64():
@@ -188,7 +203,7 @@ def _curvatures(objective: Objective, data: Data, lam: float) -> tuple[float, fl
         )
     l2 = lam * parts.proximal.l2 if isinstance(parts.proximal, Elastic) else np.zeros(p)
     ridge = np.append(l2.reshape(p, -1).min(axis=1), [0.0] * objective.intercept)
-    A = np.sqrt(data.weights)[:, None] * np.c_[data.X, np.ones((n, int(objective.intercept)))]
+    A = np.sqrt(data.weights)[:, None] * np.c_[data.matrix, np.ones((n, int(objective.intercept)))]
     curvature = np.nan if parts.smooth or objective.loss.curvature is None else objective.loss.curvature
     L, m = float(curvature * np.linalg.norm(A, 2) ** 2 + l2.max()), ridge.min()
     if type(objective.loss) in (Squared, SquaredOutputs) and np.count_nonzero(ridge == 0) <= n:
@@ -198,7 +213,7 @@ def _curvatures(objective: Objective, data: Data, lam: float) -> tuple[float, fl
 
 
 @compiled
-def _ends(posed: Any, optimum: PyTree) -> tuple[Scalar, ScalarLike]:
+def _ends(posed: Task | tuple[Any, ...], optimum: PyTree) -> tuple[Scalar, ScalarLike]:
     """The value at the start, and the squared norm of the smallest subgradient at the optimum."""
     problem, x = flatten(posed, Nesterov())
     if isinstance(posed, Task) and not posed.objective.loss.smooth:

@@ -10,12 +10,13 @@ from jaxlearn.api.minimize import function_problem
 from jaxlearn.engine.algebra import linear_algebra
 from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.families import Nonsmooth, Smooth
+from jaxlearn.engine.prepare import design_of
 from jaxlearn.numerics.trees import PyTree, replace
-from jaxlearn.operators import Dense
 from jaxlearn.penalties.sums import has_exact_prox
 from jaxlearn.problems.build import Formulation, risk_of
 from jaxlearn.problems.certificates import function
 from jaxlearn.problems.dual import BoxProblem
+from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.task import Task
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import iterate_of
@@ -23,37 +24,29 @@ from jaxlearn.solvers.dual_loop import DualSolver
 
 
 def flatten(posed: Task | tuple[Any, ...], solver: Solver) -> tuple[Any, Array]:
-    """The problem and its start, traced: from a task of `solve`, or the arguments of `function_problem` and L."""
-    problem: Any
-    if not isinstance(posed, Task):
-        problem, x = function_problem(*posed[:-1])
-        problem = function.with_baseline(dataclasses.replace(problem, smoothness=posed[-1]), problem.feasible(x))
-    else:
-        task = posed.checked(float)
-        objective, X, y, weights, offset, lam = task.objective, task.X, task.y, task.weights, task.offset, task.lam
-        if not has_exact_prox(objective.penalty):
-            raise ValueError(f"the textbook methods need an exact prox, which '{objective}' lacks")
-        if isinstance(solver, DualSolver):
-            space, strength, health, _ = Embedding.of_task(task, solver, False, 0, 0 * lam)
-            problem = BoxProblem.of(
-                space, health.definite, risk_of(objective.loss, y, weights, offset), objective.intercept
-            )
-            return problem.at(lam * strength), jnp.zeros_like(weights)
-        model, design = (
-            Formulation.of(objective, X.shape[1], X.dtype),
-            Dense.of(X, weights, *[objective.intercept] * 2)[0],
-        )
-        problem = model.problem(design, y, weights, offset)
-        problem = replace(problem, algebra=linear_algebra(problem.design.shape, objective.loss, X.dtype))
-        problem = problem.indexed().with_free_basis()
-        problem = (Smooth if objective.loss.smooth else Nonsmooth).of(problem)[0]
-        problem = dataclasses.replace(problem, raw=not solver.centred).at(lam)
-        x = (
-            jnp.zeros_like(problem.design.scale)
-            if task.start.coef is None
-            else problem.pack((task.start.coef, task.start.intercept))
-        )
+    """The problem and its start, traced: from a task with no kernel, or the arguments of `function_problem` and L."""
+    if isinstance(posed, Task):
+        return _of_task(posed.checked(float), solver)
+    fn, x0, args, penalty, smoothness = posed
+    problem, x = function_problem(fn, x0, args, penalty)
+    problem = function.with_baseline(dataclasses.replace(problem, smoothness=smoothness), problem.feasible(x))
     return problem, problem.feasible(x)
+
+
+def _of_task(task: Task, solver: Solver) -> tuple[LinearProblem | BoxProblem, Array]:
+    objective, X, weights = task.objective, task.X, task.weights
+    if not has_exact_prox(objective.penalty):
+        raise ValueError(f"the textbook methods need an exact prox, which '{objective}' lacks")
+    if isinstance(solver, DualSolver):
+        embedding, risk = Embedding.of_task(task), risk_of(objective.loss, task.y, weights, task.offset)
+        dual = BoxProblem.of(embedding.space, embedding.health.definite, risk, objective.intercept)
+        return dual.at(task.lam * embedding.strength), jnp.zeros_like(weights)
+    design = design_of(X, weights, objective.intercept, objective.intercept)[0]
+    problem = Formulation.of(objective, X.shape[1], X.dtype).problem(design, task.y, weights, task.offset)
+    problem = replace(problem, algebra=linear_algebra(problem.design.shape, objective.loss, X.dtype))
+    problem = (Smooth if objective.loss.smooth else Nonsmooth).of(problem.indexed().with_free_basis())[0]
+    problem = dataclasses.replace(problem, raw=not solver.centred).at(task.lam)
+    return problem, problem.feasible(jnp.zeros_like(problem.design.scale))
 
 
 def value_of(problem: Any, state: PyTree) -> Array:

@@ -6,8 +6,9 @@ from jaxtyping import Array
 from scipy import optimize, special
 
 from jaxlearn import losses
+from jaxlearn.annotations import Targets
 from jaxlearn.api.inference import tweedie
-from jaxlearn.api.inference.rows import Rows, n_intercepts
+from jaxlearn.api.inference.rows import Observations, n_intercepts
 from jaxlearn.losses.negative_binomial import half_deviance
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics.arrays import Weights
@@ -18,20 +19,16 @@ from jaxlearn.problems.build import risk_of
 DISPERSED = losses.Squared, losses.Gamma, losses.Tweedie  # their likelihoods have a variance that the fit leaves open
 
 
-def deviances(rows: Rows, z: np.ndarray, parameters: dict[str, np.ndarray] | None) -> dict[str, np.ndarray]:
+def deviances(rows: Observations, z: np.ndarray, parameters: dict[str, np.ndarray] | None) -> dict[str, np.ndarray]:
     """The deviance statistics of each fit, from its predictions z. It must run with x64 on."""
     loss, count = rows.objective.loss, len(z)
     totals = np.array([_total(rows, loss, predictions)[0] for predictions in z])
     if isinstance(loss, losses.NegativeBinomial):  # as in glm.nb, the null model has the fit's dispersion
-        held = (
-            [losses.NegativeBinomial(dispersion) if dispersion > 0 else loss for dispersion in parameters["dispersion"]]
-            if parameters
-            else [loss] * count
-        )
-        halves = np.array(
-            [_total(rows, half_deviance(fitted_loss), z[index])[0] for index, fitted_loss in enumerate(held)]
-        )
-        nulls = [_null_total(rows, half_deviance(fitted_loss), z) for fitted_loss in held[: count if parameters else 1]]
+        held = [loss] * count
+        if parameters:
+            held = [losses.NegativeBinomial(value) if value > 0 else loss for value in parameters["dispersion"]]
+        halves = np.array([_total(rows, half_deviance(of_fit), z[index])[0] for index, of_fit in enumerate(held)])
+        nulls = [_null_total(rows, half_deviance(of_fit), z) for of_fit in held[: count if parameters else 1]]
     else:
         halves, nulls = totals, [_null_total(rows, loss, z)]
     fitted = sum(values[0].size for values in (parameters or {}).values())
@@ -45,7 +42,7 @@ def deviances(rows: Rows, z: np.ndarray, parameters: dict[str, np.ndarray] | Non
     return {name: value + np.zeros(count) for name, value in found.items()}
 
 
-def _total(rows: Rows, loss: losses.Loss, z: np.ndarray) -> tuple[float, np.ndarray]:
+def _total(rows: Observations, loss: losses.Loss, z: np.ndarray) -> tuple[float, np.ndarray]:
     """The total loss of one fit, and its derivative in the intercept."""
     mean, slope = fetch(_mean(floats_as_arrays(loss), rows.y, rows.weights / rows.weights.sum(), rows.offset, z))
     return rows.weights.sum() * float(mean), rows.weights.sum() * slope
@@ -57,7 +54,7 @@ def _mean(loss: losses.Loss, y: object, weights: Weights, offset: Array, z: Arra
     return value, slopes.sum(axis=-1)
 
 
-def _null_total(rows: Rows, loss: losses.Loss, z: np.ndarray) -> float:
+def _null_total(rows: Observations, loss: losses.Loss, z: np.ndarray) -> float:
     """The total loss of the null model: the offset, and the best intercept if the model has one."""
 
     def at(level: float | np.ndarray) -> tuple[float, np.ndarray]:
@@ -87,7 +84,7 @@ def _family(loss: losses.Loss) -> losses.Loss:
     return loss
 
 
-def _log_likelihood(rows: Rows, totals: np.ndarray) -> np.ndarray:
+def _log_likelihood(rows: Observations, totals: np.ndarray) -> np.ndarray:
     loss, y, weights, n = _family(rows.objective.loss), rows.y, rows.weights, rows.n_used
     if is_likelihood(loss) is False:
         return np.full_like(totals, np.nan)
@@ -117,6 +114,6 @@ def _log_likelihood(rows: Rows, totals: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _cox_infimum(loss: losses.Cox, y: object, weights: Weights) -> Array:
+def _cox_infimum(loss: losses.Cox, y: Targets, weights: Weights) -> Array:
     rows = loss._prepare(y, weights)
-    return rows.infimum - (0 if rows.odds is None else rows.share @ jnp.log1p(rows.odds))
+    return rows.infimum - (0 if rows.odds is None or rows.share is None else rows.share @ jnp.log1p(rows.odds))

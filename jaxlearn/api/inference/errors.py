@@ -17,7 +17,7 @@ from scipy import linalg
 
 from jaxlearn import losses
 from jaxlearn.api.inference.deviance import DISPERSED, is_likelihood
-from jaxlearn.api.inference.rows import HostMatrix, Rows
+from jaxlearn.api.inference.rows import HostMatrix, Observations
 from jaxlearn.api.inference.separation import can_separate, separated_terms
 from jaxlearn.engine.implicit.models import about
 from jaxlearn.engine.prepare import design_of
@@ -40,7 +40,11 @@ INVOLVED = 1e-6  # a term's least share in a flat direction
 
 
 def covariances(
-    rows: Rows, X: HostMatrix, z: np.ndarray, parameters: dict[str, np.ndarray] | None, clusters: np.ndarray | None
+    rows: Observations,
+    X: HostMatrix,
+    z: np.ndarray,
+    parameters: dict[str, np.ndarray] | None,
+    clusters: np.ndarray | None,
 ) -> dict[str, Any]:
     """The model's and the robust covariance of the intercepts, coefficients and loss parameters, and facts about them.
 
@@ -94,7 +98,7 @@ def covariances(
     }
 
 
-def _pearson(rows: Rows, z: np.ndarray) -> np.ndarray:
+def _pearson(rows: Observations, z: np.ndarray) -> np.ndarray:
     """The weighted sums of the products of Pearson's residuals, for each pair of outputs."""
     loss, used = rows.objective.loss, rows.weights > 0
     y, z = rows.y[used], z[used]

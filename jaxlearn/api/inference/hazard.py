@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.api.inference.rows import Rows
+from jaxlearn.annotations import Targets
+from jaxlearn.api.inference.rows import Observations
 from jaxlearn.losses import Cox
 from jaxlearn.losses.risk_sets import Survival
 from jaxlearn.numerics.arrays import Indices, Weights
@@ -13,7 +14,7 @@ from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.segments import segment_sums
 
 
-def baseline(rows: Rows, z: np.ndarray) -> dict[str, np.ndarray]:
+def baseline(rows: Observations, z: np.ndarray) -> dict[str, np.ndarray]:
     """The logarithm of the hazard's jump at each event time in each stratum, for the fits that predict z."""
     order, jumps = map(np.asarray, fetch(_log_jumps(rows.objective.loss, rows.y, rows.weights, z + rows.offset)))
     y = Survival(*rows.y)
@@ -24,13 +25,13 @@ def baseline(rows: Rows, z: np.ndarray) -> dict[str, np.ndarray]:
 
 
 @compiled
-def _log_jumps(loss: Cox, y: object, weights: Weights, z: Array) -> tuple[Indices, Array]:
+def _log_jumps(loss: Cox, y: Targets, weights: Weights, z: Array) -> tuple[Indices, Array]:
     rows = loss._prepare(y, weights)
 
     def of_fit(z: Array) -> Array:
         at_risk, survivors = rows.at_risk(z[rows.order])
         events = rows.ending
-        if loss.ties == "efron":
+        if not (rows.share is None or rows.odds is None or rows.first is None or survivors is None):  # Efron's rule
             events = segment_sums(rows.share * (1 + rows.odds) / (1 + rows.odds * survivors), rows.first)
         return jnp.where(rows.ending > 0, jnp.log(events) - at_risk, -jnp.inf)
 

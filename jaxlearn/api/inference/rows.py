@@ -9,7 +9,7 @@ from jaxlearn.objective import Objective
 HostMatrix: TypeAlias = np.ndarray | sparse.sparray
 
 
-class Rows(NamedTuple):
+class Observations(NamedTuple):
     """All that a statistic needs but X. The weights are in the user's units, which a likelihood depends on."""
 
     objective: Objective

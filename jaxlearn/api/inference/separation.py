@@ -14,10 +14,11 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn import losses
+from jaxlearn.annotations import HasShape
 from jaxlearn.engine.prepare import design_of
 from jaxlearn.losses.coupled import is_shiftless
 from jaxlearn.losses.profiled import ProfiledRisk
-from jaxlearn.numerics.arrays import Matrix, Numbers, Predictions, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import cast_floats
 from jaxlearn.objective import Objective
@@ -58,7 +59,7 @@ def can_separate(loss: losses.Loss) -> bool:
 
 
 def separated_terms(
-    objective: Objective, X: Numbers | SparseMatrix, y: object, weights: np.ndarray, offset: np.ndarray, z: np.ndarray
+    objective: Objective, X: HasShape, y: object, weights: np.ndarray, offset: np.ndarray, z: np.ndarray
 ) -> Separated:
     """For the fit that predicts z, with its offset, and has no penalty on X. The weights sum to 1. It needs x64."""
     loss, intercept = cast_floats(objective.loss, float), objective.intercept

@@ -27,7 +27,7 @@ def discordance(y: tuple[Array, ...], z: Float[Array, "lambdas rows"], weights: 
     A pair is an event and a row of its risk set that outlasts it, or is censored at its time. It weighs the product of
     their weights, and counts half if their z tie. Without such a pair the share is NaN.
     """
-    time, event, start, strata = Survival(*y)
+    time, event, start, strata = jax.tree.map(jnp.asarray, Survival(*y))
     strata = jnp.zeros(len(time), jnp.int32) if strata is None else ranks_of(strata)
     if start is not None:  # a row of negative weight that is censored at the start takes back the pairs before it
         time, event, weights = jnp.append(time, start), jnp.append(event, 0 * event), jnp.append(weights, -weights)
@@ -50,8 +50,8 @@ def discordance(y: tuple[Array, ...], z: Float[Array, "lambdas rows"], weights: 
 
         def differing_in(bit: Array) -> Scalar:
             """Two unequal ranks share their high bits, and then differ in one."""
-            own = (ranks >> bit) & 1
-            return pairs(ranks >> (bit + 1), failing * (1 - own), weights * own)
+            is_set = (ranks >> bit) & 1
+            return pairs(ranks >> (bit + 1), failing * (1 - is_set), weights * is_set)
 
         return pairs(ranks, failing, weights) / 2 + jax.lax.map(differing_in, jnp.arange(len(z).bit_length())).sum()
 

@@ -33,7 +33,7 @@ from jaxlearn.results.validation import Fold, SingleRows
 FEWEST_TO_RANK = 10  # held-out rows
 
 
-class Options(TypedDict, total=False):
+class Keywords(TypedDict, total=False):
     """The keywords of `cross_validate` besides `grid`, for its overloads."""
 
     cv: Folds
@@ -61,7 +61,7 @@ def cross_validate(
     lams: ArrayLike | None = None,
     *,
     grid: None = None,
-    **options: Unpack[Options],
+    **options: Unpack[Keywords],
 ) -> CrossValidation: ...
 @overload
 def cross_validate(
@@ -71,7 +71,7 @@ def cross_validate(
     lams: ArrayLike | None = None,
     *,
     grid: Mapping[str, Iterable[Number]],
-    **options: Unpack[Options],
+    **options: Unpack[Keywords],
 ) -> Sweep: ...
 def cross_validate(
     objective: Objective,
@@ -263,13 +263,14 @@ def _score(data: Data, metric: Metric, path: Path, z: Numbers, fold: Fold) -> Nu
 
 def _each_row(request: Request, metric: Metric, report: Report, is_thorough: bool) -> CrossValidation:
     data, weights, rows = request.data, request.data.sample_weight, np.flatnonzero(request.data.weights)
-    path, z, exact = leave_one_out(request, report, is_thorough)
+    left_out = leave_one_out(request, report, is_thorough)
+    path, z = left_out.path, left_out.predictions
     with in_float64():
         if metric.of_rows is None:
-            scores = np.array([metric(data.targets([row]), z[:, [row]], weights[[row]]) for row in rows])
+            scores = np.array([metric(data.targets(row), z[:, row], weights[row]) for row in rows[:, None]])
         else:
-            scores = metric.each_row(data.targets(rows), z[:, rows]).T
+            scores = np.asarray(metric.each_row(data.targets(rows), z[:, rows])).T
     status = np.broadcast_to(path.status, scores.shape)
     return CrossValidation.of(
-        path, SingleRows(rows, rows), scores, data.weights[rows], status, z, metric.name, not exact
+        path, SingleRows(rows, rows), scores, data.weights[rows], status, z, metric.name, not left_out.exact
     )

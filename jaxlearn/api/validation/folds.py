@@ -4,14 +4,14 @@ import contextlib
 import numbers
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn import model_selection
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from jaxlearn.annotations import ArrayLike, Folds, Seed, TableLike
-from jaxlearn.api.data import require_a_fit
+from jaxlearn.api.data import informative_rows, require_a_fit
 from jaxlearn.api.labels import class_counts
 from jaxlearn.api.paths import fit_paths
 from jaxlearn.api.processes import from_first, spans_processes
@@ -26,7 +26,7 @@ from jaxlearn.operators import matrix_free
 from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.results import Path
 from jaxlearn.results.validation import Fold
-from jaxlearn.tables import one_per_row
+from jaxlearn.tables import Named, one_per_row
 
 Score = TypeVar("Score")
 
@@ -72,15 +72,15 @@ def over_folds(
         return whole, [score(paths, fold) for paths, fold in zip(by_weighting, folds, strict=True)]
 
 
-def read_folds(cv: Folds, request: Request, X: TableLike | None, random_state: Seed) -> tuple[Fold, ...]:
+def read_folds(cv: Folds, request: Request, X: TableLike | Named | None, random_state: Seed) -> tuple[Fold, ...]:
     """A splitter sees X and y as the user gave them, or for `Cox` the events."""
-    if request.mesh is None or not spans_processes(request.mesh):
+    if not spans_processes(request.mesh):
         return _read_folds(cv, request, X, random_state)
     blank = np.broadcast_to(np.nan, request.data.X.shape)  # no process has the X that a splitter would see
     return from_first(lambda: _read_folds(cv, request._replace(mesh=None), blank, random_state))
 
 
-def _read_folds(cv: Folds, request: Request, X: TableLike | None, random_state: Seed) -> tuple[Fold, ...]:
+def _read_folds(cv: Any, request: Request, X: Any, random_state: Seed) -> tuple[Fold, ...]:
     data, require_room = request.data.known(), room_of(request)
     n, y, groups = len(data.weights), data.given_y, data.groups
     pairs: Iterable[object]
@@ -134,16 +134,14 @@ def _shuffled(count: int, data: Data, groups: np.ndarray | None, random_state: S
     most, unit = (len(used), "rows") if groups is None else (len(np.unique(groups)), "groups")
     if not 2 <= count <= most:
         raise ValueError(f"cv must be between 2 and the number of {unit}, which is {most}, but got {count}")
-    strata = data.y if data.labels else data.needs._is_informative(data.y) if isinstance(data.needs, Cox) else None
+    strata = data.y if data.labels else informative_rows(data) if isinstance(data.needs, Cox) else None
     stratify = strata is not None and np.unique(strata[used], return_counts=True)[1].max() >= count
     if data.labels:
         sizes = class_counts(data.y, data.labels, used)
         rare = int(sizes.argmin())
         if 1 < sizes[rare] < count:  # with one row, a training fold lacks the class, which is an error
-            message = (
-                f"class {data.labels[rare]!r} has only {sizes[rare]} rows, so some of the {count} folds hold out none"
-            )
-            warn(message)
+            label = data.labels[rare]
+            warn(f"class {label!r} has only {sizes[rare]} rows, so some of the {count} folds hold out none")
     if groups is None:
         splitter = model_selection.StratifiedKFold if stratify else model_selection.KFold
     else:
@@ -161,7 +159,7 @@ def as_random_state(seed: Seed) -> int | np.random.RandomState | None:
     return np.random.RandomState(seed.bit_generator) if isinstance(seed, np.random.Generator) else seed
 
 
-def _read_fold(pair: object, index: int, data: Data) -> Fold:
+def _read_fold(pair: Any, index: int, data: Data) -> Fold:
     n = len(data.weights)
     if not hasattr(pair, "__len__") or len(pair) != 2:
         hint = "; for an array of fold numbers, use sklearn.model_selection.PredefinedSplit" * np.isscalar(pair)

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlearn.api.data import informative_rows
 from jaxlearn.api.labels import class_counts
 from jaxlearn.api.paths import paths_in
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.validation.folds import over_folds
-from jaxlearn.api.validation.limits import MAX_REFITS
-from jaxlearn.api.validation.one_step import OneStepShortcut
+from jaxlearn.api.validation.one_step import MAX_REFITS, OneStepShortcut
 from jaxlearn.api.validation.ridge import RidgeShortcut
 from jaxlearn.engine import run
-from jaxlearn.engine.planning import route_of, with_columns_chosen, with_features, with_kernel_standardized
+from jaxlearn.engine.planning import with_columns_chosen, with_features, with_kernel_standardized
 from jaxlearn.engine.reductions import Reduced
 from jaxlearn.engine.request import Request
-from jaxlearn.engine.routes import Route
+from jaxlearn.engine.routes import Route, route_of
 from jaxlearn.engine.schedule import whole_problem
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.problems.build import is_least_squares
@@ -37,7 +37,7 @@ def leave_one_out(request: Request, report: Report, is_thorough: bool = True) ->
         raise ValueError("cv='loo' needs at least two rows with a positive weight")
     if data.labels and (sizes := class_counts(data.y, data.labels, used)).min() < 2:
         raise ValueError(f"class {data.labels[sizes.argmin()]!r} has one row, which cv='loo' cannot leave out")
-    if data.needs and (rows := used[data.needs._is_informative(data.y)[used]]).size < 2:
+    if data.needs and (rows := used[informative_rows(data)[used]]).size < 2:
         raise ValueError(
             data.needs._uninformative_message.format(f"the data without row {rows[0]}, which cv='loo' leaves out")
         )

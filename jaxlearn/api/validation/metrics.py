@@ -47,9 +47,9 @@ class Metric(NamedTuple):
     loss: Loss | None = None
     of_rows: Callable[[Any, PyTree, Array], Array] | None = None
     of_fold: Callable[[PyTree, Array, Array], Array] | None = None
-    users: Callable[..., Any] | None = None
+    users: Callable[..., Number] | None = None
     coupled: bool = False
-    parameters: dict[str, Numbers] | None = None
+    parameters: dict[str, np.ndarray] | None = None
     factor: float = 1.0
     arrange: Callable[[PyTree, Numbers], tuple[PyTree, Numbers]] | None = None
 
@@ -79,7 +79,7 @@ def _each_row(metric: Metric, y: PyTree, z: Array) -> Array:
     loss: Any = metric.loss
     if metric.of_rows is _losses and loss.fitted:
         ones = jnp.ones(z.shape[1], z.dtype)
-        scores = jax.vmap(lambda own, z: Risk(loss._with_parameters(own), y, ones, 0 * ones).samples(z))(
+        scores = jax.vmap(lambda fitted, z: Risk(loss._with_parameters(fitted), y, ones, 0 * ones).samples(z))(
             metric.parameters, z
         )
     else:
@@ -154,18 +154,18 @@ def read_metric(metric: MetricLike | None, loss: Loss, data: Data) -> Metric:
     return named[metric]
 
 
-def _ask(metric: Callable[..., Any], y: PyTree, z: Numbers, weights: Numbers) -> Numbers:
+def _ask(metric: Callable[..., Number], y: PyTree, z: Numbers, weights: Numbers) -> Numbers:
     by_name = "sample_weight" in inspect.signature(metric).parameters  # as scikit-learn's metrics want it
 
-    def score(own: Numbers) -> Numbers:
-        value = metric(y, own, sample_weight=weights) if by_name else metric(y, own, weights)
+    def score(at_lam: Numbers) -> Numbers:
+        value = metric(y, at_lam, sample_weight=weights) if by_name else metric(y, at_lam, weights)
         if np.size(value) != 1:
             raise ValueError(f"metric(y, z, sample_weight) must give one number, but gave shape {np.shape(value)}")
         return np.reshape(value, ())
 
     if is_traced(z):
-        return jax.vmap(lambda own: jnp.where(jnp.isfinite(own).all(), score(own), jnp.nan))(z)
-    return np.array([score(own) if np.isfinite(own).all() else np.nan for own in z], float)
+        return jax.vmap(lambda at_lam: jnp.where(jnp.isfinite(at_lam).all(), score(at_lam), jnp.nan))(z)
+    return np.array([score(at_lam) if np.isfinite(at_lam).all() else np.nan for at_lam in z], float)
 
 
 def _losses(loss: Loss, y: PyTree, z: Array) -> Array:
@@ -215,7 +215,7 @@ def _auc_shortfall(y: Array, z: Array, weights: Weights) -> Array:
     positive, negative = weights * _positive_share(y, z), weights * (1 - _positive_share(y, z))
 
     def misordered(z: Array) -> Array:
-        ups, downs = (jnp.zeros_like(own).at[ranks_of(z)].add(own) for own in (positive, negative))
+        ups, downs = (jnp.zeros_like(mass).at[ranks_of(z)].add(mass) for mass in (positive, negative))
         return downs @ (jnp.cumsum(ups) - ups / 2)  # a tie counts half
 
     return jax.vmap(misordered)(z) / (positive.sum() * negative.sum())

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.api.inference.linearized import Linearized, inverse_root
-from jaxlearn.api.validation.limits import COMPONENT_CHUNK, MAX_REFITS, require_room
+from jaxlearn.api.validation.ridge import COMPONENT_CHUNK, require_small_matrix
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.request import Data
 from jaxlearn.numerics.arrays import Mask, Matrix, Predictions, Scalar, Vector, Weights
@@ -23,14 +23,14 @@ SATURATED = 0.98  # the row all but determines its own prediction, and the step 
 HIGH = 0.5  # the step may be off by a factor
 NOTABLE = 0.2  # the step's error shows in the mean score, if the row also has a large weight
 LEAST_SHARE = 0.002  # such a row is refitted if its weight times its leverage exceeds this
-FEW_REFITS = 256
+FEW_REFITS, MAX_REFITS = 256, 2000
 
 
 class OneStepShortcut:
     def __init__(self, prepared: Prepared, data: Data, is_ridge: bool, is_thorough: bool) -> None:
         """Unless it `is_thorough`, it gives up on the smaller lambdas after few refits."""
         self.is_thorough = is_thorough
-        self.data, self.linearized = data, Linearized(prepared, is_ridge, require_room)
+        self.data, self.linearized = data, Linearized(prepared, is_ridge, require_small_matrix)
 
     def __call__(self, path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
         """The predictions, shaped as `path.predict` gives them; which to refit; and that they are not exact.
@@ -82,6 +82,5 @@ def _change(problem: LinearProblem, lam: Scalar, x: Vector, moves: Mask, z: Pred
     values, vectors = jnp.linalg.eigh(spread)  # Q W has the eigenvalues of the symmetric Q^1/2 W Q^1/2
     half = vectors * jnp.sqrt(jnp.maximum(values, 0))[:, None]
     leverage = jnp.linalg.eigvalsh(half.mT @ curvatures @ half)[:, -1]
-    return jnp.where((leverage[:, None] <= SATURATED) & jnp.isfinite(x).all(), change, jnp.nan).reshape(
-        z.T.shape
-    ), leverage
+    is_meaningful = (leverage[:, None] <= SATURATED) & jnp.isfinite(x).all()
+    return jnp.where(is_meaningful, change, jnp.nan).reshape(z.T.shape), leverage

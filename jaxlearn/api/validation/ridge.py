@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import sparse
 
-from jaxlearn.api.validation.limits import COMPONENT_CHUNK, require_room
+from jaxlearn.api.inference.linearized import MAX_MATRIX
 from jaxlearn.engine.request import Request
 from jaxlearn.numerics.arrays import Flag, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon, thin_svd
@@ -24,6 +24,7 @@ from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.results import Path
 from jaxlearn.solvers import direct
 
+COMPONENT_CHUNK = 64  # components whose values on all the rows are in memory at a time
 UNSURE = 1e-7  # a divisor 1 - h_ii below this has lost too many digits
 
 Lams = Float[Array, " lambdas"]
@@ -31,17 +32,25 @@ Lams = Float[Array, " lambdas"]
 Components = tuple[Float[Array, "chunks count"], Float[Array, "chunks count _"], Callable[[Matrix], Matrix]]
 
 
+def require_small_matrix(size: int) -> None:
+    if size > MAX_MATRIX:
+        raise ValueError(
+            f"cv='loo' would need a dense {size} x {size} matrix here ({8e-9 * size**2:.1f} GB, and several copies), "
+            f"and the limit is {MAX_MATRIX} x {MAX_MATRIX}. Use a count of folds."
+        )
+
+
 class RidgeShortcut:
     def __init__(self, problem: LinearProblem, request: Request) -> None:
         self.problem, self.data, self.summed = problem, request.data, request.summed
         if problem.design.is_sparse:
-            require_room(min(self.data.X.shape[0], self.data.X.shape[1] + problem.intercept))
+            require_small_matrix(min(self.data.X.shape[0], self.data.X.shape[1] + problem.intercept))
 
     def __call__(self, path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
         """The predictions of shape (lambdas, rows); those that need a real refit; and whether the rest are exact."""
         weights = self.data.weights
         is_even = self.summed or bool(np.ptp(weights[weights > 0]) == 0)
-        errors, unsure, values, size = fetch(_left_out(self.problem, path.lams, self.summed, is_even))
+        errors, unsure, values, size = map(np.asarray, fetch(_left_out(self.problem, path.lams, self.summed, is_even)))
         errors, unsure = errors[:, : len(weights)], unsure[:, : len(weights)]
         # A sparse X is decomposed through a Gram matrix, which can lose components. The certified values show that.
         # Its refits are iterative, which leaves the part of w that the rows hardly see undetermined.
@@ -67,8 +76,8 @@ class _Projected(NamedTuple):
         design = self.problem.design
         if design.is_sparse:
             return self._from_columns() if design.size <= len(self.roots) else self._from_rows()
-        u, s, *_ = direct.factorize(self.problem)
-        return s[None], u.T[None], lambda u: u
+        factors = direct.factorize(self.problem)
+        return factors.s[None], factors.u.T[None], lambda u: u
 
     def _from_columns(self) -> Components:
         """The left vectors together would be as large as a dense X, so they come a few at a time."""

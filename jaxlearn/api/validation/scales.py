@@ -1,12 +1,12 @@
 """How far apart the columns' scales are, which a printed cross-validation points out."""
 
 import numpy as np
-from scipy import sparse
 
 from jaxlearn.api.processes import spans_processes
 from jaxlearn.api.unpenalized import free_columns
 from jaxlearn.engine.request import Request
 from jaxlearn.kernels import Precomputed
+from jaxlearn.tables import is_sparse
 
 FEWEST_ROWS, CELLS = 1000, 2**22  # of the sample that stands for a large X
 ROUNDING = 1e-6  # of a column's mean: with a smaller standard deviation it counts as constant
@@ -14,16 +14,16 @@ ROUNDING = 1e-6  # of a column's mean: with a smaller standard deviation it coun
 
 def scale_ratio(request: Request) -> np.float64:
     """The largest standard deviation of a penalized column over the smallest. NaN if that is moot or not at hand."""
-    X, arguments = request.data.X, request.arguments
+    X, arguments = request.data.matrix, request.arguments
     # On a mesh X is sharded. Across processes each has other rows, and all must get the same result.
     if arguments is not None and arguments.mesh is not None and not spans_processes(arguments.mesh):
-        X = arguments.X.matrix
-    objective, is_at_hand = request.objective, isinstance(X, np.ndarray) or sparse.issparse(X)
+        X = arguments.table.matrix
+    objective, is_at_hand = request.objective, isinstance(X, np.ndarray) or is_sparse(X)
     is_moot = request.standardize or objective.penalty is None or isinstance(objective.kernel, Precomputed)
     if is_moot or request.traced or not is_at_hand:
         return np.float64(np.nan)
     rows = np.flatnonzero(request.data.weights)
-    if sparse.issparse(X):
+    if is_sparse(X):
         columns = np.flatnonzero(np.diff(X.indptr))
         sample = X[:, columns][rows]
         means = sample.mean(axis=0)

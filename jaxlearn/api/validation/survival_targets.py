@@ -1,7 +1,6 @@
 """The times, events and hazards that the concordance compares, under `Cox` or a survival loss of one's own."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -56,7 +55,7 @@ def as_times_and_hazards(loss: Loss, data: Data) -> Callable[[PyTree, Numbers], 
     return lambda y, z: (survival_of(y), sign * z)
 
 
-def _survival_names(y: Mapping[str, Any]) -> Sequence[str]:
+def _survival_names(y: Mapping[str, Numbers]) -> Sequence[str]:
     """The keys of the time, the event and any start and strata."""
     names = list(y)
     if {"time", "event"} <= set(names):

@@ -14,9 +14,10 @@ import jax
 import numpy as np
 
 from jaxlearn.annotations import Folds, Number
-from jaxlearn.numerics.trees import is_traced, non_negative, replace
+from jaxlearn.numerics.tracing import if_concrete
+from jaxlearn.numerics.trees import non_negative, replace
 from jaxlearn.objective import Objective
-from jaxlearn.penalties import SparseGroupLasso
+from jaxlearn.penalties import Penalty, SparseGroupLasso
 from jaxlearn.penalties.sums import Sum
 from jaxlearn.problems.build import check_objective
 from jaxlearn.results import CrossValidation, Sweep
@@ -49,12 +50,7 @@ def sweep(
             "best fit. Pass a metric that stays the same, such as 'squared_error' or a loss with fixed numbers, or "
             "metric='loss' if these losses can be compared, as whole log-likelihoods can."
         )
-    objectives = [
-        functools.reduce(
-            lambda own, pair: dict(_numbers(own))[pair[0]](pair[1]), zip(names, point, strict=True), objective
-        )
-        for point in itertools.product(*axes.values())
-    ]
+    objectives = [_with_numbers(objective, names, point) for point in itertools.product(*axes.values())]
     results = [validate(objectives[0], cv)]
     if not isinstance(cv, str):  # a splitter or a generator need not give the same folds twice
         cv = SimpleNamespace(split=lambda *_: results[0].folds)
@@ -62,11 +58,17 @@ def sweep(
     return Sweep(tuple(axes), tuple(axes.values()), tuple(objectives), tuple(results))
 
 
-def _read_values(name: str, values: Any) -> list[Any]:
+def _with_numbers(objective: Objective, names: list[Name], values: tuple[Number, ...]) -> Objective:
+    for name, value in zip(names, values, strict=True):
+        objective = dict(_numbers(objective))[name](value)
+    return objective
+
+
+def _read_values(name: str, values: Iterable[Number]) -> list[Any]:
     values = list(values) if np.iterable(values) and not isinstance(values, str) else []
     if not values or not all(map(_is_one_number, values)):
         raise ValueError(f"grid[{name!r}] must be a list of at least one number")
-    return [own if is_traced(own) else np.asarray(own).item() for own in values]
+    return [if_concrete(lambda number: np.asarray(number).item(), value, value) for value in values]
 
 
 def _is_one_number(value: Any) -> bool:
@@ -76,22 +78,22 @@ def _is_one_number(value: Any) -> bool:
 
 def _full_name(objective: Objective, name: str) -> Name:
     """A name may leave out the steps between its first part and its last, if it still fits only one number."""
-    known, wanted = [own for own, _ in _numbers(objective)], tuple(str(name).split("."))
+    known, wanted = [full for full, _ in _numbers(objective)], tuple(str(name).split("."))
 
-    def fits(own: Name) -> bool:
-        steps = iter(own)
-        return own[-1] == wanted[-1] and all(part in steps for part in wanted)
+    def fits(full: Name) -> bool:
+        steps = iter(full)
+        return full[-1] == wanted[-1] and all(part in steps for part in wanted)
 
     found = [wanted] if wanted in known else list(filter(fits, known))
     if len(found) != 1:
         why = "fits several numbers" if found else "is no number"
         hint = "; pass the values of lam as lams" * (wanted[-1] in ("lam", "lams"))
-        shown = ", ".join(".".join(own) for own in found or known) or "it has none"
+        shown = ", ".join(".".join(full) for full in found or known) or "it has none"
         raise ValueError(f"{name!r} {why} of the objective '{objective}': {shown}{hint}")
     return found[0]
 
 
-def _numbers(node: Any) -> Iterator[tuple[Name, Setter]]:
+def _numbers(node: object) -> Iterator[tuple[Name, Setter]]:
     for step, child, put in _children(node):
         if child is None or _is_one_number(child):
             yield (step,), put
@@ -100,29 +102,29 @@ def _numbers(node: Any) -> Iterator[tuple[Name, Setter]]:
 
 
 class _Term(eqx.Module):
-    factor: Any
-    term: Any
+    factor: Number
+    term: Penalty
 
 
-def _children(node: Any) -> Iterator[tuple[str, Any, Setter]]:
+def _children(node: object) -> Iterator[tuple[str, object, Setter]]:
     if isinstance(node, SparseGroupLasso):
         yield "l1_ratio", node.terms[0][0], lambda value: _with_l1_ratio(node, value)
     elif isinstance(node, Sum):
         for place, pair in enumerate(node.terms):
             yield str(place), _Term(*pair), functools.partial(_with_term, node, place)
     elif isinstance(node, functools.partial):
-        for name, own in node.keywords.items():
-            yield name, own, functools.partial(_with_keyword, node, name)
+        for name, child in node.keywords.items():
+            yield name, child, functools.partial(_with_keyword, node, name)
     elif isinstance(node, eqx.Module):
         arguments = inspect.signature(type(node).__init__).parameters
         for field in dataclasses.fields(node):
-            own, is_argument = getattr(node, field.name), field.name in arguments
-            is_open = own is not None or (is_argument and "float" in str(arguments[field.name].annotation))
+            child, is_argument = getattr(node, field.name), field.name in arguments
+            is_open = child is not None or (is_argument and "float" in str(arguments[field.name].annotation))
             if is_open and (is_argument or not field.metadata.get("static")):
-                yield field.name, own, functools.partial(_with_field, node, field.name)
+                yield field.name, child, functools.partial(_with_field, node, field.name)
 
 
-def _with_l1_ratio(node: SparseGroupLasso, value: Any) -> Sum:
+def _with_l1_ratio(node: SparseGroupLasso, value: float) -> Sum:
     shares = SparseGroupLasso(l1_ratio=value).terms
     return replace(node, terms=tuple((share, term) for (share, _), (_, term) in zip(shares, node.terms, strict=True)))
 
@@ -133,7 +135,7 @@ def _with_term(node: Sum, place: int, new: _Term) -> Sum:
     )
 
 
-def _with_keyword(node: Any, name: str, value: Any) -> Any:
+def _with_keyword(node: functools.partial, name: str, value: Number) -> functools.partial:
     value = value * 1.0 if isinstance(node.keywords[name], float) else value
     return jax.tree_util.Partial(node.func, *node.args, **node.keywords | {name: value})
 
@@ -144,8 +146,10 @@ def _with_field(node: Any, name: str, value: Any) -> Any:
     arguments = list(inspect.signature(type(node).__init__).parameters)[1:]
     if not (_is_one_number(value) and name in arguments and type(node).__module__.startswith("jaxlearn.")):
         return replace(node, **{name: value})
-    known = {own: getattr(node, own) for own in arguments if hasattr(node, own)}
+    known = {field: getattr(node, field) for field in arguments if hasattr(node, field)}
     new = type(node)(**known | {name: value})
     if len(known) < len(arguments):
         return replace(node, **{name: getattr(new, name)})
-    return replace(new, **{own: getattr(node, own) for own in ("names", "members", "overlap") if hasattr(node, own)})
+    return replace(
+        new, **{field: getattr(node, field) for field in ("names", "members", "overlap") if hasattr(node, field)}
+    )

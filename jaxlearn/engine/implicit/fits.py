@@ -12,7 +12,8 @@ from jaxlearn.engine.implicit import models
 from jaxlearn.engine.implicit.models import TermMultipliers
 from jaxlearn.engine.implicit.pieces import Pieces
 from jaxlearn.engine.implicit.rules import only_if, root, with_derivatives
-from jaxlearn.engine.implicit.support import with_exact_support
+from jaxlearn.engine.implicit.support import Support, exact_support
+from jaxlearn.engine.state import Outcome
 from jaxlearn.kernels import Linear, Nystrom
 from jaxlearn.losses import HardMargin
 from jaxlearn.losses.coupled import couples_rows
@@ -21,15 +22,15 @@ from jaxlearn.losses.profiled import ProfiledRisk
 from jaxlearn.numerics.arrays import Predictions, Scalar, Vector
 from jaxlearn.numerics.linalg import probes, product
 from jaxlearn.numerics.programs import without_derivatives
-from jaxlearn.numerics.trees import constant
+from jaxlearn.numerics.trees import PyTree, constant
 from jaxlearn.numerics.watch import holds_users_code
 from jaxlearn.problems.build import risk_of
 from jaxlearn.problems.certificates.dual import best_intercept
 from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.problems.task import Task
-from jaxlearn.results import Fit
+from jaxlearn.status import Status
 
-MOVING = ("coef", "intercept", "value", "dual_coef", "row_coef", "margin", "lam", "loss_parameters")
+MOVING = ("coef", "intercept", "value", "dual_coef", "row_coef", "margin", "loss_parameters")
 ORDER = 2  # of the derivatives of a loss's fitted parameters
 
 
@@ -39,12 +40,13 @@ class Optimum(NamedTuple):
     multipliers: Array
 
 
-def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> Fit:
-    """The fit, with derivatives with respect to the task's arrays."""
+def differentiable(fit: Outcome, task: Task, found: models.Found, max_rows: int) -> tuple[Scalar, Outcome]:
+    """lam and the fit, with derivatives with respect to the task's arrays. With a radius, lam is its multiplier."""
     values = {name: getattr(fit, name) for name in MOVING if getattr(fit, name) is not None}
+    values["lam"] = task.lam
     objective, kernel = task.objective, task.objective.kernel and exact_kernel(task.objective.kernel)
 
-    def formula() -> dict[str, Array]:
+    def formula() -> dict[str, PyTree]:
         strength: Any = None
         has_kink = isinstance(objective.loss, Piecewise) and found.multipliers is None
         if kernel is not None or has_kink:
@@ -57,18 +59,20 @@ def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> 
         else:
             model = models.Features.of(kernel, task.X, found, strength)
 
-        face = without_derivatives(lambda: with_exact_support(task, fit, model, found, max_rows)) if has_kink else None
+        support = without_derivatives(lambda: exact_support(task, fit, model, found, max_rows)) if has_kink else None
 
         def optimum(lam: Scalar) -> Optimum:
             if found.multipliers is not None and not objective.loss.smooth:
                 return _at_vertex(task, fit, model, found, lam)
-            if face is None:
+            if support is None:
                 return _stationary(task, fit, model, found.w, lam)
-            return _at_kinks(task, face, model, lam, strength)
+            return _at_kinks(task, support, model, lam, strength)
 
         lam = task.lam
-        if task.radius is not None:  # lam moves to keep the penalty at the radius, unless the constraint is slack
-            lam = root(lambda lam: jnp.where(fit.lam > 0, model.penalty(optimum(lam).w, 1.0) - task.radius, 0), fit.lam)
+        if (
+            radius := task.radius
+        ) is not None:  # lam moves to keep the penalty at the radius, unless the constraint is slack
+            lam = root(lambda lam: jnp.where(task.lam > 0, model.penalty(optimum(lam).w, 1.0) - radius, 0), lam)
         at = optimum(jnp.where(isinstance(objective.loss, HardMargin), 1, lam))
         fields = _fields(task, model, found, at, lam, strength)
         fields = {name: fields[name] for name in values}
@@ -76,15 +80,17 @@ def differentiable(fit: Fit, task: Task, found: models.Found, max_rows: int) -> 
             fields = only_if(without_derivatives(lambda: model.has_true_derivative(at.multipliers, lam)), fields)
         if found.multipliers is not None and found.multipliers.rows is not None:
             fields = only_if(jnp.isfinite(found.multipliers.rows).all(), fields)
-        return fields if face is None else only_if(face.converged, fields)
+        return fields if support is None else only_if(support.is_exact, fields)
 
-    return dataclasses.replace(fit, **with_derivatives(values, formula, fit.converged))
+    moving = with_derivatives(values, formula, fit.status == Status.CONVERGED.value)
+    return moving.pop("lam"), fit._replace(multipliers=None, squared_norm=None, **moving)
 
 
 def _fields(
     task: Task, model: models.Predictor, found: models.Found, at: Optimum, lam: Scalar, strength: Scalar
-) -> Any:
-    objective, (w, level, multipliers), is_hard_margin = task.objective, at, isinstance(task.objective.loss, HardMargin)
+) -> dict[str, PyTree]:
+    objective, w, level = task.objective, at.w, at.level
+    is_hard_margin = isinstance(objective.loss, HardMargin)
     intercept = level - model.at_centre(w)
     if objective.loss._shift_invariant:  # as the fit is reported
         intercept = intercept - intercept.mean()
@@ -94,7 +100,7 @@ def _fields(
     if isinstance(risk := risk_of(objective.loss, task.y, task.weights, task.offset, ORDER), ProfiledRisk):
         fields["loss_parameters"] = risk.parameters(model.times(w) + level)
     if strength is not None:
-        fields["dual_coef"] = multipliers.T / (strength * (1 if is_hard_margin else lam))
+        fields["dual_coef"] = at.multipliers.T / (strength * (1 if is_hard_margin else lam))
         if isinstance(model, models.Expansion):  # computing it from the multipliers would magnify rounding by K / lam
             fields["dual_coef"] = w
         fields["margin"] = jnp.sqrt(2 * strength / model.penalty(w, 1.0))
@@ -117,7 +123,7 @@ def _risk(task: Task, z: Predictions) -> tuple[Array, Array]:
     return value, -task.weights * risk.value_and_slopes(z)[1]
 
 
-def _stationary(task: Task, fit: Fit, model: models.Predictor, found: Array, lam: Scalar) -> Optimum:
+def _stationary(task: Task, fit: Outcome, model: models.Predictor, found: Array, lam: Scalar) -> Optimum:
     objective, level = task.objective, constant(fit.intercept + model.at_centre(found))
     risk = risk_of(objective.loss, task.y, task.weights, task.offset)
     z = constant(model.times(found) + level[..., None])
@@ -142,20 +148,15 @@ def _stationary(task: Task, fit: Fit, model: models.Predictor, found: Array, lam
     return at(root(conditions, (found, level, model.term_multipliers())))
 
 
-def _at_kinks(task: Task, fit: Fit, model: models.Predictor, lam: Scalar, strength: Scalar) -> Optimum:
+def _at_kinks(task: Task, fit: Support, model: models.Predictor, lam: Scalar, strength: Scalar) -> Optimum:
     """A free row stays on its kink, and its multiplier is unknown. The other multipliers are slopes of the loss."""
-    found = fit.dual_coef if fit.coef is None else fit.coef
-    objective, weights, level = task.objective, task.weights, constant(fit.intercept + model.at_centre(found))
-    loss = objective.loss
+    objective, loss, weights, found = task.objective, task.objective.loss, task.weights, fit.w
+    level, is_hard_margin = constant(fit.intercept + model.at_centre(found)), isinstance(loss, HardMargin)
     assert isinstance(loss, Piecewise)
     (lower, upper), tube, target = loss._slopes(task.y), loss._tube(), task.y - task.offset
-    width, beta, free = 0.0 if tube is None else tube, fit.dual_coef, fit.free_support
+    width, beta, free = 0.0 if tube is None else tube, fit.dual_coef, fit.free
     beyond = constant(target - model.times(found) - level)
-    side = jnp.where(
-        weights > 0,
-        jnp.sign(beta),
-        jnp.sign(beyond) * (abs(beyond) > width) * (not isinstance(objective.loss, HardMargin)),
-    )
+    side = jnp.where(weights > 0, jnp.sign(beta), jnp.sign(beyond) * (abs(beyond) > width) * (not is_hard_margin))
     held = weights * jnp.where(side > 0, upper, jnp.where(side < 0, lower, 0))
     unit = lam * strength
 
@@ -170,11 +171,7 @@ def _at_kinks(task: Task, fit: Fit, model: models.Predictor, lam: Scalar, streng
         # With no free row, the intercept is the middle of its interval.
         risk, no_space = risk_of(loss, task.y, weights, task.offset), cast(Any, None)
         box = constant(BoxProblem.of(no_space, jnp.array(True), risk, True))
-        middle = (
-            0.0
-            if isinstance(objective.loss, HardMargin)
-            else best_intercept(dataclasses.replace(box, tube=tube), residuals)
-        )
+        middle = 0.0 if is_hard_margin else best_intercept(dataclasses.replace(box, tube=tube), residuals)
         balance = jnp.where(free.any(), -multipliers.sum() / unit, level - middle) * objective.intercept
         imbalance = 0 * w if isinstance(model, models.Expansion) else model.imbalance(w, multipliers, lam, 1.0) / unit
         return imbalance, balance, jnp.where(free, residuals - level - side * width, 0)
@@ -182,7 +179,7 @@ def _at_kinks(task: Task, fit: Fit, model: models.Predictor, lam: Scalar, streng
     return at(root(conditions, (found, level, beta)))
 
 
-def _at_vertex(task: Task, fit: Fit, model: models.Predictor, found: models.Found, lam: Scalar) -> Optimum:
+def _at_vertex(task: Task, fit: Outcome, model: models.Predictor, found: models.Found, lam: Scalar) -> Optimum:
     """`_at_kinks` for any penalty, with the free rows that the solver's multipliers show."""
     assert found.multipliers is not None and found.multipliers.rows is not None
     level, intercept = constant(fit.intercept + model.at_centre(found.w)), task.objective.intercept

@@ -1,7 +1,7 @@
 """A fit's predictions and penalty, as plain differentiable functions of its coefficients w."""
 
 import abc
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -97,7 +97,7 @@ class LinearPredictor(Predictor):
     split_variables: tuple[SplitVariable, ...]
 
     @classmethod
-    def of(cls, objective: Objective, X: Matrix, weights: Weights, found: Found) -> "LinearPredictor":
+    def of(cls, objective: Objective, X: Rows, weights: Weights, found: Found) -> "LinearPredictor":
         centre, outputs = constant(design_of(X, weights, False, True)[0].mean), objective.loss.outputs or 1
         design, divisor = about(X, objective.intercept * centre), jnp.ones_like(centre)
         if found.standardized:
@@ -183,7 +183,7 @@ class Features(Predictor):
     strength: Scalar
 
     @classmethod
-    def of(cls, kernel: Kernel, X: Matrix, found: Found, strength: Scalar) -> "Features":
+    def of(cls, kernel: Kernel, X: Rows, found: Found, strength: Scalar) -> "Features":
         assert found.whitening is not None
         columns = explicit_columns(kernel, X, landmark_rows(X, found.landmarks), found.whitening)
         return cls(
@@ -208,17 +208,19 @@ class Expansion(Predictor):
     """A kernel model whose w is `dual_coef`. If `kernel` is None, `rows` is the kernel's matrix."""
 
     kernel: Kernel | None
-    rows: Array
+    rows: Rows
     strength: Scalar
 
     @classmethod
-    def of(cls, kernel: Kernel, X: Matrix, max_rows: int, strength: Scalar) -> "Expansion":
+    def of(cls, kernel: Kernel, X: Rows, max_rows: int, strength: Scalar) -> "Expansion":
         if isinstance(kernel, Precomputed):
             return cls(None, X.toarray() if isinstance(X, SparseMatrix) else X, strength)
         return cls(None, tiles.matrix(kernel, X, X), strength) if X.shape[0] <= max_rows else cls(kernel, X, strength)
 
     def times(self, w: Vector) -> Array:
-        return product(w, self.rows, 1) if self.kernel is None else tiles.times(self.kernel, w, self.rows, self.rows)
+        if self.kernel is None:
+            return product(w, cast(Matrix, self.rows), 1)
+        return tiles.times(self.kernel, w, self.rows, self.rows)
 
     def penalty(self, w: Vector, lam: ScalarLike) -> Scalar:
         return lam * self.strength * jnp.sum(w * self.times(w)) / 2

@@ -11,7 +11,6 @@ from jaxtyping import Array
 from jaxlearn.engine.implicit.krylov import solve_linear
 from jaxlearn.numerics.arrays import FlagLike, Vector
 from jaxlearn.numerics.lanes import batched_like
-from jaxlearn.numerics.programs import without_derivatives as without_derivatives
 from jaxlearn.numerics.trees import Result, Tree, constant
 
 

@@ -7,10 +7,10 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxlearn.engine.reductions import Back, Solved
 from jaxlearn.engine.request import Request, StoredTable
-from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.operators.maps import LinearMap
@@ -31,16 +31,17 @@ def copy_for_latent_groups(request: Request) -> tuple[Request, Back]:
     features, disjoint = latent._on_copies(X.shape[1])
     total = LinearMap.of(LinearMap.copying(features).to_scipy().T)
     terms = [(factor, disjoint if is_latent(term) else Generalized(total, term)) for factor, term in penalty._terms()]
+    copies: StoredTable
     if isinstance(X, matrix_free.Operator):
         copies = X._after(total)
     else:
-        copies = (X.toarray() if isinstance(X, SparseMatrix) else X)[:, features]
+        copies = (X.toarray() if isinstance(X, SparseMatrix) else request.data.matrix)[:, features]
     return _on_columns(request, features, copies, Sum(tuple(terms)))
 
 
 def drop_empty_columns(features: np.ndarray, penalty: Penalty | None, request: Request) -> tuple[Request, Back]:
     """Keep only these features, on which the penalty is `penalty`."""
-    return _on_columns(request, features, request.data.X[:, features], penalty)
+    return _on_columns(request, features, request.data.matrix[:, features], penalty)
 
 
 def _on_columns(
@@ -59,7 +60,8 @@ def _on_columns(
     return request._replace(objective=objective, data=data, start=start), back
 
 
-def _scattered(coef: Numbers, features: np.ndarray, width: int) -> Numbers:
+def _scattered(coef: Array, features: np.ndarray, width: int) -> Array:
+    """The coefficients of a concrete call are in NumPy, and stay there."""
     shape = (*coef.shape[:2], width, *coef.shape[3:])
     if isinstance(coef, jax.Array):
         return jnp.zeros(shape, coef.dtype).at[:, :, features].add(coef)

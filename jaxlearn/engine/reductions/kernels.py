@@ -5,8 +5,8 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
 
+from jaxlearn import tables
 from jaxlearn.engine.embedding import ridge_weights
 from jaxlearn.engine.features import (
     FeatureMap,
@@ -17,7 +17,7 @@ from jaxlearn.engine.features import (
     without_kernel,
 )
 from jaxlearn.engine.implicit.models import about, moments
-from jaxlearn.engine.implicit.rules import with_derivatives, without_derivatives
+from jaxlearn.engine.implicit.rules import with_derivatives
 from jaxlearn.engine.prepare import design_of
 from jaxlearn.engine.reductions import Back, OnFeatures, Solved
 from jaxlearn.engine.reductions.padding import place_kernel_rows, with_zero_rows
@@ -30,23 +30,28 @@ from jaxlearn.kernels.landmarks import draw_rows
 from jaxlearn.kernels.tiles import Rows
 from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Indices, Mask, Matrix, Numbers, Scalar, Vector, Weights
-from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import cast_floats, constant, replace
+from jaxlearn.numerics.programs import compiled, fetch, without_derivatives
+from jaxlearn.numerics.trees import cast_floats, constant, floats_as_arrays, replace
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.operators.base import or_one
 from jaxlearn.problems.build import risk_of
+from jaxlearn.problems.task import Start, Task
 from jaxlearn.results.basis import Basis
+
+
+def _kernel_of(request: Request) -> Kernel:
+    assert request.objective.kernel is not None
+    return request.objective.kernel
 
 
 def standardize_kernel(request: Request) -> tuple[Request, Back]:
     """Move `standardize` into the kernel, with the moments of the one weighting."""
-    kernel, data = request.objective.kernel, request.data
-    assert kernel is not None
+    kernel, data = _kernel_of(request), request.data
     weights = request.weightings[0] * data.weights
     if request.traced:
         mean, scale = _moments(SparseMatrix.for_program(data.X), weights, request.dtype)
     else:
-        X = _padded(None, data.X, request)
+        X = _padded(None, data.matrix, request)
         mean, scale = fetch(_moments(X, with_zero_rows(weights, X.shape[0]), request.dtype))
         require_in_range(scale[None], data.feature_names)
     standardized: Kernel = Standardized(exact_kernel(kernel), mean, scale)
@@ -73,12 +78,12 @@ def keep_basis(request: Request) -> tuple[Request, Back]:
 
 def _basis_of(request: Request, rows: StoredTable) -> Basis:
     """Rows on the host are copied, since the caller may change them later."""
-    kernel = cast_floats(exact_kernel(request.objective.kernel), request.dtype)
+    kernel = cast_floats(exact_kernel(_kernel_of(request)), request.dtype)
     if isinstance(kernel, Linear | Precomputed):
         return Basis(kernel, None)
     if request.traced:
         return Basis(kernel, rows)
-    return Basis(kernel, rows.tocsr() if sparse.issparse(rows) else np.array(rows, request.dtype))
+    return Basis(kernel, rows.tocsr() if tables.is_sparse(rows) else np.array(rows, request.dtype))
 
 
 def make_features(max_rows: int, request: Request) -> tuple[Request, Back]:
@@ -99,44 +104,42 @@ def make_features(max_rows: int, request: Request) -> tuple[Request, Back]:
         if features.whitening is None and solved.fits.dual_coef is not None:
             fits = solved.fits._replace(coef=None, row_coef=solved.fits.coef)
         else:
-            of_batch = linear._replace(
-                data=data._replace(X=SparseMatrix.for_program(data.X)),
-                lams=solved.lam,
-                weightings=linear.counts(solved.weightings),
-            )
-            fits = fetch(_lifted(features, of_batch.for_program(), solved.fits))
+            task = linear.task()._replace(X=SparseMatrix.for_program(data.X), start=Start())
+            counts, tol = linear.counts(solved.weightings), linear.scalar(linear.tol)
+            fits = fetch(_lifted(features, floats_as_arrays(task), tol, counts, solved.lam, solved.fits))
         on_features = OnFeatures(solved.fits.w, landmarks, features.whitening)
         return solved._replace(fits=fits, basis=basis, on_features=on_features)
 
     return linear, back
 
 
-def _landmarks(request: Request, max_rows: int) -> tuple[Indices | None, StoredTable]:
+def _landmarks(request: Request, max_rows: int) -> tuple[Indices | None, tables.Matrix]:
     """The indices of the landmarks, unless they are all the rows; and their rows of X."""
-    kernel, X, weights = request.objective.kernel, request.data.X, request.data.weights
+    kernel, X, weights = _kernel_of(request), request.data.matrix, request.data.weights
     count = count_landmarks(kernel, len(weights), max_rows)
     if not isinstance(kernel, Nystrom):
         return None, X
     landmarks = fetch(_draw_rows(weights, count, kernel.random_state))
-    return landmarks, landmark_rows(X, landmarks) if request.traced else X[landmarks]
+    return landmarks, landmark_rows(request.data.placed, landmarks) if request.traced else X[landmarks]
 
 
-def _explicit_columns(request: Request, landmarks: Indices | None, rows: StoredTable) -> tuple[FeatureMap, Numbers]:
+def _explicit_columns(request: Request, landmarks: Indices | None, rows: tables.Matrix) -> tuple[FeatureMap, Numbers]:
     kernel, data = cast_floats(request.objective.kernel, request.dtype), request.data
     used, precision = data.weights > 0, np.asarray(data.precision, request.dtype)
     used = used if landmarks is None else used[landmarks]
     if request.traced:
         return _map(kernel, data.X, rows, used, precision)
     placed = _padded(kernel, rows, request)
-    X = placed if landmarks is None else _padded(None, data.X, request)
+    X = placed if landmarks is None else _padded(None, data.matrix, request)
     features, columns = fetch(_map(kernel, X, placed, with_zero_rows(used, placed.shape[0]), precision))
+    assert features.whitening is not None and features.health is not None
     require_sound(columns.sum(), features.health)
     # The columns beyond the kernel's rank are zero, and come first.
-    kept = slice(-max(features.whitening.any(axis=0).sum(), 1), None)
+    kept = slice(-max(int(features.whitening.any(axis=0).sum()), 1), None)
     return features._replace(whitening=features.whitening[: len(used), kept]), columns[: len(data.weights), kept]
 
 
-def _padded(kernel: Kernel | None, X: StoredTable, request: Request) -> Rows:
+def _padded(kernel: Kernel | None, X: tables.Matrix, request: Request) -> StoredTable:
     return place_kernel_rows(kernel, X, storage.padded_rows(X.shape[0]), request.dtype)
 
 
@@ -161,17 +164,17 @@ def _combined_rows(X: Rows, dual_coef: Numbers) -> Numbers:
 
 
 @compiled
-def _lifted(features: FeatureMap, linear: Request, fits: Outcome) -> Outcome:
-    """The fits on explicit columns, as fits of the kernel. `linear.lams` has a row for each weighting."""
-    objective, data, tol = cast_floats((linear.objective, linear.data, linear.tol), linear.dtype)
+def _lifted(features: FeatureMap, task: Task, tol: Scalar, weightings: Matrix, lams: Matrix, fits: Outcome) -> Outcome:
+    """The fits on explicit columns, as fits of the kernel. `lams` has a row for each weighting."""
+    task, dtype = cast_floats(task, tol.dtype), tol.dtype
 
     def lift(counts: Weights, lam: Scalar, fit: Outcome) -> Outcome:
         slopes = None
-        if objective.loss.smooth:
-            design = about(data.X.astype(linear.dtype), jnp.zeros(data.X.shape[1], linear.dtype))
+        if task.objective.loss.smooth:
+            design = about(task.X.astype(dtype), jnp.zeros(task.X.shape[1], dtype))
             z = jnp.vectorize(design.mv, signature="(p)->(n)")(fit.w.T) + fit.intercept[..., None]
-            weights = (counts * data.weights / (counts @ data.weights)).astype(linear.dtype)
-            slopes = risk_of(objective.loss, data.y, weights, data.offset).value_and_slopes(z)[1]
-        return features.lift(fit, slopes, lam * ridge_weights(objective, 1, linear.dtype)[0], tol)
+            weights = (counts * task.weights / (counts @ task.weights)).astype(dtype)
+            slopes = risk_of(task.objective.loss, task.y, weights, task.offset).value_and_slopes(z)[1]
+        return features.lift(fit, slopes, lam * ridge_weights(task.objective, 1, dtype)[0], tol)
 
-    return without_derivatives(lambda: jax.vmap(jax.vmap(lift, (None, 0, 0)))(linear.weightings, linear.lams, fits))
+    return without_derivatives(lambda: jax.vmap(jax.vmap(lift, (None, 0, 0)))(weightings, lams, fits))

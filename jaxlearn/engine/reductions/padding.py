@@ -11,24 +11,24 @@ from jaxlearn.engine.reductions import Back, Solved
 from jaxlearn.engine.request import Data, Request, StoredTable
 from jaxlearn.kernels import Kernel, Precomputed
 from jaxlearn.kernels.rows import without_empty_columns
-from jaxlearn.kernels.tiles import Rows
 from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.trees import cast_floats
 from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.operators.sparse import stays_sparse
-from jaxlearn.tables import to_dense
+from jaxlearn.tables import Matrix, to_dense
 
 ALIGNMENT = 64  # bytes. JAX's CPU backend uses an array that starts on such a boundary without copying it.
 
 
 def pad(shape: tuple[int, int], is_sparse: bool, request: Request) -> tuple[Request, Back]:
     """X on the device with this shape. A kernel's table keeps its columns, and gets copies of its rows."""
-    X, kernel, (n, p) = request.data.X, request.objective.kernel, request.data.X.shape
+    X, kernel, (n, p) = request.data.matrix, request.objective.kernel, request.data.X.shape
     if kernel is None:
         placed = place_matrix(X, shape, is_sparse, request.dtype)
     else:
-        placed = place_kernel_rows(kernel, *without_empty_columns(kernel, X), shape[0], request.dtype)
+        (narrow,) = without_empty_columns(kernel, X)
+        placed = place_kernel_rows(kernel, narrow, shape[0], request.dtype)
     rows = np.minimum(np.arange(shape[0]), n - 1)
     padded, back = _in_slots(request, placed, rows, np.arange(n))
     padded = padded._replace(spare_rows=shape[0] - n, spare_columns=request.spare_columns + shape[1] - p)
@@ -47,7 +47,7 @@ def split_rows(request: Request) -> tuple[Request, Back]:
     X = request.data.X
     if not isinstance(X, ShardedTable):  # a kernel's explicit features, which every process has
         assert request.mesh is not None
-        X = ShardedTable.of_shared(to_dense(X), request.mesh)
+        X = ShardedTable.of_shared(to_dense(request.data.matrix), request.mesh)
     return _in_slots(request, X.array, X.rows, X.slots)
 
 
@@ -85,7 +85,7 @@ def with_zero_rows(values: Numbers, count: int) -> np.ndarray:
 class _AtRows(Sequence[np.ndarray]):
     """Each weighting at these rows, made on demand, since all together they may not fit in memory."""
 
-    def __init__(self, weightings: Sequence[np.ndarray] | Numbers, rows: np.ndarray) -> None:
+    def __init__(self, weightings: Sequence[np.ndarray] | np.ndarray, rows: np.ndarray) -> None:
         self.weightings, self.rows = weightings, rows
 
     def __len__(self) -> int:
@@ -95,7 +95,7 @@ class _AtRows(Sequence[np.ndarray]):
         return np.asarray(self.weightings[index])[self.rows]
 
 
-def place_matrix(X: StoredTable, shape: tuple[int, ...], is_sparse: bool, dtype: DTypeLike) -> Rows:
+def place_matrix(X: StoredTable, shape: tuple[int, ...], is_sparse: bool, dtype: DTypeLike) -> StoredTable:
     """X on the device, padded with zeros to this shape. One that is there already stays as it is."""
     if isinstance(X, jax.Array):
         return X
@@ -111,7 +111,7 @@ def place_matrix(X: StoredTable, shape: tuple[int, ...], is_sparse: bool, dtype:
     return jax.device_put(padded)
 
 
-def place_kernel_rows(kernel: Kernel | None, X: StoredTable, count: int, dtype: DTypeLike) -> Rows:
+def place_kernel_rows(kernel: Kernel | None, X: Matrix, count: int, dtype: DTypeLike) -> StoredTable:
     """X on the device, with its rows repeated up to `count`, and also the columns of a precomputed matrix."""
     if count > X.shape[0]:
         repeated = np.arange(count) % X.shape[0]
