@@ -2,7 +2,7 @@ from jax.sharding import Mesh
 
 from jaxlearn.annotations import ArrayLike, Folds, LabelsLike, Number, Seed, SolverLike, TableLike, TargetsLike
 from jaxlearn.api.reading import read_request
-from jaxlearn.api.validation.folds import Weightings, read_folds
+from jaxlearn.api.validation.folds import read_folds, weightings_of
 from jaxlearn.engine.plan import Plan
 from jaxlearn.engine.planning import make_plan
 from jaxlearn.engine.request import Arguments, InitLike
@@ -52,6 +52,6 @@ def plan(
         request = read_request(Arguments(**given, has_weightings=cv is None))
         if cv is not None and not (isinstance(cv, str) and cv == "loo"):  # which begins with the path on all rows
             folds = read_folds(cv, request, X, random_state)
-            request = request._replace(weightings=Weightings(folds, len(request.data.weights)))
+            request = request._replace(weightings=weightings_of(folds, len(request.data.weights)))
         with request.settings():
             return make_plan(request)[0]

@@ -39,8 +39,10 @@ def from_each(compute: Callable[[], Value]) -> list[Value]:
     return [value for _, value in outcomes]
 
 
-def in_each(compute: Callable[[], Value]) -> Value:
-    """This process's result, which is not sent. If one fails they all raise."""
+def in_each(mesh: Mesh | None, compute: Callable[[], Value]) -> Value:
+    """This process's result, which is not sent. If any process of the mesh fails, they all raise."""
+    if not spans_processes(mesh):
+        return compute()
     results: list[Value] = []
     from_each(lambda: results.append(compute()))
     return results[0]

@@ -15,7 +15,7 @@ from jaxlearn.api.data import normalized, read_data, read_lams, read_numbers, re
 from jaxlearn.api.declarations import check_constraints_for_standardizing, require_feasible
 from jaxlearn.api.labels import with_proportions
 from jaxlearn.api.placement import check_mesh, for_mesh, place
-from jaxlearn.api.processes import in_each, spans_processes
+from jaxlearn.api.processes import in_each
 from jaxlearn.api.room import room_of
 from jaxlearn.api.starts import read_start, zero_start
 from jaxlearn.api.trials import Proportions, with_trials
@@ -47,7 +47,7 @@ def read_request(arguments: Arguments) -> Request:
     dtype = _jax_dtype(arguments.X) if follows_jax else np.dtype(float)
 
     check_mesh(arguments.mesh, traced)
-    arguments = in_each(lambda: _encoded(arguments)) if spans_processes(arguments.mesh) else _encoded(arguments)
+    arguments = in_each(arguments.mesh, lambda: _encoded(arguments))
     objective, data, weightings = _read_rows(arguments, follows_jax, traced)
     _check_objective_for(objective, data, arguments)
     if arguments.standardize and isinstance(data.X, matrix_free.Operator):
@@ -78,7 +78,6 @@ def read_request(arguments: Arguments) -> Request:
         mesh=_row_mesh(arguments),
         progress=arguments.progress,
         is_stacked=weightings is not None,
-        grid_from=1 if weightings is None else len(weightings),
     )
     options.check_together(request)
     # A result must not keep the fit that it started from, and through that fit its data.
@@ -127,7 +126,7 @@ def _read_rows(arguments: Arguments, follows_jax: bool, traced: bool) -> tuple[O
         y = with_named_columns(arguments.objective, arguments.y)
         return with_trials(arguments.objective, arguments.table.matrix.shape[0], y, arguments.sample_weight)
 
-    counted = in_each(count_trials) if spans_processes(arguments.mesh) else count_trials()
+    counted = in_each(arguments.mesh, count_trials)
     given = dataclasses.replace(
         arguments, objective=counted.objective, y=counted.y, sample_weight=counted.sample_weight
     )

@@ -23,6 +23,7 @@ from jaxlearn.numerics.lanes import over_lanes
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import replace
 from jaxlearn.penalties.sums import Split
+from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.task import Start
 from jaxlearn.solvers.loop import Recording
 from jaxlearn.solvers.splitting import Splitting
@@ -70,7 +71,7 @@ class Batch(NamedTuple):
         """Each row of `weights` sums to 1."""
         method = job.plan.method
         shared = job._replace(plan=None, limits=None, relax=None)  # type: ignore[arg-type]
-        prepared, state, findings = _prepare((method, shared), weights, valid)
+        prepared, state, findings = _prepare(method, shared, weights, valid)
         return cls(job, driver, method, prepared, state, findings, has_start=not method.fits_null)
 
     @property
@@ -93,23 +94,23 @@ class Batch(NamedTuple):
 
     def unsolved(self) -> Outcome:
         """A result in the shape of a segment's, before any lambda is fitted."""
-        return _restore((self.job.limits.tol, self.embedding), self.prepared, self.state.fits, None)
+        return _restore(self.job.limits.tol, self.embedding, self.prepared, self.state.fits, None)
 
     def with_lambda_max(self) -> tuple["Batch", LambdaMax]:
         """Where a default grid starts. The batch keeps any null model that was fitted to find that."""
         if self._has_mapped_terms:
-            climb = self._seek(self.primal, _first_climb(None, self.prepared))
+            climb = self._seek(self.primal, _first_climb(self.primal.problem, self.primal.family.null))
             batch, first = self._with_null(climb.point), climb.top
             kinks = batch.primal
         elif not self.method.fits_null:
             return self, self.findings.lambda_max
         else:
             batch = self._with_null_fitted()
-            first = _lambda_max(None, batch.prepared)
+            first = _lambda_max(batch.prepared)
             if not self.job.formulation.by_multipliers:
                 return batch, first
             kinks = batch._with_kinks_alone()
-        search = batch._seek(kinks, _first_search(None, batch.primal._replace(problem=kinks.problem), first))
+        search = batch._seek(kinks, _first_search(kinks.problem, batch.primal.family.null, first))
         return batch, LambdaMax(search.found, first.zeroes)
 
     def started(self, start: Start | None, lam: Numbers) -> "Batch":
@@ -122,7 +123,7 @@ class Batch(NamedTuple):
             return self._with_null_fitted() if is_needed else self
         state = self.state
         if start.coef is not None or start.dual_coef is not None:
-            state = _start_at((self.method, self.job.recording, self.embedding, start, lam), self.prepared)
+            state = _start_at(self.method, self.job.recording, self.embedding, start, lam, self.prepared)
         return self._replace(state=state, method=self.method._replace(fits_null=False), has_start=True)
 
     def launch(self, lams: Numbers, progress: Progress | None) -> tuple[Progress, bool]:
@@ -144,7 +145,7 @@ class Batch(NamedTuple):
             state = progress.state
             capacities = progress.capacities if method.scope is Scope.WORKING_SET else capacities
             refits = self._refits(stretch, state, capacities)
-            parts.append((_restore((self.job.limits.tol, self.embedding), self.prepared, state.fits, refits), count))
+            parts.append((_restore(self.job.limits.tol, self.embedding, self.prepared, state.fits, refits), count))
         return self.driver.join(parts), state
 
     def _refits(self, stretch: Stretch, state: PathState, capacities: tuple[Capacity, ...]) -> Lane | None:
@@ -192,7 +193,7 @@ class Batch(NamedTuple):
 
         def iterate(search: Seeking) -> Seeking:
             point = self._fit_exactly(prepared, search.lam, search.point)
-            return cast(Seeking, _next_search(None, prepared, search, point))
+            return cast(Seeking, _next_search(search, prepared.problem, point))
 
         return self.driver.while_loop(lambda search: search.going, iterate, first)
 
@@ -200,7 +201,7 @@ class Batch(NamedTuple):
         """The problem for the engine's own solver, with only the part of the penalty that sets coefficients to zero."""
         prepared, penalty = self.primal._replace(solver=None), self.primal.problem.penalty
         is_plain = penalty.proximal.convex and not penalty.smooth
-        return prepared if is_plain or not self.job.formulation.by_multipliers else _kinks_alone(None, prepared)
+        return prepared if is_plain or not self.job.formulation.by_multipliers else _kinks_alone(prepared)
 
     def _fit_exactly(self, prepared: Prepared, lam: Numbers, start: Point) -> Point:
         method, dtype = self.method._replace(scope=Scope.WORKING_SET), start.x.dtype
@@ -209,7 +210,7 @@ class Batch(NamedTuple):
         state, segment = _one_fit(method, prepared, start, lam)
         step = self._step(method, prepared, segment, 1, limits)
         state = self.driver.quiet().follow(step, Progress(state, self.job.plan.subproblems), 1).state
-        return _first_point(None, state.block)
+        return _first_point(state.block)
 
     def _with_null_fitted(self) -> "Batch":
         if self.has_start:
@@ -220,24 +221,28 @@ class Batch(NamedTuple):
 
     def _with_null(self, null: Point) -> "Batch":
         prepared = self.primal._replace(family=self.primal.family._replace(null=null))
-        state = _restart((self.method, self.job.recording), prepared)
+        state = _restart(self.method, self.job.recording, prepared)
         return self._replace(prepared=prepared, state=state, has_start=True)
 
 
-def each_weighting(fn: Callable[..., Result]) -> Callable[..., Result]:
-    """Compile fn(shared, *arguments), and map it over the first axis of the arguments."""
+def each_weighting(fn: Callable[..., Result], shared: int = 0) -> Callable[..., Result]:
+    """Compile fn, and map it over the first axis of all its arguments but the first `shared`."""
 
     @compiled
     @functools.wraps(fn)
-    def mapped(shared: object, *arguments: object) -> Result:
-        return over_lanes(lambda *of_one: (fn(shared, *of_one), None), *arguments)[0]
+    def mapped(*arguments: object) -> Result:
+        return over_lanes(lambda *of_one: (fn(*arguments[:shared], *of_one), None), *arguments[shared:])[0]
 
     return mapped
 
 
-@each_weighting
-def _prepare(shared: tuple[Method, Job], weights: Array, valid: Flag) -> tuple[AnyPrepared, PathState, Findings]:
-    method, job = shared
+_lambda_max = each_weighting(Prepared.lambda_max)
+_first_search = each_weighting(Search.start)
+_first_climb = each_weighting(Climb.start)
+
+
+@functools.partial(each_weighting, shared=2)
+def _prepare(method: Method, job: Job, weights: Array, valid: Flag) -> tuple[AnyPrepared, PathState, Findings]:
     prepared: AnyPrepared
     if isinstance(job.table.X, Embedding):
         prepared = PreparedDual.of(job.formulation, job.solver, job.table, weights, valid)
@@ -257,62 +262,46 @@ def _first(prepared: Prepared) -> Prepared:
     return jax.tree.map(lambda leaf: leaf[0] if isinstance(leaf, jax.Array) else leaf, prepared)
 
 
-@each_weighting
-def _restart(shared: tuple[Method, Recording], prepared: Prepared) -> PathState:
-    method, recording = shared
+@functools.partial(each_weighting, shared=2)
+def _restart(method: Method, recording: Recording, prepared: Prepared) -> PathState:
     return first_state(method, prepared, prepared.null(), recording)
 
 
-@each_weighting
-def _start_at(shared: tuple[Method, Recording, Embedding | None, Start, Scalar], prepared: AnyPrepared) -> PathState:
-    method, recording, embedding, start, lam = shared
+@functools.partial(each_weighting, shared=5)
+def _start_at(
+    method: Method, recording: Recording, embedding: Embedding | None, start: Start, lam: Scalar, prepared: AnyPrepared
+) -> PathState:
     prepared = prepared.within(embedding)
     return first_state(method, prepared, prepared.point_from(start, lam), recording)
 
 
 @each_weighting
-def _kinks_alone(_: None, prepared: Prepared) -> Prepared:
+def _kinks_alone(prepared: Prepared) -> Prepared:
     problem = prepared.problem
     kinks = problem.penalty.proximal.majorizer(jnp.zeros_like(problem.scale()), 1 + 0 * problem.lam)
     return prepared._replace(problem=replace(problem, penalty=Split((), kinks)).with_free_basis())
 
 
-@each_weighting
+@functools.partial(each_weighting, shared=1)
 def _one_fit(method: Method, prepared: Prepared, start: Point, lam: Array) -> tuple[PathState, Segment]:
     return first_state(method, prepared, start, Recording()), Segment(jnp.full(method.segment, lam))
 
 
 @each_weighting
-def _first_point(_: None, block: Lane) -> Point:
+def _first_point(block: Lane) -> Point:
     return jax.tree.map(lambda array: array[0], block.point)
 
 
 @each_weighting
-def _lambda_max(_: None, prepared: Prepared) -> LambdaMax:
-    return prepared.lambda_max()
+def _next_search(search: Search | Climb, problem: LinearProblem, point: Point) -> Search | Climb:
+    return search.after(problem, point)
 
 
-@each_weighting
-def _first_search(_: None, prepared: Prepared, first: LambdaMax) -> Search:
-    return Search.start(prepared.problem, prepared.family.null, first)
-
-
-@each_weighting
-def _first_climb(_: None, prepared: Prepared) -> Climb:
-    return Climb.start(prepared.problem, prepared.family.null)
-
-
-@each_weighting
-def _next_search(_: None, prepared: Prepared, search: Search | Climb, point: Point) -> Search | Climb:
-    return search.after(prepared.problem, point)
-
-
-@each_weighting
+@functools.partial(each_weighting, shared=2)
 def _restore(
-    shared: tuple[Scalar, Embedding | None], prepared: AnyPrepared, fits: Lane, refits: Lane | None
+    tol: Scalar, embedding: Embedding | None, prepared: AnyPrepared, fits: Lane, refits: Lane | None
 ) -> Outcome:
     if refits is not None:  # a relaxed fit has converged only if the one that chose its features has too
         status = jnp.where(fits.status == Status.CONVERGED.value, refits.status, fits.status)
         fits = refits._replace(status=status, n_iter=fits.n_iter + refits.n_iter)
-    tol, embedding = shared
     return jax.vmap(lambda fit: prepared.within(embedding).restore(fit, tol))(fits)

@@ -39,11 +39,8 @@ def find(problem: Constrained, x0: Vector, options: runs.RunOptions) -> loop.Run
 @compiled
 def _start(problem: FunctionProblem, x0: Vector, options: runs.RunOptions) -> tuple[FunctionProblem, Vector, _Approach]:
     options.solver.check(problem)
-    solver, penalty, tol = (
-        cast_floats(options.solver, x0.dtype),
-        problem.penalty.proximal,
-        runs.tolerance(options, x0.dtype),
-    )
+    solver, tol = cast_floats(options.solver, x0.dtype), runs.tolerance(options, x0.dtype)
+    penalty = problem.penalty.proximal
     valid, x0 = jnp.isfinite(x0).all() & penalty.is_valid(), problem.feasible(x0)
     problem = function.with_baseline(problem, x0)
     run = runs.first_run(problem, lambda: solver.init(problem, x0), valid, penalty.is_feasible(), options)

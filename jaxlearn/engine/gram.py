@@ -5,12 +5,15 @@ parts' matrices, and X is read once. Subtracting a fold's matrix from the total 
 """
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Flag, Matrix, Numbers, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import contract, epsilon, inner
 from jaxlearn.numerics.programs import compiled
@@ -20,7 +23,8 @@ from jaxlearn.operators.base import or_one
 ENTRY_ERROR = 32  # epsilons allowed for in each entry of the Gram matrix, scaled to a unit diagonal, and in its factor
 FLAT = 1e-4  # a column whose variance is below this share of its mean square loses too many digits in centring
 PANEL = 128  # columns whose products are computed together, so that most of one triangle is skipped
-SAMPLE = 31
+SAMPLE = 31  # rows, whose median is the shift
+CHUNK = 1024  # rows
 
 
 class Moments(NamedTuple):
@@ -39,8 +43,42 @@ class RowChunks(NamedTuple):
     parts: Numbers  # the part of each chunk
 
 
+def moments_of_parts(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray, counts: np.ndarray
+) -> tuple[Moments, np.ndarray]:
+    """The moments of each part, and how often each weighting counts each part."""
+    parts, part_counts = _parts(counts, weights)
+    used = np.flatnonzero(np.any(parts, axis=0))
+    sample = used[np.linspace(0, len(used) - 1, SAMPLE).astype(int)]
+    return _moments(X, y, _chunks(parts), sample, len(parts)), part_counts
+
+
+def _parts(counts: np.ndarray, weights: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each part's weights of the rows, and its count in each weighting. There are no more parts than weightings."""
+    used = np.flatnonzero(weights * counts.any(axis=0))
+    patterns = np.ascontiguousarray(counts.T[used]).view(f"V{counts.itemsize * len(counts)}").ravel()
+    _, firsts, part_of_row = np.unique(patterns, return_index=True, return_inverse=True)
+    if len(firsts) > len(counts):  # as in the bootstrap. Each weighting is then a part by itself.
+        return list(counts * weights), np.eye(len(counts))
+    members = (np.bincount(used[part_of_row == part], minlength=len(weights)) for part in range(len(firsts)))
+    return [weights * is_member for is_member in members], counts[:, used[firsts]]
+
+
+def _chunks(parts: Sequence[np.ndarray]) -> RowChunks:
+    """Each part is cut evenly, so that little is padding."""
+    rows = [np.flatnonzero(part) for part in parts]
+    sizes = np.array([len(of_part) for of_part in rows])
+    n_chunks = -(-sizes // CHUNK)
+    length = storage.bucket(int(max(-(-sizes // n_chunks))), 64)
+    indices, weights = np.zeros((2, n_chunks.sum() * length))
+    for of_part, part, first in zip(rows, parts, length * (n_chunks.cumsum() - n_chunks), strict=True):
+        indices[first : first + len(of_part)], weights[first : first + len(of_part)] = of_part, part[of_part]
+    owners = np.arange(len(parts), dtype=np.int32).repeat(n_chunks)
+    return RowChunks(indices.astype(np.int32).reshape(-1, length), weights.reshape(-1, length), owners)
+
+
 @compiled
-def moments(X: Matrix, y: Weights, chunks: RowChunks, sample: Int[Array, " sample"], count: int) -> Moments:
+def _moments(X: Matrix, y: Weights, chunks: RowChunks, sample: Int[Array, " sample"], count: int) -> Moments:
     """The moments of `count` parts. The shift is a sample's median: near the mean, and exact for a constant column."""
 
     def rows_of(indices: Numbers) -> Matrix:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlearn.engine import gram_parts
+from jaxlearn.engine import gram
 from jaxlearn.engine.embedding import Embedding, ridge_weights
 from jaxlearn.engine.grid import Grid
 from jaxlearn.engine.method import Scope
@@ -58,7 +58,7 @@ def make_job(plan: Plan, request: Request, weightings: Sequence[int]) -> tuple[J
     """The job of these weightings, and for each a row of the engine's weights."""
     data, counts = request.data, request.counts(weightings)
     if plan.on_gram:
-        moments, weights = gram_parts.summed(data, counts)
+        moments, weights = gram.moments_of_parts(data.matrix, data.y - data.offset, data.weights, counts)
         table = Table(moments)
     else:
         weights = counts * data.weights
@@ -75,7 +75,7 @@ def make_job(plan: Plan, request: Request, weightings: Sequence[int]) -> tuple[J
         table=table,
         standardize=np.bool_(request.standardize),
         limits=Limits(request.scalar(request.tol), request.scalar(request.aim), max_iter_of(plan, request)),
-        recording=recording_of(plan, request),
+        recording=plan.recording,
         relax=None if request.relax is None else request.scalar(request.relax),
         lowest_lam=request.scalar(lowest_lam),
     )
@@ -93,11 +93,6 @@ def max_iter_of(plan: Plan, request: Request) -> CountLike:
         return default
     is_shortcut = plan.retries and plan.method.scope is Scope.WHOLE  # whose failure leaves the rest to Newton's method
     return min(request.max_iter, default) if is_shortcut else request.max_iter
-
-
-def recording_of(plan: Plan, request: Request) -> Recording:
-    tracing = request.tracing
-    return Recording() if tracing is None else Recording(plan.trace_length, tracing.record, tracing.every)
 
 
 def _formulation(plan: Plan, request: Request) -> Formulation:

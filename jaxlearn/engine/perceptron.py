@@ -6,7 +6,7 @@ from jaxtyping import Array
 
 from jaxlearn.engine import runs
 from jaxlearn.engine.implicit.rules import with_derivatives
-from jaxlearn.engine.jobs import max_iter_of, recording_of
+from jaxlearn.engine.jobs import max_iter_of
 from jaxlearn.engine.plan import Plan
 from jaxlearn.engine.reductions import Solved
 from jaxlearn.engine.reductions.derivatives import checked_in_program
@@ -30,7 +30,7 @@ def solve_perceptron(plan: Plan, request: Request) -> Solved:
     if hasattr(request.data.X, "toarray") and plan.shape.cells > storage.max_cells():
         raise ValueError("solve would make this sparse X dense for the perceptron; use estimators.Perceptron")
     checked = checked_in_program(False, request)
-    options = runs.RunOptions(plan.solver, checked.tol, max_iter_of(plan, request), recording_of(plan, checked))
+    options = runs.RunOptions(plan.solver, checked.tol, max_iter_of(plan, request), plan.recording)
     solved = _solve(checked, options)
     return solved if request.traced else fetch(solved)
 

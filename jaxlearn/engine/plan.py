@@ -8,6 +8,7 @@ from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.routes import Route
 from jaxlearn.numerics.storage import Shape
 from jaxlearn.solvers import Solver
+from jaxlearn.solvers.loop import Recording
 
 MAX_WEIGHTINGS = 64  # whose weights are in memory at one time, and which share one reading of X for Gram matrices
 
@@ -45,7 +46,7 @@ class Plan(NamedTuple):
         retries: fits that a shortcut cannot certify are solved again without it.
         n_orthonormal: how many of the last lambdas, which are 0, are solved on orthonormal columns.
         refits_orthonormal: so are the refits of a relaxed lasso.
-        trace_length: 0 for no trace.
+        recording: the room for a trace.
 
     >>> import jaxlearn as jl
     >>> lasso = jl.Objective(jl.losses.Squared(), jl.penalties.L1())
@@ -74,7 +75,7 @@ class Plan(NamedTuple):
     retries: bool = False
     n_orthonormal: int = 0
     refits_orthonormal: bool = False
-    trace_length: int = 0
+    recording: Recording = Recording()
 
     @property
     def capacities(self) -> tuple[int, ...]:
@@ -83,7 +84,7 @@ class Plan(NamedTuple):
         return tuple(capacity.features for capacity in self.subproblems if has_working_sets)
 
     def __repr__(self) -> str:
-        shape, paths = self.shape, _counted(self.n_weightings, "path")
+        shape, paths = self.shape, f"{self.n_weightings:,} path" + "s" * (self.n_weightings != 1)
         storage = "dense" if shape.entries is None else f"sparse, with {shape.entries:,} entries"
         batches = f", {self.batch_size} to a program" * (1 < self.batch_size < self.n_weightings)
         streams = f" on {self.streams} cores" * (self.streams > 1)
@@ -105,7 +106,3 @@ class Plan(NamedTuple):
         if len(self.capacities) < 2:
             return "the whole problem"
         return f"working sets of {', then '.join(f'{size:,}' for size in self.capacities)} features"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -21,6 +21,7 @@ from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.numerics import costs, storage
 from jaxlearn.numerics.storage import Shape
+from jaxlearn.numerics.trees import floats_as_arrays
 from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.operators.sparse import stays_sparse
@@ -101,7 +102,7 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
         plan, reduced = _primal_plan(reduced, route, original)
     if request.tracing is not None:
         steps = plan.solver.default_max_iter if request.max_iter is None else int(request.max_iter)
-        plan = plan._replace(trace_length=request.tracing.recording(steps).length)
+        plan = plan._replace(recording=floats_as_arrays(request.tracing.recording(steps)))
     if is_separate:
         plan = plan._replace(scheduler=Scheduler.SEPARATELY, n_weightings=n_weightings)
     return plan._replace(reductions=reduced.names, memory=expected_bytes(plan, reduced.request)), reduced
@@ -291,7 +292,7 @@ def _is_ill_conditioned(request: Request, shape: Shape) -> bool:
 
 
 def _has_convex_quadratic_models(loss: Loss, structure: Structure) -> bool:
-    """Whether conjugate gradients can take the Newton steps. A loss of one prediction has its curvature clipped at 0."""
+    """Whether conjugate gradients can take the Newton steps. A loss of one output has its curvature clipped at 0."""
     is_clipped = not (loss.outputs or couples_rows(loss))
     is_quadratic = structure.is_elastic and not (structure.has_kinks or structure.has_bounds)
     return is_quadratic and (is_clipped or loss.convex) and structure.has_convex_smooth_terms

@@ -144,6 +144,19 @@ class Data(NamedTuple):
         return (z.mT if result._outputs else z) + offset
 
 
+class Weightings(Sequence[np.ndarray]):
+    """Weightings that are made on demand, since all together they may not fit in memory."""
+
+    def __init__(self, length: int, make: Callable[[int], np.ndarray]) -> None:
+        self._length, self._make = length, make
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
+        return self._make(range(self._length)[index])
+
+
 class Tracing(NamedTuple):
     """What `trace=` and `trace_every=` ask for."""
 
@@ -168,7 +181,6 @@ class Request(NamedTuple):
         start: in place of the null model. An empty one keeps the first guess at that model.
         each_iterate: every iterate must be certified on the whole problem, as for a trace.
         is_stacked: the weightings are the rows of `sample_weight`, so the result has an axis for them.
-        grid_from: a default grid starts where it suits this many of the first weightings.
         summed: each weighting keeps lam times its total weight, as if the loss were summed and not averaged.
         shortcuts: False to solve on the columns of X as they are.
         spare_rows, spare_columns: the padding at the end of X, which the objective does not know of.
@@ -195,7 +207,6 @@ class Request(NamedTuple):
     mesh: Mesh | None = None
     progress: bool | None = None
     is_stacked: bool = False
-    grid_from: int = 1
     summed: bool = False
     shortcuts: bool = True
     spare_rows: int = 0
@@ -206,6 +217,11 @@ class Request(NamedTuple):
     @property
     def n_lams(self) -> int:
         return self.lams.n_lams if isinstance(self.lams, Grid) else len(self.lams)
+
+    @property
+    def grid_from(self) -> int:
+        """A default grid suits this many of the first weightings. Folds take the grid of the fit on all rows."""
+        return len(self.weightings) if self.is_stacked else 1
 
     @property
     def known_lams(self) -> np.ndarray | None:
@@ -245,7 +261,7 @@ class Request(NamedTuple):
         """The request as a pytree of arrays, without the names and labels, each of which would compile anew."""
         data = self.data
         bare = Data(data.X, data.y, data.weights, data.weights, data.offset, precision=data.precision)
-        return floats_as_arrays(self._replace(data=bare, progress=None, is_stacked=False, arguments=None))
+        return floats_as_arrays(self._replace(data=bare, progress=None, arguments=None))
 
     def task(self) -> Task:
         """The numbers that the fits depend on, for a program. A default grid stands as one lam of 1."""

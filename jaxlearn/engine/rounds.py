@@ -120,8 +120,8 @@ def _descend(
     )
     point, certificate = family.conclude(whole, sub, part, run, enough, method.fits_null)
 
-    n_iter, is_stuck = lane.n_iter + run.n_iter, ~sub.lacks_a_column(whole, point.x, point.grad)
-    status = certificate.verdict(enough)
+    is_stuck = ~sub.lacks_a_column(whole, point.x, point.grad) if isinstance(sub, WorkingSet) else True
+    n_iter, status = lane.n_iter + run.n_iter, certificate.verdict(enough)
     for has_ended, reason in (
         (run.status == Status.NOT_FINITE.value, Status.NOT_FINITE),
         (n_iter >= limits.max_iter, Status.MAX_ITER),
@@ -129,7 +129,7 @@ def _descend(
     ):
         status = jnp.where((status == RUNNING) & has_ended, reason.value, status)
     status = _unless_near_enough(status, certificate, limits)
-    # A round without a step counts as a disagreement too, or a lane could repeat it for ever.
+    # A larger working set cannot settle this disagreement. A round with no step counts too, or it would repeat.
     disagrees = (run.status == Status.CONVERGED.value) & (is_stuck | (run.n_iter == 0))
     new = Lane(lane.lam, point, certificate, status=status, n_iter=n_iter, disagreements=lane.disagreements + disagrees)
     new = select(lane.status == RUNNING, new, lane)

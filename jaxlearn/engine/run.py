@@ -51,7 +51,7 @@ def _run(plan: Plan, request: Request) -> Generator[Solved, None, None]:
             solved = solve_perceptron(plan, request)
         yield solved
     elif request.traced:
-        yield _in_one_program(floats_as_arrays(plan), request)
+        yield _in_one_program(plan._replace(solver=floats_as_arrays(plan.solver)), request)
     else:
         with contextlib.closing(Schedule(plan, request).batches()) as batches:
             yield from (_retried(request, solved) if plan.retries else solved for solved in batches)

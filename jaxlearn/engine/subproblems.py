@@ -28,10 +28,6 @@ class Everything(NamedTuple):
     def back(self, whole: LinearProblem, x: Vector) -> Vector:
         return x
 
-    def lacks_a_column(self, whole: LinearProblem, x: Vector, grad: Vector) -> Flag:
-        """Whether a coefficient that it holds at zero should not be."""
-        return jnp.array(False)
-
 
 def screening_scores(problem: LinearProblem, x: Vector, grad: Vector) -> Vector:
     """For each feature, the lam at which it would enter over the problem's lam. It is infinite for one in use."""
@@ -85,6 +81,7 @@ class WorkingSet(NamedTuple):
         return jnp.zeros_like(whole.scale()).at[self._columns(whole)].set(x, mode="promise_in_bounds")
 
     def lacks_a_column(self, whole: LinearProblem, x: Vector, grad: Vector) -> Flag:
+        """Whether a coefficient that it holds at zero should not be."""
         is_wanted = screening_scores(whole, x, grad) > 1
         return is_wanted.sum() > (is_wanted[self.features] & self.needed).sum()
 
@@ -139,9 +136,6 @@ class RowSpace(NamedTuple):
         rows = jax.vmap(whole.feature_design().rmv)(product(components, self.loadings))
         return (rows * self.variances + product(free, self.free)).T.ravel()
 
-    def lacks_a_column(self, whole: LinearProblem, x: Vector, grad: Vector) -> Flag:
-        return jnp.array(False)
-
 
 class Orthonormal(NamedTuple):
     """Orthonormal columns, for lam = 0. On nearly dependent ones, a small residual can leave a large error."""
@@ -168,9 +162,6 @@ class Orthonormal(NamedTuple):
 
     def back(self, whole: LinearProblem, x: Vector) -> Vector:
         return product(x, self.basis.to_x)
-
-    def lacks_a_column(self, whole: LinearProblem, x: Vector, grad: Vector) -> Flag:
-        return jnp.array(False)
 
 
 Subproblem = Everything | WorkingSet | RowSpace | Orthonormal

@@ -31,7 +31,7 @@ from jaxlearn.penalties.sums import terms_of
 from jaxlearn.problems.build import class_count, lacks_classes, risk_of, takes_labels, with_classes
 from jaxlearn.tables import as_numbers, map_targets
 
-Findings = Iterator[tuple[str, str | None]]  # what was tested, and what is wrong with it
+Finding = tuple[str, object, str]  # what was tested, whether that failed, and what to say if it did
 POINTS = 48
 SLACK = 1e-7  # of the sizes that are compared
 
@@ -61,10 +61,9 @@ def check(
     if isinstance(thing, type) or not callable(thing):
         raise TypeError(f"check takes a loss, a penalty or a function, not {thing!r}")
     if not isinstance(thing, Loss | Penalty):
-        needed = [
-            argument for argument in inspect.signature(thing).parameters.values() if argument.default is argument.empty
-        ]
-        thing = Custom(thing) if len(needed) > 1 else as_penalty(thing)
+        arguments = inspect.signature(thing).parameters.values()
+        n_needed = sum(argument.default is argument.empty for argument in arguments)
+        thing = Custom(thing) if n_needed > 1 else as_penalty(thing)
     watch.refresh(thing)
     with in_float64():
         thing = cast_floats(thing, float)
@@ -72,9 +71,9 @@ def check(
             findings = list(_of_loss(thing, example, rng))
         else:
             findings = [found for term in terms_of(thing) for found in _of_penalty(term, example, rng)]
-    if mistakes := [mistake for _, mistake in findings if mistake]:
+    if mistakes := [mistake for _, has_failed, mistake in findings if has_failed]:
         raise ValueError(f"{name_of(thing)} does not keep to what it declares. {' '.join(mistakes)}")
-    return list(dict.fromkeys(name for name, _ in findings))
+    return list(dict.fromkeys(name for name, _, _ in findings))
 
 
 def _exceeds(a: Number, b: Number) -> np.ndarray:
@@ -82,10 +81,10 @@ def _exceeds(a: Number, b: Number) -> np.ndarray:
     return ((a - b > SLACK * (abs(a) + abs(b)) + 1e-12) | (a == np.inf)) & (b < np.inf)
 
 
-def _convexity(fn: Callable[..., Array], a: np.ndarray, b: np.ndarray) -> tuple[str, str | None]:
+def _convexity(fn: Callable[..., Array], a: np.ndarray, b: np.ndarray) -> Finding:
     """The function takes a batch of points."""
     is_bent = any(_exceeds(fn(a + t * (b - a) / 2), (fn(a) + fn(a + t * (b - a))) / 2).any() for t in (1, 0.05))
-    return "convexity", "It is not convex: it lies above one of its chords." if is_bent else None
+    return "convexity", is_bent, "It is not convex: it lies above one of its chords."
 
 
 def _with_targets(loss: Loss, y: PyTree, rng: np.random.Generator) -> tuple[Loss, Targets]:
@@ -103,7 +102,7 @@ def _with_targets(loss: Loss, y: PyTree, rng: np.random.Generator) -> tuple[Loss
     return cast_floats(objective.loss, float), data.y
 
 
-def _of_loss(loss: Loss, example: object, rng: np.random.Generator) -> Findings:
+def _of_loss(loss: Loss, example: object, rng: np.random.Generator) -> Iterator[Finding]:
     loss, y = _with_targets(loss, example, rng)
     n, size = len(jax.tree.leaves(y)[0]), max(abs(leaf).max() for leaf in jax.tree.leaves(y))
     shape = (loss.outputs, n) if loss.outputs else (n,)
@@ -124,10 +123,7 @@ def _of_loss(loss: Loss, example: object, rng: np.random.Generator) -> Findings:
     if loss.lower_bound is not None:
         near = [np.broadcast_to(leaf, z.shape) for leaf in jax.tree.leaves(y) if leaf.shape == (n,)]
         lowest = min(np.nanmin((mean if loss.fitted else of_rows)(points * 1.0)) for points in (z, other, *near))
-        yield (
-            "lower bound",
-            f"It goes below its lower_bound, to {lowest:.6g}." if _exceeds(loss.lower_bound, lowest) else None,
-        )
+        yield "lower bound", _exceeds(loss.lower_bound, lowest), f"It goes below its lower_bound, to {lowest:.6g}."
     if isinstance(loss, Coupled):
         return
     slopes = jax.jit(jax.vmap(lambda z: n * rows.value_and_slopes(z)[1]))
@@ -136,13 +132,12 @@ def _of_loss(loss: Loss, example: object, rng: np.random.Generator) -> Findings:
         most = np.nanmax(((slopes(z + step) - slopes(z)) * step).sum(axis) / (step**2).sum(axis))
         yield (
             "curvature",
-            f"Its second derivative reaches {most:.4g}, above its curvature."
-            if most > 1.001 * loss.curvature
-            else None,
+            most > 1.001 * loss.curvature,
+            f"Its second derivative reaches {most:.4g}, above its curvature.",
         )
     if loss.smooth:
         has_kink = any(loss_has_kink(loss, y, z[place]) for place in (0, POINTS // 2, -1))
-        yield "smoothness", "It has a kink, so it needs smooth=False and convex=True." if has_kink else None
+        yield "smoothness", has_kink, "It has a kink, so it needs smooth=False and convex=True."
     if (prox := getattr(loss, "prox", None)) is not None and not loss.outputs:
         steps = np.exp(rng.uniform(-3, 2, z.shape))
         found = np.asarray(jax.vmap(jax.vmap(prox), (None, 0, 0))(risk.y, z, steps)).reshape(z.shape)
@@ -151,16 +146,16 @@ def _of_loss(loss: Loss, example: object, rng: np.random.Generator) -> Findings:
             for t in found + np.array([0, 1e-2, -1e-2])[:, None, None] * (steps + abs(found))
         )
         is_wrong = bool(np.isnan(found).any() or _exceeds(cost, np.fmin(*rivals)).any())
-        yield "prox", "Its prox does not minimize step * loss(y, t) + (t - z)^2 / 2." if is_wrong else None
+        yield "prox", is_wrong, "Its prox does not minimize step * loss(y, t) + (t - z)^2 / 2."
     if has_conjugate(loss):
         # With u the slope at another point, the Fenchel-Young gap is the Bregman divergence between the two.
         u, small = slopes(other[: POINTS // 2]), (z[: POINTS // 2], other[: POINTS // 2])
         heights = of_rows(small[0]) - of_rows(small[1]) - (u * (small[0] - small[1])).sum(1 if loss.outputs else ())
         is_wrong = not np.allclose(rows._each_row(loss.fenchel_gap, small[0], u * (1 - 1e-12)), heights, 1e-5, 1e-6)
-        yield "conjugate", "Its fenchel_gap is not loss(y, z) + loss*(u) - u z." if is_wrong else None
+        yield "conjugate", is_wrong, "Its fenchel_gap is not loss(y, z) + loss*(u) - u z."
 
 
-def _of_penalty(penalty: Penalty, example: TargetsLike | int | None, rng: np.random.Generator) -> Findings:
+def _of_penalty(penalty: Penalty, example: TargetsLike | int | None, rng: np.random.Generator) -> Iterator[Finding]:
     if example is None:
         members = getattr(penalty, "members", None) or (5,)
         example = penalty.map.shape[1] if isinstance(penalty, Generalized) else max(members) + 1
@@ -175,7 +170,7 @@ def _of_penalty(penalty: Penalty, example: TargetsLike | int | None, rng: np.ran
         if flat.is_known_convex:
             yield _convexity(lambda x: value(x, ones), x, other)
         fix = "It has a kink, so it needs a prox: use a built-in penalty, or penalties.Custom(fn, prox=...)."
-        yield "smoothness", fix if penalty_has_kink(penalty, w) else None
+        yield "smoothness", penalty_has_kink(penalty, w), fix
         return
     prox, project = jax.jit(jax.vmap(flat.prox)), jax.jit(jax.vmap(flat.project))
     if flat.is_known_convex:
@@ -201,7 +196,7 @@ def _of_penalty(penalty: Penalty, example: TargetsLike | int | None, rng: np.ran
         if penalty.constraint and penalty.convex
     ]
     is_wrong = not np.isfinite(cost(found)).all() or any(_exceeds(cost(found), cost(rival)).any() for rival in rivals)
-    yield "prox", "Its prox does not minimize lam * penalty(v) + |v - w|^2 / (2 step)." if is_wrong else None
+    yield "prox", is_wrong, "Its prox does not minimize lam * penalty(v) + |v - w|^2 / (2 step)."
 
     def jacobian_error(x: Array, step: Array, lam: Array) -> Array:
         return derivative_error(lambda term, x, lam: replace(flat, penalty=term).prox(x, step, lam), penalty, x, lam)
@@ -211,7 +206,7 @@ def _of_penalty(penalty: Penalty, example: TargetsLike | int | None, rng: np.ran
         "Autodiff is wrong about its prox's Jacobian, as it is about a bisection, so a fit's derivatives are NaN. "
         "End the prox with one Newton step from a root under stop_gradient, or use jax.lax.custom_root."
     )
-    yield "prox's Jacobian", fix if np.mean(np.asarray(errors) > 1) > 0.05 else None
+    yield "prox's Jacobian", np.mean(np.asarray(errors) > 1) > 0.05, fix
     if flat.selects:
         yield _separability(flat, prox, x, other, steps, lams, rng)
     if flat.has_dual:
@@ -219,19 +214,19 @@ def _of_penalty(penalty: Penalty, example: TargetsLike | int | None, rng: np.ran
         above, below = (
             abs(np.asarray(prox(x, ones, share * norms))).max(axis=1) / abs(x).max(axis=1) for share in (1.001, 0.999)
         )
-        is_wrong = (
-            (above > 1e-6).any() or (below < 1e-6).any() or not np.allclose(value(-2 * x, ones), 2 * value(x, ones))
-        )
+        is_homogeneous = np.allclose(value(-2 * x, ones), 2 * value(x, ones))
+        is_wrong = (above > 1e-6).any() or (below < 1e-6).any() or not is_homogeneous
         yield (
             "dual norm",
-            "It is no norm, or its dual_norm is not the least lam at which its prox gives zero." if is_wrong else None,
+            is_wrong,
+            "It is no norm, or its dual_norm is not the least lam at which its prox gives zero.",
         )
     has_units, weighs = probe_set(flat)
     if penalty.constraint:
-        yield "constraint", NO_CONSTRAINT if weighs else None
+        yield "constraint", weighs, NO_CONSTRAINT
     else:
         fix = "It is a constraint, so it needs constraint=True to hold in the original units under standardize=True."
-        yield "constraint", fix if has_units and not weighs else None
+        yield "constraint", has_units and not weighs, fix
 
 
 def _separability(
@@ -242,7 +237,7 @@ def _separability(
     steps: np.ndarray,
     lams: np.ndarray,
     rng: np.random.Generator,
-) -> tuple[str, str | None]:
+) -> Finding:
     """A change of some coordinates or groups, and for a separable one of their steps, must not move the others."""
     ids = np.arange(x.shape[1]) if flat.ids is None else flat.ids
     changed = rng.random(x.shape)[:, ids] < 0.5
@@ -250,4 +245,4 @@ def _separability(
     moved = np.asarray(prox(np.where(changed, other, x), new_steps, lams) - prox(x, steps, lams))
     is_wrong = (abs(moved * ~changed) > 1e-6 * abs(x).max(axis=1, keepdims=True)).any()
     what = "coordinates, each with its own step" if flat.separable else "its groups"
-    return "separability", f"Its prox is not separate over {what}." if is_wrong else None
+    return "separability", is_wrong, f"Its prox is not separate over {what}."

@@ -17,7 +17,7 @@ from jaxlearn.api.paths import fit_paths
 from jaxlearn.api.processes import from_first, spans_processes
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.room import room_of
-from jaxlearn.engine.request import Data, Request
+from jaxlearn.engine.request import Data, Request, Weightings
 from jaxlearn.frames import is_frame
 from jaxlearn.losses import Cox
 from jaxlearn.notices import warn
@@ -31,20 +31,13 @@ from jaxlearn.tables import Named, one_per_row
 Score = TypeVar("Score")
 
 
-class Weightings(Sequence[np.ndarray]):
-    """How often each fit counts each row: first any fit on all rows, then one for each fold. Made on demand."""
+def weightings_of(folds: Sequence[Fold], n: int, has_whole: bool = True) -> Weightings:
+    """How often each fit counts each row: first any fit on all rows, then one for each fold."""
 
-    def __init__(self, folds: Sequence[Fold], n: int, has_whole: bool = True) -> None:
-        self.folds, self.n, self.has_whole = folds, n, has_whole
+    def counts(index: int) -> np.ndarray:
+        return np.ones(n) if index < has_whole else np.bincount(folds[index - has_whole][0], minlength=n)
 
-    def __len__(self) -> int:
-        return len(self.folds) + self.has_whole
-
-    def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
-        if self.has_whole and index == 0:
-            return np.ones(self.n)
-        train, _ = self.folds[index - self.has_whole]
-        return np.bincount(train, minlength=self.n)
+    return Weightings(len(folds) + has_whole, counts)
 
 
 def over_folds(
@@ -58,7 +51,7 @@ def over_folds(
 
     `score` gets a fold and each request's path on it. Those of the last request are scored as they come, and not kept.
     """
-    weightings = Weightings(folds, len(requests[0].data.weights), has_whole)
+    weightings = weightings_of(folds, len(requests[0].data.weights), has_whole)
 
     def reported(request: Request) -> Generator[Path, None, None]:
         with contextlib.closing(fit_paths(request._replace(weightings=weightings))) as paths:

@@ -17,8 +17,8 @@ class OnFeatures(NamedTuple):
     """What the derivatives of a kernel fit need of the fit on explicit features that it came from."""
 
     coef: Numbers
-    landmarks: Indices | None
-    whitening: Matrix | None
+    landmarks: Indices | None = None
+    whitening: Matrix | None = None
 
 
 class Solved(NamedTuple):

@@ -72,13 +72,14 @@ def _checked(request: Request) -> Request:
 def _with_derivatives(
     request: Request, lams: Array, fits: Outcome, on_features: OnFeatures | None, max_rows: int, at_once: int | None
 ) -> tuple[Array, Outcome]:
-    task, relax = request.task(), request.relax
-    coef, landmarks, whitening = on_features or (fits.w, None, None)
+    task, relax, linear = request.task(), request.relax, on_features or OnFeatures(fits.w)
     if not isinstance(request.lams, Grid) and request.radius is None:
         lams = jnp.broadcast_to(request.lams, lams.shape)  # with their derivatives
 
     def of_fit(weights: Weights, lam: Scalar, outcome: Outcome, w: Array) -> tuple[Scalar, Outcome]:
-        found = Found(w, landmarks, whitening, outcome.multipliers, request.standardize, relax is not None)
+        found = Found(
+            w, linear.landmarks, linear.whitening, outcome.multipliers, request.standardize, relax is not None
+        )
         posed = task._replace(weights=weights, lam=request.last_lam(lam))
         moving_lam, fit = differentiable(outcome, posed, found, max_rows)
         return moving_lam if relax is None else lam, fit
@@ -87,7 +88,7 @@ def _with_derivatives(
         weights = counts * task.weights / (counts * task.weights).sum()
         return _each(lambda *fit: of_fit(weights, *fit), (lams, outcomes, w), at_once)
 
-    return _each(of_path, (request.weightings, lams, fits, coef))
+    return _each(of_path, (request.weightings, lams, fits, linear.coef))
 
 
 def _each(

@@ -1,14 +1,12 @@
 """Putting X on the device. It gets rows of no weight and columns of zeros, so that nearby shapes share their code."""
 
-from collections.abc import Sequence
-
 import jax
 import numpy as np
 from jax.typing import DTypeLike
 from scipy import sparse
 
 from jaxlearn.engine.reductions import Back, Solved
-from jaxlearn.engine.request import Data, Request, StoredTable
+from jaxlearn.engine.request import Data, Request, StoredTable, Weightings
 from jaxlearn.kernels import Kernel, Precomputed
 from jaxlearn.kernels.rows import without_empty_columns
 from jaxlearn.numerics.arrays import Numbers
@@ -61,7 +59,8 @@ def _in_slots(request: Request, X: StoredTable, rows: np.ndarray, slots: np.ndar
         of_rows = {"dual_coef": solved.fits.dual_coef, "bounded_support": solved.fits.bounded_support}
         return solved._replace(fits=solved.fits._replace(**jax.tree.map(lambda array: array[:, :, slots], of_rows)))
 
-    data, weightings = data_in_slots(request.data._replace(X=X), rows, slots), _AtRows(request.weightings, rows)
+    data, given = data_in_slots(request.data._replace(X=X), rows, slots), request.weightings
+    weightings = Weightings(len(given), lambda index: given[index][rows])
     return request._replace(data=data, weightings=weightings, start=start), back
 
 
@@ -80,19 +79,6 @@ def _spread(values: Numbers, slots: np.ndarray, count: int) -> np.ndarray:
 
 def with_zero_rows(values: Numbers, count: int) -> np.ndarray:
     return _spread(values, np.arange(len(values)), count)
-
-
-class _AtRows(Sequence[np.ndarray]):
-    """Each weighting at these rows, made on demand, since all together they may not fit in memory."""
-
-    def __init__(self, weightings: Sequence[np.ndarray] | np.ndarray, rows: np.ndarray) -> None:
-        self.weightings, self.rows = weightings, rows
-
-    def __len__(self) -> int:
-        return len(self.weightings)
-
-    def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
-        return np.asarray(self.weightings[index])[self.rows]
 
 
 def place_matrix(X: StoredTable, shape: tuple[int, ...], is_sparse: bool, dtype: DTypeLike) -> StoredTable:
