@@ -10,6 +10,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh
 
 from jaxlearn.numerics.programs import fetch
+from jaxlearn.numerics.tracing import if_concrete
 from jaxlearn.numerics.trees import PyTree, is_number
 from jaxlearn.tables import as_labels, map_targets
 
@@ -68,7 +69,8 @@ def require_same(settings: Mapping[str, object]) -> None:
 
 
 def is_global(array: object) -> bool:
-    return isinstance(array, jax.Array) and not array.is_fully_addressable
+    """Whether other processes hold part of this array."""
+    return isinstance(array, jax.Array) and if_concrete(lambda known: not known.is_fully_addressable, array, False)
 
 
 def joined(value: PyTree, name: str, count: int | None, axis: int = 0) -> PyTree:
