@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from jaxlearn.numerics.lanes import over_lanes
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import replace
 from jaxlearn.penalties.sums import Split
+from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.task import Start
 from jaxlearn.solvers.loop import Recording
 from jaxlearn.solvers.splitting import Splitting
@@ -70,12 +71,18 @@ class Batch(NamedTuple):
         """Each row of `weights` sums to 1."""
         method = job.plan.method
         shared = job._replace(plan=None, limits=None, relax=None)  # type: ignore[arg-type]
-        prepared, state, findings = _prepare((method, shared), weights, valid)
+        prepared, state, findings = _prepare(method, shared, weights, valid)
         return cls(job, driver, method, prepared, state, findings, has_start=not method.fits_null)
 
     @property
     def embedding(self) -> Embedding | None:
         return self.job.table.X if isinstance(self.job.table.X, Embedding) else None
+
+    @property
+    def primal(self) -> Prepared:
+        """`prepared`, on any route but the dual one. Only these fit a null model, or search for lambda_max."""
+        assert isinstance(self.prepared, Prepared)
+        return self.prepared
 
     @property
     def _has_mapped_terms(self) -> bool:
@@ -87,23 +94,23 @@ class Batch(NamedTuple):
 
     def unsolved(self) -> Outcome:
         """A result in the shape of a segment's, before any lambda is fitted."""
-        return _restore((self.job.limits.tol, self.embedding), self.prepared, self.state.fits, None)
+        return _restore(self.job.limits.tol, self.embedding, self.prepared, self.state.fits, None)
 
     def with_lambda_max(self) -> tuple["Batch", LambdaMax]:
         """Where a default grid starts. The batch keeps any null model that was fitted to find that."""
         if self._has_mapped_terms:
-            climb = self._seek(self.prepared, _first_climb(None, self.prepared))
+            climb = self._seek(self.primal, _first_climb(self.primal.problem, self.primal.family.null))
             batch, first = self._with_null(climb.point), climb.top
-            kinks = batch.prepared
+            kinks = batch.primal
         elif not self.method.fits_null:
             return self, self.findings.lambda_max
         else:
             batch = self._with_null_fitted()
-            first = _lambda_max(None, batch.prepared)
+            first = _lambda_max(batch.prepared)
             if not self.job.formulation.by_multipliers:
                 return batch, first
             kinks = batch._with_kinks_alone()
-        search = batch._seek(kinks, _first_search(None, batch.prepared._replace(problem=kinks.problem), first))
+        search = batch._seek(kinks, _first_search(kinks.problem, batch.primal.family.null, first))
         return batch, LambdaMax(search.found, first.zeroes)
 
     def started(self, start: Start | None, lam: Numbers) -> "Batch":
@@ -116,29 +123,29 @@ class Batch(NamedTuple):
             return self._with_null_fitted() if is_needed else self
         state = self.state
         if start.coef is not None or start.dual_coef is not None:
-            state = _start_at((self.method, self.job.recording, self.embedding, start, lam), self.prepared)
+            state = _start_at(self.method, self.job.recording, self.embedding, start, lam, self.prepared)
         return self._replace(state=state, method=self.method._replace(fits_null=False), has_start=True)
 
     def launch(self, lams: Numbers, progress: Progress | None) -> tuple[Progress, bool]:
         """Start the next call of `advance` on the first segment without waiting, and say if that segment is done."""
         assert isinstance(self.driver, Concrete)
-        method, segment, count = self._stretches(lams)[0]
-        step = self._step(method, self.prepared, Segment(segment), count)
-        progress = self.driver.resume(
-            step, progress or self._progress(method, self.state, self.job.plan.subproblems), count
-        )
-        return progress, progress.reported >= count
+        first = self._stretches(lams)[0]
+        step = self._step(first.method, self.prepared, Segment(first.lams), first.n_lams)
+        progress = progress or self._progress(first.method, self.state, self.job.plan.subproblems)
+        progress = self.driver.resume(step, progress, first.n_lams)
+        return progress, progress.reported >= first.n_lams
 
     def solve(self, lams: Numbers, launched: Progress | None = None) -> tuple[Outcome, PathState]:
         """Fit these falling lambdas, a row for each weighting. Also return the last state."""
         state, capacities, parts = self.state, self.job.plan.subproblems, []
-        for method, segment, count in self._stretches(lams):
+        for stretch in self._stretches(lams):
+            method, segment, count = stretch.method, stretch.lams, stretch.n_lams
             progress, launched = launched or self._progress(method, state, capacities), None
             progress = self.driver.follow(self._step(method, self.prepared, Segment(segment), count), progress, count)
             state = progress.state
             capacities = progress.capacities if method.scope is Scope.WORKING_SET else capacities
-            refits = self._refits(Stretch(method, segment, count), state, capacities)
-            parts.append((_restore((self.job.limits.tol, self.embedding), self.prepared, state.fits, refits), count))
+            refits = self._refits(stretch, state, capacities)
+            parts.append((_restore(self.job.limits.tol, self.embedding, self.prepared, state.fits, refits), count))
         return self.driver.join(parts), state
 
     def _refits(self, stretch: Stretch, state: PathState, capacities: tuple[Capacity, ...]) -> Lane | None:
@@ -185,15 +192,16 @@ class Batch(NamedTuple):
         """Run a search for lambda_max to its end. Each of its steps is a fit."""
 
         def iterate(search: Seeking) -> Seeking:
-            return _next_search(None, prepared, search, self._fit_exactly(prepared, search.lam, search.point))
+            point = self._fit_exactly(prepared, search.lam, search.point)
+            return cast(Seeking, _next_search(search, prepared.problem, point))
 
         return self.driver.while_loop(lambda search: search.going, iterate, first)
 
     def _with_kinks_alone(self) -> Prepared:
         """The problem for the engine's own solver, with only the part of the penalty that sets coefficients to zero."""
-        prepared, penalty = self.prepared._replace(solver=None), self.prepared.problem.penalty
+        prepared, penalty = self.primal._replace(solver=None), self.primal.problem.penalty
         is_plain = penalty.proximal.convex and not penalty.smooth
-        return prepared if is_plain or not self.job.formulation.by_multipliers else _kinks_alone(None, prepared)
+        return prepared if is_plain or not self.job.formulation.by_multipliers else _kinks_alone(prepared)
 
     def _fit_exactly(self, prepared: Prepared, lam: Numbers, start: Point) -> Point:
         method, dtype = self.method._replace(scope=Scope.WORKING_SET), start.x.dtype
@@ -202,35 +210,39 @@ class Batch(NamedTuple):
         state, segment = _one_fit(method, prepared, start, lam)
         step = self._step(method, prepared, segment, 1, limits)
         state = self.driver.quiet().follow(step, Progress(state, self.job.plan.subproblems), 1).state
-        return _first_point(None, state.block)
+        return _first_point(state.block)
 
     def _with_null_fitted(self) -> "Batch":
         if self.has_start:
             return self
-        guess = self.prepared.family.null
+        guess = self.primal.family.null
         huge = np.full(len(guess.x), np.finfo(guess.x.dtype).max ** 0.25)  # beyond any gradient, and far from overflow
         return self._with_null(self._fit_exactly(self._with_kinks_alone(), huge, guess))
 
     def _with_null(self, null: Point) -> "Batch":
-        prepared = self.prepared._replace(family=self.prepared.family._replace(null=null))
-        state = _restart((self.method, self.job.recording), prepared)
+        prepared = self.primal._replace(family=self.primal.family._replace(null=null))
+        state = _restart(self.method, self.job.recording, prepared)
         return self._replace(prepared=prepared, state=state, has_start=True)
 
 
-def each_weighting(fn: Callable[..., Result]) -> Callable[..., Result]:
-    """Compile fn(shared, *arguments), and map it over the first axis of the arguments."""
+def each_weighting(fn: Callable[..., Result], shared: int = 0) -> Callable[..., Result]:
+    """Compile fn, and map it over the first axis of all its arguments but the first `shared`."""
 
     @compiled
     @functools.wraps(fn)
-    def mapped(shared: object, *arguments: object) -> Result:
-        return over_lanes(lambda *of_one: (fn(shared, *of_one), None), *arguments)[0]
+    def mapped(*arguments: object) -> Result:
+        return over_lanes(lambda *of_one: (fn(*arguments[:shared], *of_one), None), *arguments[shared:])[0]
 
     return mapped
 
 
-@each_weighting
-def _prepare(shared: tuple[Method, Job], weights: Array, valid: Flag) -> tuple[AnyPrepared, PathState, Findings]:
-    method, job = shared
+_lambda_max = each_weighting(Prepared.lambda_max)
+_first_search = each_weighting(Search.start)
+_first_climb = each_weighting(Climb.start)
+
+
+@functools.partial(each_weighting, shared=2)
+def _prepare(method: Method, job: Job, weights: Array, valid: Flag) -> tuple[AnyPrepared, PathState, Findings]:
     prepared: AnyPrepared
     if isinstance(job.table.X, Embedding):
         prepared = PreparedDual.of(job.formulation, job.solver, job.table, weights, valid)
@@ -250,61 +262,46 @@ def _first(prepared: Prepared) -> Prepared:
     return jax.tree.map(lambda leaf: leaf[0] if isinstance(leaf, jax.Array) else leaf, prepared)
 
 
-@each_weighting
-def _restart(shared: tuple[Method, Recording], prepared: Prepared) -> PathState:
-    return first_state(shared[0], prepared, prepared.null(), shared[1])
+@functools.partial(each_weighting, shared=2)
+def _restart(method: Method, recording: Recording, prepared: Prepared) -> PathState:
+    return first_state(method, prepared, prepared.null(), recording)
 
 
-@each_weighting
-def _start_at(shared: tuple[Method, Recording, Embedding | None, Start, Scalar], prepared: AnyPrepared) -> PathState:
-    method, recording, embedding, start, lam = shared
+@functools.partial(each_weighting, shared=5)
+def _start_at(
+    method: Method, recording: Recording, embedding: Embedding | None, start: Start, lam: Scalar, prepared: AnyPrepared
+) -> PathState:
     prepared = prepared.within(embedding)
     return first_state(method, prepared, prepared.point_from(start, lam), recording)
 
 
 @each_weighting
-def _kinks_alone(_: None, prepared: Prepared) -> Prepared:
+def _kinks_alone(prepared: Prepared) -> Prepared:
     problem = prepared.problem
     kinks = problem.penalty.proximal.majorizer(jnp.zeros_like(problem.scale()), 1 + 0 * problem.lam)
     return prepared._replace(problem=replace(problem, penalty=Split((), kinks)).with_free_basis())
 
 
-@each_weighting
+@functools.partial(each_weighting, shared=1)
 def _one_fit(method: Method, prepared: Prepared, start: Point, lam: Array) -> tuple[PathState, Segment]:
     return first_state(method, prepared, start, Recording()), Segment(jnp.full(method.segment, lam))
 
 
 @each_weighting
-def _first_point(_: None, block: Lane) -> Point:
+def _first_point(block: Lane) -> Point:
     return jax.tree.map(lambda array: array[0], block.point)
 
 
 @each_weighting
-def _lambda_max(_: None, prepared: Prepared) -> LambdaMax:
-    return prepared.lambda_max()
+def _next_search(search: Search | Climb, problem: LinearProblem, point: Point) -> Search | Climb:
+    return search.after(problem, point)
 
 
-@each_weighting
-def _first_search(_: None, prepared: Prepared, first: LambdaMax) -> Search:
-    return Search.start(prepared.problem, prepared.family.null, first)
-
-
-@each_weighting
-def _first_climb(_: None, prepared: Prepared) -> Climb:
-    return Climb.start(prepared.problem, prepared.family.null)
-
-
-@each_weighting
-def _next_search(_: None, prepared: Prepared, search: Search | Climb, point: Point) -> Search | Climb:
-    return search.after(prepared.problem, point)
-
-
-@each_weighting
+@functools.partial(each_weighting, shared=2)
 def _restore(
-    shared: tuple[Scalar, Embedding | None], prepared: AnyPrepared, fits: Lane, refits: Lane | None
+    tol: Scalar, embedding: Embedding | None, prepared: AnyPrepared, fits: Lane, refits: Lane | None
 ) -> Outcome:
     if refits is not None:  # a relaxed fit has converged only if the one that chose its features has too
         status = jnp.where(fits.status == Status.CONVERGED.value, refits.status, fits.status)
         fits = refits._replace(status=status, n_iter=fits.n_iter + refits.n_iter)
-    tol, embedding = shared
     return jax.vmap(lambda fit: prepared.within(embedding).restore(fit, tol))(fits)

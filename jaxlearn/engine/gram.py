@@ -5,13 +5,16 @@ parts' matrices, and X is read once. Subtracting a fold's matrix from the total 
 """
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxlearn.numerics.arrays import Flag, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics import storage
+from jaxlearn.numerics.arrays import Flag, Matrix, Numbers, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import contract, epsilon, inner
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.operators import Dense
@@ -20,7 +23,8 @@ from jaxlearn.operators.base import or_one
 ENTRY_ERROR = 32  # epsilons allowed for in each entry of the Gram matrix, scaled to a unit diagonal, and in its factor
 FLAT = 1e-4  # a column whose variance is below this share of its mean square loses too many digits in centring
 PANEL = 128  # columns whose products are computed together, so that most of one triangle is skipped
-SAMPLE = 31
+SAMPLE = 31  # rows, whose median is the shift
+CHUNK = 1024  # rows
 
 
 class Moments(NamedTuple):
@@ -31,19 +35,53 @@ class Moments(NamedTuple):
     shift: Float[Array, " columns"]
 
 
-class Chunks(NamedTuple):
+class RowChunks(NamedTuple):
     """Rows of X, grouped so that each chunk lies in one part. Padding has no weight."""
 
-    rows: Int[Array, "chunks length"]
-    weights: Float[Array, "chunks length"]
-    parts: Int[Array, " chunks"]
+    rows: Numbers  # (chunks, length), as the weights
+    weights: Numbers
+    parts: Numbers  # the part of each chunk
+
+
+def moments_of_parts(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray, counts: np.ndarray
+) -> tuple[Moments, np.ndarray]:
+    """The moments of each part, and how often each weighting counts each part."""
+    parts, part_counts = _parts(counts, weights)
+    used = np.flatnonzero(np.any(parts, axis=0))
+    sample = used[np.linspace(0, len(used) - 1, SAMPLE).astype(int)]
+    return _moments(X, y, _chunks(parts), sample, len(parts)), part_counts
+
+
+def _parts(counts: np.ndarray, weights: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each part's weights of the rows, and its count in each weighting. There are no more parts than weightings."""
+    used = np.flatnonzero(weights * counts.any(axis=0))
+    patterns = np.ascontiguousarray(counts.T[used]).view(f"V{counts.itemsize * len(counts)}").ravel()
+    _, firsts, part_of_row = np.unique(patterns, return_index=True, return_inverse=True)
+    if len(firsts) > len(counts):  # as in the bootstrap. Each weighting is then a part by itself.
+        return list(counts * weights), np.eye(len(counts))
+    members = (np.bincount(used[part_of_row == part], minlength=len(weights)) for part in range(len(firsts)))
+    return [weights * is_member for is_member in members], counts[:, used[firsts]]
+
+
+def _chunks(parts: Sequence[np.ndarray]) -> RowChunks:
+    """Each part is cut evenly, so that little is padding."""
+    rows = [np.flatnonzero(part) for part in parts]
+    sizes = np.array([len(of_part) for of_part in rows])
+    n_chunks = -(-sizes // CHUNK)
+    length = storage.bucket(int(max(-(-sizes // n_chunks))), 64)
+    indices, weights = np.zeros((2, n_chunks.sum() * length))
+    for of_part, part, first in zip(rows, parts, length * (n_chunks.cumsum() - n_chunks), strict=True):
+        indices[first : first + len(of_part)], weights[first : first + len(of_part)] = of_part, part[of_part]
+    owners = np.arange(len(parts), dtype=np.int32).repeat(n_chunks)
+    return RowChunks(indices.astype(np.int32).reshape(-1, length), weights.reshape(-1, length), owners)
 
 
 @compiled
-def moments(X: Matrix, y: Weights, chunks: Chunks, sample: Int[Array, " sample"], count: int) -> Moments:
+def _moments(X: Matrix, y: Weights, chunks: RowChunks, sample: Int[Array, " sample"], count: int) -> Moments:
     """The moments of `count` parts. The shift is a sample's median: near the mean, and exact for a constant column."""
 
-    def rows_of(indices: Array) -> Matrix:
+    def rows_of(indices: Numbers) -> Matrix:
         features = X.at[indices].get(mode="promise_in_bounds").astype(y.dtype)
         return jnp.column_stack([features, y[indices], jnp.ones(len(indices))])
 
@@ -51,7 +89,7 @@ def moments(X: Matrix, y: Weights, chunks: Chunks, sample: Int[Array, " sample"]
     size = len(shift)
     ends = [size * index // max(size // PANEL, 1) for index in range(max(size // PANEL, 1) + 1)]
 
-    def add(totals: tuple[list[Array], Array], chunk: Chunks) -> tuple[tuple[list[Array], Array], None]:
+    def add(totals: tuple[list[Array], Array], chunk: RowChunks) -> tuple[tuple[list[Array], Array], None]:
         rows = jnp.where(chunk.weights[:, None] > 0, rows_of(chunk.rows) - shift, 0) * jnp.sqrt(chunk.weights)[:, None]
         columns = jax.lax.optimization_barrier(rows.T)
         panels = [contract(columns[first:last], columns[:last], 1, 1) for first, last in itertools.pairwise(ends)]
@@ -64,7 +102,7 @@ def moments(X: Matrix, y: Weights, chunks: Chunks, sample: Int[Array, " sample"]
     return Moments(jnp.where(jnp.tri(size, dtype=bool), lower, lower.mT), peaks, shift)
 
 
-class Reduced(NamedTuple):
+class GramRows(NamedTuple):
     """Rows of equal weight, whose risk is the original's at every x, up to the Gram matrix's rounding.
 
     Attributes:
@@ -79,7 +117,7 @@ class Reduced(NamedTuple):
     resolved: Flag
 
     @classmethod
-    def of(cls, moments: Moments, counts: Float[Array, " parts"], intercept: bool) -> "Reduced":
+    def of(cls, moments: Moments, counts: Float[Array, " parts"], intercept: bool) -> "GramRows":
         gram = jnp.where(counts[:, None, None] > 0, counts[:, None, None] * moments.grams, 0).sum(axis=0)
         gram = gram / gram[-1, -1]
         is_zero = ~(jnp.where(counts[:, None] > 0, moments.peaks, 0)[:, :-1] != 0).any(axis=0)
