@@ -130,7 +130,7 @@ def _read_rows(arguments: Arguments, follows_jax: bool, traced: bool) -> tuple[O
     given = dataclasses.replace(
         arguments, objective=counted.objective, y=counted.y, sample_weight=counted.sample_weight
     )
-    given = given if follows_jax else place(given)
+    given = given if follows_jax or arguments.needs_host else place(given)
     objective, X, names, y = given.objective, given.table.matrix, given.table.names, given.y
     if isinstance(X, jax.Array) and not traced and (objective.kernel is not None or not follows_jax):
         X = read_table(X)[0]  # into NumPy

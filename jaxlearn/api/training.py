@@ -73,7 +73,9 @@ class Training:
         elif isinstance(X.matrix, np.ndarray):
             checksum = _checksum(X.matrix)
         copies = {name: _copied(name, getattr(arguments, name)) for name in ("y", "sample_weight", "offset", "lams")}
-        arguments = dataclasses.replace(arguments, X=X, groups=None, mesh=None, progress=None, **copies)
+        arguments = dataclasses.replace(
+            arguments, X=X, groups=None, mesh=None, progress=None, needs_host=True, **copies
+        )
         return cls(arguments, checksum, watch.fingerprints_of(arguments.objective), clusters)
 
     def indexed_like(self, X: object) -> Self:

@@ -40,6 +40,7 @@ class Arguments:
     Attributes:
         is_one_fit: the call is `solve`, whose `lams` is one number, and which returns JAX arrays for JAX arrays.
         has_weightings: `sample_weight` may hold several weightings, as for `path`.
+        needs_host: a JAX array X must come to the host, even from an accelerator, since NumPy will index it.
         index: an empty frame with the index of a pandas X, kept once X has become a matrix.
     """
 
@@ -66,6 +67,7 @@ class Arguments:
     mesh: Mesh | None = None
     is_one_fit: bool = False
     has_weightings: bool = False
+    needs_host: bool = False
     index: HasShape | None = None
 
     @property

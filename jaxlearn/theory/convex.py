@@ -83,7 +83,9 @@ class ConvexProblem:
         offset: ArrayLike | None = None,
     ) -> None:
         lam, report = non_negative(lam, "lam"), Report()
-        arguments = Arguments(objective, X, y, [lam], sample_weight=sample_weight, offset=offset, tol=ENOUGH)
+        arguments = Arguments(
+            objective, X, y, [lam], sample_weight=sample_weight, offset=offset, tol=ENOUGH, needs_host=True
+        )
         request = read_request(arguments)._replace(aim=AIM)
         require_declared_convex(request.objective.loss, request.objective.penalty)
         with in_float64():

@@ -84,3 +84,12 @@ def test_no_product_may_use_tf32(monkeypatch):
     jl.minimize(lambda x, A: x @ A @ x, np.ones(3, np.float32), args=np.eye(3, dtype=np.float32))
     assert len(precisions) > 10
     assert all(precisions)
+
+
+def test_what_needs_the_host_brings_a_jax_array_there(monkeypatch):
+    ridge, y, given = jl.Objective(jl.losses.Squared(), jl.penalties.L2()), X[:, 0] ** 2, jax.numpy.asarray(X)
+    accelerate(monkeypatch)
+    found, wanted = (jl.cross_validate(ridge, table, y, [0.1], cv="loo") for table in (given, np.asarray(given)))
+    assert found.mean == wanted.mean
+    assert jl.path(ridge, given, y, [0.1]).df == pytest.approx(wanted.best.df)
+    assert jl.theory.ConvexProblem(ridge, given, y, 0.1).minimum == pytest.approx(wanted.best.value)

@@ -26,7 +26,11 @@ def plan_of(loss, penalty, X, kernel=None, **options):
         ((losses.Logistic(), penalties.L1(), WIDE), {}, ["working sets of", "100, "]),
         ((losses.Logistic(), penalties.L2(), WIDE), {}, ["principal components"]),
         ((losses.Squared(), penalties.L1(), HASHED), {}, ["no empty columns"]),
-        ((losses.Absolute(), penalties.L1(), SMALL), {"lams": [0.1, 1]}, ["multipliers", "sorted lambdas", "Splitting"]),
+        (
+            (losses.Absolute(), penalties.L1(), SMALL),
+            {"lams": [0.1, 1]},
+            ["multipliers", "sorted lambdas", "Splitting"],
+        ),
         ((losses.Hinge(), penalties.L2(), SMALL), {"cv": 3, "standardize": True}, ["dual", "4 paths, separately"]),
         ((losses.Hinge(), penalties.L2(), TALL, kernels.RBF(1.0)), {}, ["dual", "kernel matrix"]),
         ((losses.Squared(), penalties.L1(), SMALL), {"solver": jl.solvers.Nesterov()}, ["Nesterov", "50 x 7", "none"]),

@@ -144,7 +144,7 @@ def _validate(arguments: Arguments, cv: Folds, metric: MetricLike | None, random
         raise ValueError(
             "cv='loo' takes no mesh, because its shortcuts need all of X on one host; use a count of folds"
         )
-    request, report = read_request(arguments), Report()
+    request, report = read_request(dataclasses.replace(arguments, needs_host=is_loo)), Report()
     if spans_processes(arguments.mesh):
         require_same({"metric": metric})
     scorer = read_metric(metric, request.objective.loss, request.data)
