@@ -14,11 +14,7 @@ from jaxlearn.numerics import storage, watch
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Numbers, Predictions, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.passes import counted
-from jaxlearn.numerics.programs import (
-    compiled,
-    in_callers_precision,
-    unless_transformed,
-)
+from jaxlearn.numerics.programs import compiled, in_callers_precision, unless_transformed
 from jaxlearn.numerics.trees import Module, as_pytree, cast_floats, replace
 from jaxlearn.operators import base
 from jaxlearn.operators.maps import LinearMap

@@ -23,9 +23,8 @@ from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.objective import Objective
 from jaxlearn.operators import Design, Stacked
 from jaxlearn.penalties.sums import Split, has_exact_prox, is_ridge, is_smooth, split
-from jaxlearn.problems.coupled import CoupledProblem
 from jaxlearn.problems.gap_scale import GapScale
-from jaxlearn.problems.linear import Baseline, LinearProblem
+from jaxlearn.problems.linear import Baseline, CoupledProblem, LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.problems.vector import VectorProblem
 from jaxlearn.tables import one_per_row

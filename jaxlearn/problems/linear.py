@@ -11,9 +11,10 @@ from jaxtyping import Array
 
 from jaxlearn.losses import Squared
 from jaxlearn.losses.base import has_conjugate
+from jaxlearn.losses.coupled import CoupledRisk
 from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
-from jaxlearn.numerics.arrays import Flag, FlagLike, Indices, Mask, Matrix, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Flag, FlagLike, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product
 from jaxlearn.numerics.trees import PyTree, replace
@@ -245,3 +246,24 @@ class LinearProblem(DataProblem):
 
     def with_proximal(self, proximal: FlatPenalty) -> Self:
         return replace(self, penalty=replace(self.penalty, proximal=proximal))
+
+
+class CoupledProblem(LinearProblem):
+    """The loss couples the rows."""
+
+    risk: CoupledRisk
+
+    def risk_hessian(self, z: Predictions) -> Matrix:
+        point = self.risk.linearized(z)
+        return self.design.on_columns(lambda column: self.design.rmv(self.risk.change_of_slopes(point, column)))
+
+    def _risk_model(self, x: Vector, move: Vector, precise: FlagLike) -> Hessian:
+        z = self.predictions(x)
+        if self.algebra.forms_hessian:
+            return Hessian.dense(self.risk_hessian(z))
+        return Hessian(
+            self.design.gram_diagonal(self.risk.derivatives(z)[2]), recipe={"point": self.risk.linearized(z)}
+        )
+
+    def _change_of_slopes(self, recipe: PyTree, shift: Predictions) -> Predictions:
+        return self.risk.change_of_slopes(recipe["point"], shift)

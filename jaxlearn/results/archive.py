@@ -18,7 +18,9 @@ from scipy import sparse
 
 from jaxlearn import migrations
 from jaxlearn.frames import Column, EncodedNames
-from jaxlearn.kernels.records import MissingKernelError, from_record, to_record
+from jaxlearn.kernels.base import Constant, Kernel, Product, Standardized, Sum, as_kernel
+from jaxlearn.kernels.nystrom import Nystrom
+from jaxlearn.kernels.standard import RBF, Laplacian, Linear, Polynomial, Precomputed
 from jaxlearn.losses.links import LINKS, SCORES
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.operators import SparseMatrix
@@ -34,6 +36,17 @@ ARRAYS = (*REQUIRED, "coef", "dual_coef", "bounded_support", "margin", "row_coef
 Arrays = dict[str, np.ndarray]
 Loaded = TypeVar("Loaded")
 SPARSE_ROWS = ("rows_data", "rows_indices", "rows_indptr", "rows_shape")
+KERNELS: dict[str, tuple[type[Kernel], tuple[str, ...]]] = {
+    "Constant": (Constant, ("value",)),
+    "Laplacian": (Laplacian, ("gamma",)),
+    "Linear": (Linear, ()),
+    "Polynomial": (Polynomial, ("degree", "gamma", "coef0")),
+    "Precomputed": (Precomputed, ()),
+    "Product": (Product, ("left", "right")),
+    "RBF": (RBF, ("gamma",)),
+    "Standardized": (Standardized, ("kernel", "mean", "scale")),
+    "Sum": (Sum, ("left", "right")),
+}
 
 
 def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
@@ -62,7 +75,7 @@ def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
             f"loss_parameter_{i}": np.asarray(values) for i, values in enumerate(result.loss_parameters.values())
         }
     if result.basis is not None:
-        header["kernel"], rows = to_record(result.basis.kernel), result.basis.rows
+        header["kernel"], rows = _kernel_record(result.basis.kernel), result.basis.rows
         arrays |= {} if rows is None else _row_arrays(rows)
     statistics = result.without_data()._statistics
     shared = dict(statistics.shared)
@@ -217,7 +230,7 @@ def fields_of(
     """The fields of the fit or the path in a file."""
     arrays = {name: archive[name] for name in ARRAYS if name in REQUIRED or name in archive}
     labels, names = _read_list(header["classes"], "classes"), _read_names(header)
-    basis = Basis(from_record(header["kernel"], kernel), _read_rows(archive)) if "kernel" in header else None
+    basis = Basis(_read_kernel(header["kernel"], kernel), _read_rows(archive)) if "kernel" in header else None
     fits = arrays["lam"].shape
     features, outputs = _check_shapes(arrays, basis)
 
@@ -260,3 +273,37 @@ def _check_shapes(arrays: Arrays, basis: Basis | None) -> tuple[int, tuple[int, 
         if array.shape != shapes[name] or array.dtype.kind != kinds.get(name, "f") or count != size:
             raise ValueError(f"{name} has shape {array.shape} and type {array.dtype}")
     return features, outputs
+
+
+class MissingKernelError(Exception):
+    pass
+
+
+def _kernel_record(kernel: Kernel) -> dict[str, object] | None:
+    """The kernel as JSON, or None if it holds a user's code."""
+    kind, names = KERNELS.get(type(kernel).__name__, (None, ()))
+    if kind is not type(kernel):
+        return None
+    values = {name: getattr(kernel, name) for name in names}
+    record = {
+        name: _kernel_record(value) if isinstance(value, Kernel) else np.asarray(value).tolist()
+        for name, value in values.items()
+    }
+    return None if None in record.values() and kind is not Standardized else {"kind": kind.__name__} | record
+
+
+def _read_kernel(record: dict[str, Any] | None, users_kernel: Callable[[Array, Array], Array] | None) -> Kernel:
+    """`users_kernel` takes the place of a kernel that has no record."""
+    if record is None:
+        if users_kernel is None:
+            raise MissingKernelError
+        kernel = as_kernel(users_kernel)
+        return kernel.kernel if isinstance(kernel, Nystrom) else kernel
+    kind, names = KERNELS[record["kind"]]
+
+    def read(value: dict[str, object] | list[float] | float | None) -> object:
+        if isinstance(value, dict | None):
+            return _read_kernel(value, users_kernel)
+        return np.array(value) if np.ndim(value) else value
+
+    return kind(*(read(record[name]) for name in names))

@@ -19,11 +19,10 @@ from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.certificates.dual import DualPoint, certify_box
 from jaxlearn.problems.dual import BoxProblem, Response
-from jaxlearn.problems.spaces.hilbert import Hilbert
+from jaxlearn.problems.spaces.hilbert import Hilbert, Stored
 from jaxlearn.solvers.dual_ascent import Ascent, ProjectedDualAscent
 from jaxlearn.solvers.dual_loop import KeepsBest
 from jaxlearn.solvers.dual_newton import Primal, newton_step
-from jaxlearn.solvers.dual_splitting import split_steps
 
 SHORTEST_BURST, LONGEST_BURST = 10, 200  # steps of ascent between certificates
 NEWTON_STEPS = 8  # about what a finish takes
@@ -31,6 +30,7 @@ FIRST_WIDTH = 0.3  # of the rounded kinks, over the spread of the targets
 INEXACTNESS = 0.03  # the decrement that an inner problem may leave, relative to the proximal term
 SHORT_STEP = 0.1
 MAX_INNER_STEPS, MAX_SHARPENING_STEPS = 50, 150
+RELAXATION = 1.7  # of a Douglas-Rachford step
 
 
 class Proximal(NamedTuple):
@@ -176,7 +176,7 @@ def _burst(active: Flag, problem: BoxProblem, state: FinishState) -> FinishState
     assert state.ascent is not None
     old = batched_like(state.x, state.ascent)
     plain = functools.partial(jax.lax.fori_loop, 0, length, ascend, old)
-    split = functools.partial(split_steps, problem, old, state.proximal.primal.intercept, state.spent == 0, length)
+    split = functools.partial(_split_steps, problem, old, state.proximal.primal.intercept, state.spent == 0, length)
     is_inverted = getattr(problem.space, "is_inverted", None)
     ascent = plain() if is_inverted is None else jax.lax.cond(any_lane(is_inverted), split, plain)
     proximal = Proximal.at(problem, ascent.beta, state.proximal.primal.w)
@@ -235,3 +235,48 @@ def _descend(active: Flag, problem: BoxProblem, state: FinishState) -> FinishSta
     centre, sigma, steps, reach = select(solved, following, (centre, sigma, steps + 1, reach))
     proximal = Proximal(primal, centre, sigma, steps=steps, reach=reach, exact=exact, exhausted=exact & False)
     return state._replace(is_new=solved, proximal=proximal)
+
+
+class _DouglasRachford(NamedTuple):
+    beta: Weights
+    ahead: Weights  # the point whose prox is beta
+    intercept: Scalar
+    move: Weights  # from beta to the quadratic's last prox
+    change: Weights  # of that prox's argument since then
+
+
+def _split_steps(problem: BoxProblem, state: Ascent, intercept: Scalar, is_first: Flag, count: Count) -> Ascent:
+    """Douglas-Rachford splitting of a kernel's dual problem, into its quadratic and its box.
+
+    A step is one product, as a step of ascent is, but with (I + step K)^-1. The few large eigenvalues of K then do not
+    shorten it. That inverse knows nothing of the box, so all folds and lambdas share it.
+
+    `state.ahead` is the point whose prox is beta. `state.image` must be exact, and is stale afterwards.
+    """
+    space = problem.space
+    assert isinstance(space, Stored)
+    step, slope = space.resolvent_step, problem.target - state.image
+    rising, falling = (jnp.maximum(slopes, 0) for slopes in problem.violations(state.beta, slope - intercept))
+    ahead = jnp.where(is_first, state.beta + step * (slope - rising + falling), state.ahead)
+
+    def iterate(_: int, last: _DouglasRachford) -> _DouglasRachford:
+        # The float32 inverse is applied only to changes, so its error falls as the steps shrink.
+        move = last.move + space.resolve(last.change)
+        beta, shift = problem.balance(last.ahead + RELAXATION * move - step * last.intercept, step)
+        return _DouglasRachford(
+            beta=beta,
+            ahead=last.ahead + RELAXATION * move,
+            intercept=last.intercept + shift,
+            move=move - (beta - last.beta),
+            change=2 * (beta - last.beta) - RELAXATION * move,
+        )
+
+    first = _DouglasRachford(
+        beta=state.beta,
+        ahead=ahead,
+        intercept=jnp.where(is_first, intercept, state.intercept),
+        move=0 * ahead,
+        change=state.beta + step * slope - ahead,
+    )
+    last = jax.lax.fori_loop(0, count, iterate, batched_like(state.beta, first))
+    return state._replace(beta=last.beta, ahead=last.ahead, intercept=last.intercept)

@@ -12,8 +12,7 @@ from jaxlearn.numerics.trees import blank
 from jaxlearn.problems.algebra import SLOW_SHARE
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver
-from jaxlearn.solvers.curvature import Curvature
-from jaxlearn.solvers.model import QuadraticModel
+from jaxlearn.solvers.model import Curvature, QuadraticModel
 from jaxlearn.solvers.quadratic import minimize_model
 
 # The factors by which a subproblem reduces the violation. More would be wasted, since the model is only approximate.

@@ -1,21 +1,28 @@
 """Minimizing a quadratic model: by restarted FISTA, scaled by the diagonal, and by factorizations of its matrix."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import Scalar, Vector
+from jaxlearn.numerics.arrays import Flag, Scalar, Vector
 from jaxlearn.numerics.iterative import conjugate_gradient
-from jaxlearn.numerics.lanes import lane_by_lane, only_where
-from jaxlearn.numerics.linalg import inner, largest
+from jaxlearn.numerics.lanes import any_lane, batched_like, lane_by_lane, only_where, select
+from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import replace
 from jaxlearn.penalties.flat import Elastic
 from jaxlearn.solvers.active_set import active_set_steps
-from jaxlearn.solvers.fista import MAX_PRODUCTS, excess, fista
 from jaxlearn.solvers.model import QuadraticModel
+from jaxlearn.solvers.nesterov import momentum
 from jaxlearn.solvers.semismooth import newton_steps
 
 DIAGONAL_SHARE = 0.01  # of the preconditioner of Hsia, Chiang and Lin (2018)
 FLOAT32_REDUCTION = 1e-6  # FISTA's float32 products cannot confirm a larger reduction
+LARGE_HESSIAN = 128
+LEAST_STRIDE = 0.01  # where the top eigenvalue is only a guess
+MAX_PRODUCTS = 300  # for one model, with a Hessian that is not formed
 
 
 def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | float) -> Vector:
@@ -30,10 +37,10 @@ def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | flo
     steps = 1 / model.penalty.metric(model.stretch * top * diagonal + model.damping)
     units = 1 / (steps * scale)
     first = model.prox(anchor - steps * model.slope, steps)
-    target = reduction * step_violation(anchor, first, units)
+    target = reduction * _step_violation(anchor, first, units)
     target = jnp.maximum(target, largest(model.penalty.prox_rounding(first) * units))
     size = largest((first - anchor) * jnp.sqrt(diagonal))
-    x, left = fista(replace(model, size=jnp.where(size > 0, size, 1)), steps, units, target)
+    x, left = _fista(replace(model, size=jnp.where(size > 0, size, 1)), steps, units, target)
     if matrix is None:
         return x
     left = jnp.where(reduction > FLOAT32_REDUCTION, left, jnp.inf)
@@ -43,7 +50,7 @@ def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | flo
             return only_where(left > target, lambda: lane_by_lane(active_set_steps, *arguments), x)
         return only_where(left > target, lambda: active_set_steps(*arguments), x)
     return newton_steps(
-        model, steps / 2, x, left, target, lambda before, after: step_violation(before, after, 2 * units)
+        model, steps / 2, x, left, target, lambda before, after: _step_violation(before, after, 2 * units)
     )
 
 
@@ -62,6 +69,86 @@ def _conjugate_gradients(model: QuadraticModel, reduction: Scalar | float) -> Ve
     return model.anchor + units * conjugate_gradient(times, rhs, reduction**2 * inner(rhs, rhs), MAX_PRODUCTS)[0]
 
 
-def step_violation(before: Vector, after: Vector, units: Vector) -> Scalar:
+def _step_violation(before: Vector, after: Vector, units: Vector) -> Scalar:
     """The length of a proximal gradient step."""
-    return largest(excess(before, after) * units)
+    return largest(_excess(before, after) * units)
+
+
+def _fista(model: QuadraticModel, steps: Vector, units: Vector, target: Scalar) -> tuple[Vector, Scalar]:
+    """Iterate until the violation, in these units, is at most `target`. Return x and the violation that is left."""
+    budget = MAX_PRODUCTS if model.source is not None else 100 + 2 * len(steps)  # the cost of a few Newton steps
+
+    def is_going(state: _Fista) -> Flag:
+        return (state.left > target) & (state.left < np.inf)
+
+    def iterate(carry: tuple[_Fista, int]) -> tuple[_Fista, int]:
+        return _fista_step(model, carry[0], steps, units, is_going(carry[0])), carry[1] + 1
+
+    one = jnp.ones((), steps.dtype)
+    first = _Fista(
+        x=model.anchor,
+        grad=model.slope,
+        ahead=model.anchor,
+        ahead_grad=model.slope,
+        t=one,
+        stride=one,
+        left=one * np.finfo(one.dtype).max,
+    )
+    last, _ = jax.lax.while_loop(
+        lambda carry: any_lane(is_going(carry[0])) & (carry[1] < budget), iterate, (batched_like(target, first), 0)
+    )
+    return last.x, last.left
+
+
+def _excess(before: Array, after: Array) -> Array:
+    """Each coordinate's move, less what rounding explains."""
+    return jnp.maximum(abs(after - before) - 2 * epsilon(after) * abs(after), 0)
+
+
+class _Fista(NamedTuple):
+    x: Vector
+    grad: Vector
+    ahead: Vector
+    ahead_grad: Vector
+    t: Scalar  # Nesterov's momentum parameter
+    stride: Scalar  # the step, over the one that the top eigenvalue allows
+    left: Scalar  # of the violation
+
+
+def _fista_step(model: QuadraticModel, state: _Fista, steps: Vector, units: Vector, is_going: Flag) -> _Fista:
+    """One step, whose length adapts to the curvature along it. For a sparse x that is far below the top eigenvalue.
+
+    The model's gradient is linear, so measuring the curvature takes no further product.
+    """
+    # Longer steps amplify rounding, which makes fits less reproducible. Small problems gain too little from them.
+    growth = 1.1 if steps.shape[-1] >= LARGE_HESSIAN else 1
+    old, old_grad, ahead, ahead_grad, stride = state.x, state.grad, state.ahead, state.ahead_grad, state.stride
+    step, least = stride * steps, 1 if model.source is None else LEAST_STRIDE
+    x = model.prox(ahead - step * ahead_grad, step)
+    grad, move = model.grad(x), x - ahead
+    terms = move * (grad - ahead_grad), move * move / steps, move * (x - old) / steps
+    curvature, length, onwards, violation = _sums_and_maximum(*terms, _excess(ahead, x) * units)
+    curvature_ratio = stride * curvature / length  # above 1, the step overshot
+    taken, reset = ~(curvature_ratio > 1) | (stride <= least), onwards < 0
+    t, beta = momentum(state.t)
+    beta = jnp.where(reset, 0, beta)
+    new = _Fista(
+        x=x,
+        grad=grad,
+        ahead=x + beta * (x - old),
+        ahead_grad=grad + beta * (grad - old_grad),
+        t=jnp.where(reset, 1, t),
+        stride=stride,
+        left=jnp.fmin(violation, np.inf) / stride,
+    )
+    factor = jnp.where(taken, jnp.where(curvature_ratio < 0.5, growth, 1), 0.7 / curvature_ratio)
+    return select(taken & is_going, new, state)._replace(stride=jnp.maximum(stride * factor, least))
+
+
+def _sums_and_maximum(*arrays: Array) -> tuple[Array, ...]:
+    """Over the coordinates, the sum of each array but the last, and its maximum. They take one pass."""
+
+    def combine(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+        return *map(jax.lax.add, a[:-1], b[:-1]), jax.lax.max(a[-1], b[-1])
+
+    return jax.lax.reduce(arrays, (np.zeros((), arrays[0].dtype),) * len(arrays), combine, [arrays[0].ndim - 1])

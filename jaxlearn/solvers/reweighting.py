@@ -12,8 +12,7 @@ from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.penalties.concave import Concave
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
-from jaxlearn.solvers.curvature import Curvature
-from jaxlearn.solvers.model import QuadraticModel
+from jaxlearn.solvers.model import Curvature, QuadraticModel
 from jaxlearn.solvers.proximal_newton import NewtonState, ProximalNewton
 from jaxlearn.solvers.quadratic import minimize_model
 from jaxlearn.solvers.surrogates import Surrogate, no_worse

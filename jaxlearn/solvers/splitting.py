@@ -20,9 +20,16 @@ from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.duals import Duals, has_closed_dual
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
-from jaxlearn.solvers.augmented import Arguments, AugmentedLagrangian, Linearization, Slopes
+from jaxlearn.solvers.augmented import (
+    AugmentedLagrangian,
+    Iterate,
+    KinkedRisk,
+    Linearization,
+    MappedEnvelope,
+    Slopes,
+    SmoothRisk,
+)
 from jaxlearn.solvers.base import Solver
-from jaxlearn.solvers.envelopes import KinkedRisk, MappedEnvelope, SmoothRisk
 
 MAX_NEWTON_STEPS = 30
 GROWTH = 4.0
@@ -60,7 +67,7 @@ class SplitState(NamedTuple):
 
 
 class _NewtonLoop(NamedTuple):
-    point: Arguments
+    point: Iterate
     slopes: Slopes
     grad: Vector
     unsolved: Flag
@@ -124,7 +131,7 @@ class Splitting(Solver[LinearProblem, SplitState]):
             )
             floor += 4 * eps * largest(cancelling / scale) + slope / spread * problem.prediction_error(x)
 
-        def assess(point: Arguments, count: Count) -> _NewtonLoop:
+        def assess(point: Iterate, count: Count) -> _NewtonLoop:
             slopes = function.slopes(point)
             grad, change = function.gradient(slopes), function.risk.change(slopes.duals)
             allowed = INEXACTNESS * change
@@ -146,7 +153,7 @@ class Splitting(Solver[LinearProblem, SplitState]):
         def unfinished(last: _NewtonLoop) -> Flag:
             return (last.unsolved | (last.steps == 0)) & (last.steps < MAX_NEWTON_STEPS)
 
-        start = function.arguments(x, state.b)
+        start = function.iterate_at(x, state.b)
         first = _on_last_pieces(function, start, state)
         last = jax.lax.while_loop(unfinished, iterate, assess(start, jnp.int32(0)))
         new = _updated(function, state, last.point, last.slopes, noise, last.unsolved)
@@ -185,7 +192,7 @@ def _augmented(problem: LinearProblem, state: SplitState) -> AugmentedLagrangian
     )
 
 
-def _on_last_pieces(function: AugmentedLagrangian, start: Arguments, state: SplitState) -> Linearization:
+def _on_last_pieces(function: AugmentedLagrangian, start: Iterate, state: SplitState) -> Linearization:
     """The first Newton step keeps the previous active set.
 
     New multipliers move many rows off their kinks, and plain Newton steps would bring them back one at a time.
@@ -198,7 +205,7 @@ def _on_last_pieces(function: AugmentedLagrangian, start: Arguments, state: Spli
 
 
 def _updated(
-    function: AugmentedLagrangian, state: SplitState, point: Arguments, slopes: Slopes, noise: Scalar, unsolved: Flag
+    function: AugmentedLagrangian, state: SplitState, point: Iterate, slopes: Slopes, noise: Scalar, unsolved: Flag
 ) -> SplitState:
     problem, b, fit, duals = function.problem, slopes.coordinates, slopes.fit, slopes.duals
     eps, scale, (slope, widest) = epsilon(fit), problem.scale(), problem.slope_and_spread()

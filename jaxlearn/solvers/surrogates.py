@@ -15,8 +15,7 @@ from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.base import Problem
 from jaxlearn.problems.linear import LinearProblem
-from jaxlearn.solvers.curvature import Curvature
-from jaxlearn.solvers.model import QuadraticModel
+from jaxlearn.solvers.model import Curvature, QuadraticModel
 from jaxlearn.solvers.nesterov import Nesterov, NesterovState
 from jaxlearn.solvers.quadratic import minimize_model
 

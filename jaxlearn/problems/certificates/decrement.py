@@ -1,33 +1,29 @@
 """How much further a function could fall, by the Newton decrement g' H^-1 g / 2.
 
 Unlike a gradient's norm, it does not depend on the units of x, and it is measured against the function's own value. It
-is an estimate from a local model, and no bound.
+is an estimate from a local model, and no bound. The Hessian is known through its products alone.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.numerics.arrays import Mask, Matrix, Scalar, Vector
+from jaxlearn.numerics.arrays import Count, Flag, Mask, Matrix, Scalar, Vector
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.operators.base import or_one
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.problems.certificates.certificate import relative
-from jaxlearn.problems.certificates.hessians import (
-    NewtonStep,
-    Product,
-    balanced_diagonal,
-    gradient_and_hessian,
-    newton_step,
-    uneven_probes,
-)
 
 FINEST_MOVE = 0.8  # a power of epsilon: the least share of x that a solver is expected to resolve
 PROBED_REMAINDERS = np.r_[0.999, 0.99, 0.9, 0.5, np.geomspace(0.1, 1e-30, 30)]  # the shares of a move that are left
 NOISE_SAMPLES = 8
+Product = Callable[[Vector], Vector]
+BALANCING_STEPS = 6  # each reduces the ratio between the coordinates' scales to its square root
+MAX_CG_STEPS = 1000
 
 
 def relative_decrement(problem: PenalizedProblem, x: Vector, x0: Vector, tol: Scalar) -> Scalar:
@@ -40,7 +36,7 @@ def relative_decrement(problem: PenalizedProblem, x: Vector, x0: Vector, tol: Sc
     model = _LocalModel.at(problem, x, sizes=abs(x) + eps**0.5 * abs(x0))
     negligible, noise = model.gains_of_moves(jnp.maximum(tol**2, eps**FINEST_MOVE)), _rounding_of_value(model)
     enough = tol * abs(value) + negligible.sum() + noise
-    newton = newton_step(model.times, -model.pulled_back(model.slope), model.metric, enough)
+    newton = _newton_step(model.times, -model.pulled_back(model.slope), model.metric, enough)
 
     step = model.passed(newton.step)
     shares = abs(model.slope) * (abs(step) + abs(x - model.image))  # each coordinate's part in the decrease
@@ -75,8 +71,8 @@ class _LocalModel(NamedTuple):
 
     @classmethod
     def at(cls, problem: PenalizedProblem, x: Vector, sizes: Vector) -> "_LocalModel":
-        penalty, (grad, hessian_times) = problem.penalty.proximal, gradient_and_hessian(problem, x)
-        diagonal, is_concave = balanced_diagonal(hessian_times, x)
+        penalty, (grad, hessian_times) = problem.penalty.proximal, _gradient_and_hessian(problem, x)
+        diagonal, is_concave = _balanced_diagonal(hessian_times, x)
         if_linear = abs(grad) / or_one(sizes)  # a curvature that keeps the step within the size of x
         damping = jnp.where(diagonal > 0, 4 * epsilon(x) * diagonal, if_linear)
         metric = penalty.metric(jnp.where(diagonal > 0, diagonal, or_one(if_linear)))
@@ -113,7 +109,7 @@ class _LocalModel(NamedTuple):
 
     def gains_of_moves(self, share: Scalar) -> Vector:
         """What each coordinate gains by a move of this share of its size, or of those that it is coupled to."""
-        coupled = abs(self.hessian_times(self.sizes * uneven_probes(1, self.x)[0])) / self.metric
+        coupled = abs(self.hessian_times(self.sizes * _uneven_probes(1, self.x)[0])) / self.metric
         return self.metric * (share * jnp.maximum(self.sizes, coupled)) ** 2
 
     def gain_of_prox_step(self) -> Scalar:
@@ -123,11 +119,20 @@ class _LocalModel(NamedTuple):
         return gain - 8 * epsilon(move) * (abs(before) + inner(abs(self.grad), abs(self.x)))
 
 
+class NewtonStep(NamedTuple):
+    step: Vector
+    decrease: Scalar
+    is_concave: Flag  # along some direction that was tried
+    residual: Vector
+    direction: Vector
+    n_steps: Count
+
+
 def _rounding_of_value(model: _LocalModel) -> Scalar:
     """The most that the changes of the value over tiny moves differ from what its gradients imply."""
     problem, x, eps = model.problem, model.x, epsilon(model.x)
     lengths = np.geomspace(8 * eps, eps**0.7, NOISE_SAMPLES, dtype=x.dtype)[:, None]
-    points: Matrix = jnp.vstack([x, x + lengths * model.sizes * uneven_probes(NOISE_SAMPLES, x)])
+    points: Matrix = jnp.vstack([x, x + lengths * model.sizes * _uneven_probes(NOISE_SAMPLES, x)])
     values, grads = jax.lax.map(problem.smooth_value_and_grad, points)
     errors = values - values[0] - inner((grads + grads[0]) / 2, points - x)
     return 2 * jnp.where(jnp.isfinite(errors), abs(errors), 0).max()
@@ -149,3 +154,75 @@ def _drop_beyond_plateau(model: _LocalModel, value: Scalar, newton: NewtonStep) 
         return value - jnp.nanmin(values) - 8 * epsilon(x) * abs(value)
 
     return only_where(newton.is_concave | across.any(), drop, jnp.zeros_like(value))
+
+
+def _gradient_and_hessian(problem: PenalizedProblem, x: Vector) -> tuple[Vector, Product]:
+    try:
+        grad, pull_back = jax.vjp(problem.grad, x)  # forward mode would refuse every `custom_vjp`
+        jax.eval_shape(pull_back, x)
+    except (ValueError, NotImplementedError):  # its gradient is a loop or a callback, which has no derivative
+        grad = problem.grad(x)
+
+        def pull_back(move: Vector) -> tuple[Vector]:
+            length = epsilon(x) ** 0.5 / or_one(largest(move / jnp.maximum(abs(x), 1)))
+            return ((problem.grad(x + length * move) - grad) / length,)
+
+    return grad, lambda move: jnp.nan_to_num(pull_back(move)[0], posinf=0, neginf=0)
+
+
+def _uneven_probes(count: int, x: Vector) -> Matrix:
+    """Random signs, on unequal sizes so that equal columns of the Hessian do not cancel."""
+    rng = np.random.default_rng(0)
+    return jnp.asarray(rng.choice([-1, 1], (count, x.size)) * rng.uniform(0.5, 1.5, (count, x.size)), x.dtype)
+
+
+def _balanced_diagonal(hessian_times: Product, x: Vector) -> tuple[Vector, Mask]:
+    """About the size of the Hessian's diagonal, and where that is clearly negative.
+
+    The size is the c for which H / sqrt(c c') has rows of unit norm, by Ruiz's balancing.
+    """
+
+    def balance(roots: Vector, probes: Matrix) -> tuple[Vector, Matrix]:
+        images = jax.lax.map(hessian_times, probes / roots) / roots
+        return roots * jnp.sqrt(or_one(abs(images).mean(axis=0))), images / probes
+
+    probes = _uneven_probes(2 * BALANCING_STEPS, x).reshape(BALANCING_STEPS, 2, -1)
+    roots, diagonals = jax.lax.scan(balance, jnp.ones_like(x), probes)
+    diagonals = diagonals[BALANCING_STEPS // 2 :].reshape(-1, x.size)  # about 1 or -1, once H is balanced
+    return jnp.where(diagonals.any(axis=0), roots**2, 0), (diagonals < -0.5).all(axis=0)
+
+
+def _newton_step(times: Product, rhs: Vector, metric: Vector, enough: Scalar) -> NewtonStep:
+    """Conjugate gradients, until the decrease exceeds `enough` or no longer could. They use |curvature|."""
+    eps, max_steps = epsilon(rhs), min(10 * rhs.size, MAX_CG_STEPS)
+
+    def size_of(residual: Vector) -> Scalar:
+        return inner(residual, residual / metric)
+
+    def goes_on(state: NewtonStep) -> Flag:
+        could_hide = size_of(state.residual) > eps * enough  # if the curvature were as small as rounding allows
+        return could_hide & (state.decrease <= enough) & (state.n_steps < max_steps)
+
+    def iterate(state: NewtonStep) -> NewtonStep:
+        image, size = times(state.direction), size_of(state.residual)
+        curvature, usual = inner(state.direction, image), inner(state.direction, metric * state.direction)
+        length = size / jnp.where(abs(curvature) > eps * usual, curvature, eps * usual)
+        residual = state.residual - length * image
+        return NewtonStep(
+            step=state.step + abs(length) * state.direction,
+            decrease=state.decrease + abs(length) * size / 2,
+            is_concave=state.is_concave | (curvature < -(eps**0.25) * usual),
+            residual=residual,
+            direction=residual / metric + size_of(residual) / size * state.direction,
+            n_steps=state.n_steps + 1,
+        )
+
+    first = NewtonStep(
+        step=0 * rhs,
+        decrease=0 * enough,
+        is_concave=jnp.array(False),
+        residual=rhs,
+        direction=rhs / metric,
+        n_steps=jnp.int32(0),
+    )
+    return jax.lax.while_loop(goes_on, iterate, first)

@@ -9,8 +9,7 @@ from jaxlearn.numerics.storage import Shape
 from jaxlearn.operators import Dense, Design
 from jaxlearn.operators.base import or_one
 from jaxlearn.problems.algebra import DualAlgebra
-from jaxlearn.problems.spaces.base import RowCurvature, Space
-from jaxlearn.problems.spaces.systems import gram_of_columns, solve_among_rows
+from jaxlearn.problems.spaces.base import RowCurvature, Space, gram_of_columns, solve_among_rows
 
 MAX_CG_STEPS = 200
 

@@ -23,8 +23,7 @@ from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import or_one
 from jaxlearn.operators.sharded import on_each_device, split_along
 from jaxlearn.problems.algebra import DualAlgebra
-from jaxlearn.problems.spaces.base import RowCurvature, Space
-from jaxlearn.problems.spaces.systems import gram_of_columns, solve_among_rows
+from jaxlearn.problems.spaces.base import RowCurvature, Space, gram_of_columns, solve_among_rows
 
 CG_ACCURACY = 1e-6  # of a squared residual
 FEWEST_CG_STEPS, MAX_CG_STEPS = 8, 300
