@@ -59,8 +59,7 @@ class Loss(eqx.Module):
     def __call__(self, y: PyTree, z: Array) -> Array:
         """The loss of one sample."""
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        migrations.restore(self, state)
+    __setstate__ = migrations.restore
 
     def fenchel_gap(self, y: PyTree, z: Array, u: Array) -> Array:
         """loss(y, z) + loss*(u) - u z, where loss* is the conjugate in z. Optional: it tightens the duality gap."""

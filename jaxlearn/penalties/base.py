@@ -65,8 +65,7 @@ class Penalty(eqx.Module):
         """Only for a norm: the largest v . w with penalty(w) <= 1. Defining it earns a duality gap."""
         raise NotImplementedError(f"{type(self).__name__} has no dual norm")
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        migrations.restore(self, state)
+    __setstate__ = migrations.restore
 
     def _defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Penalty, method)

@@ -6,17 +6,14 @@ import pathlib
 import reprlib
 import shutil
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Callable, Mapping
 from types import UnionType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Array
 from scipy import sparse
 
-from jaxlearn import migrations
 from jaxlearn.frames import Column, EncodedNames
 from jaxlearn.kernels.base import Constant, Kernel, Product, Standardized, Sum, as_kernel
 from jaxlearn.kernels.nystrom import Nystrom
@@ -34,7 +31,6 @@ FORMAT, VERSION = "jaxlearn", 2
 REQUIRED = ("intercept", "lam", "value", "gap", "residual", "status", "n_iter")
 ARRAYS = (*REQUIRED, "coef", "dual_coef", "bounded_support", "margin", "row_coef")
 Arrays = dict[str, np.ndarray]
-Loaded = TypeVar("Loaded")
 SPARSE_ROWS = ("rows_data", "rows_indices", "rows_indptr", "rows_shape")
 KERNELS: dict[str, tuple[type[Kernel], tuple[str, ...]]] = {
     "Constant": (Constant, ("value",)),
@@ -47,6 +43,10 @@ KERNELS: dict[str, tuple[type[Kernel], tuple[str, ...]]] = {
     "Standardized": (Standardized, ("kernel", "mean", "scale")),
     "Sum": (Sum, ("left", "right")),
 }
+
+
+class MissingKernelError(Exception):
+    pass
 
 
 def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
@@ -71,9 +71,8 @@ def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
     }
     if result.loss_parameters is not None:
         header["loss_parameters"] = list(result.loss_parameters)
-        arrays |= {
-            f"loss_parameter_{i}": np.asarray(values) for i, values in enumerate(result.loss_parameters.values())
-        }
+        for i, values in enumerate(result.loss_parameters.values()):
+            arrays[f"loss_parameter_{i}"] = np.asarray(values)
     if result.basis is not None:
         header["kernel"], rows = _kernel_record(result.basis.kernel), result.basis.rows
         arrays |= {} if rows is None else _row_arrays(rows)
@@ -144,35 +143,6 @@ def _filled(skeleton: Any, arrays: Arrays) -> PyTree:
     return {"list": list, "tuple": tuple}[kind](_filled(value, arrays) for value in items)
 
 
-def read_file(file: str | os.PathLike[str], build: Callable[[dict[str, Any], Arrays], Loaded]) -> Loaded:
-    """What `build` makes of the header and the arrays. Its errors mean that the file is damaged."""
-    with open(file, "rb") as stream:
-        try:
-            with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-                header = json.loads(archive["header"].item())
-                if header["format"] != FORMAT or header["version"] < 1:
-                    raise ValueError(f"its header says {header['format']!r}, version {header['version']}")
-                if header["version"] <= VERSION:
-                    if broken := archive.zip and archive.zip.testzip():  # NumPy stops reading before a checksum
-                        raise ValueError(f"{broken} fails its checksum")
-                    arrays = dict(archive)
-                    migrations.upgrade_file(header, arrays)
-                    return build(header, arrays)
-        except MissingKernelError:
-            raise ValueError(
-                f"{file} was fitted with a kernel of your own; pass it as load(file, kernel=...)"
-            ) from None
-        except (
-            *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # bytes that changed
-            *(ValueError, LookupError, TypeError, AttributeError),  # contents that are not ours
-        ) as error:
-            raise ValueError(f"{file} is damaged, or is not a saved jaxlearn result: {error}") from error
-    raise ValueError(
-        f"{file} has format version {header['version']}, which is newer than the {VERSION} that this jaxlearn reads; "
-        "upgrade jaxlearn"
-    )
-
-
 def _read_statistics(header: dict[str, Any], archive: Arrays, fits: tuple[int, ...]) -> Statistics:
     stored = [name for names in GROUPS.values() if names[0] in archive for name in names]
     # Standard errors may come without their matrices.
@@ -181,9 +151,8 @@ def _read_statistics(header: dict[str, Any], archive: Arrays, fits: tuple[int, .
         raise ValueError("its statistics do not match its lambdas")
     shared: dict[str, object] = {}
     if "log_hazard" in known:
-        shared = {
-            name: archive[name].reshape(known["log_hazard"].shape[-1]) for name in ("event_times", "event_strata")
-        }
+        for name in "event_times", "event_strata":
+            shared[name] = archive[name].reshape(known["log_hazard"].shape[-1])
         shared["strata"] = header["strata"] and tuple(header["strata"])
     if "covariance_index" in known:
         matrices, places, terms = archive["covariances"], known["covariance_index"], known["se"].shape[-1]
@@ -205,9 +174,8 @@ def _read_names(header: dict[str, Any]) -> tuple[str, ...] | None:
         return names
     columns = []
     for (name, levels), undetermined in zip(pairs, header["undetermined_levels"] or (), strict=True):
-        column = Column(
-            name, _read_list(levels, "columns' levels"), undetermined=_read_list(undetermined, "levels") or ()
-        )
+        column = Column(name, _read_list(levels, "columns' levels"))
+        column = column._replace(undetermined=_read_list(undetermined, "levels") or ())
         if not isinstance(name, str) or column.levels == () or not set(column.undetermined) <= set(column.levels or ()):
             raise ValueError(f"its columns have the entry {reprlib.repr([name, levels])}")
         columns.append(column)
@@ -273,10 +241,6 @@ def _check_shapes(arrays: Arrays, basis: Basis | None) -> tuple[int, tuple[int, 
         if array.shape != shapes[name] or array.dtype.kind != kinds.get(name, "f") or count != size:
             raise ValueError(f"{name} has shape {array.shape} and type {array.dtype}")
     return features, outputs
-
-
-class MissingKernelError(Exception):
-    pass
 
 
 def _kernel_record(kernel: Kernel) -> dict[str, object] | None:

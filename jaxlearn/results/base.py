@@ -34,8 +34,7 @@ class Trace(eqx.Module):
     iterations: Numbers
     passes: Numbers
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        migrations.restore(self, state)
+    __setstate__ = migrations.restore
 
 
 def describe_statuses(status: np.ndarray) -> str:

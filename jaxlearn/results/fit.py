@@ -1,3 +1,4 @@
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -6,19 +7,19 @@ import numpy as np
 from jaxlearn.alignment import check_indexes
 from jaxlearn.annotations import ArrayLike, Label, LabelsLike, TableLike
 from jaxlearn.frames import is_pandas
-from jaxlearn.results import survival
 from jaxlearn.results.base import Trace
 from jaxlearn.results.linear import LinearResult
+from jaxlearn.results.plots.axes import new_axes
 from jaxlearn.results.plots.boundary import plot_boundary
-from jaxlearn.results.plots.survival import plot_survival
 from jaxlearn.results.terms import covariance_of_terms, table_of_terms
-from jaxlearn.tables import read_matrix, to_dense
+from jaxlearn.tables import as_numbers, read_matrix, to_dense
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
 SHOWN_COEFFICIENTS = 12
+MAX_LEGEND = 10
 
 
 class Fit(LinearResult):
@@ -92,7 +93,14 @@ class Fit(LinearResult):
 
     def baseline_hazard(self) -> "DataFrame":
         """For `Cox`, a row for each time of an event: the `hazard` and `cumulative_hazard` at z = 0. Needs pandas."""
-        return survival.baseline_table(self._baseline())
+        import pandas as pd
+
+        baseline = self._baseline()
+        frame = pd.DataFrame({"time": baseline.event_times, "hazard": np.exp(baseline.log_hazard)})
+        frame["cumulative_hazard"] = frame["hazard"].groupby(baseline.event_strata).cumsum()
+        if baseline.strata is not None:
+            frame.insert(0, "strata", [baseline.strata[code] for code in baseline.event_strata])
+        return frame
 
     def plot_survival(
         self,
@@ -108,13 +116,21 @@ class Fit(LinearResult):
 
         The curves are named by `labels`, or by the index of a pandas frame.
         """
-        times = survival.plotted_times(self._baseline(), times)
+        events = np.unique(self._baseline().event_times)
+        times = np.append(min(events[0], 0), events) if times is None else np.sort(as_numbers(times, "times").ravel())
         curves = self.survival(X, times, strata=strata, offset=offset)
         if labels is None:
             labels = X.index if is_pandas(X) else range(len(curves))
         if len(names := list(labels)) != len(curves):
             raise ValueError(f"labels must have one entry for each of the {len(curves)} rows of X")
-        return plot_survival(times, curves, names, ax)
+        ax = new_axes(ax)
+        for curve, name in zip(curves, names, strict=True):
+            ax.step(times, curve, where="post", linewidth=1.5 if len(curves) <= MAX_LEGEND else 0.6, label=str(name))
+        ax.set(xlabel="time", ylabel="probability of survival", ylim=(0, 1.02))
+        ax.margins(x=0)
+        if 0 < len(curves) <= MAX_LEGEND:
+            ax.legend(frameon=False)
+        return ax
 
     def plot_boundary(self, X: TableLike, y: LabelsLike, ax: "Axes | None" = None) -> "Axes":
         """Draw two classes on two features, with the boundary z = 0 at an offset of 0. Needs matplotlib.
@@ -134,15 +150,8 @@ class Fit(LinearResult):
         support = None if self.margin is None else (np.asarray(self.free_support), np.asarray(self.bounded_support))
         if support and len(support[0]) != len(y):
             raise ValueError(f"to mark the support vectors, X must be the {len(support[0])} training rows")
-        return plot_boundary(
-            lambda grid: self.predict(grid, 0),
-            to_dense(X),
-            y == classes[1],
-            classes,
-            names or self._names(),
-            support,
-            ax,
-        )
+        predict, names = functools.partial(self.predict, offset=0), names or tuple(self._names())
+        return plot_boundary(predict, to_dense(X), y == classes[1], classes, names, support, ax)
 
     def _summary(self) -> list[str]:
         lines = super()._summary()
@@ -157,11 +166,8 @@ class Fit(LinearResult):
             )
         if self.coef is None:
             intercept = ", ".join(f"{value:.5g}" for value in np.ravel(self.intercept))
-            return [
-                *lines,
-                f"  lam {float(self.lam):.4g}, {self.kernel} kernel, intercept {intercept}",
-                *self._label_rule(),
-            ]
+            lines.append(f"  lam {float(self.lam):.4g}, {self.kernel} kernel, intercept {intercept}")
+            return lines + self._label_rule()
         coef, names = np.ravel(self.coef), self._names()
         active = np.flatnonzero(coef)
         shown = np.sort(active[np.argsort(-np.abs(coef[active]))[:SHOWN_COEFFICIENTS]])

@@ -232,7 +232,8 @@ class LinearResult(Result):
         return survival.probabilities(baseline, self.predict(X, offset), times, survival.strata_of(X, strata, baseline))
 
     def _baseline(self) -> BaselineHazard:
-        return BaselineHazard.of(self._read("hazard"))
+        found = self._read("hazard")
+        return BaselineHazard(**{name: found[name] for name in BaselineHazard._fields})
 
     def _read(self, group: str) -> dict[str, Any]:
         return self._statistics.read(group, self)
@@ -282,8 +283,7 @@ class LinearResult(Result):
         """A pickle holds neither the data nor the loss."""
         return vars(self.without_data())
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        migrations.restore(self, state)
+    __setstate__ = migrations.restore
 
     def __copy__(self) -> Self:
         return replace(self)

@@ -1,11 +1,15 @@
+import json
 import os
+import zipfile
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.results.archive import Arrays, fields_of, read_file
+from jaxlearn import migrations
+from jaxlearn.results.archive import FORMAT, VERSION, Arrays, MissingKernelError, fields_of
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.path import Path
 from jaxlearn.results.stability import Stability
@@ -28,7 +32,31 @@ def load(
     ...     load(f"{folder}/line.npz").predict([[3.0]]).round(6)
     array([7.])
     """
-    return read_file(file, lambda header, archive: _result(header, archive, kernel))
+    with open(file, "rb") as stream:
+        try:
+            with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+                header = json.loads(archive["header"].item())
+                if header["format"] != FORMAT or header["version"] < 1:
+                    raise ValueError(f"its header says {header['format']!r}, version {header['version']}")
+                if header["version"] <= VERSION:
+                    if broken := archive.zip and archive.zip.testzip():  # NumPy stops reading before a checksum
+                        raise ValueError(f"{broken} fails its checksum")
+                    arrays = dict(archive)
+                    migrations.upgrade_file(header, arrays)
+                    return _result(header, arrays, kernel)
+        except MissingKernelError:
+            raise ValueError(
+                f"{file} was fitted with a kernel of your own; pass it as load(file, kernel=...)"
+            ) from None
+        except (
+            *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # bytes that changed
+            *(ValueError, LookupError, TypeError, AttributeError),  # contents that are not ours
+        ) as error:
+            raise ValueError(f"{file} is damaged, or is not a saved jaxlearn result: {error}") from error
+    raise ValueError(
+        f"{file} has format version {header['version']}, which is newer than the {VERSION} that this jaxlearn reads; "
+        "upgrade jaxlearn"
+    )
 
 
 def _result(

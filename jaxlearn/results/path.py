@@ -90,10 +90,8 @@ class Path(LinearResult):
 
     def _interpolated(self, lam: float, lams: np.ndarray, is_allowed: bool) -> Fit:
         above, below = np.argmin(np.where(lams > lam, lams, np.inf)), np.argmax(np.where(lams < lam, lams, -1))
-        if (
-            lam > lams.max() and self.converged[below] and not self._weights[below].any()
-        ):  # the fit is zero at any larger lam
-            above, share = below, 0.0
+        if lam > lams.max() and self.converged[below] and not self._weights[below].any():
+            above, share = below, 0.0  # the fit is zero at any larger lam
         elif not lams.min() < lam < lams.max():
             raise ValueError(
                 f"lam {lam:g} is outside this path, which runs from {lams.max():g} to {lams.min():g} and no longer has "
@@ -154,9 +152,8 @@ class Path(LinearResult):
         about["converged"] = np.ravel(self.converged)
         about["n_nonzero"] = np.ravel(self._n_nonzero())
         if self.support is not None:
-            about |= {
-                f"n_{kind}": np.ravel(getattr(self, kind).sum(axis=-1)) for kind in ("free_support", "bounded_support")
-            }
+            for kind in "free_support", "bounded_support":
+                about[f"n_{kind}"] = np.ravel(getattr(self, kind).sum(axis=-1))
         if self.margin is not None:
             about["margin"] = np.ravel(self.margin)
         about |= zip(self._by_output(["intercept"]), np.reshape(self.intercept, (np.size(self.lam), -1)).T, strict=True)
@@ -164,9 +161,8 @@ class Path(LinearResult):
         if self.coef is None:
             return pd.DataFrame(about)
         names = [f"coef_{name}" if name in about else name for name in self._names()]
-        return pd.concat(
-            [pd.DataFrame(about), pd.DataFrame(np.reshape(self.coef, (np.size(self.lam), -1)), columns=names)], axis=1
-        )
+        coef = pd.DataFrame(np.reshape(self.coef, (np.size(self.lam), -1)), columns=names)
+        return pd.concat([pd.DataFrame(about), coef], axis=1)
 
     def plot(self, ax: "Axes | None" = None, *, max_labels: int = 10) -> "Axes":
         """Draw each coefficient against lambda, and name the `max_labels` largest. Needs matplotlib.

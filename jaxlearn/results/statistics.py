@@ -81,16 +81,14 @@ class Statistics:
     def __repr__(self) -> str:
         return "Statistics()"
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        migrations.restore(self, state)
+    __setstate__ = migrations.restore
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Statistics":
         return self.map(np.copy)
 
     def map(self, fn: Callable[[np.ndarray], np.ndarray]) -> "Statistics":
-        return Statistics(
-            {name: fn(array) for name, array in self.known.items()}, self.shared, self.reasons, self.source
-        )
+        known = {name: fn(array) for name, array in self.known.items()}
+        return Statistics(known, self.shared, self.reasons, self.source)
 
     def read(self, group: str, result: Fits, only_quick: bool = False) -> dict[str, Any]:
         """A group of statistics, computed if need be. Raises a ValueError that says why, if it is unavailable."""
@@ -134,13 +132,11 @@ class Statistics:
         for group in GROUPS if self.source is not None else ():
             try:
                 self.read(group, result, only_quick=True)
-            except UnavailableError as error:
-                reasons[group] = str(error)
             except ValueError as error:
                 reasons[group] = str(error)
-                failures.add(str(error))
+                if not isinstance(error, UnavailableError):
+                    failures.add(str(error))
         for failure in failures:
             warn(f"the statistics are left out: {failure}")
-        return Statistics(
-            {name: array for name, array in self.known.items() if name != "weighting"}, self.shared, reasons
-        )
+        known = {name: array for name, array in self.known.items() if name != "weighting"}
+        return Statistics(known, self.shared, reasons)

@@ -1,7 +1,6 @@
 """Survival curves from the baseline hazard of a Cox model."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +12,6 @@ from jaxlearn.losses.times import rounding_of
 from jaxlearn.numerics.tracing import namespace
 from jaxlearn.tables import as_labels, as_numbers, one_per_row, sorted_labels
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
 
 class BaselineHazard(NamedTuple):
     """The jumps of the cumulative hazard at z = 0, with an entry for each time of an event in each stratum."""
@@ -24,10 +20,6 @@ class BaselineHazard(NamedTuple):
     event_times: np.ndarray
     event_strata: np.ndarray  # as places in `strata`
     strata: tuple[Label, ...] | None
-
-    @classmethod
-    def of(cls, statistics: Mapping[str, Any]) -> Self:
-        return cls(**{name: statistics[name] for name in cls._fields})
 
 
 def strata_of(X: object, strata: object, baseline: BaselineHazard) -> np.ndarray:
@@ -68,20 +60,3 @@ def probabilities(baseline: BaselineHazard, z: np.ndarray, times: ArrayLike, str
         levels[..., place, :] = steps[..., np.searchsorted(baseline.event_times[in_stratum], times, "right")]
     xp = namespace(z)
     return xp.exp(-xp.exp(xp.minimum(levels[..., strata, :] + xp.asarray(z)[..., None], 50)))
-
-
-def plotted_times(baseline: BaselineHazard, times: ArrayLike | None) -> np.ndarray:
-    if times is not None:
-        return np.sort(as_numbers(times, "times").ravel())
-    events = np.unique(baseline.event_times)
-    return np.append(min(events[0], 0), events)
-
-
-def baseline_table(baseline: BaselineHazard) -> "DataFrame":
-    import pandas as pd
-
-    frame = pd.DataFrame({"time": baseline.event_times, "hazard": np.exp(baseline.log_hazard)})
-    frame["cumulative_hazard"] = frame["hazard"].groupby(baseline.event_strata).cumsum()
-    if baseline.strata is not None:
-        frame.insert(0, "strata", [baseline.strata[code] for code in baseline.event_strata])
-    return frame

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax
@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxlearn.annotations import ArrayLike, TableLike
 from jaxlearn.numerics.tracing import is_printable, namespace
+from jaxlearn.numerics.trees import Tree
 from jaxlearn.objective import Objective
 from jaxlearn.results.fit import Fit
-from jaxlearn.results.plots.validation import plot_surface
+from jaxlearn.results.plots.axes import label_scores, lambda_axes
 from jaxlearn.results.validation import CrossValidation
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-Choice = TypeVar("Choice")
+MAX_LABELS = 8
 
 
 class Sweep(eqx.Module):
@@ -82,7 +83,7 @@ class Sweep(eqx.Module):
     def converged(self) -> np.ndarray:
         return self._stacked("converged")
 
-    def _at_best(self, choices: Sequence[Choice]) -> Choice:
+    def _at_best(self, choices: Sequence[Tree]) -> Tree:
         mean = self.mean
         xp = namespace(mean)
         place = xp.nanargmin(mean) // mean.shape[-1]
@@ -128,13 +129,18 @@ class Sweep(eqx.Module):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the mean score against lambda, with a curve for each point, and mark the best. Needs matplotlib."""
-        lams, mean, converged = (
-            array.reshape(len(self.results), -1) for array in (self.lams, self.mean, self.converged)
-        )
-        best = float(self.lam_min), float(np.nanmin(mean)), _describe(self.best_params)
-        return plot_surface(
-            lams, mean, converged, list(map(_describe, self._points())), best, self.results[0]._score_name(), ax
-        )
+        from matplotlib import colormaps
+
+        points = self._points()
+        ax, colours = lambda_axes(self.lams.ravel(), ax), colormaps["viridis"](np.linspace(0, 0.9, len(points)))
+        named = set(np.linspace(0, len(points) - 1, MAX_LABELS).round())
+        for place, result in enumerate(self.results):
+            order = np.argsort(-result.lams, kind="stable")
+            label = _describe(points[place]) if place in named else None
+            ax.plot(result.lams[order], result.mean[order], color=colours[place], linewidth=1.3, label=label)
+        label = rf"best: {_describe(self.best_params)}, $\lambda$ = {float(self.lam_min):.3g}"
+        ax.plot(float(self.lam_min), float(np.nanmin(self.mean)), "*", color="crimson", markersize=11, label=label)
+        return label_scores(ax, self.results[0]._score_name(), self.lams[~self.converged])
 
     def __repr__(self) -> str:
         if not is_printable(self, self.results[0].scores):

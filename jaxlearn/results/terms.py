@@ -113,11 +113,6 @@ def _inference(coef: np.ndarray, errors: _Covariance, level: float) -> dict[str,
     se, freedom = errors.se, errors.freedom
     with np.errstate(all="ignore"):
         statistic, half_width = coef / se, se * special.stdtrit(freedom, (1 + level) / 2)
+    lower, upper = coef - half_width, coef + half_width
     p_value = 2 * special.stdtr(freedom, -abs(statistic))
-    return {
-        "se": se,
-        "statistic": statistic,
-        "p_value": p_value,
-        "lower": coef - half_width,
-        "upper": coef + half_width,
-    }
+    return {"se": se, "statistic": statistic, "p_value": p_value, "lower": lower, "upper": upper}

@@ -13,7 +13,7 @@ from jaxlearn.results.archive import contents_of, write_file
 from jaxlearn.results.base import describe_statuses
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.path import Path
-from jaxlearn.results.plots.validation import plot_curve
+from jaxlearn.results.plots.axes import label_scores, lambda_axes
 from jaxlearn.status import Status
 
 if TYPE_CHECKING:
@@ -85,8 +85,7 @@ class CrossValidation(eqx.Module):
     approximate: bool = eqx.field(static=True)
     scale_ratio: float = np.float64(np.nan)
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        migrations.restore(self, state)
+    __setstate__ = migrations.restore
 
     @classmethod
     def of(
@@ -197,16 +196,21 @@ class CrossValidation(eqx.Module):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the mean score and its standard error against lambda, and mark both choices. Needs matplotlib."""
-        chosen = {
-            name: (float(fit.lam), int(fit._n_nonzero()))
-            for name, fit in {"min": self.best, "1se": self.best_1se}.items()
-        }
-        return plot_curve(self.lams, self.mean, self.se, self.converged, chosen, self._score_name(), ax)
+        ax, order = lambda_axes(self.lams, ax), np.argsort(-self.lams, kind="stable")
+        lams, mean, se = self.lams[order], self.mean[order], self.se[order]
+        (line,) = ax.plot(lams, mean, marker="o", markersize=2.5, linewidth=1.2, label="mean")
+        ax.fill_between(lams, mean - se, mean + se, color=line.get_color(), alpha=0.2, lw=0, label="± 1 standard error")
+        for rule, fit, style in ("min", self.best, "--"), ("1se", self.best_1se, ":"):
+            label = rf"$\lambda_\mathrm{{{rule}}}$ = {float(fit.lam):.3g}, {fit._n_nonzero()} not zero"
+            ax.axvline(float(fit.lam), color="0.25", linestyle=style, linewidth=1.1, label=label, clip_on=False)
+        return label_scores(ax, self._score_name(), lams[~self.converged[order]])
 
     def __repr__(self) -> str:
         if not is_printable(self, self.scores):
             return eqx.tree_pformat(self)
-        statuses = describe_statuses(np.vstack([self.path.status, self.status[: 0 if self._has_shortcut() else None]]))
+        # If `cv="loo"` made no refits, the folds' statuses are copies of the path's, and are not counted again.
+        are_copies = isinstance(self.folds, SingleRows) and (self.status == self.path.status).all()
+        statuses = describe_statuses(self.path.status if are_copies else np.vstack([self.path.status, self.status]))
         lines = [f"CrossValidation over {len(self.folds)} folds and {len(self.lams)} lambdas: {statuses}"]
         lines.append(f"  {'':8} {'lam':>10} {'nonzero':>8}  {self._score_name()}")
         for name, i in zip(("lam_min", "lam_1se"), self._places(), strict=True):
@@ -214,19 +218,15 @@ class CrossValidation(eqx.Module):
             lines.append(f"  {name:8} {self.lams[i]:>10.4g} {self.path._n_nonzero()[i]:>8}  {score}")
         return "\n".join(lines + self._notes())
 
-    def _is_last_scored(self) -> bool:
-        """Whether there are lambdas below `lam_min`, and none of them has a score."""
-        below = np.asarray(self.mean)[np.asarray(self.lams < self.lam_min)]
-        return bool(below.size and np.isnan(below).all())
-
     def _notes(self) -> list[str]:
         """Signs that other settings would give a better model."""
         notes, lams = [], np.asarray(self.lams)
+        means_below = np.asarray(self.mean)[np.asarray(self.lams < self.lam_min)]
         if len(lams) > 1 and 0 < self.lam_min == lams.min():
             notes.append(
                 "lam_min is the grid's last and smallest, so a smaller one may be better: lower lam_min_ratio or lams"
             )
-        elif self._is_last_scored():
+        elif means_below.size and np.isnan(means_below).all():
             notes.append("lam_min is the last that has a score, so a smaller one may be better")
         elif lams.min() < self.lam_min == lams.max() and self.best._n_nonzero():
             notes.append("lam_min is the grid's largest, so a larger one may be better: pass larger lams")
@@ -236,10 +236,6 @@ class CrossValidation(eqx.Module):
                 "consider standardize=True"
             )
         return [f"  note: {note}" for note in notes]
-
-    def _has_shortcut(self) -> bool:
-        """Whether the folds' statuses are copies of the path's, as when `cv="loo"` made no refits."""
-        return isinstance(self.folds, SingleRows) and bool((self.status == self.path.status).all())
 
 
 def _mean_and_error(scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -42,3 +42,11 @@ def mark_failures(ax: "Axes", lams: np.ndarray) -> "list[Line2D]":
         return []
     heights = np.full(len(lams), 0.02)
     return ax.plot(lams, heights, "x", color="crimson", transform=ax.get_xaxis_transform(), label="not converged")
+
+
+def label_scores(ax: "Axes", name: str, failed_lams: np.ndarray) -> "Axes":
+    """Finish a plot of held-out scores."""
+    mark_failures(ax, failed_lams)
+    ax.set_ylabel(name, parse_math=False)
+    ax.legend(fontsize=9, framealpha=0.95)
+    return ax

@@ -28,10 +28,8 @@ def plot_rates(
     for name, curve in curves.items():
         places, bound = curve.places, curve.bound
         errors = np.fmin(curve.errors, 1e6 * curve.errors[0, 0])
-        marker = "o" if len(places) < 20 else None
-        (line,) = ax.plot(
-            places, _positive(errors.mean(axis=0)), linewidth=1.6, marker=marker, markersize=3, label=name
-        )
+        mean, marker = _positive(errors.mean(axis=0)), "o" if len(places) < 20 else None
+        (line,) = ax.plot(places, mean, linewidth=1.6, marker=marker, markersize=3, label=name)
         if len(errors) > 1:
             low, high = np.maximum(np.quantile(errors, BAND, axis=0), np.finfo(float).tiny)
             ax.fill_between(places, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
