@@ -1,4 +1,4 @@
-"""Roots of increasing functions, and solutions of linear systems."""
+"""Bounded loops, roots of increasing functions, and solutions of linear systems."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,8 +11,16 @@ from jaxtyping import Array, Float
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.lanes import batched_like
 from jaxlearn.numerics.linalg import epsilon, inner
+from jaxlearn.numerics.trees import Tree
 
 PATIENT_ROOT_STEPS, MAX_ROOT_STEPS = 10, 200
+
+
+def repeat(step: Callable[[Tree], Tree], first: Tree, goes_on: Callable[[Tree], Flag], max_steps: int) -> Tree:
+    """Apply `step` while `goes_on`, at most `max_steps` times."""
+    return jax.lax.while_loop(
+        lambda last: goes_on(last[0]) & (last[1] < max_steps), lambda last: (step(last[0]), last[1] + 1), (first, 0)
+    )[0]
 
 
 class _RootSearch(NamedTuple):
@@ -57,9 +65,8 @@ def find_root(
         going=far > 0,
         steps=jnp.int32(0),
     )
-    return jax.lax.while_loop(
-        lambda search: search.going & (search.steps < MAX_ROOT_STEPS), iterate, batched_like((start, reach), first)
-    ).t
+    first = batched_like((start, reach), first)
+    return jax.lax.while_loop(lambda search: search.going & (search.steps < MAX_ROOT_STEPS), iterate, first).t
 
 
 class _ConjugateState(NamedTuple):

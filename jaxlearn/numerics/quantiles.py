@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlearn.numerics.arrays import Scalar, Weights
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.linalg import total
 
 
@@ -18,20 +19,16 @@ def weighted_quantiles(values: Weights, weights: Weights, levels: Float[Array, "
     bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(values), integer.dtype)
     keys = jnp.where(bits < 0, bits ^ integer.max, bits)
 
-    def halve(carry: tuple[Int[Array, "2 levels"], int]) -> tuple[Int[Array, "2 levels"], int]:
-        (low, high), steps = carry
+    def halve(ends: Int[Array, "2 levels"]) -> Int[Array, "2 levels"]:
+        low, high = ends
         is_below = keys <= ((low & high) + ((low ^ high) >> 1))[:, None]
         is_reached = total(jnp.where(is_below, weights, 0)) >= levels
         nearest = jnp.where(is_below == is_reached[:, None], jnp.where(is_below, ~keys, keys), integer.max).min(axis=1)
-        ends = jnp.where(is_reached, jnp.stack([low, ~nearest]), jnp.stack([nearest, high]))
-        return jnp.where(low < high, ends, carry[0]), steps + 1
-
-    def is_open(carry: tuple[Int[Array, "2 levels"], int]) -> Array:
-        (low, high), steps = carry
-        return (low < high).any() & (steps <= integer.bits)
+        halved = jnp.where(is_reached, jnp.stack([low, ~nearest]), jnp.stack([nearest, high]))
+        return jnp.where(low < high, halved, ends)
 
     ends = jnp.stack([keys.min(), keys.max()])[:, None].repeat(len(levels), axis=1)
-    (found, _), _ = jax.lax.while_loop(is_open, halve, (ends, 0))
+    found, _ = repeat(halve, ends, lambda ends: (ends[0] < ends[1]).any(), integer.bits + 1)
     return values[jnp.argmax(keys == found[:, None], axis=1)]
 
 

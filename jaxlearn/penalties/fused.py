@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.annotations import ArrayLike
 from jaxlearn.numerics.arrays import FlagLike, Matrix, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
@@ -118,11 +118,11 @@ class Fused(Norm):
             lam, left = last.lower, self.shrink(neg_grad, last.lower * one, one)
             higher = jnp.fmax(inner(neg_grad, left) / (self.norm(left) + inner(self.rest.l1, abs(left))), lam)
             going = higher > lam * (1 + 4 * epsilon(lam))
-            return RootBounds(lower=higher, upper=lam + largest(left) / l1, going=going, steps=last.steps + 1)
+            return RootBounds(lower=higher, upper=lam + largest(left) / l1, going=going)
 
         lam = largest(tension).max(axis=-1)
         if self.has_l1:
-            first = RootBounds(lower=0 * neg_grad[..., 0], upper=lam, going=(l1 > 0) & (one[..., 0] > 0), steps=0)
+            first = RootBounds(lower=0 * neg_grad[..., 0], upper=lam, going=(l1 > 0) & (one[..., 0] > 0))
             lam = first.narrowed(iterate).upper
         return jnp.where(self.weights > 0, lam, np.inf)
 
@@ -134,7 +134,6 @@ class _Cuts(NamedTuple):
     rises: Array
     falls: Array
     going: Array
-    rounds: int
 
 
 def _taut_string(x: Vector, up: Array, down: Array, mass: Array | float = 1) -> Array:
@@ -164,9 +163,9 @@ def _taut_string(x: Vector, up: Array, down: Array, mass: Array | float = 1) -> 
         excess = jnp.where(rises | falls, 0, jnp.maximum(tension - up, -down - tension))
         worst = (excess == segment_maxima(excess, ids)) & (excess > rounding)
         rises, falls = rises | (worst & (tension > up)), falls | (worst & (tension < -down))
-        return _Cuts(rises=rises, falls=falls, going=worst.any(), rounds=last.rounds + 1)
+        return _Cuts(rises=rises, falls=falls, going=worst.any())
 
     known = jnp.broadcast_to((up + down == 0) | (np.arange(size) == size - 1), x.shape)
-    first = _Cuts(rises=known, falls=known, going=jnp.array(True), rounds=0)
-    last = jax.lax.while_loop(lambda last: last.going & (last.rounds < size), split, first)
+    first = _Cuts(rises=known, falls=known, going=jnp.array(True))
+    last = repeat(split, first, lambda last: last.going, size)
     return levels(last.rises, last.falls, x, up, down, mass)[0]

@@ -1,14 +1,14 @@
 """The group lasso as solvers see it."""
 
 import dataclasses
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import FlagLike, Indices, Mask, Scalar, Vector
+from jaxlearn.numerics.arrays import Flag, FlagLike, Indices, Mask, Scalar, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.programs import fetch
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
@@ -18,12 +18,6 @@ from jaxlearn.penalties.flat import soft
 from jaxlearn.penalties.structured import MAX_STEPS, Norm, RootBounds
 
 EVEN_SCALES = 2.0
-
-
-class _Lengths(NamedTuple):
-    r: Array
-    going: Array
-    steps: int
 
 
 class Grouped(Norm):
@@ -81,13 +75,13 @@ class Grouped(Norm):
             total, fall = (jnp.where(fall > 0, sums, 1) for sums in (total, fall))
             return jnp.maximum(r + (jnp.sqrt(total) - 1) * (total / fall), 0)
 
-        def iterate(last: _Lengths) -> _Lengths:
-            r = improve(last.r, *constant((x, divisor, cut)))
-            return _Lengths(r, (r - last.r > epsilon(x) ** 0.25 * r).any(axis=-1), last.steps + 1)
+        def iterate(last: tuple[Array, Flag]) -> tuple[Array, Flag]:
+            r = improve(last[0], *constant((x, divisor, cut)))
+            return r, (r - last[0] > epsilon(x) ** 0.25 * r).any(axis=-1)
 
-        first = _Lengths(jnp.zeros(x.shape, x.dtype), jnp.ones(x.shape[:-1], bool), 0)
-        last = jax.lax.while_loop(lambda last: last.going & (last.steps < MAX_STEPS), iterate, first)
-        r = improve(last.r, x, divisor, cut)  # one step outside the loop, which carries the derivatives
+        first = jnp.zeros(x.shape, x.dtype), jnp.ones(x.shape[:-1], bool)
+        r, _ = repeat(iterate, first, lambda last: last[1], MAX_STEPS)
+        r = improve(r, x, divisor, cut)  # one step outside the loop, which carries the derivatives
         return jnp.where(acts, x * r / (divisor * r + cut), x / divisor)
 
     def envelope_slope(self, x: Vector, image: Vector, metric: Vector, lam: Scalar) -> Vector:
@@ -138,11 +132,11 @@ class Grouped(Norm):
             over = jnp.maximum(length - lam * weights, 0)
             rise = over / (weights + segment_sums(excess * l1, self.ids) / jnp.where(length > 0, length, 1))
             going = (rise > 2 * epsilon(lam) * lam).any(axis=-1)
-            return RootBounds(lower=lam + rise, upper=lam + over / weights, going=going, steps=last.steps + 1)
+            return RootBounds(lower=lam + rise, upper=lam + over / weights, going=going)
 
         lams = self._lengths(size) / weights
         if self.has_l1:
-            lams = RootBounds(lower=0 * size, upper=0 * size, going=jnp.array(True), steps=0).narrowed(iterate).upper
+            lams = RootBounds(lower=0 * size, upper=0 * size, going=jnp.array(True)).narrowed(iterate).upper
         return jnp.where(self.weights > 0, lams, self.rest.entry_lams(neg_grad))
 
     def _is_curved(self) -> Array:

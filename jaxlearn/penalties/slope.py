@@ -13,6 +13,7 @@ from scipy import special
 
 from jaxlearn.annotations import ArrayLike
 from jaxlearn.numerics.arrays import Flag, FlagLike, Indices, Mask, Numbers, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
@@ -119,7 +120,6 @@ class _Partition(NamedTuple):
     order: Indices  # the coordinate at each rank
     ends: Mask  # the ranks after which a new block starts
     going: Flag
-    rounds: int
 
 
 def _clustered_sizes(pulls: Vector, masses: Vector, costs: Vector) -> Vector:
@@ -146,8 +146,8 @@ def _clustered_sizes(pulls: Vector, masses: Vector, costs: Vector) -> Vector:
         excess = jnp.where(blocks.ends, 0, sums - (sums + slack + costs)[first])
         rounding = 4 * epsilon(sums) * segment_sums(pulls[order], ids)
         cuts = (excess == segment_maxima(excess, ids)) & (excess > rounding)
-        return _Partition(order=order, ends=blocks.ends | cuts, going=cuts.any(), rounds=blocks.rounds + 1)
+        return _Partition(order=order, ends=blocks.ends | cuts, going=cuts.any())
 
-    start = _Partition(order=places, ends=places == len(pulls) - 1, going=jnp.array(True), rounds=0)
-    last = jax.lax.while_loop(lambda blocks: blocks.going & (blocks.rounds < len(pulls)), split, start)
+    start = _Partition(order=places, ends=places == len(pulls) - 1, going=jnp.array(True))
+    last = repeat(split, start, lambda blocks: blocks.going, len(pulls))
     return jnp.zeros_like(pulls).at[last.order].set(levels(last.order, ids_of(last.ends), pulls, masses, costs))

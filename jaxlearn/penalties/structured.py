@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import FlagLike, Mask, Numbers, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.programs import compiled
@@ -30,10 +31,9 @@ class RootBounds(NamedTuple):
     lower: Array
     upper: Array
     going: Array
-    steps: int
 
     def narrowed(self, iterate: Callable[["RootBounds"], "RootBounds"]) -> "RootBounds":
-        return jax.lax.while_loop(lambda last: last.going & (last.steps < MAX_STEPS), iterate, self)
+        return repeat(iterate, self, lambda last: last.going, MAX_STEPS)
 
 
 class Structured(Penalty):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector
+from jaxlearn.numerics.arrays import Flag, Mask, Scalar, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.linalg import cholesky_solve_on, epsilon, inner, largest
 from jaxlearn.penalties.flat import Elastic
 from jaxlearn.solvers.model import QuadraticModel
@@ -25,7 +26,6 @@ class _ActiveSetState(NamedTuple):
     held: Mask
     jitter: Scalar  # added to the diagonal, after rounding has made a factorization fail
     going: Flag
-    steps: Count
 
 
 def active_set_steps(model: QuadraticModel, x: Vector, scale: Vector, reduction: Scalar | float) -> Vector:
@@ -65,12 +65,9 @@ def active_set_steps(model: QuadraticModel, x: Vector, scale: Vector, reduction:
         held = (state.held | stopped) & ~is_face_solved
         can_gain = gains | stopped.any() | state.held.any()
         going = jnp.where(failed, state.jitter < 1, can_gain & (largest(least_slope(new, grad) / scale) > target))
-        going &= state.steps + 1 < MAX_STEPS
         jitter = jnp.where(failed, 1000 * (state.jitter + epsilon(x)), state.jitter)
-        return _ActiveSetState(x=new, grad=grad, held=held, jitter=jitter, going=going, steps=state.steps + 1)
+        return _ActiveSetState(x=new, grad=grad, held=held, jitter=jitter, going=going)
 
     grad, zero = model.slope if x is model.anchor else model.grad(x), jnp.zeros((), x.dtype)
-    first = _ActiveSetState(
-        x=x, grad=grad, held=jnp.zeros(x.shape, bool), jitter=zero, going=target < jnp.inf, steps=jnp.int32(0)
-    )
-    return jax.lax.while_loop(lambda state: state.going, iterate, first).x
+    first = _ActiveSetState(x=x, grad=grad, held=jnp.zeros(x.shape, bool), jitter=zero, going=target < jnp.inf)
+    return repeat(iterate, first, lambda state: state.going, MAX_STEPS).x

@@ -16,7 +16,7 @@ GUESSING_STEPS = 3  # of power iteration, where each takes two products with X
 EIGENVALUE_MARGIN = 1.1  # FISTA stays stable up to a step of 4 / (3 L), which leaves more room still
 
 
-def has_active_set(problem: PenalizedProblem) -> bool:
+def _has_active_set(problem: PenalizedProblem) -> bool:
     """Whether a model is a convex quadratic on each of the boxes that the penalty's kinks and bounds cut out."""
     return isinstance(problem.penalty.proximal, Elastic) and problem.has_convex_models()
 
@@ -41,7 +41,7 @@ class Curvature(NamedTuple):
                 lambda v: units * problem.hessian_times(hessian.recipe, units * v), units, GUESSING_STEPS
             )
             return cls(hessian, EIGENVALUE_MARGIN * top)
-        if has_active_set(problem) and problem.algebra.factorizes_at_once:
+        if _has_active_set(problem) and problem.algebra.factorizes_at_once:
             return cls(hessian)
         unit = (hessian.matrix * units * units[:, None]).astype(jnp.float32)
         top = estimate_top_eigenvalue(lambda v: product(v, unit), unit[0]).astype(units.dtype)
@@ -66,34 +66,26 @@ class QuadraticModel(Problem):
     source: PenalizedProblem | None
     has_active_set: bool = eqx.field(static=True)
     algebra: LinearAlgebra = eqx.field(static=True)
-    size: Array | None = None
+    size: Array | None
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         problem: PenalizedProblem,
         anchor: Vector,
         slope: Array,
         curvature: Curvature,
-        stretch: ScalarLike,
         damping: Array,
-    ) -> "QuadraticModel":
-        source = problem if curvature.hessian.recipe is not None else None
+        stretch: ScalarLike = 1.0,
+    ) -> None:
         # The model of f is local, so that of g must be too. Under a concave g, a step could jump from a plateau to 0.
         penalty = problem.penalty.proximal
-        penalty = penalty if problem.is_quadratic() else penalty.near(anchor, problem.lam)
-        return cls(
-            penalty=penalty,
-            lam=problem.lam,
-            anchor=anchor,
-            slope=slope,
-            curvature=curvature,
-            stretch=stretch,
-            damping=damping,
-            source=source,
-            has_active_set=has_active_set(problem),
-            algebra=problem.algebra,
-        )
+        self.penalty = penalty if problem.is_quadratic() else penalty.near(anchor, problem.lam)
+        self.lam, self.algebra = problem.lam, problem.algebra
+        self.anchor, self.slope = anchor, slope
+        self.curvature, self.stretch, self.damping = curvature, stretch, damping
+        self.source = problem if curvature.hessian.recipe is not None else None
+        self.has_active_set = _has_active_set(problem)
+        self.size = None
 
     def times(self, d: Vector) -> Array:
         (diagonal, matrix, recipe), unit, tiny = self.curvature.hessian, self.curvature.unit, jnp.finfo(d.dtype).tiny

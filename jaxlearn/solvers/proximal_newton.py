@@ -174,7 +174,7 @@ def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Quadra
     damping = jnp.where(radius > 0, state.violation / radius, 0) * scale**2
     damping = damping + 16 * eps * jnp.where(diagonal > 0, diagonal, typical * scale**2)
     damping = jnp.where(damping > 0, damping, 1)
-    return QuadraticModel.of(problem, state.x, state.grad, state.shared.curvature, state.stretch, damping), radius
+    return QuadraticModel(problem, state.x, state.grad, state.shared.curvature, damping, state.stretch), radius
 
 
 def _next_radius(radius: Scalar, reach: Array, width: Array, trial: _Trial, has_fresh_hessian: Array) -> Array:

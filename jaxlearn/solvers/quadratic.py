@@ -1,5 +1,6 @@
 """Minimizing a quadratic model: by restarted FISTA, scaled by the diagonal, and by factorizations of its matrix."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Flag, Scalar, Vector
-from jaxlearn.numerics.iterative import conjugate_gradient
+from jaxlearn.numerics.iterative import conjugate_gradient, repeat
 from jaxlearn.numerics.lanes import any_lane, batched_like, lane_by_lane, only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import replace
@@ -49,9 +50,7 @@ def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | flo
         if model.algebra.lanes_in_turn:
             return only_where(left > target, lambda: lane_by_lane(active_set_steps, *arguments), x)
         return only_where(left > target, lambda: active_set_steps(*arguments), x)
-    return newton_steps(
-        model, steps / 2, x, left, target, lambda before, after: _step_violation(before, after, 2 * units)
-    )
+    return newton_steps(model, steps / 2, x, left, target, functools.partial(_step_violation, units=2 * units))
 
 
 def _conjugate_gradients(model: QuadraticModel, reduction: Scalar | float) -> Vector:
@@ -81,8 +80,8 @@ def _fista(model: QuadraticModel, steps: Vector, units: Vector, target: Scalar) 
     def is_going(state: _Fista) -> Flag:
         return (state.left > target) & (state.left < np.inf)
 
-    def iterate(carry: tuple[_Fista, int]) -> tuple[_Fista, int]:
-        return _fista_step(model, carry[0], steps, units, is_going(carry[0])), carry[1] + 1
+    def iterate(state: _Fista) -> _Fista:
+        return _fista_step(model, state, steps, units, is_going(state))
 
     one = jnp.ones((), steps.dtype)
     first = _Fista(
@@ -94,9 +93,7 @@ def _fista(model: QuadraticModel, steps: Vector, units: Vector, target: Scalar) 
         stride=one,
         left=one * np.finfo(one.dtype).max,
     )
-    last, _ = jax.lax.while_loop(
-        lambda carry: any_lane(is_going(carry[0])) & (carry[1] < budget), iterate, (batched_like(target, first), 0)
-    )
+    last = repeat(iterate, batched_like(target, first), lambda state: any_lane(is_going(state)), budget)
     return last.x, last.left
 
 

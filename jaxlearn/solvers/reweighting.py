@@ -1,19 +1,20 @@
 """MM's surrogates that reweight a simpler problem."""
 
 import dataclasses
+import functools
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.losses import Absolute, Pinball
 from jaxlearn.numerics.arrays import Scalar, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.penalties.concave import Concave
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.solvers.model import Curvature, QuadraticModel
-from jaxlearn.solvers.proximal_newton import NewtonState, ProximalNewton
+from jaxlearn.solvers.proximal_newton import ProximalNewton
 from jaxlearn.solvers.quadratic import minimize_model
 from jaxlearn.solvers.surrogates import Surrogate, no_worse
 
@@ -48,14 +49,9 @@ class ReweightedL1(Surrogate[PenalizedProblem]):
         tangent, newton = self._tangent(problem, anchor), ProximalNewton()
         first = newton.init(tangent, anchor)
         enough = epsilon(anchor) ** 0.5 * first.violation + 8 * epsilon(anchor) * problem.gradient_size()
-
-        def iterate(carry: tuple[NewtonState, int]) -> tuple[NewtonState, int]:
-            return newton.step(tangent, carry[0]), carry[1] + 1
-
-        last = jax.lax.while_loop(
-            lambda carry: (carry[0].violation > enough) & (carry[1] < MAX_NEWTON_STEPS), iterate, (first, 0)
-        )
-        return no_worse(tangent, last[0].x, anchor)
+        step = functools.partial(newton.step, tangent)
+        last = repeat(step, first, lambda state: state.violation > enough, MAX_NEWTON_STEPS)
+        return no_worse(tangent, last.x, anchor)
 
 
 class ReweightedLeastSquares(Surrogate[NonsmoothProblem]):
@@ -99,9 +95,7 @@ class ReweightedLeastSquares(Surrogate[NonsmoothProblem]):
 
     def minimize(self, problem: NonsmoothProblem, anchor: Vector, prepared: None) -> Array:
         curvature = Curvature.of(problem, problem.gram(problem.risk.weights * self._parabolas(problem, anchor)[1]))
-        eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
         grad = problem.risk_grad(self.multipliers(problem, anchor, anchor))
-        model = QuadraticModel.of(
-            problem, anchor, grad, curvature, 1.0, jnp.where(diagonal > 0, 16 * eps * diagonal, 1)
-        )
+        eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
+        model = QuadraticModel(problem, anchor, grad, curvature, jnp.where(diagonal > 0, 16 * eps * diagonal, 1))
         return no_worse(model, minimize_model(model, problem.scale(), eps**0.6), anchor)

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Scalar, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import inner, product, solve_on
 from jaxlearn.solvers.model import QuadraticModel
@@ -31,8 +32,8 @@ def newton_steps(
 ) -> Array:
     """Improve x, whose violation is `left`, until that reaches `target`. `steps` must be below 1 / curvature."""
 
-    def iterate(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        point, last_image, _, count = carry
+    def iterate(carry: tuple[Vector, Vector, Scalar]) -> tuple[Vector, Vector, Scalar]:
+        point, last_image, _ = carry
         forward = point - steps * model.grad(point)
         image = model.prox(forward, steps)
         d = _direction(model, steps, point, forward, image - point)
@@ -45,11 +46,9 @@ def newton_steps(
         point = point + t * d
         improves = jnp.isfinite(image).all()
         point, image = select(improves, (point, image), (carry[0], last_image))
-        return point, image, jnp.where(improves, violation(point, image), 0), count + 1
+        return point, image, jnp.where(improves, violation(point, image), 0)
 
-    return jax.lax.while_loop(
-        lambda carry: (carry[2] > target) & (carry[3] < MAX_STEPS), iterate, (x, x, left, jnp.int32(0))
-    )[1]
+    return repeat(iterate, (x, x, left), lambda carry: carry[2] > target, MAX_STEPS)[1]
 
 
 def _direction(model: QuadraticModel, steps: Vector, point: Array, forward: Array, move: Vector) -> Array:

@@ -4,13 +4,13 @@ import abc
 from typing import Generic, TypeVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.losses import Logistic
 from jaxlearn.losses.logistic import Binomial
 from jaxlearn.numerics.arrays import Scalar, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.base import Problem
@@ -67,9 +67,7 @@ class Surrogate(eqx.Module, Generic[SurrogateProblem]):
             move = largest(state.x - carry[0].ahead) - 2 * epsilon(anchor) * largest(state.x)
             return state, move / state.step_size > target
 
-        last, _ = jax.lax.while_loop(
-            lambda carry: carry[1] & (carry[0].count < MAX_INNER_ITERATIONS), iterate, (first, jnp.array(True))
-        )
+        last, _ = repeat(iterate, (first, jnp.array(True)), lambda carry: carry[1], MAX_INNER_ITERATIONS - 1)
         return no_worse(bound, last.x, first.x)
 
 
@@ -148,9 +146,8 @@ class _RowBound(Surrogate[LinearProblem]):
     def minimize(self, problem: LinearProblem, anchor: Vector, prepared: Curvature | None) -> Array:
         curvature = prepared or self._curvature(problem, anchor)
         eps, diagonal = epsilon(anchor), curvature.hessian.diagonal
-        model = QuadraticModel.of(
-            problem, anchor, problem.grad(anchor), curvature, 1.0, jnp.where(diagonal > 0, 16 * eps * diagonal, 1)
-        )
+        damping = jnp.where(diagonal > 0, 16 * eps * diagonal, 1)
+        model = QuadraticModel(problem, anchor, problem.grad(anchor), curvature, damping)
         return no_worse(problem, minimize_model(model, problem.scale(), eps**0.6), anchor)
 
 
@@ -167,6 +164,7 @@ class Boehning(_RowBound):
         _require_bound("Boehning", problem)
 
     def _row_curvatures(self, problem: LinearProblem, anchor: Vector) -> Array:
+        assert problem.risk.loss.curvature is not None
         return problem.risk.loss.curvature * problem.risk.weights
 
     def prepare(self, problem: LinearProblem, x: Vector) -> Curvature:

@@ -1,10 +1,10 @@
 """The gap and the residual of a linear model with a kink in its loss. Autodiff cannot give its dual point."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.linalg import epsilon, inner, product, solve_on
 from jaxlearn.problems.certificates.certificate import Certificate, gap_error, primal_error, relative
 from jaxlearn.problems.certificates.linear import dual_bound, has_gap
@@ -36,9 +36,8 @@ def certify_nonsmooth(problem: NonsmoothProblem, x: Array, a: Array) -> Certific
 
     gap_scale = problem.baseline.gap_scale
     size = gap_scale.reference(value) + eps**0.5 * gap_scale.without_outliers()
-    residual = jnp.maximum(
-        relative(problem.violation(x, grad), rows.slope()), gap_error(gap_scale, size, slack, allowance)
-    )
+    violation = relative(problem.violation(x, grad), rows.slope())
+    residual = jnp.maximum(violation, gap_error(gap_scale, size, slack, allowance))
     error = primal_error(gap_scale, value, gap, allowance, residual)
     return Certificate(value, gap, residual, error, jnp.ones((), bool))
 
@@ -54,14 +53,11 @@ def _balance(rows: Rows, columns: Array, a: Array) -> tuple[Array, Array]:
 
     noise = 16 * eps * product(rows.weights * (rows.upper - rows.lower), abs(columns), 1)
 
-    def repair(carry: tuple[Array, int]) -> tuple[Array, int]:
-        a = carry[0]
+    def repair(a: Array) -> Array:
         slack = jnp.minimum(a - rows.lower, rows.upper - a) * rows.are_free(a)
         system = product(columns * (rows.weights * slack), columns, 1)
         shift = solve_on(noise > 0, system, 0 * noise + 16 * eps * jnp.trace(system) + eps**2, neg_grad(a))
-        return rows.clip(a - slack * product(shift, columns)), carry[1] + 1
+        return rows.clip(a - slack * product(shift, columns))
 
-    a = jax.lax.while_loop(
-        lambda carry: (abs(neg_grad(carry[0])) > noise).any() & (carry[1] < MAX_REPAIRS), repair, (a, 0)
-    )[0]
+    a = repeat(repair, a, lambda a: (abs(neg_grad(a)) > noise).any(), MAX_REPAIRS)
     return a, (abs(neg_grad(a)) <= noise).all()
