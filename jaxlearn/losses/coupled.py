@@ -66,13 +66,6 @@ class CoupledRisk(Risk):
     def slopes_by_rows(self, z: Array) -> Callable[[Indices | slice], Array]:
         return self.value_and_slopes(z)[1].__getitem__
 
-    def linearized(self, z: Array) -> PyTree:
-        """What `change_of_slopes` needs to multiply by the Hessian at z."""
-        return z
-
-    def change_of_slopes(self, point: PyTree, shift: Array) -> Array:
-        return self.hessian_times(point, shift)
-
     def derivatives(self, z: Array) -> tuple[Array, Array, Array]:
         """The risk, its slopes, and a guess at the Hessian's diagonal. For `Cox` the guess is an upper bound."""
         value, slopes = self.value_and_slopes(z)

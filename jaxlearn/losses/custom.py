@@ -74,9 +74,8 @@ class Custom(Loss):
         if link == "softmax" and not self.outputs:
             raise ValueError("link='softmax' needs outputs, the number of classes")
         self.link = link
-        self.parameters = {
-            name: trees.parameter(value, name, "finite", np.isfinite) for name, value in dict(parameters or {}).items()
-        }
+        given = dict(parameters or {})
+        self.parameters = {name: trees.parameter(value, name, "finite", np.isfinite) for name, value in given.items()}
         self.fitted_positive = (positive,) if isinstance(positive, str) else tuple(positive)
         for name in self.fitted_positive:
             if name not in self.parameters:

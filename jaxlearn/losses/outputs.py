@@ -23,12 +23,6 @@ class VectorRisk(Risk):
     def like_z(self, rows: Array) -> Array:
         return rows[..., None, :]
 
-    def linearized(self, z: Predictions) -> Predictions:
-        return z
-
-    def change_of_slopes(self, point: Predictions, shift: Predictions) -> Predictions:
-        return self.hessian_times(point, shift)
-
     def _couplings(self, point: Predictions, output: Count) -> Predictions:
         unit = (jnp.arange(len(point)) == output).astype(point.dtype)
         return self.change_of_slopes(point, jnp.broadcast_to(unit[:, None], point.shape))

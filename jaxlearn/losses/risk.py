@@ -1,7 +1,7 @@
 """The weighted mean of a loss over the rows, as a function of the predictions."""
 
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,8 @@ from jaxlearn.annotations import Targets
 from jaxlearn.losses.base import Loss
 from jaxlearn.numerics.arrays import Indices, Predictions, Weights
 from jaxlearn.numerics.linalg import epsilon, total
-from jaxlearn.numerics.trees import Module, PyTree, replace
+from jaxlearn.numerics.trees import Module, PyTree, Result, replace
 from jaxlearn.numerics.watch import watched
-
-Output = TypeVar("Output")
 
 
 class Risk(Module):
@@ -54,7 +52,7 @@ class Risk(Module):
             raise ValueError(f"loss(y, z) must give one number for one sample, but gave shape {value.shape}")
         return value.reshape(())
 
-    def _each_row(self, fn: Callable[..., Output], *arrays: Array) -> Output:
+    def _each_row(self, fn: Callable[..., Result], *arrays: Array) -> Result:
         """fn(y_i, ...) for every row of every lane, where the arrays are shaped like z."""
         fn = jax.vmap(fn, (0, *[-1] * len(arrays)), -1)
         for _ in range(arrays[0].ndim - self.own_axes):
@@ -89,6 +87,13 @@ class Risk(Module):
         z, shift = jnp.broadcast_to(z, shift.shape), shift.astype(z.dtype)  # a product may be in float32
         image = jax.jvp(lambda z: self.value_and_slopes(z)[1], (z,), (shift,))[1]
         return jnp.where(jnp.isfinite(image), image, 0)
+
+    def linearized(self, z: Array) -> PyTree:
+        """What `change_of_slopes` needs to multiply by the Hessian at z."""
+        return z
+
+    def change_of_slopes(self, point: PyTree, shift: Array) -> Array:
+        return self.hessian_times(point, shift)
 
     def curvatures_within(self, z_and_shift: Array) -> Array:
         """One lane's curvatures at z, or their secants over the shift's root mean square if larger. Never negative.

@@ -1,7 +1,7 @@
 """Who is at risk at each event of a Cox model, and the sum of their hazards."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,7 @@ from jaxtyping import Array
 from jaxlearn.numerics import hardware
 from jaxlearn.numerics.arrays import Indices, Mask, Numbers, Weights
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
-from jaxlearn.numerics.trees import PyTree
-
-Element = TypeVar("Element")
+from jaxlearn.numerics.trees import PyTree, Tree
 
 
 class Survival(NamedTuple):
@@ -38,13 +36,11 @@ class Timeline(NamedTuple):
     first: Indices | None  # the place where this row's tied events begin
     last: Indices | None
     share: Weights | None  # Efron's mean weight of those events
-    odds: (
-        Weights | None
-    )  # f / (1 - f), where Efron's rule takes the share f of the tied hazard out of this row's risk set
+    # f / (1 - f), where Efron's rule takes the share f of the tied hazard out of this row's risk set
+    odds: Weights | None
     opens: Mask | None  # which rows begin a stratum
-    stay: (
-        tuple[Indices, Indices] | None
-    )  # with `start`: from which place a row is at risk and has not failed, and for how many places
+    # With `start`: from which place a row is at risk and has not failed, and for how many places
+    stay: tuple[Indices, Indices] | None
 
     @classmethod
     def of(cls, y: Survival, weights: Weights, is_efron: bool) -> "Timeline":
@@ -149,7 +145,7 @@ def _restarting_maximum(old: tuple[Array, Array], new: tuple[Array, Array]) -> t
     return jnp.where(new[1], new[0], jnp.maximum(old[0], new[0])), old[1] | new[1]
 
 
-def _accumulate(combine: Callable[[Element, Element], Element], values: Element, neutral: PyTree) -> Element:
+def _accumulate(combine: Callable[[Tree, Tree], Tree], values: Tree, neutral: PyTree) -> Tree:
     """The running results of an associative operation."""
     if hardware.on_accelerator():
         return jax.lax.associative_scan(combine, values)

@@ -1,7 +1,5 @@
 """MCP and SCAD: L1 near zero, and flat far from it."""
 
-import dataclasses
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -94,10 +92,10 @@ class Concave(Joined):
 
     def majorizer(self, x: Vector, lam: Scalar) -> Elastic:
         share = (self.gamma - abs(x) / jnp.where(lam > 0, lam, 1)) / (self.gamma - self.knee)
-        return dataclasses.replace(self.rest, l1=self.rest.l1 + self.weights * jnp.clip(share, 0, 1))
+        return replace(self.rest, l1=self.rest.l1 + self.weights * jnp.clip(share, 0, 1))
 
     def near(self, x: Vector, lam: Scalar) -> "Concave":
-        return dataclasses.replace(self, weights=self.weights * (abs(x) < self.gamma * lam))
+        return replace(self, weights=self.weights * (abs(x) < self.gamma * lam))
 
     def _prox_and_slope(self, x: Vector, step: Array, lam: Scalar) -> tuple[Array, Array]:
         threshold = step * lam
@@ -128,7 +126,7 @@ class Concave(Joined):
         return self.majorizer(x, lam).stationarity(x, grad, optimum, lam, curvatures)
 
     def restrict(self, columns: Array) -> "Concave":
-        return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=self.weights[columns])
+        return replace(self, rest=self.rest.restrict(columns), weights=self.weights[columns])
 
     def entry_lams(self, neg_grad: Vector) -> Vector:
         return self.elastic_part().entry_lams(neg_grad)

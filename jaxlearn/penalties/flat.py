@@ -1,7 +1,6 @@
 """Penalties as solvers see them, on one flat vector x that ends with any intercepts; and the elastic net as one."""
 
 import abc
-import dataclasses
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -248,12 +247,12 @@ class Elastic(FlatPenalty):
         return Elastic(self.l1 + other.l1, self.l2 + other.l2, lower, upper, max(self.max_free, other.max_free))
 
     def times(self, factor: ScalarLike) -> "Elastic":
-        return dataclasses.replace(self, l1=factor * self.l1, l2=factor * self.l2)
+        return replace(self, l1=factor * self.l1, l2=factor * self.l2)
 
     def with_intercepts(self, count: int) -> "Elastic":
         """Append free coordinates."""
         longer = self._extended(count, 0.0, -np.inf, np.inf)
-        return dataclasses.replace(longer, max_free=self.max_free + count)
+        return replace(longer, max_free=self.max_free + count)
 
     def with_padding(self, count: int) -> "Elastic":
         """Append coordinates that are fixed at zero. They get an L1 weight, which keeps them out of working sets."""

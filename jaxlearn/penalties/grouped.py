@@ -1,7 +1,5 @@
 """The group lasso as solvers see it."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +11,7 @@ from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.programs import fetch
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
 from jaxlearn.numerics.tracing import if_concrete
-from jaxlearn.numerics.trees import constant
+from jaxlearn.numerics.trees import constant, replace
 from jaxlearn.penalties.flat import soft
 from jaxlearn.penalties.structured import MAX_STEPS, Norm, RootBounds
 
@@ -31,10 +29,10 @@ class Grouped(Norm):
 
     def suited_to(self, scale: Vector) -> "Grouped":
         alike = segment_maxima(scale, self.ids) <= EVEN_SCALES * scale
-        return dataclasses.replace(self, even=(alike & (segment_maxima(self.rest.l2, self.ids) == self.rest.l2)).all())
+        return replace(self, even=(alike & (segment_maxima(self.rest.l2, self.ids) == self.rest.l2)).all())
 
     def specialized(self) -> "Grouped":
-        return dataclasses.replace(self, even=bool(np.all(fetch(self.even))))
+        return replace(self, even=bool(np.all(fetch(self.even))))
 
     def group_size(self) -> float:
         return if_concrete(lambda ids: len(ids) / (int(ids.max()) + 1), self.ids, 1.0)
@@ -119,7 +117,7 @@ class Grouped(Norm):
     def restrict(self, columns: Array) -> "Grouped":
         ids, places = self.ids[columns], jnp.arange(len(columns), dtype=jnp.int32)
         ids = jnp.zeros_like(self.ids).at[ids].max(places)[ids]  # each group takes the place of its last member
-        return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=self.weights[columns], ids=ids)
+        return replace(self, rest=self.rest.restrict(columns), weights=self.weights[columns], ids=ids)
 
     def entry_lams(self, neg_grad: Vector) -> Vector:
         # The root of |soft(neg_grad, lam l1)| - lam weight. That is convex, with a slope of at most -weight.

@@ -1,6 +1,5 @@
 """The sorted L1 norm."""
 
-import dataclasses
 import math
 from typing import NamedTuple
 
@@ -104,7 +103,7 @@ class Sorted(Norm):
     def restrict(self, columns: Array) -> "Sorted":
         count = columns.shape[-1]
         weights, by_rank = self.weights[-count:], self.by_rank[: count - self.max_free]
-        return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=weights, by_rank=by_rank)
+        return replace(self, rest=self.rest.restrict(columns), weights=weights, by_rank=by_rank)
 
     def entry_lams(self, neg_grad: Vector) -> Vector:
         sizes, ranks = self._sort(self.project(neg_grad))

@@ -1,7 +1,6 @@
 """The built-in penalties beyond the elastic net. Each takes the coordinatewise terms of a sum into its prox."""
 
 import abc
-import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -127,7 +126,7 @@ class Joined(FlatPenalty):
     selects = True
 
     def elastic_part(self) -> Elastic:
-        return dataclasses.replace(self.rest, l1=self.rest.l1 + self.weights, max_free=self.max_free)
+        return replace(self.rest, l1=self.rest.l1 + self.weights, max_free=self.max_free)
 
     def project(self, x: Vector) -> Vector:
         return self.rest.project(x)

@@ -62,7 +62,7 @@ def is_least_squares(objective: Objective) -> bool:
     return type(objective.loss) is Squared and is_ridge(objective.penalty)
 
 
-def risk_of(loss: Loss, y: object, weights: Weights, offset: Array, order: int = 0) -> Risk:
+def risk_of(loss: Loss, y: PyTree, weights: Weights, offset: Array, order: int = 0) -> Risk:
     """The weighted mean loss. If the loss fits parameters, they can be differentiated `order` times."""
     loss, y = cast_floats((loss, y), weights.dtype)
     if loss.fitted:
@@ -107,9 +107,8 @@ class Formulation(NamedTuple):
         model = cls(cast_floats(objective.loss, dtype), penalty, objective.intercept)
         if not described:
             return model
-        return model._replace(
-            description=str(objective), differentiable=is_smooth(objective.penalty), ridge=is_least_squares(objective)
-        )
+        differentiable, ridge = is_smooth(objective.penalty), is_least_squares(objective)
+        return model._replace(description=str(objective), differentiable=differentiable, ridge=ridge)
 
     @property
     def centres(self) -> bool:

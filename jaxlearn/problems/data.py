@@ -113,9 +113,8 @@ class DataProblem(PenalizedProblem):
         rows, dtype, outputs = jnp.ravel(rows), self.weights.dtype, self.risk.loss.outputs
         if not jnp.issubdtype(rows.dtype, jnp.integer):
             raise ValueError(f"rows must be the indices of rows, but has the type {rows.dtype}")
-        weights = jnp.where(
-            self.weights[rows] > 0, jnp.asarray(1 / len(rows) if weights is None else weights, dtype), 0
-        )
+        weights = jnp.asarray(1 / len(rows) if weights is None else weights, dtype)
+        weights = jnp.where(self.weights[rows] > 0, weights, 0)
         batch = Sampled.of(self.feature_design(), rows)
         design = Stacked.of(batch, outputs) if outputs else batch
         return replace(self, design=design, risk=self.risk.on_rows(rows, weights), _cumulative_weights=None)
@@ -174,14 +173,42 @@ class DataProblem(PenalizedProblem):
         """
         design, means = self.feature_design(), self._column_means()
         with uncounted():
-            norms = design.gram_diagonal(self.weights) + means * (
-                2 * design.rmv(self.weights) + means * self.weights.sum()
-            )
+            norms = design.gram_diagonal(self.weights)
+            norms += means * (2 * design.rmv(self.weights) + means * self.weights.sum())
         return self.loss_curvature() * abs(norms).repeat(self.risk.loss.outputs or 1)
 
     def indexed(self) -> Self:
         """The problem with the indices that let the methods above find a row or a column quickly."""
         return replace(self, design=self.design.indexed(), _cumulative_weights=_cumulative(self.weights))
+
+    def centre(self, x: Array) -> Array:
+        """x in the design's centred coordinates, where its last entry is the prediction at the mean row."""
+        return x.at[-1].add(inner(self.design.mean, x)) if self.raw and self.intercept else x
+
+    def uncentre(self, x: Array) -> Array:
+        """The inverse of `centre`."""
+        return x.at[-1].add(-inner(self.design.mean, x)) if self.raw and self.intercept else x
+
+    def predictions(self, x: Array) -> Array:
+        """Without the offset, which the risk adds."""
+        return self.design.mv(self.centre(x))
+
+    def _pulled_back(self, slopes: Array) -> Vector:
+        grad = self.design.rmv(slopes)
+        return self._uncentre_grad(grad) if self.raw and self.intercept else grad
+
+    def _uncentre_grad(self, grad: Array) -> Array:
+        return grad + grad[-1] * self.design.mean
+
+    def add_smooth_penalty(self, x: Vector, value: Scalar, grad: Vector) -> tuple[Scalar, Vector]:
+        if not self.penalty.smooth:
+            return value, grad
+        extra, extra_grad = self.penalty.smooth_value_and_grad(x, self.lam)
+        return value + extra, grad + extra_grad
+
+    def feature_design(self) -> Design:
+        """The design that has one column for each feature, however many outputs there are."""
+        return self.design.inner if isinstance(self.design, Stacked) else self.design
 
     def _require_separate_rows(self, what: str) -> None:
         if couples_rows(self.risk.loss):
@@ -201,19 +228,7 @@ class DataProblem(PenalizedProblem):
             return design.fold_column(feature, design.mean[feature] * (self.raw and self.intercept), visit, carry)
 
     @abc.abstractmethod
-    def predictions(self, x: Vector) -> Predictions: ...
-
-    @abc.abstractmethod
-    def _pulled_back(self, slopes: Predictions) -> Vector: ...
-
-    @abc.abstractmethod
-    def add_smooth_penalty(self, x: Vector, value: Scalar, grad: Vector) -> tuple[Scalar, Vector]: ...
-
-    @abc.abstractmethod
     def slope_and_spread(self) -> tuple[Scalar, Scalar]: ...
-
-    @abc.abstractmethod
-    def feature_design(self) -> Design: ...
 
 
 def _cumulative(weights: Weights) -> Weights:

@@ -85,9 +85,8 @@ class BoxProblem(DualProblem):
         assert isinstance(risk.loss, Piecewise)
         rows, hard, one = Rows.of(risk), isinstance(risk.loss, HardMargin), jnp.ones((), risk.weights.dtype)
         weights, target = rows.weights, rows.target
-        lower, upper = (
-            jnp.where(end == 0, 0, end * (jnp.inf if hard else weights)) for end in (rows.lower, rows.upper)
-        )
+        size = jnp.inf if hard else weights
+        lower, upper = (jnp.where(end == 0, 0, end * size) for end in (rows.lower, rows.upper))
         centres = intercept and not risk.loss.margin
         spread = inner(weights, abs(target - centres * inner(weights, target)))
         spread = jnp.where(spread > 8 * epsilon(spread) * largest(target), spread, 0)  # a constant leaves only rounding
@@ -120,10 +119,8 @@ class BoxProblem(DualProblem):
         # A hard margin's part may be unbounded, so limit how much beta can grow.
         limit = 100 * self.typical_size(beta)
         lower, upper = jnp.maximum(self.lower[rows], -limit), jnp.minimum(self.upper[rows], limit)
-        target = residuals + space.times(beta)
-        return replace(
-            self, space=space, total=beta.sum(), target=target, lower=lower, upper=upper, margin=False, hard=False
-        )
+        part = replace(self, space=space, total=beta.sum(), target=residuals + space.times(beta))
+        return replace(part, lower=lower, upper=upper, margin=False, hard=False)
 
     def shrink(self, point: Array, step: Array) -> Array:
         """The prox, if there were no intercept."""
@@ -163,9 +160,8 @@ class BoxProblem(DualProblem):
 
     def typical_size(self, beta: Weights) -> Scalar:
         """The size of a beta_i at the optimum, estimated from this beta."""
-        return jnp.minimum(
-            largest(self.upper - self.lower), jnp.maximum(largest(beta), self.spread / self.space.variance)
-        )
+        widest = largest(self.upper - self.lower)
+        return jnp.minimum(widest, jnp.maximum(largest(beta), self.spread / self.space.variance))
 
 
 class SmoothProblem(DualProblem):

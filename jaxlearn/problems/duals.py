@@ -28,11 +28,8 @@ class Duals(NamedTuple):
 
     def rescaled(self, factor: Scalar) -> "Duals":
         """The multipliers for a lam that is `factor` times as large."""
-        return self._replace(
-            split_variables=tuple(
-                variable._replace(multipliers=factor * variable.multipliers) for variable in self.split_variables
-            )
-        )
+        variables = (variable._replace(multipliers=factor * variable.multipliers) for variable in self.split_variables)
+        return self._replace(split_variables=tuple(variables))
 
 
 def has_closed_dual(loss: Loss, penalty: Split) -> bool:

@@ -8,7 +8,7 @@ from jaxlearn.losses import Logistic, Squared
 from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.log_link import LogLink
 from jaxlearn.losses.risk import Risk
-from jaxlearn.numerics.arrays import Predictions, Scalar
+from jaxlearn.numerics.arrays import Predictions, Scalar, ScalarLike
 from jaxlearn.numerics.linalg import epsilon, inner, total
 from jaxlearn.numerics.quantiles import weighted_median
 from jaxlearn.problems.kinks import KinkedRows
@@ -32,7 +32,7 @@ class GapScale(NamedTuple):
 
     @classmethod
     def of_risk(
-        cls, risk: Risk, z: Predictions, value: Scalar, slopes: Predictions, curvature: Scalar, error: Scalar
+        cls, risk: Risk, z: Predictions, value: Scalar, slopes: Predictions, curvature: ScalarLike, error: Scalar
     ) -> "GapScale":
         """At the null model's predictions, which have this error and at most this mean curvature."""
         loss = risk.loss
@@ -45,9 +45,8 @@ class GapScale(NamedTuple):
         # larger, so the median multiple estimates the mean loss without outliers.
         squared_slopes = jnp.where(risk.weights > 0, slopes * (slopes / risk.weights), 0)
         losses = risk.weights * abs(risk.samples(z) - (0 if loss.lower_bound is None else loss.lower_bound))
-        typical = total(squared_slopes) * weighted_median(
-            jnp.where(squared_slopes > 0, losses / squared_slopes, 0), squared_slopes
-        )
+        multiples = jnp.where(squared_slopes > 0, losses / squared_slopes, 0)
+        typical = total(squared_slopes) * weighted_median(multiples, squared_slopes)
         return cls(abs(value), null_error, jnp.where(typical > 0, jnp.fmin(OUTLYING * typical, abs(value)), abs(value)))
 
     @classmethod
@@ -76,7 +75,5 @@ class GapScale(NamedTuple):
         """|value|, unless outliers make up nearly all of it. They would loosen the tolerance for the other rows."""
         if self.ceiling is None:
             return abs(value)
-        is_inflated = self.ceiling < self.null
-        return jnp.minimum(
-            abs(value), jnp.where(is_inflated, jnp.maximum(self.ceiling, self.null - abs(value)), jnp.inf)
-        )
+        limit = jnp.where(self.ceiling < self.null, jnp.maximum(self.ceiling, self.null - abs(value)), jnp.inf)
+        return jnp.minimum(abs(value), limit)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from jaxlearn.annotations import Targets
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics.arrays import Count, Mask, Scalar, Weights
 from jaxlearn.numerics.iterative import find_root
@@ -86,10 +87,9 @@ class KinkedRows(NamedTuple):
         return REACH * epsilon(self.target) * (abs(self.target) + abs(self.risk.offset) + self.typical_residual)
 
     def tangent(self, shift: Weights) -> Tangent:
-        def of_row(y: object, z: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-            (value, slope), (_, curvature) = jax.jvp(
-                jax.value_and_grad(lambda z: self.risk._sample(y, z)), (z,), (z * 0 + 1,)
-            )
+        def of_row(y: Targets, z: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+            with_slope = jax.value_and_grad(lambda z: self.risk._sample(y, z))
+            (value, slope), (_, curvature) = jax.jvp(with_slope, (z,), (z * 0 + 1,))
             return value, slope, jnp.where(curvature < np.inf, jnp.maximum(curvature, 0), 0)
 
         return Tangent(shift, *self.risk._each_row(of_row, self.risk._masked(self.target + shift)))

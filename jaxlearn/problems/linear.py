@@ -16,7 +16,7 @@ from jaxlearn.losses.risk import Risk
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.numerics.arrays import Flag, FlagLike, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import only_where
-from jaxlearn.numerics.linalg import epsilon, inner, largest, product
+from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.operators import Design
 from jaxlearn.operators.base import or_one
@@ -72,20 +72,8 @@ class LinearProblem(DataProblem):
             closes &= self.penalty.proximal.has_finite_conjugate()
         return replace(problem, start_violation=problem.violation(zero, grad), gap_closes=closes)
 
-    def centre(self, x: Array) -> Array:
-        """x in the design's centred coordinates."""
-        return x.at[-1].add(inner(self.design.mean, x)) if self.raw and self.intercept else x
-
-    def uncentre(self, x: Array) -> Array:
-        """The inverse of `centre`."""
-        return x.at[-1].add(-inner(self.design.mean, x)) if self.raw and self.intercept else x
-
     def centred(self) -> "LinearProblem":
         return replace(self, raw=False)
-
-    def predictions(self, x: Array) -> Array:
-        """Without the offset, which the risk adds."""
-        return self.design.mv(self.centre(x))
 
     def prediction_error(self, x: Vector) -> Scalar:
         """How far rounding can put `predictions` from those of the coefficients and the intercept as reported."""
@@ -100,26 +88,12 @@ class LinearProblem(DataProblem):
         value, slopes = self.risk.value_and_slopes(self.predictions(x))
         return self.add_smooth_penalty(x, value, self._pulled_back(slopes))
 
-    def _pulled_back(self, slopes: Array) -> Vector:
-        grad = self.design.rmv(slopes)
-        return self._uncentre_grad(grad) if self.raw and self.intercept else grad
-
-    def _uncentre_grad(self, grad: Array) -> Array:
-        return grad + grad[-1] * self.design.mean
-
-    def add_smooth_penalty(self, x: Vector, value: Scalar, grad: Vector) -> tuple[Scalar, Vector]:
-        if not self.penalty.smooth:
-            return value, grad
-        extra, extra_grad = self.penalty.smooth_value_and_grad(x, self.lam)
-        return value + extra, grad + extra_grad
-
     def has_curvature_bound(self) -> bool:
         return self.risk.loss.curvature is not None and not self.penalty.smooth
 
     def curvature_bound(self) -> Array | None:
-        if not self.has_curvature_bound():
-            return None
-        return self.risk.loss.curvature * self.squared_norm()
+        curvature = self.risk.loss.curvature
+        return None if curvature is None or self.penalty.smooth else curvature * self.squared_norm()
 
     def unpack(self, x: Array) -> Parameters:
         if not self.intercept:
@@ -185,10 +159,6 @@ class LinearProblem(DataProblem):
             return self.gram(self.risk.weights, precise)
         return self.gram(self.risk.curvatures_within(jax.vmap(self.predictions)(jnp.stack([x, move]))), precise)
 
-    def _change_of_slopes(self, recipe: Array, shift: Array) -> Array:
-        """The change of the slopes in z, for a shift of z."""
-        return recipe * shift
-
     def hessian(self, x: Array, lam: Array, move: Array, precise: FlagLike) -> Hessian:
         of_risk = self._risk_model(x, move, precise)
         if not self.penalty.smooth:
@@ -200,12 +170,12 @@ class LinearProblem(DataProblem):
 
     def hessian_times(self, recipe: PyTree, d: Array) -> Array:
         rows, *point = recipe if isinstance(recipe, tuple) else (recipe,)
-        image = self.design.rmv(self._change_of_slopes(rows, self.design.mv(d)))
+        shift = self.design.mv(d)
+        if isinstance(rows, dict):  # the Hessian in z is not diagonal
+            image = self.design.rmv(self.risk.change_of_slopes(rows["point"], shift))
+        else:
+            image = self.design.rmv(self.risk.like_z(rows) * shift)
         return image + self.penalty.smooth_hessian_times(d, *point) if point else image
-
-    def feature_design(self) -> Design:
-        """The design that has one column for each feature, however many outputs there are."""
-        return self.design
 
     def _free_features(self) -> tuple[Array, int]:
         """Which of its columns are free, and a bound on their number."""
@@ -233,11 +203,6 @@ class LinearProblem(DataProblem):
         blank = jnp.zeros((min(design.shape.rows, design.shape.features), design.size), weights.dtype)
         return replace(self, whitening=only_where(is_needed, lambda: whitening(design, weights, self.shards), blank))
 
-    def free_move(self, shift: Array) -> Array:
-        """The move of x, for each output's shift along the free basis."""
-        assert self.free is not None
-        return product(shift, self.free.to_x).T.ravel()
-
     def restrict(self, columns: Indices, needed: Mask) -> Self:
         """The problem with every other coefficient held at zero. The intercept's column must stay last."""
         assert self.penalty.selects
@@ -261,9 +226,5 @@ class CoupledProblem(LinearProblem):
         z = self.predictions(x)
         if self.algebra.forms_hessian:
             return Hessian.dense(self.risk_hessian(z))
-        return Hessian(
-            self.design.gram_diagonal(self.risk.derivatives(z)[2]), recipe={"point": self.risk.linearized(z)}
-        )
-
-    def _change_of_slopes(self, recipe: PyTree, shift: Predictions) -> Predictions:
-        return self.risk.change_of_slopes(recipe["point"], shift)
+        diagonal = self.design.gram_diagonal(self.risk.derivatives(z)[2])
+        return Hessian(diagonal, recipe={"point": self.risk.linearized(z)})

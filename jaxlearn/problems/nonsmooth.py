@@ -36,8 +36,6 @@ class NonsmoothProblem(LinearProblem):
 
     def gram_on_kinks(self, row_weights: Weights) -> Hessian:
         """`gram`, for weights that are mostly zero off the kinks. About one row per nonzero coefficient is on one."""
-        return (
-            Hessian.dense(self.design.gram_of_few(row_weights))
-            if self.algebra.forms_hessian
-            else self.gram(row_weights)
-        )
+        if self.algebra.forms_hessian:
+            return Hessian.dense(self.design.gram_of_few(row_weights))
+        return self.gram(row_weights)

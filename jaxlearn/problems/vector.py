@@ -1,5 +1,7 @@
 """A linear problem with several outputs."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ from jaxlearn.losses.outputs import VectorRisk
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.numerics.arrays import FlagLike, Predictions, Scalar, Vector
 from jaxlearn.numerics.trees import replace
-from jaxlearn.operators import Design, Stacked
+from jaxlearn.operators import Stacked
 from jaxlearn.problems.base import Hessian
 from jaxlearn.problems.linear import LinearProblem, Parameters
 
@@ -74,9 +76,8 @@ class VectorProblem(LinearProblem):
         places[first, second] = places[second, first] = np.arange(len(first))
 
         def blocks(in_float32: bool) -> Array:
-            return jax.lax.map(
-                lambda pair: self.design.inner.gram(self.risk.coupling(point, *pair), in_float32), (first, second)
-            )
+            gram = functools.partial(self.design.inner.gram, in_float32=in_float32)
+            return jax.lax.map(lambda pair: gram(self.risk.coupling(point, *pair)), (first, second))
 
         found = self._in_chosen_precision(blocks, precise)
         return found[places].transpose(2, 0, 3, 1).reshape(self.design.size, -1)
@@ -88,20 +89,8 @@ class VectorProblem(LinearProblem):
         if self.algebra.forms_hessian:
             return Hessian.dense(self.risk_hessian(z, precise))
         point = self.risk.linearized(z)
-        diagonals = jax.vmap(lambda curvatures: self._diagonal(self.design.inner, curvatures))(
-            self.risk.curvatures(point)
-        )
+        diagonals = jax.vmap(functools.partial(self._diagonal, self.design.inner))(self.risk.curvatures(point))
         return Hessian(abs(diagonals.T.ravel()), recipe={"point": point})
-
-    def _change_of_slopes(self, recipe: Array, shift: Array) -> Array:
-        return (
-            self.risk.change_of_slopes(recipe["point"], shift)
-            if isinstance(recipe, dict)
-            else self.risk.like_z(recipe) * shift
-        )
-
-    def feature_design(self) -> Design:
-        return self.design.inner
 
     def _free_features(self) -> tuple[Array, int]:
         penalty = self.penalty.proximal

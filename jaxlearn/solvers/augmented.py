@@ -98,6 +98,20 @@ class SmoothRisk(NamedTuple):
         return self.kept
 
 
+class _TermHessian(NamedTuple):
+    """The Hessian of one mapped term's envelope."""
+
+    term: Mapped
+    in_image: Callable[[Vector], Vector]  # the product with its Hessian in D x
+    weights: Vector  # about the diagonal of that
+
+    def times(self, d: Vector) -> Vector:
+        return self.term.transposed_times(self.in_image(self.term.times(d)))
+
+    def diagonal(self) -> Vector:
+        return self.term.squared().transposed_times(self.weights)
+
+
 class MappedEnvelope(NamedTuple):
     """The envelope of a term penalty(D x). Its argument is D x plus the last multipliers over the metric."""
 
@@ -127,18 +141,14 @@ class MappedEnvelope(NamedTuple):
         multipliers = self.penalty.envelope_slope(argument, image, self.metric, self.lam)
         return self.last._replace(image=image, multipliers=multipliers)
 
-    def curvature(self, argument: Vector) -> tuple[Callable[[Vector], Vector], Vector]:
-        """Its Hessian in D x: the product with a vector, and about its diagonal."""
+    def hessian(self, argument: Vector) -> _TermHessian:
         if self.penalty.separable:
             diagonal = self.metric * (1 - self.penalty.prox_jacobian(argument, 1 / self.metric, self.lam))
-            return lambda d: diagonal * d, diagonal
+            return _TermHessian(self.term, lambda d: diagonal * d, diagonal)
         image, passed = jax.linearize(self._prox, argument)
+        held = jnp.where(image == 0, 1, abs(argument - image) / (abs(argument - image) + abs(image)))
         # A norm's derivative at zero is NaN, exactly where its prox holds the entries still.
-        return lambda d: self.metric * (d - jnp.nan_to_num(passed(d))), self.metric * _held_share(argument, image)
-
-
-def _held_share(argument: Vector, image: Vector) -> Array:
-    return jnp.where(image == 0, 1, abs(argument - image) / (abs(argument - image) + abs(image)))
+        return _TermHessian(self.term, lambda d: self.metric * (d - jnp.nan_to_num(passed(d))), self.metric * held)
 
 
 class Iterate(NamedTuple):
@@ -155,20 +165,6 @@ class Slopes(NamedTuple):
     coordinates: Vector  # with the smooth penalties' gradient
     fit: Vector
     duals: Duals
-
-
-class _TermHessian(NamedTuple):
-    """The Hessian of one mapped term's envelope."""
-
-    term: Mapped
-    in_image: Callable[[Vector], Vector]
-    weights: Vector
-
-    def times(self, d: Vector) -> Vector:
-        return self.term.transposed_times(self.in_image(self.term.times(d)))
-
-    def diagonal(self) -> Vector:
-        return self.term.squared().transposed_times(self.weights)
 
 
 class Linearization(NamedTuple):
@@ -204,17 +200,12 @@ class AugmentedLagrangian(NamedTuple):
         fit = self.penalty.prox(point.coordinates, 1 / self.metric, self.problem.lam)
         b = self.penalty.envelope_slope(point.coordinates, fit, self.metric, self.problem.lam)
         b = self.problem.add_smooth_penalty(point.x, 0 * self.problem.lam, b)[1]
-        split_variables = tuple(
-            envelope.updated(image) for envelope, image in zip(self.terms, point.images, strict=True)
-        )
+        split_variables = tuple(map(MappedEnvelope.updated, self.terms, point.images))
         return Slopes(rows, b, fit, duals._replace(split_variables=split_variables))
 
     def gradient(self, slopes: Slopes) -> Vector:
-        return (
-            self.problem.design.rmv(slopes.rows)
-            + slopes.coordinates
-            + self.problem.penalty.push(slopes.duals.term_multipliers)
-        )
+        grad = self.problem.design.rmv(slopes.rows) + slopes.coordinates
+        return grad + self.problem.penalty.push(slopes.duals.term_multipliers)
 
     def direction(self, at: Linearization) -> Vector:
         """Newton's direction."""
@@ -222,20 +213,11 @@ class AugmentedLagrangian(NamedTuple):
         problem, scale, (slope, spread) = self.problem, self.problem.scale(), self.problem.slope_and_spread()
         jacobian = self.penalty.prox_jacobian(point.coordinates, 1 / self.metric, problem.lam)
         is_separable = jacobian.ndim == 1
-        grad = grad + self.metric * (
-            at.x_beyond - (jacobian * at.x_beyond if is_separable else product(at.x_beyond, jacobian, 1))
-        )
-        mapped = [
-            _TermHessian(envelope.term, *envelope.curvature(image))
-            for envelope, image in zip(self.terms, point.images, strict=True)
-        ]
-        grad = sum(
-            (
-                hessian.term.transposed_times(hessian.in_image(more))
-                for hessian, more in zip(mapped, at.images_beyond, strict=True)
-            ),
-            grad,
-        )
+        passed = jacobian * at.x_beyond if is_separable else product(at.x_beyond, jacobian, 1)
+        grad += self.metric * (at.x_beyond - passed)
+        mapped = list(map(MappedEnvelope.hessian, self.terms, point.images))
+        for hessian, beyond in zip(mapped, at.images_beyond, strict=True):
+            grad += hessian.term.transposed_times(hessian.in_image(beyond))
         # If few rows have curvature, damping keeps the step within the size of the targets and of the fit so far.
         force = jnp.minimum(largest(grad / scale), slope) if mapped else largest(grad / scale)
         force = force * (SMOOTH_DAMPING if isinstance(self.risk, SmoothRisk) else 1)
@@ -248,9 +230,8 @@ class AugmentedLagrangian(NamedTuple):
 
             def times(d: Vector) -> Array:
                 coupled = 0 if is_separable else self.metric * product(d, jacobian, 1)
-                return sum(
-                    (term.times(d) for term in mapped), problem.hessian_times(recipe, d) + extra_diagonal * d - coupled
-                )
+                image = problem.hessian_times(recipe, d) + extra_diagonal * d - coupled
+                return sum((term.times(d) for term in mapped), image)
 
             precondition = _preconditioner(diagonal + extra_diagonal, mapped, problem.algebra.bandwidth)
             return conjugate_gradient(times, -grad, 1e-4 * inner(grad, grad), MAX_CG_STEPS, precondition)[0]
@@ -274,7 +255,13 @@ class AugmentedLagrangian(NamedTuple):
             along = inner(slopes.coordinates, d) + inner(slopes.rows.ravel(), dz.ravel())
             return sum(map(inner, slopes.duals.term_multipliers, changes), along)
 
-        return at(_search(slope, 0.01 * abs(inner(grad, d)) + noise * inner(abs(d), self.problem.scale())))
+        def with_derivative(t: Scalar) -> tuple[Array, Array, Array]:
+            here, before = slope(t), slope(0.99 * t)
+            return here, (here - before) / (0.01 * t), enough
+
+        enough = 0.01 * abs(inner(grad, d)) + noise * inner(abs(d), self.problem.scale())
+        one = jnp.ones_like(enough)
+        return at(find_root(with_derivative, one, one, 0.0))
 
 
 def _preconditioner(diagonal: Vector, mapped: list[_TermHessian], width: int | None) -> Callable[[Vector], Vector]:
@@ -291,12 +278,3 @@ def _preconditioner(diagonal: Vector, mapped: list[_TermHessian], width: int | N
     if not width:
         return lambda residual: residual / diagonal
     return Band.of(lambda d: sum((hessian.times(d) for hessian in banded), 0 * d), diagonal, width).solve
-
-
-def _search(slope: Callable[[Array], Array], enough: Array) -> Array:
-    def with_derivative(t: Scalar) -> tuple[Array, Array, Array]:
-        here, before = slope(t), slope(0.99 * t)
-        return here, (here - before) / (0.01 * t), enough
-
-    one = jnp.ones_like(enough)
-    return find_root(with_derivative, one, one, 0.0)

@@ -97,9 +97,8 @@ def as_solver(solver: object) -> Solver[Any, PyTree]:
         raise TypeError(f"solver is the class {solver.__name__}; pass an instance, as in {solver.__name__}()")
     if hasattr(solver, "init") and hasattr(solver, "step"):
         return _Adopted(solver)
-    hint = (
-        "; wrap an optax transformation in solvers.Optax" if hasattr(solver, "update") else ", as in solvers.Nesterov()"
-    )
+    is_optax = hasattr(solver, "update")
+    hint = "; wrap an optax transformation in solvers.Optax" if is_optax else ", as in solvers.Nesterov()"
     raise TypeError(f"a solver must have init(problem, x) and step(problem, state){hint}; got {type(solver).__name__}")
 
 

@@ -97,19 +97,13 @@ class KernelNewton(KeepsBest[SmoothProblem, SmoothState]):
         loss, response = problem.derivatives(image + primal.intercept)
         point = certify_smooth(problem, w, image, primal.intercept, loss, response, state.unit)
         decrement = jnp.where(state.decrement < jnp.inf, state.decrement, abs(loss) + point.norm)
-        return state._replace(
-            point=state.point.or_better(point),
-            is_new=jnp.array(False),
-            primal=primal,
-            response=response,
-            decrement=decrement,
-        )
+        best, no = state.point.or_better(point), jnp.array(False)
+        return state._replace(point=best, is_new=no, primal=primal, response=response, decrement=decrement)
 
     def step_if(self, active: Flag, problem: SmoothProblem, state: SmoothState) -> SmoothState:
         z, (multipliers, curvatures) = state.primal.image + state.primal.intercept, state.response
-        response = Response(
-            multipliers, jnp.where(curvatures * problem.space.variance > epsilon(z) ** 0.5, curvatures, 0)
-        )
+        is_curved = curvatures * problem.space.variance > epsilon(z) ** 0.5
+        response = Response(multipliers, jnp.where(is_curved, curvatures, 0))
 
         def respond(shift: Weights) -> Response:
             return problem.derivatives(z + shift)[1]

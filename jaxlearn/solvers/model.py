@@ -1,5 +1,6 @@
 """The subproblem of proximal Newton and of MM: a quadratic model of f, plus g."""
 
+import functools
 from typing import NamedTuple
 
 import equinox as eqx
@@ -37,9 +38,8 @@ class Curvature(NamedTuple):
             return cls(hessian)
         units = jnp.where(hessian.diagonal > 0, hessian.diagonal**-0.5, 0)
         if hessian.matrix is None:
-            top = estimate_top_eigenvalue(
-                lambda v: units * problem.hessian_times(hessian.recipe, units * v), units, GUESSING_STEPS
-            )
+            times = functools.partial(problem.hessian_times, hessian.recipe)
+            top = estimate_top_eigenvalue(lambda v: units * times(units * v), units, GUESSING_STEPS)
             return cls(hessian, EIGENVALUE_MARGIN * top)
         if _has_active_set(problem) and problem.algebra.factorizes_at_once:
             return cls(hessian)

@@ -1,6 +1,5 @@
 """The method of multipliers, for `minimize` with constraints."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ from jaxtyping import Array
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.lanes import only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest, probes
-from jaxlearn.numerics.trees import PyTree
+from jaxlearn.numerics.trees import PyTree, replace
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.problems.certificates.constrained import certificate_of, gradient_change, imbalance, kkt_errors
 from jaxlearn.problems.certificates.decrement import relative_decrement
@@ -75,14 +74,13 @@ class MethodOfMultipliers(Solver[Constrained, MultipliersState]):
 
     def step(self, problem: Constrained, state: MultipliersState) -> MultipliersState:
         augmented = AugmentedFunction(problem, state.multipliers, state.rho / state.units**2)
-        function = dataclasses.replace(problem.objective, fn=augmented)
+        function = replace(problem.objective, fn=augmented)
         x = self._descend(function, state)
         multipliers, extent = augmented.next_multipliers(x), jnp.maximum(state.extent, jnp.minimum(largest(x), 1))
         errors = kkt_errors(problem, x, multipliers, extent, state.start_gradient)
         certificate = certificate_of(problem, x, errors)
-        decrement = only_where(
-            certificate.error <= self.tol, lambda: relative_decrement(function, x, state.x0, self.tol), 0 * self.tol
-        )
+        passes = certificate.error <= self.tol
+        decrement = only_where(passes, lambda: relative_decrement(function, x, state.x0, self.tol), 0 * self.tol)
         certificate = certificate._replace(error=jnp.maximum(certificate.error, decrement))
 
         distance = largest((multipliers - state.multipliers) * state.units) / state.rho
@@ -91,9 +89,8 @@ class MethodOfMultipliers(Solver[Constrained, MultipliersState]):
         # Lower rho once the constraints hold, since the multipliers' error is the constraints' rounding times rho.
         rho = rho / jnp.where(~is_off & (errors.stationarity > self.tol), GROWTH**0.5, 1)
         stalls = jnp.where(is_off & (distance > 0.9 * state.distance), state.stalls + 1, 0)
-        infeasible = (
-            (stalls >= STALLS) & (errors.feasibility > 16 * epsilon(x)) & _cannot_improve(problem, x, state.units)
-        )
+        is_stuck = (stalls >= STALLS) & (errors.feasibility > 16 * epsilon(x))
+        infeasible = is_stuck & _cannot_improve(problem, x, state.units)
         certificate = certificate._replace(error=jnp.where(infeasible, 0, certificate.error))  # which ends the run
         new = state._replace(
             x=x,
@@ -122,11 +119,10 @@ class MethodOfMultipliers(Solver[Constrained, MultipliersState]):
             violations = problem.penalty.proximal.violations(x, grad, problem.lam, problem.scale(), state.force)
             value = value + problem.prox_value(x)
             error = imbalance(violations, state.force, jnp.maximum(jnp.abs(x), state.extent), value)
-            return Certificate(
-                value, jnp.nan * value, error, jnp.where(largest(x) < _far(state.x), error, 0), value == value
-            )
+            has_run_away = ~(largest(x) < _far(state.x))
+            return Certificate(value, jnp.nan * value, error, jnp.where(has_run_away, 0, error), value == value)
 
-        problem = dataclasses.replace(problem, start_gradient=state.force)
+        problem = replace(problem, start_gradient=state.force)
         run = loop.start(problem, self.inner.init(problem, x), jnp.int32(RUNNING))
         tol = jnp.maximum(0.1 * self.tol, 1e-3 * jnp.minimum(state.certificate.residual, 1e-2))
         tol = jnp.where(state.is_exacting, jnp.finfo(x.dtype).tiny, tol)

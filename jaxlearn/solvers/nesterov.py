@@ -58,9 +58,8 @@ class Nesterov(Solver[Problem, NesterovState]):
         self.strong_convexity = None if strong_convexity is None else positive(strong_convexity, "strong_convexity")
 
     def init(self, problem: Problem, x: Vector) -> NesterovState:
-        return NesterovState(
-            x, x, jnp.ones(x.shape[:-1], x.dtype), self.rule.first(problem, x), jnp.zeros((), jnp.int32)
-        )
+        t, step_size = jnp.ones(x.shape[:-1], x.dtype), self.rule.first(problem, x)
+        return NesterovState(x=x, ahead=x, t=t, step_size=step_size, count=jnp.zeros((), jnp.int32))
 
     def step(self, problem: Problem, state: NesterovState) -> NesterovState:
         # The textbook bound needs steps that never grow.

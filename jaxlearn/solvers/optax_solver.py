@@ -46,21 +46,17 @@ class Optax(Solver[Problem, OptaxState]):
     def init(self, problem: Problem, x: Vector) -> OptaxState:
         state = OptaxState(x, self.transformation.init(_arrays(problem, x)))
         # Some transformations start with other dtypes than they go on with, which a compiled loop refuses.
-        later = jax.eval_shape(lambda: self._update(problem, state))
+        later = jax.eval_shape(lambda: self.step(problem, state))
         return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, later)
 
     def step(self, problem: Problem, state: OptaxState) -> OptaxState:
-        return self._update(problem, state)
-
-    def _update(self, problem: Problem, state: OptaxState) -> OptaxState:
         def objective(parameters: optax.Params) -> Array:
             return problem.value(problem.pack(parameters).astype(state.x.dtype))
 
         parameters = _arrays(problem, state.x)
         value, grad = jax.value_and_grad(objective)(parameters)
-        updates, inner = optax.with_extra_args_support(self.transformation).update(
-            grad, state.inner, parameters, value=value, grad=grad, value_fn=objective
-        )
+        update = optax.with_extra_args_support(self.transformation).update
+        updates, inner = update(grad, state.inner, parameters, value=value, grad=grad, value_fn=objective)
         return OptaxState(problem.pack(optax.apply_updates(parameters, updates)), inner)
 
 

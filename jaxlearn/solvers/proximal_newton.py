@@ -140,9 +140,8 @@ def _update_curvature(
     problem: PenalizedProblem, state: NewtonState, active: Flag, axis_name: str | None
 ) -> NewtonState:
     """Renew the Hessian if a lane asks. It is taken at one lane, the leader, which changes only when it converges."""
-    all_active, leading, points = gather_lanes(
-        (active, state.leader & active, (state.x, problem.lam, SMOOTHING * state.move)), axis_name
-    )
+    point = state.x, problem.lam, SMOOTHING * state.move
+    all_active, leading, points = gather_lanes((active, state.leader & active, point), axis_name)
     middle = all_active & (all_active.cumsum() == all_active.sum() // 2 + 1)
     index = jnp.argmax(jnp.where(leading.any(), leading, middle))
     leader = active if axis_name is None else jax.lax.axis_index(axis_name) == index

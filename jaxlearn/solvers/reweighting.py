@@ -1,6 +1,5 @@
 """MM's surrogates that reweight a simpler problem."""
 
-import dataclasses
 import functools
 
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jaxlearn.losses import Absolute, Pinball
 from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.linalg import epsilon, inner
+from jaxlearn.numerics.trees import replace
 from jaxlearn.penalties.concave import Concave
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
@@ -39,7 +39,7 @@ class ReweightedL1(Surrogate[PenalizedProblem]):
 
     def _tangent(self, problem: PenalizedProblem, anchor: Vector) -> PenalizedProblem:
         lasso = problem.penalty.proximal.majorizer(anchor, problem.lam)
-        return dataclasses.replace(problem, penalty=dataclasses.replace(problem.penalty, proximal=lasso))
+        return replace(problem, penalty=replace(problem.penalty, proximal=lasso))
 
     def value(self, problem: PenalizedProblem, x: Vector, anchor: Vector) -> Scalar:
         tangent = self._tangent(problem, anchor)

@@ -6,6 +6,7 @@ steps minimize it, and its slopes are the next multipliers. That is the proximal
 smoothing need not vanish, and tied targets do no harm. The fit is the penalty's prox, with exact zeros.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -103,10 +104,8 @@ class Splitting(Solver[LinearProblem, SplitState]):
     def resume(self, problem: LinearProblem, x: Vector, duals: Duals, kept: KeptHessian | None) -> SplitState:
         """The first state, from a guess at the multipliers too."""
         slope, spread = problem.slope_and_spread()
-        split_variables = tuple(
-            _first_split_variable(problem, *pair)
-            for pair in zip(problem.penalty.mapped, duals.split_variables, strict=True)
-        )
+        guesses = zip(problem.penalty.mapped, duals.split_variables, strict=True)
+        split_variables = tuple(_first_split_variable(problem, term, guess) for term, guess in guesses)
         duals, rho = duals._replace(split_variables=split_variables), FIRST_RHO * slope / spread
         if isinstance(problem, NonsmoothProblem):
             assert duals.rows is not None
@@ -126,9 +125,8 @@ class Splitting(Solver[LinearProblem, SplitState]):
         floor = noise + 4 * eps * largest(problem.penalty.smooth_sizes(x, problem.lam) / scale)
         is_exacting = not has_closed_dual(problem.risk.loss, problem.penalty)
         if is_exacting:
-            cancelling = sum(
-                (envelope.term.column_sizes(envelope.last.multipliers) for envelope in function.terms), 0 * x
-            )
+            sizes = (envelope.term.column_sizes(envelope.last.multipliers) for envelope in function.terms)
+            cancelling = sum(sizes, 0 * x)
             floor += 4 * eps * largest(cancelling / scale) + slope / spread * problem.prediction_error(x)
 
         def assess(point: Iterate, count: Count) -> _NewtonLoop:
@@ -136,10 +134,7 @@ class Splitting(Solver[LinearProblem, SplitState]):
             grad, change = function.gradient(slopes), function.risk.change(slopes.duals)
             allowed = INEXACTNESS * change
             if is_exacting:  # as the multipliers converge, solve down to rounding, which the certificate needs
-                moves = [
-                    new - old
-                    for new, old in zip(slopes.duals.term_multipliers, state.duals.term_multipliers, strict=True)
-                ]
+                moves = list(map(jnp.subtract, slopes.duals.term_multipliers, state.duals.term_multipliers))
                 shifts = function.metric * (point.x - slopes.fit), problem.penalty.push(moves)
                 change = change + sum(largest(shift / scale) for shift in shifts)
                 allowed = jnp.minimum(change, slope) * jnp.minimum(INEXACTNESS, change / slope)
@@ -184,12 +179,9 @@ def _augmented(problem: LinearProblem, state: SplitState) -> AugmentedLagrangian
         risk = KinkedRisk(problem, problem.rows_at(duals.anchors), duals.rows, state.rho)
     else:
         risk = SmoothRisk(problem, state.kept.hessian)
-    terms = tuple(
-        MappedEnvelope.of(problem, *pair) for pair in zip(problem.penalty.mapped, duals.split_variables, strict=True)
-    )
-    return AugmentedLagrangian(
-        problem, risk, penalty, penalty.metric(state.rho * risk.share() * problem.scale() ** 2), terms
-    )
+    terms = tuple(map(functools.partial(MappedEnvelope.of, problem), problem.penalty.mapped, duals.split_variables))
+    metric = penalty.metric(state.rho * risk.share() * problem.scale() ** 2)
+    return AugmentedLagrangian(problem, risk, penalty, metric, terms)
 
 
 def _on_last_pieces(function: AugmentedLagrangian, start: Iterate, state: SplitState) -> Linearization:
@@ -220,11 +212,8 @@ def _updated(
     def adapted(envelope: MappedEnvelope, variable: SplitVariable) -> SplitVariable:
         apart = largest((envelope.term.times(point.x) - variable.image) / envelope.lengths) / spread
         apart = jnp.maximum(apart, envelope.term.slack(point.x, variable, problem.lam)[0] / (slope * spread))
-        rounding = eps * (
-            1
-            + largest(envelope.term.column_sizes(envelope.metric * variable.image + variable.multipliers) / scale)
-            / slope
-        )
+        sizes = envelope.term.column_sizes(envelope.metric * variable.image + variable.multipliers)
+        rounding = eps * (1 + largest(sizes / scale) / slope)
         return variable._replace(rho=jnp.clip(variable.rho * factor(apart, 4 * rounding), LEAST_RHO, 0.01 / eps))
 
     apart = (function.risk.change(duals) / state.rho + largest((fit - point.x) * scale)) / spread

@@ -70,6 +70,5 @@ class SVRG(Stochastic[SVRGState]):
             x = problem.prox(x - step * (batch.grad(x) - batch.grad(snapshot) + full_grad), step)
             return jnp.where(self.average, averaged(mean, x, 1, i), x), x
 
-        return SVRGState(
-            jax.lax.fori_loop(jnp.int32(0), length, inner_step, (snapshot, snapshot))[0], steps, first + length
-        )
+        x, _ = jax.lax.fori_loop(jnp.int32(0), length, inner_step, (snapshot, snapshot))
+        return SVRGState(x, steps, first + length)

@@ -1,4 +1,3 @@
-import dataclasses
 from collections.abc import Callable
 
 import equinox as eqx
@@ -13,7 +12,7 @@ from jaxlearn.numerics import watch
 from jaxlearn.numerics.arrays import Scalar
 from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import as_pytree, floats_as_arrays
+from jaxlearn.numerics.trees import as_pytree, floats_as_arrays, replace
 from jaxlearn.penalties.base import Penalty, as_penalty
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate, default_tol, relative
 from jaxlearn.problems.certificates.constrained import gradient_change, kkt_errors
@@ -125,7 +124,7 @@ def _dual(lagrangian: Lagrangian, multipliers: tuple[object, object], x0: object
             value, jnp.nan * value, error, jnp.where(largest(at) > FAR * length, 0, error), value == value
         )
 
-    relaxed, solver = dataclasses.replace(objective, fn=fn), choose_inner_solver(lagrangian.penalty, x.size)
+    relaxed, solver = replace(objective, fn=fn), choose_inner_solver(lagrangian.penalty, x.size)
 
     def descend(start: Array) -> Array:
         run = loop.start(relaxed, solver.init(relaxed, relaxed.feasible(start)), jnp.int32(RUNNING))

@@ -45,9 +45,8 @@ def _tangent(problem: LinearProblem, x: Vector, inner_x: Vector, duals: Duals) -
     here, (there, grad) = problem.penalty.smooth_value(x, problem.lam), problem.add_smooth_penalty(inner_x, zero, 0 * x)
     slack += abs(here - there - inner(grad, x - inner_x))
     rounding = zero if duals.anchors is None else slope / spread * error  # for the curved pieces of a user's loss
-    return _SmoothTangent(
-        inner(rows.weights, rows.losses(residuals)) + here, grad + problem.risk_grad(a), slack, allowance, rounding
-    )
+    value = inner(rows.weights, rows.losses(residuals)) + here
+    return _SmoothTangent(value, grad + problem.risk_grad(a), slack, allowance, rounding)
 
 
 def certify_balanced(problem: LinearProblem, x: Vector, inner_x: Vector, duals: Duals) -> Certificate:
@@ -59,11 +58,9 @@ def certify_balanced(problem: LinearProblem, x: Vector, inner_x: Vector, duals: 
     gradient_sizes, allowance = abs(grad) + penalty.smooth_sizes(x, lam), allowance + penalty.smooth_rounding(x, lam)
     for term, variable in zip(penalty.mapped, duals.split_variables, strict=True):
         term_slack, breach = term.slack(x, variable, lam)
-        value, slack, gradient_sizes = (
-            value + term.value(x, lam),
-            slack + term_slack,
-            gradient_sizes + term.column_sizes(variable.multipliers),
-        )
+        value += term.value(x, lam)
+        slack += term_slack
+        gradient_sizes += term.column_sizes(variable.multipliers)
         allowance += eps * inner(abs(variable.multipliers), term.row_sizes(x))
         sizes = term.row_sizes(abs(x) + eps**0.2 * spread / scale)
         infeasibility = jnp.maximum(infeasibility, largest(relative(breach, sizes)))

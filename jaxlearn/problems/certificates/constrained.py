@@ -38,12 +38,11 @@ def kkt_errors(
     slack, shares = relative(-values, reach), relative(multipliers * reach, work)
     pressing = jnp.where(problem.is_inequality(x), jnp.minimum(slack, shares), 0)
     weighted_slack = inner(jnp.abs(multipliers), jnp.maximum(jnp.abs(values) - 4 * eps * reach, 0))
+    work_scale = jnp.maximum(jnp.abs(value), jnp.minimum(work, 1))
     return KKTErrors(
         stationarity=imbalance(jnp.maximum(violations - noise, 0), force, lengths, value),
         feasibility=largest(relative(jnp.abs(problem.excess(x)), reach)),
-        complementarity=jnp.maximum(
-            largest(pressing), relative(weighted_slack, jnp.maximum(jnp.abs(value), jnp.minimum(work, 1)))
-        ),
+        complementarity=jnp.maximum(largest(pressing), relative(weighted_slack, work_scale)),
         force=force,
     )
 

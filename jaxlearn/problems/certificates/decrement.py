@@ -33,7 +33,7 @@ def relative_decrement(problem: PenalizedProblem, x: Vector, x0: Vector, tol: Sc
     coordinate would gain by a move of tol^2 of its size. The start x0 gives a size to coordinates that tend to 0.
     """
     eps, value = epsilon(x), problem.value(x)
-    model = _LocalModel.at(problem, x, sizes=abs(x) + eps**0.5 * abs(x0))
+    model = _LocalModel(problem, x, sizes=abs(x) + eps**0.5 * abs(x0))
     negligible, noise = model.gains_of_moves(jnp.maximum(tol**2, eps**FINEST_MOVE)), _rounding_of_value(model)
     enough = tol * abs(value) + negligible.sum() + noise
     newton = _newton_step(model.times, -model.pulled_back(model.slope), model.metric, enough)
@@ -45,7 +45,7 @@ def relative_decrement(problem: PenalizedProblem, x: Vector, x0: Vector, tol: Sc
     return jnp.where(jnp.isnan(newton.decrease), jnp.inf, relative(decrease, abs(value)))
 
 
-class _LocalModel(NamedTuple):
+class _LocalModel:
     """The function to second order around x, within the kinks and bounds that hold there.
 
     A proximal gradient step shows which those are: its Jacobian passes only the directions that they leave free.
@@ -57,42 +57,18 @@ class _LocalModel(NamedTuple):
         is_on_plateau: the function is concave or exactly flat along the coordinate.
     """
 
-    problem: PenalizedProblem
-    x: Vector
-    sizes: Vector
-    grad: Vector
-    hessian_times: Product
-    damping: Vector
-    metric: Vector
-    image: Vector
-    prox_jacobian: Product
-    slope: Vector
-    is_on_plateau: Mask
-
-    @classmethod
-    def at(cls, problem: PenalizedProblem, x: Vector, sizes: Vector) -> "_LocalModel":
-        penalty, (grad, hessian_times) = problem.penalty.proximal, _gradient_and_hessian(problem, x)
-        diagonal, is_concave = _balanced_diagonal(hessian_times, x)
-        if_linear = abs(grad) / or_one(sizes)  # a curvature that keeps the step within the size of x
-        damping = jnp.where(diagonal > 0, 4 * epsilon(x) * diagonal, if_linear)
-        metric = penalty.metric(jnp.where(diagonal > 0, diagonal, or_one(if_linear)))
-        forward = x - grad / metric
-        image, jacobian = jax.linearize(lambda point: penalty.prox(point, 1 / metric, problem.lam), forward)
-        slope = grad + penalty.envelope_slope(forward, image, metric, problem.lam)
-        is_on_plateau = is_concave | ((diagonal == 0) & (grad == 0))
-        return cls(
-            problem=problem,
-            x=x,
-            sizes=sizes,
-            grad=grad,
-            hessian_times=hessian_times,
-            damping=damping,
-            metric=metric,
-            image=image,
-            prox_jacobian=jacobian,
-            slope=slope,
-            is_on_plateau=is_on_plateau,
-        )
+    def __init__(self, problem: PenalizedProblem, x: Vector, sizes: Vector) -> None:
+        self.problem, self.x, self.sizes = problem, x, sizes
+        self.grad, self.hessian_times = _gradient_and_hessian(problem, x)
+        diagonal, is_concave = _balanced_diagonal(self.hessian_times, x)
+        if_linear = abs(self.grad) / or_one(sizes)  # a curvature that keeps the step within the size of x
+        self.damping = jnp.where(diagonal > 0, 4 * epsilon(x) * diagonal, if_linear)
+        penalty, lam = problem.penalty.proximal, problem.lam
+        self.metric = penalty.metric(jnp.where(diagonal > 0, diagonal, or_one(if_linear)))
+        forward = x - self.grad / self.metric
+        self.image, self.prox_jacobian = jax.linearize(lambda point: penalty.prox(point, 1 / self.metric, lam), forward)
+        self.slope = self.grad + penalty.envelope_slope(forward, self.image, self.metric, lam)
+        self.is_on_plateau = is_concave | ((diagonal == 0) & (self.grad == 0))
 
     def passed(self, move: Vector) -> Vector:
         return jnp.nan_to_num(self.prox_jacobian(move))

@@ -94,23 +94,15 @@ def certify_box(problem: BoxProblem, beta: Weights, w: Vector, image: Weights, c
     stretch = primal.stretch
     gap = jnp.maximum(primal.gap, 0)
     certificate = _certificate(problem, primal.value, gap, primal.allowance, residual, infeasible, valid=norm == norm)
-    return DualPoint(
-        x=stretch * beta,
-        w=stretch * w,
-        intercept=primal.intercept,
-        norm=stretch**2 * norm,
-        gap=gap,
-        infeasible=infeasible,
-        certificate=certificate,
-    )
+    beta, w, norm = stretch * beta, stretch * w, stretch**2 * norm
+    return DualPoint(beta, w, primal.intercept, norm=norm, gap=gap, infeasible=infeasible, certificate=certificate)
 
 
 def _soft(
     problem: BoxProblem, beta: Weights, image: Weights, norm: Scalar, noise: Scalar, distance: Scalar
 ) -> _PrimalBound:
-    rows = Rows(
-        jnp.ones_like(beta), problem.target, problem.lower, problem.upper, 0.0 if problem.tube is None else problem.tube
-    )
+    tube = 0.0 if problem.tube is None else problem.tube
+    rows = Rows(jnp.ones_like(beta), problem.target, problem.lower, problem.upper, tube)
     intercept = best_intercept(problem, problem.target - image) if problem.intercept else 0 * norm
     residuals = problem.target - image - intercept
     if problem.unit is None:  # the gap of a working set of rows only guides the solver, and proves nothing
@@ -166,9 +158,8 @@ def certify_smooth(
     excess = problem.intercept * multipliers.sum()
     lift = excess / or_one(positive.sum())
     apart, balanced = w - (multipliers - lift * positive), abs(excess) <= 4 * response.rounding_error(z)
-    by_multipliers = jnp.where(
-        balanced, (abs(inner(apart, space.times(apart))) + excess * lift * positive.any()) / 2, jnp.inf
-    )
+    by_multipliers = (abs(inner(apart, space.times(apart))) + excess * lift * positive.any()) / 2
+    by_multipliers = jnp.where(balanced, by_multipliers, jnp.inf)
     by_w = jnp.maximum(problem.fenchel_gap(z, w), 0) + problem.intercept * abs(w.sum()) * (1 + largest(image))
     allowance = inner(positive, (space.rounding_error(w) + problem.rounding_error(z)) ** 2) / 2
     gap = with_allowance(jnp.fmin(by_multipliers, by_w), allowance)

@@ -1,11 +1,10 @@
 """The residual of `minimize`, which has no gap. It says when to ask `decrement.py` whether a run has converged."""
 
-import dataclasses
-
 import jax.numpy as jnp
 
 from jaxlearn.numerics.arrays import Vector
 from jaxlearn.numerics.linalg import epsilon, largest
+from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.certificates.certificate import Certificate, relative
 from jaxlearn.problems.function import FunctionProblem
 
@@ -13,11 +12,11 @@ from jaxlearn.problems.function import FunctionProblem
 def with_baseline(problem: FunctionProblem, x: Vector) -> FunctionProblem:
     """Measure the starting point."""
     grad, eps = problem.grad(x), epsilon(x)
-    problem = dataclasses.replace(problem, start_gradient=largest(grad))
+    problem = replace(problem, start_gradient=largest(grad))
     noise = largest(problem.grad(x * (1 + 4 * eps)) - grad) + 4 * eps * largest(grad)  # what rounding x does to it
     noise = jnp.where(jnp.isfinite(noise), noise, 0)
     start = jnp.maximum(problem.violation(x, grad) - noise, noise)
-    return dataclasses.replace(problem, start_violation=start, noise=noise)
+    return replace(problem, start_violation=start, noise=noise)
 
 
 def monitor(problem: FunctionProblem, x: Vector) -> Certificate:

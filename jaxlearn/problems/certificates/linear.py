@@ -1,5 +1,6 @@
 """The gap and the residual of a linear model."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.losses.base import Loss, has_conjugate
+from jaxlearn.losses.base import has_conjugate
 from jaxlearn.numerics.arrays import FlagLike, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.lanes import any_lane, only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest, product
@@ -87,9 +88,8 @@ def forecast(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad: Vect
     if not has_gap(problem):
         return _assess(problem, x, smooth_value, grad, curvature=None)
     power = 2 if has_conjugate(problem.risk.loss) else 1
-    bound = _forecast_bound(
-        problem, x, smooth_value, grad, lambda shrink: _shrink_cost(problem, smooth_value, shrink, power)
-    )
+    cost = functools.partial(_shrink_cost, problem, smooth_value, power=power)
+    bound = _forecast_bound(problem, x, smooth_value, grad, cost)
     return _assess(problem, x, smooth_value, grad, bound, None)
 
 
@@ -165,13 +165,11 @@ def _assess(
     baseline, eps = problem.baseline, epsilon(x)
     value = smooth_value + problem.prox_value(x)
     # The gap already includes the first-order effect of the rounding of z. Allow for the second-order one.
-    allowance = (
-        jnp.zeros_like(value)
-        if curvature is None
-        else _curvature(problem, curvature) * problem.prediction_error(x) ** 2 / 2
-    )
-    if problem.penalty.smooth and curvature is not None:
-        allowance += problem.penalty.smooth_rounding(x, problem.lam)
+    allowance = jnp.zeros_like(value)
+    if curvature is not None:
+        allowance = _curvature(problem, curvature) * problem.prediction_error(x) ** 2 / 2
+        if problem.penalty.smooth:
+            allowance += problem.penalty.smooth_rounding(x, problem.lam)
     gap = with_allowance(value - bound, allowance)
 
     noise = 8 * eps * baseline.null_slope_size
@@ -188,7 +186,7 @@ def _assess(
     return Certificate(value, gap, relative(violation, start), error, jnp.broadcast_to(valid, value.shape))
 
 
-def _curvature(problem: LinearProblem, here: ScalarLike = 0.0) -> Scalar:
+def _curvature(problem: LinearProblem, here: ScalarLike = 0.0) -> ScalarLike:
     """The loss's curvature bound, or else the larger of its mean curvatures here and at the null model."""
     most = problem.risk.loss.curvature
     return jnp.maximum(here, problem.baseline.null_curvature) if most is None else most
@@ -196,24 +194,20 @@ def _curvature(problem: LinearProblem, here: ScalarLike = 0.0) -> Scalar:
 
 def _estimated_gap(problem: LinearProblem, x: Vector, smooth_value: Scalar, grad: Vector, violation: Scalar) -> Scalar:
     """About how much a fit without a gap could still gain. A small residual alone does not make that small."""
-    (slope, spread), lowest = problem.slope_and_spread(), problem.risk.loss.lower_bound
-    value, grad_norm = (
-        smooth_value + problem.prox_value(x),
-        jnp.maximum(violation, _whitened_gradient_norm(problem, x, grad)),
-    )
+    (slope, spread), loss = problem.slope_and_spread(), problem.risk.loss
+    value = smooth_value + problem.prox_value(x)
+    grad_norm = jnp.maximum(violation, _whitened_gradient_norm(problem, x, grad))
     estimate = HIDDEN_MARGIN * spread * grad_norm * (grad_norm / slope)  # the decrease that a Newton step predicts
-    if problem.penalty.has_dual and not _bounds_its_conjugate(problem.risk.loss):
+    bounds_its_conjugate = loss.convex and (loss.lower_bound is not None or has_conjugate(loss))
+    if problem.penalty.has_dual and not bounds_its_conjugate:
         # Use the gap that a convex, non-negative loss would have. It vanishes at any stationary point.
         as_convex = replace(problem, gap_closes=problem.penalty.gap_closes(problem.lam))
         bound = _forecast_bound(as_convex, x, smooth_value, grad, lambda shrink: (1 - shrink) ** 2 * abs(smooth_value))
         is_rounding = violation <= 4 * slope / spread * problem.prediction_error(x)
         estimate = jnp.where(is_rounding, estimate, jnp.fmax(estimate, value - bound))
-    never_negative = lowest is not None and problem.penalty.has_dual
-    return jnp.minimum(estimate, value - lowest) if never_negative else estimate
-
-
-def _bounds_its_conjugate(loss: Loss) -> bool:
-    return loss.convex and (loss.lower_bound is not None or has_conjugate(loss))
+    if loss.lower_bound is not None and problem.penalty.has_dual:  # a penalty with a dual is never negative
+        return jnp.minimum(estimate, value - loss.lower_bound)
+    return estimate
 
 
 def _whitened_gradient_norm(problem: LinearProblem, x: Vector, grad: Vector) -> ScalarLike:

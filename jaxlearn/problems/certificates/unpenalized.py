@@ -162,5 +162,5 @@ def fit_unpenalized(problem: LinearProblem, x: Vector, z: Predictions) -> Partia
     else:
         probe = _probe_at(problem.risk, columns, z, shift)
     remainder = -(probe.grad * _newton_step(probe, width)).sum()
-    x = x + problem.free_move(shift)
+    x = x + product(shift, problem.free.to_x).T.ravel()
     return PartialFit(x, design.rmv(probe.slopes), probe, _is_optimal(probe) & problem.free.resolved, remainder)

@@ -108,9 +108,8 @@ def solve_among_rows(
         overlap = overlap - inner(overlap, unit) / 2 * unit
         system = system - overlap * unit[:, None] - unit * overlap[:, None] + jnp.eye(size, dtype=gram.dtype)
         if definite:  # the transpose is the layout that LAPACK wants
-            solution = jax.scipy.linalg.cho_solve(
-                (jax.lax.linalg.cholesky(system.T, symmetrize_input=False), True), rhs
-            )
+            factor = jax.lax.linalg.cholesky(system.T, symmetrize_input=False)
+            solution = jax.scipy.linalg.cho_solve((factor, True), rhs)
         else:
             solution = jnp.linalg.solve(system, rhs)
         return jnp.pad(solution, (0, len(gram) - size))

@@ -168,11 +168,9 @@ class Stored(Hilbert):
         return self._product(self.matrix, w)
 
     def _product(self, matrix: Matrix, w: Weights) -> Weights:
-        w = counted(w, 1.0)
+        w = on_each_device(counted(w, 1.0), self.mesh)
         # Under `vmap`, this order is twice as fast on a CPU. The barrier keeps XLA from swapping it.
-        return on_each_device(
-            jax.lax.optimization_barrier(contract(matrix, on_each_device(w, self.mesh), 1, 0)), self.mesh
-        )
+        return on_each_device(jax.lax.optimization_barrier(contract(matrix, w, 1, 0)), self.mesh)
 
     def approximate_gram_times(self, beta: Weights) -> Weights:
         if (copy := self.in_float32) is None:
@@ -223,10 +221,8 @@ class Tiled(Hilbert):
         return replace(self, features=contract(whitening(across[:, landmarks])[0], across, 0, 0))
 
     def times(self, w: Weights) -> Weights:
-        return on_each_device(
-            tiles.times_on_support(self.kernel, counted(w, 1.0), self.rows, split_along(self.rows, self.mesh, 0)),
-            self.mesh,
-        )
+        image = tiles.times_on_support(self.kernel, counted(w, 1.0), self.rows, split_along(self.rows, self.mesh, 0))
+        return on_each_device(image, self.mesh)
 
     def _solve(self, curvature: RowCurvature, rhs: Weights, slack: Scalar | None) -> Weights:
         features = self.features
