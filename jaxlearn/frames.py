@@ -137,9 +137,8 @@ def copy_of(data: Any) -> Any:
 
 def _objects(column: Series) -> list[object]:
     """The column's values as a list, with None for missing ones."""
-    return [
-        None if absent else value for value, absent in zip(column.to_list(), column.is_null().to_list(), strict=True)
-    ]
+    pairs = zip(column.to_list(), column.is_null().to_list(), strict=True)
+    return [None if absent else value for value, absent in pairs]
 
 
 def labels_in(series: object) -> np.ndarray:

@@ -97,15 +97,17 @@ class Estimator(BaseEstimator):
         check_indexes(X=X, y=y, sample_weight=sample_weight, groups=groups)
         if y is None:
             validate_data(self, X, y, skip_check_array=True)  # raises scikit-learn's own error
-        rules = {"y_numeric": is_regressor(self), "multi_output": get_tags(self).target_tags.multi_output}
+        tags = get_tags(self).target_tags
+        rules = {"y_numeric": is_regressor(self), "multi_output": tags.multi_output}
         matrix, targets = check_X_y(self._matrix(X, reset, least_rows), unmasked(y), **MATRIX, **rules, estimator=self)
         if sparse.issparse(targets):
             raise ValueError("y must be dense; pass y.toarray()")
         weights = as_numbers(1.0 if sample_weight is None else sample_weight, "sample_weight")
-        weights = (
-            one_per_row(weights, len(targets), "sample_weight") if weights.ndim else np.full(len(targets), weights)
-        )
+        n = len(targets)
+        weights = one_per_row(weights, n, "sample_weight") if weights.ndim else np.full(n, weights)
         normalized(weights)
+        if targets.ndim == 1 and not tags.single_output:
+            raise ValueError(f"y has one target; use {type(self).__name__.removeprefix('MultiTask')}")
         return matrix, targets, weights.astype(float)
 
     def _read_offset(
@@ -113,9 +115,7 @@ class Estimator(BaseEstimator):
     ) -> np.ndarray | None:
         check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
         self._has_offset = is_an_offset(offset)
-        if not self._has_offset:
-            return None
-        return _finite_offset(offset)
+        return _finite_offset(offset) if self._has_offset else None
 
     def _matrix(self, X: TableLike, reset: bool, least_rows: int = 1) -> Matrix:
         """As scikit-learn asks, a frame must have just the columns that `fit` had, in their order."""

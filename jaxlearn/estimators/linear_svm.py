@@ -84,9 +84,8 @@ class LinearSVC(LinearClassifier):
         if is_joint:
             fits.append(fit_crammer_singer(fitter, y[:, None] == self.classes_, C))
         elif self.loss == "squared_hinge" and len(self.classes_) > 2 and _share_products(X):
-            members, by_class = map(
-                np.column_stack, zip(*self._each_against_the_rest(y, weights, weighted), strict=True)
-            )
+            pairs = self._each_against_the_rest(y, weights, weighted)
+            members, by_class = map(np.column_stack, zip(*pairs, strict=True))
             part = fitter.of_rows(fitter.X, by_class.max(axis=1))
             targets = 2.0 * members - 1, by_class / np.where(part.weights > 0, part.weights, 1)[:, None]
             loss, (_, penalty) = _SquaredHinges(len(self.classes_)), MODELS[model]

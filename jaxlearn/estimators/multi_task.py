@@ -8,14 +8,13 @@ from typing import Self
 import numpy as np
 from sklearn.utils import Tags
 
-from jaxlearn.annotations import ArrayLike, LabelsLike, Seed, TableLike, TargetsLike
+from jaxlearn.annotations import ArrayLike, Seed, TableLike, TargetsLike
 from jaxlearn.estimators.base import minus_offset
 from jaxlearn.estimators.elastic_net import NetCV, NetModel, net_penalty
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.parameters import estimator_fields, number
 from jaxlearn.losses import Squared
 from jaxlearn.results import Fit
-from jaxlearn.tables import Matrix
 
 
 class _MultiTask(NetModel):
@@ -26,21 +25,6 @@ class _MultiTask(NetModel):
 
     def _takes_many_targets(self) -> bool:
         return True
-
-    def _read(
-        self,
-        X: TableLike,
-        y: TargetsLike,
-        sample_weight: ArrayLike | None,
-        groups: LabelsLike | None = None,
-        *,
-        reset: bool = True,
-        least_rows: int = 2,
-    ) -> tuple[Matrix, np.ndarray, np.ndarray]:
-        X, y, weights = super()._read(X, y, sample_weight, groups, reset=reset, least_rows=least_rows)
-        if y.ndim == 1:
-            raise ValueError(f"y has one target; use {type(self).__name__.removeprefix('MultiTask')}")
-        return X, y, weights
 
     def _keep(self, fits: Sequence[Fit], y: np.ndarray) -> Self:
         super()._keep(fits, y)

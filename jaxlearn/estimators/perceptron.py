@@ -171,9 +171,8 @@ class Perceptron(LinearClassifier):
             if steps is None:
                 iterate, margins = fetch(one_pass(examples, x, order))
             else:
-                (iterate, truncation), (margins, penalties) = fetch(
-                    penalized_pass(examples, x, truncation, order, *steps)
-                )
+                found = penalized_pass(examples, x, truncation, order, *steps)
+                (iterate, truncation), (margins, penalties) = fetch(found)
             x = np.asarray(iterate)
             loss = float(error_rate(x) if error_rate else np.mean(np.maximum(-margins, 0) + penalties / self.eta0))
             mistakes = int(np.count_nonzero(examples.gains[order][margins <= 0]))

@@ -79,10 +79,8 @@ class Routes(BaseEstimator):
     def get_metadata_routing(self) -> MetadataRouter:
         """What `fit` and `score` pass on, under scikit-learn's `enable_metadata_routing`."""
         router = as_router(super().get_metadata_routing(), self)
-        router.add(
-            splitter=self.cv if hasattr(self.cv, "split") else None,
-            method_mapping=MethodMapping().add(caller="fit", callee="split"),
-        )
+        splitter = self.cv if hasattr(self.cv, "split") else None
+        router.add(splitter=splitter, method_mapping=MethodMapping().add(caller="fit", callee="split"))
         if (scoring := or_default(getattr(self, "scoring", None), None)) is not None:
             mapping = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
             router.add(scorer=get_scorer(scoring), method_mapping=mapping)
@@ -92,10 +90,9 @@ class Routes(BaseEstimator):
         self, method: str, weights: np.ndarray, sample_weight: object, groups: object, params: dict[str, object]
     ) -> Metadata:
         for_splitter = {} if groups is None else {"groups": groups}
-        used_groups = (
-            groups if groups is not None and self.get_metadata_routing().consumes(method, ["groups"]) else None
-        )
-        if (routed := route(self, method, {"sample_weight": sample_weight, "groups": used_groups}, params)) is None:
+        uses_groups = groups is not None and self.get_metadata_routing().consumes(method, ["groups"])
+        named = {"sample_weight": sample_weight, "groups": groups if uses_groups else None}
+        if (routed := route(self, method, named, params)) is None:
             return Metadata(for_splitter, None, weights)
         has_scorer = or_default(getattr(self, "scoring", None), None) is not None
         for_splitter |= routed.splitter.split if method == "fit" else {}

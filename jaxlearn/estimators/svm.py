@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxlearn import kernels
-from jaxlearn.annotations import ArrayLike, ClassWeight, LabelsLike, Seed, TableLike, TargetsLike
+from jaxlearn.annotations import ArrayLike, ClassWeight, Seed, TableLike, TargetsLike
 from jaxlearn.estimators.base import Classifier, Estimator, Regressor
 from jaxlearn.estimators.fitting import Fitter
 from jaxlearn.estimators.kernel_parameters import KernelLike, named_kernel, read_gamma
@@ -43,28 +43,16 @@ class _Machine(Estimator):
         tags.input_tags.pairwise = self.kernel == "precomputed" or isinstance(self.kernel, kernels.Precomputed)
         return tags
 
-    def _read(
-        self,
-        X: TableLike,
-        y: TargetsLike,
-        sample_weight: ArrayLike | None,
-        groups: LabelsLike | None = None,
-        *,
-        reset: bool = True,
-        least_rows: int = 2,
-    ) -> tuple[Matrix, np.ndarray, np.ndarray]:
-        self._objects = X if self._takes_objects(X) else None
-        table = X if self._objects is None else np.zeros((len(self._objects), 1))
-        return super()._read(table, y, sample_weight, groups, reset=reset, least_rows=least_rows)
+    def _matrix(self, X: TableLike, reset: bool, least_rows: int = 1) -> Matrix:
+        if reset:  # a function of two collections may take objects other than rows of numbers, such as texts
+            is_flat = isinstance(X, list | tuple | np.ndarray) and self._is_matrix_function() and np.ndim(X[:1]) == 1
+            self._objects = X if is_flat else None
+        return super()._matrix(X if self._objects is None else np.zeros((len(self._objects), 1)), reset, least_rows)
 
     def _decide(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         if offset is not None:
             raise ValueError(f"{type(self).__name__} takes no offset; use PenalizedClassifier or PenalizedRegressor")
         return self._predictions(X) if self._objects is not None else super()._decide(X)
-
-    def _takes_objects(self, X: object) -> bool:
-        """A function of two collections may take objects other than rows of numbers, such as texts."""
-        return self._is_matrix_function() and isinstance(X, list | tuple | np.ndarray) and np.asarray(X[:1]).ndim == 1
 
     def _is_matrix_function(self) -> bool:
         return callable(self.kernel) and not isinstance(self.kernel, kernels.Kernel)
@@ -93,9 +81,8 @@ class _Machine(Estimator):
 
     def _predictions(self, X: Matrix) -> np.ndarray:
         X = to_dense(self.kernel(X, self._rows)) if self._is_matrix_function() else X
-        return np.column_stack(
-            [fit.predict(X[:, columns]) for fit, columns in zip(self.fits_, self._columns, strict=True)]
-        )
+        pairs = zip(self.fits_, self._columns, strict=True)
+        return np.column_stack([fit.predict(X[:, columns]) for fit, columns in pairs])
 
     def _linear_coef(self) -> np.ndarray:
         check_is_fitted(self)

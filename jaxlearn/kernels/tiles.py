@@ -68,10 +68,8 @@ def diagonal(kernel: TiledKernel, X: Rows) -> Weights:
 
 def times(kernel: TiledKernel, coef: Float[Array, "*fits basis"], Z: Rows, X: Rows) -> Float[Array, "*fits rows"]:
     """sum_j coef_j k(x, z_j) for each row x of X."""
-    images = map_rows(
-        jax.checkpoint(lambda rows: contract(kernel._block(rows, Z), coef, 1, coef.ndim - 1)), X, Z.shape[0]
-    )
-    return jnp.moveaxis(images, 0, -1)
+    of_tile = jax.checkpoint(lambda rows: contract(kernel._block(rows, Z), coef, 1, coef.ndim - 1))
+    return jnp.moveaxis(map_rows(of_tile, X, Z.shape[0]), 0, -1)
 
 
 def times_on_support(kernel: TiledKernel, coef: Weights, Z: Rows, X: Rows) -> Weights:

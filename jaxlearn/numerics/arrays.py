@@ -1,6 +1,6 @@
 """The shapes of the arrays in compiled code. Each belongs to one fit: `vmap` adds the axes of lambdas and folds."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -22,8 +22,6 @@ CountLike = Count | int | np.int32
 
 Numbers = Array | np.ndarray  # NumPy on the host, and JAX in a program or after a traced call
 
-# What users give and get: NumPy on the host, and JAX after a traced call. A union would need a cast at each use.
-AnyArray = Any
 Values = TypeVar("Values")
 
 

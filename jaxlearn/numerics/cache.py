@@ -110,11 +110,8 @@ def _traced(program: Callable[..., object], types: tuple[ArrayType, ...]) -> _Sa
     whole = jax.jit(program).trace(shapes)
     flat = jax.jit(lambda arrays: jaxpr_as_fun(whole.jaxpr)(*arrays))
     static, arrays = whole.out_info
-    return _SavedTrace(
-        static.join([np.zeros(0)] * len(arrays)),
-        jax.export.export(flat)(shapes).serialize(),
-        streams.may_wait(whole.jaxpr),
-    )
+    result, exported = static.join([np.zeros(0)] * len(arrays)), jax.export.export(flat)(shapes).serialize()
+    return _SavedTrace(result, exported, streams.may_wait(whole.jaxpr))
 
 
 @functools.cache

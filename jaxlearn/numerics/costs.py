@@ -156,9 +156,8 @@ def likely_capacity(shape: Shape, group_size: float, used_rows: int | None) -> i
 def weightings_in_memory(shape: Shape, lanes: int, segment: int) -> int:
     """How many weightings may be prepared or under way at a time."""
     design = shape.cells if shape.entries is None else 3 * shape.cells
-    cells = (
-        design + 8 * lanes * shape.rows * shape.outputs + 3 * min(shape.size, shape.rows) ** 2 + segment * shape.size
-    )
+    hessians = 3 * min(shape.size, shape.rows) ** 2
+    cells = design + 8 * lanes * shape.rows * shape.outputs + hessians + segment * shape.size
     return max((4 if hardware.on_accelerator() else 1) * max_cells() // cells, 1)
 
 
@@ -209,11 +208,8 @@ def outlasts_components(shape: Shape, condition: float) -> bool:
     """Whether principal components beat iterations on a sparse X. Iterations grow as the condition number's root."""
     components = 2 * shape.rows * product_seconds(shape) + 10 * _cholesky_seconds(shape.rows)
     iterations = 20 * condition**0.5 * (2 * product_seconds(shape) + rates().launch)
-    return (
-        shape.rows < shape.features
-        and 3 * shape.rows**2 <= max_cells()
-        and max(components, COMPILE_SECONDS / 30) < iterations
-    )
+    is_possible = shape.rows < shape.features and 3 * shape.rows**2 <= max_cells()
+    return is_possible and max(components, COMPILE_SECONDS / 30) < iterations
 
 
 def whitens(shape: Shape) -> bool:

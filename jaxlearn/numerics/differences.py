@@ -48,9 +48,8 @@ def has_jump(slope: Callable[[Scalar], Scalar]) -> Flag:
         low, high, at_low, at_high = carry
         middle = 0.48 * low + 0.52 * high  # never exactly a round number, where the slope may be NaN
         found = jax.vmap(slope)(middle)
-        return select(
-            abs(found - at_low) > abs(found - at_high), (low, middle, at_low, found), (middle, high, found, at_high)
-        )
+        is_in_lower_half = abs(found - at_low) > abs(found - at_high)
+        return select(is_in_lower_half, (low, middle, at_low, found), (middle, high, found, at_high))
 
     ends = jnp.linspace(-1, 0.99, STRETCHES + 1)
     slopes = jax.vmap(slope)(ends)

@@ -21,8 +21,8 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 from jaxlearn.numerics import hardware
+from jaxlearn.numerics.trees import Result
 
-Result = TypeVar("Result")
 Trace = TypeVar("Trace", bound=Jaxpr | ClosedJaxpr)
 Options = tuple[tuple[str, Hashable], ...]  # the parameters of a LAPACK primitive, by name
 ONE_PER_DEVICE = "one_per_device"  # a `jax.named_scope` for a batch that a mesh shares out, which a loop would gather

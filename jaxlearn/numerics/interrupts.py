@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,8 @@ from jaxlearn.numerics import costs
 from jaxlearn.numerics.arrays import Flag
 from jaxlearn.numerics.lanes import any_lane
 from jaxlearn.numerics.programs import compiled, fetch, is_transformed
+from jaxlearn.numerics.trees import Carry, Result
 
-Carry = TypeVar("Carry")
-Result = TypeVar("Result")
 NEVER = np.iinfo(np.int32).max
 FIRST_BURST, BURST_GROWTH = 1, 64
 

@@ -1,17 +1,14 @@
 """The lanes of a `vmap`. Code is written for one lane, and these let the lanes decide or work together."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Flag, Numbers
-from jaxlearn.numerics.trees import Static, Tree, tracers
+from jaxlearn.numerics.trees import Carry, Result, Static, Tree, tracers
 
-Carry = TypeVar("Carry")
-Common = TypeVar("Common")
 Index = int | slice | Numbers | None
 
 
@@ -35,15 +32,15 @@ def any_lane(flag: Array) -> Flag:
 
 
 def over_lanes(
-    fn: Callable[..., tuple[Tree, Common]], *lanes: object, axis_name: str | None = None
-) -> tuple[Tree, Common]:
+    fn: Callable[..., tuple[Tree, Result]], *lanes: object, axis_name: str | None = None
+) -> tuple[Tree, Result]:
     """`vmap` of a function that returns each lane's result, and one that the lanes share.
 
     A single lane skips `vmap`, which would trace every loop several times more.
     """
     static, arrays = Static.split(lanes)
 
-    def lane(arrays: list[Array]) -> tuple[tuple[Static[Tree], list[Array]], Common]:
+    def lane(arrays: list[Array]) -> tuple[tuple[Static[Tree], list[Array]], Result]:
         result, shared = fn(*static.join(arrays))
         return Static.split(result), shared
 

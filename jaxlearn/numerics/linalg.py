@@ -1,7 +1,6 @@
 """Matrix products and eigenvalue bounds."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +8,8 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Numbers, Scalar
+from jaxlearn.numerics.trees import Carry
 
-Carry = TypeVar("Carry")
 LONGEST_SUM, SUM_BLOCK = 4096, 64
 SWEEP_WIDTH = 256
 

@@ -55,8 +55,7 @@ def _along(is_largest: bool, axes: tuple[int, ...], a: Array) -> Array:
 @_along.defjvp
 def _(is_largest: bool, axes: tuple[int, ...], primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     found = _along(is_largest, axes, *primals)
-    a, da = (
-        jnp.moveaxis(array, axes, range(-len(axes), 0)).reshape(*found.shape, -1) for array in (*primals, *tangents)
-    )
+    last_axes = range(-len(axes), 0)
+    a, da = (jnp.moveaxis(array, axes, last_axes).reshape(*found.shape, -1) for array in (*primals, *tangents))
     place = (jnp.argmax if is_largest else jnp.argmin)(a, axis=-1, keepdims=True)
     return found, jnp.where(jnp.arange(a.shape[-1]) == place, da, 0).sum(axis=-1)

@@ -68,11 +68,11 @@ class Metered(Generic[Result]):
     @property
     def is_partial(self) -> bool:
         """Whether it reads a few rows or columns at a time."""
-        return any(step.primitive is _mark and step.params["is_partial"] for step in _all_steps(self._trace))
+        return any(step.primitive is _mark and step.params["is_partial"] for step in all_steps(self._trace))
 
     @property
     def is_random(self) -> bool:
-        return any(step.primitive.name == "random_bits" for step in _all_steps(self._trace))
+        return any(step.primitive.name == "random_bits" for step in all_steps(self._trace))
 
     def __call__(self, *args: object) -> tuple[Result, Scalar]:
         results, varying = _evaluate(self._trace, jax.tree.leaves(args))
@@ -89,11 +89,11 @@ def with_passes(fn: Callable[[], Result]) -> tuple[Result, Scalar]:
     return result, metered.fixed + varying
 
 
-def _all_steps(trace: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
+def all_steps(trace: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
     for step in trace.eqns:
         yield step
         for inner in jaxprs_in_params(step.params):
-            yield from _all_steps(inner)
+            yield from all_steps(inner)
 
 
 def _fixed_cost(step: JaxprEqn) -> float | None:

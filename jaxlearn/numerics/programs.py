@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, ParamSpec
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -20,7 +20,6 @@ from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.factorizations import without_deadlock
 from jaxlearn.numerics.trees import Result, Static, Tree, constant, is_traced
 
-Arguments = ParamSpec("Arguments")
 _limiting_blas = threading.Lock()  # the limit belongs to the process, so overlapping changes would not be undone
 
 
@@ -29,17 +28,6 @@ def is_transformed() -> bool:
     state = get_opaque_trace_state()
     with jax.core.eval_context():
         return state != get_opaque_trace_state()
-
-
-def unless_transformed(check: Callable[Arguments, None]) -> Callable[Arguments, None]:
-    """For a check that needs to see values. Under a transformation there are none, so it is skipped."""
-
-    @functools.wraps(check)
-    def call(*args: Arguments.args, **options: Arguments.kwargs) -> None:
-        if not is_transformed():
-            check(*args, **options)
-
-    return call
 
 
 def without_derivatives(compute: Callable[[], Result]) -> Result:
@@ -75,13 +63,11 @@ def _kind_of(arrays: list[Array], is_heavy: Callable[[], bool]) -> _Kind:
 
 def _compiler_options(kind: _Kind) -> cache.CompilerOptions:
     """Options that the user has set in XLA_FLAGS take precedence."""
-    options = _accelerator_options(kind) if kind.on_accelerator else _cpu_options(kind)
+    options = {} if kind.on_accelerator else _cpu_options(kind)
+    if kind.on_accelerator and kind.is_shared:
+        # Every process must take the same branches, so their sums must agree exactly. A GPU's scatter-adds do not.
+        options["xla_gpu_exclude_nondeterministic_ops"] = True
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
-
-
-def _accelerator_options(kind: _Kind) -> cache.CompilerOptions:
-    # Every process must take the same branches, so their sums must agree exactly. A GPU's scatter-adds do not.
-    return {"xla_gpu_exclude_nondeterministic_ops": True} if kind.is_shared else {}
 
 
 def _cpu_options(kind: _Kind) -> cache.CompilerOptions:

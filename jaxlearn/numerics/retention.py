@@ -7,20 +7,19 @@ memory maps that Linux usually allows a process. The programs that were used lon
 import functools
 import re
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
 
-from jaxlearn.numerics.trees import Static, Tree
+from jaxlearn.numerics.trees import Result, Static, Tree
 
-Program = TypeVar("Program")
 MAX_PROGRAMS = 192
 MAX_USERS_PROGRAMS = 96
 _CODE = re.compile(r"Partial\[| at 0x|<locals>")  # how a pytree shows a wrapped function, an object or a local class
 
 
-def retained(make: Callable[..., Program], static: Static[Tree], kind: Hashable, shapes: Hashable) -> Program:
+def retained(make: Callable[..., Result], static: Static[Tree], kind: Hashable, shapes: Hashable) -> Result:
     """make(static, kind), cached for each set of shapes, since `jit` cannot drop the program of one shape alone.
 
     A user's function is static, and a loop may make a new one for every fit. Such programs get a separate cache.

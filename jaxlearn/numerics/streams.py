@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Jaxpr
 from jaxlib import xla_client
 from jaxtyping import Array
 
+from jaxlearn.numerics.passes import all_steps
 from jaxlearn.numerics.trees import PyTree
 
 _wanted = contextvars.ContextVar("stream", default=0)
@@ -51,10 +52,5 @@ def start(program: Program, arrays: list[Array]) -> PyTree:
 
 
 def may_wait(jaxpr: Jaxpr | ClosedJaxpr) -> bool:
-    return any(map(_step_may_wait, jaxpr.eqns))
-
-
-def _step_may_wait(equation: JaxprEqn) -> bool:
-    name = equation.primitive.name
-    is_foreign = name in ("fft", "ffi_call") or "callback" in name
-    return is_foreign or any(may_wait(param) for param in jax.tree.leaves(equation.params) if hasattr(param, "eqns"))
+    names = {step.primitive.name for step in all_steps(jaxpr)}
+    return any(name in ("fft", "ffi_call") or "callback" in name for name in names)

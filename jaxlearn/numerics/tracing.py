@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -10,10 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.numerics.programs import is_transformed
-from jaxlearn.numerics.trees import is_traced
-
-Tree = TypeVar("Tree")
-Answer = TypeVar("Answer")
+from jaxlearn.numerics.trees import Result, Tree, is_traced
 
 
 def namespace(*trees: object) -> ModuleType:
@@ -26,7 +22,7 @@ def is_on_host(*trees: object) -> bool:
     return not (is_transformed() or any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)))
 
 
-def if_concrete(read: Callable[[Tree], Answer], tree: Tree, otherwise: Answer) -> Answer:
+def if_concrete(read: Callable[[Tree], Result], tree: Tree, otherwise: Result) -> Result:
     """read(tree), which may check the values or branch on them. Traced values are unknown, and give `otherwise`."""
     return otherwise if is_traced(tree) else read(tree)
 

@@ -19,6 +19,7 @@ PyTree = Any
 _ARRAYS = jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct
 AnyModule = TypeVar("AnyModule", bound=eqx.Module)
 Tree = TypeVar("Tree")
+Carry = TypeVar("Carry")
 Result = TypeVar("Result")
 Rule = Callable[[np.ndarray], np.ndarray | np.bool_ | bool]  # whether each entry of a parameter is allowed
 

@@ -92,14 +92,11 @@ def _trace(static: Static[PyTree], arrays: Sequence[object]) -> tuple[ClosedJaxp
         return Static.split(getattr(owner, method)(*args))
 
     trace, (result, _) = jax.make_jaxpr(run, return_shape=True)(arrays)
-    if _has_control_flow(trace):  # JAX caches the traces of branches and loop bodies, so trace in a new context
+    # JAX caches the traces of branches and loop bodies, so trace those again in a new context.
+    if any(step.primitive.name in ("cond", "scan", "while") for step in trace.eqns):
         with _occasion(next(_occasions)):
             trace = jax.make_jaxpr(run)(arrays)
     return trace, result
-
-
-def _has_control_flow(trace: ClosedJaxpr) -> bool:
-    return any(step.primitive.name in ("cond", "scan", "while") for step in trace.eqns)
 
 
 def _private(constant: Array) -> Numbers:

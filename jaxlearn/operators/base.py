@@ -7,11 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.lanes import Carry
 from jaxlearn.numerics.linalg import epsilon, inner, squared_norm_bound
 from jaxlearn.numerics.passes import PRODUCT, counted
 from jaxlearn.numerics.storage import Shape
-from jaxlearn.numerics.trees import Module, replace
+from jaxlearn.numerics.trees import Carry, Module, replace
 
 MAX_EXACT_NORM = 2048
 PRODUCTS_AT_ONCE = 8
@@ -88,12 +87,13 @@ class Design(Module):
 
     def on_columns(self, fn: Callable[[Predictions], Vector]) -> Matrix:
         """fn of each column of A, stacked. Only a few columns exist at a time."""
-        units = jnp.arange(self.size + -self.size % PRODUCTS_AT_ONCE)
-        one = self.scale.dtype.type(1)
-        images = jax.lax.map(
-            lambda j: fn(self.mv(one * (jnp.arange(self.size) == j))), units, batch_size=PRODUCTS_AT_ONCE
-        )
-        return images[: self.size]
+        return self._on_unit_vectors(lambda unit: fn(self.mv(unit)), self.size)
+
+    def _on_unit_vectors(self, fn: Callable[[Vector], Vector], size: int) -> Matrix:
+        def of_index(index: Count) -> Vector:
+            return fn((jnp.arange(size) == index).astype(self.scale.dtype))
+
+        return jax.lax.map(of_index, jnp.arange(size + -size % PRODUCTS_AT_ONCE), batch_size=PRODUCTS_AT_ONCE)[:size]
 
     def unit_columns(self) -> Matrix:
         """The columns over their scales, as the rows of a dense array."""
@@ -101,13 +101,7 @@ class Design(Module):
 
     def gram_of_rows(self) -> Matrix:
         """A A'."""
-        rows = jnp.arange(self.shape.rows)
-
-        def of_row(index: Count) -> Weights:
-            return self.mv(self.rmv((rows == index).astype(self.scale.dtype)))
-
-        padded = jnp.pad(rows, (0, -len(rows) % PRODUCTS_AT_ONCE))
-        return jax.lax.map(of_row, padded, batch_size=PRODUCTS_AT_ONCE)[: len(rows)]
+        return self._on_unit_vectors(lambda unit: self.mv(self.rmv(unit)), self.shape.rows)
 
     def principal_components(self, used: Mask) -> tuple[Vector, Matrix]:
         """The singular values (0 if only rounding) and left vectors (as rows) of the used rows of a wide A."""
@@ -118,9 +112,9 @@ class Design(Module):
         """The rounding of an intercept for the uncentred columns, which has to cancel their means."""
         return 1.5 * epsilon(x) * inner(abs(self.mean), abs(x))
 
-    @abc.abstractmethod
     def gram_diagonal(self, weights: Weights) -> Vector:
         """The diagonal of `gram`."""
+        return self.on_columns(lambda column: inner(weights, column**2))
 
     def squared_norm_bound(self, weights: Weights, uncentred: bool) -> Scalar:
         """An upper bound on the top eigenvalue of `gram`, or of that of [X, 1]. With many columns it is the trace."""

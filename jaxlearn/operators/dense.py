@@ -1,5 +1,6 @@
 """A dense design, centred explicitly: subtracting the means after a product loses too many digits."""
 
+import functools
 from collections.abc import Callable
 
 import equinox as eqx
@@ -9,11 +10,10 @@ from jaxtyping import Array, Float
 
 from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Matrix, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.lanes import Carry
 from jaxlearn.numerics.linalg import contract, epsilon, indices_of, over_tiles, squared_norm_bound, thin_svd
 from jaxlearn.numerics.passes import PRODUCT, counted
 from jaxlearn.numerics.storage import Shape
-from jaxlearn.numerics.trees import replace
+from jaxlearn.numerics.trees import Carry, replace
 from jaxlearn.operators.base import Design, Visit, or_one, root_mean_square
 
 
@@ -30,9 +30,8 @@ class Dense(Design):
         def fill(first: Count, _: Mask, done: tuple[Dense, Vector]) -> tuple[Dense, Vector]:
             block = jax.lax.dynamic_slice_in_dim(X, first, width, axis=1).T.astype(weights.dtype)
             new = cls._of_block(jax.lax.optimization_barrier(block), weights, centre)
-            return jax.tree.map(
-                lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, first, 0), done, new
-            )
+            write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+            return jax.tree.map(write, done, new)
 
         blank = cls(0 * ones, ones, jnp.ones((len(ones), n), weights.dtype)), 0 * ones
         return over_tiles(p, width, fill, blank)
@@ -85,12 +84,9 @@ class Dense(Design):
         height = n if self.is_sharded else min(max(storage.lines_at_once(self.size), storage.GRAM_ROWS), n)
 
         def add(first: Count | int, is_new: Mask | bool, gram: Matrix) -> Matrix:
-            tile, tile_weights = (
-                jax.lax.dynamic_slice_in_dim(rows, first, height, -1) for rows in (self.columns, weights)
-            )
-            return gram + contract(
-                (jnp.where(is_new, tile_weights / size, 0) * tile).astype(dtype), tile.astype(dtype), 1, 1
-            )
+            tile = jax.lax.dynamic_slice_in_dim(self.columns, first, height, -1)
+            shares = jnp.where(is_new, jax.lax.dynamic_slice_in_dim(weights, first, height, -1) / size, 0)
+            return gram + contract((shares * tile).astype(dtype), tile.astype(dtype), 1, 1)
 
         blank = jnp.zeros((self.size, self.size), dtype)
         gram = add(0, True, blank) if height == n else over_tiles(n, height, add, blank)

@@ -14,7 +14,8 @@ from jaxlearn.numerics import storage, watch
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Numbers, Predictions, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.passes import counted
-from jaxlearn.numerics.programs import compiled, in_callers_precision, unless_transformed
+from jaxlearn.numerics.programs import compiled, in_callers_precision
+from jaxlearn.numerics.tracing import is_on_host
 from jaxlearn.numerics.trees import Module, as_pytree, cast_floats, replace
 from jaxlearn.operators import base
 from jaxlearn.operators.maps import LinearMap
@@ -50,8 +51,9 @@ class Operator(Module):
         self.matvec, self.shape = as_pytree(matvec, "matvec"), (int(shape[0]), int(shape[1]))
         self.dtype, self.has_exact_scales = np.dtype(float), False
 
-    @unless_transformed
     def __check_init__(self) -> None:
+        if not is_on_host():  # under a transformation there are no values to check
+            return
         watch.refresh(self)
         a, b = np.random.default_rng(0).standard_normal((2, self.shape[1]))
         first, second, mixed = self._times(np.array([a, b, 3 * a - 0.5 * b]))
@@ -148,12 +150,11 @@ class Products(base.Design):
 
     def gram_diagonal(self, weights: Weights) -> Vector:
         if self.matrix.has_exact_scales or self.size <= MAX_EXACT_SCALES:
-            return self.on_columns(lambda column: inner(weights, column**2))
+            return super().gram_diagonal(weights)
 
         def add(index: Count, total: Vector) -> Vector:
-            draws = jax.random.uniform(
-                jax.random.fold_in(jax.random.key(0), index), weights.shape, weights.dtype, -1, 1
-            )
+            key = jax.random.fold_in(jax.random.key(0), index)
+            draws = jax.random.uniform(key, weights.shape, weights.dtype, -1, 1)
             signs = jnp.where(draws < 0, -1, 1) * jnp.sqrt(0.5 + abs(draws))  # equal sizes could cancel exactly
             return total + self.rmv(jnp.sqrt(abs(weights)) * signs) ** 2
 

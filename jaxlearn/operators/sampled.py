@@ -27,9 +27,6 @@ class Sampled(Design):
     def rmv(self, r: Predictions) -> Vector:
         return self.whole.rmv_on_rows(self.rows, r)
 
-    def gram_diagonal(self, weights: Weights) -> Vector:
-        return self.on_columns(lambda column: inner(weights, column**2))
-
     def squared_norm_bound(self, weights: Weights, uncentred: bool) -> Scalar:
         return inner(weights, self.squared_row_norms(uncentred * self.mean))
 

@@ -19,11 +19,11 @@ from scipy import sparse
 
 from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Predictions, Scalar, Vector, Weights
-from jaxlearn.numerics.lanes import Carry, max_over_lanes
+from jaxlearn.numerics.lanes import max_over_lanes
 from jaxlearn.numerics.linalg import contract, epsilon, inner
 from jaxlearn.numerics.passes import counted
 from jaxlearn.numerics.storage import Shape
-from jaxlearn.numerics.trees import Module, PyTree, replace
+from jaxlearn.numerics.trees import Carry, Module, PyTree, replace
 from jaxlearn.operators.base import Design, Visit, or_one, root_mean_square
 
 Entries = Float[Array, "width chunks"]
@@ -218,17 +218,13 @@ class SparseMatrix(Module):
         """With fn(value, row, column) in place of each value."""
         by_column, by_row = self.by_column, self.by_row
         by_column = by_column._replace(values=fn(by_column.values, by_column.places, by_column.lines))
-        return SparseMatrix(
-            by_column, by_row._replace(values=fn(by_row.values, by_row.lines, by_row.places)), self.shape
-        )
+        by_row = by_row._replace(values=fn(by_row.values, by_row.lines, by_row.places))
+        return SparseMatrix(by_column, by_row, self.shape)
 
     def take(self, indices: Indices, needed: Mask, size: int) -> "SparseMatrix":
         """These columns, out of `size`, with zeros in those not needed. Products skip the entries that are left out."""
-        places = (
-            jnp.full(size, -1, jnp.int32)
-            .at[indices]
-            .set(jnp.where(needed, jnp.arange(len(indices), dtype=jnp.int32), -1))
-        )
+        new_places = jnp.where(needed, jnp.arange(len(indices), dtype=jnp.int32), -1)
+        places = jnp.full(size, -1, jnp.int32).at[indices].set(new_places)
         lines, row_places = _at(places, self.by_column.lines), _at(places, self.by_row.places)
         by_column = self.by_column._replace(lines=jnp.maximum(lines, 0)).only(lines >= 0)
         by_row = self.by_row._replace(places=jnp.maximum(row_places, 0)).only(row_places >= 0)
@@ -280,15 +276,12 @@ class Sparse(Design):
 
     def rmv(self, r: Predictions) -> Vector:
         r = counted(r).astype(self.product_type or self.matrix.dtype)
-        return (
-            self.matrix.by_column.times(r, self.size, r.dtype) - self.shift * contract(r, jnp.ones_like(r), 0, 0)
-        ) * self.scale
+        image = self.matrix.by_column.times(r, self.size, r.dtype)
+        return (image - self.shift * contract(r, jnp.ones_like(r), 0, 0)) * self.scale
 
     def indexed(self) -> "Sparse":
-        by_row, by_column = (
-            LineIndex.of(self.matrix.by_row, self.shape.rows),
-            LineIndex.of(self.matrix.by_column, self.size),
-        )
+        by_row = LineIndex.of(self.matrix.by_row, self.shape.rows)
+        by_column = LineIndex.of(self.matrix.by_column, self.size)
         return replace(self, row_index=by_row, column_index=by_column)
 
     def mv_on_rows(self, rows: Indices, x: Vector) -> Predictions:
@@ -318,26 +311,23 @@ class Sparse(Design):
     def fold_column(self, index: Count, added: Scalar, visit: Visit[Carry], carry: Carry) -> Carry:
         assert self.column_index is not None
         level, scale = self._levels(added, index), self._counted_column(self.scale[index])
-        carry = self.column_index.fold(
-            self.matrix.by_column,
-            index[None],
-            lambda state, rows, values: visit(state, rows[:, 0], scale * values[:, 0]),
-            carry,
-        )
+
+        def on_entries(carry: Carry, rows: Indices, values: Entries) -> Carry:
+            return visit(carry, rows[:, 0], scale * values[:, 0])
 
         # This loop runs at most once, and updates the carry in place, where a `cond` would copy it. Its body must use
         # `turn`, or XLA would hoist it out of the loop.
         def on_all_rows(turn: Count, carry: Carry) -> Carry:
             return visit(carry, jnp.arange(self.shape.rows) + turn, jnp.full(self.shape.rows, level))
 
+        carry = self.column_index.fold(self.matrix.by_column, index[None], on_entries, carry)
         return jax.lax.fori_loop(0, max_over_lanes((level != 0).astype(jnp.int32)), on_all_rows, carry)
 
     def squared_row_norms(self, added: Vector) -> Weights:
         chunks, levels = self.matrix.by_row, self._levels(added, slice(None))
         entries = chunks.values * self.scale[chunks.places]
-        return abs(
-            chunks.sums(entries * (entries + 2 * levels[chunks.places]), self.shape.rows) + inner(levels, levels)
-        )
+        of_entries = chunks.sums(entries * (entries + 2 * levels[chunks.places]), self.shape.rows)
+        return abs(of_entries + inner(levels, levels))
 
     def gram_diagonal(self, weights: Weights) -> Vector:
         chunks = self.matrix.by_column

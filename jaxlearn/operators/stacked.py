@@ -47,9 +47,8 @@ class Stacked(Design):
 
     def take(self, indices: Indices, needed: Mask) -> "Stacked":
         """`indices` holds all the outputs of each of its features."""
-        return Stacked.of(
-            self.inner.take(indices[:: self.outputs] // self.outputs, needed[:: self.outputs]), self.outputs
-        )
+        features = indices[:: self.outputs] // self.outputs
+        return Stacked.of(self.inner.take(features, needed[:: self.outputs]), self.outputs)
 
     def in_float32(self) -> "Stacked":
         return replace(self, inner=self.inner.in_float32())

@@ -72,9 +72,8 @@ class Ball(FlatPenalty):
         passes, normal = self.norm.prox_jacobian(x, step, multiplier), self._normal(self.norm.prox(x, step, multiplier))
         along = passes * normal
         total = inner(step * along, normal)
-        matrix = jnp.diag(passes) - jnp.outer(step * along, along) * jnp.where(
-            (multiplier > 0) & (total > 0), 1 / total, 0
-        )
+        inverse = jnp.where((multiplier > 0) & (total > 0), 1 / total, 0)
+        matrix = jnp.diag(passes) - jnp.outer(step * along, along) * inverse
         return matrix * ((self.radius > 0) | self.is_free())
 
     def multiplier(self, x: Vector, grad: Vector) -> Array:

@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -24,16 +23,6 @@ from jaxlearn.tables import Names, column_name
 TRACED_MAX_FREE = 8
 
 
-class Unspread(NamedTuple):
-    """The parameters of an `Elastic` as the user gave them, before they are broadcast to the coefficients."""
-
-    l1: PerFeature = 0.0
-    l2: PerFeature = 0.0
-    lower: PerFeature = -np.inf
-    upper: PerFeature = np.inf
-    max_free: int = 0
-
-
 class Coordinatewise(Penalty):
     """A penalty that can be written as an `Elastic`."""
 
@@ -44,22 +33,8 @@ class Coordinatewise(Penalty):
         self._refuse_overrides(Coordinatewise)
 
     @abc.abstractmethod
-    def _elastic(self) -> Unspread: ...
-
     def _spread(self, layout: Layout, dtype: DTypeLike) -> Elastic:
-        given = self._elastic()
-
-        def spread(values: object) -> Scalar:
-            return concatenate([leaf.ravel() for leaf in _broadcast(values, layout)]).astype(dtype)
-
-        max_free = given.max_free * (layout.outputs or 1)
-        return Elastic(
-            l1=spread(given.l1),
-            l2=spread(given.l2),
-            lower=spread(given.lower),
-            upper=spread(given.upper),
-            max_free=max_free,
-        )
+        """The penalty with its parameters broadcast to the coefficients."""
 
     def _flatten(self, w: object) -> tuple[Layout, Array, Elastic]:
         layout = Layout(w)
@@ -73,6 +48,10 @@ class Coordinatewise(Penalty):
     def prox(self, w: Coefficients, step: Array, lam: Scalar) -> Coefficients:
         layout, x, elastic = self._flatten(w)
         return layout.unpack(elastic.prox(x, layout.pack(step), lam))
+
+
+def _vector(values: object, layout: Layout, dtype: DTypeLike) -> Array:
+    return concatenate([leaf.ravel() for leaf in _broadcast(values, layout)]).astype(dtype)
 
 
 def _broadcast(values: PyTree, layout: Layout) -> list[Array]:
@@ -165,10 +144,14 @@ class Weighted(Coordinatewise):
             return None
         return replace(self, weights=weights, max_free=min(self.max_free, count_free(weights)))
 
-    def _mix(self, l1_ratio: ScalarLike) -> Unspread:
-        l1 = jax.tree.map(lambda weights: l1_ratio * weights, self.weights)
-        l2 = jax.tree.map(lambda weights: (1 - l1_ratio) * weights, self.weights)
-        return Unspread(l1=l1, l2=l2, max_free=self.max_free)
+    @abc.abstractmethod
+    def _l1_share(self) -> ScalarLike: ...
+
+    def _spread(self, layout: Layout, dtype: DTypeLike) -> Elastic:
+        l1 = jax.tree.map(lambda weights: self._l1_share() * weights, self.weights)
+        l2 = jax.tree.map(lambda weights: (1 - self._l1_share()) * weights, self.weights)
+        l1, l2, lower, upper = (_vector(values, layout, dtype) for values in (l1, l2, -np.inf, np.inf))
+        return Elastic(l1, l2, lower, upper, max_free=self.max_free * (layout.outputs or 1))
 
 
 class L1(Weighted):
@@ -184,8 +167,8 @@ class L1(Weighted):
     def __init__(self, weights: PerFeature = None) -> None:  # or type checkers would ask for every field
         super().__init__(weights)
 
-    def _elastic(self) -> Unspread:
-        return self._mix(1.0)
+    def _l1_share(self) -> float:
+        return 1.0
 
 
 class L2(Weighted):
@@ -199,8 +182,8 @@ class L2(Weighted):
     def __init__(self, weights: PerFeature = None) -> None:  # or type checkers would ask for every field
         super().__init__(weights)
 
-    def _elastic(self) -> Unspread:
-        return self._mix(0.0)
+    def _l1_share(self) -> float:
+        return 0.0
 
 
 class ElasticNet(Weighted):
@@ -217,8 +200,8 @@ class ElasticNet(Weighted):
         super().__init__(weights)
         self.l1_ratio = scalar(l1_ratio, "l1_ratio", "between 0 and 1", lambda a: (a >= 0) & (a <= 1))
 
-    def _elastic(self) -> Unspread:
-        return self._mix(self.l1_ratio)
+    def _l1_share(self) -> Scalar:
+        return self.l1_ratio
 
 
 class Box(Coordinatewise):
@@ -279,5 +262,6 @@ class Box(Coordinatewise):
             return None
         return replace(self, lower=lower, upper=upper)
 
-    def _elastic(self) -> Unspread:
-        return Unspread(lower=self.lower, upper=self.upper)
+    def _spread(self, layout: Layout, dtype: DTypeLike) -> Elastic:
+        l1, l2, lower, upper = (_vector(values, layout, dtype) for values in (0.0, 0.0, self.lower, self.upper))
+        return Elastic(l1, l2, lower, upper)

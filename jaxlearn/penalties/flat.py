@@ -127,7 +127,8 @@ class FlatPenalty(Module):
         elastic = self.elastic_part()
         assert elastic is not None
         ratios = jnp.fmin(self.entry_lams(-grad) / jnp.maximum(lam, jnp.finfo(x.dtype).tiny ** 0.5), 1e30)
-        return jnp.where(self.in_use(x) | elastic.is_never_held(), jnp.inf, ratios)
+        is_never_held = (elastic.l1 == 0) | (elastic.lower > 0) | (elastic.upper < 0)
+        return jnp.where(self.in_use(x) | is_never_held, jnp.inf, ratios)
 
     def has_kink_at_zero(self) -> Mask:
         return ~self.is_free()
@@ -149,7 +150,8 @@ class FlatPenalty(Module):
         elastic = self.elastic_part()
         assert elastic is not None
         kept = ((x != 0) | (elastic.l1 == 0)).reshape(-1, outputs).any(axis=1).repeat(outputs)
-        return self.with_elastic(lambda elastic: elastic.held_outside(kept))
+        lower, upper = (jnp.where(kept, bound, 0) for bound in (elastic.lower, elastic.upper))
+        return self.with_elastic(lambda part: replace(part, lower=lower, upper=upper))
 
     def free_directions(self) -> Matrix | None:
         """None, or rows over the features along which the penalty is constant too. Rows of zeros do not count."""
@@ -262,13 +264,8 @@ class Elastic(FlatPenalty):
         def extend(array: Array, value: ScalarLike) -> Array:
             return concatenate([array, np.full(count, value, array.dtype)])
 
-        return replace(
-            self,
-            l1=extend(self.l1, l1),
-            l2=extend(self.l2, 0.0),
-            lower=extend(self.lower, lower),
-            upper=extend(self.upper, upper),
-        )
+        weights = extend(self.l1, l1), extend(self.l2, 0.0)
+        return Elastic(*weights, extend(self.lower, lower), extend(self.upper, upper), self.max_free)
 
     def with_elastic(self, change: Callable[["Elastic"], "Elastic"]) -> "Elastic":
         return change(self)
@@ -279,10 +276,6 @@ class Elastic(FlatPenalty):
 
         return replace(self, lower=scaled(self.lower), upper=scaled(self.upper))
 
-    def held_outside(self, kept: Mask) -> "Elastic":
-        """The penalty with every coordinate outside `kept` fixed at zero."""
-        return replace(self, lower=jnp.where(kept, self.lower, 0), upper=jnp.where(kept, self.upper, 0))
-
     def unscale(self, scaled: Array, scale: Vector) -> Vector:
         """x from x * scale. A coordinate that was on a bound is exactly on it again."""
         x = jnp.where(scaled <= self.lower * scale, self.lower, self.project(scaled / scale))
@@ -291,16 +284,13 @@ class Elastic(FlatPenalty):
     def restrict(self, columns: Array) -> "Elastic":
         return jax.tree.map(lambda array: array[columns], self)
 
-    def _weights(self, lam: Scalar) -> tuple[Array, Array]:
-        return lam * self.l1, lam * self.l2
-
     def value(self, x: Vector, lam: ScalarLike) -> Scalar:
         size = abs(x)
         outside = ((x < self.lower) | (x > self.upper)).any(axis=-1)
         return jnp.where(outside, jnp.inf, lam * inner(self.l1 + self.l2 / 2 * size, size))
 
     def _unclipped_prox(self, x: Vector, step: Array, lam: Scalar) -> tuple[Array, Array]:
-        l1, l2 = self._weights(lam)
+        l1, l2 = lam * self.l1, lam * self.l2
         divisor = 1 + step * l2  # a real division keeps XLA from computing the prox again for each of its uses
         return soft(x, step * l1) / divisor, divisor
 
@@ -341,10 +331,6 @@ class Elastic(FlatPenalty):
     def has_kink_at_zero(self) -> Mask:
         return self.l1 > 0
 
-    def is_never_held(self) -> Mask:
-        """Which coordinates no lam holds at zero."""
-        return (self.l1 == 0) | (self.lower > 0) | (self.upper < 0)
-
     def _is_bounded(self) -> Array:
         return (self.lower > -np.inf) & (self.upper < np.inf)
 
@@ -375,7 +361,7 @@ class Elastic(FlatPenalty):
         return tuple(jnp.where(norm > lam, lam / norm, 1) for norm in (largest(entries * unbounded), largest(entries)))
 
     def conjugate(self, neg_grad: Vector, lam: Scalar) -> Scalar:
-        l1, l2 = self._weights(lam)
+        l1, l2 = lam * self.l1, lam * self.l2
         excess = soft(neg_grad, l1)
         best = _clip(jnp.where(excess == 0, 0, excess / l2), self.lower, self.upper)
         total = (neg_grad * best - l1 * abs(best) - l2 * best * best / 2).sum(axis=-1)

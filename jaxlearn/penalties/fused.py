@@ -44,16 +44,8 @@ class FusedLasso(Even):
                 f"{features} features have {features - 1} differences, not {np.size(self.weights)} weights"
             )
         links = padded(factor * self.weights * np.ones(features - 1), np.zeros(features, rest.l1.dtype))
-        weights = padded(np.ones(layout.size), rest.l1)
-        return Fused(
-            rest,
-            weights,
-            max_free=layout.intercepts,
-            links=links,
-            outputs=outputs,
-            max_chains=self.breaks + 1,
-            **weights_in(rest),
-        )
+        weights, chains = padded(np.ones(layout.size), rest.l1), self.breaks + 1
+        return Fused(rest, weights, layout.intercepts, links, outputs=outputs, max_chains=chains, **weights_in(rest))
 
 
 class Fused(Norm):

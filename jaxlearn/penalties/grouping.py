@@ -47,9 +47,8 @@ def read_naming(groups: Any, weights: object) -> Naming:
     if all(np.isscalar(label) for label in groups):
         return naming._replace(labelled=names_of(groups), labels=tuple(map(str, np.unique(groups).tolist())))
     is_listed = all(isinstance(name, str) for group in groups for name in (group if np.iterable(group) else [group]))
-    return naming._replace(
-        listed=tuple((str(i), _texts(names)) for i, names in enumerate(groups)) if is_listed else None
-    )
+    listed = tuple((str(i), _texts(names)) for i, names in enumerate(groups)) if is_listed else None
+    return naming._replace(listed=listed)
 
 
 def _texts(names: Any) -> tuple[str, ...]:

@@ -82,15 +82,8 @@ class GroupLasso(Structured):
         weights = matched_weights(self.names, weights, labels, counts)
         is_reordered = not isinstance(self.weights, dict) and np.size(codes) == np.size(self.groups)
         max_free = self.max_free if is_reordered else count_free(weights) * int(sizes.max())
-        return replace(
-            self,
-            groups=codes,
-            members=matched.members,
-            overlap=matched.overlap,
-            weights=weights,
-            max_free=max_free,
-            names=None,
-        )
+        regrouped = replace(self, groups=codes, members=matched.members, overlap=matched.overlap)
+        return replace(regrouped, weights=weights, max_free=max_free, names=None)
 
     def _among(self, features: np.ndarray, shape: tuple[int, ...]) -> Penalty | None:
         if self.overlap:

@@ -113,6 +113,5 @@ class Mapped(Module):
         image = self.times(x)
         allowed = self.penalty.project(image)
         rise, breach = self.penalty.value(allowed, lam) - self.penalty.value(variable.image, lam), abs(image - allowed)
-        return abs(rise - inner(variable.multipliers, allowed - variable.image)) + inner(
-            abs(variable.multipliers), breach
-        ), breach
+        gap = abs(rise - inner(variable.multipliers, allowed - variable.image))
+        return gap + inner(abs(variable.multipliers), breach), breach

@@ -37,11 +37,9 @@ class Quadratic(Penalty):
 
     def __init__(self, matrix: TableLike) -> None:
         self.names = names_of(matrix)
-        if (
-            is_pandas(matrix)
-            and (order := order_of(names_of(matrix.T), self.names, "Q's columns", "its rows")) is not None
-        ):
-            matrix = matrix.iloc[:, order]
+        if is_pandas(matrix):
+            order = order_of(names_of(matrix.T), self.names, "Q's columns", "its rows")
+            matrix = matrix if order is None else matrix.iloc[:, order]
         self._decompose(read_finite_array(to_dense(matrix), "Q"))
 
     def _decompose(self, matrix: Any) -> None:
@@ -66,9 +64,7 @@ class Quadratic(Penalty):
         rounding = precision_of(matrix) * size
         self.values, self.vectors = abs(values) * (values > rounding), vectors / roots[:, None]
         self.nullity = 0 if traced else int(np.sum(self.values == 0))
-        if (
-            not traced and values[0] < -rounding
-        ):  # Q was rounded to a narrower type, so project it back to semi-definite
+        if not traced and values[0] < -rounding:  # Q was rounded to a narrower type, so make it semi-definite again
             factor = roots[:, None] * vectors * np.sqrt(self.values)
             matrix = factor @ factor.T
         self.matrix = matrix
@@ -79,9 +75,8 @@ class Quadratic(Penalty):
     def _matched(self, columns: Names) -> Penalty:
         if (order := order_of(self.names, columns, "Q")) is None:
             return replace(self, names=None)
-        return replace(
-            self, matrix=self.matrix[order][:, order], roots=self.roots[order], vectors=self.vectors[order], names=None
-        )
+        matrix, roots, vectors = self.matrix[order][:, order], self.roots[order], self.vectors[order]
+        return replace(self, matrix=matrix, roots=roots, vectors=vectors, names=None)
 
     def __call__(self, w: Vector) -> Array:
         if np.shape(w)[:1] != self.matrix.shape[:1]:

@@ -94,9 +94,8 @@ class Split(Module):
         return replace(self, smooth=smooth, proximal=self.proximal.restrict(columns), mapped=mapped)
 
     def is_valid(self) -> FlagLike:
-        return functools.reduce(
-            jnp.logical_and, [term.penalty.is_valid() for term in self.mapped], self.proximal.is_valid()
-        )
+        of_mapped = [term.penalty.is_valid() for term in self.mapped]
+        return functools.reduce(jnp.logical_and, of_mapped, self.proximal.is_valid())
 
     def push(self, multipliers: Sequence[Vector]) -> Vector | float:
         """sum_k D_k' u_k: the mapped terms' part of the gradient, given their multipliers u."""
@@ -125,11 +124,8 @@ class Split(Module):
     def gap_closes(self, lam: Scalar) -> FlagLike:
         """As for a `FlatPenalty`. With a smooth term, the proximal part must also leave no coefficient free."""
         if term := self.lone_quadratic:
-            return (
-                (lam * term.factor > 0)
-                & (term.penalty.values[term.penalty.nullity :] > 0).all()
-                & term.penalty.values.any()
-            )
+            values = term.penalty.values
+            return (lam * term.factor > 0) & (values[term.penalty.nullity :] > 0).all() & values.any()
         closes, directions = self.proximal.gap_closes(lam), self.proximal.free_directions()
         if not self.smooth:
             return closes
@@ -193,13 +189,9 @@ def is_ridge(penalty: Penalty | None) -> bool:
     return all(isinstance(term, L2) for term in terms_of(penalty))
 
 
-def _has_own_prox(term: Penalty) -> bool:
-    return term._defines("prox") and not isinstance(term, Coordinatewise)
-
-
 def _arranged(terms: Sequence[Penalty]) -> tuple[int | None, list[int]]:
     """The index of any term whose prox absorbs the coordinatewise terms, and those of the others with a prox."""
-    with_prox = [place for place, term in enumerate(terms) if _has_own_prox(term)]
+    with_prox = [i for i, term in enumerate(terms) if term._defines("prox") and not isinstance(term, Coordinatewise)]
     simple = [term for term in terms if isinstance(term, Coordinatewise)]
 
     def joins(term: Penalty) -> bool:
@@ -210,9 +202,8 @@ def _arranged(terms: Sequence[Penalty]) -> tuple[int | None, list[int]]:
         return all(isinstance(other, L2) for other in simple)
 
     # Prefer a constraint: the fit is an output of this prox, and so meets it exactly.
-    first = min(
-        (place for place in with_prox if joins(terms[place])), key=lambda i: not terms[i].constraint, default=None
-    )
+    candidates = [place for place in with_prox if joins(terms[place])]
+    first = min(candidates, key=lambda place: not terms[place].constraint, default=None)
     return first, [place for place in with_prox if place != first]
 
 
@@ -258,8 +249,7 @@ def _mapped(factor: ScalarLike, term: Penalty, layout: Layout, dtype: DTypeLike)
         shape = (matrix.shape[0], *shape[1:])
     image = Layout(np.zeros(shape), outputs=layout.outputs)
     flat = split(Sum(((factor, outer),)), image, dtype).proximal
-    flat = (
-        replace(flat, even=True) if isinstance(flat, Grouped) else flat
-    )  # a split variable has one step for all entries
+    if isinstance(flat, Grouped):  # a split variable has one step for all entries
+        flat = replace(flat, even=True)
     admits_zero = isinstance(outer, Box) and outer.admits_zero
     return Mapped(tuple(maps), flat, layout, is_constraint=term.constraint, admits_zero=admits_zero)

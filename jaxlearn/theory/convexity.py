@@ -18,11 +18,8 @@ CHORDS = 64
 
 def require_declared_convex(loss: Loss | None, penalty: Penalty | None) -> None:
     """A `dual_norm` declares a norm, which is convex."""
-    doubtful: list[Loss | Penalty] = [
-        term for term in terms_of(penalty) if not (term.convex or term._defines("dual_norm"))
-    ]
-    if loss is not None and not loss.convex:
-        doubtful.insert(0, loss)
+    doubtful: list[Loss | Penalty] = [] if loss is None or loss.convex else [loss]
+    doubtful += [term for term in terms_of(penalty) if not (term.convex or term._defines("dual_norm"))]
     if doubtful:
         raise ValueError(
             f"the problem is not convex, as far as is known: {type(doubtful[0]).__name__} is not declared convex. "

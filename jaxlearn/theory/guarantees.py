@@ -142,18 +142,13 @@ def _nesterov(problem: StudiedProblem, solver: solvers.Nesterov) -> Theorem:
     if solver.strong_convexity is None:
         return "Beck and Teboulle (2009)", Bounds(1 / step, problem.distance).nesterov
     m = float(solver.strong_convexity)
-    _require(
-        m <= problem.strong_convexity * ROUNDING, f"needs a strong_convexity of at most {problem.strong_convexity:.4g}"
-    )
+    most = problem.strong_convexity
+    _require(m <= most * ROUNDING, f"needs a strong_convexity of at most {most:.4g}")
     return "Beck (2017)", Bounds(max(smoothness, m), problem.distance, m, problem.bounds.initial).nesterov_linear
 
 
 def _with_falling_steps(
-    problem: StudiedProblem,
-    solver: solvers.Subgradient | solvers.SGD,
-    start: Number,
-    noise: Number,
-    share: Number = 1.0,
+    problem: StudiedProblem, solver: solvers.Subgradient | solvers.SGD, start: Number, noise: Number, share: Number
 ) -> Bound:
     """(R^2 + 2 step_0 start + noise * sum step^2) / (2 share * sum step), for as long as no step grows."""
     _require(solver.average, "needs average=True")
@@ -176,7 +171,7 @@ def _subgradient(problem: StudiedProblem, solver: solvers.Subgradient | solvers.
     whole = min(constants.most_squared_slope * constants.squared_norm, constants.most_squared_grad)
     second_moment = whole + (constants.most_squared_grad - whole) / size
     source = "Duchi, Shalev-Shwartz, Singer and Tewari (2010)"
-    return source, _with_falling_steps(problem, solver, constants.start_penalty, second_moment)
+    return source, _with_falling_steps(problem, solver, constants.start_penalty, second_moment, share=1.0)
 
 
 def _batch_smoothness(problem: StudiedProblem, solver: solvers.SGD | solvers.SVRG | solvers.SAGA) -> float:
@@ -188,9 +183,8 @@ def _batch_smoothness(problem: StudiedProblem, solver: solvers.SGD | solvers.SVR
 
 def _sgd(problem: StudiedProblem, solver: solvers.SGD) -> Theorem:
     constants = _constants(problem)
-    share = (
-        1 - 4 * _steps(problem, solver)[0] * _batch_smoothness(problem, solver) if constants.curvature < np.inf else 0
-    )
+    is_smooth = constants.curvature < np.inf
+    share = 1 - 4 * _steps(problem, solver)[0] * _batch_smoothness(problem, solver) if is_smooth else 0
     if share <= 0 and (constants.most_squared_slope < np.inf or constants.curvature == np.inf):
         return _subgradient(problem, solver)
     _require(share > 0, f"needs steps below 1 / (4 L_b) = {0.25 / _batch_smoothness(problem, solver):.4g}")
@@ -228,10 +222,7 @@ def _saga(problem: StudiedProblem, solver: solvers.SAGA) -> Theorem:
     table_weight, shrink = 3 * step**2 / (size * least), (1 + step * constants.ridge) ** 2
     factor = 1 - min(2 * step * (1 - step / limit) * bounds.strong_convexity / shrink, least / 3)
     start = shrink * bounds.distance**2 + 2 * table_weight * constants.row_smoothness * bounds.initial
-    return (
-        "after Gorbunov, Hanzely and Richtárik (2020)",
-        lambda k: bounds.smoothness / 2 * start * factor**k,
-    )
+    return "after Gorbunov, Hanzely and Richtárik (2020)", lambda k: bounds.smoothness / 2 * start * factor**k
 
 
 def _coordinate_descent(problem: StudiedProblem, solver: solvers.CoordinateDescent) -> Theorem:
@@ -254,16 +245,13 @@ def _from_saddle(
     """
     constants = _constants(problem)
     _require(solver.average, "needs average=True")
-    _require(
-        min(constants.most_squared_slope, constants.curvature) < np.inf,
-        "needs a loss whose slope or curvature is known to be bounded",
-    )
+    is_bounded = min(constants.most_squared_slope, constants.curvature) < np.inf
+    _require(is_bounded, "needs a loss whose slope or curvature is known to be bounded")
 
     def after(k: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            smooth = (primal + 2 * dual * constants.squared_slope_at_optimum) / np.maximum(
-                k - 4 * constants.curvature * dual, 0
-            )
+            discounted = np.maximum(k - 4 * constants.curvature * dual, 0)
+            smooth = (primal + 2 * dual * constants.squared_slope_at_optimum) / discounted
         return np.fmin((primal + dual * constants.most_squared_slope) / k, smooth)
 
     return after
@@ -273,10 +261,8 @@ def _admm(problem: StudiedProblem, solver: solvers.ADMM) -> Theorem:
     constants, rho = _constants(problem), _constant_step(problem, solver)
     with in_float64():
         sigma = float(solver._sigma(problem._flat[0]))
-    primal, dual = (
-        rho * (constants.image_distance + sigma * problem.distance**2),
-        (1 + constants.squared_norm / sigma) / rho,
-    )
+    primal = rho * (constants.image_distance + sigma * problem.distance**2)
+    dual = (1 + constants.squared_norm / sigma) / rho
     return "He and Yuan (2012)", _from_saddle(problem, solver, primal / 2, dual / 2)
 
 

@@ -109,20 +109,16 @@ def _dual(lagrangian: Lagrangian, multipliers: tuple[object, object], x0: object
     typical = gradient_change(problem, x)
 
     def fn(parameters: object, *args: object) -> Array:
-        return objective.fn(parameters, *args) + inner(
-            weights, problem.values(objective.pack(parameters).astype(x.dtype))
-        )
+        value = objective.fn(parameters, *args)
+        return value + inner(weights, problem.values(objective.pack(parameters).astype(x.dtype)))
 
     def certify(relaxed: FunctionProblem, state: object) -> Certificate:
         # Terms that cancel to within tol count as balanced, or a linear program's dual would always be -inf.
         at = iterate_of(state)
         value, error = relaxed.value(at), kkt_errors(problem, at, weights, 1.0, typical).stationarity
-        error = jnp.maximum(
-            error, relative(relaxed.violation(at, relaxed.grad(at)) * largest(at), 1 + jnp.abs(value)) ** 2
-        )
-        return Certificate(
-            value, jnp.nan * value, error, jnp.where(largest(at) > FAR * length, 0, error), value == value
-        )
+        gain = relative(relaxed.violation(at, relaxed.grad(at)) * largest(at), 1 + jnp.abs(value))
+        error, has_run_away = jnp.maximum(error, gain**2), largest(at) > FAR * length
+        return Certificate(value, jnp.nan * value, error, jnp.where(has_run_away, 0, error), value == value)
 
     relaxed, solver = replace(objective, fn=fn), choose_inner_solver(lagrangian.penalty, x.size)
 
@@ -137,9 +133,8 @@ def _dual(lagrangian: Lagrangian, multipliers: tuple[object, object], x0: object
     # The starts come in pairs on opposite sides of x0, each pair further out.
     directions = np.random.default_rng(0).standard_normal((n_starts, x.size)).repeat(2, axis=0)
     reaches = np.resize([1, -1], 2 * n_starts) * (1 + np.arange(2 * n_starts) // 2)
-    offsets = np.vstack(
-        [np.zeros(x.size), reaches[:, None] * directions / np.abs(directions).max(axis=1, keepdims=True)]
-    )
+    offsets = reaches[:, None] * directions / np.abs(directions).max(axis=1, keepdims=True)
+    offsets = np.vstack([np.zeros(x.size), offsets])
     lowest = jnp.nanmin(jax.lax.map(descend, x + length * offsets[:n_starts].astype(x.dtype)))
     return jnp.where(jnp.any(problem.is_inequality(x) & (weights < 0)), -jnp.inf, lowest)
 
@@ -153,12 +148,8 @@ def _kkt(lagrangian: Lagrangian, point: object, multipliers: tuple[object, objec
     negative, products = jnp.where(is_inequality, jnp.minimum(weights, 0), 0), is_inequality * weights * values
     outside, reach = x - objective.feasible(x), problem.gradient_norms(x, lengths)
     feasibility = jnp.maximum(errors.feasibility, largest(outside / lengths))
-    relative_errors = (
-        errors.stationarity,
-        feasibility,
-        relative(largest(negative * norms), errors.force),
-        errors.complementarity,
-    )
+    dual_error = relative(largest(negative * norms), errors.force)
+    relative_errors = errors.stationarity, feasibility, dual_error, errors.complementarity
     return KKT(
         stationarity=objective.violation(x, objective.grad(x) + problem.push(x, weights)),
         primal_feasibility=jnp.maximum(largest(problem.excess(x)), largest(outside)),

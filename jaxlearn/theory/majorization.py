@@ -53,9 +53,8 @@ class SurrogateCheck:
 
     def __repr__(self) -> str:
         lines = [f"Surrogate: {'no fault found' if self.valid else 'not valid'}"]
-        lines += [
-            f"  {name:10} {'yes' if getattr(self, name) else 'no'}" for name in ("touches", "tangent", "majorizes")
-        ]
+        for name in "touches", "tangent", "majorizes":
+            lines.append(f"  {name:10} {'yes' if getattr(self, name) else 'no'}")
         return "\n".join(lines) + ("" if self.majorizes else f", short by {self.shortfall:.3g} at .point from .anchor")
 
 

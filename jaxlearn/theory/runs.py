@@ -78,10 +78,6 @@ def has_key(solver: Solver | None) -> bool:
     return any(map(_is_key, jax.tree.leaves(solver)))
 
 
-def _reseeded(solver: Solver, seed: Count) -> Solver:
-    return jax.tree.map(lambda leaf: jax.random.fold_in(leaf, seed) if _is_key(leaf) else leaf, solver)
-
-
 @compiled
 def _run(
     posed: Task | tuple[object, ...],
@@ -97,9 +93,12 @@ def _run(
     if seeds is None:
         found = _run_once(problem, solver, x, blank, budget, records)
         return found._replace(records=found.records[None], size=found.size[None])
-    return over_lanes(
-        lambda seed: (_run_once(problem, _reseeded(solver, seed), x, blank, budget, records), None), seeds
-    )[0]
+
+    def of_seed(seed: Count) -> tuple[_Records, None]:
+        reseeded = jax.tree.map(lambda leaf: jax.random.fold_in(leaf, seed) if _is_key(leaf) else leaf, solver)
+        return _run_once(problem, reseeded, x, blank, budget, records), None
+
+    return over_lanes(of_seed, seeds)[0]
 
 
 def _run_once(problem: Any, solver: Solver, x: Array, blank: Array, budget: _FullBudget, records: Flag) -> _Records:
@@ -116,16 +115,12 @@ def _run_once(problem: Any, solver: Solver, x: Array, blank: Array, budget: _Ful
 
     def recorded(now: _RunState) -> _RunState:
         value = jax.lax.cond(records, lambda: value_of(problem, now.state), lambda: jnp.zeros((), x.dtype))
-        return now._replace(
-            size=now.size + 1, records=now.records.at[now.size].set(jnp.array([now.k, value, now.passes]))
-        )
+        record = jnp.array([now.k, value, now.passes])
+        return now._replace(size=now.size + 1, records=now.records.at[now.size].set(record))
 
     def thinned(now: _RunState) -> _RunState:
-        return now._replace(
-            every=2 * now.every,
-            size=now.size // 2 + 1,
-            records=now.records.at[: len(blank) // 2 + 1].set(now.records[::2]),
-        )
+        every_other = now.records.at[: len(blank) // 2 + 1].set(now.records[::2])
+        return now._replace(every=2 * now.every, size=now.size // 2 + 1, records=every_other)
 
     def stretch(now: _RunState) -> _RunState:
         now = jax.lax.cond(now.size == len(blank), thinned, lambda now: now, now)
@@ -138,10 +133,8 @@ def _run_once(problem: Any, solver: Solver, x: Array, blank: Array, budget: _Ful
         value = now.records[now.size - 1, 1]
         return is_affordable(now) & (~records | (any_lane(value > budget.goal) & ~any_lane(~jnp.isfinite(value))))
 
-    first = recorded(
-        _RunState(state=state, k=jnp.int32(0), passes=passes, every=budget.every, size=jnp.int32(0), records=blank)
-    )
-    last = jax.lax.while_loop(goes_on, stretch, first)
+    first = _RunState(state=state, k=jnp.int32(0), passes=passes, every=budget.every, size=jnp.int32(0), records=blank)
+    last = jax.lax.while_loop(goes_on, stretch, recorded(first))
     return _Records(
         records=last.records, size=last.size, is_partial=step.is_partial, is_random=step.is_random, state=last.state
     )
