@@ -218,15 +218,19 @@ class CrossValidation(eqx.Module):
             lines.append(f"  {name:8} {self.lams[i]:>10.4g} {self.path._n_nonzero()[i]:>8}  {score}")
         return "\n".join(lines + self._notes())
 
+    def _is_last_scored(self) -> bool:
+        """Whether there are lambdas below `lam_min`, and none of them has a score."""
+        below = np.asarray(self.mean)[np.asarray(self.lams < self.lam_min)]
+        return bool(below.size and np.isnan(below).all())
+
     def _notes(self) -> list[str]:
         """Signs that other settings would give a better model."""
         notes, lams = [], np.asarray(self.lams)
-        means_below = np.asarray(self.mean)[np.asarray(self.lams < self.lam_min)]
         if len(lams) > 1 and 0 < self.lam_min == lams.min():
             notes.append(
                 "lam_min is the grid's last and smallest, so a smaller one may be better: lower lam_min_ratio or lams"
             )
-        elif means_below.size and np.isnan(means_below).all():
+        elif self._is_last_scored():
             notes.append("lam_min is the last that has a score, so a smaller one may be better")
         elif lams.min() < self.lam_min == lams.max() and self.best._n_nonzero():
             notes.append("lam_min is the grid's largest, so a larger one may be better: pass larger lams")

@@ -7,7 +7,7 @@ import numpy as np
 from jaxlearn.numerics.arrays import Count, Matrix, Predictions, Scalar, Vector
 from jaxlearn.numerics.linalg import product
 from jaxlearn.problems.data import DataProblem
-from jaxlearn.solvers.scheduled import Decay, Schedule, Scheduled, averaged, require_loss_alone
+from jaxlearn.solvers.scheduled import Decay, Schedule, Scheduled, averaged
 
 MAX_SIDE = 8192  # of the matrix that is inverted
 
@@ -44,13 +44,11 @@ class ADMM(Scheduled[DataProblem, ADMMState]):
 
     average: np.bool_
 
+    _takes_smooth_penalty = False
+
     def __init__(self, rho: Schedule = None, *, average: bool = False) -> None:
         super().__init__(rho, "rho")
         self.average = np.bool_(average)
-
-    def check(self, problem: object) -> None:
-        super().check(problem)
-        require_loss_alone(self, problem)
 
     def _default_steps(self, problem: DataProblem) -> Decay:
         return Decay.inverse_of(1 / problem.loss_curvature())

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector, Weights
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import replace
@@ -144,24 +145,24 @@ class _Sharpest(NamedTuple):
 
 def sharpen(problem: BoxProblem, beta: Weights, w: Vector) -> tuple[Weights, Primal]:
     """Take Newton steps, however small the gap is. Return the point that least violates the optimality conditions."""
-    space, zero = problem.space, jnp.int32(0)
+    space = problem.space
 
-    def iterate(carry: tuple[FinishState, _Sharpest, Count, Count]) -> tuple[FinishState, _Sharpest, Count, Count]:
-        state, best, exhausted, count = carry
+    def iterate(carry: tuple[FinishState, _Sharpest, Count]) -> tuple[FinishState, _Sharpest, Count]:
+        state, best, exhausted = carry
         is_new, state = state.is_new, AscentThenNewton()._certified(problem, state)
         primal, beta = state.proximal.primal, state.proximal.centre
         image = space.times(beta) if isinstance(space, Hilbert) else primal.image
         violation = problem.worst_violation(beta, problem.target - image - primal.intercept)
         best = select(is_new & (violation < best.violation), _Sharpest(violation, beta, primal), best)
-        return _descend(jnp.array(True), problem, state), best, exhausted + state.proximal.exhausted, count + 1
+        return _descend(jnp.array(True), problem, state), best, exhausted + state.proximal.exhausted
 
-    def unfinished(carry: tuple[FinishState, _Sharpest, Count, Count]) -> Flag:
-        _, best, exhausted, count = carry
-        return (best.violation > epsilon(w) ** 0.8 * problem.spread) & (exhausted < 4) & (count < MAX_SHARPENING_STEPS)
+    def unfinished(carry: tuple[FinishState, _Sharpest, Count]) -> Flag:
+        _, best, exhausted = carry
+        return (best.violation > epsilon(w) ** 0.8 * problem.spread) & (exhausted < 4)
 
     first = FinishState.first(Proximal.at(problem, beta, w, 0.01), None)
     worst = _Sharpest(jnp.inf + problem.spread, beta, first.proximal.primal)
-    _, best, _, _ = jax.lax.while_loop(unfinished, iterate, (first, worst, zero, zero))
+    _, best, _ = repeat(iterate, (first, worst, jnp.int32(0)), unfinished, MAX_SHARPENING_STEPS)
     return best.beta, best.primal
 
 

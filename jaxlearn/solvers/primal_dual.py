@@ -7,7 +7,7 @@ import numpy as np
 from jaxlearn.numerics.arrays import Count, Predictions, Scalar, Vector
 from jaxlearn.numerics.trees import positive
 from jaxlearn.problems.data import DataProblem
-from jaxlearn.solvers.scheduled import Decay, Schedule, Scheduled, averaged, require_loss_alone
+from jaxlearn.solvers.scheduled import Decay, Schedule, Scheduled, averaged
 
 
 class PrimalDualState(NamedTuple):
@@ -40,14 +40,12 @@ class PrimalDual(Scheduled[DataProblem, PrimalDualState]):
     dual_step: Scalar | None
     average: np.bool_
 
+    _takes_smooth_penalty = False
+
     def __init__(self, step: Schedule = None, *, dual_step: float | None = None, average: bool = False) -> None:
         super().__init__(step)
         self.dual_step = None if dual_step is None else positive(dual_step, "dual_step")
         self.average = np.bool_(average)
-
-    def check(self, problem: object) -> None:
-        super().check(problem)
-        require_loss_alone(self, problem)
 
     def _default_steps(self, problem: DataProblem) -> Decay:
         if self.dual_step is not None:

@@ -39,6 +39,8 @@ class Scheduled(Solver[ProblemT, StateT]):
 
     rule: StepRule
 
+    _takes_smooth_penalty = True  # a term without a prox, by its gradient
+
     def __init__(self, step: Schedule, name: str = "step") -> None:
         if isinstance(step, str):
             raise ValueError(f"{name} must be a number, a schedule or None, but got {step!r}")
@@ -47,6 +49,8 @@ class Scheduled(Solver[ProblemT, StateT]):
     def check(self, problem: object) -> None:
         if not isinstance(problem, DataProblem):
             raise ValueError(f"{type(self).__name__} needs a table of data: use solve, path or cross_validate")
+        if problem.has_smooth_penalty and not self._takes_smooth_penalty:
+            raise ValueError(f"{type(self).__name__} needs a prox for all of the penalty, and a term has none")
 
     @abc.abstractmethod
     def _default_steps(self, problem: DataProblem) -> Decay: ...
@@ -92,11 +96,6 @@ class Stochastic(Scheduled[DataProblem, StateT]):
 def batch_smoothness(of_rows: Size, of_whole: Size | float, size: int) -> Size:
     """L_b for batches of this size. It is L_max (`of_rows`) for one row, and tends to L (`of_whole`) for many."""
     return (of_rows + (size - 1) * of_whole) / size
-
-
-def require_loss_alone(solver: object, problem: object) -> None:
-    if isinstance(problem, DataProblem) and problem.has_smooth_penalty:
-        raise ValueError(f"{type(solver).__name__} needs a prox for all of the penalty, and a term has none")
 
 
 def averaged(mean: Vector, x: Vector, weight: ScalarLike, total: Array) -> Vector:

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.numerics.arrays import Count, Flag, Mask, Matrix, Scalar, Vector
+from jaxlearn.numerics.arrays import Flag, Mask, Matrix, Scalar, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.operators.base import or_one
@@ -101,7 +102,6 @@ class NewtonStep(NamedTuple):
     is_concave: Flag  # along some direction that was tried
     residual: Vector
     direction: Vector
-    n_steps: Count
 
 
 def _rounding_of_value(model: _LocalModel) -> Scalar:
@@ -177,7 +177,7 @@ def _newton_step(times: Product, rhs: Vector, metric: Vector, enough: Scalar) ->
 
     def goes_on(state: NewtonStep) -> Flag:
         could_hide = size_of(state.residual) > eps * enough  # if the curvature were as small as rounding allows
-        return could_hide & (state.decrease <= enough) & (state.n_steps < max_steps)
+        return could_hide & (state.decrease <= enough)
 
     def iterate(state: NewtonStep) -> NewtonStep:
         image, size = times(state.direction), size_of(state.residual)
@@ -190,15 +190,8 @@ def _newton_step(times: Product, rhs: Vector, metric: Vector, enough: Scalar) ->
             is_concave=state.is_concave | (curvature < -(eps**0.25) * usual),
             residual=residual,
             direction=residual / metric + size_of(residual) / size * state.direction,
-            n_steps=state.n_steps + 1,
         )
 
-    first = NewtonStep(
-        step=0 * rhs,
-        decrease=0 * enough,
-        is_concave=jnp.array(False),
-        residual=rhs,
-        direction=rhs / metric,
-        n_steps=jnp.int32(0),
-    )
-    return jax.lax.while_loop(goes_on, iterate, first)
+    no = jnp.array(False)
+    first = NewtonStep(step=0 * rhs, decrease=0 * enough, is_concave=no, residual=rhs, direction=rhs / metric)
+    return repeat(iterate, first, goes_on, max_steps)

@@ -36,10 +36,11 @@ def plot_boundary(
         ax.contour(across, up, z, levels, colors="0.15", linestyles=style, linewidths=width)
         ax.plot([], [], label=label, color="0.15", linestyle=style, linewidth=width)
     for rows, name, colour, marker in zip((~second, second), classes, COLOURS, MARKERS, strict=True):
-        ax.scatter(*X[rows].T, s=14, color=colour, marker=marker, linewidths=0, label=f" {name}", zorder=3)
+        ax.scatter(X[rows, 0], X[rows, 1], s=14, color=colour, marker=marker, linewidths=0, label=f" {name}", zorder=3)
     for rows, kind, marker, colour in zip(support or (), ("free", "bounded"), "os", ("black", "0.55"), strict=False):
         label = f"{kind} support vectors ({rows.sum()})"
-        ax.scatter(*X[rows].T, s=70, label=label, marker=marker, facecolors="none", edgecolors=colour, linewidths=0.9)
+        x, y = X[rows].T
+        ax.scatter(x, y, s=70, label=label, marker=marker, facecolors="none", edgecolors=colour, linewidths=0.9)
     ax.set(xlabel=names[0].replace("$", r"\$"), ylabel=names[1].replace("$", r"\$"))
     ax.legend(fontsize=9, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     return ax
