@@ -1,5 +1,7 @@
 """The fused lasso in one dimension."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -7,12 +9,14 @@ from jaxtyping import Array
 
 from jaxlearn.annotations import ArrayLike
 from jaxlearn.numerics.arrays import FlagLike, Matrix, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, inner, largest
+from jaxlearn.numerics.segments import segment_maxima, segment_sums
+from jaxlearn.numerics.trees import constant
 from jaxlearn.penalties.coordinatewise import count_free, read_weights
 from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.structured import Even, Norm, RootBounds, features_by_outputs, padded, weights_in
-from jaxlearn.penalties.taut_string import taut_string
 
 
 class FusedLasso(Even):
@@ -40,16 +44,8 @@ class FusedLasso(Even):
                 f"{features} features have {features - 1} differences, not {np.size(self.weights)} weights"
             )
         links = padded(factor * self.weights * np.ones(features - 1), np.zeros(features, rest.l1.dtype))
-        weights = padded(np.ones(layout.size), rest.l1)
-        return Fused(
-            rest,
-            weights,
-            max_free=layout.intercepts,
-            links=links,
-            outputs=outputs,
-            max_chains=self.breaks + 1,
-            **weights_in(rest),
-        )
+        weights, chains = padded(np.ones(layout.size), rest.l1), self.breaks + 1
+        return Fused(rest, weights, layout.intercepts, links, outputs=outputs, max_chains=chains, **weights_in(rest))
 
 
 class Fused(Norm):
@@ -71,7 +67,7 @@ class Fused(Norm):
         targets, tube = mass * x, top * self.links
         # On either side of zero, an L1 term has a constant slope.
         targets = jnp.stack([targets - top * self.rest.l1, targets + top * self.rest.l1]) if self.has_l1 else targets
-        fused = taut_string(self._rows(targets), tube, tube, self._rows(mass * divisor))
+        fused = _taut_string(self._rows(targets), tube, tube, self._rows(mass * divisor))
         fused = jnp.maximum(fused[0], 0) + jnp.minimum(fused[1], 0) if self.has_l1 else fused
         fused = fused.mT.reshape(*x.shape[:-1], -1)
         return self.project(jnp.concatenate([fused, (x / divisor)[..., fused.shape[-1] :]], axis=-1))
@@ -114,13 +110,54 @@ class Fused(Norm):
             lam, left = last.lower, self.shrink(neg_grad, last.lower * one, one)
             higher = jnp.fmax(inner(neg_grad, left) / (self.norm(left) + inner(self.rest.l1, abs(left))), lam)
             going = higher > lam * (1 + 4 * epsilon(lam))
-            return RootBounds(lower=higher, upper=lam + largest(left) / l1, going=going, steps=last.steps + 1)
+            return RootBounds(lower=higher, upper=lam + largest(left) / l1, going=going)
 
         lam = largest(tension).max(axis=-1)
         if self.has_l1:
-            first = RootBounds(lower=0 * neg_grad[..., 0], upper=lam, going=(l1 > 0) & (one[..., 0] > 0), steps=0)
+            first = RootBounds(lower=0 * neg_grad[..., 0], upper=lam, going=(l1 > 0) & (one[..., 0] > 0))
             lam = first.narrowed(iterate).upper
         return jnp.where(self.weights > 0, lam, np.inf)
 
     def is_valid(self) -> FlagLike:
         return super().is_valid() & (self.links >= 0).all()
+
+
+class _Cuts(NamedTuple):
+    rises: Array
+    falls: Array
+    going: Array
+
+
+def _taut_string(x: Vector, up: Array, down: Array, mass: Array | float = 1) -> Array:
+    """The v that minimizes sum mass v^2 / 2 - x v, plus up_j times a rise from v_j to v_(j+1), and down_j times a fall.
+
+    The last entries of `up` and `down` are ignored. At the optimum, the tension cumsum(mass v - x) lies in
+    [-down, up], and v is constant between the cuts where it touches an end. A block's worst violation is such a cut.
+    So all blocks split at once, in about log(length) rounds of array operations, and the answer is exact.
+    """
+    size = x.shape[-1]
+    mass = mass * jnp.ones_like(x)
+
+    def levels(rises: Array, falls: Array, x: Vector, up: Array, down: Array, mass: Array) -> tuple[Array, Array]:
+        tension = jnp.where(np.arange(size) == size - 1, 0, jnp.where(rises, up, 0) - jnp.where(falls, down, 0))
+        cuts = (rises | falls).astype(np.int32)
+        ids = cuts.cumsum(axis=-1, dtype=np.int32) - cuts
+        return segment_sums(x + (tension - jnp.roll(tension, 1, -1)), ids) / segment_sums(mass, ids), ids
+
+    fixed = constant((x, up, down, mass))
+    rounding = 4 * epsilon(x) * abs(fixed[0]).cumsum(axis=-1)
+
+    def split(last: _Cuts) -> _Cuts:
+        rises, falls = last.rises, last.falls
+        x, up, down, mass = fixed
+        v, ids = levels(rises, falls, *fixed)
+        tension = (mass * v - x).cumsum(axis=-1)
+        excess = jnp.where(rises | falls, 0, jnp.maximum(tension - up, -down - tension))
+        worst = (excess == segment_maxima(excess, ids)) & (excess > rounding)
+        rises, falls = rises | (worst & (tension > up)), falls | (worst & (tension < -down))
+        return _Cuts(rises=rises, falls=falls, going=worst.any())
+
+    known = jnp.broadcast_to((up + down == 0) | (np.arange(size) == size - 1), x.shape)
+    first = _Cuts(rises=known, falls=known, going=jnp.array(True))
+    last = repeat(split, first, lambda last: last.going, size)
+    return levels(last.rises, last.falls, x, up, down, mass)[0]

@@ -1,29 +1,21 @@
 """The group lasso as solvers see it."""
 
-import dataclasses
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import FlagLike, Indices, Mask, Scalar, Vector
+from jaxlearn.numerics.arrays import Flag, FlagLike, Indices, Mask, Scalar, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.programs import fetch
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
 from jaxlearn.numerics.tracing import if_concrete
-from jaxlearn.numerics.trees import constant
+from jaxlearn.numerics.trees import constant, replace
 from jaxlearn.penalties.flat import soft
 from jaxlearn.penalties.structured import MAX_STEPS, Norm, RootBounds
 
 EVEN_SCALES = 2.0
-
-
-class _Lengths(NamedTuple):
-    r: Array
-    going: Array
-    steps: int
 
 
 class Grouped(Norm):
@@ -37,10 +29,10 @@ class Grouped(Norm):
 
     def suited_to(self, scale: Vector) -> "Grouped":
         alike = segment_maxima(scale, self.ids) <= EVEN_SCALES * scale
-        return dataclasses.replace(self, even=(alike & (segment_maxima(self.rest.l2, self.ids) == self.rest.l2)).all())
+        return replace(self, even=(alike & (segment_maxima(self.rest.l2, self.ids) == self.rest.l2)).all())
 
     def specialized(self) -> "Grouped":
-        return dataclasses.replace(self, even=bool(np.all(fetch(self.even))))
+        return replace(self, even=bool(np.all(fetch(self.even))))
 
     def group_size(self) -> float:
         return if_concrete(lambda ids: len(ids) / (int(ids.max()) + 1), self.ids, 1.0)
@@ -81,13 +73,13 @@ class Grouped(Norm):
             total, fall = (jnp.where(fall > 0, sums, 1) for sums in (total, fall))
             return jnp.maximum(r + (jnp.sqrt(total) - 1) * (total / fall), 0)
 
-        def iterate(last: _Lengths) -> _Lengths:
-            r = improve(last.r, *constant((x, divisor, cut)))
-            return _Lengths(r, (r - last.r > epsilon(x) ** 0.25 * r).any(axis=-1), last.steps + 1)
+        def iterate(last: tuple[Array, Flag]) -> tuple[Array, Flag]:
+            r = improve(last[0], *constant((x, divisor, cut)))
+            return r, (r - last[0] > epsilon(x) ** 0.25 * r).any(axis=-1)
 
-        first = _Lengths(jnp.zeros(x.shape, x.dtype), jnp.ones(x.shape[:-1], bool), 0)
-        last = jax.lax.while_loop(lambda last: last.going & (last.steps < MAX_STEPS), iterate, first)
-        r = improve(last.r, x, divisor, cut)  # one step outside the loop, which carries the derivatives
+        first = jnp.zeros(x.shape, x.dtype), jnp.ones(x.shape[:-1], bool)
+        r, _ = repeat(iterate, first, lambda last: last[1], MAX_STEPS)
+        r = improve(r, x, divisor, cut)  # one step outside the loop, which carries the derivatives
         return jnp.where(acts, x * r / (divisor * r + cut), x / divisor)
 
     def envelope_slope(self, x: Vector, image: Vector, metric: Vector, lam: Scalar) -> Vector:
@@ -125,7 +117,7 @@ class Grouped(Norm):
     def restrict(self, columns: Array) -> "Grouped":
         ids, places = self.ids[columns], jnp.arange(len(columns), dtype=jnp.int32)
         ids = jnp.zeros_like(self.ids).at[ids].max(places)[ids]  # each group takes the place of its last member
-        return dataclasses.replace(self, rest=self.rest.restrict(columns), weights=self.weights[columns], ids=ids)
+        return replace(self, rest=self.rest.restrict(columns), weights=self.weights[columns], ids=ids)
 
     def entry_lams(self, neg_grad: Vector) -> Vector:
         # The root of |soft(neg_grad, lam l1)| - lam weight. That is convex, with a slope of at most -weight.
@@ -138,11 +130,11 @@ class Grouped(Norm):
             over = jnp.maximum(length - lam * weights, 0)
             rise = over / (weights + segment_sums(excess * l1, self.ids) / jnp.where(length > 0, length, 1))
             going = (rise > 2 * epsilon(lam) * lam).any(axis=-1)
-            return RootBounds(lower=lam + rise, upper=lam + over / weights, going=going, steps=last.steps + 1)
+            return RootBounds(lower=lam + rise, upper=lam + over / weights, going=going)
 
         lams = self._lengths(size) / weights
         if self.has_l1:
-            lams = RootBounds(lower=0 * size, upper=0 * size, going=jnp.array(True), steps=0).narrowed(iterate).upper
+            lams = RootBounds(lower=0 * size, upper=0 * size, going=jnp.array(True)).narrowed(iterate).upper
         return jnp.where(self.weights > 0, lams, self.rest.entry_lams(neg_grad))
 
     def _is_curved(self) -> Array:

@@ -1,7 +1,6 @@
 """The built-in penalties beyond the elastic net. Each takes the coordinatewise terms of a sum into its prox."""
 
 import abc
-import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -12,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import FlagLike, Mask, Numbers, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.programs import compiled
@@ -30,10 +30,9 @@ class RootBounds(NamedTuple):
     lower: Array
     upper: Array
     going: Array
-    steps: int
 
     def narrowed(self, iterate: Callable[["RootBounds"], "RootBounds"]) -> "RootBounds":
-        return jax.lax.while_loop(lambda last: last.going & (last.steps < MAX_STEPS), iterate, self)
+        return repeat(iterate, self, lambda last: last.going, MAX_STEPS)
 
 
 class Structured(Penalty):
@@ -127,7 +126,7 @@ class Joined(FlatPenalty):
     selects = True
 
     def elastic_part(self) -> Elastic:
-        return dataclasses.replace(self.rest, l1=self.rest.l1 + self.weights, max_free=self.max_free)
+        return replace(self.rest, l1=self.rest.l1 + self.weights, max_free=self.max_free)
 
     def project(self, x: Vector) -> Vector:
         return self.rest.project(x)

@@ -23,9 +23,8 @@ from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.objective import Objective
 from jaxlearn.operators import Design, Stacked
 from jaxlearn.penalties.sums import Split, has_exact_prox, is_ridge, is_smooth, split
-from jaxlearn.problems.coupled import CoupledProblem
 from jaxlearn.problems.gap_scale import GapScale
-from jaxlearn.problems.linear import Baseline, LinearProblem
+from jaxlearn.problems.linear import Baseline, CoupledProblem, LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
 from jaxlearn.problems.vector import VectorProblem
 from jaxlearn.tables import one_per_row
@@ -63,7 +62,7 @@ def is_least_squares(objective: Objective) -> bool:
     return type(objective.loss) is Squared and is_ridge(objective.penalty)
 
 
-def risk_of(loss: Loss, y: object, weights: Weights, offset: Array, order: int = 0) -> Risk:
+def risk_of(loss: Loss, y: PyTree, weights: Weights, offset: Array, order: int = 0) -> Risk:
     """The weighted mean loss. If the loss fits parameters, they can be differentiated `order` times."""
     loss, y = cast_floats((loss, y), weights.dtype)
     if loss.fitted:
@@ -108,9 +107,8 @@ class Formulation(NamedTuple):
         model = cls(cast_floats(objective.loss, dtype), penalty, objective.intercept)
         if not described:
             return model
-        return model._replace(
-            description=str(objective), differentiable=is_smooth(objective.penalty), ridge=is_least_squares(objective)
-        )
+        differentiable, ridge = is_smooth(objective.penalty), is_least_squares(objective)
+        return model._replace(description=str(objective), differentiable=differentiable, ridge=ridge)
 
     @property
     def centres(self) -> bool:

@@ -6,19 +6,18 @@ import pathlib
 import reprlib
 import shutil
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Callable, Mapping
 from types import UnionType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Array
 from scipy import sparse
 
-from jaxlearn import migrations
 from jaxlearn.frames import Column, EncodedNames
-from jaxlearn.kernels.records import MissingKernelError, from_record, to_record
+from jaxlearn.kernels.base import Constant, Kernel, Product, Standardized, Sum, as_kernel
+from jaxlearn.kernels.nystrom import Nystrom
+from jaxlearn.kernels.standard import RBF, Laplacian, Linear, Polynomial, Precomputed
 from jaxlearn.losses.links import LINKS, SCORES
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.operators import SparseMatrix
@@ -32,8 +31,22 @@ FORMAT, VERSION = "jaxlearn", 2
 REQUIRED = ("intercept", "lam", "value", "gap", "residual", "status", "n_iter")
 ARRAYS = (*REQUIRED, "coef", "dual_coef", "bounded_support", "margin", "row_coef")
 Arrays = dict[str, np.ndarray]
-Loaded = TypeVar("Loaded")
 SPARSE_ROWS = ("rows_data", "rows_indices", "rows_indptr", "rows_shape")
+KERNELS: dict[str, tuple[type[Kernel], tuple[str, ...]]] = {
+    "Constant": (Constant, ("value",)),
+    "Laplacian": (Laplacian, ("gamma",)),
+    "Linear": (Linear, ()),
+    "Polynomial": (Polynomial, ("degree", "gamma", "coef0")),
+    "Precomputed": (Precomputed, ()),
+    "Product": (Product, ("left", "right")),
+    "RBF": (RBF, ("gamma",)),
+    "Standardized": (Standardized, ("kernel", "mean", "scale")),
+    "Sum": (Sum, ("left", "right")),
+}
+
+
+class MissingKernelError(Exception):
+    pass
 
 
 def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
@@ -58,11 +71,10 @@ def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
     }
     if result.loss_parameters is not None:
         header["loss_parameters"] = list(result.loss_parameters)
-        arrays |= {
-            f"loss_parameter_{i}": np.asarray(values) for i, values in enumerate(result.loss_parameters.values())
-        }
+        for i, values in enumerate(result.loss_parameters.values()):
+            arrays[f"loss_parameter_{i}"] = np.asarray(values)
     if result.basis is not None:
-        header["kernel"], rows = to_record(result.basis.kernel), result.basis.rows
+        header["kernel"], rows = _kernel_record(result.basis.kernel), result.basis.rows
         arrays |= {} if rows is None else _row_arrays(rows)
     statistics = result.without_data()._statistics
     shared = dict(statistics.shared)
@@ -131,35 +143,6 @@ def _filled(skeleton: Any, arrays: Arrays) -> PyTree:
     return {"list": list, "tuple": tuple}[kind](_filled(value, arrays) for value in items)
 
 
-def read_file(file: str | os.PathLike[str], build: Callable[[dict[str, Any], Arrays], Loaded]) -> Loaded:
-    """What `build` makes of the header and the arrays. Its errors mean that the file is damaged."""
-    with open(file, "rb") as stream:
-        try:
-            with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-                header = json.loads(archive["header"].item())
-                if header["format"] != FORMAT or header["version"] < 1:
-                    raise ValueError(f"its header says {header['format']!r}, version {header['version']}")
-                if header["version"] <= VERSION:
-                    if broken := archive.zip and archive.zip.testzip():  # NumPy stops reading before a checksum
-                        raise ValueError(f"{broken} fails its checksum")
-                    arrays = dict(archive)
-                    migrations.upgrade_file(header, arrays)
-                    return build(header, arrays)
-        except MissingKernelError:
-            raise ValueError(
-                f"{file} was fitted with a kernel of your own; pass it as load(file, kernel=...)"
-            ) from None
-        except (
-            *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # bytes that changed
-            *(ValueError, LookupError, TypeError, AttributeError),  # contents that are not ours
-        ) as error:
-            raise ValueError(f"{file} is damaged, or is not a saved jaxlearn result: {error}") from error
-    raise ValueError(
-        f"{file} has format version {header['version']}, which is newer than the {VERSION} that this jaxlearn reads; "
-        "upgrade jaxlearn"
-    )
-
-
 def _read_statistics(header: dict[str, Any], archive: Arrays, fits: tuple[int, ...]) -> Statistics:
     stored = [name for names in GROUPS.values() if names[0] in archive for name in names]
     # Standard errors may come without their matrices.
@@ -168,9 +151,8 @@ def _read_statistics(header: dict[str, Any], archive: Arrays, fits: tuple[int, .
         raise ValueError("its statistics do not match its lambdas")
     shared: dict[str, object] = {}
     if "log_hazard" in known:
-        shared = {
-            name: archive[name].reshape(known["log_hazard"].shape[-1]) for name in ("event_times", "event_strata")
-        }
+        for name in "event_times", "event_strata":
+            shared[name] = archive[name].reshape(known["log_hazard"].shape[-1])
         shared["strata"] = header["strata"] and tuple(header["strata"])
     if "covariance_index" in known:
         matrices, places, terms = archive["covariances"], known["covariance_index"], known["se"].shape[-1]
@@ -192,9 +174,8 @@ def _read_names(header: dict[str, Any]) -> tuple[str, ...] | None:
         return names
     columns = []
     for (name, levels), undetermined in zip(pairs, header["undetermined_levels"] or (), strict=True):
-        column = Column(
-            name, _read_list(levels, "columns' levels"), undetermined=_read_list(undetermined, "levels") or ()
-        )
+        column = Column(name, _read_list(levels, "columns' levels"))
+        column = column._replace(undetermined=_read_list(undetermined, "levels") or ())
         if not isinstance(name, str) or column.levels == () or not set(column.undetermined) <= set(column.levels or ()):
             raise ValueError(f"its columns have the entry {reprlib.repr([name, levels])}")
         columns.append(column)
@@ -217,7 +198,7 @@ def fields_of(
     """The fields of the fit or the path in a file."""
     arrays = {name: archive[name] for name in ARRAYS if name in REQUIRED or name in archive}
     labels, names = _read_list(header["classes"], "classes"), _read_names(header)
-    basis = Basis(from_record(header["kernel"], kernel), _read_rows(archive)) if "kernel" in header else None
+    basis = Basis(_read_kernel(header["kernel"], kernel), _read_rows(archive)) if "kernel" in header else None
     fits = arrays["lam"].shape
     features, outputs = _check_shapes(arrays, basis)
 
@@ -260,3 +241,33 @@ def _check_shapes(arrays: Arrays, basis: Basis | None) -> tuple[int, tuple[int, 
         if array.shape != shapes[name] or array.dtype.kind != kinds.get(name, "f") or count != size:
             raise ValueError(f"{name} has shape {array.shape} and type {array.dtype}")
     return features, outputs
+
+
+def _kernel_record(kernel: Kernel) -> dict[str, object] | None:
+    """The kernel as JSON, or None if it holds a user's code."""
+    kind, names = KERNELS.get(type(kernel).__name__, (None, ()))
+    if kind is not type(kernel):
+        return None
+    values = {name: getattr(kernel, name) for name in names}
+    record = {
+        name: _kernel_record(value) if isinstance(value, Kernel) else np.asarray(value).tolist()
+        for name, value in values.items()
+    }
+    return None if None in record.values() and kind is not Standardized else {"kind": kind.__name__} | record
+
+
+def _read_kernel(record: dict[str, Any] | None, users_kernel: Callable[[Array, Array], Array] | None) -> Kernel:
+    """`users_kernel` takes the place of a kernel that has no record."""
+    if record is None:
+        if users_kernel is None:
+            raise MissingKernelError
+        kernel = as_kernel(users_kernel)
+        return kernel.kernel if isinstance(kernel, Nystrom) else kernel
+    kind, names = KERNELS[record["kind"]]
+
+    def read(value: dict[str, object] | list[float] | float | None) -> object:
+        if isinstance(value, dict | None):
+            return _read_kernel(value, users_kernel)
+        return np.array(value) if np.ndim(value) else value
+
+    return kind(*(read(record[name]) for name in names))

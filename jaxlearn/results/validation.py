@@ -13,7 +13,7 @@ from jaxlearn.results.archive import contents_of, write_file
 from jaxlearn.results.base import describe_statuses
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.path import Path
-from jaxlearn.results.plots.validation import plot_curve
+from jaxlearn.results.plots.axes import label_scores, lambda_axes
 from jaxlearn.status import Status
 
 if TYPE_CHECKING:
@@ -85,8 +85,7 @@ class CrossValidation(eqx.Module):
     approximate: bool = eqx.field(static=True)
     scale_ratio: float = np.float64(np.nan)
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        migrations.restore(self, state)
+    __setstate__ = migrations.restore
 
     @classmethod
     def of(
@@ -197,16 +196,21 @@ class CrossValidation(eqx.Module):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the mean score and its standard error against lambda, and mark both choices. Needs matplotlib."""
-        chosen = {
-            name: (float(fit.lam), int(fit._n_nonzero()))
-            for name, fit in {"min": self.best, "1se": self.best_1se}.items()
-        }
-        return plot_curve(self.lams, self.mean, self.se, self.converged, chosen, self._score_name(), ax)
+        ax, order = lambda_axes(self.lams, ax), np.argsort(-self.lams, kind="stable")
+        lams, mean, se = self.lams[order], self.mean[order], self.se[order]
+        (line,) = ax.plot(lams, mean, marker="o", markersize=2.5, linewidth=1.2, label="mean")
+        ax.fill_between(lams, mean - se, mean + se, color=line.get_color(), alpha=0.2, lw=0, label="± 1 standard error")
+        for rule, fit, style in ("min", self.best, "--"), ("1se", self.best_1se, ":"):
+            label = rf"$\lambda_\mathrm{{{rule}}}$ = {float(fit.lam):.3g}, {fit._n_nonzero()} not zero"
+            ax.axvline(float(fit.lam), color="0.25", linestyle=style, linewidth=1.1, label=label, clip_on=False)
+        return label_scores(ax, self._score_name(), lams[~self.converged[order]])
 
     def __repr__(self) -> str:
         if not is_printable(self, self.scores):
             return eqx.tree_pformat(self)
-        statuses = describe_statuses(np.vstack([self.path.status, self.status[: 0 if self._has_shortcut() else None]]))
+        # If `cv="loo"` made no refits, the folds' statuses are copies of the path's, and are not counted again.
+        are_copies = isinstance(self.folds, SingleRows) and (self.status == self.path.status).all()
+        statuses = describe_statuses(self.path.status if are_copies else np.vstack([self.path.status, self.status]))
         lines = [f"CrossValidation over {len(self.folds)} folds and {len(self.lams)} lambdas: {statuses}"]
         lines.append(f"  {'':8} {'lam':>10} {'nonzero':>8}  {self._score_name()}")
         for name, i in zip(("lam_min", "lam_1se"), self._places(), strict=True):
@@ -236,10 +240,6 @@ class CrossValidation(eqx.Module):
                 "consider standardize=True"
             )
         return [f"  note: {note}" for note in notes]
-
-    def _has_shortcut(self) -> bool:
-        """Whether the folds' statuses are copies of the path's, as when `cv="loo"` made no refits."""
-        return isinstance(self.folds, SingleRows) and bool((self.status == self.path.status).all())
 
 
 def _mean_and_error(scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,16 +14,16 @@ import jax
 import jax.numpy as jnp
 
 from jaxlearn.numerics.arrays import Count, Flag, Mask, Scalar, Vector, Weights
+from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.certificates.dual import DualPoint, certify_box
 from jaxlearn.problems.dual import BoxProblem, Response
-from jaxlearn.problems.spaces.hilbert import Hilbert
+from jaxlearn.problems.spaces.hilbert import Hilbert, Stored
 from jaxlearn.solvers.dual_ascent import Ascent, ProjectedDualAscent
 from jaxlearn.solvers.dual_loop import KeepsBest
 from jaxlearn.solvers.dual_newton import Primal, newton_step
-from jaxlearn.solvers.dual_splitting import split_steps
 
 SHORTEST_BURST, LONGEST_BURST = 10, 200  # steps of ascent between certificates
 NEWTON_STEPS = 8  # about what a finish takes
@@ -31,6 +31,7 @@ FIRST_WIDTH = 0.3  # of the rounded kinks, over the spread of the targets
 INEXACTNESS = 0.03  # the decrement that an inner problem may leave, relative to the proximal term
 SHORT_STEP = 0.1
 MAX_INNER_STEPS, MAX_SHARPENING_STEPS = 50, 150
+RELAXATION = 1.7  # of a Douglas-Rachford step
 
 
 class Proximal(NamedTuple):
@@ -144,24 +145,24 @@ class _Sharpest(NamedTuple):
 
 def sharpen(problem: BoxProblem, beta: Weights, w: Vector) -> tuple[Weights, Primal]:
     """Take Newton steps, however small the gap is. Return the point that least violates the optimality conditions."""
-    space, zero = problem.space, jnp.int32(0)
+    space = problem.space
 
-    def iterate(carry: tuple[FinishState, _Sharpest, Count, Count]) -> tuple[FinishState, _Sharpest, Count, Count]:
-        state, best, exhausted, count = carry
+    def iterate(carry: tuple[FinishState, _Sharpest, Count]) -> tuple[FinishState, _Sharpest, Count]:
+        state, best, exhausted = carry
         is_new, state = state.is_new, AscentThenNewton()._certified(problem, state)
         primal, beta = state.proximal.primal, state.proximal.centre
         image = space.times(beta) if isinstance(space, Hilbert) else primal.image
         violation = problem.worst_violation(beta, problem.target - image - primal.intercept)
         best = select(is_new & (violation < best.violation), _Sharpest(violation, beta, primal), best)
-        return _descend(jnp.array(True), problem, state), best, exhausted + state.proximal.exhausted, count + 1
+        return _descend(jnp.array(True), problem, state), best, exhausted + state.proximal.exhausted
 
-    def unfinished(carry: tuple[FinishState, _Sharpest, Count, Count]) -> Flag:
-        _, best, exhausted, count = carry
-        return (best.violation > epsilon(w) ** 0.8 * problem.spread) & (exhausted < 4) & (count < MAX_SHARPENING_STEPS)
+    def unfinished(carry: tuple[FinishState, _Sharpest, Count]) -> Flag:
+        _, best, exhausted = carry
+        return (best.violation > epsilon(w) ** 0.8 * problem.spread) & (exhausted < 4)
 
     first = FinishState.first(Proximal.at(problem, beta, w, 0.01), None)
     worst = _Sharpest(jnp.inf + problem.spread, beta, first.proximal.primal)
-    _, best, _, _ = jax.lax.while_loop(unfinished, iterate, (first, worst, zero, zero))
+    _, best, _ = repeat(iterate, (first, worst, jnp.int32(0)), unfinished, MAX_SHARPENING_STEPS)
     return best.beta, best.primal
 
 
@@ -176,7 +177,7 @@ def _burst(active: Flag, problem: BoxProblem, state: FinishState) -> FinishState
     assert state.ascent is not None
     old = batched_like(state.x, state.ascent)
     plain = functools.partial(jax.lax.fori_loop, 0, length, ascend, old)
-    split = functools.partial(split_steps, problem, old, state.proximal.primal.intercept, state.spent == 0, length)
+    split = functools.partial(_split_steps, problem, old, state.proximal.primal.intercept, state.spent == 0, length)
     is_inverted = getattr(problem.space, "is_inverted", None)
     ascent = plain() if is_inverted is None else jax.lax.cond(any_lane(is_inverted), split, plain)
     proximal = Proximal.at(problem, ascent.beta, state.proximal.primal.w)
@@ -235,3 +236,48 @@ def _descend(active: Flag, problem: BoxProblem, state: FinishState) -> FinishSta
     centre, sigma, steps, reach = select(solved, following, (centre, sigma, steps + 1, reach))
     proximal = Proximal(primal, centre, sigma, steps=steps, reach=reach, exact=exact, exhausted=exact & False)
     return state._replace(is_new=solved, proximal=proximal)
+
+
+class _DouglasRachford(NamedTuple):
+    beta: Weights
+    ahead: Weights  # the point whose prox is beta
+    intercept: Scalar
+    move: Weights  # from beta to the quadratic's last prox
+    change: Weights  # of that prox's argument since then
+
+
+def _split_steps(problem: BoxProblem, state: Ascent, intercept: Scalar, is_first: Flag, count: Count) -> Ascent:
+    """Douglas-Rachford splitting of a kernel's dual problem, into its quadratic and its box.
+
+    A step is one product, as a step of ascent is, but with (I + step K)^-1. The few large eigenvalues of K then do not
+    shorten it. That inverse knows nothing of the box, so all folds and lambdas share it.
+
+    `state.ahead` is the point whose prox is beta. `state.image` must be exact, and is stale afterwards.
+    """
+    space = problem.space
+    assert isinstance(space, Stored)
+    step, slope = space.resolvent_step, problem.target - state.image
+    rising, falling = (jnp.maximum(slopes, 0) for slopes in problem.violations(state.beta, slope - intercept))
+    ahead = jnp.where(is_first, state.beta + step * (slope - rising + falling), state.ahead)
+
+    def iterate(_: int, last: _DouglasRachford) -> _DouglasRachford:
+        # The float32 inverse is applied only to changes, so its error falls as the steps shrink.
+        move = last.move + space.resolve(last.change)
+        beta, shift = problem.balance(last.ahead + RELAXATION * move - step * last.intercept, step)
+        return _DouglasRachford(
+            beta=beta,
+            ahead=last.ahead + RELAXATION * move,
+            intercept=last.intercept + shift,
+            move=move - (beta - last.beta),
+            change=2 * (beta - last.beta) - RELAXATION * move,
+        )
+
+    first = _DouglasRachford(
+        beta=state.beta,
+        ahead=ahead,
+        intercept=jnp.where(is_first, intercept, state.intercept),
+        move=0 * ahead,
+        change=state.beta + step * slope - ahead,
+    )
+    last = jax.lax.fori_loop(0, count, iterate, batched_like(state.beta, first))
+    return state._replace(beta=last.beta, ahead=last.ahead, intercept=last.intercept)

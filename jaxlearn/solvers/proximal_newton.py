@@ -12,8 +12,7 @@ from jaxlearn.numerics.trees import blank
 from jaxlearn.problems.algebra import SLOW_SHARE
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.solvers.base import Solver
-from jaxlearn.solvers.curvature import Curvature
-from jaxlearn.solvers.model import QuadraticModel
+from jaxlearn.solvers.model import Curvature, QuadraticModel
 from jaxlearn.solvers.quadratic import minimize_model
 
 # The factors by which a subproblem reduces the violation. More would be wasted, since the model is only approximate.
@@ -141,9 +140,8 @@ def _update_curvature(
     problem: PenalizedProblem, state: NewtonState, active: Flag, axis_name: str | None
 ) -> NewtonState:
     """Renew the Hessian if a lane asks. It is taken at one lane, the leader, which changes only when it converges."""
-    all_active, leading, points = gather_lanes(
-        (active, state.leader & active, (state.x, problem.lam, SMOOTHING * state.move)), axis_name
-    )
+    point = state.x, problem.lam, SMOOTHING * state.move
+    all_active, leading, points = gather_lanes((active, state.leader & active, point), axis_name)
     middle = all_active & (all_active.cumsum() == all_active.sum() // 2 + 1)
     index = jnp.argmax(jnp.where(leading.any(), leading, middle))
     leader = active if axis_name is None else jax.lax.axis_index(axis_name) == index
@@ -175,7 +173,7 @@ def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Quadra
     damping = jnp.where(radius > 0, state.violation / radius, 0) * scale**2
     damping = damping + 16 * eps * jnp.where(diagonal > 0, diagonal, typical * scale**2)
     damping = jnp.where(damping > 0, damping, 1)
-    return QuadraticModel.of(problem, state.x, state.grad, state.shared.curvature, state.stretch, damping), radius
+    return QuadraticModel(problem, state.x, state.grad, state.shared.curvature, damping, state.stretch), radius
 
 
 def _next_radius(radius: Scalar, reach: Array, width: Array, trial: _Trial, has_fresh_hessian: Array) -> Array:

@@ -39,16 +39,8 @@ def plot_boundary(
         ax.scatter(X[rows, 0], X[rows, 1], s=14, color=colour, marker=marker, linewidths=0, label=f" {name}", zorder=3)
     for rows, kind, marker, colour in zip(support or (), ("free", "bounded"), "os", ("black", "0.55"), strict=False):
         label = f"{kind} support vectors ({rows.sum()})"
-        ax.scatter(
-            X[rows, 0],
-            X[rows, 1],
-            s=70,
-            label=label,
-            marker=marker,
-            facecolors="none",
-            edgecolors=colour,
-            linewidths=0.9,
-        )
+        x, y = X[rows].T
+        ax.scatter(x, y, s=70, label=label, marker=marker, facecolors="none", edgecolors=colour, linewidths=0.9)
     ax.set(xlabel=names[0].replace("$", r"\$"), ylabel=names[1].replace("$", r"\$"))
     ax.legend(fontsize=9, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     return ax
