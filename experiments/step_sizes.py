@@ -1,7 +1,10 @@
 """Gradient descent with steps below, at and above 2/L."""
 
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 import jaxlearn as jl
 from experiments.outcome import Outcome
@@ -21,9 +24,9 @@ def run(small: bool = False) -> Outcome:
         return x**2 / 2
 
     options = {"tol": 0, "max_iter": 10, "trace": lambda x: x}
-    iterates = [
-        jl.minimize(parabola, 1.0, solver=solvers.GradientDescent(c), **options).trace.recorded for c in MULTIPLES
-    ]
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # ten steps are all that is wanted
+        runs = [jl.minimize(parabola, 1.0, solver=solvers.GradientDescent(c), **options) for c in MULTIPLES]
+    iterates = [run.trace.recorded for run in runs]
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8))
     for name, xs in zip(methods, iterates, strict=True):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import jaxlearn as jl
+from tests.marks import UNCONVERGED
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,7 +27,14 @@ def python(*arguments, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES[1:] if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[UNCONVERGED] * ("warns" in examples(page)))
+        for page in PAGES[1:]
+        if examples(page)
+    ],
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "assert" in examples(page)

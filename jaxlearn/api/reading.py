@@ -106,10 +106,10 @@ def _encoded(arguments: Arguments) -> Arguments:
     """With X as a matrix and the names of its columns. Arguments that are encoded already stay as they are."""
     X, objective = arguments.X, arguments.objective
     check_objective(objective)
+    rows = {name: getattr(arguments, name) for name in ("y", "sample_weight", "offset", "groups")}
+    check_indexes(X=None if isinstance(X, Named) else X, **rows)
     if isinstance(X, Named):
         return arguments
-    rows = {name: getattr(arguments, name) for name in ("X", "y", "sample_weight", "offset", "groups")}
-    check_indexes(**rows)
     table = read_features(X) if arguments.mesh is None else for_mesh(objective, read_features(X), arguments.solver)
     return dataclasses.replace(arguments, X=table, index=index_of(X))
 

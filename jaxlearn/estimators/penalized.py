@@ -30,7 +30,7 @@ from jaxlearn.objective import Objective
 from jaxlearn.problems.build import check_objective, takes_labels
 from jaxlearn.results import CrossValidation, Fit, Sweep
 from jaxlearn.solvers import Solver
-from jaxlearn.tables import Matrix, Named
+from jaxlearn.tables import Matrix, Named, read_matrix
 
 Choice = CrossValidation | Sweep
 Found = TypeVar("Found")
@@ -74,7 +74,7 @@ class Chooses(Estimator):
         self, objective: Objective, X: Matrix, y: TargetsLike, lam: float | str, rows: RowArguments
     ) -> tuple[Fit, Choice | None]:
         """The fit, and the `CrossValidation` or `Sweep` that chose it."""
-        table = cast(TableLike, Named(X, self._features))  # the entry points take an encoded X too
+        table = cast(TableLike, Named(read_matrix(X)[0], self._features))  # the entry points take an encoded X too
         options = {name: getattr(self, name) for name in ("standardize", "solver", "tol", "max_iter")}
         options |= {"sample_weight": rows.sample_weight, "offset": rows.offset}
         options |= {"progress": False, "relax": getattr(self, "relax", None)}

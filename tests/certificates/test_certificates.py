@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -44,6 +45,7 @@ class Wander(solvers.Solver):
         ("negative", "l1", True),
     ],
 )
+@UNCONVERGED
 @settings(max_examples=12)
 @given(seed=st.integers(0, 10**6), lam=st.sampled_from([0.003, 0.05, 0.4, 5.0]))
 def test_the_gap_is_never_below_the_suboptimality_at_any_point(loss, penalty, intercept, seed, lam):
@@ -135,9 +137,10 @@ def test_a_small_step_is_not_convergence():
 )
 def test_a_false_declaration_earns_no_gap(loss):
     objective = jl.Objective(loss, penalties.L1())
-    with pytest.raises(ValueError, match="contradicts its declaration"):
-        jl.path(objective, *table(), [0.1])
-    fit = jl.solve(objective, *table(), 0.1)
+    for call in jl.path, jl.solve:
+        with pytest.raises(ValueError, match="contradicts its declaration"):
+            call(objective, *table(), 0.1)
+    fit = jax.jit(lambda X, y: jl.solve(objective, X, y, 0.1))(*table())
     assert fit.status == Status.INVALID_INPUT
     assert np.isnan(fit.gap)
 

@@ -1,5 +1,7 @@
 """A fit that has no gap converges only where going on gains nothing, whatever its start and its units."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
 from sklearn.datasets import load_diabetes
+from sklearn.exceptions import ConvergenceWarning
 
 import jaxlearn as jl
 from jaxlearn import Status, losses, penalties, solvers, theory
@@ -148,7 +151,8 @@ def test_nearly_dependent_columns_hide_nothing_from_a_plain_function(objective):
     least = least_ridge(POWERS, WAVE, 1e-12)
     fit = jl.path(objective, POWERS, WAVE, [1e-12])[0]
     assert fit.converged and np.isnan(fit.gap) and fit.value <= least * (1 + 1e-5)
-    slow = jl.solve(objective, POWERS, WAVE, 1e-12, solver=solvers.Nesterov(), max_iter=50_000)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        slow = jl.solve(objective, POWERS, WAVE, 1e-12, solver=solvers.Nesterov(), max_iter=50_000)
     assert not slow.converged or slow.value <= least * (1 + 1e-5)
 
 

@@ -17,7 +17,6 @@ from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut
 import jaxlearn as jl
 from jaxlearn import estimators, losses, penalties
 from jaxlearn.inputs import read_features
-from tests.marks import UNCONVERGED
 from tests.oracles import table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -82,14 +81,14 @@ def test_a_series_is_matched_to_the_columns_by_name(make):
     assert_array_equal(found.coef, expected.coef)
 
 
-@UNCONVERGED
 def test_names_serve_solve_too_and_wrong_ones_are_refused():
     named = pd.Series(FACTORS, FRAME.columns).iloc[::-1]
     found, expected = (
         jl.solve(jl.Objective(losses.Squared(), penalties.L1(own)), FRAME, Y, 0.05) for own in (named, FACTORS)
     )
     assert_array_equal(found.coef, expected.coef)
-    assert_allclose(jl.solve(LASSO, FRAME, Y, 0.05, init=named, max_iter=0).coef, FACTORS)
+    with pytest.warns(UserWarning, match="did not converge"):
+        assert_allclose(jl.solve(LASSO, FRAME, Y, 0.05, init=named, max_iter=0).coef, FACTORS)
     with pytest.raises(ValueError, match=r"lacks \['a'\] and has \['A'\]"):
         jl.path(jl.Objective(losses.Squared(), penalties.L1(named.rename({"a": "A"}))), FRAME, Y, [0.05])
 

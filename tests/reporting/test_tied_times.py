@@ -79,7 +79,8 @@ def exponential_hazard(y, z):
 
 
 def exponential_time(y, z):
-    return y[1] * jnp.exp(-z) + y[0] * z
+    dead, days = (y["dead"], y["days"]) if isinstance(y, dict) else y
+    return days * jnp.exp(-z) + dead * z
 
 
 @pytest.mark.parametrize("loss", [exponential_hazard, exponential_time])

@@ -16,6 +16,7 @@ import jaxlearn as jl
 from jaxlearn import kernels, losses, penalties
 from tests.data.version_1 import make
 from tests.data.version_2 import make as version_2
+from tests.marks import UNCONVERGED
 from tests.oracles import classes, table
 
 DATA = Path(__file__).parents[1] / "data"
@@ -59,6 +60,7 @@ def test_paths_of_several_weightings_and_outputs(tmp_path):
     assert_round_trip(paths, tmp_path / "paths.npz")
 
 
+@UNCONVERGED
 def test_a_traced_fit_of_a_lambda_loss(tmp_path):
     objective, solver = jl.Objective(lambda y, z: (y - z) ** 2), jl.solvers.GradientDescent(0.1)
     traced = jl.solve(objective, X, y, solver=solver, max_iter=3, trace=lambda p: {"w": (p.coef, [p.intercept])})

@@ -36,6 +36,7 @@ def textbook_lasso(X, y, lam, steps, momenta):
 
 
 @pytest.mark.slow
+@UNCONVERGED
 def test_the_iterates_are_the_textbook_ones():
     X, y = table()
     safe = len(y) / np.linalg.norm(np.c_[X, np.ones(len(y))], 2) ** 2
