@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxlearn.engine.algebra import narrow_bandwidth
 from jaxlearn.engine.request import Request
+from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.penalties.coordinatewise import L2, Box
@@ -46,18 +46,14 @@ class Structure(NamedTuple):
 
     @classmethod
     def of(cls, request: Request) -> "Structure":
-        if not request.traced:
-            return _read(request)
-        found = []
-        jax.eval_shape(lambda: found.append(_read(request)))  # so that nothing is added to the user's trace
-        return found[0]
+        read = _read_in_program if request.traced else _read
+        return read(request.objective, request.data.X.shape[1] - request.spare_columns, request.dtype)
 
 
-def _read(request: Request) -> Structure:
-    features = request.data.X.shape[1] - request.spare_columns
-    formulation = Formulation.of(request.objective, features, request.dtype, described=False)
+def _read(objective: Objective, features: int, dtype: np.dtype) -> Structure:
+    formulation = Formulation.of(objective, features, dtype, described=False)
     penalty, proximal = formulation.penalty, formulation.penalty.proximal
-    structure = _kinks_and_bounds(request.objective, formulation)
+    structure = _kinks_and_bounds(objective, formulation)
     return structure._replace(
         group_size=proximal.group_size() if penalty.selects and structure.has_kinks else None,
         is_convex=bool(proximal.convex),
@@ -68,6 +64,9 @@ def _read(request: Request) -> Structure:
         has_convex_smooth_terms=bool(penalty.has_convex_smooth_terms),
         bandwidth=narrow_bandwidth(penalty),
     )
+
+
+_read_in_program = compiled(_read)  # its result holds no array, so it is traced once and computes nothing
 
 
 def _kinks_and_bounds(objective: Objective, formulation: Formulation) -> Structure:
