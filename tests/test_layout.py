@@ -47,6 +47,11 @@ def test_only_the_engine_and_the_numerics_know_the_cost_model():
     assert {name.split("/")[0] for name in files_with(r"import .*\bcosts\b|\.costs import")} == {"engine", "numerics"}
 
 
+def test_only_a_certificate_calls_a_fit_converged():
+    setting = files_with(r"(?<![=!]= )(?<!<)Status\.CONVERGED\b(?!:)")
+    assert {name for name in setting if not name.startswith("problems/")} == {"theory/worst_case.py"}  # a closed form
+
+
 def test_few_files_ask_whether_they_are_traced():
     assert len(files_with(r"\b(is_traced|is_transformed|Tracer)\b")) <= 15
 

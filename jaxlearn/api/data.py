@@ -5,6 +5,7 @@ from typing import cast
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.alignment import names_nothing
 from jaxlearn.annotations import ArrayLike, TableLike, TargetsLike
 from jaxlearn.api.labels import Labels, codes_of, encode_labels, has_levels, require_encoded, require_every_class
 from jaxlearn.api.room import require_room
@@ -92,14 +93,14 @@ def read_data(
 
 
 def with_named_columns(objective: Objective, y: TargetsLike) -> TargetsLike:
-    """For a loss of one's own, a frame of several targets becomes a dict of its columns."""
+    """For a loss of one's own, a frame of several named targets becomes a dict of its columns."""
     if not (is_frame(y) and holds_users_code(objective.loss)) or takes_numbers(objective):
         return y
-    if len(names := column_names(y)) < 2:
+    if len(names := column_names(y)) < 2 or names_nothing(names):
         return y
     if len(set(names)) < len(names):
         raise ValueError(f"the loss gets y's columns by name, but a name is repeated among {list(names)}")
-    return cast(TargetsLike, dict(zip(names, series_in(y), strict=True)))
+    return {name: _read_targets(column, f"y's {name}") for name, column in zip(names, series_in(y), strict=True)}
 
 
 def _read_y(objective: Objective, y: PyTree, weights: np.ndarray) -> tuple[PyTree, Labels | None]:
@@ -166,9 +167,9 @@ def _require_in_domain(loss: Loss, y: np.ndarray) -> None:
         raise ValueError(f"{name} needs {loss._domain_message}, but {found} in row {row}")
 
 
-def _read_targets(values: ArrayLike) -> np.ndarray:
+def _read_targets(values: object, name: str = "y") -> np.ndarray:
     """Integers stay integers, so that a user's loss can index with them."""
-    numbers = as_numbers(values, "y")
+    numbers = as_numbers(values, name)
     is_labelled = is_frame(values) or is_series(values)
     return np.asarray(values) if is_labelled and np.asarray(values).dtype.kind in "biu" else numbers
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxlearn.annotations import ArrayLike, Label, TargetsLike
 from jaxlearn.api.processes import is_global
 from jaxlearn.frames import declared_levels, is_categorical, only_column
-from jaxlearn.losses import Logistic, Loss
+from jaxlearn.losses import Logistic, Loss, Perceptron
 from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.logistic import Binomial
 from jaxlearn.losses.ordinal import Ordinal
@@ -58,7 +58,7 @@ def codes_of(loss: Loss) -> tuple[int, ...]:
 
 def has_levels(objective: Objective) -> bool:
     """Whether each class has an intercept or a threshold, which has no finite optimum unless the class has a row."""
-    return objective.intercept or bool(objective.loss.fitted)
+    return (objective.intercept or bool(objective.loss.fitted)) and not isinstance(objective.loss, Perceptron)
 
 
 def encode_labels(objective: Objective, given: TargetsLike, weights: np.ndarray) -> tuple[np.ndarray, Labels]:

@@ -5,7 +5,7 @@ import dataclasses
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
 from scipy import sparse
 
 from jaxlearn.api import processes
@@ -53,6 +53,20 @@ def place(arguments: Arguments) -> Arguments:
         if objective.kernel is not None:
             return dataclasses.replace(arguments, X=X._replace(matrix=fetch(X.matrix)))
         return dataclasses.replace(arguments, X=_shard(X, {jax.process_index(): len(X.matrix)}, mesh))
+
+
+def with_automatic_sharding(X: jax.Array, traced: bool) -> jax.Array:
+    """The engine leaves the sharding of its arrays to XLA, which the explicit axes of `jax.make_mesh` forbid."""
+    if not any(jax.typeof(X).sharding.spec):
+        return X
+    if traced:
+        raise ValueError(
+            "under jit, vmap or grad, X must be sharded on automatic axes, such as those of "
+            "jax.sharding.Mesh(devices, names); those of jax.make_mesh are explicit"
+        )
+    assert isinstance(X.sharding, NamedSharding)
+    mesh = X.sharding.mesh
+    return jax.device_put(X, NamedSharding(Mesh(mesh.devices, mesh.axis_names), X.sharding.spec))
 
 
 def _on_accelerator(objective: Objective, X: Named) -> Named:

@@ -40,7 +40,7 @@ def from_each(compute: Callable[[], Value]) -> list[Value]:
     return [value for _, value in outcomes]
 
 
-def in_each(mesh: Mesh | None, compute: Callable[[], Value]) -> Value:
+def in_each_process(mesh: Mesh | None, compute: Callable[[], Value]) -> Value:
     """This process's result, which is not sent. If any process of the mesh fails, they all raise."""
     if not spans_processes(mesh):
         return compute()

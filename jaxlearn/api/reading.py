@@ -14,10 +14,10 @@ from jaxlearn.api import options
 from jaxlearn.api.data import normalized, read_data, read_lams, read_numbers, require_a_fit, with_named_columns
 from jaxlearn.api.declarations import check_constraints_for_standardizing, require_feasible
 from jaxlearn.api.labels import with_proportions
-from jaxlearn.api.placement import check_mesh, for_mesh, place
-from jaxlearn.api.processes import in_each
+from jaxlearn.api.placement import check_mesh, for_mesh, place, with_automatic_sharding
+from jaxlearn.api.processes import in_each_process
 from jaxlearn.api.room import room_of
-from jaxlearn.api.starts import read_start, zero_start
+from jaxlearn.api.starts import default_start, read_start
 from jaxlearn.api.trials import Proportions, with_trials
 from jaxlearn.api.unpenalized import aliased_columns, without_columns
 from jaxlearn.engine.grid import Grid
@@ -47,7 +47,7 @@ def read_request(arguments: Arguments) -> Request:
     dtype = _jax_dtype(arguments.X) if follows_jax else np.dtype(float)
 
     check_mesh(arguments.mesh, traced)
-    arguments = in_each(arguments.mesh, lambda: _encoded(arguments))
+    arguments = in_each_process(arguments.mesh, lambda: _encoded(arguments))
     objective, data, weightings = _read_rows(arguments, follows_jax, traced)
     _check_objective_for(objective, data, arguments)
     if arguments.standardize and isinstance(data.X, matrix_free.Operator):
@@ -57,7 +57,7 @@ def read_request(arguments: Arguments) -> Request:
     watch.refresh(solver, arguments.trace)
     tol = default_tol(dtype) if arguments.tol is None else non_negative(arguments.tol, "tol")
     max_iter, tracing = options.read_iterations(arguments.max_iter, arguments.trace, arguments.trace_every)
-    is_studied = tracing is not None or options.is_zero(tol) or options.is_zero(max_iter)
+    wants_each_iterate = tracing is not None or options.is_zero(tol) or options.is_zero(max_iter)
     request = Request(
         objective=objective,
         data=data,
@@ -74,7 +74,7 @@ def read_request(arguments: Arguments) -> Request:
         solver=solver,
         start=read_start(arguments.init, objective, data),
         tracing=tracing,
-        each_iterate=arguments.is_one_fit and is_studied,
+        each_iterate=arguments.is_one_fit and wants_each_iterate,
         mesh=_row_mesh(arguments),
         progress=arguments.progress,
         is_stacked=weightings is not None,
@@ -83,7 +83,7 @@ def read_request(arguments: Arguments) -> Request:
     # A result must not keep the fit that it started from, and through that fit its data.
     request = request._replace(arguments=dataclasses.replace(arguments, init=request.start))
     if arguments.is_one_fit and request.start is None:
-        request = request._replace(start=zero_start(request, follows_jax))
+        request = request._replace(start=default_start(request, follows_jax))
     room_of(request)(paths=len(request.weightings))
     return _without_aliased_columns(request)
 
@@ -126,7 +126,7 @@ def _read_rows(arguments: Arguments, follows_jax: bool, traced: bool) -> tuple[O
         y = with_named_columns(arguments.objective, arguments.y)
         return with_trials(arguments.objective, arguments.table.matrix.shape[0], y, arguments.sample_weight)
 
-    counted = in_each(arguments.mesh, count_trials)
+    counted = in_each_process(arguments.mesh, count_trials)
     given = dataclasses.replace(
         arguments, objective=counted.objective, y=counted.y, sample_weight=counted.sample_weight
     )
@@ -134,6 +134,8 @@ def _read_rows(arguments: Arguments, follows_jax: bool, traced: bool) -> tuple[O
     objective, X, names, y = given.objective, given.table.matrix, given.table.names, given.y
     if isinstance(X, jax.Array) and not traced and (objective.kernel is not None or not follows_jax):
         X = read_table(X)[0]  # into NumPy
+    elif isinstance(X, jax.Array):
+        X = with_automatic_sharding(X, traced)
 
     weightings = _read_weightings(given.sample_weight, X.shape[0]) if arguments.has_weightings else None
     sample_weight = given.sample_weight if weightings is None else 1.0 * weightings.any(axis=0)

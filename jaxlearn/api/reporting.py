@@ -65,11 +65,15 @@ class Report:
         if lams.size:
             gaps = gaps[~np.isnan(gaps)]
             left = f"gap is {gaps.max():.1e}" if gaps.size else f"residual is {residuals.max():.1e}"
-            what = "lambdas" if self.paths == 1 else f"fits in {self.paths} paths"
-            messages.append(
-                f"{lams.size} of {self.fits} {what} did not converge, the largest lambda being {lams.max():.4g}. "
-                f"Their largest {left}. {self.cause or describe_statuses(statuses.astype(int)) + '.'}"
-            )
+            if self.fits == 1:
+                why = self.cause or f"Its status: {Status(int(statuses[0])).message}."
+                messages.append(f"The fit did not converge, and its {left}. {why}")
+            else:
+                what = "lambdas" if self.paths == 1 else f"fits in {self.paths} paths"
+                messages.append(
+                    f"{lams.size} of {self.fits} {what} did not converge, the largest lambda being {lams.max():.4g}. "
+                    f"Their largest {left}. {self.cause or describe_statuses(statuses.astype(int)) + '.'}"
+                )
         if self.separated:
             messages.append(
                 "The classes are perfectly separated, so without a penalty the data do not determine the "

@@ -1,6 +1,7 @@
 import equinox as eqx
 import jax
 import numpy as np
+from scipy import sparse
 
 from jaxlearn.annotations import ArrayLike, Number, SolverLike, TableLike, TargetsLike
 from jaxlearn.api.paths import paths_in
@@ -52,7 +53,7 @@ def solve(
             then that loss, and `lam` the constraint's multiplier, whose penalized problem has the same solution.
         sample_weight: v, not negative.
         init: where to start: a `Fit`, a pair (coef, intercept), or coef alone. With a kernel, a `Fit` or its
-            `dual_coef`. The default is the null model, or with `solver` or `trace` zero.
+            `dual_coef`. The default is the null model, but zero with `solver`, `trace`, `tol=0` or `max_iter=0`.
         tol: converge at gap <= tol * value, or without a gap at residual <= tol. The default is 1e-6 in float64 and
             1e-4 in float32; 0 runs every iteration.
         max_iter: the default depends on the solver.
@@ -75,13 +76,15 @@ def solve(
         (solved,) = run.fit(request)
         (path,) = paths_in(solved, request)
         fit = replace(report.add(path, request)[0], trace=take_lanes(solved.trace, (0, 0)))
+        if fit.basis is not None and sparse.issparse(fit.basis.rows):  # SciPy's rows could not pass through `jit`
+            rows = cast_floats(SparseMatrix.for_program(fit.basis.rows), request.dtype)
+            fit = replace(fit, basis=replace(fit.basis, rows=rows))
         if holds_jax_arrays(arguments) and not request.traced:
-            fit = _in_jax(fit, request.dtype)
+            fit = _in_jax(fit)
     report.warn()
     return with_statistics(fit, request)
 
 
-def _in_jax(fit: Fit, dtype: np.dtype) -> Fit:
-    basis = fit.basis and replace(fit.basis, rows=cast_floats(SparseMatrix.for_program(fit.basis.rows), dtype))
-    fit = replace(fit, status=np.int32(fit.status), basis=basis)
+def _in_jax(fit: Fit) -> Fit:
+    fit = replace(fit, status=np.int32(fit.status))
     return jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, fit)

@@ -11,7 +11,7 @@ from jaxlearn.engine.routes import Route, route_of
 from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.objective import Objective
 from jaxlearn.problems.task import Start
-from jaxlearn.results import Fit
+from jaxlearn.results import Fit, Path
 from jaxlearn.tables import Names
 
 
@@ -40,6 +40,10 @@ def read_start(init: InitLike | Start | None, objective: Objective, data: Data) 
 
 def _parts_of(init: Any, objective: Objective) -> tuple[Any, Any, Any, Names]:
     """Its coef, intercept, dual_coef and feature names, unchecked."""
+    if isinstance(init, Path):
+        raise ValueError("init must be one fit; choose one of the path's, as in path[-1]")
+    if isinstance(init, Fit) and init.coef is None and objective.kernel is None:
+        raise ValueError("init was fitted with a kernel, so it has no coefficients for this objective to start from")
     if isinstance(init, Fit):
         has_dual = objective.kernel or isinstance(objective.loss, Piecewise)
         return init.coef, init.intercept, init.dual_coef if has_dual else None, init.feature_names
@@ -56,7 +60,7 @@ def _read(values: object, name: str) -> np.ndarray:
     return numbers
 
 
-def zero_start(request: Request, follows_jax: bool) -> Start | None:
+def default_start(request: Request, follows_jax: bool) -> Start | None:
     """The start of `solve` without `init`. None is the null model, from which a path starts.
 
     A run that the user studies, by its solver or its iterates, begins at zero as textbooks do. In JAX's precision

@@ -18,13 +18,13 @@ from jaxlearn.numerics.arrays import Count
 from jaxlearn.numerics.lanes import any_lane, over_lanes, select, take_lanes
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import Static, Tree, blank
-from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
+from jaxlearn.problems.certificates.certificate import RUNNING, SKIPPED, Certificate
 from jaxlearn.problems.certificates.dual import DualPoint
 from jaxlearn.solvers.loop import Recording
 from jaxlearn.status import Status
 
 AnyPrepared = Prepared | PreparedDual
-STRETCH = 4  # the last lambdas of a block from which the next is extrapolated
+EXTRAPOLATION_SPAN = 4  # the last lambdas of a block from which the next is extrapolated
 
 
 def first_state(method: Method, prepared: AnyPrepared, start: Point | DualPoint, recording: Recording) -> PathState:
@@ -69,14 +69,16 @@ def advance(
             lams, supports = jax.tree.map(
                 lambda array: jax.lax.dynamic_slice_in_dim(array, done, method.lanes), segment
             )
-            status = jnp.where(done + jnp.arange(method.lanes) < count, prepared.status, Status.CONVERGED.value)
+            status = jnp.where(done + jnp.arange(method.lanes) < count, prepared.status, SKIPPED)
             block, runs = select(fresh, _next_block(prepared, state, lams, supports, status), state.block), state.runs
             if method.scope is Scope.WHOLE:
                 whole_round = functools.partial(rounds.whole_round, prepared, limits, budget, recording, fresh)
                 (block, runs), steps = over_lanes(whole_round, block, supports, runs)
                 shared = shared._replace(steps=shared.steps + steps)
             else:
-                one_round = functools.partial(rounds.screened_round, method, capacity, prepared, limits, budget, shared)
+                one_round = functools.partial(
+                    rounds.working_set_round, method, capacity, prepared, limits, budget, shared
+                )
                 block, shared = over_lanes(one_round, block, supports, axis_name=rounds.axis_name(method))
             is_finished = ~any_lane(block.status == RUNNING)
             fits = jax.tree.map(
@@ -84,7 +86,7 @@ def advance(
                 state.fits,
                 _kept(method, prepared, block),
             )
-            state = PathState(fits, block, select(is_finished, _last_stretch(state, block), state.behind), runs)
+            state = PathState(fits, block, select(is_finished, _last_two(state, block), state.previous), runs)
             return state, Cursor(done + method.lanes * is_finished, is_finished, shared.overflowed), shared
 
         first = state, cursor, rounds.first_shared(method, capacity, prepared)
@@ -99,7 +101,7 @@ def advance(
 
 def _unsolved(lam: Array, point: Point | DualPoint, status: Count) -> Lane:
     zero = jnp.zeros_like(status)
-    return Lane(lam, point, Certificate.unknown(lam), status=status, n_iter=zero, disagreements=zero)
+    return Lane(lam, point, Certificate.unknown(lam), status=status, n_iter=zero, n_rejections=zero)
 
 
 def _repeat(tree: Tree, count: int) -> Tree:
@@ -109,22 +111,22 @@ def _repeat(tree: Tree, count: int) -> Tree:
 def _kept(method: Method, prepared: AnyPrepared, lane: Any) -> Lane:
     """What a result needs of a lane."""
     point, certificate = prepared.kept(lane.point, method.keeps_multipliers), lane.certificate
-    return lane._replace(point=point, certificate=certificate._replace(error=None, valid=None), disagreements=None)
+    return lane._replace(point=point, certificate=certificate._replace(error=None, valid=None), n_rejections=None)
 
 
 def _next_block(
     prepared: Any, state: PathState, lams: Float[Array, " lanes"], supports: Array | None, status: Array
 ) -> Lane:
-    known, points = state.behind
+    known, points = state.previous
     guess = functools.partial(prepared.guess, known, take_lanes(points, 0), take_lanes(points, 1))
     return _unsolved(lams, jax.vmap(guess)(lams, supports), status)
 
 
-def _last_stretch(state: PathState, block: Lane) -> tuple[Array, Point | DualPoint]:
+def _last_two(state: PathState, block: Lane) -> tuple[Array, Point | DualPoint]:
     """The two finished lambdas and points that the next block is extrapolated from. A failed block is skipped."""
 
     def ends(old: Array, new: Array) -> Array:
-        return jnp.stack([old[1] if len(new) == 1 else new[-min(STRETCH, len(new))], new[-1]])
+        return jnp.stack([old[1] if len(new) == 1 else new[-min(EXTRAPOLATION_SPAN, len(new))], new[-1]])
 
-    stretch = jax.tree.map(ends, state.behind, (block.lam, block.point))
-    return select((block.status != Status.NOT_FINITE.value).all(), stretch, state.behind)
+    stretch = jax.tree.map(ends, state.previous, (block.lam, block.point))
+    return select((block.status != Status.NOT_FINITE.value).all(), stretch, state.previous)

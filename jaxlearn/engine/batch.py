@@ -29,7 +29,7 @@ from jaxlearn.solvers.loop import Recording
 from jaxlearn.solvers.splitting import Splitting
 from jaxlearn.status import Status
 
-Seeking = TypeVar("Seeking", Search, Climb)
+LambdaMaxSearch = TypeVar("LambdaMaxSearch", Search, Climb)
 Result = TypeVar("Result")
 
 
@@ -42,7 +42,7 @@ class Findings(NamedTuple):
     lambda_max: LambdaMax
 
 
-class Stretch(NamedTuple):
+class PaddedLams(NamedTuple):
     """The lambdas of one segment, padded to its length, of which the first `n_lams` are real."""
 
     method: Method
@@ -55,7 +55,7 @@ class Batch(NamedTuple):
 
     Attributes:
         state: where their paths start.
-        has_start: that is the null model or the user's start, and not a first guess at the null model.
+        is_start_final: that is the null model or the user's start, and not a first guess at the null model.
     """
 
     job: Job
@@ -64,7 +64,7 @@ class Batch(NamedTuple):
     prepared: AnyPrepared
     state: PathState
     findings: Findings
-    has_start: bool
+    is_start_final: bool
 
     @classmethod
     def of(cls, job: Job, driver: Driver, weights: Numbers, valid: Numbers) -> "Batch":
@@ -72,7 +72,7 @@ class Batch(NamedTuple):
         method = job.plan.method
         shared = job._replace(plan=None, limits=None, relax=None)  # type: ignore[arg-type]
         prepared, state, findings = _prepare(method, shared, weights, valid)
-        return cls(job, driver, method, prepared, state, findings, has_start=not method.fits_null)
+        return cls(job, driver, method, prepared, state, findings, is_start_final=not method.fits_null)
 
     @property
     def embedding(self) -> Embedding | None:
@@ -94,12 +94,12 @@ class Batch(NamedTuple):
 
     def unsolved(self) -> Outcome:
         """A result in the shape of a segment's, before any lambda is fitted."""
-        return _restore(self.job.limits.tol, self.embedding, self.prepared, self.state.fits, None)
+        return _in_user_units(self.job.limits.tol, self.embedding, self.prepared, self.state.fits, None)
 
     def with_lambda_max(self) -> tuple["Batch", LambdaMax]:
         """Where a default grid starts. The batch keeps any null model that was fitted to find that."""
         if self._has_mapped_terms:
-            climb = self._seek(self.primal, _first_climb(self.primal.problem, self.primal.family.null))
+            climb = self._search_for_lambda_max(self.primal, _first_climb(self.primal.problem, self.primal.family.null))
             batch, first = self._with_null(climb.point), climb.top
             kinks = batch.primal
         elif not self.method.fits_null:
@@ -110,7 +110,7 @@ class Batch(NamedTuple):
             if not self.job.formulation.by_multipliers:
                 return batch, first
             kinks = batch._with_kinks_alone()
-        search = batch._seek(kinks, _first_search(kinks.problem, batch.primal.family.null, first))
+        search = batch._search_for_lambda_max(kinks, _first_search(kinks.problem, batch.primal.family.null, first))
         return batch, LambdaMax(search.found, first.zeroes)
 
     def started(self, start: Start | None, lam: Numbers) -> "Batch":
@@ -124,12 +124,12 @@ class Batch(NamedTuple):
         state = self.state
         if start.coef is not None or start.dual_coef is not None:
             state = _start_at(self.method, self.job.recording, self.embedding, start, lam, self.prepared)
-        return self._replace(state=state, method=self.method._replace(fits_null=False), has_start=True)
+        return self._replace(state=state, method=self.method._replace(fits_null=False), is_start_final=True)
 
     def launch(self, lams: Numbers, progress: Progress | None) -> tuple[Progress, bool]:
         """Start the next call of `advance` on the first segment without waiting, and say if that segment is done."""
         assert isinstance(self.driver, Concrete)
-        first = self._stretches(lams)[0]
+        first = self._segments(lams)[0]
         step = self._step(first.method, self.prepared, Segment(first.lams), first.n_lams)
         progress = progress or self._progress(first.method, self.state, self.job.plan.subproblems)
         progress = self.driver.resume(step, progress, first.n_lams)
@@ -138,31 +138,33 @@ class Batch(NamedTuple):
     def solve(self, lams: Numbers, launched: Progress | None = None) -> tuple[Outcome, PathState]:
         """Fit these falling lambdas, a row for each weighting. Also return the last state."""
         state, capacities, parts = self.state, self.job.plan.subproblems, []
-        for stretch in self._stretches(lams):
-            method, segment, count = stretch.method, stretch.lams, stretch.n_lams
+        for padded in self._segments(lams):
+            method, segment, count = padded.method, padded.lams, padded.n_lams
             progress, launched = launched or self._progress(method, state, capacities), None
             progress = self.driver.follow(self._step(method, self.prepared, Segment(segment), count), progress, count)
             state = progress.state
             capacities = progress.capacities if method.scope is Scope.WORKING_SET else capacities
-            refits = self._refits(stretch, state, capacities)
-            parts.append((_restore(self.job.limits.tol, self.embedding, self.prepared, state.fits, refits), count))
+            refits = self._refits(padded, state, capacities)
+            parts.append(
+                (_in_user_units(self.job.limits.tol, self.embedding, self.prepared, state.fits, refits), count)
+            )
         return self.driver.join(parts), state
 
-    def _refits(self, stretch: Stretch, state: PathState, capacities: tuple[Capacity, ...]) -> Lane | None:
+    def _refits(self, padded: PaddedLams, state: PathState, capacities: tuple[Capacity, ...]) -> Lane | None:
         """For the relaxed lasso, a second fit on the features that each fit has chosen."""
         if self.job.relax is None:
             return None
-        method = self._orthonormal() if self.job.plan.refits_orthonormal else stretch.method
-        segment = Segment(self.job.relax * stretch.lams, state.fits.point.x)
-        step = self._step(method, self.prepared, segment, stretch.n_lams)
-        return self.driver.quiet().follow(step, self._progress(method, state, capacities), stretch.n_lams).state.fits
+        method = self._orthonormal() if self.job.plan.refits_orthonormal else padded.method
+        segment = Segment(self.job.relax * padded.lams, state.fits.point.x)
+        step = self._step(method, self.prepared, segment, padded.n_lams)
+        return self.driver.quiet().follow(step, self._progress(method, state, capacities), padded.n_lams).state.fits
 
-    def _stretches(self, lams: Numbers) -> list[Stretch]:
+    def _segments(self, lams: Numbers) -> list[PaddedLams]:
         total, length = lams.shape[1], self.method.segment
         ordinary = total - self.job.plan.n_orthonormal
         firsts = [*range(0, ordinary, length), *range(ordinary, total, length)]
         return [
-            Stretch(
+            PaddedLams(
                 self.method if first < ordinary else self._orthonormal(),
                 lams[:, np.minimum(first + np.arange(length), stop - 1)],
                 stop - first,
@@ -188,12 +190,12 @@ class Batch(NamedTuple):
 
         return step
 
-    def _seek(self, prepared: Prepared, first: Seeking) -> Seeking:
+    def _search_for_lambda_max(self, prepared: Prepared, first: LambdaMaxSearch) -> LambdaMaxSearch:
         """Run a search for lambda_max to its end. Each of its steps is a fit."""
 
-        def iterate(search: Seeking) -> Seeking:
+        def iterate(search: LambdaMaxSearch) -> LambdaMaxSearch:
             point = self._fit_exactly(prepared, search.lam, search.point)
-            return cast(Seeking, _next_search(search, prepared.problem, point))
+            return cast(LambdaMaxSearch, _next_search(search, prepared.problem, point))
 
         return self.driver.while_loop(lambda search: search.going, iterate, first)
 
@@ -213,7 +215,7 @@ class Batch(NamedTuple):
         return _first_point(state.block)
 
     def _with_null_fitted(self) -> "Batch":
-        if self.has_start:
+        if self.is_start_final:
             return self
         guess = self.primal.family.null
         huge = np.full(len(guess.x), np.finfo(guess.x.dtype).max ** 0.25)  # beyond any gradient, and far from overflow
@@ -222,7 +224,7 @@ class Batch(NamedTuple):
     def _with_null(self, null: Point) -> "Batch":
         prepared = self.primal._replace(family=self.primal.family._replace(null=null))
         state = _restart(self.method, self.job.recording, prepared)
-        return self._replace(prepared=prepared, state=state, has_start=True)
+        return self._replace(prepared=prepared, state=state, is_start_final=True)
 
 
 def each_weighting(fn: Callable[..., Result], shared: int = 0) -> Callable[..., Result]:
@@ -298,7 +300,7 @@ def _next_search(search: Search | Climb, problem: LinearProblem, point: Point) -
 
 
 @functools.partial(each_weighting, shared=2)
-def _restore(
+def _in_user_units(
     tol: Scalar, embedding: Embedding | None, prepared: AnyPrepared, fits: Lane, refits: Lane | None
 ) -> Outcome:
     if refits is not None:  # a relaxed fit has converged only if the one that chose its features has too

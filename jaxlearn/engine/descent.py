@@ -15,7 +15,7 @@ from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.problems.certificates import function
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
-from jaxlearn.problems.certificates.decrement import relative_decrement
+from jaxlearn.problems.certificates.decrement import decrement_verdict, relative_decrement
 from jaxlearn.problems.constrained import Constrained
 from jaxlearn.problems.function import FunctionProblem
 from jaxlearn.solvers import loop
@@ -62,22 +62,18 @@ def _descend(
 ) -> tuple[_Approach, Flag]:
     """Step to the target. If the decrement is still too large there, set a lower target."""
     tol, was_running = runs.tolerance(options, x0.dtype), descent.run.status == RUNNING
-    run, _ = runs.advance(problem, _monitor, options._replace(tol=descent.target), descent.run, steps)
+    run, _ = runs.take_steps(problem, _monitor, options._replace(tol=descent.target), descent.run, steps)
     at_target, violation = run.status == Status.CONVERGED.value, run.certificate.error
     fell_short = (run.status == Status.MAX_ITER.value) | (run.status == Status.PRECISION.value)
     is_due = was_running & (at_target | fell_short)
     unknown = jnp.full_like(tol, jnp.nan)
     decrement = only_where(is_due, lambda: relative_decrement(problem, run.x, x0, tol), unknown)
 
-    # The value's error is the square of x's, so tol^2 gives x to about tol. A run that can get no further needs less.
     is_at_aim, has_steps_left = decrement <= tol**2, run.n_iter < options.max_iter
     target = _as_target(violation * tol / jnp.sqrt(jnp.fmin(decrement, 1)) / 2, tol)  # the aim, with a margin
     resumes = is_due & at_target & has_steps_left & ~is_at_aim & (target < violation)
-    status = jnp.select(
-        [~is_due, resumes, is_at_aim, ~has_steps_left, decrement <= tol],
-        [run.status, RUNNING, Status.CONVERGED.value, Status.MAX_ITER.value, Status.CONVERGED.value],
-        Status.PRECISION.value,
-    ).astype(np.int32)
+    verdict = decrement_verdict(decrement, tol, has_steps_left)
+    status = jnp.select([~is_due, resumes], [run.status, RUNNING], verdict).astype(np.int32)
     run = run._replace(status=status, count=jnp.where(resumes, run.n_iter, run.count))
     return _Approach(run, jnp.where(resumes, target, descent.target)), status != RUNNING
 

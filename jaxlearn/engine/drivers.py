@@ -71,7 +71,7 @@ class Concrete(NamedTuple):
         """Wait for the last call, and unless that finished the segment, start the next."""
         cursor = fetch(progress.cursor)
         state, done = progress.state, min(int(cursor.done.min()), count)
-        capacities = progress.capacities[int(cursor.overflowed.any()) :]
+        capacities = progress.capacities[1:] if cursor.overflowed.any() else progress.capacities
         self.report(done - progress.reported)
         if done < count:
             state, cursor = step(capacities[0], np.int32(self.budget), state, cursor)

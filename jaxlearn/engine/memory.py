@@ -1,15 +1,20 @@
 """The memory that a plan is expected to need."""
 
+import math
+
 import numpy as np
 
 from jaxlearn.engine.method import Scope
 from jaxlearn.engine.plan import Plan
 from jaxlearn.engine.request import Request
 from jaxlearn.numerics.storage import Shape
+from jaxlearn.solvers import Direct
 
 SPARSE_ENTRY = 3  # numbers: a value and half a number of index, once by column and once by row
 ROW_COPIES = 8  # of the predictions, in each lane
 HESSIAN_COPIES = 3
+SVD_COPIES = 2
+FEATURE_COPIES = 2  # while they are made, on the device and on the host
 
 
 def expected_bytes(plan: Plan, request: Request) -> int:
@@ -24,12 +29,15 @@ def expected_bytes(plan: Plan, request: Request) -> int:
         each += _numbers(shape) + (part != shape) * _numbers(part) + plan.method.segment * shape.size
         if plan.subproblems[0].algebra.forms_hessian and plan.method.scope is not Scope.WHOLE:
             each += HESSIAN_COPIES * part.size**2
+        if isinstance(plan.solver, Direct) or plan.method.scope is Scope.ROW_SPACE:
+            each += SVD_COPIES * shape.rows * min(shape.rows, shape.features)
     elif request.objective.kernel is None:
         shared = 2 * _numbers(shape) + (space.algebra.system == "rows") * shape.rows**2
         n_results += shape.rows
     else:
         copies = space.is_stored * (1 + space.inverts + space.copies_in_float32 / 2)
         shared = copies * shape.rows**2 + 2 * space.preconditioner_rank * shape.rows
+    shared += ("explicit features" in plan.reductions) * FEATURE_COPIES * math.prod(request.data.X.shape)
     results = 2 * plan.n_lams * n_results * min(plan.n_weightings, at_once + 1)
     return int(np.dtype(request.dtype).itemsize * (shared + at_once * each + results))
 

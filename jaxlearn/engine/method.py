@@ -27,6 +27,7 @@ class Method(NamedTuple):
 
     Attributes:
         lanes: the lambdas in a block.
+        segment: the lambdas whose fits a program holds at a time. A longer path takes several segments.
         fits_null: the null model takes a fit of its own, because of a kink in the loss, bounds or mapped terms.
         shards: the devices that hold the rows.
         is_heavy: its work is worth several threads, however small its arrays are.

@@ -8,6 +8,7 @@ from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.routes import Route
 from jaxlearn.numerics.storage import Shape
 from jaxlearn.solvers import Solver
+from jaxlearn.solvers.decomposition import Decomposition
 from jaxlearn.solvers.loop import Recording
 
 MAX_WEIGHTINGS = 64  # whose weights are in memory at one time, and which share one reading of X for Gram matrices
@@ -30,6 +31,7 @@ class Plan(NamedTuple):
         solver: what takes the steps.
         reductions: what is done to the problem before it is solved, in order.
         shape: of the matrix that the solver multiplies by, with any padding and column of ones.
+        table_shape, storage: the shape of X as it was given, and in words how that matrix is stored.
         n_lams, n_weightings: the lambdas of a path, and the paths: one on all rows, and one for each fold.
         scheduler: what runs the weightings.
         batch_size: how many weightings share a program.
@@ -62,6 +64,8 @@ class Plan(NamedTuple):
     n_lams: int
     n_weightings: int
     method: Method
+    table_shape: tuple[int, ...] = ()
+    storage: str = "dense"
     subproblems: tuple[Capacity, ...] = (Capacity(0),)
     orthonormal: Capacity = Capacity(0)
     space: SpaceChoices | None = None
@@ -84,25 +88,26 @@ class Plan(NamedTuple):
         return tuple(capacity.features for capacity in self.subproblems if has_working_sets)
 
     def __repr__(self) -> str:
-        shape, paths = self.shape, f"{self.n_weightings:,} path" + "s" * (self.n_weightings != 1)
-        storage = "dense" if shape.entries is None else f"sparse, with {shape.entries:,} entries"
+        shape, (rows, features) = self.shape, self.table_shape
         batches = f", {self.batch_size} to a program" * (1 < self.batch_size < self.n_weightings)
         streams = f" on {self.streams} cores" * (self.streams > 1)
         order = f", {self.scheduler.value}{streams}" if self.batch_size < self.n_weightings else ", together"
         lines = {
             "route": self.route.value,
             "reductions": ", ".join(self.reductions + ("Gram matrix",) * self.on_gram) or "none",
-            "matrix": f"{shape.rows:,} x {shape.features:,}, {storage}",
+            "X": f"{rows:,} x {features:,}, solved as {shape.rows:,} x {shape.features:,}, {self.storage}",
             "solver": f"{type(self.solver).__name__}, on {self._scope()}",
             "lambdas": f"{self.n_lams:,}, {self.method.lanes} at a time",
-            "paths": paths + (order + batches) * (self.n_weightings > 1),
+            "paths": f"{self.n_weightings:,}" + (order + batches) * (self.n_weightings > 1),
             "memory": f"about {self.memory / 1e6:,.0f} MB" if self.memory >= 1e6 else "under 1 MB",
         }
         return "\n".join(["Plan", *(f"  {name:<11}{text}" for name, text in lines.items())])
 
     def _scope(self) -> str:
+        if isinstance(self.solver, Decomposition):
+            return f"{self.solver.size:,} rows at a time"
         if self.method.scope is Scope.ROW_SPACE:
             return "the principal components"
-        if len(self.capacities) < 2:
-            return "the whole problem"
-        return f"working sets of {', then '.join(f'{size:,}' for size in self.capacities)} features"
+        sizes = ", then ".join(f"{size:,}" for size in self.capacities)
+        scope = f"working sets of {sizes} features" if len(self.capacities) > 1 else "the whole problem"
+        return scope + ", but at lam = 0 on orthonormal columns" * bool(self.n_orthonormal or self.refits_orthonormal)

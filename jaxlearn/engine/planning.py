@@ -80,7 +80,9 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
     is_separate = n_weightings > 1 and _standardizes_its_table(request, route)
     if is_separate:
         reduced = reduced._replace(request=reduced.request._replace(weightings=[request.weightings[0]]))
-    original = reduced.request  # a traced call's next reductions hide the lambdas and the X that some choices read
+    before_tracing = (
+        reduced.request
+    )  # a traced call's next reductions hide the lambdas and the X that some choices read
     if request.n_lams > 1 and _may_be_unsorted(request):
         reduced = reduced.by("sorted lambdas", order.sort_lambdas)
     reduced = with_kernel_standardized(reduced)
@@ -90,7 +92,7 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
         reduced = with_features(reduced)
         route = Route.PRIMAL if request.objective.loss.smooth else Route.DUAL
     elif request.objective.kernel is not None:
-        reduced = reduced.by("kernel matrix", kernels.keep_basis)
+        reduced = reduced.by(None, kernels.keep_basis)
     if isinstance(request.data.X, ShardedTable) or (request.mesh and reduced.request.objective.kernel is None):
         reduced = reduced.by("rows on devices", padding.split_rows)
 
@@ -99,13 +101,22 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
     elif route is Route.DUAL:
         plan, reduced = _dual_plan(reduced)
     else:
-        plan, reduced = _primal_plan(reduced, route, original)
+        plan, reduced = _primal_plan(reduced, route, before_tracing)
     if request.tracing is not None:
         steps = plan.solver.default_max_iter if request.max_iter is None else int(request.max_iter)
         plan = plan._replace(recording=floats_as_arrays(request.tracing.recording(steps)))
     if is_separate:
         plan = plan._replace(scheduler=Scheduler.SEPARATELY, n_weightings=n_weightings)
-    return plan._replace(reductions=reduced.names, memory=expected_bytes(plan, reduced.request)), reduced
+    plan = plan._replace(reductions=reduced.names, table_shape=request.data.X.shape)
+    return plan._replace(storage=_storage(plan, reduced.request), memory=expected_bytes(plan, reduced.request)), reduced
+
+
+def _storage(plan: Plan, request: Request) -> str:
+    if request.objective.kernel is not None and plan.space is not None:
+        return "the kernel's matrix, " + ("stored" if plan.space.is_stored else "computed in tiles")
+    if isinstance(request.data.X, matrix_free.Operator):
+        return "matrix-free"
+    return "dense" if plan.shape.entries is None else "sparse"
 
 
 def with_columns_chosen(reduced: Reduced) -> Reduced:
@@ -170,8 +181,11 @@ def _standardizes_its_table(request: Request, route: Route) -> bool:
 
 def _stays_sparse(request: Request, route: Route) -> bool:
     """A small sparse X becomes dense, unless a primal solver of the user's is to see it."""
-    X, is_seen = request.data.X, not isinstance(request.solver, ProximalNewton | None) and route is not Route.DUAL
-    return isinstance(X, SparseMatrix) or (tables.is_sparse(X) and (is_seen or stays_sparse(X)))
+    X, solver_sees_it = (
+        request.data.X,
+        not isinstance(request.solver, ProximalNewton | None) and route is not Route.DUAL,
+    )
+    return isinstance(X, SparseMatrix) or (tables.is_sparse(X) and (solver_sees_it or stays_sparse(X)))
 
 
 def _may_pad(request: Request) -> bool:
@@ -179,16 +193,16 @@ def _may_pad(request: Request) -> bool:
     return is_on_host and not request.each_iterate and request.radius is None
 
 
-def _placed(reduced: Reduced, shape: tuple[int, int], is_sparse: bool) -> Reduced:
+def _padded_on_device(reduced: Reduced, shape: tuple[int, int], is_sparse: bool) -> Reduced:
     """Under a trace, X is in the program already."""
     if reduced.request.traced:
         return reduced
-    placed = reduced.by("padding", functools.partial(padding.pad, shape, is_sparse))
-    return placed if shape != reduced.request.data.X.shape else placed._replace(names=reduced.names)
+    name = "padding" if shape != reduced.request.data.X.shape else None
+    return reduced.by(name, functools.partial(padding.pad, shape, is_sparse))
 
 
-def _primal_plan(reduced: Reduced, route: Route, original: Request) -> tuple[Plan, Reduced]:
-    """`original` is the request before a trace turned its lambdas and its X into tracers."""
+def _primal_plan(reduced: Reduced, route: Route, before_tracing: Request) -> tuple[Plan, Reduced]:
+    """`before_tracing` is the request before a trace turned its lambdas and its X into tracers."""
     request, objective, structure = reduced.request, reduced.request.objective, Structure.of(reduced.request)
     X, is_float64 = request.data.X, request.dtype == np.float64 and not request.traced
     is_sparse = _stays_sparse(request, route)
@@ -201,18 +215,20 @@ def _primal_plan(reduced: Reduced, route: Route, original: Request) -> tuple[Pla
     if _may_pad(request) and (type(solver) is Direct or not is_whole):
         rows, width = storage.padded_shape(rows, features + objective.intercept)
         features = width - objective.intercept if is_coordinatewise(objective.penalty) else features
-    reduced = _placed(reduced, (rows, features), is_sparse)
+    reduced = _padded_on_device(reduced, (rows, features), is_sparse)
     shape = shape_of(reduced.request.data.X, objective.intercept, objective.loss.outputs or 1)
 
     # An SVD of X has more digits than one of its Gram matrix. That matters at lam = 0.
-    is_our_svd = type(solver) is Direct and request.solver is None and not request.each_iterate
-    suits_gram = type(objective.loss) is Squared and (not is_whole or (is_our_svd and not original.may_reach_zero))
+    is_default_svd = type(solver) is Direct and request.solver is None and not request.each_iterate
+    suits_gram = type(objective.loss) is Squared and (
+        not is_whole or (is_default_svd and not before_tracing.may_reach_zero)
+    )
     on_gram = suits_gram and request.shortcuts and is_float64 and shape.entries is None and request.mesh is None
     on_gram = on_gram and costs.reduces_to_gram(shape, min(len(request.weightings), MAX_WEIGHTINGS))
     shape = shape._replace(rows=features + 2) if on_gram else shape
 
-    scope, part, capacities = _scope(request, route, structure, shape, is_whole, original)
-    method = _primal_method(request, route, structure, scope, shape, part, original.may_reach_zero)
+    scope, part, capacities = _scope(request, route, structure, shape, is_whole, before_tracing)
+    method = _primal_method(request, route, structure, scope, shape, part, before_tracing.may_reach_zero)
     by_cg = route is Route.PRIMAL and not is_whole and _has_convex_quadratic_models(objective.loss, structure)
     by_cg = by_cg and not costs.forms_hessian(part)
 
@@ -222,7 +238,17 @@ def _primal_plan(reduced: Reduced, route: Route, original: Request) -> tuple[Pla
     subproblems = tuple(Capacity(size, algebra(shape._replace(features=size))) for size in capacities)
     if scope is Scope.ROW_SPACE:
         subproblems = (Capacity(part.features, algebra(part._replace(entries=None))),)
-    plan = Plan(route, solver, (), shape, request.n_lams, len(request.weightings), method, subproblems, on_gram=on_gram)
+    plan = Plan(
+        route,
+        solver,
+        (),
+        shape,
+        request.n_lams,
+        len(request.weightings),
+        method,
+        subproblems=subproblems,
+        on_gram=on_gram,
+    )
 
     in_memory = costs.weightings_in_memory(shape, method.lanes, method.segment)
     batch_size, streams = costs.weightings_at_once(shape, in_memory, plan.n_weightings)
@@ -234,14 +260,14 @@ def _primal_plan(reduced: Reduced, route: Route, original: Request) -> tuple[Pla
 
     is_orthonormal = route is Route.MULTIPLIERS and structure.has_closed_dual and structure.has_elastic_part
     is_orthonormal = is_orthonormal and not (is_whole or structure.has_bounds) and costs.whitens(shape)
-    n_zero = 0 if original.known_lams is None else int(np.sum(original.known_lams == 0))
+    n_zero = 0 if before_tracing.known_lams is None else int(np.sum(before_tracing.known_lams == 0))
     return plan._replace(
         method=method._replace(takes_turns=takes_turns, algebra=algebra(shape)),
         orthonormal=Capacity(shape.features, algebra(shape._replace(entries=None))),
         budget=costs.steps_between_pauses(part, method.lanes, newton_steps),
-        retries=not request.traced and (is_our_svd or on_gram or scope is Scope.ROW_SPACE),
+        retries=not request.traced and (is_default_svd or on_gram or scope is Scope.ROW_SPACE),
         n_orthonormal=n_zero * is_orthonormal,
-        refits_orthonormal=is_orthonormal and original.refits_at_zero,
+        refits_orthonormal=is_orthonormal and before_tracing.refits_at_zero,
     ), reduced
 
 
@@ -254,7 +280,7 @@ def _primal_solver(request: Request, route: Route, is_sparse: bool) -> Solver:
 
 
 def _scope(
-    request: Request, route: Route, structure: Structure, shape: Shape, is_whole: bool, original: Request
+    request: Request, route: Route, structure: Structure, shape: Shape, is_whole: bool, before_tracing: Request
 ) -> tuple[Scope, Shape, tuple[int, ...]]:
     """What the solver iterates on, its likely shape, and the capacities of any working set."""
     if is_whole:
@@ -268,7 +294,7 @@ def _scope(
             capacities = costs.capacities(shape, likely, request.n_lams * min(len(request.weightings), MAX_WEIGHTINGS))
         return Scope.WORKING_SET, shape._replace(features=likely), capacities
     suits_components = request.shortcuts and route is Route.PRIMAL and structure.is_ridge and request.mesh is None
-    if suits_components and (costs.reduces_to_row_space(shape) or _is_ill_conditioned(original, shape)):
+    if suits_components and (costs.reduces_to_row_space(shape) or _is_ill_conditioned(before_tracing, shape)):
         return Scope.ROW_SPACE, shape._replace(features=shape.rows), (shape.features,)
     return Scope.WORKING_SET, shape, (shape.features,)
 
@@ -303,7 +329,7 @@ def _primal_method(
 ) -> Method:
     is_smooth = route is Route.PRIMAL
     lanes = costs.SOLVER_LANES if scope is Scope.WHOLE else costs.block_width(shape, part)
-    # Without convexity the start decides which minimum is found. The rows on a kink differ for each lambda.
+    # Without convexity, each lambda must start from the last. With a kink, lambdas cannot share a Hessian.
     lanes = min(lanes, request.n_lams) if is_smooth and structure.is_convex else 1
 
     may_be_unpenalized = may_reach_zero or not structure.penalizes
@@ -340,7 +366,7 @@ def _dual_plan(reduced: Reduced) -> tuple[Plan, Reduced]:
     elif _may_pad(request) and kernel and stores_matrix(kernel, rows, solver, max_rows):
         rows = storage.padded_rows(rows) if storage.padded_rows(rows) <= max_rows else rows
     rows += -rows % shards
-    reduced = _placed(reduced, (rows, features), _stays_sparse(request, Route.DUAL))
+    reduced = _padded_on_device(reduced, (rows, features), _stays_sparse(request, Route.DUAL))
     shape = shape_of(reduced.request.data.X) if kernel is None else Shape(rows, rows)
 
     batch_size, lanes = costs.dual_lanes(shape, min(n_weightings, MAX_WEIGHTINGS))

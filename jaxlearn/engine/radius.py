@@ -15,7 +15,7 @@ from jaxlearn.numerics.lanes import select, take_lanes
 from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.penalties.ball import Ball
-from jaxlearn.problems.certificates.certificate import RUNNING
+from jaxlearn.problems.certificates.certificate import RUNNING, final_status
 from jaxlearn.problems.task import Start
 from jaxlearn.solvers.loop import Run
 from jaxlearn.status import Status
@@ -121,7 +121,7 @@ def _is_unfinished(goal: _Goal, search: _RadiusSearch) -> Flag:
 @compiled
 def _result(goal: _Goal, last: _RadiusSearch) -> tuple[Float[Array, "1"], Outcome]:
     is_slack = ~goal.is_tight(last) & ((last.ends[0] == -jnp.inf) | (last.fit.value == 0))
-    status = jnp.where(goal.is_solved(last), Status.CONVERGED.value, Status.PRECISION.value)
+    status = final_status(Status.PRECISION.value, last.fit.gap, goal.tol * last.fit.value)
     is_flagged = (last.fit.status == Status.INVALID_INPUT.value) | (last.fit.status == Status.INDEFINITE.value)
     fit = last.fit._replace(
         status=jnp.where(is_flagged, last.fit.status, status), gap=jnp.where(is_flagged, jnp.nan, last.fit.gap)

@@ -180,7 +180,7 @@ class Request(NamedTuple):
         aim: the tolerance to iterate to, where there is a gap. It is at most `tol`.
         max_iter: None for the solver's default.
         relax: None unless each fit is followed by a refit.
-        start: in place of the null model. An empty one keeps the first guess at that model.
+        start: None begins at the null model. `Start()` begins at a cheap estimate of it, and does not fit it.
         each_iterate: every iterate must be certified on the whole problem, as for a trace.
         is_stacked: the weightings are the rows of `sample_weight`, so the result has an axis for them.
         summed: each weighting keeps lam times its total weight, as if the loss were summed and not averaged.

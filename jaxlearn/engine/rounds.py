@@ -14,7 +14,7 @@ from jaxlearn.engine.subproblems import Everything, Orthonormal, Subproblem, Wor
 from jaxlearn.numerics.arrays import Count, Flag, Vector
 from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, select
 from jaxlearn.numerics.trees import PyTree, replace
-from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
+from jaxlearn.problems.certificates.certificate import RUNNING, SKIPPED, final_status
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.loop import Recording
@@ -69,7 +69,7 @@ def first_shared(method: Method, capacity: Capacity, prepared: Prepared | Prepar
     return Shared(working_set, hessian, overflowed=jnp.array(False), steps=jnp.int32(0))
 
 
-def screened_round(
+def working_set_round(
     method: Method,
     capacity: Capacity,
     prepared: Prepared,
@@ -79,7 +79,7 @@ def screened_round(
     lane: Lane,
     support: Vector | None,
 ) -> tuple[Lane, Shared]:
-    """Choose a working set, iterate on it, and certify on the whole problem. If no set is large enough, do nothing."""
+    """Choose a working set, iterate on it, and certify on the whole problem. If none is large enough, do nothing."""
     whole = prepared.problem_at(lane.lam, support)
     lane = lane._replace(point=lane.point._replace(x=whole.feasible(lane.point.x)))
     if shared.working_set is None:
@@ -90,7 +90,7 @@ def screened_round(
     working_set, is_kept = shared.working_set.renewed(scores, whole.design.is_sparse)
     hessian = shared.hessian and shared.hessian._replace(usable=shared.hessian.usable & is_kept)
     shared = Shared(working_set, hessian, overflowed, shared.steps)
-    status = jnp.where(overflowed, Status.CONVERGED.value, lane.status)  # so that the round skips the lane
+    status = jnp.where(overflowed, SKIPPED, lane.status)
     new, shared = _descend(method, capacity, prepared, limits, budget, whole, lane._replace(status=status), shared)
     return new._replace(status=jnp.where(overflowed, lane.status, new.status)), shared
 
@@ -105,33 +105,33 @@ def _descend(
     lane: Lane,
     shared: Shared,
 ) -> tuple[Lane, Shared]:
-    family: Any = prepared.family  # each family's methods take the state of its own solver
-    sub, part = _subproblem(method, capacity, prepared, whole, shared.working_set)
-    enough, aim = family.targets(whole, limits)
-    tol = jnp.where(aim > 0, aim * jnp.array(STRICTNESS, aim.dtype)[jnp.minimum(lane.disagreements, 2)], -1)
-    x = sub.forward(whole, lane.point.x)
+    family: Any = prepared.family  # it supplies the solver: proximal Newton, or the method of multipliers
+    coordinates, part = _subproblem(method, capacity, prepared, whole, shared.working_set)
+    accept_tol, aim = family.targets(whole, limits)
+    tol = jnp.where(aim > 0, aim * jnp.array(STRICTNESS, aim.dtype)[jnp.minimum(lane.n_rejections, 2)], -1)
+    x = coordinates.forward(whole, lane.point.x)
     solver, part, state = family.begin(part, x, lane.point, shared.hessian, axis_name(method))
     run = loop.start(part, state, lane.status)
     if method.lanes > 1:  # batch everything but the Hessian and the counts of steps, which the lanes share
         run = batched_like(lane.lam, run._replace(state=state._replace(shared=None)))
         run = run._replace(state=run.state._replace(shared=shared.hessian, steps=jnp.int32(0)), count=jnp.int32(0))
-    run = loop.advance(
+    run = loop.iterate_until(
         solver, part, run, family.monitor, tol, limits.max_iter - lane.n_iter, jnp.maximum(budget, SHORTEST_RUN)
     )
-    point, certificate = family.conclude(whole, sub, part, run, enough, method.fits_null)
+    point, certificate = family.conclude(whole, coordinates, part, run, accept_tol, method.fits_null)
 
-    is_stuck = ~sub.lacks_a_column(whole, point.x, point.grad) if isinstance(sub, WorkingSet) else True
-    n_iter, status = lane.n_iter + run.n_iter, certificate.verdict(enough)
+    is_stuck = ~coordinates.lacks_a_column(whole, point.x, point.grad) if isinstance(coordinates, WorkingSet) else True
+    n_iter, status = lane.n_iter + run.n_iter, certificate.verdict(accept_tol)
     for has_ended, reason in (
         (run.status == Status.NOT_FINITE.value, Status.NOT_FINITE),
         (n_iter >= limits.max_iter, Status.MAX_ITER),
         (is_stuck & (run.status == Status.PRECISION.value), Status.PRECISION),
     ):
         status = jnp.where((status == RUNNING) & has_ended, reason.value, status)
-    status = _unless_near_enough(status, certificate, limits)
+    status = final_status(status, certificate.error, limits.tol)
     # A larger working set cannot settle this disagreement. A round with no step counts too, or it would repeat.
-    disagrees = (run.status == Status.CONVERGED.value) & (is_stuck | (run.n_iter == 0))
-    new = Lane(lane.lam, point, certificate, status=status, n_iter=n_iter, disagreements=lane.disagreements + disagrees)
+    is_rejected = (run.status == Status.CONVERGED.value) & (is_stuck | (run.n_iter == 0))
+    new = Lane(lane.lam, point, certificate, status=status, n_iter=n_iter, n_rejections=lane.n_rejections + is_rejected)
     new = select(lane.status == RUNNING, new, lane)
     return new, shared._replace(hessian=family.memory(run.state), steps=shared.steps + run.count)
 
@@ -157,13 +157,10 @@ def whole_round(
     count = max_over_lanes(run.count)
     until = prepared.aim(limits), limits.max_iter, loop.count_after(count, budget)
     run = batched_like(lane.lam, run)._replace(count=count)
-    run = loop.advance(prepared.solver, problem, run, prepared.certify, *until, recording)
-    point, status = prepared.reached(problem, lane.point, run), _unless_near_enough(run.status, run.certificate, limits)
+    run = loop.iterate_until(prepared.solver, problem, run, prepared.certify, *until, recording)
+    point, status = (
+        prepared.reached(problem, lane.point, run),
+        final_status(run.status, run.certificate.error, limits.tol),
+    )
     lane = lane._replace(point=point, certificate=run.certificate, status=status, n_iter=run.n_iter)
     return (lane, run), run.count - count
-
-
-def _unless_near_enough(status: Count, certificate: Certificate, limits: Limits) -> Count:
-    """A fit that ends between its aim and the tolerance has converged."""
-    fell_short = (status == Status.MAX_ITER.value) | (status == Status.PRECISION.value)
-    return jnp.where(fell_short & (certificate.error <= limits.tol), Status.CONVERGED.value, status)

@@ -79,10 +79,11 @@ def _retried(request: Request, solved: Solved) -> Solved:
     """Solve again, with no shortcut, the fits that a shortcut could not certify."""
     status = solved.fits.status
     is_left = (status != Status.CONVERGED.value) & (status != Status.INVALID_INPUT.value)
+    fits = jax.tree.map(np.array, solved.fits) if is_left.any() else solved.fits
     for place in np.flatnonzero(is_left.any(axis=1)).tolist():
         left, weighting = is_left[place], request.weightings[solved.weightings[place]]
         plain = request._replace(shortcuts=False, summed=False, progress=False)
         (again,) = fit(plain._replace(weightings=[weighting], lams=np.asarray(solved.lam[place, left])))
-        for old, new in zip(jax.tree.leaves(solved.fits), jax.tree.leaves(again.fits), strict=True):
+        for old, new in zip(jax.tree.leaves(fits), jax.tree.leaves(again.fits), strict=True):
             old[place, left] = new[0]
-    return solved
+    return solved._replace(fits=fits)

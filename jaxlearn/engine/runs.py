@@ -42,18 +42,18 @@ def first_run(
 
 
 @compiled
-def advance(
+def take_steps(
     problem: object, certify: loop.Certify, options: RunOptions, run: loop.Run, steps: Count
 ) -> tuple[loop.Run, Flag]:
     """Take up to `steps` more steps, and say whether the run has ended."""
     solver, tol = cast_floats(options.solver, run.x.dtype), tolerance(options, run.x.dtype)
     pause_at = loop.count_after(run.count, steps)
-    run = loop.advance(solver, problem, run, certify, tol, options.max_iter, pause_at, options.recording)
+    run = loop.iterate_until(solver, problem, run, certify, tol, options.max_iter, pause_at, options.recording)
     return run, run.status != RUNNING
 
 
 def run_to_the_end(problem: object, certify: loop.Certify, options: RunOptions, run: loop.Run) -> loop.Run:
-    return in_bursts(functools.partial(advance, problem, certify, options), run)
+    return in_bursts(functools.partial(take_steps, problem, certify, options), run)
 
 
 def result_fields(ended: loop.Run) -> dict[str, PyTree]:

@@ -67,21 +67,21 @@ class Schedule:
 
     def _default_lams(self, grid: Grid) -> np.ndarray:
         """The grid that suits the first weightings. Their batches are kept for their paths, as far as they fit."""
-        request, tops = self._request, []
+        request, lambda_maxes = self._request, []
         places = [place for place, indices in enumerate(self._weightings) if indices[0] < request.grid_from]
         for place in reversed(places):
             if self._under_way and (len(self._under_way) + 1) * self._plan.batch_size > self._plan.in_memory:
                 del self._under_way[max(self._under_way)]  # the one that is needed last
-            batch, of_batch = self._prepare(place).with_lambda_max()
-            self._under_way[place], of_batch = _UnderWay(batch), fetch(of_batch)
+            batch, found = self._prepare(place).with_lambda_max()
+            self._under_way[place], found = _UnderWay(batch), fetch(found)
             for lane, index in enumerate(self._weightings[place]):
                 if index >= request.grid_from:
                     break
-                if batch.findings.status[lane] == Status.PRECISION:  # its Gram matrix has lost a column's digits
-                    tops.append(fetch(plain_batch(request, request.weightings[index]).with_lambda_max()[1]))
+                if batch.findings.status[lane] == Status.PRECISION:  # the Gram matrix is too inexact, so use X
+                    lambda_maxes.append(fetch(plain_batch(request, request.weightings[index]).with_lambda_max()[1]))
                 else:
-                    tops.append(take_lanes(of_batch, slice(lane, lane + 1)))
-        return grid.lams(np.hstack([top.lam for top in tops]), np.hstack([top.zeroes for top in tops]))
+                    lambda_maxes.append(take_lanes(found, slice(lane, lane + 1)))
+        return grid.lams(np.hstack([top.lam for top in lambda_maxes]), np.hstack([top.zeroes for top in lambda_maxes]))
 
     def _lams_of(self, place: int, lams: np.ndarray) -> np.ndarray:
         """A row of lambdas for each weighting of a batch."""
@@ -98,10 +98,10 @@ class Schedule:
 
     def _launch(self, place: int, lams: np.ndarray) -> bool:
         """Start a batch's next steps on its stream, and say whether its first segment is done."""
-        of_batch = self._lams_of(place, lams)
-        batch, progress = self._take(place, of_batch)
+        batch_lams = self._lams_of(place, lams)
+        batch, progress = self._take(place, batch_lams)
         with on_stream(1 + place % self._plan.streams):
-            progress, is_done = batch.launch(of_batch, progress)
+            progress, is_done = batch.launch(batch_lams, progress)
         self._under_way[place] = _UnderWay(batch, progress)
         return is_done
 
@@ -119,9 +119,9 @@ class Schedule:
     def _finish(self, place: int, lams: np.ndarray) -> Solved:
         if self._plan.streams > 1:
             self._run_side_by_side(place, lams)
-        of_batch, weightings = self._lams_of(place, lams), tuple(dict.fromkeys(self._weightings[place]))
-        batch, progress = self._take(place, of_batch)
-        solved = fetch(solve_batch(self._request, weightings, batch, of_batch, progress))
+        batch_lams, weightings = self._lams_of(place, lams), tuple(dict.fromkeys(self._weightings[place]))
+        batch, progress = self._take(place, batch_lams)
+        solved = fetch(solve_batch(self._request, weightings, batch, batch_lams, progress))
         lam, fits = take_lanes((solved.lam, solved.fits), slice(len(weightings)))  # without the batch's padding
         return solved._replace(lam=lam, fits=fits)
 

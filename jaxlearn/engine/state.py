@@ -33,7 +33,7 @@ class Lane(NamedTuple):
     certificate: Certificate
     status: Count
     n_iter: Count
-    disagreements: Count  # the rounds in which the certificate refused what the solver took to be converged
+    n_rejections: Count  # the rounds in which the certificate refused what the solver took to be converged
 
 
 class PathState(NamedTuple):
@@ -41,13 +41,13 @@ class PathState(NamedTuple):
 
     Attributes:
         fits: the fits of the segment, without their gradients.
-        behind: two finished lambdas and their points, from which the next block is extrapolated.
+        previous: two finished lambdas and their points, from which the next block is extrapolated.
         runs: the block's runs, for a solver that sees the whole problem. A run may pause before its lambda is done.
     """
 
     fits: Lane
     block: Lane
-    behind: tuple[Float[Array, "2"], Any]
+    previous: tuple[Float[Array, "2"], Any]
     runs: Run | None
 
 

@@ -46,8 +46,8 @@ def active_set_steps(model: QuadraticModel, x: Vector, scale: Vector, reduction:
         low = jnp.where(side > 0, jnp.maximum(penalty.lower, 0), penalty.lower)
         high = jnp.where(side < 0, jnp.minimum(penalty.upper, 0), penalty.upper)
         moving = (penalty.moves(x, model.lam) | (slope != 0)) & ~state.held
-        shift = (model.damping + l2) / model.stretch + state.jitter * diagonal
-        d = cholesky_solve_on(moving, matrix, shift, -slope / model.stretch)
+        shift = (model.damping + l2) / model.curvature_scale + state.jitter * diagonal
+        d = cholesky_solve_on(moving, matrix, shift, -slope / model.curvature_scale)
 
         end = jnp.where(d > 0, high, low)
         reach = jnp.where(d == 0, jnp.inf, (end - x) / d)  # 0 if an entering coordinate would move the wrong way

@@ -10,13 +10,12 @@ from jaxlearn.numerics.arrays import Flag, Indices, Scalar, Vector, Weights
 from jaxlearn.numerics.lanes import max_over_lanes, select
 from jaxlearn.numerics.linalg import inner, largest
 from jaxlearn.numerics.trees import replace
-from jaxlearn.problems.certificates.certificate import RUNNING
+from jaxlearn.problems.certificates.certificate import RUNNING, SKIPPED
 from jaxlearn.problems.certificates.dual import DualPoint, certify_box
 from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.dual_finish import AscentThenNewton
 from jaxlearn.solvers.dual_loop import KeepsBest, certificate_of
-from jaxlearn.status import Status
 
 REDUCTION = 0.03  # of a working set's own gap
 MAX_INNER_STEPS = 200
@@ -98,5 +97,5 @@ def _solve_part(active: Flag, part: BoxProblem, beta: Weights, residuals: Weight
     solver, gap = AscentThenNewton(), certify_box(part, beta, beta, part.target - residuals, beta).gap
     part = replace(part, unit=reduction * gap + jnp.finfo(beta.dtype).tiny)
     tol = jnp.where(part.definite, 1, 1e-8).astype(beta.dtype)  # an indefinite part has only its residual
-    run = loop.start(part, solver.init(part, beta), jnp.where(active, RUNNING, Status.CONVERGED.value))
-    return loop.advance(solver, part, run, certificate_of, tol, jnp.int32(MAX_INNER_STEPS)).state.x
+    run = loop.start(part, solver.init(part, beta), jnp.where(active, RUNNING, SKIPPED))
+    return loop.iterate_until(solver, part, run, certificate_of, tol, jnp.int32(MAX_INNER_STEPS)).state.x

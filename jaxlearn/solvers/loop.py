@@ -82,7 +82,7 @@ def start_recording(
     return run._replace(trace=trace, passes=passes)
 
 
-def advance(
+def iterate_until(
     solver: Solver[ProblemT, StateT],
     problem: ProblemT,
     run: Run[StateT],

@@ -49,7 +49,7 @@ class Curvature(NamedTuple):
 
 
 class QuadraticModel(Problem):
-    """slope . d + d' (stretch * H + diag(damping)) d / 2 + g(x), with d = x - anchor.
+    """slope . d + d' (curvature_scale * H + diag(damping)) d / 2 + g(x), with d = x - anchor.
 
     Attributes:
         source: the problem, kept only if H is not formed.
@@ -61,7 +61,7 @@ class QuadraticModel(Problem):
     anchor: Vector
     slope: Array
     curvature: Curvature
-    stretch: ScalarLike
+    curvature_scale: ScalarLike
     damping: Array
     source: PenalizedProblem | None
     has_active_set: bool = eqx.field(static=True)
@@ -75,14 +75,14 @@ class QuadraticModel(Problem):
         slope: Array,
         curvature: Curvature,
         damping: Array,
-        stretch: ScalarLike = 1.0,
+        curvature_scale: ScalarLike = 1.0,
     ) -> None:
         # The model of f is local, so that of g must be too. Under a concave g, a step could jump from a plateau to 0.
         penalty = problem.penalty.proximal
         self.penalty = penalty if problem.is_quadratic() else penalty.near(anchor, problem.lam)
         self.lam, self.algebra = problem.lam, problem.algebra
         self.anchor, self.slope = anchor, slope
-        self.curvature, self.stretch, self.damping = curvature, stretch, damping
+        self.curvature, self.curvature_scale, self.damping = curvature, curvature_scale, damping
         self.source = problem if curvature.hessian.recipe is not None else None
         self.has_active_set = _has_active_set(problem)
         self.size = None
@@ -99,7 +99,7 @@ class QuadraticModel(Problem):
             roots = jnp.sqrt(diagonal)
             size = largest(d * roots) + tiny if self.size is None else self.size
             image = product((d * roots * (1 / size)).astype(jnp.float32), unit).astype(d.dtype) * roots * size
-        return self.stretch * image + self.damping * d
+        return self.curvature_scale * image + self.damping * d
 
     def smooth_value(self, x: Vector) -> Scalar:
         return inner(self.slope + self.times(x - self.anchor) / 2, x - self.anchor)

@@ -46,7 +46,7 @@ class NewtonState(NamedTuple):
     stale: Flag  # this lane wants a new Hessian
     leader: Flag  # the Hessian is taken at the one lane where this is set
     has_fresh_hessian: Flag  # the last step used this lane's Hessian at its own iterate
-    stretch: Scalar  # this lane's curvature over the shared Hessian's
+    curvature_scale: Scalar  # this lane's curvature over the shared Hessian's
     move: Vector  # the last step
     radius: Scalar  # of the region where the model is trusted; 0 before the first step
     steps: Count
@@ -95,7 +95,7 @@ class ProximalNewton(Solver[PenalizedProblem, NewtonState]):
             stale=no,
             leader=no,
             has_fresh_hessian=no,
-            stretch=one,
+            curvature_scale=one,
             move=0 * x,
             radius=0 * one,
             steps=jnp.int32(0),
@@ -121,12 +121,19 @@ class ProximalNewton(Solver[PenalizedProblem, NewtonState]):
         move = (goal - state.x) * trial.length
         radius = _next_radius(radius, largest(move * scale), 1 + largest(x * scale), trial, state.has_fresh_hessian)
         curvature_ratio = jnp.where(jnp.isfinite(trial.curvature_ratio), jnp.clip(trial.curvature_ratio, 0.5, 4), 4)
-        stretch = jnp.clip(state.stretch * curvature_ratio, 1e-2, 1e4)
+        curvature_scale = jnp.clip(state.curvature_scale * curvature_ratio, 1e-2, 1e4)
         # A block has one Hessian, so renewing it early would help only one of its lanes.
         slow = problem.algebra.slow_share if self._axis_name is None else SLOW_SHARE
         stale = (violation > slow * state.violation) & (not problem.is_quadratic())
         return state._replace(
-            x=x, value=value, grad=grad, violation=violation, stale=stale, stretch=stretch, radius=radius, move=move
+            x=x,
+            value=value,
+            grad=grad,
+            violation=violation,
+            stale=stale,
+            curvature_scale=curvature_scale,
+            radius=radius,
+            move=move,
         )
 
 
@@ -157,9 +164,9 @@ def _update_curvature(
 
     shared = SharedHessian(jax.lax.cond(refresh, new_curvature, lambda: old.curvature), precise, jnp.array(True))
     is_fresh = (refresh & leader) | problem.is_quadratic()
-    stretch = jnp.where(is_fresh, 1, state.stretch)
+    curvature_scale = jnp.where(is_fresh, 1, state.curvature_scale)
     return state._replace(
-        shared=shared, leader=leader, has_fresh_hessian=is_fresh, stretch=stretch, steps=state.steps + 1
+        shared=shared, leader=leader, has_fresh_hessian=is_fresh, curvature_scale=curvature_scale, steps=state.steps + 1
     )
 
 
@@ -173,7 +180,7 @@ def _damped_model(problem: PenalizedProblem, state: NewtonState) -> tuple[Quadra
     damping = jnp.where(radius > 0, state.violation / radius, 0) * scale**2
     damping = damping + 16 * eps * jnp.where(diagonal > 0, diagonal, typical * scale**2)
     damping = jnp.where(damping > 0, damping, 1)
-    return QuadraticModel(problem, state.x, state.grad, state.shared.curvature, damping, state.stretch), radius
+    return QuadraticModel(problem, state.x, state.grad, state.shared.curvature, damping, state.curvature_scale), radius
 
 
 def _next_radius(radius: Scalar, reach: Array, width: Array, trial: _Trial, has_fresh_hessian: Array) -> Array:

@@ -35,7 +35,7 @@ def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | flo
         return _conjugate_gradients(model, reduction)
     if top is None:
         return active_set_steps(model, anchor, scale, reduction)
-    steps = 1 / model.penalty.metric(model.stretch * top * diagonal + model.damping)
+    steps = 1 / model.penalty.metric(model.curvature_scale * top * diagonal + model.damping)
     units = 1 / (steps * scale)
     first = model.prox(anchor - steps * model.slope, steps)
     target = reduction * _step_violation(anchor, first, units)
@@ -56,7 +56,7 @@ def minimize_model(model: QuadraticModel, scale: Vector, reduction: Scalar | flo
 def _conjugate_gradients(model: QuadraticModel, reduction: Scalar | float) -> Vector:
     """For a ridge penalty."""
     assert isinstance(model.penalty, Elastic)
-    l2, diagonal = model.lam * model.penalty.l2, model.stretch * model.curvature.hessian.diagonal
+    l2, diagonal = model.lam * model.penalty.l2, model.curvature_scale * model.curvature.hessian.diagonal
     # Conjugate gradients exploit the low rank of a wide table's Hessian. Scaling by all its diagonal would spoil that.
     units = jax.lax.rsqrt(jnp.where(l2 > 0, DIAGONAL_SHARE, 1) * diagonal + l2 + model.damping)
     units = units * (model.penalty.lower < model.penalty.upper)  # a `Box` may fix a coefficient

@@ -56,15 +56,15 @@ def _direction(model: QuadraticModel, steps: Vector, point: Array, forward: Arra
     matrix = model.curvature.hessian.matrix
     assert matrix is not None
     jacobian = model.penalty.prox_jacobian(forward, steps, model.lam)
-    stretch = model.stretch
+    curvature_scale = model.curvature_scale
     if model.penalty.separable:
         # Where the Jacobian is 0, d is the move. Dividing the other rows by J T makes their system symmetric.
         support = jacobian != 0
         held, units = jnp.where(support, 0, move), 1 / jnp.where(support, jacobian * steps, 1)
-        diagonal = (model.damping + (1 - jacobian) * units) / stretch
-        return held + solve_on(support, matrix, diagonal, (move * units - model.times(held)) / stretch)
+        diagonal = (model.damping + (1 - jacobian) * units) / curvature_scale
+        return held + solve_on(support, matrix, diagonal, (move * units - model.times(held)) / curvature_scale)
     identity = np.eye(matrix.shape[-1], dtype=point.dtype)
-    hessian = steps[..., None] * (stretch * matrix + model.damping[..., None] * identity)
+    hessian = steps[..., None] * (curvature_scale * matrix + model.damping[..., None] * identity)
     return solve_on(steps > 0, (identity - jacobian) + product(jacobian, hessian), 0 * move, move)
 
 

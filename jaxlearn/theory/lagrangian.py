@@ -124,7 +124,7 @@ def _dual(lagrangian: Lagrangian, multipliers: tuple[object, object], x0: object
 
     def descend(start: Array) -> Array:
         run = loop.start(relaxed, solver.init(relaxed, relaxed.feasible(start)), jnp.int32(RUNNING))
-        run = loop.advance(solver, relaxed, run, certify, tol, solver.default_max_iter)
+        run = loop.iterate_until(solver, relaxed, run, certify, tol, solver.default_max_iter)
         ended = (run.status == Status.CONVERGED.value) | (run.status == Status.PRECISION.value)
         endless = (largest(run.x) > FAR * length) | (run.certificate.value == -jnp.inf)
         sunk = run.certificate.value < relaxed.value(relaxed.feasible(start)) - jnp.abs(objective.value(x)) - 1e3

@@ -21,7 +21,11 @@ def plan_of(loss, penalty, X, kernel=None, **options):
 @pytest.mark.parametrize(
     ("arguments", "options", "words"),
     [
-        ((losses.Squared(), penalties.L1(), TALL), {"cv": 10}, ["primal", "Gram matrix", "ProximalNewton", "11 paths"]),
+        (
+            (losses.Squared(), penalties.L1(), TALL),
+            {"cv": 10},
+            ["primal", "Gram matrix", "ProximalNewton", "paths      11"],
+        ),
         ((losses.Squared(), penalties.L2(), SMALL), {}, ["Direct", "the whole problem"]),
         ((losses.Logistic(), penalties.L1(), WIDE), {}, ["working sets of", "100, "]),
         ((losses.Logistic(), penalties.L2(), WIDE), {}, ["principal components"]),
@@ -31,8 +35,10 @@ def plan_of(loss, penalty, X, kernel=None, **options):
             {"lams": [0.1, 1]},
             ["multipliers", "sorted lambdas", "Splitting"],
         ),
-        ((losses.Hinge(), penalties.L2(), SMALL), {"cv": 3, "standardize": True}, ["dual", "4 paths, separately"]),
-        ((losses.Hinge(), penalties.L2(), TALL, kernels.RBF(1.0)), {}, ["dual", "kernel matrix"]),
+        ((losses.Hinge(), penalties.L2(), SMALL), {"cv": 3, "standardize": True}, ["dual", "4, separately"]),
+        ((losses.Hinge(), penalties.L2(), TALL, kernels.RBF(1.0)), {}, ["dual", "kernel's matrix"]),
+        ((losses.Absolute(), penalties.L1(), SMALL), {"lams": [0]}, ["50 x 6, solved as 128 x 12", "orthonormal"]),
+        ((losses.Squared(), penalties.L1(), SMALL), {"cv": "loo", "relax": 0}, ["paths      51"]),
         ((losses.Squared(), penalties.L1(), SMALL), {"solver": jl.solvers.Nesterov()}, ["Nesterov", "50 x 7", "none"]),
     ],
 )

@@ -109,6 +109,7 @@ def test_encoded_labels_may_lack_a_class_only_without_an_intercept():
     assert fit.predict([[-1.0], [1.0]], kind="label").tolist() == [-1, 1]
     with pytest.raises(ValueError, match="exactly two classes"):
         jl.solve(LOGISTIC, X, np.ones(40), 1.0)
+    assert jl.solve(jl.Objective(losses.Perceptron()), [[2.0]], [-1]).coef == -2
 
 
 @pytest.mark.parametrize("name", ["frame", "dual", "kernel"])
@@ -147,6 +148,8 @@ def test_a_loss_of_ones_own_gets_a_frame_of_targets_as_a_dict(frame):
     wanted = jl.cross_validate(objective, X, columns, [0.1], cv=2)
     assert_array_equal(jl.cross_validate(objective, X, frame(columns), [0.1], cv=2).scores, wanted.scores)
     assert_array_equal(jl.solve(objective, X, frame(columns), 0.1).coef, wanted.best.coef)
+    with pytest.raises(ValueError, match="y's low"):
+        jl.path(objective, X, frame(columns | {"low": WORDS}))
     with pytest.raises(ValueError, match="a name is repeated"):
         jl.path(objective, X, pd.DataFrame(np.c_[Y, Y], columns=["low", "low"]))
 
@@ -170,3 +173,28 @@ def test_a_radius_bounds_the_standardized_coefficients():
     fit = jl.solve(LASSO, X * UNITS, Y, radius=1.0, standardize=True, tol=1e-10)
     assert abs(fit.coef) @ (X * UNITS).std(axis=0) == pytest.approx(1.0)
     assert_allclose(jl.solve(LASSO, X * UNITS, Y, fit.lam, standardize=True, tol=1e-10).coef, fit.coef, atol=1e-6)
+
+
+def test_a_frame_without_names_stays_a_matrix():
+    objective, y = jl.Objective(lambda y, z: (y[0] + y[1] - z) ** 2), np.c_[Y, SIGNS]
+    assert_array_equal(jl.solve(objective, X, pd.DataFrame(y)).coef, jl.solve(objective, X, y).coef)
+
+
+def test_a_start_of_another_kind_is_named():
+    with pytest.raises(ValueError, match="fitted with a kernel"):
+        jl.solve(SVM, X, WORDS, 0.05, init=jl.solve(KERNEL_SVM, X, WORDS, 0.05))
+    with pytest.raises(ValueError, match="must be one fit"):
+        jl.solve(LASSO, X, Y, 0.05, init=jl.path(LASSO, X, Y, [0.05]))
+
+
+def test_a_kernel_fit_of_sparse_rows_passes_through_jit():
+    fit = jl.solve(KERNEL_SVM, sparse.csr_array(X), SIGNS, 0.05)
+    assert_allclose(jax.jit(lambda fit, X: fit.predict(X))(fit, X), fit.predict(X), atol=1e-4)
+
+
+def test_solve_takes_an_X_that_is_sharded_on_explicit_axes():
+    mesh = jax.make_mesh((4,), ("rows",), axis_types=(jax.sharding.AxisType.Explicit,))
+    sharded = jax.device_put(jnp.asarray(X), jax.NamedSharding(mesh, jax.sharding.PartitionSpec("rows")))
+    assert_allclose(jl.solve(LASSO, sharded, Y, 0.05).coef, jl.solve(LASSO, X, Y, 0.05).coef, atol=1e-2)
+    with pytest.raises(ValueError, match="automatic axes"):
+        jax.jit(lambda X: jl.solve(LASSO, X, Y, 0.05))(sharded)

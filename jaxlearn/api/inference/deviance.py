@@ -11,6 +11,7 @@ from jaxlearn.api.inference import tweedie
 from jaxlearn.api.inference.rows import Observations, n_intercepts
 from jaxlearn.losses.negative_binomial import half_deviance
 from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.losses.risk_sets import Survival
 from jaxlearn.numerics.arrays import Weights
 from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import floats_as_arrays
@@ -37,7 +38,9 @@ def deviances(rows: Observations, z: np.ndarray, parameters: dict[str, np.ndarra
         "null_deviance": 2 * np.array(nulls),
         "log_likelihood": _log_likelihood(rows, totals),
         "n_unpenalized": n_intercepts(rows.objective) + fitted + isinstance(_family(loss), DISPERSED),
-        "n_observations": np.count_nonzero(rows.weights * rows.y[1]) if isinstance(loss, losses.Cox) else rows.n_used,
+        "n_observations": np.count_nonzero(rows.weights * Survival(*rows.y).event)
+        if isinstance(loss, losses.Cox)
+        else rows.n_used,
     }
     return {name: value + np.zeros(count) for name, value in found.items()}
 

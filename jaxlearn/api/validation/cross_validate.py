@@ -20,6 +20,7 @@ from jaxlearn.api.validation.sweep import sweep
 from jaxlearn.engine.request import Arguments, Data, Request
 from jaxlearn.losses import Cox
 from jaxlearn.losses.coupled import couples_rows
+from jaxlearn.losses.risk_sets import Survival
 from jaxlearn.notices import warn
 from jaxlearn.numerics import hardware
 from jaxlearn.numerics.arrays import Numbers
@@ -149,7 +150,7 @@ def _validate(arguments: Arguments, cv: Folds, metric: MetricLike | None, random
         require_same({"metric": metric})
     scorer = read_metric(metric, request.objective.loss, request.data)
 
-    folds = _rows_to_refit(request, scorer) if is_loo else read_folds(cv, request, arguments.X, random_state)
+    folds = rows_to_refit(request, scorer) if is_loo else read_folds(cv, request, arguments.X, random_state)
     if folds is not None:
         result = _each_fold(request, folds, scorer, report)
     else:
@@ -163,9 +164,9 @@ def _validate(arguments: Arguments, cv: Folds, metric: MetricLike | None, random
         _warn_of_unscored(result)
     if scorer.of_fold is not None and (size := np.mean([len(test) for _, test in result.folds])) < FEWEST_TO_RANK:
         warn(
-            f"the folds are too small for {scorer.name[4:]}: they hold out {size:.1f} rows on average, and fewer than "
-            f"{FEWEST_TO_RANK} leave many lambdas tied. The held-out loss breaks the ties. Use fewer folds, or "
-            "metric='loss'."
+            f"the folds are too small for {scorer.index_name}: they hold out {size:.1f} rows on average, and "
+            f"fewer than {FEWEST_TO_RANK} leave many lambdas tied. The held-out loss breaks the ties. Use fewer "
+            "folds, or metric='loss'."
         )
     return replace(result, scale_ratio=scale_ratio(request))._with_path(with_statistics(result.path, request))
 
@@ -186,12 +187,12 @@ def _warn_of_unscored(result: CrossValidation) -> None:
         )
 
 
-def _rows_to_refit(request: Request, metric: Metric) -> SingleRows | None:
+def rows_to_refit(request: Request, metric: Metric) -> SingleRows | None:
     """For cv="loo", the folds if each row must be refitted. None if there is a shortcut."""
     if request.data.groups is not None:
         raise ValueError("cv='loo' leaves out rows, not groups; use sklearn.model_selection.LeaveOneGroupOut()")
     if metric.of_fold is not None:
-        raise ValueError(f"one held-out row has no {metric.name[4:]}; use a count of folds")
+        raise ValueError(f"one held-out row has no {metric.index_name}; use a count of folds")
     if request.traced:
         raise ValueError("the shortcuts of cv='loo' cannot be traced; pass sklearn.model_selection.LeaveOneOut()")
     if isinstance(request.data.X, matrix_free.Operator):
@@ -232,8 +233,9 @@ def _each_fold(request: Request, folds: Sequence[Fold], metric: Metric, report: 
     held = xp.array([data.weights[test].sum() for _, test in folds])
     table = xp.array(scores)
     if isinstance(metric.loss, Cox):
-        table, held = _per_event(table, held, xp.array([(data.weights * data.y[1])[test].sum() for _, test in folds]))
-        table = table / (data.weights @ data.y[1]) if metric.name == "deviance" else table
+        events = data.weights * Survival(*data.y).event
+        table, held = _per_event(table, held, xp.array([events[test].sum() for _, test in folds]))
+        table = table / events.sum() if metric.name == "deviance" else table
     ties = xp.array(losses) if tie_breaker else None
     return CrossValidation.of(whole, folds, table, held, xp.array(status), predictions, metric.name, False, ties)
 
@@ -244,7 +246,8 @@ def _per_event(scores: Numbers, held: Numbers, events: Numbers) -> tuple[Numbers
     The scores are rescaled to leave their mean as it is.
     """
     xp = scores.__array_namespace__()
-    weights = xp.where(((events > 0) | (held == 0)).all(), events * (held.sum() / (events.sum() + ~events.any())), held)
+    by_events = events * (held.sum() / xp.where(events.any(), events.sum(), 1))
+    weights = xp.where(((events > 0) | (held == 0)).all(), by_events, held)
     return scores * (held / xp.where(weights > 0, weights, 1))[:, None], weights
 
 

@@ -20,6 +20,7 @@ from jaxlearn.api.room import room_of
 from jaxlearn.engine.request import Data, Request, Weightings
 from jaxlearn.frames import is_frame
 from jaxlearn.losses import Cox
+from jaxlearn.losses.risk_sets import Survival
 from jaxlearn.notices import warn
 from jaxlearn.numerics.arrays import unmasked
 from jaxlearn.operators import matrix_free
@@ -34,10 +35,15 @@ Score = TypeVar("Score")
 def weightings_of(folds: Sequence[Fold], n: int, has_whole: bool = True) -> Weightings:
     """How often each fit counts each row: first any fit on all rows, then one for each fold."""
 
-    def counts(index: int) -> np.ndarray:
-        return np.ones(n) if index < has_whole else np.bincount(folds[index - has_whole][0], minlength=n)
+    first_fold = 1 if has_whole else 0
 
-    return Weightings(len(folds) + has_whole, counts)
+    def counts(index: int) -> np.ndarray:
+        if index < first_fold:
+            return np.ones(n)
+        train, _ = folds[index - first_fold]
+        return np.bincount(train, minlength=n)
+
+    return Weightings(first_fold + len(folds), counts)
 
 
 def over_folds(
@@ -86,7 +92,7 @@ def _read_folds(cv: Any, request: Request, X: Any, random_state: Seed) -> tuple[
     elif isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ValueError(f"cv must be a count, a splitter, pairs of (train, test) rows or 'loo', but got {cv!r}")
     elif hasattr(cv, "split"):
-        y = y if isinstance(data.y, np.ndarray) else data.y[1] if isinstance(data.needs, Cox) else None
+        y = y if isinstance(data.y, np.ndarray) else Survival(*data.y).event if isinstance(data.needs, Cox) else None
         X = X if is_frame(X) or isinstance(data.X, ShardedTable) else data.X
         X = np.broadcast_to(np.nan, X.shape) if isinstance(X, matrix_free.Operator) else X
         is_sklearns = type(cv).__module__.startswith("sklearn.")

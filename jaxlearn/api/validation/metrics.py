@@ -53,6 +53,11 @@ class Metric(NamedTuple):
     factor: float = 1.0
     arrange: Callable[[PyTree, Numbers], tuple[PyTree, Numbers]] | None = None
 
+    @property
+    def index_name(self) -> str:
+        """Of a ranking, whose score is 1 less an index such as the AUC."""
+        return self.name.removeprefix("1 - ")
+
     def added(self, y: PyTree, z: Numbers, train: Numbers, held: Numbers) -> Numbers:
         """What the held-out weights add to a coupled loss's total, over their sum. y and z cover all rows."""
         y = self.loss._narrowed(self.loss._read(y)) if isinstance(self.loss, Cox) else y

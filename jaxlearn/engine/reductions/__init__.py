@@ -43,9 +43,10 @@ class Reduced(NamedTuple):
     names: tuple[str, ...] = ()
     backs: tuple[Back, ...] = ()
 
-    def by(self, name: str, reduction: Reduction) -> "Reduced":
+    def by(self, name: str | None, reduction: Reduction) -> "Reduced":
+        """A plan lists the reduction by its name. One that leaves the problem as it is has none."""
         request, back = reduction(self.request)
-        return Reduced(request, (*self.names, name), (*self.backs, back))
+        return Reduced(request, self.names if name is None else (*self.names, name), (*self.backs, back))
 
     def back(self, solved: Solved) -> Solved:
         for back in reversed(self.backs):

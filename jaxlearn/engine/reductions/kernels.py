@@ -97,7 +97,7 @@ def make_features(max_rows: int, request: Request) -> tuple[Request, Back]:
         basis, data = _basis_of(request, rows), data._replace(X=columns, feature_names=None)
     linear = request._replace(objective=without_kernel(request.objective), data=data)
     if request.start is not None and request.start.dual_coef is not None:
-        coef = fetch(_combined_rows(SparseMatrix.for_program(data.X), request.start.dual_coef))
+        coef = fetch(_primal_coef(SparseMatrix.for_program(data.X), request.start.dual_coef))
         linear = linear._replace(start=request.start._replace(coef=coef))
 
     def back(solved: Solved) -> Solved:
@@ -106,7 +106,7 @@ def make_features(max_rows: int, request: Request) -> tuple[Request, Back]:
         else:
             task = linear.task()._replace(X=SparseMatrix.for_program(data.X), start=Start())
             counts, tol = linear.counts(solved.weightings), linear.scalar(linear.tol)
-            fits = fetch(_lifted(features, floats_as_arrays(task), tol, counts, solved.lam, solved.fits))
+            fits = fetch(_as_kernel_fits(features, floats_as_arrays(task), tol, counts, solved.lam, solved.fits))
         on_features = OnFeatures(solved.fits.w, landmarks, features.whitening)
         return solved._replace(fits=fits, basis=basis, on_features=on_features)
 
@@ -128,10 +128,10 @@ def _explicit_columns(request: Request, landmarks: Indices | None, rows: tables.
     used, precision = data.weights > 0, np.asarray(data.precision, request.dtype)
     used = used if landmarks is None else used[landmarks]
     if request.traced:
-        return _map(kernel, data.X, rows, used, precision)
+        return _feature_map(kernel, data.X, rows, used, precision)
     placed = _padded(kernel, rows, request)
     X = placed if landmarks is None else _padded(None, data.matrix, request)
-    features, columns = fetch(_map(kernel, X, placed, with_zero_rows(used, placed.shape[0]), precision))
+    features, columns = fetch(_feature_map(kernel, X, placed, with_zero_rows(used, placed.shape[0]), precision))
     assert features.whitening is not None and features.health is not None
     require_sound(columns.sum(), features.health)
     # The columns beyond the kernel's rank are zero, and come first.
@@ -147,7 +147,7 @@ _draw_rows = compiled(draw_rows)
 
 
 @functools.partial(compiled, is_heavy=lambda _, X, rows, *rest: not storage.fits_in_cache(X.shape[0] * rows.shape[0]))
-def _map(kernel: Kernel, X: Rows, landmarks: Rows, used: Mask, precision: Scalar) -> tuple[FeatureMap, Matrix]:
+def _feature_map(kernel: Kernel, X: Rows, landmarks: Rows, used: Mask, precision: Scalar) -> tuple[FeatureMap, Matrix]:
     def compute() -> tuple[FeatureMap, Matrix]:
         features = FeatureMap.of(kernel, landmarks, used, precision)
         assert features.whitening is not None
@@ -157,14 +157,16 @@ def _map(kernel: Kernel, X: Rows, landmarks: Rows, used: Mask, precision: Scalar
 
 
 @compiled
-def _combined_rows(X: Rows, dual_coef: Numbers) -> Numbers:
+def _primal_coef(X: Rows, dual_coef: Numbers) -> Numbers:
     """X' dual_coef, for each output."""
     design = about(X.astype(dual_coef.dtype), jnp.zeros(X.shape[1], dual_coef.dtype))
     return jnp.vectorize(design.rmv, signature="(n)->(p)")(dual_coef.T).T
 
 
 @compiled
-def _lifted(features: FeatureMap, task: Task, tol: Scalar, weightings: Matrix, lams: Matrix, fits: Outcome) -> Outcome:
+def _as_kernel_fits(
+    features: FeatureMap, task: Task, tol: Scalar, weightings: Matrix, lams: Matrix, fits: Outcome
+) -> Outcome:
     """The fits on explicit columns, as fits of the kernel. `lams` has a row for each weighting."""
     task, dtype = cast_floats(task, tol.dtype), tol.dtype
 

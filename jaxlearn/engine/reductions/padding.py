@@ -20,7 +20,7 @@ ALIGNMENT = 64  # bytes. JAX's CPU backend uses an array that starts on such a b
 
 
 def pad(shape: tuple[int, int], is_sparse: bool, request: Request) -> tuple[Request, Back]:
-    """X on the device with this shape. A kernel's table keeps its columns, and gets copies of its rows."""
+    """X on the device with this shape. A kernel's table keeps its columns, and is padded by repeating its rows."""
     X, kernel, (n, p) = request.data.matrix, request.objective.kernel, request.data.X.shape
     if kernel is None:
         placed = place_matrix(X, shape, is_sparse, request.dtype)
@@ -28,7 +28,7 @@ def pad(shape: tuple[int, int], is_sparse: bool, request: Request) -> tuple[Requ
         (narrow,) = without_empty_columns(kernel, X)
         placed = place_kernel_rows(kernel, narrow, shape[0], request.dtype)
     rows = np.minimum(np.arange(shape[0]), n - 1)
-    padded, back = _in_slots(request, placed, rows, np.arange(n))
+    padded, back = _with_rows_moved(request, placed, rows, np.arange(n))
     padded = padded._replace(spare_rows=shape[0] - n, spare_columns=request.spare_columns + shape[1] - p)
     if padded.start is not None and padded.start.coef is not None:
         padded = padded._replace(start=padded.start._replace(coef=with_zero_rows(padded.start.coef, shape[1])))
@@ -46,10 +46,10 @@ def split_rows(request: Request) -> tuple[Request, Back]:
     if not isinstance(X, ShardedTable):  # a kernel's explicit features, which every process has
         assert request.mesh is not None
         X = ShardedTable.of_shared(to_dense(request.data.matrix), request.mesh)
-    return _in_slots(request, X.array, X.rows, X.slots)
+    return _with_rows_moved(request, X.array, X.rows, X.slots)
 
 
-def _in_slots(request: Request, X: StoredTable, rows: np.ndarray, slots: np.ndarray) -> tuple[Request, Back]:
+def _with_rows_moved(request: Request, X: StoredTable, rows: np.ndarray, slots: np.ndarray) -> tuple[Request, Back]:
     """The new X has the old `rows`. Old row i is in `slots[i]`, and the other slots are padding."""
     start = request.start
     if start is not None and start.dual_coef is not None:

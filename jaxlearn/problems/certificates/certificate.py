@@ -6,13 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import Count, Flag, Scalar, ScalarLike
+from jaxlearn.numerics.arrays import Count, CountLike, Flag, Scalar, ScalarLike
 from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.problems.gap_scale import GapScale
 from jaxlearn.status import Status
 
 FLOOR = 16  # a gap counts as zero within this many epsilons of the value plus the null model's value
 RUNNING = -1  # a status code that no result shows
+SKIPPED = -2  # nor this one, of a lane that a loop is to leave alone
 
 
 def default_tol(dtype: np.dtype) -> float:
@@ -46,6 +47,12 @@ class Certificate(NamedTuple):
         status = jnp.where(self.valid, status, Status.INVALID_INPUT.value)
         finite = jnp.isfinite(self.value) & jnp.isfinite(self.residual)
         return jnp.where(finite, status, Status.NOT_FINITE.value).astype(np.int32)
+
+
+def final_status(status: CountLike, error: Scalar, tol: ScalarLike) -> Count:
+    """A run may aim beyond its tolerance. If it ends short of that aim but within the tolerance, it has converged."""
+    fell_short = (status == Status.MAX_ITER.value) | (status == Status.PRECISION.value)
+    return jnp.where(fell_short & (error <= tol), Status.CONVERGED.value, status)
 
 
 def relative(amount: Array, reference: ScalarLike) -> Scalar:

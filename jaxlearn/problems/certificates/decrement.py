@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlearn.numerics.arrays import Flag, Mask, Matrix, Scalar, Vector
+from jaxlearn.numerics.arrays import Count, Flag, Mask, Matrix, Scalar, Vector
 from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.operators.base import or_one
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.problems.certificates.certificate import relative
+from jaxlearn.status import Status
 
 FINEST_MOVE = 0.8  # a power of epsilon: the least share of x that a solver is expected to resolve
 PROBED_REMAINDERS = np.r_[0.999, 0.99, 0.9, 0.5, np.geomspace(0.1, 1e-30, 30)]  # the shares of a move that are left
@@ -195,3 +196,13 @@ def _newton_step(times: Product, rhs: Vector, metric: Vector, enough: Scalar) ->
     no = jnp.array(False)
     first = NewtonStep(step=0 * rhs, decrease=0 * enough, is_concave=no, residual=rhs, direction=rhs / metric)
     return repeat(iterate, first, goes_on, max_steps)
+
+
+def decrement_verdict(decrement: Scalar, tol: Scalar, has_steps_left: Flag) -> Count:
+    """The status of a run that ends with this relative decrement.
+
+    The value's error is the square of x's, so tol^2 gives x to about tol. A run that has stalled needs only tol.
+    """
+    is_enough = (decrement <= tol**2) | (has_steps_left & (decrement <= tol))
+    failure = jnp.where(has_steps_left, Status.PRECISION.value, Status.MAX_ITER.value)
+    return jnp.where(is_enough, Status.CONVERGED.value, failure)
