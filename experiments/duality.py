@@ -35,7 +35,7 @@ def run(small: bool = False) -> Outcome:
     for ax, (name, (c, title)) in zip(duals, cases.items(), strict=True):
         minimum = jl.minimize(quartic, -2.0, args=c, ineq=limit, tol=1e-9)
         lagrangian = theory.Lagrangian(quartic, args=c, ineq=limit)
-        q = jax.vmap(lambda mu, own=lagrangian: own.dual(theory.Multipliers(ineq=mu), 0.0))(mus)
+        q = jax.vmap(lambda mu, relaxed=lagrangian: relaxed.dual(theory.Multipliers(ineq=mu), 0.0))(mus)
         gaps[name] = {"minimum": minimum.value, "multipliers": mus, "dual": q, "gap": minimum.value - q.max()}
         ax.axhline(minimum.value, color="C1", label=r"the minimum over $x \leq {-}1/4$")
         ax.plot(mus, q, label=r"the dual function $q(\mu)$")

@@ -27,7 +27,7 @@ def run(small: bool = False) -> Outcome:
 
     line, plane, same, gaussian = fit(X), fit(lift(X)), fit(X, lifted_inner_product), fit(X, kernels.RBF(1.0))
     z = {"linear": line.predict(new), "lifted": plane.predict(lift(new)), "gaussian": gaussian.predict(new)}
-    errors = {name: np.mean((own > 0) != truth) for name, own in z.items()}
+    errors = {name: np.mean((scores > 0) != truth) for name, scores in z.items()}
     apart = np.abs(same.predict(new) - z["lifted"]).max()
 
     figure = plt.figure(figsize=(12, 4.4))
@@ -43,10 +43,10 @@ def run(small: bool = False) -> Outcome:
     space.zaxis.set_rotate_label(False)
     space.zaxis.label.set_rotation(90)
     space.set_box_aspect((1, 1, 1), zoom=0.8)
-    for ax, own, title in zip(
+    for ax, panel, title in zip(
         flat, (same, gaussian), ("(b) That plane, seen from below", "(c) The Gaussian kernel"), strict=True
     ):
-        own.plot_boundary(X, y, ax).set(title=title, xlabel="$x_1$", ylabel="$x_2$", aspect="equal")
+        panel.plot_boundary(X, y, ax).set(title=title, xlabel="$x_1$", ylabel="$x_2$", aspect="equal")
         ax.get_legend().remove()
     handles, labels = flat[0].get_legend_handles_labels()
     figure.legend(handles, [label.split(" (")[0] for label in labels], loc="outside lower center", ncols=6)

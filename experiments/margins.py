@@ -23,7 +23,9 @@ def run(small: bool = False) -> Outcome:
     svm, Cs = jl.Objective(losses.Hinge(), penalties.L2()), np.geomspace(0.01, 1000, 51)
     soft = jl.path(svm, X, y, 1 / (n * Cs))
     trace = jl.solve(svm, X, y, 1 / n, solver=solvers.ProjectedDualAscent(), tol=1e-9, max_iter=3000, trace=True).trace
-    primal, dual = (n * own[np.isfinite(own)] for own in (np.asarray(trace.value), np.asarray(trace.value - trace.gap)))
+    primal, dual = (
+        n * values[np.isfinite(values)] for values in (np.asarray(trace.value), np.asarray(trace.value - trace.gap))
+    )
 
     figure, (planes, (widths, counts, values)) = plt.subplots(2, 3, figsize=(12, 7.4), height_ratios=[5, 4])
     fits = {

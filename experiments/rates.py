@@ -29,7 +29,9 @@ def run(small: bool = False) -> Outcome:
             "MM, Böhning": (solvers.MM(solvers.Boehning()), plain),
             "MM, Jaakkola-Jordan": (solvers.MM(solvers.JaakkolaJordan()), plain),
         }
-        comparisons.append(theory.compare({name: own[0] for name, own in methods.items()}, problem, max_iter=200_000))
+        comparisons.append(
+            theory.compare({name: method[0] for name, method in methods.items()}, problem, max_iter=200_000)
+        )
         for name, errors in comparisons[-1].suboptimality.items():
             k = np.arange(1, len(errors))
             worst = max(worst, *(np.max(errors[1:] / bound(k)) for bound in methods[name][1]))
@@ -39,10 +41,10 @@ def run(small: bool = False) -> Outcome:
         comparisons[index].plot(ax).set(title=f"({letter}) $L/m$ = {conditions[index]:,}", xscale="log", xlim=(1, None))
         ax.get_legend().remove()
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    counts = {name: [len(own.suboptimality[name]) - 1 for own in comparisons] for name in methods}
-    growth = {name: np.polyfit(np.log(conditions), np.log(own), 1)[0] for name, own in counts.items()}
-    for name, own in counts.items():
-        axes[2].loglog(conditions, own, marker="o", markersize=3.5, label=f"slope {growth[name]:.2f}")
+    counts = {name: [len(comparison.suboptimality[name]) - 1 for comparison in comparisons] for name in methods}
+    growth = {name: np.polyfit(np.log(conditions), np.log(iterations), 1)[0] for name, iterations in counts.items()}
+    for name, iterations in counts.items():
+        axes[2].loglog(conditions, iterations, marker="o", markersize=3.5, label=f"slope {growth[name]:.2f}")
     axes[2].set(
         title="(c) Iterations to a relative error of $10^{-10}$", xlabel="condition number $L/m$", ylabel="iterations"
     )

@@ -20,7 +20,7 @@ def draw(n, rng):
 
 
 def log_odds(X):
-    first, second = (np.exp(-cdist(X, own, "sqeuclidean") / (2 * WIDTH**2)).sum(axis=1) for own in CENTRES)
+    first, second = (np.exp(-cdist(X, centre, "sqeuclidean") / (2 * WIDTH**2)).sum(axis=1) for centre in CENTRES)
     return np.log(second / first)
 
 
@@ -45,12 +45,12 @@ def run(small: bool = False) -> Outcome:
         path = jl.path(jl.Objective(loss, penalties.L2(), kernel=kernel), X, y, lams)
         norms = np.sqrt(np.sum(path.dual_coef @ kernel.matrix(X) * path.dual_coef, axis=1))
         pairs = (y, path.predict(X)), (truth, path.predict(new))
-        own, wrong = ([score(*pair).mean(axis=1) for pair in pairs] for score in (loss, zero_one))
+        right, wrong = ([score(*pair).mean(axis=1) for pair in pairs] for score in (loss, zero_one))
         radius = r"radius of the class, $\|w\|$"
         draw_risks(
             above,
             norms,
-            *own,
+            *right,
             loss(truth, best_z[name]).mean(),
             title=f"({letters[0]}) The {name} loss",
             xlabel=radius,
@@ -67,8 +67,8 @@ def run(small: bool = False) -> Outcome:
         )
         numbers[name] = {
             "norms": norms,
-            "training_loss": own[0],
-            "held_out_loss": own[1],
+            "training_loss": right[0],
+            "held_out_loss": right[1],
             "training": wrong[0],
             "held_out": wrong[1],
         }
@@ -91,9 +91,9 @@ def run(small: bool = False) -> Outcome:
     plane.set(title="(c) The sample and the Bayes rule", xlabel="$x_1$", ylabel="$x_2$")
 
     finding = f"The Bayes risk is {bayes:.3f}. " + " ".join(
-        f"With {name}, the held-out error is {min(own['held_out']):.3f} at best, and {own['held_out'][last]:.3f} "
-        f"where the training error has fallen to {own['training'][last]:.3f}."
+        f"With {name}, the held-out error is {min(found['held_out']):.3f} at best, and {found['held_out'][last]:.3f} "
+        f"where the training error has fallen to {found['training'][last]:.3f}."
         for name, last in (("hinge", -1), ("logistic", -1), ("neighbours", 0))
-        for own in [numbers[name]]
+        for found in [numbers[name]]
     )
     return Outcome(finding, numbers, figure)

@@ -47,8 +47,8 @@ def run(small: bool = False) -> Outcome:
 
     solutions = jax.lax.map(train, STRENGTHS)
     errors = {
-        name: jax.vmap(squared_error, (0, None, None))(solutions.x, *own)
-        for name, own in (("training", training), ("test", test))
+        name: jax.vmap(squared_error, (0, None, None))(solutions.x, *rows)
+        for name, rows in (("training", training), ("test", test))
     }
     layers, shown = np.asarray(solutions.x["first"]), len(STRENGTHS) - 1
     used = [np.flatnonzero(layer.any(axis=1)) + 1 for layer in layers]
@@ -71,7 +71,7 @@ def run(small: bool = False) -> Outcome:
         ax.set(yticks=[1, 2, 3, *range(5, inputs + 1, 5)], ylim=(inputs + 0.5, 0.5))
     figure.colorbar(mesh, ax=thin, label="size of a weight; white is exactly 0")
     curve.plot(
-        [f"{s:g}\n{len(own)}" for s, own in zip(STRENGTHS, used, strict=True)],
+        [f"{s:g}\n{len(features)}" for s, features in zip(STRENGTHS, used, strict=True)],
         np.transpose(list(errors.values())),
         marker="o",
         label=list(errors),

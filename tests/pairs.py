@@ -18,8 +18,8 @@ DIFFERENCES = np.diff(np.eye(P), 2, axis=0)
 
 
 def group_norms(w, weights=None):
-    weights = [len(own) ** 0.5 for own in MEMBERS] if weights is None else weights
-    return sum(weight * cp.norm(w[own], "fro") for weight, own in zip(weights, MEMBERS, strict=True))
+    weights = [len(group) ** 0.5 for group in MEMBERS] if weights is None else weights
+    return sum(weight * cp.norm(w[group], "fro") for weight, group in zip(weights, MEMBERS, strict=True))
 
 
 def sorted_norm(w):

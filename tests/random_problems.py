@@ -48,8 +48,8 @@ def _windows(p):
 
 
 def _latent(w):
-    parts = [cp.Variable(len(own)) for own in _windows(w.size)]
-    total = sum(np.eye(w.size)[:, own] @ part for own, part in zip(_windows(w.size), parts, strict=True))
+    parts = [cp.Variable(len(window)) for window in _windows(w.size)]
+    total = sum(np.eye(w.size)[:, window] @ part for window, part in zip(_windows(w.size), parts, strict=True))
     return sum(map(cp.norm, parts)), [total == w]
 
 
@@ -78,7 +78,7 @@ PENALTIES = {  # of the number of features, and in cvxpy
     ),
     "overlap": (
         lambda p: penalties.GroupLasso(_windows(p), 1.0, overlap="sum"),
-        lambda w: sum(cp.norm(w[own]) for own in _windows(w.size)),
+        lambda w: sum(cp.norm(w[window]) for window in _windows(w.size)),
     ),
     "latent": (lambda p: penalties.GroupLasso(_windows(p), 1.0, overlap="latent"), _latent),
     "nuclear": (lambda p: penalties.Nuclear((2, p // 2)), lambda w: cp.normNuc(cp.reshape(w, (2, -1), "C"))),
@@ -121,10 +121,12 @@ class Family(NamedTuple):
 def families(seed, count):
     rng = np.random.default_rng(seed)
     choices = ENTRIES, list(LOSSES), list(PENALTIES), [(60, 6), (60, 6), (20, 30)], [False, False, False, True]
-    drawn = (Family(*(own[rng.integers(len(own))] for own in choices)) for _ in range(2 * count + 10))
-    return [own for own in drawn if own.penalty != "kernel" or not (own.loss in NO_KERNEL or "free" in own.entry)][
-        :count
-    ]
+    drawn = (Family(*(options[rng.integers(len(options))] for options in choices)) for _ in range(2 * count + 10))
+    return [
+        family
+        for family in drawn
+        if family.penalty != "kernel" or not (family.loss in NO_KERNEL or "free" in family.entry)
+    ][:count]
 
 
 class Draw(NamedTuple):
@@ -168,7 +170,7 @@ class Problem:
         self.family, self.max_iter, self.is_kernel = family, draw.max_iter, family.penalty == "kernel"
         lam = max(draw.lam, 1e-6) if self.is_kernel else draw.lam
         self.X, self.y, self.weights, self.offset, self.lam = (
-            np.asarray(own, family.dtype).astype(float) for own in (X, y, weights, offset, lam)
+            np.asarray(array, family.dtype).astype(float) for array in (X, y, weights, offset, lam)
         )
         self.design = self.X.astype(np.longdouble)
         if self.is_kernel:
@@ -178,7 +180,9 @@ class Problem:
         entry, loss, penalty, (_, p), _ = self.family
         kernel = kernels.RBF(GAMMA) if self.is_kernel else None
         objective = jl.Objective(LOSSES[loss].ours, PENALTIES[penalty][0](p), kernel=kernel)
-        X, y, weights, offset = (own.astype(self.family.dtype) for own in (self.X, self.y, self.weights, self.offset))
+        X, y, weights, offset = (
+            array.astype(self.family.dtype) for array in (self.X, self.y, self.weights, self.offset)
+        )
         options, lams = (
             {"sample_weight": weights, "offset": offset, "max_iter": self.max_iter},
             [30 * self.lam, self.lam],
@@ -238,12 +242,12 @@ class Problem:
         for free in 0, 1:
             u, b = cp.Variable(to_w.shape[1]), cp.Variable()
             w = free * to_w @ u
-            penalty, own = self.penalty(free * u if self.is_kernel else w)
+            penalty, of_penalty = self.penalty(free * u if self.is_kernel else w)
             constraints, feasible = CONSTRAINTS.get(self.family.penalty, (lambda w: [], lambda w: w))
             z = free * ((design - centre) @ to_w) @ u + b + self.offset
             with contextlib.suppress(cp.SolverError), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                cp.Problem(cp.Minimize(self.risk(z) + self.lam * penalty), own + constraints(w)).solve(
+                cp.Problem(cp.Minimize(self.risk(z) + self.lam * penalty), of_penalty + constraints(w)).solve(
                     "CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10
                 )
             w = None if b.value is None else feasible(w.value)

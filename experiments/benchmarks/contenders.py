@@ -116,8 +116,10 @@ def sklearn_machine(loss, X, y, lams, cv):
     def libsvm_cv(tol):
         gram, scores = rbf_kernel(X), []  # computed once, which is LIBSVM's fastest way
         for train, test in cv.split():
-            own, across = gram[np.ix_(train, train)], gram[np.ix_(test, train)]
-            models = (SVC(C=1 / (len(train) * lam), kernel="precomputed", tol=tol).fit(own, y[train]) for lam in lams)
+            within, across = gram[np.ix_(train, train)], gram[np.ix_(test, train)]
+            models = (
+                SVC(C=1 / (len(train) * lam), kernel="precomputed", tol=tol).fit(within, y[train]) for lam in lams
+            )
             scores.append([hinge(model.decision_function(across), test) for model in models])
         return np.mean(scores, axis=0)
 

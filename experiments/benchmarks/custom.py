@@ -66,7 +66,7 @@ def custom_kinks(rng):
     return jl.Objective(losses.Custom(newsvendor, convex=True, smooth=False), penalties.L1()), X, y, parts
 
 
-PROBLEMS = {own.__name__: own for own in (trend_of_coefficients, trend_of_a_signal, zero_sum_lasso, custom_kinks)}
+PROBLEMS = {job.__name__: job for job in (trend_of_coefficients, trend_of_a_signal, zero_sum_lasso, custom_kinks)}
 
 
 def measure(name: str) -> str:

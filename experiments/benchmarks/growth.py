@@ -59,7 +59,7 @@ def main() -> None:
         loss, sizes, grown = CASES[name]
         with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
             small, large = (
-                pool.submit(measure, loss, **own).result() for own in (sizes, sizes | {grown: 10 * sizes[grown]})
+                pool.submit(measure, loss, **shape).result() for shape in (sizes, sizes | {grown: 10 * sizes[grown]})
             )
         start = ", ".join(f"{count} {what}" for what, count in sizes.items())
         print(

@@ -131,7 +131,7 @@ def quantile_lasso():
     @functools.cache
     def exactly():
         rows = [train for train, _ in folds.split(X)] + [slice(None)]
-        fits = (linear_model.QuantileRegressor(alpha=lam).fit(X[own], y[own]) for own in rows for lam in lams)
+        fits = (linear_model.QuantileRegressor(alpha=lam).fit(X[train], y[train]) for train in rows for lam in lams)
         fits, seconds = timed(list, fits)
         whole = fits[-len(lams) :]
         return values(np.array([fit.coef_ for fit in whole]), np.array([fit.intercept_ for fit in whole])), seconds

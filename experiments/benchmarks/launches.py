@@ -48,7 +48,7 @@ def count(name: str) -> str:
     ]
     launches = sum(not name.startswith(("end:", "while", "cond")) for name in kernels)
     steps = np.reshape(path.n_iter, (-1, LANES)).max(axis=1).sum()  # a block takes its steps together
-    waits, megabytes = " ".join(events).count("start wait"), (np.sum(own) / 1e6 for own in (sent, received))
+    waits, megabytes = " ".join(events).count("start wait"), (np.sum(sizes) / 1e6 for sizes in (sent, received))
     return "| {} | {} | {:.1f} | {:.1f} | {} | {:.0f} |".format(name, waits, *megabytes, steps, launches / steps)
 
 

@@ -111,7 +111,7 @@ def _descend(
     tol = jnp.where(aim > 0, aim * jnp.array(STRICTNESS, aim.dtype)[jnp.minimum(lane.n_rejections, 2)], -1)
     x = coordinates.forward(whole, lane.point.x)
     solver, part, state = family.begin(part, x, lane.point, shared.hessian, axis_name(method))
-    run = loop.start(part, state, lane.status)
+    run = loop.start(state, lane.status)
     if method.lanes > 1:  # batch everything but the Hessian and the counts of steps, which the lanes share
         run = batched_like(lane.lam, run._replace(state=state._replace(shared=None)))
         run = run._replace(state=run.state._replace(shared=shared.hessian, steps=jnp.int32(0)), count=jnp.int32(0))

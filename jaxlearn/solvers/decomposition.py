@@ -97,5 +97,5 @@ def _solve_part(active: Flag, part: BoxProblem, beta: Weights, residuals: Weight
     solver, gap = AscentThenNewton(), certify_box(part, beta, beta, part.target - residuals, beta).gap
     part = replace(part, unit=reduction * gap + jnp.finfo(beta.dtype).tiny)
     tol = jnp.where(part.definite, 1, 1e-8).astype(beta.dtype)  # an indefinite part has only its residual
-    run = loop.start(part, solver.init(part, beta), jnp.where(active, RUNNING, SKIPPED))
+    run = loop.start(solver.init(part, beta), jnp.where(active, RUNNING, SKIPPED))
     return loop.iterate_until(solver, part, run, certificate_of, tol, jnp.int32(MAX_INNER_STEPS)).state.x

@@ -48,7 +48,7 @@ class Run(NamedTuple, Generic[StateT]):
     passes: Scalar | None  # with a trace: the passes so far, less the fixed passes of each step
 
 
-def start(problem: Unpackable, state: StateT, status: Count) -> Run[StateT]:
+def start(state: StateT, status: Count) -> Run[StateT]:
     """A run from a solver's first state. Lanes whose status is not RUNNING are left alone."""
     x = iterate_of(state)
     return Run(
@@ -70,9 +70,9 @@ def start_recording(
 ) -> Run[StateT]:
     """`start`, from the state `init()`, with room for any trace."""
     if not recording.length:
-        return start(problem, init(), status)
+        return start(init(), status)
     state, passes = with_passes(init)
-    run, record = start(problem, state, status), recording.record
+    run, record = start(state, status), recording.record
     recorded = None if record is None else jax.eval_shape(lambda x: record(problem.unpack(x)), run.x)
     nan = run.certificate.value
     trace = jax.tree.map(

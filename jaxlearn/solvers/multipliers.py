@@ -123,7 +123,7 @@ class MethodOfMultipliers(Solver[Constrained, MultipliersState]):
             return Certificate(value, jnp.nan * value, error, jnp.where(has_run_away, 0, error), value == value)
 
         problem = replace(problem, start_gradient=state.force)
-        run = loop.start(problem, self.inner.init(problem, x), jnp.int32(RUNNING))
+        run = loop.start(self.inner.init(problem, x), jnp.int32(RUNNING))
         tol = jnp.maximum(0.1 * self.tol, 1e-3 * jnp.minimum(state.certificate.residual, 1e-2))
         tol = jnp.where(state.is_exacting, jnp.finfo(x.dtype).tiny, tol)
         return loop.iterate_until(self.inner, problem, run, certify, tol, self.inner.default_max_iter).x

@@ -123,7 +123,7 @@ def _dual(lagrangian: Lagrangian, multipliers: tuple[object, object], x0: object
     relaxed, solver = replace(objective, fn=fn), choose_inner_solver(lagrangian.penalty, x.size)
 
     def descend(start: Array) -> Array:
-        run = loop.start(relaxed, solver.init(relaxed, relaxed.feasible(start)), jnp.int32(RUNNING))
+        run = loop.start(solver.init(relaxed, relaxed.feasible(start)), jnp.int32(RUNNING))
         run = loop.iterate_until(solver, relaxed, run, certify, tol, solver.default_max_iter)
         ended = (run.status == Status.CONVERGED.value) | (run.status == Status.PRECISION.value)
         endless = (largest(run.x) > FAR * length) | (run.certificate.value == -jnp.inf)

@@ -44,7 +44,9 @@ def test_nearly_dependent_columns_hide_nothing_without_a_penalty():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("penalty", [penalties.SLOPE(), penalties.FusedLasso()], ids=lambda own: type(own).__name__)
+@pytest.mark.parametrize(
+    "penalty", [penalties.SLOPE(), penalties.FusedLasso()], ids=lambda penalty: type(penalty).__name__
+)
 def test_structured_penalties_converge_on_columns_of_unequal_scales(penalty):
     wide, y = table(1, 24, 40)
     scaled = wide * 10 ** np.random.default_rng(0).uniform(-3, 4, 40)

@@ -35,9 +35,9 @@ def nothing(w):
 
 
 def latent(u):
-    parts = [cp.Variable(len(own)) for own in WINDOWS]
-    total = sum(np.eye(P)[:, own] @ part for own, part in zip(WINDOWS, parts, strict=True))
-    return sum(len(own) ** 0.5 * cp.norm(part) for own, part in zip(WINDOWS, parts, strict=True)), [total == u]
+    parts = [cp.Variable(len(window)) for window in WINDOWS]
+    total = sum(np.eye(P)[:, window] @ part for window, part in zip(WINDOWS, parts, strict=True))
+    return sum(len(window) ** 0.5 * cp.norm(part) for window, part in zip(WINDOWS, parts, strict=True)), [total == u]
 
 
 def with_zero_sum(pair, w):

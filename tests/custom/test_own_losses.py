@@ -74,8 +74,8 @@ def test_a_given_prox_is_used_and_gives_the_built_in_fit():
         calls.append(arguments)
         return prox_of_hinge(*arguments)
 
-    own = losses.Custom(hinge, convex=True, margin=True, prox=prox)
-    fit, w, b = jl.path(jl.Objective(own, penalties.L2()), X, Y > 0, [0.01])[0], cp.Variable(P), cp.Variable()
+    custom = losses.Custom(hinge, convex=True, margin=True, prox=prox)
+    fit, w, b = jl.path(jl.Objective(custom, penalties.L2()), X, Y > 0, [0.01])[0], cp.Variable(P), cp.Variable()
     least = solved(cp.mean(cp.pos(1 - cp.multiply(np.sign(Y), X @ w + b))) + 0.005 * cp.sum_squares(w))
     assert calls and fit.value == pytest.approx(least, rel=1e-6)
 

@@ -41,7 +41,9 @@ BISECTED = penalties.Custom(quartic, prox=bisected, separable=True)
 def working_sets(monkeypatch):
     sizes, restrict = [], subproblems.WorkingSet.problem
     monkeypatch.setattr(
-        subproblems.WorkingSet, "problem", lambda own, whole: sizes.append(len(own.features)) or restrict(own, whole)
+        subproblems.WorkingSet,
+        "problem",
+        lambda working_set, whole: sizes.append(len(working_set.features)) or restrict(working_set, whole),
     )
     return sizes
 
@@ -57,8 +59,8 @@ def test_a_separable_penalty_gets_working_sets_also_beside_a_ridge(working_sets)
 
 def test_so_does_a_sum_over_groups(working_sets):
     X, y = oracles.table(n=30, p=600)
-    own = penalties.Custom(oracles.GROUPS.fn, **oracles.GROUPS.given, groups=2)
-    fit = jl.path(jl.Objective(losses.Squared(), own), X, y, n_lams=8, tol=1e-10)[-1]
+    custom = penalties.Custom(oracles.GROUPS.fn, **oracles.GROUPS.given, groups=2)
+    fit = jl.path(jl.Objective(losses.Squared(), custom), X, y, n_lams=8, tol=1e-10)[-1]
     pull = np.linalg.norm((X.T @ (y - fit.predict(X)) / 30).reshape(-1, 2), axis=1) / fit.lam
     assert min(working_sets) < 150 and pull.max() < 1 + 1e-4 and pull[fit.coef[::2] != 0].min() > 1 - 1e-4
 

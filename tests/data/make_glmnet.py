@@ -94,7 +94,7 @@ def main():
         for name, arguments in RECIPES.items():
             script = RECIPE_SCRIPT.format(arguments).strip().replace("\n", ";")
             answers[name] = [
-                float(own) for own in subprocess.check_output(["Rscript", "-e", script, file.name]).split()
+                float(word) for word in subprocess.check_output(["Rscript", "-e", script, file.name]).split()
             ]
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(numbers)}" for name, numbers in answers.items())
     Path(__file__).with_name("glmnet.json").write_text(f"{{\n{lines}\n}}\n")

@@ -273,12 +273,12 @@ def test_the_penalized_estimators_are_the_functions():
 
 
 def test_a_plain_function_classifies_each_class_against_the_rest():
-    own = estimators.PenalizedClassifier(jl.Objective(lambda y, z: jnp.logaddexp(0, -y * z), penalties.L2()), 0.1)
+    custom = estimators.PenalizedClassifier(jl.Objective(lambda y, z: jnp.logaddexp(0, -y * z), penalties.L2()), 0.1)
     built_in = estimators.PenalizedClassifier(jl.Objective(losses.Logistic(), penalties.L2()), 0.1).fit(X, THREE)
     second = linear_model.LogisticRegression(C=1 / 6, tol=1e-9).fit(X, THREE == "b")
-    assert_allclose(own.fit(X, THREE).coef_[1], second.coef_[0], atol=1e-4)
-    assert_array_equal(own.predict(X), built_in.classes_[built_in.predict_proba(X).argmax(axis=1)])
-    assert not hasattr(own, "predict_proba")
+    assert_allclose(custom.fit(X, THREE).coef_[1], second.coef_[0], atol=1e-4)
+    assert_array_equal(custom.predict(X), built_in.classes_[built_in.predict_proba(X).argmax(axis=1)])
+    assert not hasattr(custom, "predict_proba")
 
 
 def test_a_multinomial_loss_on_two_classes_gives_one_row():

@@ -39,7 +39,7 @@ def test_every_parameter_and_method_exists(name):
     ours, theirs = getattr(estimators, name), THEIRS[name]
     assert ours(**theirs().get_params()).get_params().items() >= theirs().get_params().items()
     assert set(inspect.signature(theirs.fit).parameters) <= set(inspect.signature(ours.fit).parameters)
-    methods = {own for own, _ in inspect.getmembers(theirs, inspect.isfunction) if not own.startswith("_")}
+    methods = {method for method, _ in inspect.getmembers(theirs, inspect.isfunction) if not method.startswith("_")}
     assert methods <= set(dir(ours))
 
 
@@ -86,7 +86,7 @@ def test_probabilities_are_near_libsvms(y):
 
 @pytest.mark.parametrize(
     "parameters",
-    [{"penalty": own, "alpha": 0.01} for own in ("l1", "l2", "elasticnet")] + [{"early_stopping": True}],
+    [{"penalty": penalty, "alpha": 0.01} for penalty in ("l1", "l2", "elasticnet")] + [{"early_stopping": True}],
     ids=str,
 )
 def test_the_perceptrons_options(parameters):

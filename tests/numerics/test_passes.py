@@ -41,7 +41,7 @@ CASES = {
     "while": (halved, 1.5),
     "the test of a while": (lambda x: jax.lax.while_loop(lambda x: times(x)[0] > 2, lambda x: x / 2, x), 1.5),
     "while under vmap": (lambda x: jax.vmap(halved)(jnp.stack([x, x / 4])), 3),
-    "cond": (lambda x: [jax.lax.cond(x[0] > own, lambda: times(times(x)), lambda: x) for own in (0, 9)], 1),
+    "cond": (lambda x: [jax.lax.cond(x[0] > threshold, lambda: times(times(x)), lambda: x) for threshold in (0, 9)], 1),
     "jit": (jax.jit(lambda x: times(halved(x))), 2),
     "scan": (scanned, 2),
     "cg": (lambda x: jax.scipy.sparse.linalg.cg(times, x, maxiter=2)[0], 1.5),

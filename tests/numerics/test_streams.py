@@ -31,7 +31,7 @@ def used(monkeypatch):
 )
 def test_a_program_that_waits_for_other_threads_keeps_to_the_default_stream(step, may_wait, used):
     with streams.on_stream(2):
-        compiled(lambda stack: jax.lax.fori_loop(0, 2, lambda _, own: step(own), stack))(STACK)
+        compiled(lambda stack: jax.lax.fori_loop(0, 2, lambda _, carry: step(carry), stack))(STACK)
     assert used == ([] if may_wait else [2])
 
 

@@ -153,7 +153,10 @@ def test_a_large_X_is_never_dense(monkeypatch):
         monkeypatch.setattr(kind, "toarray", None)
     path = jl.path(LOGISTIC, X, labels, n_lams=4, lam_min_ratio=0.3, standardize=True, tol=1e-8)
     memory = [program.get_compiled_memory_stats() for program in get_backend().live_executables()]
-    assert max(own.argument_size_in_bytes + own.temp_size_in_bytes for own in memory) < 0.05 * 8 * 5000 * 50_000
+    assert (
+        max(analysis.argument_size_in_bytes + analysis.temp_size_in_bytes for analysis in memory)
+        < 0.05 * 8 * 5000 * 50_000
+    )
 
     fit, spread = path[-1], np.sqrt(X.power(2).mean(axis=0) - X.mean(axis=0) ** 2)
     neg_grad, active = (labels - expit(fit.predict(X))) @ X / 5000, fit.coef != 0

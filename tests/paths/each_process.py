@@ -28,26 +28,28 @@ def main(port, index, folder, names):
     jax.distributed.initialize(
         address, 2, index, coordinator_bind_address=address, cluster_detection_method="deactivate"
     )
-    mesh, own = jax.sharding.Mesh(jax.devices("cpu"), ("rows",)), slice(SPLIT, N) if index else slice(SPLIT)
+    mesh, my_rows = jax.sharding.Mesh(jax.devices("cpu"), ("rows",)), slice(SPLIT, N) if index else slice(SPLIT)
     found = {}
     for name in names:
         case = CASES[name]
-        rows = {key: value[..., own] for key, value in case.options.items() if key in ("sample_weight", "offset")}
-        found[name] = case._replace(X=case.X[own], y=case.y[own]).run(mesh=mesh, **rows)
+        rows = {key: value[..., my_rows] for key, value in case.options.items() if key in ("sample_weight", "offset")}
+        found[name] = case._replace(X=case.X[my_rows], y=case.y[my_rows]).run(mesh=mesh, **rows)
 
     # Each process has one class alone, and neither has a seed.
-    found["unseeded"] = jl.cross_validate(LOGISTIC, X[own], np.full(len(X[own]), index), cv=3, n_lams=6, mesh=mesh)
+    found["unseeded"] = jl.cross_validate(
+        LOGISTIC, X[my_rows], np.full(len(X[my_rows]), index), cv=3, n_lams=6, mesh=mesh
+    )
 
-    arms = pd.Categorical.from_codes(np.full(len(X[own]), index), ["control", "case"])
-    found["classes"] = jl.path(LOGISTIC, X[own], arms, n_lams=6, mesh=mesh).labels
+    arms = pd.Categorical.from_codes(np.full(len(X[my_rows]), index), ["control", "case"])
+    found["classes"] = jl.path(LOGISTIC, X[my_rows], arms, n_lams=6, mesh=mesh).labels
 
     found["failures"] = [
-        failure(LASSO, np.where(np.arange(N)[:, None] == 100, np.nan, X)[own], Y[own], mesh=mesh),
-        failure(LASSO, X[own, index:], Y[own], mesh=mesh),
-        failure(LASSO, X[own], Y[own][index:], mesh=mesh),
-        failure(LASSO, X[own], Y[own], [0.1 + index], mesh=mesh),
-        failure(LASSO.loss if index else LASSO, X[own], Y[own], mesh=mesh),
-        failure(LASSO, X[own], Y[own], mesh=mesh, metric=["loss", "absolute_error"][index]),
+        failure(LASSO, np.where(np.arange(N)[:, None] == 100, np.nan, X)[my_rows], Y[my_rows], mesh=mesh),
+        failure(LASSO, X[my_rows, index:], Y[my_rows], mesh=mesh),
+        failure(LASSO, X[my_rows], Y[my_rows][index:], mesh=mesh),
+        failure(LASSO, X[my_rows], Y[my_rows], [0.1 + index], mesh=mesh),
+        failure(LASSO.loss if index else LASSO, X[my_rows], Y[my_rows], mesh=mesh),
+        failure(LASSO, X[my_rows], Y[my_rows], mesh=mesh, metric=["loss", "absolute_error"][index]),
     ]
     (folder / str(index)).write_bytes(pickle.dumps(found))
 

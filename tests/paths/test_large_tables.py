@@ -170,7 +170,7 @@ def test_a_matrix_beyond_the_digits_of_float32_converges_too():
         rbf_kernel(X[:1100], gamma=0.01),
         jl.Objective(losses.Hinge(), penalties.L2(), kernel=jl.kernels.Precomputed()),
     )
-    plain, shifted = (jl.path(given, own, LABELS[:1100], [1e-2, 1e-3, 5e-4]) for own in (K, K + 1e5))
+    plain, shifted = (jl.path(given, matrix, LABELS[:1100], [1e-2, 1e-3, 5e-4]) for matrix in (K, K + 1e5))
     assert_allclose(shifted.value, plain.value, rtol=2e-6)
 
 

@@ -110,7 +110,7 @@ def test_the_programs_of_old_functions_are_let_go():
         seen.append(weakref.ref(fn.func))
         assert apply(fn, np.float32(1)) == 2
     gc.collect()
-    assert sum(own() is not None for own in seen) <= retention.MAX_USERS_PROGRAMS + 1
+    assert sum(reference() is not None for reference in seen) <= retention.MAX_USERS_PROGRAMS + 1
 
 
 @pytest.mark.parametrize("route", ["concrete", "vmap", "disk"])

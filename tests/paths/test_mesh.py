@@ -28,9 +28,11 @@ def test_four_devices_match_one(name):
 
 @pytest.mark.parametrize("rows", [3, 17, 64])
 def test_any_number_of_rows_against_scikit_learn(rows):
-    own, y = X[:rows], Y[:rows]
-    path = jl.path(LASSO, own, y, [0.3, 0.1], tol=1e-12, mesh=MESH)
-    expected = lasso_path(own - own.mean(axis=0), y - y.mean(), alphas=path.lams, tol=1e-13, max_iter=10**5)[1]
+    first_rows, y = X[:rows], Y[:rows]
+    path = jl.path(LASSO, first_rows, y, [0.3, 0.1], tol=1e-12, mesh=MESH)
+    expected = lasso_path(
+        first_rows - first_rows.mean(axis=0), y - y.mean(), alphas=path.lams, tol=1e-13, max_iter=10**5
+    )[1]
     assert_allclose(path.coef, expected.T, atol=1e-5)
 
 

@@ -77,14 +77,16 @@ BY_FEATURE = {
 @pytest.mark.parametrize("make", BY_FEATURE.values(), ids=list(BY_FEATURE))
 def test_a_series_is_matched_to_the_columns_by_name(make):
     by_name = make(lambda values: pd.Series(values, FRAME.columns)[list("cebad")])
-    found, expected = (jl.path(jl.Objective(losses.Squared(), own), FRAME, Y, [0.05]) for own in (by_name, make(list)))
+    found, expected = (
+        jl.path(jl.Objective(losses.Squared(), penalty), FRAME, Y, [0.05]) for penalty in (by_name, make(list))
+    )
     assert_array_equal(found.coef, expected.coef)
 
 
 def test_names_serve_solve_too_and_wrong_ones_are_refused():
     named = pd.Series(FACTORS, FRAME.columns).iloc[::-1]
     found, expected = (
-        jl.solve(jl.Objective(losses.Squared(), penalties.L1(own)), FRAME, Y, 0.05) for own in (named, FACTORS)
+        jl.solve(jl.Objective(losses.Squared(), penalties.L1(weights)), FRAME, Y, 0.05) for weights in (named, FACTORS)
     )
     assert_array_equal(found.coef, expected.coef)
     with pytest.warns(UserWarning, match="did not converge"):
@@ -112,10 +114,10 @@ def test_a_quadratic_and_the_weights_of_groups_are_matched_by_name():
 def test_a_forgotten_offset_is_refused_also_after_loading(fit, tmp_path):
     found = fit(LASSO, X, Y, offset=X[:, 2] ** 2)
     found.save(tmp_path / "fit")
-    for own in found, jl.load(tmp_path / "fit"):
+    for result in found, jl.load(tmp_path / "fit"):
         with pytest.raises(ValueError, match=r"fitted with an offset.*offset=0"):
-            own.predict(X)
-        assert_allclose(own.predict(X, offset=0), X @ found.coef + found.intercept, atol=1e-5)
+            result.predict(X)
+        assert_allclose(result.predict(X, offset=0), X @ found.coef + found.intercept, atol=1e-5)
 
 
 @pytest.mark.parametrize("y", [0.1 + 0.8 * LABELS, np.round(expit(Y), 1)], ids=["two", "eleven"])

@@ -45,9 +45,9 @@ def test_each_process_gets_the_answer_of_one_device(found, name):
 
 
 def test_processes_agree_on_classes_and_on_random_folds(found):
-    first, second = (own["unseeded"] for own in found)
+    first, second = (answers["unseeded"] for answers in found)
     assert_array_equal(first.scores, second.scores)
-    assert [own["classes"] for own in found] == [("control", "case")] * 2
+    assert [answers["classes"] for answers in found] == [("control", "case")] * 2
     alone = jl.cross_validate(LOGISTIC, X, 1 * (np.arange(N) >= SPLIT), cv=first.folds, n_lams=6)
     assert_allclose(first.scores, alone.scores, rtol=1e-4)
 

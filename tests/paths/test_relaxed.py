@@ -20,7 +20,7 @@ LASSO = jl.Objective(losses.Squared(), penalties.L1())
 )
 def test_the_refit_is_on_the_selected_features(loss, relax, refit):
     (X, y), objective, lams = oracles.table(), jl.Objective(loss, penalties.L1()), [50.0, 0.15, 0.08]
-    plain, relaxed = (jl.path(objective, X, y, lams, relax=own, tol=1e-10) for own in (None, relax))
+    plain, relaxed = (jl.path(objective, X, y, lams, relax=share, tol=1e-10) for share in (None, relax))
     assert relaxed.converged.all() and relaxed.lams.tolist() == lams and not relaxed.coef[0].any()
     for lam, chosen, coef in zip(lams[1:], plain.coef[1:] != 0, relaxed.coef[1:], strict=True):
         assert not chosen.all() and not coef[~chosen].any()

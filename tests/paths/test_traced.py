@@ -44,8 +44,8 @@ def test_vmap_over_tables_targets_and_parameters_with_the_default_grid():
     arguments = *map(np.array, zip(*map(table, range(3)), strict=True)), np.r_[0.5, 1, 2], np.r_[1, 0.5, 0.1]
     paths = jax.jit(jax.vmap(fit))(*arguments)
     assert paths.converged.all()
-    for index, own in enumerate(zip(*arguments, strict=True)):
-        expected = fit(*own)
+    for index, lane in enumerate(zip(*arguments, strict=True)):
+        expected = fit(*lane)
         assert_allclose(paths.lam[index], expected.lams, rtol=1e-9)
         assert_allclose(paths.coef[index], expected.coef, atol=1e-5)
         assert_array_equal(paths.coef[index] == 0, expected.coef == 0)

@@ -22,8 +22,8 @@ def test_each_path_is_the_fit_to_its_resample(count, n, p):
     (X, y), weights = table(n=n, p=p), bootstrap(count, n)
     paths = jl.path(LASSO, X, y, [0.1, 0.5], sample_weight=weights, tol=1e-12)
     assert paths.coef.shape == (count, 2, p) and paths.predict(X).shape == (count, 2, n)
-    for own, path in zip(weights, paths, strict=True):
-        rows = np.arange(n).repeat(own)
+    for weighting, path in zip(weights, paths, strict=True):
+        rows = np.arange(n).repeat(weighting)
         assert_allclose(path[0].coef, Lasso(0.1, tol=1e-13, max_iter=10**6).fit(X[rows], y[rows]).coef_, atol=1e-5)
 
 

@@ -42,7 +42,7 @@ def fit_of(penalty, X=FRAME, lam=0.05):
 
 FORMS = {
     "text": FRAME,
-    "objects": FRAME.astype(object).assign(b=[decimal.Decimal(own) for own in FRAME.b]),
+    "objects": FRAME.astype(object).assign(b=[decimal.Decimal(number) for number in FRAME.b]),
     "nullable": FRAME.convert_dtypes(),
     "categorical": FRAME.assign(colour=pd.Categorical(COLOUR, ["blue", "green", "red"])),
     "polars": polars_of(FRAME),

@@ -188,7 +188,7 @@ def test_solve_has_the_same_statistics_and_one_structure_in_and_out_of_jit():
 
 
 @pytest.mark.parametrize(
-    "penalty", [penalties.L1(), penalties.L2(), penalties.GroupLasso(2)], ids=lambda own: type(own).__name__
+    "penalty", [penalties.L1(), penalties.L2(), penalties.GroupLasso(2)], ids=lambda penalty: type(penalty).__name__
 )
 def test_degrees_of_freedom_are_the_divergence_of_the_predictions(penalty):
     def path_of(y):

@@ -89,8 +89,8 @@ def test_each_method_follows_its_formula_and_ignores_held_out_rows(form, outputs
         "added": np.array([(A @ (W + 2 * unit.reshape(W.shape))).T for unit in np.eye(x.size)]),
         "prox": np.r_[W[:-1] - W[:-1].clip(-0.15, 0.15), W[-1:]],
     }
-    for name, own in expected.items():
-        assert_allclose(found[name].ravel(), own.ravel(), atol=1e-12, err_msg=name)
+    for name, reference in expected.items():
+        assert_allclose(found[name].ravel(), reference.ravel(), atol=1e-12, err_msg=name)
     shares = np.bincount(found["drawn"], minlength=40) / 20_000
     assert not shares[~used].any() and (abs(shares - v) <= 4 * np.sqrt(v / 20_000)).all()
 

@@ -53,8 +53,8 @@ def with_other_held_out_rows():
 )
 def test_the_optimum_is_cvxpys_and_held_out_rows_cannot_move_it(solver):
     fit, again = (
-        jl.solve(LASSO, *own, 0.05, sample_weight=V, offset=OFFSET, solver=solver, tol=1e-9)
-        for own in ((X, Y), with_other_held_out_rows())
+        jl.solve(LASSO, *data, 0.05, sample_weight=V, offset=OFFSET, solver=solver, tol=1e-9)
+        for data in ((X, Y), with_other_held_out_rows())
     )
     assert fit.converged
     assert_allclose(fit.coef, Reference("squared", "l1", X, Y, 0.05, V, OFFSET).coef, atol=1e-6)
@@ -90,9 +90,9 @@ class Counted(NamedTuple):
 def test_a_loss_with_a_kink_has_a_true_gap_at_every_iterate(solver, tol):
     fit, again = (
         jl.solve(
-            MEDIAN, *own, 0.05, sample_weight=V, offset=OFFSET, solver=solver, tol=tol, max_iter=30_000, trace=True
+            MEDIAN, *data, 0.05, sample_weight=V, offset=OFFSET, solver=solver, tol=tol, max_iter=30_000, trace=True
         )
-        for own in ((X, Y), with_other_held_out_rows())
+        for data in ((X, Y), with_other_held_out_rows())
     )
     errors = fit.trace.value[: fit.n_iter + 1] - least_value(lambda y, z: cp.abs(y - z), 0.05)
     assert fit.converged and errors.min() >= -1e-9 and (errors <= fit.trace.gap[: fit.n_iter + 1] + 1e-9).all()
@@ -192,7 +192,7 @@ def test_a_trace_does_not_make_idle_coordinates_look_like_a_stall():
 
 def test_keys_of_every_kind_and_their_vmap():
     same = [solvers.SAGA(key=key) for key in (5, np.int64(5), jax.random.key(5), jax.random.PRNGKey(5))]
-    assert all(own.key == same[0].key for own in (*same, pickle.loads(pickle.dumps(same[0]))))
+    assert all(solver.key == same[0].key for solver in (*same, pickle.loads(pickle.dumps(same[0]))))
     with jax.enable_x64(False):
         fits = jax.vmap(lambda key: jl.solve(LASSO, X, Y, 0.05, solver=solvers.SAGA(key=key)))(jnp.arange(2))
     assert fits.converged.all() and (fits.coef[0] != fits.coef[1]).any()

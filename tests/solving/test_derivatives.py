@@ -83,15 +83,15 @@ def test_every_input_has_its_derivative_in_both_modes(name):
             fit.margin,
             None if name == "nystrom" else fit.dual_coef,
         ]
-        return jnp.concatenate([jnp.ravel(own) for own in found if own is not None])
+        return jnp.concatenate([jnp.ravel(array) for array in found if array is not None])
 
     def both_modes(at, moves):
         found, change = jax.linearize(lambda at: outputs(at, jl.solve), at)
         return jax.vmap(change)(moves), jax.linear_transpose(change, at)(mix[: len(found)])[0]
 
     moves = {
-        key: np.multiply.outer(np.array(list(inputs)) == key, rng.standard_normal(own.shape))
-        for key, own in inputs.items()
+        key: np.multiply.outer(np.array(list(inputs)) == key, rng.standard_normal(given.shape))
+        for key, given in inputs.items()
     }
     with config_context(working_memory=0.01 if "blocks" in name else 1024):
         forward, backward = jax.jit(both_modes)(inputs, moves)

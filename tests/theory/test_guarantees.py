@@ -104,7 +104,7 @@ def test_passes_seeds_bands_and_the_frame():
     assert comparison.iterations["SGD"][-1] == 2400 and len(np.unique(comparison.runs["SGD"][:, -1])) == 20
     assert_allclose(comparison.to_frame().passes["SVRG"], 60)
     frame = comparison.to_frame(curves=True)
-    assert len(frame) == sum(own.size for own in comparison.runs.values())
+    assert len(frame) == sum(runs.size for runs in comparison.runs.values())
     assert frame.query("solver == 'SVRG'").bound.isna().all() and frame.query("solver == 'SAGA'").bound.notna().all()
     ax = comparison.plot(against="passes")
     assert len(ax.collections) == 4 and ax.lines[0].get_xdata()[-1] == pytest.approx(60)
@@ -144,10 +144,13 @@ def test_a_budget_of_passes_needs_steps_that_make_some():
 
 
 def test_a_users_penalty_may_be_negative_and_several_outputs_are_strongly_convex():
-    (X, y), own = table(), penalties.Custom(absolute_sum, prox=soft_threshold, convex=True)
+    (X, y), custom = table(), penalties.Custom(absolute_sum, prox=soft_threshold, convex=True)
     with pytest.raises(ValueError, match="never to be negative"):
-        theory.ConvexProblem(jl.Objective(losses.Huber(), own), X, y, 0.1).guarantee(solvers.Subgradient(average=True))
+        theory.ConvexProblem(jl.Objective(losses.Huber(), custom), X, y, 0.1).guarantee(
+            solvers.Subgradient(average=True)
+        )
     one, two = (
-        theory.ConvexProblem(jl.Objective(losses.Squared(), penalties.L2()), X, own, 0.1) for own in (y, np.c_[y, -y])
+        theory.ConvexProblem(jl.Objective(losses.Squared(), penalties.L2()), X, targets, 0.1)
+        for targets in (y, np.c_[y, -y])
     )
     assert one.strong_convexity == two.strong_convexity > 0

@@ -17,7 +17,7 @@ def test_the_dual_function_has_its_closed_form_and_lies_below_the_minimum():
     lagrangian, solution = Lagrangian(**PROBLEM), jl.minimize(x0=np.zeros(3), **PROBLEM)
     rng = np.random.default_rng(0)
     nu, mu = rng.standard_normal((30, 1)), rng.uniform(-0.2, 2, (30, 2))
-    duals = jax.vmap(lambda own: lagrangian.dual(own, np.zeros(3)))(Multipliers(nu, mu))
+    duals = jax.vmap(lambda multipliers: lagrangian.dual(multipliers, np.zeros(3)))(Multipliers(nu, mu))
     wanted = -((nu @ A + mu @ G) ** 2).sum(axis=1) / 2 - nu @ b - mu @ h
     assert_allclose(duals, np.where((mu >= 0).all(axis=1), wanted, -np.inf), atol=1e-8)
     assert_allclose(lagrangian(-(nu @ A + mu @ G)[0], (nu[0], mu[0])), wanted[0])

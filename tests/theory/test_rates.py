@@ -144,8 +144,8 @@ def test_the_check_finds_each_fault_of_a_surrogate():
     for surrogate in solvers.Boehning(), solvers.JaakkolaJordan(), Quadratic(L):
         assert theory.check_surrogate(surrogate, problem, n_anchors=6).valid
     slanted, lifted, flat = (
-        theory.check_surrogate(own, problem, n_anchors=6)
-        for own in (Quadratic(L, 1e-4), Quadratic(L, lift=1.0), Quadratic(0.99 * L))
+        theory.check_surrogate(quadratic, problem, n_anchors=6)
+        for quadratic in (Quadratic(L, 1e-4), Quadratic(L, lift=1.0), Quadratic(0.99 * L))
     )
     assert not slanted.tangent and slanted.touches and not lifted.touches and lifted.majorizes
     assert flat.touches and flat.tangent and not flat.majorizes and "short by" in str(flat)

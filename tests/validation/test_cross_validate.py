@@ -190,8 +190,8 @@ def test_pairs_may_repeat_rows(n):
     X, y = table(n=n)
     cv = jl.cross_validate(LASSO, X, y, [0.1], cv=iter(pairs), tol=1e-11)
     z = np.full((5, n), np.nan)
-    for own, (train, test) in zip(z, pairs, strict=True):
-        own[test] = linear_model.Lasso(0.1, tol=1e-12).fit(X[train], y[train]).predict(X[test])
+    for held_out, (train, test) in zip(z, pairs, strict=True):
+        held_out[test] = linear_model.Lasso(0.1, tol=1e-12).fit(X[train], y[train]).predict(X[test])
     assert_allclose(cv.scores[:, 0], np.nanmean((z - y) ** 2 / 2, axis=1), rtol=1e-5)
     assert_allclose(cv.predictions[0], np.ma.masked_invalid(z).mean(axis=0).filled(np.nan), atol=1e-5)
 
@@ -215,19 +215,19 @@ def test_a_users_metric_gets_encoded_labels_and_the_weights_as_given():
         assert set(y) == {-1, 1} and set(sample_weight) <= {1, 2, 3}
         return 1 - metrics.roc_auc_score(y, z, sample_weight=sample_weight)
 
-    own, named = (
+    custom, named = (
         jl.cross_validate(LOGISTIC, X, np.where(y > 0, "up", "down"), [9, 0.1], metric=metric, sample_weight=weights)
         for metric in (misordered, "auc")
     )
-    assert_allclose(own.scores, named.scores, atol=1e-12)
-    assert own.metric == "misordered"
+    assert_allclose(custom.scores, named.scores, atol=1e-12)
+    assert custom.metric == "misordered"
 
 
 def test_a_scikit_learn_metric_works_as_it_is():
-    own, named = (
+    custom, named = (
         jl.cross_validate(LASSO, X, y, [0.1], metric=m) for m in (metrics.mean_squared_error, "squared_error")
     )
-    assert_allclose(own.scores, named.scores)
+    assert_allclose(custom.scores, named.scores)
 
 
 def test_a_model_that_predicts_zero_is_right_on_the_first_class():

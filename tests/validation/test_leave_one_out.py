@@ -88,9 +88,11 @@ def test_no_penalty_ignores_lam():
 
 def test_a_users_metric_and_standardizing():
     X, y = table()
-    own = jl.cross_validate(RIDGE, X, y, LAMS, cv="loo", metric=lambda y, z, w: np.abs(y - z).mean(), standardize=True)
-    assert_allclose(own.scores, np.abs(own.predictions - y).T)
-    assert own.approximate  # each row's own scales would need refits
+    custom = jl.cross_validate(
+        RIDGE, X, y, LAMS, cv="loo", metric=lambda y, z, w: np.abs(y - z).mean(), standardize=True
+    )
+    assert_allclose(custom.scores, np.abs(custom.predictions - y).T)
+    assert custom.approximate  # each row's own scales would need refits
 
 
 @pytest.mark.slow

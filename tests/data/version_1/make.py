@@ -41,7 +41,7 @@ def main():
     for name, result in results.items():
         result.save(FOLDER / f"{name}.npz")
     (FOLDER / "estimators.pickle").write_bytes(pickle.dumps(models))
-    predictions = {name: np.asarray(own.predict(X[:3])).tolist() for name, own in (results | models).items()}
+    predictions = {name: np.asarray(fitted.predict(X[:3])).tolist() for name, fitted in (results | models).items()}
     (FOLDER / "predictions.json").write_text(json.dumps(predictions) + "\n")
 
 

@@ -55,7 +55,8 @@ def main():
         result.save(FOLDER / f"{name}.npz")
     (FOLDER / "estimators.pickle").write_bytes(pickle.dumps(models))
     reports = {
-        name: [np.asarray(part).tolist() for part in REPORTS[name](own)] for name, own in (results | models).items()
+        name: [np.asarray(part).tolist() for part in REPORTS[name](fitted)]
+        for name, fitted in (results | models).items()
     }
     (FOLDER / "reports.json").write_text(json.dumps(reports) + "\n")
 
