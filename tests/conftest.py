@@ -10,6 +10,7 @@ from jax.extend.backend import get_backend
 from threadpoolctl import threadpool_limits
 
 from jaxlearn.numerics import storage
+from tests.marks import UNCONVERGED
 
 # The tests' problems are tiny, so compiling is nearly all of their time, and these flags cut it to a fifth. The quick
 # start runs with XLA's defaults, and so do all tests under `XLA_FLAGS= make test`.
@@ -30,6 +31,9 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:  # an example that sets max_iter cuts its run short on purpose
+        if isinstance(item, pytest.DoctestItem) and any("max_iter=" in line.source for line in item.dtest.examples):
+            item.add_marker(UNCONVERGED)
     # The modules that make JAX forget its programs come last, so that the others can share theirs.
     forgetful = {item.path for item in items if is_apart(item) or "programs" in getattr(item, "fixturenames", ())}
     items.sort(key=lambda item: item.path in forgetful)

@@ -53,7 +53,8 @@ def solve(
             then that loss, and `lam` the constraint's multiplier, whose penalized problem has the same solution.
         sample_weight: v, not negative.
         init: where to start: a `Fit`, a pair (coef, intercept), or coef alone. With a kernel, a `Fit` or its
-            `dual_coef`. The default is the null model, but zero with `solver`, `trace`, `tol=0` or `max_iter=0`.
+            `dual_coef`. The default is the null model, but zero with `solver`, `trace`, `radius`,
+            `tol=0` or `max_iter=0`.
         tol: converge at gap <= tol * value, or without a gap at residual <= tol. The default is 1e-6 in float64 and
             1e-4 in float32; 0 runs every iteration.
         max_iter: the default depends on the solver.

@@ -63,12 +63,13 @@ def _read(values: object, name: str) -> np.ndarray:
 def default_start(request: Request, follows_jax: bool) -> Start | None:
     """The start of `solve` without `init`. None is the null model, from which a path starts.
 
-    A run that the user studies, by its solver or its iterates, begins at zero as textbooks do. In JAX's precision
+    A run that the user studies, by its solver or its iterates, begins at zero as textbooks do, and so does one
+    within a radius. In JAX's precision
     the first guess at the null model will do, since fitting that model would double the time to compile.
     """
     objective, (n, p) = request.objective, request.data.X.shape
     outputs = (objective.loss.outputs,) if objective.loss.outputs else ()
-    if request.solver is not None or request.each_iterate:
+    if request.solver is not None or request.each_iterate or request.radius is not None:
         route = route_of(request)
         if route is Route.FEATURES:
             return Start(None, np.zeros(()), np.zeros((n, *outputs)))

@@ -35,6 +35,8 @@ class Health(NamedTuple):
 
     def flagged(self, status: Count, gap: Scalar) -> tuple[Count, Scalar]:
         """A fit's status and gap, changed if the kernel's matrix is not symmetric or not positive semi-definite."""
-        status = jnp.where((status != Status.INVALID_INPUT.value) & ~self.definite, Status.INDEFINITE.value, status)
+        status = jnp.where(
+            (status != Status.INVALID_INPUT.value) & jnp.logical_not(self.definite), Status.INDEFINITE.value, status
+        )
         status = jnp.where(self.symmetric, status, Status.INVALID_INPUT.value)
         return status, jnp.where(self.definite & self.symmetric, gap, jnp.nan)
