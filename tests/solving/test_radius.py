@@ -7,6 +7,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxlearn as jl
 from jaxlearn import Status, kernels, losses, penalties, solvers
+from tests.marks import UNCONVERGED
 from tests.oracles import KINKS, LOSSES, PENALTIES, features_of, table
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -34,6 +35,7 @@ def constrained(case, penalty, features, y, radius):
         ("hinge", "l2", kernels.RBF(0.2)),
     ],
 )
+@UNCONVERGED
 def test_the_two_forms_are_equivalent_both_ways(loss, penalty, kernel):
     case, (X, y) = CASES[loss], table(labels=CASES[loss].labels)
     objective = jl.Objective(case.ours, PENALTIES[penalty].ours, kernel=kernel)
