@@ -47,7 +47,7 @@ def path(
         y: one target per row. A margin loss takes any two labels, and `Multinomial` any two or more. `Logistic` also
             takes proportions, or counts (successes, failures). Rows are paired by position, and pandas indexes that
             disagree are an error. Classes are sorted, unless y is a categorical that declares their order. A loss of
-            your own gets a frame of several columns as a dict.
+            your own gets a frame of several named columns as a dict.
         lams: kept in their order. None gives `n_lams` values that fall geometrically from the smallest lam that zeroes
             the penalized coefficients. A penalty with no such lam, as `L2`, starts at ten times the trace of the
             risk's Hessian at the null model. `HardMargin` has one fit for every lam, and gets the grid [1].

@@ -14,7 +14,7 @@ from jaxlearn.api import options
 from jaxlearn.api.data import normalized, read_data, read_lams, read_numbers, require_a_fit, with_named_columns
 from jaxlearn.api.declarations import check_constraints_for_standardizing, require_feasible
 from jaxlearn.api.labels import with_proportions
-from jaxlearn.api.placement import check_mesh, for_mesh, place, with_automatic_sharding
+from jaxlearn.api.placement import OF_ROWS, check_mesh, for_mesh, place, with_automatic_sharding
 from jaxlearn.api.processes import in_each_process
 from jaxlearn.api.room import room_of
 from jaxlearn.api.starts import default_start, read_start
@@ -106,7 +106,7 @@ def _encoded(arguments: Arguments) -> Arguments:
     """With X as a matrix and the names of its columns. Arguments that are encoded already stay as they are."""
     X, objective = arguments.X, arguments.objective
     check_objective(objective)
-    rows = {name: getattr(arguments, name) for name in ("y", "sample_weight", "offset", "groups")}
+    rows = {name: getattr(arguments, name) for name in OF_ROWS}
     check_indexes(X=None if isinstance(X, Named) else X, **rows)
     if isinstance(X, Named):
         return arguments

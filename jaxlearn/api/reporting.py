@@ -39,8 +39,7 @@ class Report:
             )
         self.paths, self.fits = self.paths + 1, self.fits + len(path)
         self.failures.append(np.array([path.lam, path.gap, path.residual, path.status])[:, ~path.converged])
-        has_float64 = hardware.platform().lower() not in hardware.WITHOUT_FLOAT64
-        if has_float64 and not isinstance(request.objective.loss, Perceptron):
+        if hardware.has_float64() and not isinstance(request.objective.loss, Perceptron):
             self._look_for_causes(path, _on_host(request), counts)
         return path
 

@@ -64,8 +64,8 @@ def default_start(request: Request, follows_jax: bool) -> Start | None:
     """The start of `solve` without `init`. None is the null model, from which a path starts.
 
     A run that the user studies, by its solver or its iterates, begins at zero as textbooks do, and so does one
-    within a radius. In JAX's precision
-    the first guess at the null model will do, since fitting that model would double the time to compile.
+    within a radius. In JAX's precision the first guess at the null model will do, since fitting that model would
+    double the time to compile.
     """
     objective, (n, p) = request.objective, request.data.X.shape
     outputs = (objective.loss.outputs,) if objective.loss.outputs else ()

@@ -7,12 +7,9 @@ import numpy as np
 from jaxlearn.engine.method import Scope
 from jaxlearn.engine.plan import Plan
 from jaxlearn.engine.request import Request
-from jaxlearn.numerics.storage import Shape
+from jaxlearn.numerics.costs import HESSIAN_COPIES, design_numbers, lane_numbers
 from jaxlearn.solvers import Direct
 
-SPARSE_ENTRY = 3  # numbers: a value and half a number of index, once by column and once by row
-ROW_COPIES = 8  # of the predictions, in each lane
-HESSIAN_COPIES = 3
 SVD_COPIES = 2
 FEATURE_COPIES = 2  # while they are made, on the device and on the host
 
@@ -21,18 +18,18 @@ def expected_bytes(plan: Plan, request: Request) -> int:
     """A rough count of the arrays that exist at once: those that the weightings share, their own, and the results."""
     shape, space, lanes = plan.shape, plan.space, plan.method.lanes
     at_once = min(plan.n_weightings, plan.batch_size * (2 * plan.streams if plan.streams > 1 else 1))
-    each, n_results = ROW_COPIES * lanes * shape.rows * shape.outputs, shape.size
+    each, n_results = lane_numbers(shape, lanes), shape.size
     if space is None:
         part = shape._replace(features=plan.subproblems[0].features or shape.features)
-        table = request.data.X.shape[0] * shape.features if plan.on_gram else _numbers(shape)
+        table = request.data.X.shape[0] * shape.features if plan.on_gram else design_numbers(shape)
         shared = table + plan.on_gram * plan.n_weightings * shape.features**2
-        each += _numbers(shape) + (part != shape) * _numbers(part) + plan.method.segment * shape.size
+        each += design_numbers(shape) + (part != shape) * design_numbers(part) + plan.method.segment * shape.size
         if plan.subproblems[0].algebra.forms_hessian and plan.method.scope is not Scope.WHOLE:
             each += HESSIAN_COPIES * part.size**2
         if isinstance(plan.solver, Direct) or plan.method.scope is Scope.ROW_SPACE:
             each += SVD_COPIES * shape.rows * min(shape.rows, shape.features)
     elif request.objective.kernel is None:
-        shared = 2 * _numbers(shape) + (space.algebra.system == "rows") * shape.rows**2
+        shared = 2 * design_numbers(shape) + (space.algebra.system == "rows") * shape.rows**2
         n_results += shape.rows
     else:
         copies = space.is_stored * (1 + space.inverts + space.copies_in_float32 / 2)
@@ -40,7 +37,3 @@ def expected_bytes(plan: Plan, request: Request) -> int:
     shared += ("explicit features" in plan.reductions) * FEATURE_COPIES * math.prod(request.data.X.shape)
     results = 2 * plan.n_lams * n_results * min(plan.n_weightings, at_once + 1)
     return int(np.dtype(request.dtype).itemsize * (shared + at_once * each + results))
-
-
-def _numbers(shape: Shape) -> int:
-    return shape.cells * (1 if shape.entries is None else SPARSE_ENTRY)

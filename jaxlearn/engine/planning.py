@@ -80,9 +80,8 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
     is_separate = n_weightings > 1 and _standardizes_its_table(request, route)
     if is_separate:
         reduced = reduced._replace(request=reduced.request._replace(weightings=[request.weightings[0]]))
-    before_tracing = (
-        reduced.request
-    )  # a traced call's next reductions hide the lambdas and the X that some choices read
+    # A traced call's next reductions hide the lambdas and the X that some choices read.
+    before_tracing = reduced.request
     if request.n_lams > 1 and _may_be_unsorted(request):
         reduced = reduced.by("sorted lambdas", order.sort_lambdas)
     reduced = with_kernel_standardized(reduced)
@@ -181,10 +180,8 @@ def _standardizes_its_table(request: Request, route: Route) -> bool:
 
 def _stays_sparse(request: Request, route: Route) -> bool:
     """A small sparse X becomes dense, unless a primal solver of the user's is to see it."""
-    X, solver_sees_it = (
-        request.data.X,
-        not isinstance(request.solver, ProximalNewton | None) and route is not Route.DUAL,
-    )
+    X = request.data.X
+    solver_sees_it = not isinstance(request.solver, ProximalNewton | None) and route is not Route.DUAL
     return isinstance(X, SparseMatrix) or (tables.is_sparse(X) and (solver_sees_it or stays_sparse(X)))
 
 

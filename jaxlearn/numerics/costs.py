@@ -33,6 +33,9 @@ CPU_LANES = 8  # lanes that fill a vector register. A product with 10 takes as l
 CROWD = 8  # small weightings that one program runs in turn on a CPU
 SOLVER_LANES = 10  # the lambdas in a block, under a solver that the user chose
 PART_ROWS = 2048  # in a working set of a large dual problem
+SPARSE_ENTRY = 3  # numbers: a value and half a number of index, once by column and once by row
+ROW_COPIES = 8  # of the predictions, in each lane
+HESSIAN_COPIES = 3
 
 
 def rates() -> Rates:
@@ -153,11 +156,20 @@ def likely_capacity(shape: Shape, group_size: float, used_rows: int | None) -> i
     return size if 2 * size <= shape.features and not factorizes_at_once(shape.size) else shape.features
 
 
+def design_numbers(shape: Shape) -> int:
+    """The numbers in one copy of the design."""
+    return shape.cells * (1 if shape.entries is None else SPARSE_ENTRY)
+
+
+def lane_numbers(shape: Shape, lanes: int) -> int:
+    """The numbers that a weighting holds for its rows while this many lambdas are solved."""
+    return ROW_COPIES * lanes * shape.rows * shape.outputs
+
+
 def weightings_in_memory(shape: Shape, lanes: int, segment: int) -> int:
     """How many weightings may be prepared or under way at a time."""
-    design = shape.cells if shape.entries is None else 3 * shape.cells
-    hessians = 3 * min(shape.size, shape.rows) ** 2
-    cells = design + 8 * lanes * shape.rows * shape.outputs + hessians + segment * shape.size
+    hessians = HESSIAN_COPIES * min(shape.size, shape.rows) ** 2
+    cells = design_numbers(shape) + lane_numbers(shape, lanes) + hessians + segment * shape.size
     return max((4 if hardware.on_accelerator() else 1) * max_cells() // cells, 1)
 
 

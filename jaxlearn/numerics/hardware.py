@@ -39,8 +39,12 @@ def on_accelerator() -> bool:
     return platform() != "cpu"
 
 
+def has_float64() -> bool:
+    return platform().lower() not in WITHOUT_FLOAT64
+
+
 def require_float64() -> None:
-    if platform().lower() in WITHOUT_FLOAT64:
+    if not has_float64():
         raise ValueError(
             f"this call certifies in float64, which a {platform()} device lacks. Run it on the CPU, within "
             "jax.default_device(jax.devices('cpu')[0]); or in float32, by calling path or cross_validate under jax.jit."
