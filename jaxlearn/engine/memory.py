@@ -11,6 +11,7 @@ from jaxlearn.numerics.costs import HESSIAN_COPIES, design_numbers, lane_numbers
 from jaxlearn.solvers import Direct
 
 SVD_COPIES = 2
+SVD_WORKSPACE = 4  # LAPACK's, in squares of the shorter side
 FEATURE_COPIES = 2  # while they are made, on the device and on the host
 
 
@@ -27,7 +28,8 @@ def expected_bytes(plan: Plan, request: Request) -> int:
         if plan.subproblems[0].algebra.forms_hessian and plan.method.scope is not Scope.WHOLE:
             each += HESSIAN_COPIES * part.size**2
         if isinstance(plan.solver, Direct) or plan.method.scope is Scope.ROW_SPACE:
-            each += SVD_COPIES * shape.rows * min(shape.rows, shape.features)
+            rank = min(shape.rows, shape.features)
+            each += SVD_COPIES * shape.rows * rank + SVD_WORKSPACE * rank**2
     elif request.objective.kernel is None:
         shared = 2 * design_numbers(shape) + (space.algebra.system == "rows") * shape.rows**2
         n_results += shape.rows
