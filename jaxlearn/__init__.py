@@ -1,46 +1,25 @@
 """Penalized risk minimization in JAX: certified lambda paths for any loss."""
 
-from jaxlearn import estimators, kernels, losses, penalties, solvers, theory
-from jaxlearn.api.minimize import minimize
-from jaxlearn.api.path import path
-from jaxlearn.api.plan import plan
-from jaxlearn.api.solve import solve
-from jaxlearn.api.validation.cross_validate import cross_validate
-from jaxlearn.api.validation.stability import stability
-from jaxlearn.engine.plan import Plan
-from jaxlearn.numerics.cache import enable_cache
-from jaxlearn.objective import Objective
-from jaxlearn.operators.matrix_free import Operator
-from jaxlearn.results import CrossValidation, Fit, Path, Solution, Stability, Sweep, Trace
-from jaxlearn.results.load import load
-from jaxlearn.status import Status
-from jaxlearn.theory.checks import check
+import lazy_loader
 
-__all__ = [
-    "CrossValidation",
-    "Fit",
-    "Objective",
-    "Operator",
-    "Path",
-    "Plan",
-    "Solution",
-    "Stability",
-    "Status",
-    "Sweep",
-    "Trace",
-    "check",
-    "cross_validate",
-    "enable_cache",
-    "estimators",
-    "kernels",
-    "load",
-    "losses",
-    "minimize",
-    "path",
-    "penalties",
-    "plan",
-    "solve",
-    "solvers",
-    "stability",
-    "theory",
-]
+# Each name is imported when it is first used. Editors and type checkers read __init__.pyi, which lists the same.
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__,
+    submodules=["estimators", "kernels", "losses", "penalties", "solvers", "theory"],
+    submod_attrs={
+        "api.minimize": ["minimize"],
+        "api.path": ["path"],
+        "api.plan": ["plan"],
+        "api.solve": ["solve"],
+        "api.validation.cross_validate": ["cross_validate"],
+        "api.validation.stability": ["stability"],
+        "engine.plan": ["Plan"],
+        "numerics.cache": ["enable_cache"],
+        "objective": ["Objective"],
+        "operators.matrix_free": ["Operator"],
+        "results": ["CrossValidation", "Fit", "Path", "Solution", "Stability", "Sweep", "Trace"],
+        "results.load": ["load"],
+        "status": ["Status"],
+        "theory.checks": ["check"],
+    },
+)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import scipy
 from narwhals.stable.v2.typing import IntoDataFrame, IntoSeries
-from scipy import sparse
 
 from jaxlearn.annotations import Label
 from jaxlearn.levels import Level, as_level, is_blank, level_finder, text_levels
@@ -301,7 +301,7 @@ def _places(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[int]:
     return [places[name] for name in wanted]
 
 
-def encode(frame: object, names: tuple[str, ...]) -> np.ndarray | sparse.csc_array:
+def encode(frame: object, names: tuple[str, ...]) -> "np.ndarray | scipy.sparse.csc_array":
     """The matrix of these features. The frame's other columns are passed over."""
     if isinstance(names, EncodedNames):
         return _with_factors(frame, names)
@@ -310,11 +310,11 @@ def encode(frame: object, names: tuple[str, ...]) -> np.ndarray | sparse.csc_arr
     if is_pandas(native := part.to_native()) and _is_sparse(native):
         import pandas as pd
 
-        return sparse.csc_array(native.astype(pd.SparseDtype(float, 0.0)).sparse.to_coo())
+        return scipy.sparse.csc_array(native.astype(pd.SparseDtype(float, 0.0)).sparse.to_coo())
     return _numbers(part, lambda index: f"column {names[index]!r} of X")
 
 
-def _with_factors(frame: object, names: EncodedNames) -> np.ndarray | sparse.csc_array:
+def _with_factors(frame: object, names: EncodedNames) -> "np.ndarray | scipy.sparse.csc_array":
     """The matrix of a frame with factors. Each column of the frame gives at most one nonzero in each row."""
     columns = names.columns
     frame = _wrapped(frame)[:, _places(column_names(frame), tuple(column.name for column in columns))]
@@ -325,7 +325,7 @@ def _with_factors(frame: object, names: EncodedNames) -> np.ndarray | sparse.csc
     for index, (column, span) in enumerate(spans_of(names)):
         features[:, index] = span.start + (_codes(frame[:, index], column) if column.levels else 0)
     starts = len(columns) * np.arange(len(frame) + 1)
-    matrix = sparse.csr_array((values.ravel(), features.ravel(), starts), (len(frame), len(names)))
+    matrix = scipy.sparse.csr_array((values.ravel(), features.ravel(), starts), (len(frame), len(names)))
     matrix.eliminate_zeros()
     return matrix.tocsc() if storage.encodes_sparsely(matrix.shape, matrix.nnz) else matrix.toarray()
 

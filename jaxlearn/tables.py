@@ -1,11 +1,12 @@
 """Users' tables and columns as NumPy arrays, with errors that name the column or the row at fault."""
 
+import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar, Union
 
 import jax
 import numpy as np
-from scipy import sparse
+import scipy
 
 from jaxlearn import frames
 from jaxlearn.annotations import Label
@@ -15,7 +16,7 @@ from jaxlearn.numerics.trees import PyTree
 
 SHOWN_COLUMNS = 10
 Names = tuple[str, ...] | None
-Matrix: TypeAlias = np.ndarray | sparse.csc_array
+Matrix: TypeAlias = Union[np.ndarray, "scipy.sparse.csc_array"]  # in quotes, as naming it loads scipy.sparse
 Dense = TypeVar("Dense")
 Values = TypeVar("Values", np.ndarray, jax.Array, Numbers)
 
@@ -27,8 +28,8 @@ class Named(NamedTuple):
     names: Names
 
 
-def is_sparse(data: object) -> TypeGuard[sparse.sparray]:
-    return sparse.issparse(data)
+def is_sparse(data: object) -> "TypeGuard[scipy.sparse.sparray]":
+    return "scipy.sparse" in sys.modules and scipy.sparse.issparse(data)
 
 
 def is_jax_sparse(data: object) -> bool:
@@ -86,8 +87,8 @@ def read_matrix(X: Any, expected: Names = None) -> tuple[Matrix, Names]:
         X = (X.to_bcoo() if hasattr(X, "indptr") else X).update_layout(n_batch=0, n_dense=0)
         check_matrix_shape(X.shape)
         inside = (np.asarray(X.indices) < X.shape).all(axis=1)  # the others are padding
-        X = sparse.coo_array((np.asarray(X.data)[inside], np.asarray(X.indices)[inside].T), X.shape)
-    if sparse.issparse(X):
+        X = scipy.sparse.coo_array((np.asarray(X.data)[inside], np.asarray(X.indices)[inside].T), X.shape)
+    if is_sparse(X):
         return _read_sparse(X), None
     names = expected or frames.column_names(X) if is_frame(X) else None
     matrix = frames.encode(X, names) if names else as_numbers(X, "X")
@@ -95,12 +96,12 @@ def read_matrix(X: Any, expected: Names = None) -> tuple[Matrix, Names]:
     return matrix, names
 
 
-def _read_sparse(X: sparse.sparray) -> sparse.csc_array:
+def _read_sparse(X: "scipy.sparse.sparray") -> "scipy.sparse.csc_array":
     """A private copy with duplicate entries summed, and the indices sorted."""
     check_matrix_shape(X.shape)
     if X.dtype.kind not in "biuf":
         raise ValueError(f"X must hold real numbers, but its type is {X.dtype}")
-    matrix = sparse.csc_array(X, copy=True)
+    matrix = scipy.sparse.csc_array(X, copy=True)
     matrix.sum_duplicates()
     return matrix.astype(float, copy=False)
 

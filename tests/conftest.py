@@ -21,6 +21,8 @@ os.environ.setdefault("XLA_FLAGS", FAST_COMPILING)
 jax.config.update("jax_num_cpu_devices", 4)  # for meshes
 jax.config.update("jax_traceback_in_locations_limit", 0)  # they take a tenth of the time to lower a program
 
+os.environ["JAXLEARN_CACHE"] = "off"  # until `programs_on_disk` names a folder
+
 gc.set_threshold(50_000)  # tracing makes many objects that last
 matplotlib.use("Agg")
 settings.register_profile(
@@ -102,12 +104,21 @@ def room_for_programs(request):
 
 @pytest.fixture(autouse=True, scope="session")
 def programs_on_disk(tmp_path_factory, worker_id):
-    """What one worker has compiled, the others can load."""
+    """What one worker has compiled, the others can load. JAX's own cache is for the tests' `jit`s."""
     folder = tmp_path_factory.getbasetemp()
-    jax.config.update(
-        "jax_compilation_cache_dir", str((folder if worker_id == "master" else folder.parent) / "programs")
-    )
+    folder = folder if worker_id == "master" else folder.parent
+    os.environ["JAXLEARN_CACHE"] = str(folder / "programs")
+    jax.config.update("jax_compilation_cache_dir", str(folder / "jit"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.fixture(autouse=True)
+def no_stale_programs(request):
+    """A program's key cannot see a patch of the library. And a test that counts compilations must see them all."""
+    with pytest.MonkeyPatch.context() as patch:
+        if is_apart(request) or {"monkeypatch", "compilations", "programs"} & set(request.fixturenames):
+            patch.setenv("JAXLEARN_CACHE", "off")
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

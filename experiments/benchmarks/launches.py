@@ -9,7 +9,8 @@ import numpy as np
 
 import jaxlearn as jl
 from experiments.benchmarks.problems import SPECS, generate
-from jaxlearn.numerics import hardware, programs, streams
+from jaxlearn.numerics import hardware, programs
+from jaxlearn.numerics.executables import Program
 
 NAMES = "logistic_tall", "logistic_wide", "logistic_cv"
 LANES = 50
@@ -17,7 +18,7 @@ LANES = 50
 
 def count(name: str) -> str:
     problem, objective = generate(SPECS[name], 0), jl.Objective(jl.losses.Logistic(), jl.penalties.L1())
-    events, sent, received, start, fetch_leaf = [], [], [], streams.start, programs._fetch_leaf
+    events, sent, received, start, fetch_leaf = [], [], [], Program.__call__, programs._fetch_leaf
 
     def run():
         arguments = objective, problem.X, problem.y, problem.lams
@@ -38,7 +39,7 @@ def count(name: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         with (
             jax.profiler.trace(folder),
-            mock.patch.object(streams, "start", started),
+            mock.patch.object(Program, "__call__", started),
             mock.patch.object(programs, "_fetch_leaf", fetched),
         ):
             path = run()

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array
-from scipy import optimize, sparse
 
 from jaxlearn.engine.request import Data
 from jaxlearn.losses import Loss
@@ -39,12 +39,12 @@ def require_feasible(objective: Objective, features: int) -> None:
     if not linear or is_traced(terms):
         return
     rows = [(term.map.to_scipy(), term.penalty) for term in linear]
-    rows += [(sparse.eye_array(features), term) for term in terms if isinstance(term, Box)]
+    rows += [(scipy.sparse.eye_array(features), term) for term in terms if isinstance(term, Box)]
     rows = [(A, box) for A, box in rows if {np.shape(box.lower), np.shape(box.upper)} <= {(), A.shape[:1]}]
     if all(box.admits_zero for _, box in rows):
         return
-    constraints = [optimize.LinearConstraint(A, box.lower, box.upper) for A, box in rows]
-    if optimize.milp(np.zeros(features), constraints=constraints, bounds=(-np.inf, np.inf)).status == 2:
+    constraints = [scipy.optimize.LinearConstraint(A, box.lower, box.upper) for A, box in rows]
+    if scipy.optimize.milp(np.zeros(features), constraints=constraints, bounds=(-np.inf, np.inf)).status == 2:
         raise ValueError("the penalty's linear constraints and boxes have no point in common")
 
 

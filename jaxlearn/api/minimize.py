@@ -1,19 +1,18 @@
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array
-from sklearn.exceptions import ConvergenceWarning
 
 from jaxlearn.annotations import Number, SolverLike
 from jaxlearn.api.options import read_iterations
 from jaxlearn.engine import descent, runs
 from jaxlearn.engine.algebra import function_algebra
 from jaxlearn.engine.implicit.functions import differentiable
-from jaxlearn.notices import warn
+from jaxlearn.notices import convergence_warning, warn
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.interrupts import interruptible
 from jaxlearn.numerics.layout import Layout
@@ -31,8 +30,6 @@ from jaxlearn.status import Status
 
 ConstraintFunction = Callable[..., object]
 ConstraintsLike = ConstraintFunction | Sequence[ConstraintFunction] | Mapping[str, ConstraintFunction]
-
-_LBFGS = Optax(optax.lbfgs())  # one instance, because each new one would compile again
 
 
 def minimize(
@@ -96,7 +93,7 @@ def minimize(
     options = runs.RunOptions(solver, None if tol is None else non_negative(tol, "tol"), limit, recording)
     found = _minimize(*floats_as_arrays((as_pytree(fn, "fn"), x0, read_args(args), penalty, constraints, options)))
     if not is_transformed() and fetch(found.status) != Status.CONVERGED.value:
-        warn(f"minimize did not converge: {found.message}.", ConvergenceWarning)
+        warn(f"minimize did not converge: {found.message}.", convergence_warning())
     return found
 
 
@@ -109,7 +106,14 @@ def read_args(args: object) -> tuple[object, ...]:
 
 
 def _first_order(penalty: Penalty | None) -> Solver:
-    return _LBFGS if is_smooth(penalty) else Nesterov()
+    return _lbfgs() if is_smooth(penalty) else Nesterov()
+
+
+@functools.cache  # each new instance would compile again
+def _lbfgs() -> Optax:
+    import optax
+
+    return Optax(optax.lbfgs())
 
 
 def choose_inner_solver(penalty: Penalty | None, size: int) -> Solver:

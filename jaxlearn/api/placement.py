@@ -6,7 +6,6 @@ import dataclasses
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
-from scipy import sparse
 
 from jaxlearn.api import processes
 from jaxlearn.api.options import holds_weightings
@@ -20,7 +19,7 @@ from jaxlearn.operators.sharded import ShardedTable, row_mesh
 from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import terms_of
 from jaxlearn.solvers import Direct
-from jaxlearn.tables import Named, to_dense
+from jaxlearn.tables import Named, is_sparse, to_dense
 
 OF_ROWS = "y", "sample_weight", "offset", "groups"
 SETTINGS = "lams", "n_lams", "lam_min_ratio", "standardize", "relax", "solver", "init", "tol", "max_iter"
@@ -112,7 +111,7 @@ def for_mesh(objective: Objective, X: Named, solver: object) -> Named:
             "mesh= cannot copy columns for latent groups; copy them in X, and use groups that do not overlap"
         )
     matrix = to_dense(X.matrix) if factors_of(X.names) else X.matrix
-    if sparse.issparse(matrix) or isinstance(matrix, matrix_free.Operator):
+    if is_sparse(matrix) or isinstance(matrix, matrix_free.Operator):
         raise ValueError("mesh= needs a dense X; fit this one without a mesh, or make it dense")
     return Named(matrix, X.names)
 

@@ -2,13 +2,12 @@
 
 import jax
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from jaxlearn.api.declarations import undeclared_kink
 from jaxlearn.api.undetermined import undetermined_columns
 from jaxlearn.engine.request import Request
 from jaxlearn.losses import Perceptron
-from jaxlearn.notices import warn
+from jaxlearn.notices import convergence_warning, warn
 from jaxlearn.numerics import hardware
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.results import Path
@@ -91,7 +90,7 @@ class Report:
                 "but not those coefficients."
             )
         if messages:
-            warn(" ".join(messages), ConvergenceWarning)
+            warn(" ".join(messages), convergence_warning())
 
 
 def _on_host(request: Request) -> Request:

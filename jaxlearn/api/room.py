@@ -3,8 +3,6 @@
 import functools
 from collections.abc import Callable
 
-from sklearn import get_config
-
 from jaxlearn.engine.planning import kept_columns
 from jaxlearn.engine.request import Request
 from jaxlearn.numerics import hardware
@@ -49,7 +47,7 @@ def require_room(objective: Objective, shape: tuple[int, ...], n_lams: int, path
         cause = f"cv has {folds:,} folds: use fewer, or cv='loo' to leave out each row."
     elif n_lams > MANY_LAMBDAS:
         cause = f"The grid has {n_lams:,} lambdas, and 100 are usually enough."
-    limit = min(get_config()["working_memory"] * 2**20, hardware.host_bytes()) if cause else hardware.host_bytes()
+    limit = min(hardware.working_bytes(), hardware.host_bytes()) if cause else hardware.host_bytes()
     if (needed := 8 * sum(sizes.values())) > limit:
         remedy = f"{cause} If that is meant, raise sklearn's working_memory setting."
         remedy = remedy if limit < hardware.host_bytes() else cause or "Use fewer lambdas, weightings or columns."

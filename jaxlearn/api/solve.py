@@ -1,7 +1,6 @@
 import equinox as eqx
 import jax
 import numpy as np
-from scipy import sparse
 
 from jaxlearn.annotations import ArrayLike, Number, SolverLike, TableLike, TargetsLike
 from jaxlearn.api.paths import paths_in
@@ -16,6 +15,7 @@ from jaxlearn.numerics.trees import cast_floats, replace
 from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.results import Fit
+from jaxlearn.tables import is_sparse
 
 
 def solve(
@@ -77,7 +77,7 @@ def solve(
         (solved,) = run.fit(request)
         (path,) = paths_in(solved, request)
         fit = replace(report.add(path, request)[0], trace=take_lanes(solved.trace, (0, 0)))
-        if fit.basis is not None and sparse.issparse(fit.basis.rows):  # SciPy's rows could not pass through `jit`
+        if fit.basis is not None and is_sparse(fit.basis.rows):  # SciPy's rows could not pass through `jit`
             rows = cast_floats(SparseMatrix.for_program(fit.basis.rows), request.dtype)
             fit = replace(fit, basis=replace(fit.basis, rows=rows))
         if holds_jax_arrays(arguments) and not request.traced:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
 
 from jaxlearn.api.inference.deviance import is_likelihood
 from jaxlearn.api.inference.rows import within_strata
@@ -22,7 +21,7 @@ from jaxlearn.operators import Dense
 from jaxlearn.problems.build import is_least_squares
 from jaxlearn.problems.free import whitening
 from jaxlearn.results import Path
-from jaxlearn.tables import to_dense
+from jaxlearn.tables import is_sparse, to_dense
 
 
 class Undetermined(NamedTuple):
@@ -35,13 +34,13 @@ class Undetermined(NamedTuple):
 def undetermined_columns(request: Request, path: Path, counts: np.ndarray | float) -> Undetermined:
     """Check the fit at the smallest lam. Least squares is skipped, since its solution of least norm is documented."""
     objective, data, fit = request.objective, request.data, path[int(path.lam.argmin())]
-    is_local = isinstance(data.X, np.ndarray) or sparse.issparse(data.X)
+    is_local = isinstance(data.X, np.ndarray) or is_sparse(data.X)
     if objective.kernel or not is_local or is_least_squares(objective) or not np.isfinite(fit.value):
         return Undetermined()
     columns, weights = free_columns(objective, data.X.shape[1], float(request.last_lam(fit.lam))), counts * data.weights
     if request.refits_at_zero:  # the refit has only the chosen features
         columns = np.intersect1d(columns, np.nonzero(fit.coef)[0])
-    rows, width = storage.padded_shape(len(weights), len(columns) + 1)
+    rows, width = storage.padded_shape(len(weights), len(columns) + 1, objective.loss.outputs or 1)
     is_affordable = affords_singular_vectors(rows, width * (objective.loss.outputs or 1))
     if not (0 < len(columns) < np.count_nonzero(weights) and is_affordable):
         return Undetermined()

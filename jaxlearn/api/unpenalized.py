@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from scipy import sparse
+import scipy
 
 from jaxlearn.api.inference.rows import within_strata
 from jaxlearn.engine.request import Data, StoredTable
@@ -98,4 +98,4 @@ def without_columns(X: Matrix | ShardedTable, columns: list[int]) -> StoredTable
     if isinstance(X, ShardedTable):
         with in_float64():
             return X.only(kept)
-    return sparse.csc_array(X * kept) if is_sparse(X) else X * kept
+    return scipy.sparse.csc_array(X * kept) if is_sparse(X) else X * kept

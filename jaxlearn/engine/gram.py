@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxlearn.engine.plan import MAX_WEIGHTINGS
 from jaxlearn.numerics import storage
-from jaxlearn.numerics.arrays import Flag, Matrix, Numbers, Scalar, Vector, Weights
+from jaxlearn.numerics.arrays import Count, CountLike, Flag, Matrix, Numbers, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import contract, epsilon, inner
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.operators import Dense
@@ -25,6 +26,7 @@ FLAT = 1e-4  # a column whose variance is below this share of its mean square lo
 PANEL = 128  # columns whose products are computed together, so that most of one triangle is skipped
 SAMPLE = 31  # rows, whose median is the shift
 CHUNK = 1024  # rows
+SMALL_CHUNK = 128  # rows, in every chunk of a small table
 
 
 class Moments(NamedTuple):
@@ -41,6 +43,7 @@ class RowChunks(NamedTuple):
     rows: Numbers  # (chunks, length), as the weights
     weights: Numbers
     parts: Numbers  # the part of each chunk
+    count: CountLike  # the chunks after these are padding, and are skipped
 
 
 def moments_of_parts(
@@ -50,7 +53,11 @@ def moments_of_parts(
     parts, part_counts = _parts(counts, weights)
     used = np.flatnonzero(np.any(parts, axis=0))
     sample = used[np.linspace(0, len(used) - 1, SAMPLE).astype(int)]
-    return _moments(X, y, _chunks(parts), sample, len(parts)), part_counts
+    # A small table gets room for the most parts, so that all its weightings share their programs.
+    is_small = storage.fits_in_cache(max(X.size, MAX_WEIGHTINGS * X.shape[1] ** 2))
+    room = MAX_WEIGHTINGS if is_small else len(parts)
+    moments = _moments(X, y, _chunks(parts, is_small), sample, room)
+    return moments, np.pad(part_counts, ((0, 0), (0, room - len(parts))))
 
 
 def _parts(counts: np.ndarray, weights: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
@@ -64,17 +71,19 @@ def _parts(counts: np.ndarray, weights: np.ndarray) -> tuple[list[np.ndarray], n
     return [weights * is_member for is_member in members], counts[:, used[firsts]]
 
 
-def _chunks(parts: Sequence[np.ndarray]) -> RowChunks:
+def _chunks(parts: Sequence[np.ndarray], is_small: bool) -> RowChunks:
     """Each part is cut evenly, so that little is padding."""
     rows = [np.flatnonzero(part) for part in parts]
     sizes = np.array([len(of_part) for of_part in rows])
-    n_chunks = -(-sizes // CHUNK)
-    length = storage.bucket(int(max(-(-sizes // n_chunks))), 64)
-    indices, weights = np.zeros((2, n_chunks.sum() * length))
+    n_chunks = -(-sizes // (SMALL_CHUNK if is_small else CHUNK))
+    count = int(n_chunks.sum())
+    length = SMALL_CHUNK if is_small else storage.bucket(int(max(-(-sizes // n_chunks))), 64)
+    room = storage.bucket(count, len(parts[0]) // length + MAX_WEIGHTINGS) if is_small else count
+    indices, weights = np.zeros((2, room * length))
     for of_part, part, first in zip(rows, parts, length * (n_chunks.cumsum() - n_chunks), strict=True):
         indices[first : first + len(of_part)], weights[first : first + len(of_part)] = of_part, part[of_part]
-    owners = np.arange(len(parts), dtype=np.int32).repeat(n_chunks)
-    return RowChunks(indices.astype(np.int32).reshape(-1, length), weights.reshape(-1, length), owners)
+    owners = np.pad(np.arange(len(parts), dtype=np.int32).repeat(n_chunks), (0, room - count))
+    return RowChunks(indices.astype(np.int32).reshape(-1, length), weights.reshape(-1, length), owners, np.int32(count))
 
 
 @compiled
@@ -89,15 +98,16 @@ def _moments(X: Matrix, y: Weights, chunks: RowChunks, sample: Int[Array, " samp
     size = len(shift)
     ends = [size * index // max(size // PANEL, 1) for index in range(max(size // PANEL, 1) + 1)]
 
-    def add(totals: tuple[list[Array], Array], chunk: RowChunks) -> tuple[tuple[list[Array], Array], None]:
-        rows = jnp.where(chunk.weights[:, None] > 0, rows_of(chunk.rows) - shift, 0) * jnp.sqrt(chunk.weights)[:, None]
+    def add(index: Count, totals: tuple[list[Array], Array]) -> tuple[list[Array], Array]:
+        weights, part = chunks.weights[index][:, None], chunks.parts[index]
+        rows = jnp.where(weights > 0, rows_of(chunks.rows[index]) - shift, 0) * jnp.sqrt(weights)
         columns = jax.lax.optimization_barrier(rows.T)
         panels = [contract(columns[first:last], columns[:last], 1, 1) for first, last in itertools.pairwise(ends)]
-        sums = [total.at[chunk.parts].add(panel) for total, panel in zip(totals[0], panels, strict=True)]
-        return (sums, totals[1].at[chunk.parts].max(abs(columns).max(axis=1))), None
+        sums = [total.at[part].add(panel) for total, panel in zip(totals[0], panels, strict=True)]
+        return sums, totals[1].at[part].max(abs(columns).max(axis=1))
 
     zeros = [jnp.zeros((count, last - first, last)) for first, last in itertools.pairwise(ends)]
-    panels, peaks = jax.lax.scan(add, (zeros, jnp.zeros((count, size))), chunks)[0]
+    panels, peaks = jax.lax.fori_loop(np.int32(0), chunks.count, add, (zeros, jnp.zeros((count, size))))
     lower = jnp.concatenate([jnp.pad(panel, ((0, 0), (0, 0), (0, size - panel.shape[2]))) for panel in panels], axis=1)
     return Moments(jnp.where(jnp.tri(size, dtype=bool), lower, lower.mT), peaks, shift)
 

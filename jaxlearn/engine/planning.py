@@ -27,7 +27,7 @@ from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.operators.sparse import stays_sparse
 from jaxlearn.penalties import Penalty
 from jaxlearn.penalties.groups import is_latent
-from jaxlearn.penalties.sums import is_coordinatewise, is_ridge, terms_of
+from jaxlearn.penalties.sums import is_ridge, takes_padding, terms_of
 from jaxlearn.problems.algebra import LinearAlgebra
 from jaxlearn.problems.build import is_least_squares
 from jaxlearn.solvers import Direct, Perceptron, ProximalNewton, Solver
@@ -56,7 +56,8 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
     - a traced call has its values checked, and later its fits differentiated;
     - a kernel that the dual route does not take becomes explicit features;
     - the rows are split among the devices of a mesh;
-    - X is padded, unless a solver of the user's or a trace would see that.
+    - X is padded, unless a solver of the user's or a trace would see that. A small table gets one of a few shapes,
+      and programs that suit any weights and lambdas.
 
     The solver, unless the user gave one:
     - primal: an SVD for ridge on a dense X, and otherwise proximal Newton;
@@ -208,12 +209,12 @@ def _primal_plan(reduced: Reduced, route: Route, before_tracing: Request) -> tup
     solver = request.solver or _primal_solver(request, route, is_sparse)
     is_whole = type(solver) not in (ProximalNewton, Splitting) or request.each_iterate or request.radius is not None
 
-    rows, features = X.shape
+    (rows, features), outputs = X.shape, objective.loss.outputs or 1
     if _may_pad(request) and (type(solver) is Direct or not is_whole):
-        rows, width = storage.padded_shape(rows, features + objective.intercept)
-        features = width - objective.intercept if is_coordinatewise(objective.penalty) else features
+        rows, width = storage.padded_shape(rows, features + objective.intercept, outputs, is_sparse)
+        features = width - objective.intercept if takes_padding(objective.penalty) else features
     reduced = _padded_on_device(reduced, (rows, features), is_sparse)
-    shape = shape_of(reduced.request.data.X, objective.intercept, objective.loss.outputs or 1)
+    shape = shape_of(reduced.request.data.X, objective.intercept, outputs)
 
     # An SVD of X has more digits than one of its Gram matrix. That matters at lam = 0.
     is_default_svd = type(solver) is Direct and request.solver is None and not request.each_iterate
@@ -284,7 +285,8 @@ def _scope(
         return Scope.WHOLE, shape, (shape.features,)
     if structure.group_size is not None:
         group_size = max(structure.group_size / shape.outputs, 1)
-        likely = costs.likely_capacity(shape, group_size, None if request.traced else _most_rows_used(request))
+        counts_rows = not (request.traced or costs.is_small_job(shape, len(request.weightings)))
+        likely = costs.likely_capacity(shape, group_size, _most_rows_used(request) if counts_rows else None)
         if request.traced:  # it compiles all its capacities, reached or not
             capacities = tuple(sorted({likely, shape.features}))
         else:
@@ -330,6 +332,7 @@ def _primal_method(
     lanes = min(lanes, request.n_lams) if is_smooth and structure.is_convex else 1
 
     may_be_unpenalized = may_reach_zero or not structure.penalizes
+    may_be_unpenalized |= not request.traced and costs.is_small_job(shape, len(request.weightings))
     if not is_smooth:  # only `certificates/balanced.py` whitens, and in float32 it does so at every lam
         may_be_unpenalized |= request.traced or request.dtype != np.float64
         may_be_unpenalized &= not structure.has_closed_dual and shape.entries is None
@@ -356,14 +359,14 @@ def _dual_plan(reduced: Reduced) -> tuple[Plan, Reduced]:
     (rows, features), n_weightings = request.data.X.shape, len(request.weightings)
     shards, max_rows = request.mesh.size if request.mesh else 1, costs.max_kernel_rows()
     max_rows -= max_rows % shards  # so that padding for the mesh cannot pass it
-    solver = request.solver or _dual_solver(request, max_rows)
+    solver, is_sparse = request.solver or _dual_solver(request, max_rows), _stays_sparse(request, Route.DUAL)
 
     if _may_pad(request) and kernel is None:
-        rows, features = storage.padded_shape(rows, features)
+        rows, features = storage.padded_shape(rows, features, is_sparse=is_sparse)
     elif _may_pad(request) and kernel and stores_matrix(kernel, rows, solver, max_rows):
         rows = storage.padded_rows(rows) if storage.padded_rows(rows) <= max_rows else rows
     rows += -rows % shards
-    reduced = _padded_on_device(reduced, (rows, features), _stays_sparse(request, Route.DUAL))
+    reduced = _padded_on_device(reduced, (rows, features), is_sparse)
     shape = shape_of(reduced.request.data.X) if kernel is None else Shape(rows, rows)
 
     batch_size, lanes = costs.dual_lanes(shape, min(n_weightings, MAX_WEIGHTINGS))

@@ -8,13 +8,12 @@ from typing import NamedTuple, TypeAlias, cast
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from scipy import sparse
 
 from jaxlearn.annotations import ArrayLike, HasShape, Label, LabelsLike, Number, SolverLike, TableLike, TargetsLike
 from jaxlearn.engine.grid import Grid, Lams
 from jaxlearn.kernels.tiles import Rows
 from jaxlearn.losses import Loss
-from jaxlearn.numerics.arrays import FlagLike, Numbers, Scalar
+from jaxlearn.numerics.arrays import FlagLike, Scalar
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.numerics.trees import PyTree, cast_floats, floats_as_arrays, is_traced
 from jaxlearn.objective import Objective
@@ -28,7 +27,7 @@ from jaxlearn.solvers import Solver
 from jaxlearn.solvers.loop import Recording
 from jaxlearn.tables import Matrix, Named, Names
 
-StoredTable: TypeAlias = Numbers | sparse.csc_array | SparseMatrix | matrix_free.Operator | ShardedTable
+StoredTable: TypeAlias = Matrix | jax.Array | SparseMatrix | matrix_free.Operator | ShardedTable
 InitLike: TypeAlias = Fit | tuple[ArrayLike, ArrayLike] | ArrayLike
 TraceLike: TypeAlias = bool | Callable[[Parameters], object]
 

@@ -2,10 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from jaxlearn.engine.batch import Batch
 from jaxlearn.engine.drivers import Concrete, Progress
@@ -26,6 +25,9 @@ from jaxlearn.numerics.programs import fetch, one_blas_thread
 from jaxlearn.numerics.streams import on_stream
 from jaxlearn.numerics.trees import cast_floats
 from jaxlearn.status import Status
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 PROGRESS_DELAY_SECONDS = 2.0
 
@@ -177,8 +179,10 @@ def _batched(count: int, size: int) -> list[tuple[int, ...]]:
     return batches
 
 
-def _progress_bar(request: Request) -> tqdm:
+def _progress_bar(request: Request) -> "tqdm":
     """By default it shows only on a long run at a terminal."""
+    from tqdm.auto import tqdm
+
     is_hidden, delay = (None, PROGRESS_DELAY_SECONDS) if request.progress is None else (not request.progress, 0)
     total = request.n_lams * len(request.weightings)
     return tqdm(total=total, unit="fit", desc="path", leave=False, miniters=0, disable=is_hidden, delay=delay)

@@ -5,7 +5,7 @@ from types import ModuleType
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
+import scipy
 
 from jaxlearn.losses.base import Loss
 from jaxlearn.tables import Values
@@ -27,7 +27,7 @@ def link_of(loss: Loss) -> str | None:
 def response(link: str | None, z: Values, thresholds: np.ndarray | None = None) -> Values:
     """The mean or the probabilities, from z. Classes are on the last axis, and so are the `thresholds`."""
     xp: ModuleType = jnp if isinstance(z, jax.Array) else np
-    functions: ModuleType = jax.scipy.special if xp is jnp else special
+    functions: ModuleType = jax.scipy.special if xp is jnp else scipy.special
     match link:
         case "identity":
             return z

@@ -1,127 +1,116 @@
-"""Keeping programs on disk for later processes.
+"""The folder that keeps compiled programs for later processes. Whatever goes wrong with it only costs a compilation.
 
-JAX's persistent cache keeps compiled code, but finds it only by tracing the program again, which takes about as long as
-compiling did. So the traces of the library's own programs are kept beside it.
+An entry is a file that is named after its key. It starts with a digest of that key and of its contents.
 """
 
-import functools
+import contextlib
 import hashlib
-import io
 import os
-import pickle
-import sys
+import stat
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import equinox
-import jax
-import jaxlib
-import numpy as np
-from jax.dtypes import canonicalize_dtype
-from jax.experimental.compilation_cache import compilation_cache
-from jax.extend.core import jaxpr_as_fun
+import platformdirs
 
-from jaxlearn.numerics import hardware, streams
-from jaxlearn.numerics.trees import Static
+from jaxlearn.notices import warn
 
-PACKAGES = "jaxlearn", "jax", "jaxlib", "equinox", "numpy"  # a trace's digest covers their code, and no other
-ArrayType = tuple[tuple[int, ...], np.dtype, bool]  # a shape, a dtype, and whether that is weak
-CompilerOptions = dict[str, bool | int | str]
-_folders: list[Path] = []
+VARIABLE = "JAXLEARN_CACHE"
+OFF = "", "0", "false", "no", "none", "off"
+MAX_BYTES = 10**9
+SUFFIX = ".jaxlearn-program"  # the folder may hold the user's files too, which are never touched
+DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-def enable_cache(folder: str | os.PathLike[str] = "~/.cache/jaxlearn") -> None:
-    """Keep compiled programs in this folder, so that a later process need not compile them again.
+def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
+    """Keep compiled programs in this folder, or by default in the platform's cache folder.
 
-    Call it before the first fit, in every process. It turns on JAX's persistent cache too, for all programs. The files
-    are code: use a folder that only you can write to. It may be deleted whenever no process is using it.
+    The cache is on without this call. It sets the environment variable JAXLEARN_CACHE, so processes that this one
+    starts later use the folder too. The files are code, so a folder that others can write to is not used.
 
     >>> import jaxlearn as jl
-    >>> jl.enable_cache()  # doctest: +SKIP
+    >>> jl.enable_cache("~/programs")  # doctest: +SKIP
     """
-    folder = Path(folder).expanduser().absolute()
-    (folder / "traces").mkdir(parents=True, exist_ok=True)
-    compilation_cache.reset_cache()
-    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    _folders[:] = [folder / "traces"]
+    chosen = Path(folder).expanduser().absolute() if folder is not None else _named_folder() or _default_folder()
+    os.environ[VARIABLE] = str(chosen)
+    if _usable_folder() is None:
+        warn(f"{chosen} will keep no programs: it must be a folder that you own, and that only you can write to")
 
 
-def is_enabled() -> bool:
-    return bool(_folders)
+def is_writable() -> bool:
+    folder = _usable_folder()
+    return folder is not None and os.access(folder, os.W_OK)
 
 
-class _SavedTrace(NamedTuple):
-    result: object  # the program's output, with empty arrays
-    exported: bytearray
-    may_wait: bool
-
-
-class _ForeignCodeError(Exception):
-    """A user's function or class may change from one process to the next, under the same name."""
-
-
-class _LibraryPickler(pickle.Pickler):
-    def reducer_override(self, thing: object) -> Any:
-        package = str(getattr(thing, "__module__", "builtins")).partition(".")[0]
-        if package not in (*PACKAGES, "builtins", "copyreg") or "<" in getattr(thing, "__qualname__", ""):
-            raise _ForeignCodeError
-        return NotImplemented
-
-
-def _pickled(thing: object) -> bytes:
-    pickler = _LibraryPickler(file := io.BytesIO())
-    pickler.fast = True  # equal things then give equal bytes, whichever parts of them are shared
-    pickler.dump(thing)
-    return file.getvalue()
-
-
-def kept(
-    program: Callable[..., object], identity: object, shapes: tuple[ArrayType, ...], options: CompilerOptions | None
-) -> streams.Program | None:
-    """The program, rebuilt from its trace on disk, which is written if missing. None if it holds a user's code."""
-    try:
-        settings = {name: value for name, value in jax.config.values.items() if "cache" not in name}
-        device = hardware.platform(), hardware.memory_factor(), jax.enable_x64.value
-        digest = hashlib.sha256(_source_digest() + _pickled(identity) + repr((shapes, device, settings)).encode())
-    except (_ForeignCodeError, pickle.PicklingError, TypeError):  # the last two for such things as devices
+def read(key: str) -> bytes | None:
+    """The contents of an entry, or None if it is missing, damaged or somebody else's."""
+    if (folder := _usable_folder()) is None:
         return None
-    file = _folders[0] / digest.hexdigest()
+    path = folder / (key + SUFFIX)
     try:
-        trace = pickle.loads(file.read_bytes())
-    except (OSError, EOFError, pickle.UnpicklingError):  # a truncated or unreadable file is a miss too
-        trace = _traced(program, shapes)
-        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:  # others may be reading
-            pickle.dump(trace, draft)
-        os.replace(draft.name, file)
-    _load_lapack()
-    static, exported = Static.split(trace.result)[0], jax.export.deserialize(trace.exported)
-    call = functools.wraps(program)(lambda arrays: (static, exported.call(arrays)))
-    return streams.Program(jax.jit(call, compiler_options=options), trace.may_wait)
+        with path.open("rb") as file:
+            # The open file is checked too, since whoever can write to a parent could swap the whole folder.
+            is_private, digest, contents = _is_private(os.fstat(file.fileno())), file.read(DIGEST_BYTES), file.read()
+    except OSError:
+        return None
+    if not is_private or digest != _digest(key, contents):
+        return None
+    with contextlib.suppress(OSError):
+        path.touch(0o600)  # the time of its last use
+    return contents
 
 
-def _traced(program: Callable[..., object], types: tuple[ArrayType, ...]) -> _SavedTrace:
-    shapes = [
-        jax.ShapeDtypeStruct(shape, canonicalize_dtype(dtype, allow_extended_dtype=True), weak_type=weak)
-        for shape, dtype, weak in types
-    ]
-    whole = jax.jit(program).trace(shapes)
-    flat = jax.jit(lambda arrays: jaxpr_as_fun(whole.jaxpr)(*arrays))
-    static, arrays = whole.out_info
-    result, exported = static.join([np.zeros(0)] * len(arrays)), jax.export.export(flat)(shapes).serialize()
-    return _SavedTrace(result, exported, streams.may_wait(whole.jaxpr))
+def write(key: str, contents: bytes) -> None:
+    if (folder := _usable_folder()) is None:
+        return
+    with contextlib.suppress(OSError):
+        # Readers see a whole entry or none. A draft that a killed process leaves behind is pruned like an entry.
+        descriptor, draft = tempfile.mkstemp(SUFFIX, dir=folder)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_digest(key, contents) + contents)
+            os.replace(draft, folder / (key + SUFFIX))
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        _prune(folder)
 
 
-@functools.cache
-def _source_digest() -> bytes:
-    versions = sys.version, *(package.__version__ for package in (jax, jaxlib, equinox, np))
-    sources = (file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py")))
-    return hashlib.sha256(b"".join(sources) + repr(versions).encode()).digest()
+def _prune(folder: Path) -> None:
+    """Delete the entries that were used longest ago, until the rest fit."""
+    entries = []
+    for entry in os.scandir(folder):
+        if entry.name.endswith(SUFFIX):
+            with contextlib.suppress(FileNotFoundError):  # another process is pruning too
+                entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > MAX_BYTES:
+            Path(path).unlink(missing_ok=True)
 
 
-@functools.cache
-def _load_lapack() -> None:
-    """JAX loads LAPACK when it first lowers a factorization. A trace from disk skips that step."""
-    jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))
+def _digest(key: str, contents: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + contents).digest()
+
+
+def _default_folder() -> Path:
+    return platformdirs.user_cache_path("jaxlearn", appauthor=False)
+
+
+def _named_folder() -> Path | None:
+    """None if the cache is turned off."""
+    if (name := os.environ.get(VARIABLE)) is None:
+        return _default_folder()
+    return None if name.strip().lower() in OFF else Path(os.path.expanduser(name))
+
+
+def _usable_folder() -> Path | None:
+    with contextlib.suppress(OSError, RuntimeError):  # the second if the user has no home
+        if (folder := _named_folder()) is not None:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            return folder if _is_private(folder.stat()) else None
+    return None
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Windows has no such modes, and keeps a user's cache folder private by its access lists."""
+    return os.name == "nt" or (status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))

@@ -6,8 +6,6 @@ changes how long a fit takes, and never what its certificate proves.
 
 from typing import NamedTuple
 
-from sklearn import get_config
-
 from jaxlearn.numerics import hardware
 from jaxlearn.numerics.storage import Shape, bucket, fits_in_cache, max_cells
 
@@ -31,6 +29,7 @@ FISTA_STEPS = 30  # that a quadratic model typically takes
 ASCENT_STEPS = 100  # that a dual problem typically takes
 CPU_LANES = 8  # lanes that fill a vector register. A product with 10 takes as long as one with 16.
 CROWD = 8  # small weightings that one program runs in turn on a CPU
+MANY_WEIGHTINGS = 100  # of a small table, which repay programs that are fitted to them
 SOLVER_LANES = 10  # the lambdas in a block, under a solver that the user chose
 PART_ROWS = 2048  # in a working set of a large dual problem
 SPARSE_ENTRY = 3  # numbers: a value and half a number of index, once by column and once by row
@@ -143,6 +142,11 @@ def _fit_seconds(shape: Shape, capacity: int) -> float:
     return step_seconds(part, lanes) / lanes
 
 
+def is_small_job(shape: Shape, n_weightings: int) -> bool:
+    """Whether programs that suit any weights and lambdas cost these fits less than compiling others would."""
+    return fits_in_cache(shape.cells) and n_weightings < MANY_WEIGHTINGS
+
+
 def likely_capacity(shape: Shape, group_size: float, used_rows: int | None) -> int:
     """The number of features that a working set will probably need.
 
@@ -181,7 +185,7 @@ def weightings_at_once(shape: Shape, in_memory: int, count: int) -> tuple[int, i
     """
     if hardware.on_accelerator():
         return in_memory, 1
-    is_crowd = fits_in_cache(shape.cells) and min(count, in_memory) >= 4 * CROWD
+    is_crowd = fits_in_cache(shape.cells) and count >= MANY_WEIGHTINGS and in_memory >= 4 * CROWD
     size = CROWD if is_crowd else 1
     return size, min(in_memory // size, hardware.cores())
 
@@ -236,7 +240,7 @@ def certifies_whitened(shape: Shape) -> bool:
 
 def segment_length(shape: Shape, n_lams: int, most: int) -> int:
     """How many fits a program holds at a time. Small fits always get `most`, so one program suits any path."""
-    if most * shape.size * rates().read <= rates().launch:
+    if most * shape.size * rates().read <= rates().launch or (n_lams > 1 and fits_in_cache(most * shape.size)):
         return most
     return max(min(n_lams, most, max_cells() // shape.size), 1)
 
@@ -259,7 +263,7 @@ def hessian_cost(shape: Shape, coupled: bool) -> float:
 
 def max_kernel_rows() -> int:
     """The side of the largest kernel matrix in float64 that scikit-learn's `working_memory` allows."""
-    return int((hardware.memory_factor() * get_config()["working_memory"] * 2**20 / 8) ** 0.5)
+    return int((hardware.memory_factor() * hardware.working_bytes() / 8) ** 0.5)
 
 
 def keeps_float32_copy(rows: int, max_rows: int) -> bool:

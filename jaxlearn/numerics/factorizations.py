@@ -15,9 +15,11 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax.extend import linear_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
+from jaxlib import lapack
 from jaxtyping import Array
 
 from jaxlearn.numerics import hardware
@@ -37,6 +39,11 @@ def without_deadlock(fn: Callable[..., Result], *args: object) -> Result:
     if jax.__version_info__ >= (0, 12, 2) or hardware.on_accelerator():
         return fn(*args)
     return _call_swapped(jax.jit(fn), *args)  # `jit` makes it one equation, which is quick to bind again
+
+
+def load_lapack() -> None:
+    """JAX loads LAPACK when it first lowers a factorization. A program from disk skips that step."""
+    lapack.prepare_lapack_call("potrf_ffi", np.float32)
 
 
 def _call_swapped(fn: Callable[..., Result], *args: object) -> Result:

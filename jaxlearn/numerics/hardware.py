@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
+import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import jax
-import joblib
-import psutil
 from jax.extend.backend import get_default_device
 from jax.sharding import Mesh
 
@@ -54,13 +54,26 @@ def require_float64() -> None:
 @functools.cache
 def cores() -> int:
     """The number of cores that this process may use."""
+    import joblib
+
     return joblib.cpu_count()
 
 
 @functools.cache
 def host_bytes() -> int:
     """The memory that this process may use."""
+    import psutil
+
     return min([int(psutil.virtual_memory().total), *cgroup_limits(Path("/"))])
+
+
+def working_bytes() -> float:
+    """scikit-learn's `working_memory`. Until that library is imported, only its environment variable can set it."""
+    if "sklearn" not in sys.modules:
+        return int(os.environ.get("SKLEARN_WORKING_MEMORY", 1024)) * 2**20
+    import sklearn
+
+    return sklearn.get_config()["working_memory"] * 2**20
 
 
 def cgroup_limits(root: Path) -> Iterator[int]:

@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,12 +13,15 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Array
-from threadpoolctl import ThreadpoolController
 
-from jaxlearn.numerics import cache, hardware, retention, storage, streams
+from jaxlearn.numerics import hardware, retention, storage
 from jaxlearn.numerics.arrays import Numbers
-from jaxlearn.numerics.factorizations import without_deadlock
+from jaxlearn.numerics.executables import CompilerOptions, Program, type_of
+from jaxlearn.numerics.factorizations import load_lapack, without_deadlock
 from jaxlearn.numerics.trees import Result, Static, Tree, constant, is_traced
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 _limiting_blas = threading.Lock()  # the limit belongs to the process, so overlapping changes would not be undone
 
@@ -43,25 +46,20 @@ class _Kind(NamedTuple):
     is_small: bool
     is_shared: bool  # among processes
     on_accelerator: bool
-    shapes: tuple[cache.ArrayType, ...] | None  # of its arrays, if it is to be kept on disk
 
 
 def _kind_of(arrays: list[Array], is_heavy: Callable[[], bool]) -> _Kind:
     largest = max(arrays, key=lambda array: array.size, default=np.zeros(0))
-    shapes = None
-    if cache.is_enabled() and hardware.mesh_of(arrays) is None:
-        shapes = tuple((array.shape, array.dtype, getattr(array, "weak_type", False)) for array in arrays)
     return _Kind(
         x64=jax.enable_x64.value,
         in_float32=largest.dtype == np.float32,
         is_small=storage.fits_in_cache(largest.size) and not is_heavy(),
         is_shared=jax.process_count() > 1,
         on_accelerator=hardware.on_accelerator(),
-        shapes=shapes,
     )
 
 
-def _compiler_options(kind: _Kind) -> cache.CompilerOptions:
+def _compiler_options(kind: _Kind) -> CompilerOptions:
     """Options that the user has set in XLA_FLAGS take precedence."""
     options = {} if kind.on_accelerator else _cpu_options(kind)
     if kind.on_accelerator and kind.is_shared:
@@ -70,9 +68,9 @@ def _compiler_options(kind: _Kind) -> cache.CompilerOptions:
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
-def _cpu_options(kind: _Kind) -> cache.CompilerOptions:
+def _cpu_options(kind: _Kind) -> CompilerOptions:
     """With these a CPU compiles in half the time, and runs as fast."""
-    options: cache.CompilerOptions = {"xla_backend_optimization_level": 1}
+    options: CompilerOptions = {"xla_backend_optimization_level": 1}
     in_float64 = kind.x64 and not kind.in_float32
     if jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
@@ -98,6 +96,10 @@ def tracing_settings() -> Iterator[None]:
         yield
 
 
+def _is_debugging() -> bool:
+    return bool(jax.config.jax_disable_jit or jax.debug_nans.value or jax.debug_infs.value)  # type: ignore[attr-defined]
+
+
 def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *args: False) -> Callable[..., Result]:
     """`jit` over any positional arguments: arrays are traced, and other leaves are static. Unlike
     `equinox.filter_jit`, it does not wait for the result.
@@ -106,24 +108,32 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
     small arrays the program keeps to one thread, unless `is_heavy` of its arguments.
     """
 
-    def jitted_for(static: Static[tuple[object, ...]], kind: _Kind | None) -> streams.Program:
+    def of_arrays(static: Static[tuple[object, ...]]) -> Callable[[list[Array]], tuple[Static[Result], list[Array]]]:
         def program(arrays: list[Array]) -> tuple[Static[Result], list[Array]]:
             with tracing_settings():
                 return without_deadlock(lambda arrays: Static.split(fn(*static.join(arrays))), arrays)
 
         program.__name__ = fn.__name__  # for profiles and compilation logs
-        options = None if kind is None else _compiler_options(kind)
-        identity = fn.__module__, fn.__qualname__, static
-        kept = cache.kept(program, identity, kind.shapes, options) if kind and kind.shapes else None
-        return kept or streams.Program(jax.jit(program, compiler_options=options))
+        return program
+
+    def made(static: Static[tuple[object, ...]], kind: _Kind | None) -> Callable[..., tuple[Static, list[Array]]]:
+        if kind is None:
+            return jax.jit(of_arrays(static))
+        # A function's name stands for its code only if that is the library's, and closes over no variable.
+        is_named = fn.__module__.startswith("jaxlearn.") and "<" not in fn.__qualname__
+        identity = (fn.__module__, fn.__qualname__, static) if is_named else None
+        return Program(of_arrays(static), identity, _compiler_options(kind))
 
     @functools.wraps(fn)
     def call(*args: object) -> Result:
         static, arrays = Static.split(args)
-        # Only the outermost program may have compiler options.
-        kind = None if is_transformed() else _kind_of(arrays, lambda: is_heavy(*args))
-        program = retention.retained(jitted_for, static, kind, tuple(array.shape for array in arrays))
-        result, arrays = streams.start(program, arrays)
+        # Only the outermost program is compiled by itself. JAX's debugging modes need `jit`.
+        if is_transformed() or _is_debugging():
+            program = retention.retained(made, static, None, tuple(array.shape for array in arrays))
+        else:
+            kind = _kind_of(arrays, lambda: is_heavy(*args))
+            program = retention.retained(made, static, kind, tuple(map(type_of, arrays)))
+        result, arrays = program(arrays)
         return result.join(arrays)
 
     return call
@@ -157,7 +167,10 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
+def _blas() -> "ThreadpoolController":
+    from threadpoolctl import ThreadpoolController
+
+    load_lapack()  # the controller knows only the libraries that are loaded
     return ThreadpoolController().select(user_api="blas")
 
 

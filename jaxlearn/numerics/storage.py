@@ -10,6 +10,8 @@ GRAM_ROWS = 256  # the fewest that are added to a Gram matrix at a time
 SPARSE_TILE = 2048
 CELLS = 1 << 25  # the most numbers in one of the engine's arrays, on a machine with `hardware.CPU_BYTES` of memory
 CACHE_CELLS = 500_000  # that a CPU passes over in the time that it takes to wake its threads
+SPARE_CELLS = 1 << 16  # of padding, which a product passes over in about the time that launching it takes
+ROW_CELLS = 32  # that a row's loss, or a column's prox, costs as much as
 
 
 class Shape(NamedTuple):
@@ -65,20 +67,37 @@ def bucket(size: int, least_step: int = 16) -> int:
     return -(-size // step) * step
 
 
-def padded_shape(rows: int, columns: int) -> tuple[int, int]:
-    """A table's shape after padding. A tiny table is padded a lot, since launching kernels costs more."""
-    columns = bucket(max(columns, 12), 4)
-    return bucket(rows, 128 if columns <= 16 else 16), columns
+def power_of_two(size: int) -> int:
+    """The least one that is no less than the size."""
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def _cheap_step(cells_each: int) -> int:
+    """How many lines of padding cost next to nothing, if each adds this many cells."""
+    return power_of_two(SPARE_CELLS // cells_each + 1) // 2
+
+
+def padded_shape(rows: int, columns: int, outputs: int = 1, is_sparse: bool = False) -> tuple[int, int]:
+    """A table's shape after padding: to powers of two where that is cheap, and otherwise as near to them as is.
+
+    A Newton step grows as the cube of the coefficients. So beyond 64 of them, columns also stop halfway to a power.
+    """
+    height, width = max(power_of_two(rows), 128 if columns <= 16 else 32), power_of_two(columns)
+    row_step = min(height, _cheap_step(outputs * (ROW_CELLS + (0 if is_sparse else width))))
+    column_step = min(
+        width if width * outputs <= 64 else width // 4, _cheap_step(outputs * (ROW_CELLS if is_sparse else height))
+    )
+    return bucket(rows, max(row_step, 16)), 12 if columns <= 12 else bucket(columns, max(column_step, 4))
 
 
 def padded_rows(rows: int) -> int:
     """The rows of a kernel's table after padding."""
-    return bucket(rows, 64)
+    return bucket(rows, max(min(power_of_two(rows), _cheap_step(power_of_two(rows))), 64))
 
 
 def padded_chunks(count: int) -> int:
     """The chunks of a sparse matrix after padding, which make a whole number of tiles."""
-    return bucket(count + 1, SPARSE_TILE if count >= SPARSE_TILE else 256)
+    return bucket(count + 1, max(min(power_of_two(count + 1), 2 * SPARSE_TILE), 256))
 
 
 def chunk_width(lengths: np.ndarray) -> int:

@@ -7,20 +7,14 @@ that has such an operation stays on the default stream. Factorizations never wai
 
 import contextlib
 import contextvars
-import weakref
 from collections.abc import Iterator
-from typing import NamedTuple
 
-import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 from jaxlib import xla_client
-from jaxtyping import Array
 
 from jaxlearn.numerics.passes import all_steps
-from jaxlearn.numerics.trees import PyTree
 
 _wanted = contextvars.ContextVar("stream", default=0)
-_known_to_wait: weakref.WeakKeyDictionary[jax.stages.Wrapped, bool] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -33,24 +27,22 @@ def on_stream(index: int) -> Iterator[None]:
         _wanted.reset(token)
 
 
-class Program(NamedTuple):
-    jitted: jax.stages.Wrapped
-    may_wait: bool | None = None  # None if it must be read from the trace
-
-
-def start(program: Program, arrays: list[Array]) -> PyTree:
-    jitted, waits = program
-    if (index := _wanted.get()) and waits is None:
-        if jitted not in _known_to_wait:
-            _known_to_wait[jitted] = may_wait(jitted.trace(arrays).jaxpr)
-        waits = _known_to_wait[jitted]
-    if waits or not index:
-        return jitted(arrays)
+def chosen(may_wait: bool) -> contextlib.AbstractContextManager[object]:
+    """A program that starts in this context runs on the stream that was asked for, unless it may wait."""
+    if may_wait or not (index := _wanted.get()):
+        return contextlib.nullcontext()
     # This function is not in JAX's public interface. Without it the programs run in turn.
-    with getattr(xla_client, "execution_stream_id", contextlib.nullcontext)(index):
-        return jitted(arrays)
+    return getattr(xla_client, "execution_stream_id", contextlib.nullcontext)(index)
 
 
 def may_wait(jaxpr: Jaxpr | ClosedJaxpr) -> bool:
-    names = {step.primitive.name for step in all_steps(jaxpr)}
-    return any(name in ("fft", "ffi_call") or "callback" in name for name in names)
+    return any(step.primitive.name in ("fft", "ffi_call") or _calls_back(step) for step in all_steps(jaxpr))
+
+
+def calls_back(jaxpr: Jaxpr | ClosedJaxpr) -> bool:
+    """Whether the program calls Python."""
+    return any(map(_calls_back, all_steps(jaxpr)))
+
+
+def _calls_back(step: JaxprEqn) -> bool:
+    return "callback" in step.primitive.name or step.primitive.name == "debug_print"

@@ -18,6 +18,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Numbers
+from jaxlearn.numerics.constants import lifted
 from jaxlearn.numerics.maxima import with_safe_maxima
 from jaxlearn.numerics.programs import tracing_settings
 from jaxlearn.numerics.retention import forget_users_programs
@@ -96,7 +97,7 @@ def _trace(static: Static[PyTree], arrays: Sequence[object]) -> tuple[ClosedJaxp
     if any(step.primitive.name in ("cond", "scan", "while") for step in trace.eqns):
         with _occasion(next(_occasions)):
             trace = jax.make_jaxpr(run)(arrays)
-    return trace, result
+    return lifted(trace), result
 
 
 def _private(constant: Array) -> Numbers:

@@ -4,8 +4,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array
-from scipy import sparse
 
 from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.linalg import contract
@@ -26,12 +26,12 @@ class LinearMap(Module):
     bandwidth: int = eqx.field(static=True)
 
     @classmethod
-    def of(cls, matrix: Numbers | SparseMatrix | sparse.sparray) -> "LinearMap":
+    def of(cls, matrix: "Numbers | SparseMatrix | scipy.sparse.sparray") -> "LinearMap":
         """From a checked matrix, which is copied. Only NumPy's and SciPy's are searched for a band and for zeros."""
         m, p = matrix.shape
         if isinstance(matrix, jax.Array | SparseMatrix):
             return cls(matrix if isinstance(matrix, SparseMatrix) else matrix * 1.0, np.full(m, p, np.int32), p - 1)
-        rows = sparse.csr_array(matrix.astype(float))
+        rows = scipy.sparse.csr_array(matrix.astype(float))
         rows.eliminate_zeros()
         rows.sort_indices()
         counts, columns = np.diff(rows.indptr), np.pad(rows.indices, (0, 1))
@@ -43,15 +43,15 @@ class LinearMap(Module):
     @classmethod
     def copying(cls, columns: np.ndarray) -> "LinearMap":
         """From w to w[columns]."""
-        return cls.of(sparse.csr_array((np.ones(len(columns)), (np.arange(len(columns)), columns))))
+        return cls.of(scipy.sparse.csr_array((np.ones(len(columns)), (np.arange(len(columns)), columns))))
 
     @property
     def shape(self) -> tuple[int, int]:
         rows, columns = self.matrix.shape
         return rows, columns
 
-    def to_scipy(self) -> sparse.csr_array:
-        return self.matrix.to_scipy() if isinstance(self.matrix, SparseMatrix) else sparse.csr_array(self.matrix)
+    def to_scipy(self) -> "scipy.sparse.csr_array":
+        return self.matrix.to_scipy() if isinstance(self.matrix, SparseMatrix) else scipy.sparse.csr_array(self.matrix)
 
     def times(self, w: Array) -> Array:
         if isinstance(self.matrix, SparseMatrix):

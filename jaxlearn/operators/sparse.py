@@ -12,10 +12,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
-from scipy import sparse
 
 from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Count, Indices, Mask, Predictions, Scalar, Vector, Weights
@@ -25,6 +25,7 @@ from jaxlearn.numerics.passes import counted
 from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import Carry, Module, PyTree, replace
 from jaxlearn.operators.base import Design, Visit, or_one, root_mean_square
+from jaxlearn.tables import is_sparse
 
 Entries = Float[Array, "width chunks"]
 
@@ -46,7 +47,7 @@ class Chunks(NamedTuple):
     count: Count | None = None  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, matrix: sparse.csc_array | sparse.csr_array) -> "Chunks":
+    def of(cls, matrix: "scipy.sparse.csc_array | scipy.sparse.csr_array") -> "Chunks":
         lengths = np.diff(matrix.indptr)
         width = storage.chunk_width(lengths)
         counts = -(-lengths // width)
@@ -153,7 +154,7 @@ def _(size: int, primals: tuple[Chunks, Array], tangents: tuple[Chunks, Array]) 
     return _product(chunks, vectors, size), functools.reduce(jnp.add, terms)
 
 
-def stays_sparse(X: sparse.sparray) -> bool:
+def stays_sparse(X: "scipy.sparse.sparray") -> bool:
     return storage.stays_sparse(X.shape, X.nnz)
 
 
@@ -165,7 +166,7 @@ class SparseMatrix(Module):
     shape: tuple[int, int] = eqx.field(static=True)
 
     @classmethod
-    def of_scipy(cls, X: sparse.csc_array, shape: tuple[int, int]) -> "SparseMatrix":
+    def of_scipy(cls, X: "scipy.sparse.csc_array", shape: tuple[int, int]) -> "SparseMatrix":
         """X, padded with empty rows and columns up to `shape`."""
         # Put the densest columns first. A working set's entries then tend to lie in the same few chunks of each row.
         order = np.argsort(-np.diff(X.indptr), kind="stable").astype(np.int32)
@@ -175,9 +176,9 @@ class SparseMatrix(Module):
     @classmethod
     def for_program(cls, X: Any) -> Any:
         """A SciPy matrix becomes one of these or, if it is small, an array. Any other X stays as it is."""
-        if not sparse.issparse(X):
+        if not is_sparse(X):
             return X
-        return cls.of_scipy(sparse.csc_array(X), X.shape) if stays_sparse(X) else X.toarray()
+        return cls.of_scipy(scipy.sparse.csc_array(X), X.shape) if stays_sparse(X) else X.toarray()
 
     @classmethod
     def of_bcoo(cls, X: Any) -> "SparseMatrix":
@@ -205,10 +206,10 @@ class SparseMatrix(Module):
         dense = dense.at[_at(slots, chunks.lines), chunks.places].add(chunks.values, mode="drop")
         return dense.at[slots.at[indices].get(mode="fill", fill_value=count)].get(mode="fill", fill_value=0)
 
-    def to_scipy(self) -> sparse.csr_array:
+    def to_scipy(self) -> "scipy.sparse.csr_array":
         chunks = self.by_column
         values, rows, columns = map(np.ravel, np.broadcast_arrays(chunks.values, chunks.places, chunks.lines))
-        return sparse.csr_array((values[values != 0], (rows[values != 0], columns[values != 0])), self.shape)
+        return scipy.sparse.csr_array((values[values != 0], (rows[values != 0], columns[values != 0])), self.shape)
 
     def toarray(self) -> Array:
         chunks = self.by_column

@@ -33,6 +33,8 @@ class FusedLasso(Even):
     weights: Array
     breaks: int = eqx.field(static=True, repr=False)
 
+    _pads = False  # further columns would lengthen the chain
+
     def __init__(self, weights: ArrayLike | None = None) -> None:
         self.weights = read_weights(weights)
         self.breaks = count_free(self.weights)

@@ -11,7 +11,7 @@ from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.programs import fetch
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
 from jaxlearn.numerics.tracing import if_concrete
-from jaxlearn.numerics.trees import constant, replace
+from jaxlearn.numerics.trees import concatenate, constant, replace
 from jaxlearn.penalties.flat import soft
 from jaxlearn.penalties.structured import MAX_STEPS, Norm, RootBounds
 
@@ -26,6 +26,12 @@ class Grouped(Norm):
 
     ids: Indices  # of each coordinate's group
     even: FlagLike = False
+
+    def with_padding(self, size: int, count: int) -> "Grouped":
+        """Each new coordinate is a group by itself."""
+        first = self.ids[:size].max() + 1
+        ids = concatenate([self.ids[:size], first + np.arange(count + len(self.ids) - size, dtype=np.int32)])
+        return replace(super().with_padding(size, count), ids=ids)
 
     def suited_to(self, scale: Vector) -> "Grouped":
         alike = segment_maxima(scale, self.ids) <= EVEN_SCALES * scale

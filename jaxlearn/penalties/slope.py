@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.typing import DTypeLike
 from jaxtyping import Array
-from scipy import special
 
 from jaxlearn.annotations import ArrayLike
 from jaxlearn.numerics.arrays import Flag, FlagLike, Indices, Mask, Numbers, Scalar, ScalarLike, Vector
@@ -17,7 +17,7 @@ from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, inner
 from jaxlearn.numerics.segments import segment_maxima, segment_sums
 from jaxlearn.numerics.tracing import if_concrete, namespace
-from jaxlearn.numerics.trees import constant, replace, scalar
+from jaxlearn.numerics.trees import concatenate, constant, replace, scalar
 from jaxlearn.operators.base import or_one
 from jaxlearn.penalties.base import Penalty
 from jaxlearn.penalties.coordinatewise import read_weights
@@ -55,7 +55,7 @@ class SLOPE(Even):
     def _by_rank(self, size: int, count: int, dtype: DTypeLike) -> Array:
         """The first `count` weights, for this many coefficients."""
         if self.weights is None:
-            quantile = special.ndtri if namespace(self.q) is np else jax.scipy.special.ndtri
+            quantile = scipy.special.ndtri if namespace(self.q) is np else jax.scipy.special.ndtri
             return -quantile(self.q * np.arange(1, count + 1, dtype=dtype) / (2 * size))
         if self.weights.shape != (size,):
             raise ValueError(f"SLOPE has {self.weights.size} weights for {size} coefficients")
@@ -73,6 +73,11 @@ class Sorted(Norm):
     """SLOPE as solvers see it. x has a coordinate for each rank, and then the intercepts, which alone are free."""
 
     by_rank: Array
+
+    def with_padding(self, size: int, count: int) -> "Sorted":
+        """Zeros rank last, so the weights of the new ranks meet nothing else."""
+        by_rank = concatenate([self.by_rank, self.by_rank[-1:].repeat(count)])
+        return replace(super().with_padding(size, count), by_rank=by_rank)
 
     def _sort(self, x: Vector) -> tuple[Array, Array]:
         """The falling sizes, and each coordinate's rank."""

@@ -39,6 +39,7 @@ class Structured(Penalty):
     """A built-in penalty whose sum with `L1`, `L2` and signs from `Box` has an exact prox."""
 
     convex = True
+    _pads = True  # its `Joined` form can take padding
 
     def __check_init__(self) -> None:
         self._refuse_overrides(Structured)
@@ -127,6 +128,17 @@ class Joined(FlatPenalty):
 
     def elastic_part(self) -> Elastic:
         return replace(self.rest, l1=self.rest.l1 + self.weights, max_free=self.max_free)
+
+    def with_padding(self, size: int, count: int) -> Self:
+        """Put `count` coordinates after the first `size`. They are fixed at zero, and have the largest weights."""
+
+        def longer(array: Array, value: ScalarLike) -> Array:
+            return concatenate([array[:size], np.full(count, value, array.dtype), array[size:]])
+
+        rest = self.rest
+        l1, l2, weights = (longer(array, array.max()) for array in (rest.l1, rest.l2, self.weights))
+        rest = replace(rest, l1=l1, l2=l2, lower=longer(rest.lower, 0), upper=longer(rest.upper, 0))
+        return replace(self, rest=rest, weights=weights)
 
     def project(self, x: Vector) -> Vector:
         return self.rest.project(x)

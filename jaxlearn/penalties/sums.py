@@ -181,8 +181,11 @@ def is_smooth(penalty: Penalty | None) -> bool:
     return all(isinstance(term, L2) or not term._defines("prox") for term in terms_of(penalty))
 
 
-def is_coordinatewise(penalty: Penalty | None) -> bool:
-    return all(isinstance(term, Coordinatewise) for term in terms_of(penalty))
+def takes_padding(penalty: Penalty | None) -> bool:
+    """Whether it can be extended to further columns of zeros, without changing any fit."""
+    terms = terms_of(penalty)
+    is_known = all(isinstance(term, Coordinatewise) or (isinstance(term, Structured) and term._pads) for term in terms)
+    return is_known and has_exact_prox(penalty)
 
 
 def is_ridge(penalty: Penalty | None) -> bool:
@@ -222,7 +225,7 @@ def gains_from_multipliers(penalty: Penalty | None) -> bool:
 def split(penalty: Penalty | None, layout: Layout, dtype: DTypeLike, padding: int = 0) -> Split:
     """Merge as many terms as have a prox together.
 
-    Coordinatewise terms alone can take `padding`: that many more coordinates before the intercepts, which stay at zero.
+    If the penalty `takes_padding`, it gets that many more coordinates before the intercepts, which stay at zero.
     """
     terms = () if penalty is None else cast_floats(penalty._terms(), dtype)
     first, apart = _arranged([term for _, term in terms])
@@ -235,9 +238,10 @@ def split(penalty: Penalty | None, layout: Layout, dtype: DTypeLike, padding: in
         return Split(smooth, Lifted.of(factor, leader, layout), mapped=mapped)
     spread = [term._spread(layout, dtype).times(factor) for factor, term in simple]
     merged = functools.reduce(Elastic.plus, spread, Box()._spread(layout, dtype))
-    merged = merged.with_padding(padding).with_intercepts(layout.intercepts)
     if leader is not None:
-        return Split(smooth, leader._join(factor, merged, layout), mapped=mapped)
+        joined = leader._join(factor, merged.with_intercepts(layout.intercepts), layout)
+        return Split(smooth, joined.with_padding(layout.size, padding) if padding else joined, mapped=mapped)
+    merged = merged.with_padding(padding).with_intercepts(layout.intercepts)
     return Split(smooth, merged, only_smooth=bool(smooth) and not (simple or mapped), mapped=mapped)
 
 

@@ -4,8 +4,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array
-from scipy import sparse
 
 from jaxlearn.numerics.arrays import Indices, Numbers, Vector, Weights
 from jaxlearn.numerics.linalg import product
@@ -22,8 +22,8 @@ class SparseRows(Module):
     longest: int = eqx.field(static=True)
 
     @classmethod
-    def of(cls, X: np.ndarray | sparse.sparray) -> "SparseRows":
-        rows = sparse.csr_array(X, dtype=float)
+    def of(cls, X: "np.ndarray | scipy.sparse.sparray") -> "SparseRows":
+        rows = scipy.sparse.csr_array(X, dtype=float)
         longest = 1 << int(np.diff(rows.indptr).max()).bit_length()
         return cls(np.pad(rows.data, (0, longest)), np.pad(rows.indices, (0, longest)), rows.indptr, longest)
 

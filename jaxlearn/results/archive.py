@@ -11,8 +11,8 @@ from types import UnionType
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Array
-from scipy import sparse
 
 from jaxlearn.frames import Column, EncodedNames
 from jaxlearn.kernels.base import Constant, Kernel, Product, Standardized, Sum, as_kernel
@@ -106,11 +106,11 @@ def _row_arrays(rows: Matrix | Array | SparseMatrix) -> Arrays:
     return dict(zip(SPARSE_ROWS, (rows.data, rows.indices, rows.indptr, np.array(rows.shape)), strict=True))
 
 
-def _read_rows(archive: Arrays) -> np.ndarray | sparse.csr_array | None:
+def _read_rows(archive: Arrays) -> "np.ndarray | scipy.sparse.csr_array | None":
     if SPARSE_ROWS[0] not in archive:
         return archive.get("rows")
     *parts, shape = (archive[name] for name in SPARSE_ROWS)
-    rows = sparse.csr_array(tuple(parts), tuple(shape))
+    rows = scipy.sparse.csr_array(tuple(parts), tuple(shape))
     rows.check_format()
     return rows
 

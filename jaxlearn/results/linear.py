@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
+import scipy
 
 from jaxlearn import migrations
 from jaxlearn.alignment import check_indexes
@@ -31,7 +31,7 @@ from jaxlearn.results.base import Result
 from jaxlearn.results.basis import Basis
 from jaxlearn.results.statistics import Statistics
 from jaxlearn.results.survival import BaselineHazard
-from jaxlearn.tables import Names, read_offset, require_offset
+from jaxlearn.tables import Names, is_sparse, read_offset, require_offset
 
 KINDS = "link", "response", "label"
 
@@ -194,17 +194,17 @@ class LinearResult(Result):
     def _predictions(self, X: Any, offset: Numbers) -> np.ndarray:
         coef, intercept = self._weights.mT if self._outputs else self._weights, self.intercept
         xp = namespace(coef, X, offset)
-        if sparse.issparse(X) and xp is jnp:
-            X = SparseMatrix.of_scipy(sparse.csc_array(X), X.shape)
+        if is_sparse(X) and xp is jnp:
+            X = SparseMatrix.of_scipy(scipy.sparse.csc_array(X), X.shape)
         if self.basis is not None and self.basis.rows is not None:
             z = self.basis.times(coef, X) + intercept[..., None]
         elif isinstance(X, matrix_free.Operator):
             z = X._times(coef) + intercept[..., None]
         elif isinstance(X, SparseMatrix):
             z = jax.tree.map(jnp.asarray, X).astype(jnp.result_type(coef)).times(coef) + intercept[..., None]
-        elif sparse.issparse(X) or (xp is np and not isinstance(coef, jax.Array)):
+        elif is_sparse(X) or (xp is np and not isinstance(coef, jax.Array)):
             fits = np.asarray(coef)
-            if sparse.issparse(X) and X.nnz < X.shape[1]:  # SciPy would copy the coefficients of the empty columns too
+            if is_sparse(X) and X.nnz < X.shape[1]:  # SciPy would copy the coefficients of the empty columns too
                 used = np.flatnonzero(np.diff(X.tocsc().indptr))
                 fits, X = fits[..., used], X[:, used]
             z = (fits.reshape(math.prod(fits.shape[:-1]), X.shape[1]) @ X.T).reshape(*coef.shape[:-1], X.shape[0])

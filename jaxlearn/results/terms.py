@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from jaxlearn.annotations import LabelsLike
 from jaxlearn.notices import warn
@@ -112,7 +112,7 @@ def _errors(fit: LinearResult, robust: bool | None, cluster: LabelsLike | None) 
 def _inference(coef: np.ndarray, errors: _Covariance, level: float) -> dict[str, np.ndarray]:
     se, freedom = errors.se, errors.freedom
     with np.errstate(all="ignore"):
-        statistic, half_width = coef / se, se * special.stdtrit(freedom, (1 + level) / 2)
+        statistic, half_width = coef / se, se * scipy.special.stdtrit(freedom, (1 + level) / 2)
     lower, upper = coef - half_width, coef + half_width
-    p_value = 2 * special.stdtr(freedom, -abs(statistic))
+    p_value = 2 * scipy.special.stdtr(freedom, -abs(statistic))
     return {"se": se, "statistic": statistic, "p_value": p_value, "lower": lower, "upper": upper}

@@ -1,19 +1,21 @@
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Vector
 from jaxlearn.problems.base import PenalizedProblem, Problem
 from jaxlearn.solvers.base import Solver
 
+if TYPE_CHECKING:
+    import optax
+
 
 class OptaxState(NamedTuple):
     x: Vector
-    inner: optax.OptState
+    inner: "optax.OptState"
 
 
 class Optax(Solver[Problem, OptaxState]):
@@ -22,16 +24,18 @@ class Optax(Solver[Problem, OptaxState]):
     The transformation sees the user's pytree in `minimize`, and `(coef, intercept)` in `solve` and `path`. Line
     searches get the value function, so `optax.lbfgs()` works. The penalty must be smooth: `L2` or a plain function.
 
-    >>> import jaxlearn as jl
+    >>> import jaxlearn as jl, optax
     >>> round(float(jl.minimize(lambda x: (x - 3) ** 2, 0.0, solver=Optax(optax.lbfgs())).x), 3)
     3.0
     """
 
-    transformation: optax.GradientTransformation = eqx.field(static=True)
+    transformation: "optax.GradientTransformation" = eqx.field(static=True)
 
     needs_smooth_loss = True
 
-    def __init__(self, transformation: optax.GradientTransformation) -> None:
+    def __init__(self, transformation: "optax.GradientTransformation") -> None:
+        import optax
+
         if not isinstance(transformation, optax.GradientTransformation):
             raise TypeError(f"Optax takes an optax transformation, such as optax.lbfgs(), not {transformation!r}")
         self.transformation = transformation
@@ -50,7 +54,9 @@ class Optax(Solver[Problem, OptaxState]):
         return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, later)
 
     def step(self, problem: Problem, state: OptaxState) -> OptaxState:
-        def objective(parameters: optax.Params) -> Array:
+        import optax
+
+        def objective(parameters: "optax.Params") -> Array:
             return problem.value(problem.pack(parameters).astype(state.x.dtype))
 
         parameters = _arrays(problem, state.x)
@@ -60,5 +66,5 @@ class Optax(Solver[Problem, OptaxState]):
         return OptaxState(problem.pack(optax.apply_updates(parameters, updates)), inner)
 
 
-def _arrays(problem: Problem, x: Vector) -> optax.Params:
+def _arrays(problem: Problem, x: Vector) -> "optax.Params":
     return eqx.filter(problem.unpack(x), eqx.is_inexact_array)

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array
-from sklearn.exceptions import ConvergenceWarning
 
 from jaxlearn.annotations import ArrayLike, SolverLike, TableLike, TargetsLike
 from jaxlearn.api.minimize import choose_inner_solver, minimize, read_args, read_point
@@ -19,6 +18,7 @@ from jaxlearn.engine.reductions import Reduced
 from jaxlearn.engine.request import Arguments, Data
 from jaxlearn.losses import HardMargin, Squared
 from jaxlearn.losses.squared import SquaredOutputs
+from jaxlearn.notices import convergence_warning
 from jaxlearn.numerics.arrays import Scalar, ScalarLike
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
@@ -123,7 +123,8 @@ class ConvexProblem:
         L = np.nan if smoothness is None else positive(smoothness, "smoothness")
         x0, args, penalty = read_point(x0), read_args(args), None if penalty is None else as_penalty(penalty)
         require_declared_convex(None, penalty)
-        with in_float64(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it is an error here
+        # Here a failure to converge is an error.
+        with in_float64(), warnings.catch_warnings(action="ignore", category=convergence_warning()):
             solver = choose_inner_solver(penalty, Layout(x0).size)
             found = fetch(minimize(fn, x0, args=args, penalty=penalty, solver=solver, tol=ENOUGH))
             if not found.converged:

@@ -1,11 +1,11 @@
 import warnings
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from jaxlearn.annotations import LabelsLike, TableLike
 from jaxlearn.api.path import path
 from jaxlearn.losses import HardMargin
+from jaxlearn.notices import convergence_warning
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import L2
 from jaxlearn.tables import read_matrix, to_dense
@@ -23,6 +23,6 @@ def mistake_bound(X: TableLike, y: LabelsLike, *, intercept: bool = True) -> flo
     X = to_dense(read_matrix(X)[0]).astype(float)
     X = np.c_[X, np.ones((len(X), int(intercept)))]
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # any separator gives a true bound
+        warnings.simplefilter("ignore", convergence_warning())  # any separator gives a true bound
         fit = path(Objective(HardMargin(), L2(), intercept=False), X, y, tol=1e-10)[0]
     return float((X**2).sum(axis=1).max() * fit.coef @ fit.coef) if np.isfinite(fit.gap) else np.inf

@@ -17,7 +17,7 @@ from sklearn.model_selection import LeaveOneOut
 
 import jaxlearn as jl
 from jaxlearn import losses, penalties
-from jaxlearn.numerics import cache, hardware, programs, retention
+from jaxlearn.numerics import hardware, programs, retention
 from tests.oracles import table
 
 LASSO, CLASSES = (jl.Objective(loss, penalties.L1()) for loss in (losses.Squared(), losses.Multinomial()))
@@ -116,7 +116,7 @@ def test_the_programs_of_old_functions_are_let_go():
 @pytest.mark.parametrize("route", ["concrete", "vmap", "disk"])
 def test_the_programs_of_old_shapes_are_let_go(route, monkeypatch, tmp_path):
     monkeypatch.setattr(retention, "_usual_programs", functools.lru_cache(4)(retention._made))
-    monkeypatch.setattr(cache, "_folders", [tmp_path] if route == "disk" else [])
+    monkeypatch.setenv("JAXLEARN_CACHE", str(tmp_path) if route == "disk" else "off")
     total = programs.compiled(jax.numpy.cumsum)
     call = jax.vmap(total) if route == "vmap" else total
     others = get_backend().live_executables()

@@ -2,8 +2,8 @@
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array
-from scipy import optimize, special
 
 from jaxlearn import losses
 from jaxlearn.annotations import Targets
@@ -67,9 +67,9 @@ def _null_total(rows: Observations, loss: losses.Loss, z: np.ndarray) -> float:
         return at(0.0)[0]
     start = np.nan_to_num(np.average(z[0], axis=0, weights=rows.weights))
     if loss.outputs:
-        return optimize.minimize(at, start, jac=True, options={"gtol": 0}).fun
+        return scipy.optimize.minimize(at, start, jac=True, options={"gtol": 0}).fun
     bracket = start, start + 1e-3 * (abs(start) or 1)
-    return optimize.minimize_scalar(lambda level: np.nan_to_num(at(level)[0], nan=np.inf), bracket, tol=1e-13).fun
+    return scipy.optimize.minimize_scalar(lambda level: np.nan_to_num(at(level)[0], nan=np.inf), bracket, tol=1e-13).fun
 
 
 def is_likelihood(loss: losses.Loss) -> bool | None:
@@ -100,13 +100,14 @@ def _log_likelihood(rows: Observations, totals: np.ndarray) -> np.ndarray:
             return outputs * (spread + np.log(weights[weights > 0]).sum()) / 2
         case losses.Gamma():
             shape = weights.sum() / (2 * totals)
-            return weights.sum() * (shape * np.log(shape) - shape - special.gammaln(shape) - 0.5) - weights @ np.log(y)
+            per_row = shape * np.log(shape) - shape - scipy.special.gammaln(shape) - 0.5
+            return weights.sum() * per_row - weights @ np.log(y)
         case losses.Poisson():
-            return weights @ (special.xlogy(y, y) - y - special.gammaln(y + 1)) - totals
+            return weights @ (scipy.special.xlogy(y, y) - y - scipy.special.gammaln(y + 1)) - totals
         case losses.Binomial():
             trials = np.where(weights > 0, rows.trials, 1)
-            ways = -np.log1p(trials) - special.betaln(trials * y + 1, trials * (1 - y) + 1)
-            return weights @ (ways / trials - special.entr(y) - special.entr(1 - y)) - totals
+            ways = -np.log1p(trials) - scipy.special.betaln(trials * y + 1, trials * (1 - y) + 1)
+            return weights @ (ways / trials - scipy.special.entr(y) - scipy.special.entr(1 - y)) - totals
         case losses.Absolute():
             return n * (np.log(n / (2 * totals)) - 1)
         case losses.Pinball():

@@ -11,9 +11,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
-from scipy import linalg
 
 from jaxlearn import losses
 from jaxlearn.api.inference.deviance import DISPERSED, is_likelihood
@@ -52,7 +52,7 @@ def covariances(
     """
     loss, intercept, outputs = rows.objective.loss, rows.objective.intercept, rows.objective.loss.outputs or 1
     # The reported coefficients of a multinomial loss sum to zero, so only their contrasts move.
-    contrasts = linalg.helmert(outputs) if loss.outputs and loss._shift_invariant else np.eye(outputs)
+    contrasts = scipy.linalg.helmert(outputs) if loss.outputs and loss._shift_invariant else np.eye(outputs)
     X, total, z = SparseMatrix.for_program(X), rows.weights.sum(), z + rows.offset
     each_row = np.arange(len(z))
     n_clusters = 0 if clusters is None else len(np.unique(clusters[rows.weights > 0]))
@@ -68,7 +68,7 @@ def covariances(
     to_terms = np.eye(len(centre) + 1)
     to_terms[0, 1:] = -centre * intercept
     to_terms = np.kron(to_terms, contrasts.T)
-    to_terms = linalg.block_diag(to_terms, np.eye(len(hessian) - to_terms.shape[1]))
+    to_terms = scipy.linalg.block_diag(to_terms, np.eye(len(hessian) - to_terms.shape[1]))
     bread, is_determined, rank = _inverse(hessian, to_terms)
     robust = bread @ scores @ bread.T
     if clusters is not None:

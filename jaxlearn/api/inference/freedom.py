@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from jaxlearn.api.inference.linearized import Linearized, inverse_root
 from jaxlearn.api.inference.rows import HostMatrix, n_intercepts, within_strata
@@ -72,7 +72,7 @@ def _gram(X: HostMatrix) -> np.ndarray:
 def _rank(gram: np.ndarray) -> int:
     if not gram.any():
         return 0
-    return lapack.dpstrf(gram, tol=max(DEPENDENT, 4 * len(gram) * np.finfo(float).eps) * gram.max())[2]
+    return scipy.linalg.lapack.dpstrf(gram, tol=max(DEPENDENT, 4 * len(gram) * np.finfo(float).eps) * gram.max())[2]
 
 
 def effective(objective: Objective, linearized: Linearized, path: Path, z: np.ndarray) -> np.ndarray:

@@ -1,12 +1,12 @@
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.objective import Objective
 
-HostMatrix: TypeAlias = np.ndarray | sparse.sparray
+HostMatrix: TypeAlias = "np.ndarray | scipy.sparse.sparray"
 
 
 class Observations(NamedTuple):

@@ -5,7 +5,7 @@ y = 0 it is -loss / phi. So one table of h serves all the rows, fits and dispers
 """
 
 import numpy as np
-from scipy import special
+import scipy
 
 STEP = 0.005  # of the table, in log phi
 REACH = 5.0  # the search covers this much of log phi on each side of the estimates from the deviance
@@ -60,9 +60,9 @@ def _compound_poisson(power: float, phi: np.ndarray) -> np.ndarray:
     stride = np.maximum(np.floor(np.sqrt(rate * (power - 1)) / 2), 1)
     counts = np.rint(rate) + stride * np.arange(-40, 41)
     is_count, counts = counts >= 1, np.maximum(counts, 1)
-    poisson = counts * np.log(rate) - rate - special.gammaln(counts + 1)
-    gamma = -counts * shape * np.log(scale) - 1 / scale - special.gammaln(counts * shape)
-    return special.logsumexp(poisson + gamma, axis=1, b=stride * is_count)
+    poisson = counts * np.log(rate) - rate - scipy.special.gammaln(counts + 1)
+    gamma = -counts * shape * np.log(scale) - 1 / scale - scipy.special.gammaln(counts * shape)
+    return scipy.special.logsumexp(poisson + gamma, axis=1, b=stride * is_count)
 
 
 def _tilted_stable(power: float, phi: np.ndarray) -> np.ndarray:
@@ -72,8 +72,8 @@ def _tilted_stable(power: float, phi: np.ndarray) -> np.ndarray:
     stretched = 0.01 * np.sinh(nodes + width / 2)
     angles = np.pi * np.tanh(stretched)
     widths = width * 0.01 * np.cosh(nodes + width / 2) / np.cosh(stretched) ** 2
-    sines = np.sin(np.minimum(angles, 2 * np.pi * special.expit(-2 * stretched)))
+    sines = np.sin(np.minimum(angles, 2 * np.pi * scipy.special.expit(-2 * stretched)))
     logs = (power - 2) * np.log(np.sin(alpha * angles) / (alpha * sines))
     logs += np.log(np.sin((1 - alpha) * angles) / ((1 - alpha) * sines))
     with np.errstate(over="ignore"):
-        return special.logsumexp(np.log((power - 2) * rate * widths) + logs - rate * np.expm1(logs), axis=1)
+        return scipy.special.logsumexp(np.log((power - 2) * rate * widths) + logs - rate * np.expm1(logs), axis=1)

@@ -2,13 +2,10 @@
 
 import contextlib
 import numbers
-import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn import model_selection
-from sklearn.utils.metadata_routing import get_routing_for_object
 
 from jaxlearn.annotations import ArrayLike, Folds, Seed, TableLike
 from jaxlearn.api.data import informative_rows, require_a_fit
@@ -17,6 +14,7 @@ from jaxlearn.api.paths import fit_paths
 from jaxlearn.api.processes import from_first, spans_processes
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.room import room_of
+from jaxlearn.api.validation.shuffling import as_random_state, fold_of_each_row
 from jaxlearn.engine.request import Data, Request, Weightings
 from jaxlearn.frames import is_frame
 from jaxlearn.losses import Cox
@@ -98,7 +96,7 @@ def _read_folds(cv: Any, request: Request, X: Any, random_state: Seed) -> tuple[
         is_sklearns = type(cv).__module__.startswith("sklearn.")
         if is_sklearns:  # a user's splitter need not know its count
             require_room(folds=cv.get_n_splits(X, y, groups))
-        if is_sklearns and groups is not None and "groups" not in get_routing_for_object(cv).split.requests:
+        if is_sklearns and groups is not None and "groups" not in cv.get_metadata_routing().split.requests:
             pairs = _keeping_groups(cv.split(X, y), groups, type(cv).__name__)
         else:
             pairs = cv.split(X, y, groups)
@@ -141,21 +139,9 @@ def _shuffled(count: int, data: Data, groups: np.ndarray | None, random_state: S
         if 1 < sizes[rare] < count:  # with one row, a training fold lacks the class, which is an error
             label = data.labels[rare]
             warn(f"class {label!r} has only {sizes[rare]} rows, so some of the {count} folds hold out none")
-    if groups is None:
-        splitter = model_selection.StratifiedKFold if stratify else model_selection.KFold
-    else:
-        splitter = model_selection.StratifiedGroupKFold if stratify else model_selection.GroupKFold
-    pairs = splitter(count, shuffle=True, random_state=as_random_state(random_state)).split(
-        used, strata[used] if strata is not None and stratify else None, groups
-    )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")
-        return [(used[train], used[test]) for train, test in pairs]
-
-
-def as_random_state(seed: Seed) -> int | np.random.RandomState | None:
-    """Wrap a NumPy `Generator` as a `RandomState`, since scikit-learn does not accept it."""
-    return np.random.RandomState(seed.bit_generator) if isinstance(seed, np.random.Generator) else seed
+    strata = strata[used] if strata is not None and stratify else None
+    held_out_by = fold_of_each_row(count, len(used), strata, groups, as_random_state(random_state))
+    return [(used[held_out_by != fold], used[held_out_by == fold]) for fold in range(count)]
 
 
 def _read_fold(pair: Any, index: int, data: Data) -> Fold:

@@ -23,11 +23,15 @@ from jaxlearn.losses.ordinal import Ordinal
 from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics import storage, watch
 from jaxlearn.numerics.arrays import Numbers, Weights
+from jaxlearn.numerics.lanes import take_lanes
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import PyTree, floats_as_arrays, is_traced
+from jaxlearn.numerics.tracing import is_on_host
+from jaxlearn.numerics.trees import PyTree, Tree, floats_as_arrays, is_traced
 from jaxlearn.problems.build import risk_of
 
 MetricLike = str | Loss | Callable[..., Number]
+TILE_LAMS, TILE_ROWS = 100, 256  # a small fold is scored in tiles of one shape, so that all share one program
+MAX_TILES = 16
 
 
 class Metric(NamedTuple):
@@ -60,6 +64,7 @@ class Metric(NamedTuple):
 
     def added(self, y: PyTree, z: Numbers, train: Numbers, held: Numbers) -> Numbers:
         """What the held-out weights add to a coupled loss's total, over their sum. y and z cover all rows."""
+        y, z, (train, held) = _padded(y, z, (train, held), storage.padded_shape(len(held), 1)[0])
         y = self.loss._narrowed(self.loss._read(y)) if isinstance(self.loss, Cox) else y
         return self.factor * fetch(_added(floats_as_arrays(self.loss), y, z, train, held))
 
@@ -70,12 +75,31 @@ class Metric(NamedTuple):
         if self.users is not None:
             return _ask(self.users, y, z, weights)
         y, z = self.arrange(y, z) if self.arrange else (y, z)
-        # Folds are padded with rows of no weight, so that those of unequal size share one program.
-        places = np.arange(storage.bucket(len(weights), 128))
-        rows = np.minimum(places, len(weights) - 1)
-        y, weights = jax.tree.map(lambda leaf: leaf[rows], y), weights[rows] * (places == rows)
-        metric = floats_as_arrays(self._replace(arrange=None))
-        return fetch(_score(metric, y, z.take(rows, axis=1), weights / weights.max()))
+        metric, weights = floats_as_arrays(self._replace(arrange=None)), weights / weights.max()
+        if self.of_fold is None and len(weights) <= MAX_TILES * TILE_ROWS and is_on_host(metric, y, z, weights):
+            return _in_tiles(metric, y, np.asarray(z), np.asarray(weights))
+        return fetch(_score(metric, *_padded(y, z, weights, storage.padded_shape(len(weights), 1)[0])))
+
+
+def _padded(y: PyTree, z: Numbers, weights: Tree, count: int) -> tuple[PyTree, Numbers, Tree]:
+    """With `count` rows, so that folds of unequal size share one program. The new ones have no weight."""
+    places = np.arange(count)
+    rows = np.minimum(places, z.shape[1] - 1)
+    weights = jax.tree.map(lambda leaf: leaf[rows] * (places == rows), weights)
+    return jax.tree.map(lambda leaf: leaf[rows], y), z.take(rows, axis=1), weights
+
+
+def _in_tiles(metric: Metric, y: PyTree, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted mean of the rows' scores, from programs of one shape."""
+    n_lams, scores = len(z), []
+    y, padded_z, weights = _padded(y, z, weights, -(-len(weights) // TILE_ROWS) * TILE_ROWS)
+    tiles = [slice(first, first + TILE_ROWS) for first in range(0, len(weights), TILE_ROWS)]
+    for first in range(0, n_lams, TILE_LAMS):
+        lams = np.minimum(first + np.arange(TILE_LAMS), n_lams - 1)
+        of_lams = metric._replace(parameters=take_lanes(metric.parameters, lams))
+        of_tiles = [_each_row(of_lams, take_lanes(y, rows), padded_z[lams, rows]) for rows in tiles]
+        scores.append(np.where(weights > 0, np.hstack(fetch(of_tiles)), 0) @ weights)
+    return np.concatenate(scores)[:n_lams] / weights.sum()
 
 
 @compiled

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy import sparse
 
+from jaxlearn import tables
 from jaxlearn.api.inference.linearized import MAX_MATRIX
 from jaxlearn.engine.request import Request
 from jaxlearn.numerics.arrays import Flag, Matrix, Scalar, Vector, Weights
@@ -55,7 +55,7 @@ class RidgeShortcut:
         # A sparse X is decomposed through a Gram matrix, which can lose components. The certified values show that.
         # Its refits are iterative, which leaves the part of w that the rows hardly see undetermined.
         is_exact = np.allclose(values, path.value, rtol=1e-4, atol=1e-9 * size) and not unsure.any()
-        return self.data.y - errors, unsure, is_exact or not sparse.issparse(self.data.X)
+        return self.data.y - errors, unsure, is_exact or not tables.is_sparse(self.data.X)
 
 
 class _Projected(NamedTuple):

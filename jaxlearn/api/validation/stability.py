@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 from jax.sharding import Mesh
-from sklearn.utils import check_random_state
 
 from jaxlearn.annotations import ArrayLike, LabelsLike, Seed, SolverLike, TableLike, TargetsLike
 from jaxlearn.api.reading import read_request
 from jaxlearn.api.reporting import Report
 from jaxlearn.api.room import room_of
 from jaxlearn.api.unpenalized import free_columns
-from jaxlearn.api.validation.folds import as_random_state, over_folds, read_folds
+from jaxlearn.api.validation.folds import over_folds, read_folds
+from jaxlearn.api.validation.shuffling import as_random_state
 from jaxlearn.engine.request import Arguments, Request
 from jaxlearn.frames import spans_of
 from jaxlearn.numerics import hardware
@@ -64,7 +64,7 @@ def stability(
         if request.traced:
             raise ValueError("stability cannot be traced; give path a sample_weight of shape (subsamples, rows)")
         room_of(request)(folds=count)
-        rng = check_random_state(as_random_state(random_state))
+        rng = as_random_state(random_state)
         halves = [half for _ in range(0, count, 2) for half in read_folds(2, request, None, rng)]
         return _count_selections(request, halves[:count])
 

@@ -9,8 +9,8 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array
-from scipy import sparse
 
 from jaxlearn import tables
 from jaxlearn.engine.grid import Grid
@@ -43,7 +43,7 @@ def checked_in_program(is_sparse: bool, request: Request) -> Request:
     """The request as JAX arrays of one type, with `valid` set."""
     X, y = request.data.X, request.objective.loss._narrowed(request.data.y)
     if tables.is_sparse(X):
-        X = SparseMatrix.of_scipy(sparse.csc_array(X), X.shape) if is_sparse else X.toarray()
+        X = SparseMatrix.of_scipy(scipy.sparse.csc_array(X), X.shape) if is_sparse else X.toarray()
     counts = request.counts(range(len(request.weightings)))
     return _checked(request._replace(data=request.data._replace(X=X, y=y), weightings=counts).for_program())
 

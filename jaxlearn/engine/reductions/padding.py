@@ -2,9 +2,10 @@
 
 import jax
 import numpy as np
+import scipy
 from jax.typing import DTypeLike
-from scipy import sparse
 
+from jaxlearn import tables
 from jaxlearn.engine.reductions import Back, Solved
 from jaxlearn.engine.request import Data, Request, StoredTable, Weightings
 from jaxlearn.kernels import Kernel, Precomputed
@@ -88,7 +89,7 @@ def place_matrix(X: StoredTable, shape: tuple[int, ...], is_sparse: bool, dtype:
     if isinstance(X, SparseMatrix | matrix_free.Operator):
         return X.astype(dtype)
     if is_sparse:
-        matrix = SparseMatrix.of_scipy(sparse.csc_array(X, dtype=float), (shape[0], shape[1]))
+        matrix = SparseMatrix.of_scipy(scipy.sparse.csc_array(X, dtype=float), (shape[0], shape[1]))
         return jax.device_put(cast_floats(matrix, dtype))
     (n, p), size = X.shape, np.dtype(dtype).itemsize * shape[0] * shape[1]
     buffer = np.empty(size + ALIGNMENT, np.uint8)
@@ -102,5 +103,5 @@ def place_kernel_rows(kernel: Kernel | None, X: Matrix, count: int, dtype: DType
     if count > X.shape[0]:
         repeated = np.arange(count) % X.shape[0]
         X = to_dense(X)[np.ix_(repeated, repeated)] if isinstance(kernel, Precomputed) else X[repeated]
-    is_sparse = sparse.issparse(X) and stays_sparse(X) and not isinstance(kernel, Precomputed)
+    is_sparse = tables.is_sparse(X) and stays_sparse(X) and not isinstance(kernel, Precomputed)
     return place_matrix(X, X.shape, is_sparse, dtype)

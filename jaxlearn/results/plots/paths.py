@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.optimize import isotonic_regression
+import scipy
 
 from jaxlearn.results.plots.axes import lambda_axes, mark_failures
 
@@ -58,5 +58,6 @@ def _spread(heights: np.ndarray, spacing: float) -> np.ndarray:
     order = np.argsort(heights)
     stairs = spacing * np.arange(len(heights))
     spread = np.empty_like(heights)
-    spread[order] = np.clip(isotonic_regression(heights[order] - stairs).x, 0, max(0, 1 - stairs[-1])) + stairs
+    lowest = scipy.optimize.isotonic_regression(heights[order] - stairs).x
+    spread[order] = np.clip(lowest, 0, max(0, 1 - stairs[-1])) + stairs
     return spread
