@@ -43,7 +43,7 @@ class RowChunks(NamedTuple):
     rows: Numbers  # (chunks, length), as the weights
     weights: Numbers
     parts: Numbers  # the part of each chunk
-    count: CountLike  # the chunks after these are padding, and are skipped
+    n_used: CountLike  # the chunks after these are padding, and are skipped
 
 
 def moments_of_parts(
@@ -107,7 +107,7 @@ def _moments(X: Matrix, y: Weights, chunks: RowChunks, sample: Int[Array, " samp
         return sums, totals[1].at[part].max(abs(columns).max(axis=1))
 
     zeros = [jnp.zeros((count, last - first, last)) for first, last in itertools.pairwise(ends)]
-    panels, peaks = jax.lax.fori_loop(np.int32(0), chunks.count, add, (zeros, jnp.zeros((count, size))))
+    panels, peaks = jax.lax.fori_loop(np.int32(0), chunks.n_used, add, (zeros, jnp.zeros((count, size))))
     lower = jnp.concatenate([jnp.pad(panel, ((0, 0), (0, 0), (0, size - panel.shape[2]))) for panel in panels], axis=1)
     return Moments(jnp.where(jnp.tri(size, dtype=bool), lower, lower.mT), peaks, shift)
 

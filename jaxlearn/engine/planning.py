@@ -361,10 +361,11 @@ def _dual_plan(reduced: Reduced) -> tuple[Plan, Reduced]:
     max_rows -= max_rows % shards  # so that padding for the mesh cannot pass it
     solver, is_sparse = request.solver or _dual_solver(request, max_rows), _stays_sparse(request, Route.DUAL)
 
+    shared_rows = costs.rows_like_siblings(rows, request.sibling_rows)
     if _may_pad(request) and kernel is None:
-        rows, features = storage.padded_shape(rows, features, is_sparse=is_sparse)
+        rows, features = storage.padded_shape(shared_rows, features, is_sparse=is_sparse)
     elif _may_pad(request) and kernel and stores_matrix(kernel, rows, solver, max_rows):
-        rows = storage.padded_rows(rows) if storage.padded_rows(rows) <= max_rows else rows
+        rows = storage.padded_rows(shared_rows) if storage.padded_rows(shared_rows) <= max_rows else rows
     rows += -rows % shards
     reduced = _padded_on_device(reduced, (rows, features), is_sparse)
     shape = shape_of(reduced.request.data.X) if kernel is None else Shape(rows, rows)

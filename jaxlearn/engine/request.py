@@ -185,6 +185,7 @@ class Request(NamedTuple):
         summed: each weighting keeps lam times its total weight, as if the loss were summed and not averaged.
         shortcuts: False to solve on the columns of X as they are.
         spare_rows, spare_columns: the padding at the end of X, which the objective does not know of.
+        sibling_rows: the most rows among other fits that should share this one's programs, as pairs of classes do.
         valid: under a trace, whether each weighting's inputs passed their checks. Otherwise a failure has raised.
         arguments: with a frame encoded. A result keeps them, to compute its statistics later.
     """
@@ -212,6 +213,7 @@ class Request(NamedTuple):
     shortcuts: bool = True
     spare_rows: int = 0
     spare_columns: int = 0
+    sibling_rows: int = 0
     valid: FlagLike = True
     arguments: Arguments | None = None
 

@@ -20,7 +20,7 @@ from jaxlearn.engine.request import Request
 from jaxlearn.engine.routes import Route
 from jaxlearn.engine.schedule import Schedule, solve_batch
 from jaxlearn.losses import HardMargin
-from jaxlearn.numerics.programs import compiled, without_derivatives
+from jaxlearn.numerics.programs import apart_from_transformation, compiled, without_derivatives
 from jaxlearn.numerics.trees import floats_as_arrays
 from jaxlearn.status import Status
 
@@ -51,7 +51,7 @@ def _run(plan: Plan, request: Request) -> Generator[Solved, None, None]:
             solved = solve_perceptron(plan, request)
         yield solved
     elif request.traced:
-        yield _in_one_program(plan._replace(solver=floats_as_arrays(plan.solver)), request)
+        yield apart_from_transformation(_in_one_program, plan._replace(solver=floats_as_arrays(plan.solver)), request)
     else:
         with contextlib.closing(Schedule(plan, request).batches()) as batches:
             yield from (_retried(request, solved) if plan.retries else solved for solved in batches)

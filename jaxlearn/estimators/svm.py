@@ -139,12 +139,14 @@ class SVC(_Machine, Classifier):
         codes = np.where(weights > 0, np.searchsorted(self.classes_, y), -1)
         fitter, dual = Fitter(self, inputs, weights), np.zeros((len(self.classes_) - 1, len(y)))
         fits, columns, sigmoids = [], [], []
+        largest_pair = int(np.sort(np.bincount(codes[codes >= 0]))[-2:].sum())
         for first, second in self._pairs():
             rows = np.flatnonzero((codes == first) | (codes == second))
             columns.append(rows if is_square else slice(None))
             part = fitter.of_rows(inputs if len(rows) == len(y) else inputs[rows][:, columns[-1]], weights[rows])
             loss, lam = (HardMargin(), 1.0) if np.isinf(C) else (Hinge(), 1 / C)
-            fits.append(fit := part.fit(request := part.request(loss, L2(), y[rows], lam, summed=True, kernel=kernel)))
+            request = part.request(loss, L2(), y[rows], lam, summed=True, kernel=kernel)
+            fits.append(fit := part.fit(request := request._replace(sibling_rows=largest_pair)))
             if fit.status == Status.INFEASIBLE:
                 raise ValueError(
                     f"the hard margin is infeasible: the classes {fit.labels} overlap, or are closer than rounding can "

@@ -287,6 +287,16 @@ def decomposes(rows: int, n_fits: int, max_rows: int) -> bool:
     return rows > max_rows or (rows > 2 * PART_ROWS and n_fits < shared_lanes())
 
 
+def rows_like_siblings(rows: int, most: int) -> int:
+    """The rows to which a dual problem is padded, to share a program with others of up to `most` rows.
+
+    That is `most`, or a half or a quarter of it and so on. A large problem takes longer to run than to compile.
+    """
+    while most >= 2 * rows:
+        most = -(-most // 2)
+    return most if rows < most <= 2 * PART_ROWS else rows
+
+
 def shared_lanes() -> int:
     """About how many vectors a product with a large matrix takes in the time that reading it does."""
     return round(rates().read / (2 * rates().flop))

@@ -38,6 +38,15 @@ def without_derivatives(compute: Callable[[], Result]) -> Result:
     return constant(eqx.filter_closure_convert(compute))() if is_transformed() else compute()
 
 
+def apart_from_transformation(program: Callable[..., Result], *args: object) -> Result:
+    """program(*args), with no derivatives. Under a `grad` with no `jit` around it, that leaves concrete arrays. The
+    program is then an outermost one, which gets its compiler options and is kept on disk."""
+    args = constant(args)
+    is_concrete = not is_traced(args) and not retention.holds_code(Static.split(args)[0])  # code may hide tracers
+    with jax.core.eval_context() if is_concrete else contextlib.nullcontext():
+        return program(*args)
+
+
 class _Kind(NamedTuple):
     """What decides how an outermost program is compiled."""
 

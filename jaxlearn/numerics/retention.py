@@ -24,7 +24,7 @@ def retained(make: Callable[..., Result], static: Static[Tree], kind: Hashable, 
 
     A user's function is static, and a loop may make a new one for every fit. Such programs get a separate cache.
     """
-    return (_users_programs if _holds_code(static) else _usual_programs)(make, static, kind, shapes)
+    return (_users_programs if holds_code(static) else _usual_programs)(make, static, kind, shapes)
 
 
 def _made(make: Callable[..., Any], static: Hashable, kind: Hashable, shapes: Hashable) -> Any:
@@ -36,7 +36,7 @@ _users_programs = functools.lru_cache(MAX_USERS_PROGRAMS)(_made)
 
 
 @functools.lru_cache(MAX_USERS_PROGRAMS)
-def _holds_code(static: Static[object]) -> bool:
+def holds_code(static: Static[object]) -> bool:
     has_function = any(map(callable, static.others)) or bool(_CODE.search(repr(static.structure)))
     return has_function or _is_foreign(static.structure)
 
