@@ -111,7 +111,7 @@ def main() -> None:
     for name in options.names or SPECS:
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cache:
             if options.cache:
-                os.environ["BENCHMARK_CACHE"] = cache
+                os.environ["JAXLEARN_CACHE"] = cache
             race(name, Path(folder), options)
 
 

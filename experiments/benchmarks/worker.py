@@ -6,8 +6,6 @@ folds gives its objective. And it writes `measurements`: the megabytes that the 
 run's seconds.
 """
 
-import importlib
-import os
 import re
 import sys
 import time
@@ -33,8 +31,6 @@ def main(contender, folder, loss, tol, repeats, folds):
     else:
         rows, starts = (arrays[name].astype(np.int32) for name in ("rows", "starts"))
         X = sparse.csc_array((arrays["entries"], rows, starts), (len(y), len(starts) - 1))
-    if contender == "jaxlearn" and "BENCHMARK_CACHE" in os.environ:
-        importlib.import_module("jaxlearn").enable_cache(os.environ["BENCHMARK_CACHE"])
     cv = PredefinedSplit(np.arange(len(y)) % int(folds)) if int(folds) else None
     run = MAKERS[contender][2 if loss == "many" else int(loss in MACHINES)](loss, X, y, lams, cv)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak

@@ -55,9 +55,9 @@ def moments_of_parts(
     sample = used[np.linspace(0, len(used) - 1, SAMPLE).astype(int)]
     # A small table gets room for the most parts, so that all its weightings share their programs.
     is_small = storage.fits_in_cache(max(X.size, MAX_WEIGHTINGS * X.shape[1] ** 2))
-    room = MAX_WEIGHTINGS if is_small else len(parts)
-    moments = _moments(X, y, _chunks(parts, is_small), sample, room)
-    return moments, np.pad(part_counts, ((0, 0), (0, room - len(parts))))
+    n_parts = MAX_WEIGHTINGS if is_small else len(parts)
+    moments = _moments(X, y, _chunks(parts, is_small), sample, n_parts)
+    return moments, np.pad(part_counts, ((0, 0), (0, n_parts - len(parts))))
 
 
 def _parts(counts: np.ndarray, weights: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
@@ -78,7 +78,8 @@ def _chunks(parts: Sequence[np.ndarray], is_small: bool) -> RowChunks:
     n_chunks = -(-sizes // (SMALL_CHUNK if is_small else CHUNK))
     count = int(n_chunks.sum())
     length = SMALL_CHUNK if is_small else storage.bucket(int(max(-(-sizes // n_chunks))), 64)
-    room = storage.bucket(count, len(parts[0]) // length + MAX_WEIGHTINGS) if is_small else count
+    most_if_disjoint = len(parts[0]) // length + MAX_WEIGHTINGS  # chunks, whatever the folds are
+    room = -(-count // most_if_disjoint) * most_if_disjoint if is_small else count
     indices, weights = np.zeros((2, room * length))
     for of_part, part, first in zip(rows, parts, length * (n_chunks.cumsum() - n_chunks), strict=True):
         indices[first : first + len(of_part)], weights[first : first + len(of_part)] = of_part, part[of_part]

@@ -15,6 +15,7 @@ import platformdirs
 from jaxlearn.notices import warn
 
 VARIABLE = "JAXLEARN_CACHE"
+ON = "1", "on", "true", "yes"
 OFF = "", "0", "false", "no", "none", "off"
 MAX_BYTES = 10**9
 SUFFIX = ".jaxlearn-program"  # the folder may hold the user's files too, which are never touched
@@ -98,7 +99,7 @@ def _default_folder() -> Path:
 
 def _named_folder() -> Path | None:
     """None if the cache is turned off."""
-    if (name := os.environ.get(VARIABLE)) is None:
+    if (name := os.environ.get(VARIABLE, "on")).strip().lower() in ON:
         return _default_folder()
     return None if name.strip().lower() in OFF else Path(os.path.expanduser(name))
 

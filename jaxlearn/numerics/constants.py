@@ -9,7 +9,10 @@ from jaxlearn.numerics.passes import all_steps
 
 
 def lifted(trace: ClosedJaxpr) -> ClosedJaxpr:
-    """The same trace, which also holds the constants of its inner `jit`s and passes them in as arguments."""
+    """The same trace, which also holds the constants of its inner `jit`s and passes them in as arguments.
+
+    So `jit(lambda x: x * data)(x)` becomes `jit(lambda data, x: x * data)(data, x)`.
+    """
     steps, variables, constants = [], list(trace.jaxpr.constvars), list(trace.consts)
     for step in trace.eqns:
         if step.primitive.name == "jit" and (inner := lifted(step.params["jaxpr"])).consts:

@@ -290,7 +290,8 @@ def decomposes(rows: int, n_fits: int, max_rows: int) -> bool:
 def rows_like_siblings(rows: int, most: int) -> int:
     """The rows to which a dual problem is padded, to share a program with others of up to `most` rows.
 
-    That is `most`, or a half or a quarter of it and so on. A large problem takes longer to run than to compile.
+    That is `most`, or a half or a quarter of it and so on. A problem that is large enough to be
+    decomposed takes longer to run than to compile, and is left as it is.
     """
     while most >= 2 * rows:
         most = -(-most // 2)

@@ -5,6 +5,7 @@ user's code is traced, and found by the text of that trace.
 """
 
 import contextlib
+import copyreg
 import itertools
 import pickle
 import secrets
@@ -13,18 +14,22 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.experimental import serialize_executable
+from jax.experimental.layout import Layout
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend import linear_util
 from jaxtyping import Array
 
 from jaxlearn.numerics import cache, constants, hardware, keys, streams
 from jaxlearn.numerics.factorizations import load_lapack
+from jaxlearn.numerics.identities import Identity, identity_of
 from jaxlearn.numerics.trees import Static
 
 CompilerOptions = dict[str, Any]
 Output = tuple[Static, list[Array]]
 ArrayType = tuple[tuple[int, ...], np.dtype, bool, jax.sharding.Sharding | None]
-_NOTHING, _ = Static.split(None)
+
+# JAX compares this marker by identity. A copy of it in the types of a loaded program's arrays would break autodiff.
+copyreg.pickle(type(Layout.AUTO), lambda marker: (getattr, (Layout, "AUTO")))
 
 
 def type_of(array: Array) -> ArrayType:
@@ -36,8 +41,8 @@ def type_of(array: Array) -> ArrayType:
 
 
 class _Executable(NamedTuple):
-    code: jax.stages.Compiled  # takes the constants and the arrays, and returns a list of arrays
-    result: Static  # what holds those arrays
+    code: jax.stages.Compiled  # from a list of constants and a list of arrays, to a list of arrays
+    result: Static  # the structure of the function's result, which those arrays fill
     may_wait: bool
     constants: list[Array]
 
@@ -46,41 +51,44 @@ class Program:
     """A function of arrays of fixed types. It is compiled or loaded when it is first called under JAX's settings.
 
     Args:
-        identity: tells the function from all others, unless it is None or holds a user's code.
+        known_by: tells the function from all others, unless it is None or holds a user's code.
     """
 
-    def __init__(self, function: Callable[[list[Array]], Output], identity: object, options: CompilerOptions) -> None:
-        self._function, self._identity, self._options = function, identity, options
+    def __init__(self, function: Callable[[list[Array]], Output], known_by: object, options: CompilerOptions) -> None:
+        self._function, self._known_by, self._options = function, known_by, options
+        # JAX's cache wants a wrapped function for a key, and keeps an entry as long as that lives. It is never called.
         debug_info = jax.api_util.debug_info("compiled", lambda: None, (), {})
         self._handle = linear_util.wrap_init(lambda: None, debug_info=debug_info)
 
     def __call__(self, arrays: list[Array]) -> Output:
         slot = _slot_under_these_settings(self._handle)
         if not slot:
-            slot.append(self._executable(arrays))
+            identity = None if self._known_by is None else identity_of(self._known_by)
+            slot.append(self._found_by_trace(arrays) if identity is None else self._found_by_name(identity, arrays))
         code, result, may_wait, closed_over = slot[0]
         with streams.chosen(may_wait):
             return result, code(closed_over, arrays)
 
-    def _executable(self, arrays: list[Array]) -> _Executable:
-        name = None if self._identity is None else keys.library_pickle(self._identity)
-        return self._found_by_trace(arrays) if name is None else self._found_by_name(name, arrays)
-
-    def _found_by_name(self, name: bytes, arrays: list[Array]) -> _Executable:
-        key = self._key(name, arrays)
-        if (loaded := _load(key, arrays)) is not None:
-            return loaded
+    def _found_by_name(self, identity: Identity, arrays: list[Array]) -> _Executable:
+        key = self._key(identity.name, arrays)
+        if loaded := _load(key, arrays):
+            code, (example, may_wait) = loaded[0], identity.loads(loaded[1])
+            return _Executable(code, Static.split(example)[0], may_wait, [])
         results: list[Static] = []
 
-        def flat(closed_over: list[Array], arrays: list[Array]) -> list[Array]:
+        def flat(no_constants: list[Array], arrays: list[Array]) -> list[Array]:
             result, arrays = self._function(arrays)
             results.append(result)
             return arrays
 
         traced = jax.jit(_renamed(flat, self._unique_name())).trace([], arrays)
-        executable = _Executable(traced.lower().compile(self._options), results[0], streams.may_wait(traced.jaxpr), [])
-        _store(key, executable, arrays)
-        return executable
+        code, (result,), may_wait = traced.lower().compile(self._options), results, streams.may_wait(traced.jaxpr)
+        with contextlib.suppress(Exception):  # for a result that cannot be pickled
+            # equinox's structures do not survive pickling, so the result is kept as an example with empty arrays.
+            about = identity.dumps((result.join(itertools.repeat(np.zeros(0))), may_wait))
+            if Static.split(identity.loads(about)[0])[0] == result:
+                _store(key, code, about, arrays)
+        return _Executable(code, result, may_wait, [])
 
     def _found_by_trace(self, arrays: list[Array]) -> _Executable:
         """The arrays that the function closes over become arguments, so that the machine code holds none of them."""
@@ -88,25 +96,29 @@ class Program:
         trace, (result, _), unique_name = constants.lifted(traced.jaxpr), traced.out_info, self._unique_name()
         flat = _renamed(lambda closed_over, arrays: constants.evaluate(trace, closed_over, arrays), unique_name)
         closed_over = jax.device_put([_unbound(constant) for constant in trace.consts])
-        lowered = jax.jit(flat).lower(closed_over, arrays)
+        # If unused arguments were dropped, the text would not say which of two alike the function reads.
+        lowered = jax.jit(flat, keep_unused=True).lower(closed_over, arrays)
         key = self._key(lowered.as_text().replace(unique_name, "").encode(), [*closed_over, *arrays])
-        if (executable := _load(key, arrays)) is None:
-            executable = _Executable(lowered.compile(self._options), _NOTHING, streams.may_wait(trace), [])
-            if not (constants.hides_arrays(trace) or streams.calls_back(trace)):
-                _store(key, executable, arrays)
-        return executable._replace(result=result, constants=closed_over)
+        loaded = _load(key, arrays)
+        code = loaded[0] if loaded else lowered.compile(self._options)
+        if not (loaded or constants.hides_arrays(trace) or streams.calls_back(trace)):
+            _store(key, code, b"", arrays)
+        return _Executable(code, result, streams.may_wait(trace), closed_over)
 
     def _key(self, program: bytes, arrays: list[Array]) -> str:
         return keys.key_of(program, list(map(type_of, arrays)), _devices(arrays), self._options)
 
     def _unique_name(self) -> str:
-        """A name that JAX's own persistent cache cannot know. What comes from there is stored without its code."""
-        return f"{self._function.__name__}_{secrets.token_hex(4) if cache.is_writable() else ''}"
+        """A new name makes XLA really compile, even if the user has turned on JAX's own persistent cache.
+
+        A program that came from there would lose its machine code when it is serialized again, and fail when it runs.
+        """
+        return f"{self._function.__name__}_{secrets.token_hex(4) if cache.is_writable() else 'program'}"
 
 
 @linear_util.cache
 def _slot_under_these_settings(handle: linear_util.WrappedFun) -> list[_Executable]:
-    """Like `jit`'s own cache, this one tells JAX's settings apart, and `jax.clear_caches` empties it."""
+    """A list for one executable. As in `jit`, each of JAX's settings has its own, and `jax.clear_caches` drops them."""
     return []
 
 
@@ -128,27 +140,23 @@ def _devices(arrays: list[Array]) -> list[jax.Device]:
     return [next(bound, hardware.device())]
 
 
-def _load(key: str, arrays: list[Array]) -> _Executable | None:
+def _load(key: str, arrays: list[Array]) -> tuple[jax.stages.Compiled, bytes] | None:
+    """The code, and what was stored about it."""
     # Several processes must all compile or all load, which no folder can promise.
     if jax.process_count() > 1 or (contents := cache.read(key)) is None:
         return None
     with contextlib.suppress(Exception):  # as when the runtime refuses the code
-        (serialized, in_tree, out_tree), example, may_wait = pickle.loads(contents)
+        (serialized, in_tree, out_tree), about = pickle.loads(contents)
         load_lapack()
         devices = _devices(arrays)
-        code = serialize_executable.deserialize_and_load(serialized, in_tree, out_tree, devices[0].client, devices)
-        return _Executable(code, Static.split(example)[0], may_wait, [])
+        return deserialize_and_load(serialized, in_tree, out_tree, devices[0].client, devices), about
     return None
 
 
-def _store(key: str, executable: _Executable, arrays: list[Array]) -> None:
+def _store(key: str, code: jax.stages.Compiled, about: bytes, arrays: list[Array]) -> None:
     if jax.process_count() > 1 or not cache.is_writable() or not keys.is_source_unchanged():
         return
     with contextlib.suppress(Exception):  # as on a platform that cannot serialize its code
-        # equinox's structures do not survive pickling, so the result is kept as an example with empty arrays.
-        example = executable.result.join(itertools.repeat(np.zeros(0)))
-        is_faithful = Static.split(pickle.loads(pickle.dumps(example)))[0] == executable.result
-        runtime: Any = executable.code.runtime_executable()
-        if is_faithful and runtime.local_devices() == _devices(arrays):
-            serialized = serialize_executable.serialize(executable.code)
-            cache.write(key, pickle.dumps((serialized, example, executable.may_wait)))
+        runtime: Any = code.runtime_executable()
+        if runtime.local_devices() == _devices(arrays):
+            cache.write(key, pickle.dumps((serialize(code), about)))

@@ -1,16 +1,15 @@
 """The key of a program on disk. It covers all that the program's machine code depends on, so no entry is stale."""
 
+import contextlib
 import functools
 import hashlib
 import importlib.resources
-import io
+import itertools
 import os
-import pickle
 import platform
 import sys
 from collections.abc import Iterator
 from importlib.resources.abc import Traversable
-from typing import Any
 
 import equinox
 import jax
@@ -20,7 +19,6 @@ import scipy
 
 from jaxlearn.numerics import hardware
 
-PACKAGES = "jaxlearn", "jax", "jaxlib", "equinox", "numpy"  # a key covers their code by a digest or a version
 IDLE_SETTINGS = "cache", "log_compiles", "logging"  # parts of the names of JAX's settings that change no program
 
 
@@ -40,14 +38,16 @@ def is_source_unchanged() -> bool:
 
 
 def _source_digest() -> bytes:
-    """Empty for a package without its source, as in a frozen application."""
-    source = b"".join(_sources(importlib.resources.files("jaxlearn")))
-    return source and hashlib.sha256(source).digest()
+    """Empty if there is no source to read, as in a frozen application or during a reinstall."""
+    with contextlib.suppress(OSError):
+        if source := b"".join(_sources(importlib.resources.files("jaxlearn"))):
+            return hashlib.sha256(source).digest()
+    return b""
 
 
 def _sources(folder: Traversable) -> Iterator[bytes]:
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if entry.name.endswith(".py"):
+        if entry.name.endswith(".py") and entry.is_file():
             yield entry.name.encode() + entry.read_bytes()
         elif entry.name != "__pycache__" and entry.is_dir():
             yield from _sources(entry)
@@ -62,25 +62,6 @@ def _processor() -> tuple[object, ...]:
     described = []
     if os.path.exists("/proc/cpuinfo"):
         with open("/proc/cpuinfo") as file:
-            of_first_core = iter(lambda: file.readline().strip(), "")
+            of_first_core = itertools.takewhile(str.strip, file)  # a blank line ends it
             described = [line for line in of_first_core if line.startswith(("model", "flags", "Features", "CPU part"))]
     return platform.machine(), described or platform.processor(), np.show_config("dicts").get("SIMD Extensions")
-
-
-class _LibraryPickler(pickle.Pickler):
-    def reducer_override(self, thing: object) -> Any:
-        package = str(getattr(thing, "__module__", "builtins")).partition(".")[0]
-        if package not in (*PACKAGES, "builtins", "copyreg") or "<" in getattr(thing, "__qualname__", ""):
-            raise pickle.PicklingError("a user's function or class may change from one process to the next")
-        return NotImplemented
-
-
-def library_pickle(thing: object) -> bytes | None:
-    """Bytes that stand for a thing in every process. None if it holds a user's code, or such a thing as a device."""
-    pickler = _LibraryPickler(file := io.BytesIO())
-    pickler.fast = True  # equal things then give equal bytes, whichever parts of them are shared
-    try:
-        pickler.dump(thing)
-    except (pickle.PicklingError, TypeError):
-        return None
-    return file.getvalue()

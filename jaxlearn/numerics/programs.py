@@ -18,6 +18,7 @@ from jaxlearn.numerics import hardware, retention, storage
 from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.executables import CompilerOptions, Program, type_of
 from jaxlearn.numerics.factorizations import load_lapack, without_deadlock
+from jaxlearn.numerics.identities import is_named_in_library
 from jaxlearn.numerics.trees import Result, Static, Tree, constant, is_traced
 
 if TYPE_CHECKING:
@@ -128,10 +129,8 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
     def made(static: Static[tuple[object, ...]], kind: _Kind | None) -> Callable[..., tuple[Static, list[Array]]]:
         if kind is None:
             return jax.jit(of_arrays(static))
-        # A function's name stands for its code only if that is the library's, and closes over no variable.
-        is_named = fn.__module__.startswith("jaxlearn.") and "<" not in fn.__qualname__
-        identity = (fn.__module__, fn.__qualname__, static) if is_named else None
-        return Program(of_arrays(static), identity, _compiler_options(kind))
+        known_by = (fn.__module__, fn.__qualname__, static) if is_named_in_library(fn) else None
+        return Program(of_arrays(static), known_by, _compiler_options(kind))
 
     @functools.wraps(fn)
     def call(*args: object) -> Result:

@@ -11,6 +11,7 @@ SPARSE_TILE = 2048
 CELLS = 1 << 25  # the most numbers in one of the engine's arrays, on a machine with `hardware.CPU_BYTES` of memory
 CACHE_CELLS = 500_000  # that a CPU passes over in the time that it takes to wake its threads
 SPARE_CELLS = 1 << 16  # of padding, which a product passes over in about the time that launching it takes
+LEAST_COLUMNS = 12
 ROW_CELLS = 32  # that a row's loss, or a column's prox, costs as much as
 
 
@@ -82,12 +83,14 @@ def padded_shape(rows: int, columns: int, outputs: int = 1, is_sparse: bool = Fa
 
     A Newton step grows as the cube of the coefficients. So beyond 64 of them, columns also stop halfway to a power.
     """
-    height, width = max(power_of_two(rows), 128 if columns <= 16 else 32), power_of_two(columns)
+    least_height = 128 if columns <= 16 else 32  # so few cells take no time beside the launches
+    height, width = max(power_of_two(rows), least_height), power_of_two(columns)
     row_step = min(height, _cheap_step(outputs * (ROW_CELLS + (0 if is_sparse else width))))
     column_step = min(
         width if width * outputs <= 64 else width // 4, _cheap_step(outputs * (ROW_CELLS if is_sparse else height))
     )
-    return bucket(rows, max(row_step, 16)), 12 if columns <= 12 else bucket(columns, max(column_step, 4))
+    padded_columns = LEAST_COLUMNS if columns <= LEAST_COLUMNS else bucket(columns, max(column_step, 4))
+    return bucket(rows, max(row_step, 16)), padded_columns
 
 
 def padded_rows(rows: int) -> int:

@@ -130,7 +130,10 @@ class Joined(FlatPenalty):
         return replace(self.rest, l1=self.rest.l1 + self.weights, max_free=self.max_free)
 
     def with_padding(self, size: int, count: int) -> Self:
-        """Put `count` coordinates after the first `size`. They are fixed at zero, and have the largest weights."""
+        """Put `count` coordinates after the first `size`. They are fixed at zero.
+
+        They get the largest weights, so that they stay out of working sets and never count as unpenalized.
+        """
 
         def longer(array: Array, value: ScalarLike) -> Array:
             return concatenate([array[:size], np.full(count, value, array.dtype), array[size:]])

@@ -14,8 +14,10 @@ from numpy.testing import assert_allclose
 
 import jaxlearn as jl
 from jaxlearn.numerics import cache, executables, keys
+from jaxlearn.numerics.identities import identity_of
 from jaxlearn.numerics.linalg import largest
 from jaxlearn.numerics.programs import compiled
+from jaxlearn.penalties import flat, structured
 
 X = np.array([1.0, -3.0, 2.0], np.float32)
 SECRET = np.array([0.123456, 7.654321, 3.141592], np.float32)
@@ -105,6 +107,8 @@ def test_a_process_whose_source_has_changed_on_disk_stores_nothing(compiles, mon
     monkeypatch.setattr(keys, "_IMPORTED_SOURCE", b"before the upgrade")
     assert compiles()
     assert compiles()
+    monkeypatch.setattr(keys, "_sources", lambda folder: [(folder / "deleted.py").read_bytes()])
+    assert compiles()
 
 
 def test_a_program_on_a_mesh_is_kept(compiles):
@@ -119,6 +123,33 @@ def test_a_users_function_is_known_by_what_it_computes(compiles):
     assert not compiles(lambda x: x.sum() + 3, X, fn=apply)
     assert compiles(lambda x: x.sum() + 4, X, fn=apply, expected=4)
     assert compiles(lambda x: x.max() + 4, X, fn=apply, expected=6)
+
+
+def test_a_function_that_reads_another_argument_is_another_program(compiles):
+    assert compiles(lambda pair: 2 * pair[0], (X, SECRET), fn=apply, expected=2 * X)
+    assert compiles(lambda pair: 2 * pair[1], (X, SECRET), fn=apply, expected=2 * SECRET)
+
+
+def test_a_patched_class_is_a_users_code(compiles, monkeypatch):
+    penalty = flat.Elastic(*np.ones((2, 3), np.float32), X - 9, X + 9)
+    arguments = penalty, X, np.float32(1)
+    assert compiles(*arguments, fn=structured._value.__wrapped__, expected=13)
+    monkeypatch.setattr(flat.Elastic, "value", lambda self, x, lam: 42 * lam)
+    assert compiles(*arguments, fn=structured._value.__wrapped__, expected=42)
+
+
+def test_the_librarys_own_classes_are_known_by_name():
+    classes = [
+        kind for name in ("losses", "penalties", "kernels", "solvers") for kind in vars(getattr(jl, name)).values()
+    ]
+    assert all(identity_of(kind) for kind in [*classes, jl.Plan, jl.Objective, jl.Fit] if isinstance(kind, type))
+
+
+def test_a_loaded_programs_arrays_are_like_any_others(compiles):
+    assert compiles()
+    loaded = compiled(largest)(X)
+    assert jax.typeof(loaded) == jax.typeof(jnp.float32(3))
+    assert jax.grad(jnp.square)(loaded) == 6
 
 
 @pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit, lambda fn: jax.jit(lambda x: 1 * jax.jit(fn)(x))])
@@ -153,7 +184,8 @@ def test_fits_leave_none_of_their_data_on_disk(folder):
     jl.path(
         jl.Objective(robust, jl.penalties.L1(secret)), frame, frame["hush a"], [0.1], sample_weight=secret.repeat(10)
     )
-    assert jl.cross_validate(jl.Objective(jl.losses.Logistic(), groups), frame, labels, cv=2, n_lams=3).best.df > 0
+    classifier = jl.Objective(jl.losses.Logistic(positive="hush no"), groups)
+    assert jl.cross_validate(classifier, frame, labels, cv=2, n_lams=3).path.df.max() > 0
     assert sum(file.stat().st_size > 200_000 for file in folder.iterdir()) >= 2  # both main programs
     for telltale in b"hush", *(number.tobytes() for number in (*secret, *frame.iloc[0].to_numpy())):
         assert telltale not in stored(folder)
@@ -181,7 +213,7 @@ def test_an_entry_under_another_key_or_that_cannot_load_is_a_miss(compiles, fold
     (folder / f"one{cache.SUFFIX}").rename(folder / f"two{cache.SUFFIX}")
     assert cache.read("two") is None
     compiles()
-    monkeypatch.setattr(executables.serialize_executable, "deserialize_and_load", None)
+    monkeypatch.setattr(executables, "deserialize_and_load", None)
     assert compiles()
 
 

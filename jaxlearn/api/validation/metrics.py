@@ -83,9 +83,8 @@ class Metric(NamedTuple):
 
 def _padded(y: PyTree, z: Numbers, weights: Tree, count: int) -> tuple[PyTree, Numbers, Tree]:
     """With `count` rows, so that folds of unequal size share one program. The new ones have no weight."""
-    places = np.arange(count)
-    rows = np.minimum(places, z.shape[1] - 1)
-    weights = jax.tree.map(lambda leaf: leaf[rows] * (places == rows), weights)
+    rows, is_real = np.minimum(np.arange(count), z.shape[1] - 1), np.arange(count) < z.shape[1]
+    weights = jax.tree.map(lambda leaf: leaf[rows] * is_real, weights)
     return jax.tree.map(lambda leaf: leaf[rows], y), z.take(rows, axis=1), weights
 
 

@@ -56,7 +56,8 @@ def _balanced(count: int, contents: np.ndarray, rng: np.random.RandomState) -> n
     folds, held, totals = np.empty(len(contents), int), np.zeros((count, contents.shape[1])), contents.sum(axis=0)
     shuffled = rng.permutation(len(contents))
     for group in shuffled[np.argsort(-contents[shuffled].std(axis=1), kind="stable")]:
-        trials = held + np.eye(count)[:, :, None] * contents[group]  # one for each fold that could take the group
+        # trials[k, fold, stratum] is the rows that each fold would hold, if fold k took the group.
+        trials = held + np.eye(count)[:, :, None] * contents[group]
         folds[group] = _most_even((trials / totals).std(axis=1).mean(axis=1), held.sum(axis=1))
         held[folds[group]] += contents[group]
     return folds
