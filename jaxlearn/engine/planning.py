@@ -285,7 +285,7 @@ def _scope(
         return Scope.WHOLE, shape, (shape.features,)
     if structure.group_size is not None:
         group_size = max(structure.group_size / shape.outputs, 1)
-        counts_rows = not (request.traced or costs.is_small_job(shape, len(request.weightings)))
+        counts_rows = not (request.traced or _is_small_job(request, shape))
         likely = costs.likely_capacity(shape, group_size, _most_rows_used(request) if counts_rows else None)
         if request.traced:  # it compiles all its capacities, reached or not
             capacities = tuple(sorted({likely, shape.features}))
@@ -296,6 +296,11 @@ def _scope(
     if suits_components and (costs.reduces_to_row_space(shape) or _is_ill_conditioned(before_tracing, shape)):
         return Scope.ROW_SPACE, shape._replace(features=shape.rows), (shape.features,)
     return Scope.WORKING_SET, shape, (shape.features,)
+
+
+def _is_small_job(request: Request, shape: Shape) -> bool:
+    """Whether it gets programs that suit any weights and lambdas, so that an edit of those compiles nothing."""
+    return not (request.traced or request.mesh) and costs.is_small_job(shape, len(request.weightings))
 
 
 def _most_rows_used(request: Request) -> int:
@@ -332,7 +337,7 @@ def _primal_method(
     lanes = min(lanes, request.n_lams) if is_smooth and structure.is_convex else 1
 
     may_be_unpenalized = may_reach_zero or not structure.penalizes
-    may_be_unpenalized |= not request.traced and costs.is_small_job(shape, len(request.weightings))
+    may_be_unpenalized |= _is_small_job(request, shape)
     if not is_smooth:  # only `certificates/balanced.py` whitens, and in float32 it does so at every lam
         may_be_unpenalized |= request.traced or request.dtype != np.float64
         may_be_unpenalized &= not structure.has_closed_dual and shape.entries is None
