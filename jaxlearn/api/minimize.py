@@ -159,17 +159,16 @@ def _minimize(
     objective, x = _function_problem(fn, x0, args, penalty)
     problem = Constrained(objective, *constraints)
     find = descent.find_within if isinstance(options.solver, MethodOfMultipliers) else descent.find
-    return _solution(problem, without_derivatives(lambda: find(problem, x, options)))
+    return _solution(problem, without_derivatives(lambda: find(problem, x, options)), is_transformed())
 
 
 @compiled
-def _solution(problem: Constrained, run: loop.Run) -> Solution:
-    x, multipliers, status = run.x, run.x[:0], run.status
+def _solution(problem: Constrained, run: loop.Run, has_derivatives: bool) -> Solution:
+    x, multipliers, value, status = run.x, run.x[:0], run.certificate.value, run.status
     if isinstance(run.state, MultipliersState):
         multipliers = jnp.where(run.state.infeasible, jnp.nan, run.state.multipliers + 0 * x[0])
         status = jnp.where(run.state.infeasible, Status.INFEASIBLE.value, status)
-    x, multipliers, value = differentiable(
-        problem, x, multipliers, run.certificate.value, status == Status.CONVERGED.value
-    )
+    if has_derivatives:
+        x, multipliers, value = differentiable(problem, x, multipliers, value, status == Status.CONVERGED.value)
     fields: dict[str, PyTree] = runs.result_fields(run) | {"value": value, "status": status}
     return Solution(x=problem.unpack(x), multipliers=problem.like_parts(x, multipliers), trace=run.trace, **fields)

@@ -39,11 +39,16 @@ def without_derivatives(compute: Callable[[], Result]) -> Result:
     return constant(eqx.filter_closure_convert(compute))() if is_transformed() else compute()
 
 
+def may_hide_tracers(tree: object) -> bool:
+    """A user's function may close over tracers, which are then no leaves of the tree."""
+    return retention.holds_code(Static.split(tree)[0])
+
+
 def apart_from_transformation(program: Callable[..., Result], *args: object) -> Result:
     """program(*args), with no derivatives. Under a `grad` with no `jit` around it, that leaves concrete arrays. The
     program is then an outermost one, which gets its compiler options and is kept on disk."""
     args = constant(args)
-    is_concrete = not is_traced(args) and not retention.holds_code(Static.split(args)[0])  # code may hide tracers
+    is_concrete = not is_traced(args) and not may_hide_tracers(args)
     with jax.core.eval_context() if is_concrete else contextlib.nullcontext():
         return program(*args)
 

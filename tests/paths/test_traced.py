@@ -11,6 +11,7 @@ from sklearn.model_selection import KFold
 
 import jaxlearn as jl
 from jaxlearn import Status, kernels, losses, penalties
+from jaxlearn.engine.implicit import fits, functions
 from tests.oracles import classes, table, weights_and_offset
 from tests.pairs import survival
 
@@ -33,6 +34,20 @@ def directions(point):
 
 def along(grads, direction):
     return sum(np.vdot(*pair) for pair in zip(jax.tree.leaves(grads), jax.tree.leaves(direction), strict=True))
+
+
+def test_only_a_derivative_traces_the_optimality_conditions(monkeypatch):
+    traced = []
+    for module in fits, functions:
+        monkeypatch.setattr(module, "root", lambda conditions, found: traced.append(conditions) or found)
+    jax.clear_caches()
+    jl.minimize(lambda x: jnp.sum((x - 1) ** 2), jnp.zeros(2))
+    size = jax.jit(lambda lam: jl.path(LASSO, X, y, lam * LAMS).coef.sum())
+    jax.eval_shape(jax.vmap(size), jnp.ones(2))
+    assert not traced
+    jax.eval_shape(jax.grad(size), 1.0)
+    jax.clear_caches()  # of the traces that hold the patch
+    assert traced
 
 
 @pytest.mark.usefixtures("x64")

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
+from jax.tree_util import Partial
 from jaxtyping import Array
 
 from jaxlearn.engine.embedding import ridge_weights
@@ -21,13 +22,13 @@ from jaxlearn.losses.piecewise import Piecewise
 from jaxlearn.losses.profiled import ProfiledRisk
 from jaxlearn.numerics.arrays import Predictions, Scalar, Vector
 from jaxlearn.numerics.linalg import probes, product
-from jaxlearn.numerics.programs import without_derivatives
+from jaxlearn.numerics.programs import compiled, without_derivatives
 from jaxlearn.numerics.trees import PyTree, constant
 from jaxlearn.numerics.watch import holds_users_code
 from jaxlearn.problems.build import risk_of
 from jaxlearn.problems.certificates.dual import best_intercept
 from jaxlearn.problems.dual import BoxProblem
-from jaxlearn.problems.task import Task
+from jaxlearn.problems.task import Start, Task
 from jaxlearn.status import Status
 
 MOVING = ("coef", "intercept", "value", "dual_coef", "row_coef", "margin", "loss_parameters")
@@ -42,48 +43,52 @@ class Optimum(NamedTuple):
 
 def differentiable(fit: Outcome, task: Task, found: models.Found, max_rows: int) -> tuple[Scalar, Outcome]:
     """lam and the fit, with derivatives with respect to the task's arrays. With a radius, lam is its multiplier."""
-    values = {name: getattr(fit, name) for name in MOVING if getattr(fit, name) is not None}
-    values["lam"] = task.lam
-    objective, kernel = task.objective, task.objective.kernel and exact_kernel(task.objective.kernel)
-
-    def formula() -> dict[str, PyTree]:
-        strength: Any = None
-        has_kink = isinstance(objective.loss, Piecewise) and found.multipliers is None
-        if kernel is not None or has_kink:
-            strength = ridge_weights(objective, 1 if kernel else task.X.shape[1], task.X.dtype).max()
-        model: models.Predictor
-        if kernel is None or isinstance(kernel, Linear):
-            model = models.LinearPredictor.of(objective, task.X, task.weights, found)
-        elif found.whitening is None:
-            model = models.Expansion.of(kernel, task.X, max_rows, strength)
-        else:
-            model = models.Features.of(kernel, task.X, found, strength)
-
-        support = without_derivatives(lambda: exact_support(task, fit, model, found, max_rows)) if has_kink else None
-
-        def optimum(lam: Scalar) -> Optimum:
-            if found.multipliers is not None and not objective.loss.smooth:
-                return _at_vertex(task, fit, model, found, lam)
-            if support is None:
-                return _stationary(task, fit, model, found.w, lam)
-            return _at_kinks(task, support, model, lam, strength)
-
-        lam = task.lam
-        if (
-            radius := task.radius
-        ) is not None:  # lam moves to keep the penalty at the radius, unless the constraint is slack
-            lam = root(lambda lam: jnp.where(task.lam > 0, model.penalty(optimum(lam).w, 1.0) - radius, 0), lam)
-        at = optimum(jnp.where(isinstance(objective.loss, HardMargin), 1, lam))
-        fields = _fields(task, model, found, at, lam, strength)
-        fields = {name: fields[name] for name in values}
-        if holds_users_code(objective.penalty):
-            fields = only_if(without_derivatives(lambda: model.has_true_derivative(at.multipliers, lam)), fields)
-        if found.multipliers is not None and found.multipliers.rows is not None:
-            fields = only_if(jnp.isfinite(found.multipliers.rows).all(), fields)
-        return fields if support is None else only_if(support.is_exact, fields)
-
-    moving = with_derivatives(values, formula, fit.status == Status.CONVERGED.value)
+    formula = Partial(_formula, fit, task._replace(start=Start()), found, max_rows)  # no fit depends on its start
+    moving = with_derivatives(_moving(fit, task), formula, fit.status == Status.CONVERGED.value)
     return moving.pop("lam"), fit._replace(multipliers=None, squared_norm=None, **moving)
+
+
+def _moving(fit: Outcome, task: Task) -> dict[str, PyTree]:
+    """The fields that have derivatives."""
+    return {name: getattr(fit, name) for name in MOVING if getattr(fit, name) is not None} | {"lam": task.lam}
+
+
+@compiled
+def _formula(fit: Outcome, task: Task, found: models.Found, max_rows: int) -> dict[str, PyTree]:
+    """Those fields, as functions of the task that keep the optimality conditions."""
+    objective, kernel = task.objective, task.objective.kernel and exact_kernel(task.objective.kernel)
+    strength: Any = None
+    has_kink = isinstance(objective.loss, Piecewise) and found.multipliers is None
+    if kernel is not None or has_kink:
+        strength = ridge_weights(objective, 1 if kernel else task.X.shape[1], task.X.dtype).max()
+    model: models.Predictor
+    if kernel is None or isinstance(kernel, Linear):
+        model = models.LinearPredictor.of(objective, task.X, task.weights, found)
+    elif found.whitening is None:
+        model = models.Expansion.of(kernel, task.X, max_rows, strength)
+    else:
+        model = models.Features.of(kernel, task.X, found, strength)
+
+    support = without_derivatives(lambda: exact_support(task, fit, model, found, max_rows)) if has_kink else None
+
+    def optimum(lam: Scalar) -> Optimum:
+        if found.multipliers is not None and not objective.loss.smooth:
+            return _at_vertex(task, fit, model, found, lam)
+        if support is None:
+            return _stationary(task, fit, model, found.w, lam)
+        return _at_kinks(task, support, model, lam, strength)
+
+    lam = task.lam
+    if (radius := task.radius) is not None:  # lam moves to keep the penalty at the radius, unless that is slack
+        lam = root(lambda lam: jnp.where(task.lam > 0, model.penalty(optimum(lam).w, 1.0) - radius, 0), lam)
+    at = optimum(jnp.where(isinstance(objective.loss, HardMargin), 1, lam))
+    fields = _fields(task, model, found, at, lam, strength)
+    fields = {name: fields[name] for name in _moving(fit, task)}
+    if holds_users_code(objective.penalty):
+        fields = only_if(without_derivatives(lambda: model.has_true_derivative(at.multipliers, lam)), fields)
+    if found.multipliers is not None and found.multipliers.rows is not None:
+        fields = only_if(jnp.isfinite(found.multipliers.rows).all(), fields)
+    return fields if support is None else only_if(support.is_exact, fields)
 
 
 def _fields(

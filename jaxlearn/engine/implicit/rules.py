@@ -11,12 +11,17 @@ from jaxtyping import Array
 from jaxlearn.engine.implicit.krylov import solve_linear
 from jaxlearn.numerics.arrays import FlagLike, Vector
 from jaxlearn.numerics.lanes import batched_like
+from jaxlearn.numerics.programs import may_hide_tracers
 from jaxlearn.numerics.trees import Result, Tree, constant
 
 
 def with_derivatives(values: Tree, formula: Callable[[], Tree], exist: FlagLike) -> Tree:
-    """The values, with the derivatives of a formula for them, or with NaN. Only a derivative runs the formula."""
-    return _carry(values, eqx.filter_closure_convert(formula), exist)
+    """The values, with the derivatives of a formula for them, or with NaN. Only a derivative runs the formula.
+
+    A closure is traced at once, to find the arrays that it reads. A `Partial` shows them, so its trace can wait too.
+    """
+    shows_its_arrays = isinstance(formula, jax.tree_util.Partial) and not may_hide_tracers(formula.args)
+    return _carry(values, formula if shows_its_arrays else eqx.filter_closure_convert(formula), exist)
 
 
 @eqx.filter_custom_jvp
