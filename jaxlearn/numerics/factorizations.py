@@ -10,35 +10,31 @@ functions, and the batches that a user's `vmap` makes later.
 
 import functools
 import math
-import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import linear_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxlib import lapack
 from jaxtyping import Array
 
 from jaxlearn.numerics import hardware
+from jaxlearn.numerics.rewriting import Rewrite
 from jaxlearn.numerics.trees import Result
 
-Trace = TypeVar("Trace", bound=Jaxpr | ClosedJaxpr)
 Options = tuple[tuple[str, Hashable], ...]  # the parameters of a LAPACK primitive, by name
 ONE_PER_DEVICE = "one_per_device"  # a `jax.named_scope` for a batch that a mesh shares out, which a loop would gather
 LAPACK = {"cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "ormqr", "qr"}
 LAPACK |= {"schur", "svd", "triangular_solve", "tridiagonal"}
-
-_swapped_traces: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()  # None if nothing is swapped
 
 
 def without_deadlock(fn: Callable[..., Result], *args: object) -> Result:
     """fn(*args), with its factorizations swapped if they could deadlock. Call it within a trace."""
     if jax.__version_info__ >= (0, 12, 2) or hardware.on_accelerator():
         return fn(*args)
-    return _call_swapped(jax.jit(fn), *args)  # `jit` makes it one equation, which is quick to bind again
+    return _call_swapped(jax.jit(fn), *args)
 
 
 def load_lapack() -> None:
@@ -46,48 +42,16 @@ def load_lapack() -> None:
     lapack.prepare_lapack_call("potrf_ffi", np.float32)
 
 
-def _call_swapped(fn: Callable[..., Result], *args: object) -> Result:
-    trace, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
-    return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(_swapped(trace))(*jax.tree.leaves(args)))
-
-
-def _swapped(trace: Trace) -> Trace:
-    """The same trace gives the same result, so that JAX's caches still know a function that is called twice."""
-    if trace not in _swapped_traces:
-        old = trace.jaxpr if isinstance(trace, ClosedJaxpr) else trace
-        equations = list(map(_swapped_equation, old.eqns))
-        new = None if _are_same(equations, old.eqns) else old.replace(eqns=equations)
-        _swapped_traces[trace] = ClosedJaxpr(new, trace.consts) if new and isinstance(trace, ClosedJaxpr) else new
-    return _swapped_traces[trace] or trace
-
-
-def _are_same(new: Sequence[object], old: Sequence[object]) -> bool:
-    return all(a is b for a, b in zip(new, old, strict=True))
-
-
-def _swapped_equation(equation: JaxprEqn) -> JaxprEqn:
+def _swap(equation: JaxprEqn) -> JaxprEqn | None:
     if ONE_PER_DEVICE in str(equation.source_info.name_stack):
         return equation
-    if equation.primitive.name in LAPACK:
-        params = {"routine": equation.primitive, "options": tuple(equation.params.items())}
-        return equation.replace(primitive=_in_turn, params=params)
-    params = {name: _swapped_parameter(name, value) for name, value in equation.params.items()}
-    return equation if _are_same([*params.values()], [*equation.params.values()]) else equation.replace(params=params)
+    if equation.primitive.name not in LAPACK:
+        return None
+    params = {"routine": equation.primitive, "options": tuple(equation.params.items())}
+    return equation.replace(primitive=_in_turn, params=params)
 
 
-def _swapped_parameter(name: str, value: Any) -> object:
-    if isinstance(value, Jaxpr | ClosedJaxpr):
-        return _swapped(value)
-    if name in ("branches", "jaxprs"):  # of `cond` and of `custom_linear_solve`
-        return jax.tree.map(_swapped, value) if any(_swapped(one) is not one for one in value if one) else value
-    if name == "jvp_jaxpr_fun":  # a custom derivative, which is traced only when it is needed
-
-        def traced_rule(*zeros: bool) -> tuple[object, ...]:
-            trace, *rest = value.call_wrapped(*zeros)
-            return _swapped(trace), *rest
-
-        return linear_util.wrap_init(traced_rule, debug_info=value.debug_info)
-    return value
+_call_swapped = Rewrite(_swap).call
 
 
 def _factorize(*operands: Array, routine: Primitive, options: Options) -> list[Array]:

@@ -72,6 +72,7 @@ def gather_lanes(tree: Tree, axis_name: str | None) -> Tree:
 
 
 def select(flag: Flag, if_true: Tree, if_false: Tree) -> Tree:
+    flag = jax.lax.optimization_barrier(flag)  # or XLA may compute the flag again for every entry
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), if_true, if_false)
 
 

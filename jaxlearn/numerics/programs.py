@@ -14,7 +14,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Array
 
-from jaxlearn.numerics import hardware, retention, storage
+from jaxlearn.numerics import hardware, matvecs, retention, storage
 from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.executables import CompilerOptions, Program, type_of
 from jaxlearn.numerics.factorizations import load_lapack, without_deadlock
@@ -89,7 +89,7 @@ def _cpu_options(kind: _Kind) -> CompilerOptions:
     in_float64 = kind.x64 and not kind.in_float32
     if jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
-    if jax.__version_info__ < (0, 11) and in_float64:  # YNNPACK's sums take three times as long as XLA's own
+    if in_float64:  # YNNPACK's sums take three times as long as XLA's own, or more
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     # This pass splits every sum into three kernels, for accuracy. float64 needs only `linalg.total`'s blocks.
     passes = ["tree_reduction_rewriter"] * in_float64
@@ -135,7 +135,7 @@ def compiled(fn: Callable[..., Result], is_heavy: Callable[..., bool] = lambda *
         if kind is None:
             return jax.jit(of_arrays(static))
         known_by = (fn.__module__, fn.__qualname__, static) if is_named_in_library(fn) else None
-        return Program(of_arrays(static), known_by, _compiler_options(kind))
+        return Program(matvecs.with_fast_matvecs(of_arrays(static)), known_by, _compiler_options(kind))
 
     @functools.wraps(fn)
     def call(*args: object) -> Result:
