@@ -31,7 +31,7 @@ def _matvec(matrix: Matrix, vector: Vector, axis: int) -> Vector:
     """The sum over this axis of the matrix."""
     if axis == 1:
         vector = jax.lax.optimization_barrier(vector)  # or XLA may compute it again for every row
-        return (matrix * vector).sum(axis=1)
+        return (matrix * vector[None]).sum(axis=1)
     return contract(jnp.stack([vector, vector]), matrix, 1, 0)[0]  # with two rows it is a product of matrices
 
 
