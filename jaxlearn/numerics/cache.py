@@ -15,7 +15,7 @@ import platformdirs
 from jaxlearn.notices import warn
 
 VARIABLE = "JAXLEARN_CACHE"
-ON = "1", "on", "true", "yes"
+ON = "1", "on", "true", "yes"  # values of that variable which name no folder
 OFF = "", "0", "false", "no", "none", "off"
 MAX_BYTES = 10**9
 SUFFIX = ".jaxlearn-program"  # the folder may hold the user's files too, which are never touched
@@ -31,7 +31,9 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
     >>> import jaxlearn as jl
     >>> jl.enable_cache("~/programs")  # doctest: +SKIP
     """
-    chosen = Path(folder).expanduser().absolute() if folder is not None else _named_folder() or _default_folder()
+    if folder is None:
+        folder = _named_folder() or _default_folder()  # so a cache that was turned off is turned on
+    chosen = Path(folder).expanduser().absolute()
     os.environ[VARIABLE] = str(chosen)
     if _usable_folder() is None:
         warn(f"{chosen} will keep no programs: it must be a folder that you own, and that only you can write to")
@@ -50,13 +52,15 @@ def read(key: str) -> bytes | None:
     try:
         with path.open("rb") as file:
             # The open file is checked too, since whoever can write to a parent could swap the whole folder.
-            is_private, digest, contents = _is_private(os.fstat(file.fileno())), file.read(DIGEST_BYTES), file.read()
+            is_private = _is_private(os.fstat(file.fileno()))
+            digest = file.read(DIGEST_BYTES)
+            contents = file.read()
     except OSError:
         return None
     if not is_private or digest != _digest(key, contents):
         return None
     with contextlib.suppress(OSError):
-        path.touch(0o600)  # the time of its last use
+        os.utime(path)  # the time of its last use
     return contents
 
 

@@ -43,7 +43,7 @@ def type_of(array: Array) -> ArrayType:
 class _Executable(NamedTuple):
     code: jax.stages.Compiled  # from a list of constants and a list of arrays, to a list of arrays
     result: Static  # the structure of the function's result, which those arrays fill
-    may_wait: bool
+    may_wait: bool  # for other threads of XLA's pool: see `streams.py`
     constants: list[Array]
 
 
@@ -51,12 +51,12 @@ class Program:
     """A function of arrays of fixed types. It is compiled or loaded when it is first called under JAX's settings.
 
     Args:
-        known_by: tells the function from all others, unless it is None or holds a user's code.
+        known_by: tells the function from all others, unless it is None or holds a user's code. Then its trace does.
     """
 
     def __init__(self, function: Callable[[list[Array]], Output], known_by: object, options: CompilerOptions) -> None:
         self._function, self._known_by, self._options = function, known_by, options
-        # JAX's cache wants a wrapped function for a key, and keeps an entry as long as that lives. It is never called.
+        # The key of this program's slots. `linear_util.cache` wants a function, which is never called.
         debug_info = jax.api_util.debug_info("compiled", lambda: None, (), {})
         self._handle = linear_util.wrap_init(lambda: None, debug_info=debug_info)
 
@@ -72,9 +72,10 @@ class Program:
     def _found_by_name(self, identity: Identity, arrays: list[Array]) -> _Executable:
         key = self._key(identity.name, arrays)
         if loaded := _load(key, arrays):
-            code, (example, may_wait) = loaded[0], identity.loads(loaded[1])
+            code, about = loaded
+            example, may_wait = identity.loads(about)
             return _Executable(code, Static.split(example)[0], may_wait, [])
-        results: list[Static] = []
+        results: list[Static] = []  # tracing puts the result's structure here, so that the code returns only arrays
 
         def flat(no_constants: list[Array], arrays: list[Array]) -> list[Array]:
             result, arrays = self._function(arrays)
@@ -82,11 +83,12 @@ class Program:
             return arrays
 
         traced = jax.jit(_renamed(flat, self._unique_name())).trace([], arrays)
-        code, (result,), may_wait = traced.lower().compile(self._options), results, streams.may_wait(traced.jaxpr)
+        (result,), may_wait = results, streams.may_wait(traced.jaxpr)
+        code = traced.lower().compile(self._options)
         with contextlib.suppress(Exception):  # for a result that cannot be pickled
             # equinox's structures do not survive pickling, so the result is kept as an example with empty arrays.
             about = identity.dumps((result.join(itertools.repeat(np.zeros(0))), may_wait))
-            if Static.split(identity.loads(about)[0])[0] == result:
+            if Static.split(identity.loads(about)[0])[0] == result:  # or a later process would get another result
                 _store(key, code, about, arrays)
         return _Executable(code, result, may_wait, [])
 
@@ -96,11 +98,13 @@ class Program:
         trace, (result, _), unique_name = constants.lifted(traced.jaxpr), traced.out_info, self._unique_name()
         flat = _renamed(lambda closed_over, arrays: constants.evaluate(trace, closed_over, arrays), unique_name)
         closed_over = jax.device_put([_unbound(constant) for constant in trace.consts])
-        # If unused arguments were dropped, the text would not say which of two alike the function reads.
+        # If unused arguments were dropped, the text would not say which of two arrays of one type the function reads.
         lowered = jax.jit(flat, keep_unused=True).lower(closed_over, arrays)
-        key = self._key(lowered.as_text().replace(unique_name, "").encode(), [*closed_over, *arrays])
+        text = lowered.as_text().replace(unique_name, "")  # the name is another in every process
+        key = self._key(text.encode(), [*closed_over, *arrays])
         loaded = _load(key, arrays)
         code = loaded[0] if loaded else lowered.compile(self._options)
+        # A user's data must not reach the disk, and a callback means nothing to another process.
         if not (loaded or constants.hides_arrays(trace) or streams.calls_back(trace)):
             _store(key, code, b"", arrays)
         return _Executable(code, result, streams.may_wait(trace), closed_over)
@@ -142,7 +146,7 @@ def _devices(arrays: list[Array]) -> list[jax.Device]:
 
 def _load(key: str, arrays: list[Array]) -> tuple[jax.stages.Compiled, bytes] | None:
     """The code, and what was stored about it."""
-    # Several processes must all compile or all load, which no folder can promise.
+    # The processes of `jax.distributed` must all compile or all load, which no folder can promise.
     if jax.process_count() > 1 or (contents := cache.read(key)) is None:
         return None
     with contextlib.suppress(Exception):  # as when the runtime refuses the code
@@ -158,5 +162,5 @@ def _store(key: str, code: jax.stages.Compiled, about: bytes, arrays: list[Array
         return
     with contextlib.suppress(Exception):  # as on a platform that cannot serialize its code
         runtime: Any = code.runtime_executable()
-        if runtime.local_devices() == _devices(arrays):
+        if runtime.local_devices() == _devices(arrays):  # which `_load` will ask for
             cache.write(key, pickle.dumps((serialize(code), about)))

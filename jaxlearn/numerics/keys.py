@@ -19,12 +19,12 @@ import scipy
 
 from jaxlearn.numerics import hardware
 
-IDLE_SETTINGS = "cache", "log_compiles", "logging"  # parts of the names of JAX's settings that change no program
+UNKEYED = "cache", "log_compiles", "logging"  # a setting of JAX with one of these in its name changes no program
 
 
 def key_of(program: bytes, *details: object) -> str:
-    """`program` tells it from all others. The `details` are such things as the types of its arguments."""
-    settings = {name: value for name, value in jax.config.values.items() if not any(i in name for i in IDLE_SETTINGS)}
+    """`program` is a program's name or its text. The `details` are such things as the types of its arguments."""
+    settings = {name: value for name, value in jax.config.values.items() if not any(word in name for word in UNKEYED)}
     versions = sys.version, *(package.__version__ for package in (jax, jaxlib, equinox, np, scipy))
     device = hardware.device()
     machine = device.device_kind, device.client.platform_version, hardware.platform(), hardware.memory_factor()
@@ -58,7 +58,10 @@ _IMPORTED_SOURCE = _source_digest()
 
 @functools.cache
 def _processor() -> tuple[object, ...]:
-    """A home folder may be shared by machines whose processors have different instructions."""
+    """A home folder may be shared by machines whose processors have different instructions.
+
+    Only Linux lists them. Elsewhere NumPy's shorter list has to do.
+    """
     described = []
     if os.path.exists("/proc/cpuinfo"):
         with open("/proc/cpuinfo") as file:

@@ -1,7 +1,7 @@
 """Products of a matrix and a vector, which on a CPU take up to fifteen times as long since JAX 0.12.1.
 
 They are swapped for forms that kept their speed. Those forms would be slow under `vmap`, where the vectors make a
-matrix. So only an outermost program is rewritten, which no `vmap` can follow.
+matrix. So only an outermost program is rewritten, as no `vmap` is applied to it afterwards.
 """
 
 import functools
@@ -24,15 +24,15 @@ from jaxlearn.numerics.trees import Result
 def with_fast_matvecs(fn: Callable[..., Result]) -> Callable[..., Result]:
     if jax.__version_info__ < (0, 12, 1) or hardware.on_accelerator():
         return fn
-    return functools.wraps(fn)(lambda *args: Rewrite(_swap).call(jax.jit(fn), *args))
+    return functools.wraps(fn)(lambda *args: _call_swapped(jax.jit(fn), *args))
 
 
 def _matvec(matrix: Matrix, vector: Vector, axis: int) -> Vector:
-    """The sum over this axis of the matrix."""
+    """The product over this axis of the matrix, in the form that was measured fastest for that axis."""
     if axis == 1:
         vector = jax.lax.optimization_barrier(vector)  # or XLA may compute it again for every row
         return (matrix * vector[None]).sum(axis=1)
-    return contract(jnp.stack([vector, vector]), matrix, 1, 0)[0]  # with two rows it is a product of matrices
+    return contract(jnp.stack([vector, vector]), matrix, 1, 0)[0]  # a spare copy makes it a product of two matrices
 
 
 def _swap(equation: JaxprEqn) -> JaxprEqn | None:
@@ -41,17 +41,21 @@ def _swap(equation: JaxprEqn) -> JaxprEqn | None:
     left, right, result = (cast(ShapedArray, atom.aval) for atom in (*equation.invars, *equation.outvars))
     (left_axes, right_axes), (batch_axes, _) = equation.params["dimension_numbers"]
     is_plain = len(left_axes) == 1 and not batch_axes and left.dtype == right.dtype == result.dtype
-    is_local = all(aval.sharding.mesh.empty for aval in (left, right, result))
+    is_local = all(aval.sharding.mesh.empty for aval in (left, right, result))  # those forms name no mesh axes
     if not (is_plain and is_local and result.dtype in (jnp.float32, jnp.float64)):
         return None
     (left_axis,), (right_axis,) = left_axes, right_axes
-    vector, matrix = sorted((left, right), key=lambda operand: operand.size)
-    if not (matrix.ndim == 2 and vector.size == left.shape[left_axis] < matrix.size):  # a vector may have axes of 1
+    smaller, larger = sorted((left, right), key=lambda operand: operand.size)
+    has_vector = smaller.size == left.shape[left_axis]  # any other axes have the length 1
+    if not (has_vector and larger.ndim == 2 and larger.size > smaller.size):
         return None
 
     def product(a: Array, b: Array) -> Array:
-        flat = _matvec(a, b.ravel(), left_axis) if matrix is left else _matvec(b, a.ravel(), right_axis)
+        flat = _matvec(a, b.ravel(), left_axis) if larger is left else _matvec(b, a.ravel(), right_axis)
         return flat.reshape(result.shape)
 
-    (call,) = jax.make_jaxpr(jax.jit(product))(left, right).eqns
+    (call,) = jax.make_jaxpr(jax.jit(product))(left, right).eqns  # `jit` makes it one equation
     return call.replace(invars=equation.invars, outvars=equation.outvars)
+
+
+_call_swapped = Rewrite(_swap).call

@@ -42,9 +42,9 @@ def holds_code(static: Static[object]) -> bool:
 
 
 def _is_foreign(structure: jax.tree_util.PyTreeDef) -> bool:
-    """Whether a pytree has a module of a user's own class."""
+    """Whether a pytree has a module or a callable of a user's own class."""
     kind = (structure.node_data() or (object,))[0]
-    is_users = issubclass(kind, eqx.Module) and not kind.__module__.startswith("jaxlearn.")
+    is_users = issubclass(kind, eqx.Module | Callable) and not kind.__module__.startswith("jaxlearn.")
     return is_users or any(map(_is_foreign, structure.children()))
 
 

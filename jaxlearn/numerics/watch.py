@@ -7,19 +7,22 @@ a fingerprint here, and every entry point traces the functions that it is given 
 import contextlib
 import functools
 import itertools
+import os
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.constants import lifted
 from jaxlearn.numerics.maxima import with_safe_maxima
+from jaxlearn.numerics.passes import all_steps
 from jaxlearn.numerics.programs import tracing_settings
 from jaxlearn.numerics.retention import forget_users_programs
 from jaxlearn.numerics.trees import PyTree, Static, digest
@@ -27,6 +30,7 @@ from jaxlearn.numerics.trees import PyTree, Static, digest
 Call = tuple[Static[PyTree], tuple[jax.ShapeDtypeStruct, ...], bool]  # the arguments, and whether x64 is on
 Fingerprint = tuple[str, list[Hashable]]  # the text of a trace, and the digests of its constants
 MAX_CALLS = 128
+JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 
 _fingerprints: dict[Call, tuple[frozenset[int], Fingerprint]] = {}  # the key keeps the code of these ids alive
 _occasion, _occasions = jax.make_user_context(), itertools.count()
@@ -77,8 +81,8 @@ def _code_in(tree: object) -> frozenset[int]:
         code = node
         if isinstance(node, functools.partial):
             code = node.func
-        elif isinstance(node, eqx.Module):
-            code = type(node)
+        elif isinstance(node, eqx.Module) or (callable(node) and not jax.tree_util.all_leaves([node])):
+            code = type(node)  # a program gets a copy of a pytree, so only its class stays the same
         if callable(code) and not str(getattr(code, "__module__", "")).startswith("jaxlearn."):
             found.add(id(code))
         return False
@@ -109,7 +113,24 @@ def _private(constant: Array) -> Numbers:
 
 
 def _fingerprint(trace: ClosedJaxpr) -> Fingerprint:
+    if any(map(_has_users_rule, all_steps(trace))):  # a trace shows such a rule only once it is differentiated
+        with contextlib.suppress(Exception), tracing_settings():  # for a function with no reverse mode
+            trace = jax.make_jaxpr(functools.partial(_with_gradient, jaxpr_as_fun(trace)))(*trace.in_avals)
     return str(trace), list(map(digest, trace.consts))
+
+
+def _has_users_rule(step: JaxprEqn) -> bool:
+    """Whether it is a `custom_jvp` or a `custom_vjp` that is not JAX's own."""
+    rule = step.params.get("jvp_jaxpr_fun") or step.params.get("bwd")
+    return rule is not None and not str(rule.debug_info.func_filename).startswith(JAX_FOLDER)
+
+
+def _with_gradient(fn: Callable[..., list[Array]], *arrays: Array) -> PyTree:
+    def total(arrays: tuple[Array, ...]) -> tuple[Array, list[Array]]:
+        results = fn(*arrays)
+        return sum((result.sum() for result in results), jnp.zeros(())), results
+
+    return eqx.filter_grad(total, has_aux=True)(arrays)
 
 
 def _fingerprint_now(static: Static[PyTree], shapes: tuple[jax.ShapeDtypeStruct, ...], x64: bool) -> Fingerprint | None:

@@ -11,7 +11,7 @@ from jaxtyping import Array
 from jaxlearn.engine.implicit.krylov import solve_linear
 from jaxlearn.numerics.arrays import FlagLike, Vector
 from jaxlearn.numerics.lanes import batched_like
-from jaxlearn.numerics.programs import may_hide_tracers
+from jaxlearn.numerics.programs import may_hide_tracers, tracing_settings
 from jaxlearn.numerics.trees import Result, Tree, constant
 
 
@@ -30,6 +30,7 @@ def _carry(values: Tree, formula: Callable[[], Tree], exist: FlagLike) -> Tree:
 
 
 @_carry.def_jvp
+@tracing_settings()  # a rule is traced later, outside the program that it belongs to
 def _(primals: tuple[Tree, Callable[[], Tree], FlagLike], tangents: tuple[object, ...]) -> tuple[Tree, Tree]:
     _, formula, exist = primals
     # The formula of a failed fit may hold NaN. Masking its tangents keeps that from other lanes in reverse mode.
@@ -73,6 +74,7 @@ def _root(x: Vector, conditions: Callable[[Array], Array]) -> Array:
 
 
 @_root.def_jvp
+@tracing_settings()
 def _(primals: tuple[Vector, Callable[[Array], Array]], tangents: tuple[object, ...]) -> tuple[Array, Array]:
     x, conditions = _root(*primals), primals[1]  # through the rule again, for higher derivatives
     drift = _change(lambda conditions: conditions(x), conditions, tangents[1])
