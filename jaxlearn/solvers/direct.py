@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.linalg import epsilon, product, thin_svd
+from jaxlearn.numerics.linalg import contract, epsilon, product, thin_svd
 from jaxlearn.operators import Dense
 from jaxlearn.penalties.flat import Elastic
 from jaxlearn.problems.base import Problem
@@ -93,8 +93,10 @@ def factorize(problem: LinearProblem) -> Factors:
 
     # With the largest columns first, the SVD resolves the small ones to their own precision.
     order = jnp.argsort(-design.scale * units)
-    u, s, vt = thin_svd(matrix[:, order])
+    u, _, vt = thin_svd(matrix[:, order])
     vt = vt[:, jnp.argsort(order)]
+    # LAPACK raises a singular value of 0 to the rounding of the largest one. So each is taken from its vectors.
+    s = (contract(u, matrix, 0, 0) * vt).sum(axis=1)
     # A singular value is noise only if it is small relative to the uncentred columns that its vector combines.
     sizes = jnp.hypot(design.scale * max(matrix.shape) ** 0.5, design.mean) * units
     s = jnp.where(s > 4 * epsilon(s) * jnp.linalg.norm(vt * sizes, axis=1), s, 0)

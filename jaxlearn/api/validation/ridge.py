@@ -52,10 +52,11 @@ class RidgeShortcut:
         is_even = self.summed or bool(np.ptp(weights[weights > 0]) == 0)
         errors, unsure, values, size = map(np.asarray, fetch(_left_out(self.problem, path.lams, self.summed, is_even)))
         errors, unsure = errors[:, : len(weights)], unsure[:, : len(weights)]
-        # A sparse X is decomposed through a Gram matrix, which can lose components. The certified values show that.
-        # Its refits are iterative, which leaves the part of w that the rows hardly see undetermined.
-        is_exact = np.allclose(values, path.value, rtol=1e-4, atol=1e-9 * size) and not unsure.any()
-        return self.data.y - errors, unsure, is_exact or not tables.is_sparse(self.data.X)
+        # Rounding can lose a component, above all in the Gram matrix of a sparse X. The certified values show that.
+        is_whole = np.allclose(values, path.value, rtol=1e-4, atol=1e-9 * size)
+        # Sparse refits are iterative, which leaves the part of w that the rows hardly see undetermined.
+        has_rough_refits = unsure.any() and tables.is_sparse(self.data.X)
+        return self.data.y - errors, unsure, is_whole and not has_rough_refits
 
 
 class _Projected(NamedTuple):
