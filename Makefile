@@ -31,6 +31,7 @@ lint: $(VENV)/.dev
 
 benchmark: $(VENV)/.dev
 	$(BIN)/python -m experiments.benchmarks.tables
+	$(BIN)/python -m experiments.benchmarks.first_calls
 	$(BIN)/python -m experiments.benchmarks.jobs
 	$(BIN)/python -m experiments.benchmarks.custom
 	$(BIN)/python -m experiments.benchmarks.growth
