@@ -61,7 +61,7 @@ class Direct(Solver[LinearProblem, DirectState]):
         return DirectState(x, jnp.zeros_like(x))
 
     def _prepared(self, problem: LinearProblem) -> "Factorized":
-        return Factorized(factorize(problem))
+        return Factorized(_factorize(problem))
 
     def step(self, problem: LinearProblem, state: DirectState) -> DirectState:
         return self._prepared(problem).step(problem, state)
@@ -80,7 +80,7 @@ def _ridge_weights(problem: LinearProblem) -> Array:
     return problem.penalty.proximal.l2
 
 
-def factorize(problem: LinearProblem) -> Factors:
+def _factorize(problem: LinearProblem) -> Factors:
     design, l2, (indices, real) = problem.design, _ridge_weights(problem), problem.free_columns()
     assert isinstance(design, Dense)
     weights, matrix = problem.risk.weights, design.to_array().T

@@ -53,18 +53,18 @@ def test_ridge_equals_explicit_refits_at_lam_zero_too(data):
     assert not cv.approximate and len(cv.folds) == len(y)
 
 
-@pytest.mark.parametrize("decades", [0, 3, 5])
+@pytest.mark.parametrize("decades", [0, 3, 6, 8, 10])
 @pytest.mark.parametrize("extra", ["none", "copy", "sum", "constant"])
 def test_least_squares_on_many_unscaled_columns_equals_the_hat_matrix(decades, extra):
     # Beyond 25 columns, LAPACK returns no singular value below the rounding of the largest.
-    for seed in range(5):
+    for seed in range(10):
         X, y = table(seed, n=100, p=40)
         basis = np.linalg.qr(np.c_[X, np.ones(100)])[0]
         expected = y - (y - basis @ (basis.T @ y)) / (1 - (basis**2).sum(axis=1))
         X = np.c_[X, {"none": X[:, :0], "copy": X[:, 0], "sum": X[:, 1] + X[:, 2], "constant": np.ones(100)}[extra]]
         scales = 10 ** np.random.default_rng(seed).uniform(-decades, decades, X.shape[1])
         cv = jl.cross_validate(RIDGE, X * scales, y, [1.0, 0.0], cv="loo")
-        assert_allclose(cv.predictions[1], expected, atol=1e-5)
+        assert_allclose(cv.predictions[1], expected, atol=1e-9)
         assert not cv.approximate
 
 

@@ -19,10 +19,10 @@ from jaxlearn.engine.request import Request
 from jaxlearn.numerics.arrays import Flag, Matrix, Scalar, Vector, Weights
 from jaxlearn.numerics.linalg import epsilon, thin_svd
 from jaxlearn.numerics.programs import compiled, fetch
+from jaxlearn.operators import Dense
 from jaxlearn.penalties.flat import Elastic
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.results import Path
-from jaxlearn.solvers import direct
 
 COMPONENT_CHUNK = 64  # components whose values on all the rows are in memory at a time
 UNSURE = 1e-7  # a divisor 1 - h_ii below this has lost too many digits
@@ -77,8 +77,25 @@ class _Projected(NamedTuple):
         design = self.problem.design
         if design.is_sparse:
             return self._from_columns() if design.size <= len(self.roots) else self._from_rows()
-        factors = direct.factorize(self.problem)
-        return factors.s[None], factors.u.T[None], lambda u: u
+        return self._from_dense()
+
+    def _from_dense(self) -> Components:
+        """In one SVD, the rounding of large dependent columns would pass for a small column. So the span is found
+        first, on columns of like scale, and a second SVD only turns it."""
+        design = self.problem.design
+        assert isinstance(design, Dense)
+        columns = self.project(self.roots * design.to_array())
+        sizes = jnp.hypot(design.scale * max(columns.shape) ** 0.5, design.mean)  # over eps, a bound on their rounding
+        span, values, vt = thin_svd(columns.T * (self.units > 0) / sizes)
+        kept = values > 4 * epsilon(values)
+        root = (values * kept)[:, None] * vt * sizes * self.units
+        # LAPACK cannot tell singular values below the rounding of the largest from 0. So the dropped directions get
+        # the largest ones, which keeps them apart from small columns, and each value is taken from its vector.
+        dropped = jnp.diag(~kept * 2 * jnp.linalg.norm(root))
+        order = jnp.argsort(-design.scale * self.units)  # largest first, so that the small ones keep their digits
+        turn, _, _ = thin_svd(jnp.hstack([dropped, root[:, order]]))
+        s = jnp.linalg.norm(turn.T @ root, axis=1) * (jnp.arange(len(kept)) >= (~kept).sum())
+        return s[None], (span @ turn).T[None], lambda u: u
 
     def _from_columns(self) -> Components:
         """The left vectors together would be as large as a dense X, so they come a few at a time."""
