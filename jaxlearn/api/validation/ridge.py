@@ -1,4 +1,4 @@
-"""Ridge's leave-one-out predictions, exactly, from one singular value decomposition.
+"""Ridge's leave-one-out predictions, exactly, from the singular value decomposition.
 
 Take the rows times the roots of their weights v, with the free columns projected out. Leaving out row i at the same lam
 puts a = lam (1 - v_i) on the penalty, and its residual is then r_i(a) / (1 - h_ii(a)), where r and h are the residuals
