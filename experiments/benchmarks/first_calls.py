@@ -1,10 +1,8 @@
 """What a first call costs, with an empty cache and in a later process, beside a warm call. Prints a Markdown table."""
 
-import multiprocessing
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
@@ -13,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from experiments.benchmarks.jobs import timed
 from jaxlearn import Objective, cross_validate, losses, path, penalties, solve
 from jaxlearn.estimators import SVC
 
@@ -53,16 +52,12 @@ def jobs() -> dict[str, Callable[[], object]]:
 
 
 def two_calls(name: str) -> list[float]:
-    job, seconds = jobs()[name], []
-    for _ in range(2):
-        start = time.perf_counter()
-        jax.block_until_ready(job())
-        seconds.append(time.perf_counter() - start)
-    return seconds
+    job = jobs()[name]
+    return [timed(lambda: jax.block_until_ready(job()))[1] for _ in range(2)]
 
 
 def in_new_process(name: str) -> list[float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
         return pool.submit(two_calls, name).result()
 
 

@@ -110,6 +110,10 @@ class Dense(Design):
         _, s, ut = thin_svd(self.to_array() * used)
         return jnp.where(s > 4 * epsilon(s) * s[0], s, 0), ut
 
+    def rounding_scales(self) -> Vector:
+        """Times epsilon, a bound on the noise that centring and an SVD leave in each column."""
+        return jnp.hypot(self.scale * max(self.columns.shape) ** 0.5, self.mean)
+
     def gram_diagonal(self, weights: Weights) -> Vector:
         return (weights * self.columns**2).sum(axis=1) * self.scale**2
 

@@ -98,7 +98,7 @@ def _factorize(problem: LinearProblem) -> Factors:
     # LAPACK raises a singular value of 0 to the rounding of the largest one. So each is taken from its vectors.
     s = (contract(u, matrix, 0, 0) * vt).sum(axis=1)
     # A singular value is noise only if it is small relative to the uncentred columns that its vector combines.
-    sizes = jnp.hypot(design.scale * max(matrix.shape) ** 0.5, design.mean) * units
+    sizes = design.rounding_scales() * units
     s = jnp.where(s > 4 * epsilon(s) * jnp.linalg.norm(vt * sizes, axis=1), s, 0)
     return Factors(u, s, vt, units=units, free_inverse=free_inverse, selector=selector)
 

@@ -84,8 +84,7 @@ class _Projected(NamedTuple):
         first, on columns of like scale, and a second SVD only turns it."""
         design = self.problem.design
         assert isinstance(design, Dense)
-        columns = self.project(self.roots * design.to_array())
-        sizes = jnp.hypot(design.scale * max(columns.shape) ** 0.5, design.mean)  # over eps, a bound on their rounding
+        columns, sizes = self.project(self.roots * design.to_array()), design.rounding_scales()
         span, values, vt = thin_svd(columns.T * (self.units > 0) / sizes)
         kept = values > 4 * epsilon(values)
         root = (values * kept)[:, None] * vt * sizes * self.units
