@@ -64,3 +64,15 @@ def test_a_tiny_column_beside_a_huge_one_is_not_taken_for_noise():
 def test_other_objectives_are_refused():
     with pytest.raises(ValueError, match=r"least squares and ridge only.*Squared loss, L1"):
         jl.path(jl.Objective(losses.Squared(), penalties.L1()), *table(), solver=Direct())
+
+
+@pytest.mark.parametrize("parts", [[0], [1, 2]])
+def test_dependent_unscaled_columns_get_the_coefficients_of_least_norm(parts):
+    # Beyond 25 columns, LAPACK returns no singular value below the rounding of the largest.
+    for seed in range(10):
+        X, y = table(seed, n=100, p=40)
+        scales = 10 ** np.random.default_rng(seed).uniform(-2, 2, 41)
+        coef = np.r_[np.linalg.lstsq(np.c_[X, np.ones(100)], y, rcond=None)[0][:40], 0] / scales
+        null = np.r_[np.isin(np.arange(40), parts), -1] / scales
+        fit = jl.solve(RIDGE, np.c_[X, X[:, parts].sum(axis=1)] * scales, y, 0.0)
+        assert_allclose(fit.coef * scales, (coef - null * (null @ coef) / (null @ null)) * scales, atol=1e-8)
