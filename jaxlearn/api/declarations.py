@@ -11,7 +11,8 @@ from jaxtyping import Array
 from jaxlearn.engine.request import Data
 from jaxlearn.losses import Loss
 from jaxlearn.losses.coupled import couples_rows
-from jaxlearn.numerics.arrays import Flag, Predictions, Vector
+from jaxlearn.models import ModelLike, layout_of, predictions_of
+from jaxlearn.numerics.arrays import Flag, Matrix, Predictions, Vector
 from jaxlearn.numerics.differences import has_jump
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import inner, largest
@@ -28,6 +29,12 @@ from jaxlearn.results import Fit
 
 PROBED_ROWS = 32
 NO_CONSTRAINT = "It is declared a constraint, but is not 0 on its set. Add the penalty and the constraint as two terms."
+
+MODEL_HAS_KINKS = (
+    "The model has kinks, as ReLU does. At its minima some rows sit on a kink, where the gradient does not vanish, so "
+    "no test can confirm them. Such fits may still predict well. For fits that converge, use a smooth activation, such "
+    "as tanh, softplus or gelu."
+)
 
 
 def require_feasible(objective: Objective, features: int) -> None:
@@ -89,6 +96,8 @@ def name_of(term: object) -> str:
 
 def undeclared_kink(objective: Objective, data: Data, fit: Fit) -> str | None:
     """Why this fit did not converge, if a function that counts as smooth has a kink near it."""
+    if fit.model is not None:
+        return MODEL_HAS_KINKS if _model_has_kink(objective, data, fit) else None
     if fit.coef is None:
         return None
     coef, loss = np.nan_to_num(fit.coef, posinf=0, neginf=0), objective.loss
@@ -114,6 +123,24 @@ def undeclared_kink(objective: Objective, data: Data, fit: Fit) -> str | None:
                 "with losses.Custom(fn, convex=True, smooth=False)."
             )
     return None
+
+
+def _model_has_kink(objective: Objective, data: Data, fit: Fit) -> bool:
+    if not isinstance(data.X, np.ndarray):
+        return False
+    X = data.X[np.resize(np.flatnonzero(data.weights), PROBED_ROWS)].astype(float)
+    with in_float64():
+        X = X if fit.scaling is None else fit.scaling.apply(X)
+        return bool(fetch(model_has_kink(cast_floats(fit.model, float), X, objective.loss.outputs)))
+
+
+@compiled
+def model_has_kink(model: ModelLike, X: Matrix, outputs: int | None) -> Flag:
+    """Whether the slope of its predictions jumps along a random line through its parameters."""
+    layout, rng = layout_of(model), np.random.default_rng(0)
+    x = layout.pack(model)
+    direction, mixture = x * rng.uniform(-0.5, 0.5, x.size), rng.uniform(1, 2, (outputs or 1, len(X)))
+    return has_jump(jax.grad(lambda t: (mixture * predictions_of(layout.unpack(x + t * direction), X, outputs)).sum()))
 
 
 @compiled

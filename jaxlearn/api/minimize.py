@@ -1,7 +1,5 @@
-import functools
 from collections.abc import Callable, Mapping, Sequence
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,18 +10,19 @@ from jaxlearn.api.options import read_iterations
 from jaxlearn.engine import descent, runs
 from jaxlearn.engine.algebra import function_algebra
 from jaxlearn.engine.implicit.functions import differentiable
+from jaxlearn.engine.planning import stationary_solver
 from jaxlearn.notices import convergence_warning, warn
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.interrupts import interruptible
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import compiled, fetch, is_transformed, without_derivatives
-from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays, is_number, non_negative
+from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays, non_negative
 from jaxlearn.penalties.base import Penalty, as_penalty
-from jaxlearn.penalties.sums import describe, has_exact_prox, is_smooth, split
+from jaxlearn.penalties.sums import located
 from jaxlearn.problems.constrained import Constrained, Constraint
-from jaxlearn.problems.function import MAX_DENSE_HESSIAN, FunctionProblem
+from jaxlearn.problems.function import MAX_DENSE_HESSIAN, Function, FunctionProblem
 from jaxlearn.results import Solution
-from jaxlearn.solvers import Nesterov, Optax, ProximalNewton, Solver, loop
+from jaxlearn.solvers import ProximalLBFGS, ProximalNewton, Solver, loop
 from jaxlearn.solvers.base import as_solver
 from jaxlearn.solvers.multipliers import MethodOfMultipliers, MultipliersState
 from jaxlearn.status import Status
@@ -63,12 +62,12 @@ def minimize(
         x0: any pytree. Its numbers are optimized, as floats; other leaves, such as functions, stay as they are.
         args: a tuple of further arguments of fn; anything else is one argument.
         penalty: scale it with `*`. A built-in penalty covers every leaf, and its weights or bounds may be a pytree
-            like x0.
+            like x0. `penalty.on(where)` covers only the leaves that `where` picks.
         eq, ineq: the smooth constraints eq(x) = 0 and ineq(x) <= 0. Each is a function that returns a number, an array
             or a pytree; or a list or dict of such functions. One that has parameters for `args` gets them too.
-        solver, tol, max_iter, trace, trace_every: as in `solve`. The default solver is L-BFGS, or Nesterov's method
-            with backtracking if the penalty needs its prox. A function given as `trace` gets the pytree. With
-            constraints on at most 512 numbers, the default is `ProximalNewton`.
+        solver, tol, max_iter, trace, trace_every: as in `solve`. The default solver is `LevenbergMarquardt` for few
+            numbers, and `ProximalLBFGS` for many. With constraints on at most 512 numbers it is `ProximalNewton`. A
+            function given as `trace` gets the pytree.
 
     >>> import jaxlearn as jl
     >>> fn = lambda x: ((x["a"] - 3) ** 2 + (x["b"] - 0.5) ** 2) / 2
@@ -79,19 +78,18 @@ def minimize(
     >>> [round(float(value), 2) for value in (*solution.x, solution.multipliers.ineq)]
     [1.0, 1.0, 2.0]
     """
-    penalty = None if penalty is None else as_penalty(penalty)
     watch.refresh(fn, penalty, eq, ineq, trace, solver)
-    x0, constraints = read_point(x0), (Constraint(eq, "eq"), Constraint(ineq, "ineq"))
+    function, constraints = read_function(fn, x0, args, penalty), (Constraint(eq, "eq"), Constraint(ineq, "ineq"))
+    size = Layout(function.x0).size
     if not any(constraint.takes_args for constraint in constraints):
-        solver = _first_order(penalty) if solver is None else as_solver(solver)
+        solver = stationary_solver(size) if solver is None else as_solver(solver)
     else:
-        inner = choose_inner_solver(penalty, Layout(x0).size) if solver is None else as_solver(solver)
-        solver = MethodOfMultipliers(inner, None)
+        solver = MethodOfMultipliers(choose_inner_solver(size) if solver is None else as_solver(solver), None)
     limit, tracing = read_iterations(max_iter, trace, trace_every)
     limit = np.int32(solver.default_max_iter) if limit is None else limit
     recording = loop.Recording() if tracing is None else tracing.recording(int(limit))
     options = runs.RunOptions(solver, None if tol is None else non_negative(tol, "tol"), limit, recording)
-    found = _minimize(*floats_as_arrays((as_pytree(fn, "fn"), x0, read_args(args), penalty, constraints, options)))
+    found = _minimize(function, *floats_as_arrays((constraints, options)))
     if not is_transformed() and fetch(found.status) != Status.CONVERGED.value:
         warn(f"minimize did not converge: {found.message}.", convergence_warning())
     return found
@@ -105,58 +103,34 @@ def read_args(args: object) -> tuple[object, ...]:
     return args if isinstance(args, tuple) else (args,)
 
 
-def _first_order(penalty: Penalty | None) -> Solver:
-    return _lbfgs() if is_smooth(penalty) else Nesterov()
+def read_function(
+    fn: Callable[..., Array], x0: PyTree, args: object, penalty: Penalty | Callable[[PyTree], Array] | None
+) -> Function:
+    x0 = read_point(x0)
+    if not Layout(x0).size:
+        raise ValueError("x0 holds no numbers to optimize")
+    penalty = None if penalty is None else located(as_penalty(penalty), Layout(x0))
+    return floats_as_arrays(Function(as_pytree(fn, "fn"), x0, read_args(args), penalty))
 
 
-@functools.cache  # each new instance would compile again
-def _lbfgs() -> Optax:
-    import optax
-
-    return Optax(optax.lbfgs())
-
-
-def choose_inner_solver(penalty: Penalty | None, size: int) -> Solver:
+def choose_inner_solver(size: int) -> Solver:
     """Stiff constraints make a problem ill-conditioned, which Newton's method does not mind."""
-    return ProximalNewton() if size <= MAX_DENSE_HESSIAN else _first_order(penalty)
+    return ProximalNewton() if size <= MAX_DENSE_HESSIAN else ProximalLBFGS()
 
 
 def function_problem(
     fn: Callable[..., Array], x0: PyTree, args: tuple[object, ...], penalty: Penalty | None
 ) -> tuple[FunctionProblem, Array]:
     """The problem, and x0 as its flat vector."""
-    if not has_exact_prox(penalty):
-        raise ValueError(
-            f"{describe(penalty)} has no exact prox, which minimize needs. Write constraints with eq= and ineq=, or "
-            "fit a linear model with solve."
-        )
-    layout = Layout(x0)
-    if not layout.size:
-        raise ValueError("x0 holds no numbers to optimize")
-    dtype = jnp.result_type(float, *jax.tree.leaves(eqx.filter(x0, is_number)))
-    if not jnp.issubdtype(dtype, jnp.floating):
-        raise ValueError(f"x0 must hold real numbers, but its type is {dtype}")
-    x = layout.pack(x0).astype(jnp.promote_types(dtype, jnp.float32))
-    algebra = function_algebra(layout.size)
-    parts, one = split(penalty, layout, x.dtype), jnp.ones((), x.dtype)
-    return FunctionProblem(
-        parts, one, f"a function, {describe(penalty)}", is_smooth(penalty), fn, args, layout, algebra=algebra
-    ), x
+    return read_function(fn, x0, args, penalty).posed(function_algebra(Layout(x0).size))
 
 
-_function_problem = compiled(function_problem)
+_pose = compiled(Function.posed)
 
 
 @interruptible
-def _minimize(
-    fn: Callable[..., Array],
-    x0: PyTree,
-    args: tuple[object, ...],
-    penalty: Penalty | None,
-    constraints: tuple[Constraint, Constraint],
-    options: runs.RunOptions,
-) -> Solution:
-    objective, x = _function_problem(fn, x0, args, penalty)
+def _minimize(function: Function, constraints: tuple[Constraint, Constraint], options: runs.RunOptions) -> Solution:
+    objective, x = _pose(function, function_algebra(Layout(function.x0).size))
     problem = Constrained(objective, *constraints)
     find = descent.find_within if isinstance(options.solver, MethodOfMultipliers) else descent.find
     return _solution(problem, without_derivatives(lambda: find(problem, x, options)), is_transformed())

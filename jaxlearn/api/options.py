@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.annotations import Number
+from jaxlearn.engine.grid import Grid
 from jaxlearn.engine.request import Request, TraceLike, Tracing
 from jaxlearn.losses import HardMargin, Perceptron
 from jaxlearn.numerics.tracing import if_concrete
@@ -59,6 +60,14 @@ def read_lam(lam: Any) -> np.ndarray:
     return np.array([lam]) if isinstance(lam, float) else lam[None]
 
 
+def read_grid(n_lams: object, ratio: Number | None, sparse_ratio: Number) -> Grid:
+    if not isinstance(n_lams, numbers.Integral) or int(n_lams) < 1:
+        raise ValueError(f"n_lams must be a whole number of at least 1, but got {n_lams!r}")
+    if ratio is not None:
+        ratio = scalar(ratio, "lam_min_ratio", "above 0 and at most 1", lambda a: (a > 0) & (a <= 1))
+    return Grid(int(n_lams), ratio, sparse_ratio)
+
+
 def read_relax(relax: Number | None, objective: Objective) -> Number | None:
     """None if no refit is needed."""
     if relax is None:
@@ -97,7 +106,7 @@ def check_together(request: Request) -> None:
         raise ValueError("with a kink in the loss, radius searches over many fits, which have no one trace")
     if request.relax is not None and (tracing is not None or request.radius is not None):
         raise ValueError("relax makes a second fit at a share of lam, so it takes neither a trace nor a radius")
-    if request.standardize and tracing is not None and tracing.record is not None:
+    if request.standardize and objective.model is None and tracing is not None and tracing.record is not None:
         raise ValueError("a function given as trace would see standardized coefficients; standardize X first")
     if request.standardize and isinstance(objective.loss, Perceptron):
         raise ValueError("the perceptron has no penalty for standardize to act on; standardize X first")

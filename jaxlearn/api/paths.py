@@ -12,6 +12,7 @@ from jaxlearn.engine.request import Request
 from jaxlearn.numerics.lanes import take_lanes
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.results import Path
+from jaxlearn.results.fitted_model import FittedModel
 
 
 def fit_paths(request: Request) -> Generator[Path, None, None]:
@@ -24,10 +25,15 @@ def fit_paths(request: Request) -> Generator[Path, None, None]:
 def paths_in(solved: Solved, request: Request) -> list[Path]:
     data, fields = request.data, solved.fits.fields()
     fields["lam"] = solved.lam
+    scaling = fields.pop("scaling")
+    if request.objective.model is not None:
+        scaling = scaling if request.standardize else None
+        model = FittedModel.of(request.objective, fields["coef"], scaling, data.X.shape[1])
+        fields |= {"coef": None, "fitted_model": model}
     if not request.traced:  # what comes from a device is read-only
         fields = jax.tree.map(lambda array: np.require(array, requirements="W"), fields)
     about: dict[str, PyTree] = {"labels": data.labels, "feature_names": data.feature_names, "basis": solved.basis}
     return [
-        Path(**take_lanes(fields, place), **about, has_offset=data.has_offset, link=data.link)
+        Path._of(**take_lanes(fields, place), **about, has_offset=data.has_offset, link=data.link)
         for place in range(len(solved.weightings))
     ]

@@ -1,7 +1,6 @@
 """The one way in: from the arguments of any entry point to a checked request."""
 
 import dataclasses
-import numbers
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ from jaxlearn.api import options
 from jaxlearn.api.data import normalized, read_data, read_lams, read_numbers, require_a_fit, with_named_columns
 from jaxlearn.api.declarations import check_constraints_for_standardizing, require_feasible
 from jaxlearn.api.labels import with_proportions
+from jaxlearn.api.models import for_model
 from jaxlearn.api.placement import OF_ROWS, check_mesh, for_mesh, place, with_automatic_sharding
 from jaxlearn.api.processes import in_each_process
 from jaxlearn.api.room import room_of
@@ -30,10 +30,11 @@ from jaxlearn.losses import HardMargin, Perceptron, Squared
 from jaxlearn.notices import warn
 from jaxlearn.numerics import watch
 from jaxlearn.numerics.programs import is_transformed
-from jaxlearn.numerics.trees import is_traced, non_negative, replace, scalar
+from jaxlearn.numerics.trees import is_traced, non_negative, replace
 from jaxlearn.objective import Objective
 from jaxlearn.operators import matrix_free
 from jaxlearn.operators.sharded import row_mesh
+from jaxlearn.penalties.sums import terms_of
 from jaxlearn.problems.build import check_objective, lacks_classes, with_classes, with_outputs_of
 from jaxlearn.problems.certificates.certificate import default_tol
 from jaxlearn.solvers.base import as_solver
@@ -82,7 +83,7 @@ def read_request(arguments: Arguments) -> Request:
     options.check_together(request)
     # A result must not keep the fit that it started from, and through that fit its data.
     request = request._replace(arguments=dataclasses.replace(arguments, init=request.start))
-    if arguments.is_one_fit and request.start is None:
+    if arguments.is_one_fit and request.start is None and objective.model is None:
         request = request._replace(start=default_start(request, follows_jax))
     room_of(request)(paths=len(request.weightings))
     return _without_aliased_columns(request)
@@ -108,10 +109,13 @@ def _encoded(arguments: Arguments) -> Arguments:
     check_objective(objective)
     rows = {name: getattr(arguments, name) for name in OF_ROWS}
     check_indexes(X=None if isinstance(X, Named) else X, **rows)
-    if isinstance(X, Named):
+    if not isinstance(X, Named):
+        arguments = dataclasses.replace(arguments, X=read_features(X), index=index_of(X))
+    if objective.model is not None:
+        arguments = for_model(arguments)
+    if arguments.mesh is None:
         return arguments
-    table = read_features(X) if arguments.mesh is None else for_mesh(objective, read_features(X), arguments.solver)
-    return dataclasses.replace(arguments, X=table, index=index_of(X))
+    return dataclasses.replace(arguments, X=for_mesh(objective, arguments.table, arguments.solver))
 
 
 def index_of(X: object) -> HasShape | None:
@@ -168,6 +172,8 @@ def _check_objective_for(objective: Objective, data: Data, arguments: Arguments)
     if isinstance(objective.loss, Perceptron) and not arguments.is_one_fit:
         raise ValueError("the perceptron has no lambda, so it has no path; use solve or estimators.Perceptron")
     check_table(objective, data.X)
+    if objective.model is not None:
+        return
     require_feasible(objective, data.X.shape[1])
     if arguments.standardize:
         check_constraints_for_standardizing(objective, data.X.shape[1])
@@ -182,16 +188,16 @@ def _read_lams(arguments: Arguments, data: Data) -> np.ndarray | Grid:
             raise ValueError("give lam or radius, not both")
         return options.read_lam(float(is_hard_margin) if arguments.lams is None else arguments.lams)
 
-    n_lams, ratio = arguments.n_lams, arguments.lam_min_ratio
-    if not isinstance(n_lams, numbers.Integral) or n_lams < 1:
-        raise ValueError(f"n_lams must be a whole number of at least 1, but got {n_lams!r}")
-    if ratio is not None:
-        ratio = scalar(ratio, "lam_min_ratio", "above 0 and at most 1", lambda a: (a > 0) & (a <= 1))
+    objective, is_tall = arguments.objective, (data.weights != 0).sum() > data.X.shape[1]
+    sparse_ratio = 1e-2 ** (1 + is_tall) if objective.model is None else 1e-3
+    grid = options.read_grid(arguments.n_lams, arguments.lam_min_ratio, sparse_ratio)
     if arguments.lams is not None:
         return read_lams(arguments.lams)
+    if objective.model is not None and all(term.constraint for term in terms_of(objective.penalty)):
+        return np.zeros(1)
     if data.X.shape[0] < 2:
         raise ValueError(f"for a default grid, X needs at least two rows, but has shape {data.X.shape}")
-    return np.ones(1) if is_hard_margin else Grid(int(n_lams), ratio, (data.weights != 0).sum() > data.X.shape[1])
+    return np.ones(1) if is_hard_margin else grid
 
 
 def _row_mesh(arguments: Arguments) -> jax.sharding.Mesh | None:

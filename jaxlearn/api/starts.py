@@ -42,8 +42,9 @@ def _parts_of(init: Any, objective: Objective) -> tuple[Any, Any, Any, Names]:
     """Its coef, intercept, dual_coef and feature names, unchecked."""
     if isinstance(init, Path):
         raise ValueError("init must be one fit; choose one of the path's, as in path[-1]")
-    if isinstance(init, Fit) and init.coef is None and objective.kernel is None:
-        raise ValueError("init was fitted with a kernel, so it has no coefficients for this objective to start from")
+    if isinstance(init, Fit) and init._coef is None and (objective.kernel is None or init.model is not None):
+        kind = "kernel" if init.model is None else "model"
+        raise ValueError(f"init was fitted with a {kind}, so it has no coefficients for this objective to start from")
     if isinstance(init, Fit):
         has_dual = objective.kernel or isinstance(objective.loss, Piecewise)
         return init.coef, init.intercept, init.dual_coef if has_dual else None, init.feature_names

@@ -67,6 +67,8 @@ def _deviance(fitted: Fitted) -> Group:
 
 def _freedom(fitted: Fitted) -> Group:
     request, path, objective = fitted.request, fitted.path, fitted.request.objective
+    if objective.model is not None:
+        raise UnavailableError("the degrees of freedom of a model= are not known, so neither are its AIC and BIC")
     is_smooth = objective.loss.smooth
     if path.coef is not None and (request.refits_at_zero or freedom.is_lasso(objective.penalty)):
         df = _rank_in_use(fitted)
@@ -120,8 +122,8 @@ def _rank_on_margin(fitted: Fitted, on_margin: np.ndarray) -> np.ndarray:
 
 def _errors(fitted: Fitted) -> Group:
     request, path, objective = fitted.request, fitted.path, fitted.request.objective
-    if not objective.loss.smooth or objective.kernel is not None:
-        raise UnavailableError("standard errors need a smooth loss and no kernel; use the bootstrap")
+    if not objective.loss.smooth or objective.kernel is not None or objective.model is not None:
+        raise UnavailableError("standard errors need a smooth loss, and no kernel or model; use the bootstrap")
     p = request.data.X.shape[1]
     is_free = np.array([len(free_columns(objective, p, lam)) == p for lam in (0.0, 1.0)])[(path.lam > 0) * 1]
     if not is_free.any():

@@ -98,10 +98,11 @@ class Training:
             return statistics.GROUPS[group](statistics.Fitted.of(request, fits, only_quick, self.clusters))
 
     def refit(self, lams: np.ndarray, grid: np.ndarray, weighting: int) -> Path:
-        """Fit lambdas that are off the grid. A nonconvex fit depends on its start, so it follows the grid down."""
+        """Fit lambdas that are off the grid. A nonconvex fit depends on its start, so it follows the grid."""
         objective = self.arguments.objective
         is_convex = objective.loss.convex and all(term.convex for term in terms_of(objective.penalty))
-        every = lams if is_convex else np.append(lams, grid[grid > lams.min()])
+        earlier = grid > lams.min() if objective.model is None else grid < lams.max()
+        every = lams if is_convex and objective.model is None else np.append(lams, grid[earlier])
         request, report = self._request(dataclasses.replace(self.arguments, lams=every), weighting), Report()
         (path,) = fit_paths(request)
         path = report.add(path[: len(lams)], request)
@@ -114,7 +115,7 @@ class Training:
             raise ValueError("X has changed since this was fitted, and was too large to copy; fit it again")
         if watch.have_changed(self.fingerprints):
             raise ValueError(
-                "the loss or the penalty reads a variable that has changed since this was fitted; fit it again"
+                "the objective reads a variable that has changed since this was fitted; fit it again"
             )
         if holds_weightings(arguments.sample_weight):
             arguments = dataclasses.replace(arguments, sample_weight=np.asarray(arguments.sample_weight)[weighting])

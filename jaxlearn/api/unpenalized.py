@@ -25,7 +25,7 @@ from jaxlearn.tables import Matrix, is_sparse
 def free_columns(objective: Objective, features: int, lam: float) -> np.ndarray:
     """The columns that are known to have neither a penalty nor a bound at this lam."""
     terms = [getattr(term, "lasso", term) for term in terms_of(objective.penalty)]
-    is_plain = has_exact_prox(objective.penalty) and not any(map(is_latent, terms))
+    is_plain = objective.model is None and has_exact_prox(objective.penalty) and not any(map(is_latent, terms))
     if not is_plain or (lam > 0 and terms and not any(getattr(term, "max_free", 0) for term in terms)):
         return np.arange(0)
     penalty = Formulation.of(objective, features, float).penalty
@@ -57,7 +57,7 @@ def aliased_columns(objective: Objective, data: Data, is_unpenalized: bool) -> A
     """`is_unpenalized` says that every lam is zero."""
     X, names = data.X, data.feature_names
     factors, strata = factors_of(names), strata_of(objective.loss, data.y)
-    if (not factors and strata is None) or objective.kernel is not None:
+    if (not factors and strata is None) or objective.kernel is not None or objective.model is not None:
         return Aliased([], [], [])
     with jax.ensure_compile_time_eval():
         lam = float(not is_unpenalized)

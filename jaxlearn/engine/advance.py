@@ -14,6 +14,7 @@ from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.rounds import Shared
 from jaxlearn.engine.state import Cursor, Lane, Limits, PathState, Point, Segment
+from jaxlearn.engine.stationary import Iterate, PreparedStationary
 from jaxlearn.numerics.arrays import Count
 from jaxlearn.numerics.lanes import any_lane, over_lanes, select, take_lanes
 from jaxlearn.numerics.programs import compiled
@@ -23,11 +24,12 @@ from jaxlearn.problems.certificates.dual import DualPoint
 from jaxlearn.solvers.loop import Recording
 from jaxlearn.status import Status
 
-AnyPrepared = Prepared | PreparedDual
+AnyPrepared = Prepared | PreparedDual | PreparedStationary
+AnyPoint = Point | DualPoint | Iterate
 EXTRAPOLATION_SPAN = 4  # the last lambdas of a block from which the next is extrapolated
 
 
-def first_state(method: Method, prepared: AnyPrepared, start: Point | DualPoint, recording: Recording) -> PathState:
+def first_state(method: Method, prepared: AnyPrepared, start: AnyPoint, recording: Recording) -> PathState:
     """The state of a path that starts at this point, which is in its solver's coordinates."""
     lane = _unsolved(jnp.zeros((), start.x.dtype), start, jnp.int32(RUNNING))
     run = None
@@ -72,7 +74,8 @@ def advance(
             status = jnp.where(done + jnp.arange(method.lanes) < count, prepared.status, SKIPPED)
             block, runs = select(fresh, _next_block(prepared, state, lams, supports, status), state.block), state.runs
             if method.scope is Scope.WHOLE:
-                whole_round = functools.partial(rounds.whole_round, prepared, limits, budget, recording, fresh)
+                kind = rounds.stationary_round if isinstance(prepared, PreparedStationary) else rounds.whole_round
+                whole_round = functools.partial(kind, prepared, limits, budget, recording, fresh)
                 (block, runs), steps = over_lanes(whole_round, block, supports, runs)
                 shared = shared._replace(steps=shared.steps + steps)
             else:
@@ -99,7 +102,7 @@ def advance(
     return over_lanes(functools.partial(of_weighting, cursor=cursor), prepared, segment, state)
 
 
-def _unsolved(lam: Array, point: Point | DualPoint, status: Count) -> Lane:
+def _unsolved(lam: Array, point: AnyPoint, status: Count) -> Lane:
     zero = jnp.zeros_like(status)
     return Lane(lam, point, Certificate.unknown(lam), status=status, n_iter=zero, n_rejections=zero)
 
@@ -122,7 +125,7 @@ def _next_block(
     return _unsolved(lams, jax.vmap(guess)(lams, supports), status)
 
 
-def _last_two(state: PathState, block: Lane) -> tuple[Array, Point | DualPoint]:
+def _last_two(state: PathState, block: Lane) -> tuple[Array, AnyPoint]:
     """The two finished lambdas and points that the next block is extrapolated from. A failed block is skipped."""
 
     def ends(old: Array, new: Array) -> Array:

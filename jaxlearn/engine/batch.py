@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.engine.advance import AnyPrepared, advance, first_state
-from jaxlearn.engine.drivers import Concrete, Driver, Progress, Step
+from jaxlearn.engine.advance import AnyPoint, AnyPrepared, advance, first_state
+from jaxlearn.engine.drivers import Concrete, Driver, Progress, Step, Traced
 from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.embedding import Embedding
 from jaxlearn.engine.jobs import Job
@@ -18,12 +18,16 @@ from jaxlearn.engine.lambda_max import Climb, LambdaMax, Search
 from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.prepare import Prepared, prepare
 from jaxlearn.engine.state import Cursor, Lane, Limits, Outcome, PathState, Point, Segment
+from jaxlearn.engine.stationary import PreparedStationary, StartedFunction
+from jaxlearn.engine.thinning import ROUGH_ITERATIONS, ROUGH_TOL, Thinning
 from jaxlearn.numerics.arrays import CountLike, Flag, Numbers, Scalar, Vector
 from jaxlearn.numerics.lanes import over_lanes
 from jaxlearn.numerics.programs import compiled
 from jaxlearn.numerics.trees import replace
 from jaxlearn.penalties.sums import Split
+from jaxlearn.problems.build import Formulation
 from jaxlearn.problems.linear import LinearProblem
+from jaxlearn.problems.nonlinear import ModelFormulation
 from jaxlearn.problems.task import Start
 from jaxlearn.solvers.loop import Recording
 from jaxlearn.solvers.splitting import Splitting
@@ -31,6 +35,7 @@ from jaxlearn.status import Status
 
 LambdaMaxSearch = TypeVar("LambdaMaxSearch", Search, Climb)
 Result = TypeVar("Result")
+PointT = TypeVar("PointT", bound=AnyPoint)
 
 
 class Findings(NamedTuple):
@@ -85,8 +90,20 @@ class Batch(NamedTuple):
         return self.prepared
 
     @property
+    def _by_multipliers(self) -> bool:
+        return isinstance(self.job.formulation, Formulation) and self.job.formulation.by_multipliers
+
+    @property
     def _has_mapped_terms(self) -> bool:
-        return self.job.formulation.by_multipliers and bool(self.job.formulation.penalty.mapped)
+        return self._by_multipliers and bool(self.primal.problem.penalty.mapped)
+
+    def specialized(self) -> "Batch":
+        """On concrete arrays, with only that form of its penalty compiled which preparing has chosen."""
+        if isinstance(self.prepared, PreparedDual) or isinstance(self.driver, Traced):
+            return self
+        problem = self.prepared.problem
+        problem = replace(problem, penalty=replace(problem.penalty, proximal=problem.penalty.proximal.specialized()))
+        return self._replace(prepared=self.prepared._replace(problem=problem))  # type: ignore[arg-type]
 
     def first(self) -> Prepared:
         """The first weighting's problem."""
@@ -98,6 +115,8 @@ class Batch(NamedTuple):
 
     def with_lambda_max(self) -> tuple["Batch", LambdaMax]:
         """Where a default grid starts. The batch keeps any null model that was fitted to find that."""
+        if isinstance(self.prepared, PreparedStationary):
+            return self, self._thinned().top
         if self._has_mapped_terms:
             climb = self._search_for_lambda_max(self.primal, _first_climb(self.primal.problem, self.primal.family.null))
             batch, first = self._with_null(climb.point), climb.top
@@ -107,7 +126,7 @@ class Batch(NamedTuple):
         else:
             batch = self._with_null_fitted()
             first = _lambda_max(batch.prepared)
-            if not self.job.formulation.by_multipliers:
+            if not self._by_multipliers:
                 return batch, first
             kinks = batch._with_kinks_alone()
         search = batch._search_for_lambda_max(kinks, _first_search(kinks.problem, batch.primal.family.null, first))
@@ -119,7 +138,7 @@ class Batch(NamedTuple):
         Only the method of multipliers needs that model fitted, and with mapped terms only for a default grid.
         """
         if start is None:
-            is_needed = self.job.formulation.by_multipliers and not self._has_mapped_terms
+            is_needed = self._by_multipliers and not self._has_mapped_terms
             return self._with_null_fitted() if is_needed else self
         state = self.state
         if start.coef is not None or start.dual_coef is not None:
@@ -199,20 +218,32 @@ class Batch(NamedTuple):
 
         return self.driver.while_loop(lambda search: search.going, iterate, first)
 
+    def _thinned(self) -> Thinning:
+        tol = self.job.limits.tol.dtype.type(ROUGH_TOL)
+        limits = Limits(tol, tol, np.int32(ROUGH_ITERATIONS))
+
+        def iterate(search: Thinning) -> Thinning:
+            point = self._fit_once(self.method, self.prepared, search.lam, search.point, limits)
+            return _next_thinning(search, self.prepared, point)
+
+        return self.driver.while_loop(lambda search: search.going, iterate, _first_thinning(self.prepared))
+
     def _with_kinks_alone(self) -> Prepared:
         """The problem for the engine's own solver, with only the part of the penalty that sets coefficients to zero."""
         prepared, penalty = self.primal._replace(solver=None), self.primal.problem.penalty
         is_plain = penalty.proximal.convex and not penalty.smooth
-        return prepared if is_plain or not self.job.formulation.by_multipliers else _kinks_alone(prepared)
+        return prepared if is_plain or not self._by_multipliers else _kinks_alone(prepared)
 
     def _fit_exactly(self, prepared: Prepared, lam: Numbers, start: Point) -> Point:
         method, dtype = self.method._replace(scope=Scope.WORKING_SET), start.x.dtype
         tol = dtype.type(max(1e-10, 100 * np.finfo(dtype).eps))
-        limits = Limits(tol, tol, np.int32(Splitting.default_max_iter))
+        return self._fit_once(method, prepared, lam, start, Limits(tol, tol, np.int32(Splitting.default_max_iter)))
+
+    def _fit_once(self, method: Method, prepared: AnyPrepared, lam: Numbers, start: PointT, limits: Limits) -> PointT:
         state, segment = _one_fit(method, prepared, start, lam)
         step = self._step(method, prepared, segment, 1, limits)
         state = self.driver.quiet().follow(step, Progress(state, self.job.plan.subproblems), 1).state
-        return _first_point(state.block)
+        return cast(PointT, _first_point(state.block))
 
     def _with_null_fitted(self) -> "Batch":
         if self.is_start_final:
@@ -241,17 +272,28 @@ def each_weighting(fn: Callable[..., Result], shared: int = 0) -> Callable[..., 
 _lambda_max = each_weighting(Prepared.lambda_max)
 _first_search = each_weighting(Search.start)
 _first_climb = each_weighting(Climb.start)
+_first_thinning = each_weighting(Thinning.start)
+_next_thinning = each_weighting(Thinning.after)
 
 
 @functools.partial(each_weighting, shared=2)
 def _prepare(method: Method, job: Job, weights: Array, valid: Flag) -> tuple[AnyPrepared, PathState, Findings]:
     prepared: AnyPrepared
-    if isinstance(job.table.X, Embedding):
-        prepared = PreparedDual.of(job.formulation, job.solver, job.table, weights, valid)
-        sizes, is_finite = weights[:0], jnp.array(True)
+    formulation, solver, sizes = job.formulation, job.solver, weights[:0]
+    if isinstance(formulation, StartedFunction):
+        assert solver is not None
+        prepared, is_finite = PreparedStationary.of(*formulation, solver, valid), jnp.array(True)
+    elif isinstance(formulation, ModelFormulation):
+        assert solver is not None
+        prepared = PreparedStationary.of_model(
+            formulation, method.algebra, solver, job.table, weights, job.standardize, valid
+        )
+        is_finite = prepared.starts_finite()
+    elif isinstance(job.table.X, Embedding):
+        prepared, is_finite = PreparedDual.of(formulation, solver, job.table, weights, valid), jnp.array(True)
     else:
         prepared, sizes = prepare(
-            method, job.formulation, job.solver, job.table, weights, job.standardize, valid, job.lowest_lam
+            method, formulation, solver, job.table, weights, job.standardize, valid, job.lowest_lam
         )
         is_finite = jnp.isfinite(jnp.hstack(jax.tree.leaves(prepared.problem.baseline))).all()
     whole = prepared.within(job.table.X)
@@ -285,12 +327,12 @@ def _kinks_alone(prepared: Prepared) -> Prepared:
 
 
 @functools.partial(each_weighting, shared=1)
-def _one_fit(method: Method, prepared: Prepared, start: Point, lam: Array) -> tuple[PathState, Segment]:
+def _one_fit(method: Method, prepared: AnyPrepared, start: AnyPoint, lam: Array) -> tuple[PathState, Segment]:
     return first_state(method, prepared, start, Recording()), Segment(jnp.full(method.segment, lam))
 
 
 @each_weighting
-def _first_point(block: Lane) -> Point:
+def _first_point(block: Lane) -> AnyPoint:
     return jax.tree.map(lambda array: array[0], block.point)
 
 

@@ -1,4 +1,4 @@
-"""The runs of `minimize`, without constraints and with them."""
+"""The descent to a stationary point of a function or a model, and the runs of `minimize` with constraints."""
 
 import dataclasses
 import functools
@@ -12,23 +12,24 @@ from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.interrupts import in_bursts
 from jaxlearn.numerics.lanes import only_where
 from jaxlearn.numerics.programs import compiled
-from jaxlearn.numerics.trees import PyTree, cast_floats
+from jaxlearn.numerics.trees import cast_floats
 from jaxlearn.problems.certificates import function
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.problems.certificates.decrement import decrement_verdict, relative_decrement
 from jaxlearn.problems.constrained import Constrained
-from jaxlearn.problems.function import FunctionProblem
+from jaxlearn.problems.function import Evaluated, FunctionProblem, PytreeProblem
 from jaxlearn.solvers import loop
 from jaxlearn.solvers.base import iterate_of
 from jaxlearn.solvers.multipliers import MethodOfMultipliers, MultipliersState
 from jaxlearn.status import Status
 
 
-class _Approach(NamedTuple):
-    """A Newton decrement costs dozens of gradients, so it waits until the gradient has fallen to `target`."""
+class Approach(NamedTuple):
+    """A Newton decrement costs dozens of gradients, so it waits until the violation has fallen to `target`."""
 
     run: loop.Run
     target: Scalar
+    decrement: Scalar  # relative to the value, if the last call of `descend` has found it; otherwise NaN
 
 
 def find(problem: Constrained, x0: Vector, options: runs.RunOptions) -> loop.Run:
@@ -37,45 +38,59 @@ def find(problem: Constrained, x0: Vector, options: runs.RunOptions) -> loop.Run
 
 
 @compiled
-def _start(problem: FunctionProblem, x0: Vector, options: runs.RunOptions) -> tuple[FunctionProblem, Vector, _Approach]:
+def _start(problem: FunctionProblem, x0: Vector, options: runs.RunOptions) -> tuple[FunctionProblem, Vector, Approach]:
     options.solver.check(problem)
     solver, tol = cast_floats(options.solver, x0.dtype), runs.tolerance(options, x0.dtype)
     penalty = problem.penalty.proximal
     valid, x0 = jnp.isfinite(x0).all() & penalty.is_valid(), problem.feasible(x0)
     problem = function.with_baseline(problem, x0)
     run = runs.first_run(problem, lambda: solver.init(problem, x0), valid, penalty.is_feasible(), options)
-    return problem, x0, _Approach(run, _as_target(tol * problem.start_violation + problem.noise, tol))
-
-
-def _as_target(violation: Scalar, tol: Scalar) -> Scalar:
-    """The loop takes a target of 0 to mean that every iteration must run."""
-    return jnp.where(tol > 0, jnp.fmax(violation, jnp.finfo(tol.dtype).tiny), 0)
-
-
-def _monitor(problem: FunctionProblem, state: PyTree) -> Certificate:
-    return function.monitor(problem, iterate_of(state))
+    return problem, x0, Approach(run, first_target(problem, tol**2), jnp.nan * tol)
 
 
 @compiled
 def _descend(
-    problem: FunctionProblem, x0: Vector, options: runs.RunOptions, descent: _Approach, steps: Count
-) -> tuple[_Approach, Flag]:
-    """Step to the target. If the decrement is still too large there, set a lower target."""
-    tol, was_running = runs.tolerance(options, x0.dtype), descent.run.status == RUNNING
-    run, _ = runs.take_steps(problem, _monitor, options._replace(tol=descent.target), descent.run, steps)
+    problem: FunctionProblem, x0: Vector, options: runs.RunOptions, approach: Approach, steps: Count
+) -> tuple[Approach, Flag]:
+    aim = runs.tolerance(options, x0.dtype) ** 2  # the value's error is the square of x's, so this gives x to about tol
+    approach = descend(problem, x0, options, aim, approach, steps)
+    return approach, approach.run.status != RUNNING
+
+
+def first_target(problem: PytreeProblem, aim: Scalar) -> Scalar:
+    return _as_target(jnp.sqrt(aim) * problem.start_violation + problem.noise, aim)
+
+
+def _as_target(violation: Scalar, aim: Scalar) -> Scalar:
+    """The loop takes a target of 0 to mean that every iteration must run."""
+    return jnp.where(aim > 0, jnp.fmax(violation, jnp.finfo(aim.dtype).tiny), 0)
+
+
+def _monitor(problem: PytreeProblem, state: object) -> Certificate:
+    point = getattr(state, "point", None)  # the default solvers have evaluated their iterate already
+    return function.monitor(
+        problem, point if isinstance(point, Evaluated) else Evaluated.at(problem, iterate_of(state))
+    )
+
+
+def descend(
+    problem: PytreeProblem, x0: Vector, options: runs.RunOptions, aim: Scalar, approach: Approach, steps: Count
+) -> Approach:
+    """Step to the target. If the relative decrement is still above `aim` there, set a lower target."""
+    tol, was_running = runs.tolerance(options, x0.dtype), approach.run.status == RUNNING
+    run, _ = runs.take_steps(problem, _monitor, options._replace(tol=approach.target), approach.run, steps)
     at_target, violation = run.status == Status.CONVERGED.value, run.certificate.error
     fell_short = (run.status == Status.MAX_ITER.value) | (run.status == Status.PRECISION.value)
     is_due = was_running & (at_target | fell_short)
-    unknown = jnp.full_like(tol, jnp.nan)
-    decrement = only_where(is_due, lambda: relative_decrement(problem, run.x, x0, tol), unknown)
+    decrement = only_where(is_due, lambda: relative_decrement(problem, run.x, x0, tol), jnp.full_like(tol, jnp.nan))
 
-    is_at_aim, has_steps_left = decrement <= tol**2, run.n_iter < options.max_iter
-    target = _as_target(violation * tol / jnp.sqrt(jnp.fmin(decrement, 1)) / 2, tol)  # the aim, with a margin
-    resumes = is_due & at_target & has_steps_left & ~is_at_aim & (target < violation)
-    verdict = decrement_verdict(decrement, tol, has_steps_left)
+    has_steps_left = run.n_iter < options.max_iter
+    target = _as_target(violation * jnp.sqrt(aim / jnp.fmin(decrement, 1)) / 2, aim)  # the aim, with a margin
+    resumes = is_due & at_target & has_steps_left & ~(decrement <= aim) & (target < violation)
+    verdict = decrement_verdict(decrement, aim, tol, has_steps_left)
     status = jnp.select([~is_due, resumes], [run.status, RUNNING], verdict).astype(np.int32)
     run = run._replace(status=status, count=jnp.where(resumes, run.n_iter, run.count))
-    return _Approach(run, jnp.where(resumes, target, descent.target)), status != RUNNING
+    return Approach(run, jnp.where(resumes, target, approach.target), decrement)
 
 
 def find_within(problem: Constrained, x0: Vector, options: runs.RunOptions) -> loop.Run:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlearn.annotations import Number
 from jaxlearn.engine import gram
 from jaxlearn.engine.embedding import Embedding, ridge_weights
 from jaxlearn.engine.grid import Grid
@@ -15,6 +16,7 @@ from jaxlearn.engine.refusals import require_in_range, require_sound
 from jaxlearn.engine.request import Request
 from jaxlearn.engine.routes import Route
 from jaxlearn.engine.state import Limits
+from jaxlearn.engine.stationary import StartedFunction
 from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import CountLike, FlagLike, Scalar
 from jaxlearn.numerics.programs import compiled, fetch
@@ -24,9 +26,10 @@ from jaxlearn.penalties.ball import Ball
 from jaxlearn.penalties.flat import Elastic
 from jaxlearn.penalties.sums import Split, is_ridge
 from jaxlearn.problems.build import Formulation
+from jaxlearn.problems.nonlinear import ModelFormulation
 from jaxlearn.problems.spaces.columns import Columns
 from jaxlearn.problems.spaces.hilbert import Hilbert
-from jaxlearn.solvers import Solver
+from jaxlearn.solvers import LevenbergMarquardt, Solver
 from jaxlearn.solvers.loop import Recording
 
 _embed_columns = compiled(Embedding.of_columns)
@@ -44,7 +47,7 @@ class Job(NamedTuple):
     """
 
     plan: Plan
-    formulation: Formulation
+    formulation: Formulation | ModelFormulation | StartedFunction
     solver: Solver | None
     table: Table
     standardize: FlagLike
@@ -74,7 +77,7 @@ def make_job(plan: Plan, request: Request, weightings: Sequence[int]) -> tuple[J
         solver=cast_floats(plan.solver, request.dtype) if plan.method.scope is Scope.WHOLE else None,
         table=table,
         standardize=np.bool_(request.standardize),
-        limits=Limits(request.scalar(request.tol), request.scalar(request.aim), max_iter_of(plan, request)),
+        limits=Limits(request.scalar(request.tol), request.scalar(_aim(plan, request)), max_iter_of(plan, request)),
         recording=plan.recording,
         relax=None if request.relax is None else request.scalar(request.relax),
         lowest_lam=request.scalar(lowest_lam),
@@ -87,6 +90,11 @@ def at_rows(request: Request, tree: Tree, axis: int) -> Tree:
     return tree if request.mesh is None else beside_rows(request.data.X, tree, axis)
 
 
+def _aim(plan: Plan, request: Request) -> Number:
+    """A Gauss-Newton step gains digits cheaply, so it goes on until the parameters are within about tol."""
+    return request.aim**2 if isinstance(plan.solver, LevenbergMarquardt) else request.aim
+
+
 def max_iter_of(plan: Plan, request: Request) -> CountLike:
     default = np.int32(plan.solver.default_max_iter)
     if request.max_iter is None:
@@ -95,8 +103,10 @@ def max_iter_of(plan: Plan, request: Request) -> CountLike:
     return min(request.max_iter, default) if is_shortcut else request.max_iter
 
 
-def _formulation(plan: Plan, request: Request) -> Formulation:
+def _formulation(plan: Plan, request: Request) -> Formulation | ModelFormulation:
     objective, padding = request.objective, request.spare_columns
+    if plan.route is Route.MODEL:
+        return ModelFormulation.of(objective, request.dtype)
     if plan.route is Route.DUAL:  # its penalty is in the embedding
         return Formulation(cast_floats(objective.loss, request.dtype), None, objective.intercept)  # type: ignore[arg-type]
     features, is_whole = request.data.X.shape[1] - padding, plan.method.scope is Scope.WHOLE

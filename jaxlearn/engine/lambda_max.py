@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxlearn.engine.families import Family
 from jaxlearn.engine.state import Point
-from jaxlearn.numerics.arrays import Count, Flag, FlagLike, Scalar, Vector
+from jaxlearn.numerics.arrays import Count, Flag, FlagLike, Mask, Scalar, Vector
 from jaxlearn.numerics.lanes import only_where, select
 from jaxlearn.numerics.linalg import epsilon, inner, probes
 from jaxlearn.operators.base import or_one
@@ -33,7 +33,7 @@ def lambda_max(problem: LinearProblem, family: Family) -> LambdaMax:
     noise = 8 * epsilon(null.x) * problem.baseline.null_slope_size * problem.design.scale
     neg_grad = jnp.where(abs(null.grad) > noise, -null.grad, 0)
     if (elastic := penalty.elastic_part()) is None:
-        lowest, lam = _bracket(penalty, null.x, neg_grad)
+        lowest, lam = bracket(penalty, null.x, neg_grad, ~penalty.is_free())
         zeroes = (lam < jnp.inf) & (lowest > 0)
     else:
         lam, zeroes = jnp.where(elastic.l1 > 0, penalty.entry_lams(neg_grad), 0).max(), (elastic.l1 > 0).any()
@@ -41,12 +41,12 @@ def lambda_max(problem: LinearProblem, family: Family) -> LambdaMax:
     return LambdaMax(jnp.where(lam < jnp.inf, lam, 0), zeroes)
 
 
-def _bracket(penalty: FlatPenalty, x: Vector, neg_grad: Vector) -> tuple[Scalar, Scalar]:
+def bracket(penalty: FlatPenalty, x: Vector, neg_grad: Vector, is_penalized: Mask) -> tuple[Scalar, Scalar]:
     """Bisect for the lam from which a proximal gradient step leaves the penalized part of x where it is."""
 
     def bisect(_: int, carry: tuple[Scalar, Scalar, Scalar]) -> tuple[Scalar, Scalar, Scalar]:
         lam, low, high = carry
-        holds = jnp.all((penalty.prox(x + neg_grad, jnp.ones_like(lam), lam) == x) | penalty.is_free())
+        holds = jnp.all((penalty.prox(x + neg_grad, jnp.ones_like(lam), lam) == x) | ~is_penalized)
         low, high = jnp.where(holds, low, lam), jnp.where(holds, lam, high)
         return jnp.sqrt(jnp.maximum(low, size / reach)) * jnp.sqrt(jnp.minimum(high, size * reach)), low, high
 

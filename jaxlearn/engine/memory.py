@@ -7,8 +7,10 @@ import numpy as np
 from jaxlearn.engine.method import Scope
 from jaxlearn.engine.plan import Plan
 from jaxlearn.engine.request import Request
-from jaxlearn.numerics.costs import HESSIAN_COPIES, design_numbers, lane_numbers
+from jaxlearn.engine.routes import Route
+from jaxlearn.numerics.costs import HESSIAN_COPIES, MODEL_LANES, design_numbers, lane_numbers
 from jaxlearn.solvers import Direct
+from jaxlearn.solvers.lbfgs import MEMORY
 
 SVD_COPIES = 2
 SVD_WORKSPACE = 4  # LAPACK's, in squares of the shorter side
@@ -20,7 +22,10 @@ def expected_bytes(plan: Plan, request: Request) -> int:
     shape, space, lanes = plan.shape, plan.space, plan.method.lanes
     at_once = min(plan.n_weightings, plan.batch_size * (2 * plan.streams if plan.streams > 1 else 1))
     each, n_results = lane_numbers(shape, lanes), shape.size
-    if space is None:
+    if plan.route is Route.MODEL:  # each row may keep about as many numbers for the gradient as X has
+        shared = math.prod(request.data.X.shape)
+        each += shared + lane_numbers(shape, MODEL_LANES) + (plan.method.segment + 4 * MEMORY) * shape.size
+    elif space is None:
         part = shape._replace(features=plan.subproblems[0].features or shape.features)
         table = request.data.X.shape[0] * shape.features if plan.on_gram else design_numbers(shape)
         shared = table + plan.on_gram * plan.n_weightings * shape.features**2

@@ -92,10 +92,12 @@ class Plan(NamedTuple):
         batches = f", {self.batch_size} to a program" * (1 < self.batch_size < self.n_weightings)
         streams = f" on {self.streams} cores" * (self.streams > 1)
         order = f", {self.scheduler.value}{streams}" if self.batch_size < self.n_weightings else ", together"
+        solved_as = f"solved as {shape.rows:,} x {shape.features:,}"
+        solved_as = f"for {shape.features:,} parameters" if self.route is Route.MODEL else solved_as
         lines = {
             "route": self.route.value,
             "reductions": ", ".join(self.reductions + ("Gram matrix",) * self.on_gram) or "none",
-            "X": f"{rows:,} x {features:,}, solved as {shape.rows:,} x {shape.features:,}, {self.storage}",
+            "X": f"{rows:,} x {features:,}, {solved_as}, {self.storage}",
             "solver": f"{type(self.solver).__name__}, on {self._scope()}",
             "lambdas": f"{self.n_lams:,}, {self.method.lanes} at a time",
             "paths": f"{self.n_weightings:,}" + (order + batches) * (self.n_weightings > 1),

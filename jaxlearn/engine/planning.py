@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from jaxlearn import tables
-from jaxlearn.engine.algebra import linear_algebra, space_choices, stores_matrix
+from jaxlearn.engine.algebra import function_algebra, linear_algebra, space_choices, stores_matrix
 from jaxlearn.engine.grid import Grid
 from jaxlearn.engine.memory import expected_bytes
 from jaxlearn.engine.method import Capacity, Method, Scope
@@ -19,6 +19,7 @@ from jaxlearn.kernels import Linear
 from jaxlearn.losses import Loss, Squared
 from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.piecewise import Piecewise
+from jaxlearn.models import layout_of
 from jaxlearn.numerics import costs, storage
 from jaxlearn.numerics.storage import Shape
 from jaxlearn.numerics.trees import floats_as_arrays
@@ -30,13 +31,14 @@ from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import is_ridge, takes_padding, terms_of
 from jaxlearn.problems.algebra import LinearAlgebra
 from jaxlearn.problems.build import is_least_squares
-from jaxlearn.solvers import Direct, Perceptron, ProximalNewton, Solver
+from jaxlearn.solvers import Direct, LevenbergMarquardt, Perceptron, ProximalLBFGS, ProximalNewton, Solver
 from jaxlearn.solvers.decomposition import Decomposition
 from jaxlearn.solvers.dual_finish import AscentThenNewton
 from jaxlearn.solvers.dual_newton import KernelNewton
 from jaxlearn.solvers.splitting import Splitting
 
 SEGMENT = 100  # lambdas whose fits a program holds at a time, so that a new number of lambdas needs no compiling
+FUNCTION_ROWS = 200
 NEWTON_STEPS = 10  # in a typical update of the multipliers
 
 
@@ -47,11 +49,11 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
     - primal, for a smooth loss and a penalty with an exact prox;
     - dual, for a built-in kink with `L2`, and for a convex loss with a kernel;
     - the method of multipliers, for any other kink and for a penalty with no exact prox;
-    - the perceptron's own.
+    - the perceptron's own, and that of a `model`.
 
     The reductions, in this order:
     - latent groups get copies of their columns, or else a sparse X loses its empty columns if most are empty;
-    - the lambdas are sorted, unless they fall already;
+    - the lambdas are sorted, unless they fall already. A model's rise;
     - `standardize` moves into a kernel;
     - a traced call has its values checked, and later its fits differentiated;
     - a kernel that the dual route does not take becomes explicit features;
@@ -62,7 +64,8 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
     The solver, unless the user gave one:
     - primal: an SVD for ridge on a dense X, and otherwise proximal Newton;
     - multipliers: `Splitting`;
-    - dual: Newton steps for a smooth loss; for a kink, ascent and then Newton steps, on parts if the kernel is large.
+    - dual: Newton steps for a smooth loss; for a kink, ascent and then Newton steps, on parts if the kernel is large;
+    - a model: damped Gauss-Newton steps for few parameters, and otherwise L-BFGS.
 
     What the library's primal solvers iterate on:
     - working sets, if the penalty selects features. Their capacities grow by fours;
@@ -83,8 +86,10 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
         reduced = reduced._replace(request=reduced.request._replace(weightings=[request.weightings[0]]))
     # A traced call's next reductions hide the lambdas and the X that some choices read.
     before_tracing = reduced.request
-    if request.n_lams > 1 and _may_be_unsorted(request):
-        reduced = reduced.by("sorted lambdas", order.sort_lambdas)
+    if request.n_lams > 1 and route is Route.MODEL:
+        reduced = reduced.by("rising lambdas", functools.partial(order.sort_lambdas, True))
+    elif request.n_lams > 1 and _may_be_unsorted(request):
+        reduced = reduced.by("sorted lambdas", functools.partial(order.sort_lambdas, False))
     reduced = with_kernel_standardized(reduced)
     if request.traced and route is not Route.PERCEPTRON:
         reduced = _with_derivatives(reduced, route)
@@ -98,6 +103,8 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
 
     if route is Route.PERCEPTRON:
         plan = Plan(route, Perceptron(), (), Shape(*request.data.X.shape), 1, 1, Method(Scope.WHOLE, 1, 1))
+    elif route is Route.MODEL:
+        plan, reduced = _model_plan(reduced)
     elif route is Route.DUAL:
         plan, reduced = _dual_plan(reduced)
     else:
@@ -121,6 +128,8 @@ def _storage(plan: Plan, request: Request) -> str:
 
 def with_columns_chosen(reduced: Reduced) -> Reduced:
     request = reduced.request
+    if request.objective.model is not None:
+        return reduced
     if request.objective.kernel is None and any(map(is_latent, terms_of(request.objective.penalty))):
         return reduced.by("copies for latent groups", columns.copy_for_latent_groups)
     if kept := kept_columns(request):
@@ -357,6 +366,37 @@ def _primal_method(
 def _segment(request: Request, shape: Shape, lanes: int) -> int:
     length = request.n_lams if request.traced else costs.segment_length(shape, request.n_lams, SEGMENT)
     return -(-length // lanes) * lanes
+
+
+def stationary_solver(size: int) -> Solver:
+    """The default for a model or a function of this many numbers."""
+    return LevenbergMarquardt() if costs.takes_damped_newton(size) else ProximalLBFGS()
+
+
+def function_plan(size: int, n_lams: int, solver: Solver | None, traced: bool) -> Plan:
+    """The plan of `minimize_path`. What its function costs is unknown, so it counts as a model of a small table."""
+    return _stationary_plan(Shape(FUNCTION_ROWS, size), n_lams, 1, solver, traced)
+
+
+def _stationary_plan(shape: Shape, n_lams: int, n_weightings: int, solver: Solver | None, traced: bool) -> Plan:
+    """`shape` has a column for each parameter. Each lambda starts from the last, so there is one lane."""
+    solver = solver or stationary_solver(shape.features)
+    segment = n_lams if traced else costs.segment_length(shape, n_lams, SEGMENT)
+    method = Method(Scope.WHOLE, 1, segment, algebra=function_algebra(shape.features))
+    budget = costs.descent_steps_between_pauses(shape, isinstance(solver, LevenbergMarquardt | ProximalNewton))
+    return Plan(Route.MODEL, solver, (), shape, n_lams, n_weightings, method, budget=budget)
+
+
+def _model_plan(reduced: Reduced) -> tuple[Plan, Reduced]:
+    """X is not padded: a model takes so many steps that their cost outweighs that of compiling."""
+    reduced = _padded_on_device(reduced, reduced.request.data.X.shape, is_sparse=False)
+    request, objective = reduced.request, reduced.request.objective
+    size = layout_of(objective.model).size + objective.intercept * (objective.loss.outputs or 1)
+    shape = Shape(request.data.X.shape[0], size)
+    plan = _stationary_plan(shape, request.n_lams, len(request.weightings), request.solver, request.traced)
+    in_memory = costs.weightings_in_memory(shape_of(request.data.X), costs.MODEL_LANES, plan.method.segment)
+    batch_size, streams = costs.weightings_at_once(shape, in_memory, 1)
+    return _scheduled(plan, request, batch_size, 1 if request.mesh else streams, in_memory), reduced
 
 
 def _dual_plan(reduced: Reduced) -> tuple[Plan, Reduced]:

@@ -16,7 +16,12 @@ def require_in_range(sizes: Numbers, names: Names) -> None:
         raise ValueError(f"the scale of {column} of X is too large or too small to square; rescale it")
 
 
-def require_finite_start(is_finite: Numbers) -> None:
+def require_finite_start(is_finite: Numbers, has_model: bool) -> None:
+    if has_model and not is_finite.all():
+        raise ValueError(
+            "the loss or its gradient is not finite at the model's start. Check that the model's parameters are "
+            "finite, and that it and its derivatives are defined at every row of X."
+        )
     if not is_finite.all():
         raise ValueError(
             "the loss or its derivative is not finite at the start, where every coefficient is zero. "

@@ -14,7 +14,7 @@ from jaxlearn.engine.grid import Grid, Lams
 from jaxlearn.kernels.tiles import Rows
 from jaxlearn.losses import Loss
 from jaxlearn.numerics.arrays import FlagLike, Scalar
-from jaxlearn.numerics.programs import in_float64
+from jaxlearn.numerics.programs import fetch, in_float64
 from jaxlearn.numerics.trees import PyTree, cast_floats, floats_as_arrays, is_traced
 from jaxlearn.objective import Objective
 from jaxlearn.operators import SparseMatrix, matrix_free
@@ -140,7 +140,13 @@ class Data(NamedTuple):
             return z if rows is None else z[:, rows]
         if not isinstance(self.X, ShardedTable):
             return result._predictions(self.X if rows is None else self.X[rows], offset)
-        z = self.X.times(result.coef.mT if result._outputs else result.coef) + np.asarray(result.intercept)[..., None]
+        if result.fitted_model is None:
+            z = self.X.times(result.coef.mT if result._outputs else result.coef)
+        else:
+            with in_float64():
+                z = fetch(result.fitted_model.times(self.X.array, np.shape(result.lam), result._outputs))
+            z = np.asarray(z)[..., self.X.slots]
+        z = z + np.asarray(result.intercept)[..., None]
         z = z if rows is None else z[..., rows]
         return (z.mT if result._outputs else z) + offset
 

@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxlearn.engine.descent import Approach, descend, first_target
 from jaxlearn.engine.dual import PreparedDual
 from jaxlearn.engine.families import Memory
 from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.prepare import Prepared
+from jaxlearn.engine.runs import RunOptions
 from jaxlearn.engine.state import Lane, Limits
+from jaxlearn.engine.stationary import Iterate, PreparedStationary
 from jaxlearn.engine.subproblems import Everything, Orthonormal, Subproblem, WorkingSet
 from jaxlearn.numerics.arrays import Count, Flag, Vector
 from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, select
@@ -57,7 +60,7 @@ def _subproblem(
     return subproblem, replace(subproblem.problem(whole), algebra=capacity.algebra)
 
 
-def first_shared(method: Method, capacity: Capacity, prepared: Prepared | PreparedDual) -> Shared:
+def first_shared(method: Method, capacity: Capacity, prepared: object) -> Shared:
     working_set, hessian = None, None
     if method.scope in (Scope.WORKING_SET, Scope.ROW_SPACE):
         assert isinstance(prepared, Prepared)
@@ -136,7 +139,9 @@ def _descend(
     return new, shared._replace(hessian=family.memory(run.state), steps=shared.steps + run.count)
 
 
-def first_run(prepared: Prepared | PreparedDual, problem: Any, lane: Lane, recording: Recording) -> loop.Run[PyTree]:
+def first_run(
+    prepared: Prepared | PreparedDual | PreparedStationary, problem: Any, lane: Lane, recording: Recording
+) -> loop.Run[PyTree]:
     return loop.start_recording(problem, lambda: prepared.begin(problem, lane.point), lane.status, recording)
 
 
@@ -164,3 +169,26 @@ def whole_round(
     )
     lane = lane._replace(point=point, certificate=run.certificate, status=status, n_iter=run.n_iter)
     return (lane, run), run.count - count
+
+
+def stationary_round(
+    prepared: PreparedStationary,
+    limits: Limits,
+    budget: Count,
+    recording: Recording,
+    fresh: Flag,
+    lane: Lane,
+    support: None,
+    run: loop.Run[PyTree],
+) -> tuple[tuple[Lane, loop.Run[PyTree]], Count]:
+    """`whole_round` for a model or a function, whose certificate is too dear to compute at every iterate."""
+    problem = prepared.problem_at(lane.lam)
+    run = jax.lax.cond(fresh, lambda: first_run(prepared, problem, lane, recording), lambda: run)
+    target = jnp.minimum(lane.point.target, first_target(problem, limits.aim))  # the last lambda's is a good guess
+    options = RunOptions(prepared.solver, limits.tol, limits.max_iter, recording)
+    new, target, decrement = descend(
+        problem, prepared.start, options, limits.aim, Approach(run, target, target), budget
+    )
+    status = jnp.where(lane.status == RUNNING, final_status(new.status, decrement, limits.tol), lane.status)
+    lane = lane._replace(point=Iterate(new.x, target), certificate=new.certificate, status=status, n_iter=new.n_iter)
+    return (lane, new), max_over_lanes(new.n_iter - run.n_iter) + 1

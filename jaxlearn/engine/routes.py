@@ -25,6 +25,7 @@ class Route(enum.Enum):
     PRIMAL = "primal: a smooth loss, on the coefficients"
     DUAL = "dual: on a coefficient for each row"
     MULTIPLIERS = "the method of multipliers"
+    MODEL = "a model's parameters, to a stationary point"
     PERCEPTRON = "the perceptron"
     FEATURES = "a kernel's explicit features, on which the primal or the dual route follows"
 
@@ -41,6 +42,8 @@ def route_of(request: Request) -> Route:
 def choose_route(objective: Objective, solver: Solver | None, lams: np.ndarray | None) -> Route:
     """Raise a ValueError for what no route solves. `lams` is None if they are not known."""
     loss, kernel, has_kink = objective.loss, objective.kernel, isinstance(objective.loss, Piecewise)
+    if objective.model is not None and not isinstance(solver, Perceptron):
+        return Route.MODEL
     if isinstance(loss, losses.Perceptron) or isinstance(solver, Perceptron):
         are_paired = isinstance(loss, losses.Perceptron) and isinstance(solver, Perceptron | None)
         if not are_paired or objective.penalty or kernel:
@@ -111,7 +114,8 @@ def _check_penalty(objective: Objective, solver: Solver | None) -> None:
 
 def check_table(objective: Objective, X: HasShape) -> None:
     shape = X.shape
-    if isinstance(X, matrix_free.Operator) and (objective.kernel or isinstance(objective.loss, losses.Perceptron)):
+    needs_rows = objective.kernel or objective.model is not None or isinstance(objective.loss, losses.Perceptron)
+    if isinstance(X, matrix_free.Operator) and needs_rows:
         raise ValueError(f"'{objective}' needs the rows of X, which an Operator does not give")
     if isinstance(objective.kernel, Precomputed) and shape[0] != shape[1]:
         raise ValueError(f"with kernels.Precomputed, X must be the kernel's square matrix, but has shape {shape}")

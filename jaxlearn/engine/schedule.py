@@ -162,12 +162,8 @@ def _checked_batch(request: Request, job: Job, weights: Numbers, report: Callabl
     findings = fetch(batch.findings)
     is_resolved = findings.status != Status.PRECISION
     require_in_range(findings.column_sizes[is_resolved], request.data.feature_names)
-    require_finite_start(findings.starts_finite[is_resolved])
-    if batch.embedding is not None:
-        return batch._replace(findings=findings)
-    problem = batch.primal.problem
-    specialized = problem.with_proximal(problem.penalty.proximal.specialized())
-    return batch._replace(findings=findings, prepared=batch.primal._replace(problem=specialized))
+    require_finite_start(findings.starts_finite[is_resolved], request.objective.model is not None)
+    return batch._replace(findings=findings).specialized()
 
 
 def _batched(count: int, size: int) -> list[tuple[int, ...]]:

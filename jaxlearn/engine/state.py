@@ -8,6 +8,7 @@ from jaxlearn.numerics.arrays import Count, CountLike, Flag, Mask, Numbers, Scal
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.problems.certificates.certificate import Certificate
 from jaxlearn.problems.duals import Duals
+from jaxlearn.results.fitted_model import Scaling
 from jaxlearn.solvers.loop import Run
 
 
@@ -29,7 +30,7 @@ class Lane(NamedTuple):
     """One lambda's fit. Stacked, these are a block or a segment of the path."""
 
     lam: Scalar
-    point: Any  # a `Point`, or that of a dual problem
+    point: Any  # a `Point`, or that of a dual problem or a model
     certificate: Certificate
     status: Count
     n_iter: Count
@@ -87,6 +88,7 @@ class Outcome(NamedTuple):
     loss_parameters: dict[str, Array] | None = None
     multipliers: Duals | None = None  # for derivatives
     squared_norm: Scalar | None = None  # of a dual problem's w
+    scaling: Scaling | None = None  # of a model's rows. `coef` then holds its flat parameters.
 
     @property
     def w(self) -> Vector:

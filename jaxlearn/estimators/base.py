@@ -41,8 +41,8 @@ MATRIX = {"accept_sparse": ["csc", "csr"], "ensure_all_finite": False}  # our ow
 
 
 def rows_of(fit: Fit) -> np.ndarray:
-    """A row for each output: its coefficients and then its intercept. A kernel fit has only the intercept."""
-    coef = [] if fit.coef is None else [np.atleast_2d(fit.coef.T)]
+    """A row for each output: its coefficients and then its intercept. A kernel or a model has only the intercept."""
+    coef = [] if fit._coef is None else [np.atleast_2d(fit.coef.T)]
     return np.column_stack([*coef, np.atleast_1d(fit.intercept)])
 
 

@@ -27,7 +27,7 @@ from jaxlearn.losses.base import is_binary
 from jaxlearn.losses.links import LINKS, PROBABILITIES, link_of, response
 from jaxlearn.numerics.trees import replace
 from jaxlearn.objective import Objective
-from jaxlearn.problems.build import check_objective, takes_labels
+from jaxlearn.problems.build import check_objective, takes_labels, with_loss
 from jaxlearn.results import CrossValidation, Fit, Sweep
 from jaxlearn.solvers import Solver
 from jaxlearn.tables import Matrix, Named, read_matrix
@@ -115,7 +115,7 @@ class _Penalized(Chooses):
 
     def _predictions(self, X: Matrix) -> np.ndarray:
         fits = self.fit_ if isinstance(self.fit_, list) else [self.fit_]
-        if fits[0].coef is not None:
+        if fits[0]._coef is not None:
             return super()._predictions(X)
         if not is_classifier(self):
             return fits[0].predict(X, 0)
@@ -163,7 +163,7 @@ class PenalizedRegressor(Regressor, _Penalized):
         y = targets if counted.trials is None else y  # the likelihood needs the counts themselves
         rows = RowArguments(X=X, sample_weight=weights, groups=groups, offset=offset)
         self.fit_, self.cv_ = self._solve(objective, matrix, y, self.lam, rows)
-        self.coef_ = self.fit_.coef if self.fit_.coef is None else self.fit_.coef.T.copy()
+        self.coef_ = self.fit_._coef if self.fit_._coef is None else self.fit_.coef.T.copy()
         self.intercept_ = self.fit_.intercept.copy()
         self.lam_, self.n_iter_ = float(self.fit_.lam), max(int(self.fit_.n_iter), 1)
         return self
@@ -250,8 +250,8 @@ class PenalizedClassifier(Classifier, _Penalized):
             self.fit_, self.cv_, self.lam_ = fits[0], cvs[0], float(fits[0].lam)
         self.n_iter_ = max(max(int(fit.n_iter) for fit in fits), 1)
         self._keep(table[1:] - table[:1] if len(table) == 2 else table)
-        if objective.kernel:
-            self.coef_ = fits[0].coef  # None
+        if objective.kernel or objective.model is not None:
+            self.coef_ = fits[0]._coef  # None
         return self
 
 
@@ -341,7 +341,7 @@ def _on_labels(objective: Objective) -> Objective:
         link=link if link in LINKS else None,
         **{name: getattr(objective.loss, name) for name in known},
     )
-    return Objective(loss, objective.penalty, kernel=objective.kernel, intercept=objective.intercept)
+    return with_loss(objective, loss)
 
 
 def _check(objective: Objective) -> None:

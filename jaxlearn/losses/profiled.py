@@ -58,7 +58,7 @@ class ProfiledRisk(CoupledRisk):
         def risk_at(flat: Vector) -> Risk:
             return Risk(self.loss._with_parameters(unpack(flat)), self.y, self.weights, self.offset)
 
-        best, inverse = constant(_minimize(lambda flat: risk_at(flat)(z), first, is_log))
+        best, inverse = constant(newton_minimum(lambda flat: risk_at(flat)(z), first, is_log))
         for _ in range(self.order):  # each step leaves the value as it is, and makes one more derivative exact
             slope = jax.grad(lambda flat: risk_at(flat)(z))(best)
             best = best - product(slope - constant(slope), inverse)
@@ -109,7 +109,7 @@ class _ParameterSearch(NamedTuple):
     steps: Count
 
 
-def _minimize(fn: Callable[[Vector], Scalar], start: Vector, is_log: np.ndarray) -> tuple[Vector, Matrix]:
+def newton_minimum(fn: Callable[[Vector], Scalar], start: Vector, is_log: np.ndarray) -> tuple[Vector, Matrix]:
     """Newton's method, to rounding. It gives NaN if it fails, since the slopes in z are right only at the minimum."""
     eps = epsilon(start)
 

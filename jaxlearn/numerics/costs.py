@@ -35,6 +35,7 @@ PART_ROWS = 2048  # in a working set of a large dual problem
 SPARSE_ENTRY = 3  # numbers: a value and half a number of index, once by column and once by row
 ROW_COPIES = 8  # of the predictions, in each lane
 HESSIAN_COPIES = 3
+MODEL_LANES = 8  # a guess at a model's memory: that of this many linear fits
 
 
 def rates() -> Rates:
@@ -197,6 +198,16 @@ def steps_between_pauses(shape: Shape, lanes: int, newton_steps: int) -> int:
     """
     seconds = rates().launch + newton_steps * (step_seconds(shape, lanes) - rates().launch)
     return max(int(PAUSE_SECONDS / seconds), 8)
+
+
+def takes_damped_newton(size: int) -> bool:
+    """Whether a model or a function has so few parameters that each step can afford a gradient for each of them."""
+    return size <= 64
+
+
+def descent_steps_between_pauses(shape: Shape, forms_matrix: bool) -> int:
+    """`steps_between_pauses` for a model, whose gradient counts as that of a table with a column per parameter."""
+    return max(int(PAUSE_SECONDS / (rates().launch + gradient_seconds(shape, shape.size if forms_matrix else 1))), 8)
 
 
 def saves_hessians(shape: Shape, count: int) -> bool:

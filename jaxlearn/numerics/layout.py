@@ -7,23 +7,30 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from jaxlearn.numerics.arrays import Vector
-from jaxlearn.numerics.trees import PyTree, is_number
+from jaxlearn.numerics.trees import Module, PyTree, is_number
 
 
-class Layout(eqx.Module):
+class Layout(Module):
     """Where the coefficients, a pytree of arrays, lie in the flat vector."""
 
     structure: jax.tree_util.PyTreeDef = eqx.field(static=True)
     shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
-    constants: PyTree  # the leaves that are not numbers, such as a network's activation
+    constants: PyTree  # the other leaves, such as a network's activation
     intercepts: int = eqx.field(static=True)  # how many follow the coefficients
     outputs: int | None = eqx.field(static=True)  # set if the coefficients are a matrix of features by outputs
+    only_floats: bool = eqx.field(static=True)  # whole numbers are constants too, as a model's sizes and indices are
 
-    def __init__(self, w: object, intercept: bool = False, outputs: int | None = None) -> None:
-        numbers, self.constants = eqx.partition(w, is_number)
+    def __init__(
+        self, w: object, intercept: bool = False, outputs: int | None = None, only_floats: bool = False
+    ) -> None:
+        self.only_floats = only_floats
+        numbers, self.constants = eqx.partition(w, self._is_coefficient)
         leaves, self.structure = jax.tree.flatten(numbers)
         self.shapes = tuple(np.shape(leaf) for leaf in leaves)
         self.intercepts, self.outputs = intercept * (outputs or 1), outputs
+
+    def _is_coefficient(self, leaf: object) -> bool:
+        return (isinstance(leaf, float) or eqx.is_inexact_array(leaf)) if self.only_floats else is_number(leaf)
 
     @property
     def size(self) -> int:
@@ -31,9 +38,16 @@ class Layout(eqx.Module):
         return sum(int(np.prod(shape)) for shape in self.shapes)
 
     def unpack(self, x: Array) -> PyTree:
+        """Any leading axes of x lead each leaf."""
         ends = np.cumsum([0] + [int(np.prod(shape)) for shape in self.shapes])
-        leaves = [x[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], self.shapes, strict=False)]
+        spans = zip(ends, ends[1:], self.shapes, strict=False)
+        return self.with_leaves([x[..., first:end].reshape(x.shape[:-1] + shape) for first, end, shape in spans])
+
+    def with_leaves(self, leaves: list[Array]) -> PyTree:
         return eqx.combine(self.structure.unflatten(leaves), self.constants)
 
+    def leaves(self, w: object) -> list[Array]:
+        return jax.tree.leaves(eqx.filter(w, self._is_coefficient))
+
     def pack(self, w: object) -> Vector:
-        return ravel_pytree(eqx.filter(w, is_number))[0]
+        return ravel_pytree(self.leaves(w))[0]

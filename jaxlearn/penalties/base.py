@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -12,7 +13,9 @@ from jaxtyping import Array
 from jaxlearn import migrations
 from jaxlearn.annotations import Number
 from jaxlearn.numerics.arrays import Scalar, ScalarLike
-from jaxlearn.numerics.trees import PyTree, non_negative
+from jaxlearn.numerics.layout import Layout
+from jaxlearn.numerics.picking import Picker
+from jaxlearn.numerics.trees import PyTree, as_pytree, is_number, non_negative
 from jaxlearn.operators.maps import LinearMap
 from jaxlearn.tables import Names
 
@@ -42,6 +45,7 @@ class Penalty(eqx.Module):
     constraint = False
 
     _is_mapped = False  # it has the form penalty(D w), with a prox for the outer penalty alone
+    _takes_one_leaf = False  # it is a function of one vector or matrix, so on a pytree it is summed over the leaves
     __array_ufunc__ = None  # so that a NumPy number times a penalty reaches __rmul__
 
     # Set by sums.py and custom.py, since both classes derive from this one. Importing the package imports both.
@@ -64,6 +68,20 @@ class Penalty(eqx.Module):
     def dual_norm(self, v: PyTree) -> Scalar:
         """Only for a norm: the largest v . w with penalty(w) <= 1. Defining it earns a duality gap."""
         raise NotImplementedError(f"{type(self).__name__} has no dual norm")
+
+    def on(self, where: Callable[[PyTree], object]) -> "Penalty":
+        """penalty(where(w)): this penalty on some leaves of a model, or of the pytree of `minimize`.
+
+        `where` picks whole leaves or subtrees, as in `equinox.tree_at`. A built-in penalty of one vector or matrix,
+        such as `GroupLasso`, is summed over them. Terms on different leaves add up, and keep their exact prox.
+
+        >>> from jaxlearn.penalties import L1, L2
+        >>> penalty = L1().on(lambda w: w["a"]) + 2 * L2().on(lambda w: w["b"])
+        >>> float(penalty({"a": jnp.array([1.0, -2.0]), "b": jnp.array(3.0), "free": jnp.array(9.0)}))
+        12.0
+        """
+        where = as_pytree(where, "where")
+        return Penalty._Sum(tuple((factor, OnLeaves.of(term, where)) for factor, term in self._terms()))
 
     __setstate__ = migrations.restore
 
@@ -116,6 +134,51 @@ class Penalty(eqx.Module):
         return Penalty._Sum(tuple((factor * inner, term) for inner, term in self._terms()))
 
     __rmul__ = __mul__
+
+
+class OnLeaves(Penalty):
+    """A term of `Penalty.on`. `wheres` are applied in turn, and once the pytree is known they become one `Picker`."""
+
+    penalty: Penalty
+    wheres: tuple[Callable[[PyTree], object], ...]
+
+    @classmethod
+    def of(cls, term: Penalty, where: Callable[[PyTree], object]) -> "OnLeaves":
+        return cls(term.penalty, (where, *term.wheres)) if isinstance(term, OnLeaves) else cls(term, (where,))
+
+    @property
+    def convex(self) -> bool:  # type: ignore[override]
+        return self.penalty.convex
+
+    @property
+    def picker(self) -> Picker:
+        (picker,) = self.wheres
+        assert isinstance(picker, Picker)
+        return picker
+
+    def _picked(self, w: object) -> PyTree:
+        for where in self.wheres:
+            w = where(w)
+        return w
+
+    def _located(self, layout: Layout) -> list["OnLeaves"]:
+        picker = Picker.of(self._picked, layout)
+        pickers = picker.one_by_one() if self.penalty._takes_one_leaf else [picker]
+        return [OnLeaves(self.penalty, (picker,)) for picker in pickers]
+
+    def __call__(self, w: PyTree) -> Array:
+        return self.value(w, 1.0)
+
+    def value(self, w: PyTree, lam: ScalarLike) -> Scalar:
+        return self._value_times(1.0, w, lam)
+
+    def _value_times(self, factor: ScalarLike, w: PyTree, lam: ScalarLike) -> Array:
+        picked = self._picked(w)
+        parts = filter(is_number, jax.tree.leaves(picked)) if self.penalty._takes_one_leaf else [picked]
+        return sum((self.penalty._value_times(factor, part, lam) for part in parts), jnp.zeros(()))
+
+    def _defines(self, method: str) -> bool:
+        return self.penalty._defines(method)
 
 
 def as_penalty(penalty: Penalty | Callable[[PyTree], Array]) -> Penalty:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import Count, FlagLike, Mask, Matrix, Scalar, ScalarLike, Vector
+from jaxlearn.numerics.arrays import Count, FlagLike, Mask, Matrix, Numbers, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import Module, concatenate, replace
 
@@ -281,7 +281,7 @@ class Elastic(FlatPenalty):
         x = jnp.where(scaled <= self.lower * scale, self.lower, self.project(scaled / scale))
         return jnp.where(scaled >= self.upper * scale, self.upper, x)
 
-    def restrict(self, columns: Array) -> "Elastic":
+    def restrict(self, columns: Numbers) -> "Elastic":
         return jax.tree.map(lambda array: array[columns], self)
 
     def value(self, x: Vector, lam: ScalarLike) -> Scalar:

@@ -33,6 +33,7 @@ class FusedLasso(Even):
     weights: Array
     breaks: int = eqx.field(static=True, repr=False)
 
+    _takes_one_leaf = True
     _pads = False  # further columns would lengthen the chain
 
     def __init__(self, weights: ArrayLike | None = None) -> None:

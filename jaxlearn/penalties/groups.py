@@ -1,5 +1,7 @@
 """The group lasso and the sparse group lasso."""
 
+import operator
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -39,6 +41,8 @@ class GroupLasso(Structured):
         overlap: needed if the lists share columns. With "sum" the formula stands as it is, and a feature is dropped if
             any of its groups is. With "latent", w is split in the cheapest way into one part for each group, and a
             feature is kept if any of its groups is (Jacob, Obozinski and Vert, 2009).
+        axis: for a leaf of a model or of `minimize`, the axis of its features. Equinox stores a layer's weights as
+            (out, in), so there `axis=1` drops inputs and `axis=0` drops units.
 
     >>> import jax.numpy as jnp
     >>> float(GroupLasso(["a", "a", "b"], weights=[1.0, 2.0])(jnp.array([3.0, 4.0, -1.0])))
@@ -50,12 +54,16 @@ class GroupLasso(Structured):
     max_free: int = eqx.field(static=True, repr=False)
     names: Naming | None = eqx.field(static=True, repr=False, default=None, kw_only=True)
     overlap: str | None = eqx.field(static=True, default=None, kw_only=True)
+    axis: int = eqx.field(static=True, default=0, kw_only=True)
     # If groups overlap, `groups` labels copies of the features, and these say which feature each one is.
     members: tuple[int, ...] = eqx.field(static=True, repr=False, default=(), kw_only=True)
 
+    _takes_one_leaf = True
+
     def __init__(
-        self, groups: "GroupsLike" = None, weights: "PerFeature" = None, *, overlap: str | None = None
+        self, groups: "GroupsLike" = None, weights: "PerFeature" = None, *, overlap: str | None = None, axis: int = 0
     ) -> None:
+        self.axis = operator.index(axis)
         if overlap not in (None, "sum", "latent"):
             raise ValueError(f"overlap must be 'sum', 'latent' or None, but got {overlap!r}")
         self.names = read_naming(groups, weights)
@@ -134,10 +142,12 @@ class GroupLasso(Structured):
             raise ValueError(
                 "overlapping groups have no exact prox; solve, path and cross_validate fit them without one"
             )
-        features, outputs = features_by_outputs(self, layout)
+        features, outputs = features_by_outputs(self, layout, self.axis)
         codes, weights = self._codes_and_weights(features)
         count = codes.max() + 1
-        ids = concatenate([codes.repeat(outputs), count + np.arange(layout.intercepts)]).astype(np.int32)
+        shape = layout.shapes[0] or (1,)
+        of_coefficients = np.broadcast_to(codes.reshape(-1, *[1] * len(shape[self.axis :][1:])), shape).ravel()
+        ids = concatenate([of_coefficients, count + np.arange(layout.intercepts)]).astype(np.int32)
         weights = (factor * weights + np.zeros(count))[ids[: layout.size]]
         max_free = min(self.max_free, features) * outputs + layout.intercepts
         return Grouped(rest, padded(weights, rest.l1), max_free, ids, **weights_in(rest))
@@ -151,9 +161,11 @@ class SparseGroupLasso(Sum):
     6.0
     """
 
-    def __init__(self, groups: "GroupsLike" = None, l1_ratio: float = 0.5, weights: "PerFeature" = None) -> None:
+    def __init__(
+        self, groups: "GroupsLike" = None, l1_ratio: float = 0.5, weights: "PerFeature" = None, *, axis: int = 0
+    ) -> None:
         l1_ratio = scalar(l1_ratio, "l1_ratio", "between 0 and 1", lambda a: (a >= 0) & (a <= 1))
-        self.terms = ((l1_ratio, L1()), (1 - l1_ratio, GroupLasso(groups, weights)))
+        self.terms = ((l1_ratio, L1()), (1 - l1_ratio, GroupLasso(groups, weights, axis=axis)))
 
 
 @compiled

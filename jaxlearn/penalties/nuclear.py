@@ -27,6 +27,7 @@ class Nuclear(Penalty):
     shape: tuple[int, int] | None = eqx.field(static=True)
 
     convex = True
+    _takes_one_leaf = True
 
     def __init__(self, shape: tuple[int, int] | None = None) -> None:
         if shape is not None and not (np.shape(shape) == (2,) and all(size == int(size) > 0 for size in shape)):

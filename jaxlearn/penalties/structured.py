@@ -94,10 +94,14 @@ def _is_sign(bounds: Array) -> FlagLike:
     return ((bounds == 0) | (abs(bounds) == np.inf)).all()
 
 
-def features_by_outputs(penalty: Penalty, layout: Layout) -> tuple[int, int]:
-    if [len(shape) for shape in layout.shapes] not in ([1], [2]):
-        raise ValueError(f"{type(penalty).__name__} takes one vector or matrix of coefficients, with a row per feature")
-    return layout.shapes[0][0], layout.size // layout.shapes[0][0]
+def features_by_outputs(penalty: Penalty, layout: Layout, axis: int = 0) -> tuple[int, int]:
+    """The length of the coefficients' axis of features, and how many coefficients each feature has."""
+    name, shape = type(penalty).__name__, layout.shapes[0] or (1,)
+    if len(layout.shapes) > 1:
+        raise ValueError(f"{name} takes one array of coefficients; pick leaves of a pytree with its method on(where)")
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"{name} has axis={axis}, but the coefficients have shape {layout.shapes[0]}")
+    return shape[axis], layout.size // shape[axis]
 
 
 def weights_in(rest: Elastic) -> dict[str, bool]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,7 +15,8 @@ from jaxlearn.numerics.arrays import FlagLike, Indices, Matrix, Scalar, ScalarLi
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.trees import Module, cast_floats, replace
-from jaxlearn.penalties.base import Coefficients, Penalty
+from jaxlearn.penalties.base import Coefficients, OnLeaves, Penalty
+from jaxlearn.penalties.blocks import Blocks, as_spans
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
 from jaxlearn.penalties.flat import Elastic, FlatPenalty
 from jaxlearn.penalties.grouped import Grouped
@@ -54,7 +55,7 @@ class Sum(Penalty):
     def prox(self, w: Coefficients, step: Array, lam: Scalar) -> Coefficients:
         layout = Layout(w)
         x = layout.pack(w) * 1.0
-        parts = split(self, layout, x.dtype)
+        parts = split(located(self, layout), layout, x.dtype)
         if parts.mapped:
             raise ValueError(f"{describe(self)} has no exact prox; solvers give each of its terms a multiplier")
         if parts.smooth:
@@ -170,7 +171,29 @@ class Split(Module):
 
 
 def terms_of(penalty: Penalty | None) -> list[Penalty]:
-    return [] if penalty is None else [term for _, term in penalty._terms()]
+    """Without their factors, or the leaves that they are on."""
+    return [] if penalty is None else [_bare(term) for _, term in penalty._terms()]
+
+
+def _bare(term: Penalty) -> Penalty:
+    return term.penalty if isinstance(term, OnLeaves) else term
+
+
+def picks_leaves(penalty: Penalty | None) -> bool:
+    return penalty is not None and any(isinstance(term, OnLeaves) for _, term in penalty._terms())
+
+
+def located(penalty: Penalty | None, layout: Layout) -> Penalty | None:
+    """The penalty as `split` takes it: unchanged if each term takes the whole pytree, or else each with a `Picker`."""
+    is_one_array = jax.tree_util.treedef_is_leaf(layout.structure)
+    needs_leaves = not is_one_array and any(term._takes_one_leaf for term in terms_of(penalty))
+    if penalty is None or not (picks_leaves(penalty) or needs_leaves):
+        return penalty
+    terms: list[tuple[ScalarLike, Penalty]] = []
+    for factor, term in penalty._terms():
+        on_leaves = term if isinstance(term, OnLeaves) else OnLeaves(term, ())
+        terms += [(factor, part) for part in on_leaves._located(layout)]
+    return Sum(tuple(terms))
 
 
 def describe(penalty: Penalty | None) -> str:
@@ -228,6 +251,8 @@ def split(penalty: Penalty | None, layout: Layout, dtype: DTypeLike, padding: in
     If the penalty `takes_padding`, it gets that many more coordinates before the intercepts, which stay at zero.
     """
     terms = () if penalty is None else cast_floats(penalty._terms(), dtype)
+    if picks_leaves(penalty):
+        return _split_by_leaves(terms, layout, dtype)
     first, apart = _arranged([term for _, term in terms])
     simple = [(factor, term) for factor, term in terms if isinstance(term, Coordinatewise)]
     smooth = tuple(Lifted(factor, term, layout) for factor, term in terms if not term._defines("prox"))
@@ -243,6 +268,58 @@ def split(penalty: Penalty | None, layout: Layout, dtype: DTypeLike, padding: in
         return Split(smooth, joined.with_padding(layout.size, padding) if padding else joined, mapped=mapped)
     merged = merged.with_padding(padding).with_intercepts(layout.intercepts)
     return Split(smooth, merged, only_smooth=bool(smooth) and not (simple or mapped), mapped=mapped)
+
+
+class _Placed(NamedTuple):
+    """A term on some leaves, with their coordinates in the whole and their own layout."""
+
+    factor: ScalarLike
+    term: OnLeaves
+    coordinates: np.ndarray
+    layout: Layout
+
+    def overlaps(self, other: "_Placed") -> bool:
+        return bool(np.intersect1d(self.coordinates, other.coordinates).size)
+
+    def spread(self, size: int, dtype: DTypeLike) -> Elastic:
+        """A coordinatewise term on all `size` coordinates, of which it leaves the others free."""
+        assert isinstance(self.term.penalty, Coordinatewise)
+        places = np.full(size, len(self.coordinates))  # that of one free coordinate after its own
+        places[self.coordinates] = np.arange(len(self.coordinates))
+        return self.term.penalty._spread(self.layout, dtype).times(self.factor).with_intercepts(1).restrict(places)
+
+
+def _split_by_leaves(terms: Sequence[tuple[ScalarLike, Any]], layout: Layout, dtype: DTypeLike) -> Split:
+    """Each term with a prox of its own leads a block, and takes in the coordinatewise terms on its leaves."""
+    placed = [_Placed(factor, term, *term.picker.coordinates(layout)) for factor, term in terms]
+    with_prox = [part for part in placed if part.term._defines("prox")]
+    leaders = [part for part in with_prox if not isinstance(part.term.penalty, Coordinatewise)]
+    for leader in leaders:
+        together = Sum(tuple((1.0, part.term.penalty) for part in with_prox if part.overlaps(leader)))
+        if not has_exact_prox(together):
+            raise ValueError(f"{describe(together)} has no exact prox, which terms on the same leaves need")
+
+    def is_simple(part: _Placed) -> bool:  # beside a user's prox, `L2` goes by its gradient
+        is_absorbed = (isinstance(leader.term.penalty, Structured) for leader in leaders if leader.overlaps(part))
+        return isinstance(part.term.penalty, Coordinatewise) and all(is_absorbed)
+
+    by_gradient = [part for part in placed if not (is_simple(part) or any(part is leader for leader in leaders))]
+    smooth = tuple(Lifted(part.factor, part.term, layout) for part in by_gradient)
+    spread = [part.spread(layout.size, dtype) for part in placed if is_simple(part)]
+    merged = functools.reduce(Elastic.plus, spread, Box()._spread(layout, dtype))
+    if not leaders:
+        return Split(smooth, merged)
+
+    def block(leader: _Placed) -> FlatPenalty:
+        if isinstance(term := leader.term.penalty, Structured):
+            return term._join(leader.factor, merged.restrict(leader.coordinates), leader.layout)
+        return Lifted.of(leader.factor, term, leader.layout)
+
+    blocks = [(block(leader), as_spans(leader.coordinates)) for leader in leaders]
+    rest = np.setdiff1d(np.arange(layout.size), np.concatenate([leader.coordinates for leader in leaders]))
+    if rest.size:
+        blocks.append((merged.restrict(rest), as_spans(rest)))
+    return Split(smooth, Blocks(*zip(*blocks, strict=True)))
 
 
 def _mapped(factor: ScalarLike, term: Penalty, layout: Layout, dtype: DTypeLike) -> Mapped:

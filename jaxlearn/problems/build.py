@@ -22,7 +22,7 @@ from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.objective import Objective
 from jaxlearn.operators import Design, Stacked
-from jaxlearn.penalties.sums import Split, has_exact_prox, is_ridge, is_smooth, split
+from jaxlearn.penalties.sums import Split, has_exact_prox, is_ridge, is_smooth, picks_leaves, split, terms_of
 from jaxlearn.problems.gap_scale import GapScale
 from jaxlearn.problems.linear import Baseline, CoupledProblem, LinearProblem
 from jaxlearn.problems.nonsmooth import NonsmoothProblem
@@ -40,6 +40,12 @@ def check_objective(objective: Objective) -> None:
             "and pass metric=ZeroOne() to cross_validate."
         )
     loss = objective.loss
+    if objective.model is not None and not loss.smooth:
+        raise ValueError(f"a model needs a smooth loss, unlike that in '{objective}'. Use Huber or SquaredHinge.")
+    if objective.model is None and picks_leaves(objective.penalty):
+        raise ValueError("penalty.on(where) picks leaves of a model=. To penalize some columns alone, use weights.")
+    if objective.model is None and any(getattr(term, "axis", 0) for term in terms_of(objective.penalty)):
+        raise ValueError("GroupLasso's axis is for the leaves of a model=. A linear model's groups are of features.")
     if loss.fitted and (loss.outputs or isinstance(loss, Coupled)):
         raise ValueError(
             f"a loss with fitted parameters must be a function of one prediction, unlike that in '{objective}'"
@@ -59,7 +65,7 @@ def check_objective(objective: Objective) -> None:
 
 def is_least_squares(objective: Objective) -> bool:
     """With or without a ridge penalty."""
-    return type(objective.loss) is Squared and is_ridge(objective.penalty)
+    return type(objective.loss) is Squared and is_ridge(objective.penalty) and objective.model is None
 
 
 def risk_of(loss: Loss, y: PyTree, weights: Weights, offset: Array, order: int = 0) -> Risk:
@@ -192,7 +198,9 @@ def with_outputs_of(objective: Objective, y: object) -> Objective:
 
 
 def with_loss(objective: Objective, loss: Loss) -> Objective:
-    return Objective(loss, objective.penalty, kernel=objective.kernel, intercept=objective.intercept)
+    return Objective(
+        loss, objective.penalty, kernel=objective.kernel, model=objective.model, intercept=objective.intercept
+    )
 
 
 def class_count(loss: Loss) -> int | None:

@@ -10,7 +10,6 @@ from jaxtyping import Array
 
 from jaxlearn.losses.coupled import couples_rows
 from jaxlearn.losses.piecewise import Piecewise
-from jaxlearn.losses.risk import Risk
 from jaxlearn.numerics.arrays import Count, Indices, Predictions, Scalar, ScalarLike, Vector, Weights
 from jaxlearn.numerics.linalg import inner
 from jaxlearn.numerics.passes import shared_by, uncounted
@@ -18,12 +17,12 @@ from jaxlearn.numerics.trees import replace
 from jaxlearn.operators import Design, Stacked
 from jaxlearn.operators.base import Visit
 from jaxlearn.operators.sampled import Sampled
-from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.problems.kinks import KinkedRows
 from jaxlearn.problems.rows import Rows
+from jaxlearn.problems.sampling import RowProblem
 
 
-class DataProblem(PenalizedProblem):
+class DataProblem(RowProblem):
     """The `Problem` of `solve`, `path` and `cross_validate`, where f(x) = sum_i v_i loss_i(a_i . x) plus any penalty
     without a prox.
 
@@ -44,25 +43,13 @@ class DataProblem(PenalizedProblem):
     """
 
     design: Design
-    risk: Risk
     intercept: bool = eqx.field(static=True)
     raw: bool = eqx.field(static=True, default=False, kw_only=True)
-    _cumulative_weights: Weights | None = eqx.field(default=None, kw_only=True)
-
-    @property
-    def weights(self) -> Weights:
-        """The weights v of the rows."""
-        return self.risk.weights
 
     @property
     def has_smooth_loss(self) -> bool:
         """Whether the loss has no kink."""
         return self.risk.loss.smooth
-
-    @property
-    def has_smooth_penalty(self) -> bool:
-        """Whether f includes a penalty, which is one without a prox."""
-        return bool(self.penalty.smooth)
 
     def smooth_penalty_grad(self, x: Vector) -> Vector:
         """The gradient of the penalty in f."""
@@ -97,27 +84,9 @@ class DataProblem(PenalizedProblem):
         rho = 1 / jnp.asarray(step, z.dtype)
         return KinkedRows(self.risk, z, *self.slope_and_spread()).respond(jnp.zeros_like(z), rho)[1]
 
-    def sample_rows(self, key: Array, size: int) -> Indices:
-        """The indices of `size` independent draws, each of which is row i with the probability v_i."""
-        ends = _cumulative(self.weights) if self._cumulative_weights is None else self._cumulative_weights
-        draws = (1 - jax.random.uniform(key, (size,), ends.dtype)) * ends[-1]
-        return jnp.searchsorted(ends, draws, method="scan_unrolled")
-
-    def on_rows(self, rows: Indices, weights: Weights | None = None) -> Self:
-        """The problem of these rows alone, by default with equal weights. A held-out row keeps its weight of 0.
-
-        For rows from `sample_rows`, its `grad` is an unbiased estimate of this problem's. For rows that were drawn with
-        other probabilities q, that takes the weights v[rows] / (q[rows] * len(rows)).
-        """
-        self._require_separate_rows("a batch of rows")
-        rows, dtype, outputs = jnp.ravel(rows), self.weights.dtype, self.risk.loss.outputs
-        if not jnp.issubdtype(rows.dtype, jnp.integer):
-            raise ValueError(f"rows must be the indices of rows, but has the type {rows.dtype}")
-        weights = jnp.asarray(1 / len(rows) if weights is None else weights, dtype)
-        weights = jnp.where(self.weights[rows] > 0, weights, 0)
-        batch = Sampled.of(self.feature_design(), rows)
-        design = Stacked.of(batch, outputs) if outputs else batch
-        return replace(self, design=design, risk=self.risk.on_rows(rows, weights), _cumulative_weights=None)
+    def _with_table_on(self, rows: Indices) -> Self:
+        batch, outputs = Sampled.of(self.feature_design(), rows), self.risk.loss.outputs
+        return replace(self, design=Stacked.of(batch, outputs) if outputs else batch)
 
     def coordinate_grad(self, x: Vector, z: Predictions, j: Count) -> Scalar:
         """Entry j of `grad(x)`, given z = `times(x)`. It reads one column."""
@@ -178,8 +147,7 @@ class DataProblem(PenalizedProblem):
         return self.loss_curvature() * abs(norms).repeat(self.risk.loss.outputs or 1)
 
     def indexed(self) -> Self:
-        """The problem with the indices that let the methods above find a row or a column quickly."""
-        return replace(self, design=self.design.indexed(), _cumulative_weights=_cumulative(self.weights))
+        return replace(super().indexed(), design=self.design.indexed())
 
     def centre(self, x: Array) -> Array:
         """x in the design's centred coordinates, where its last entry is the prediction at the mean row."""
@@ -210,10 +178,6 @@ class DataProblem(PenalizedProblem):
         """The design that has one column for each feature, however many outputs there are."""
         return self.design.inner if isinstance(self.design, Stacked) else self.design
 
-    def _require_separate_rows(self, what: str) -> None:
-        if couples_rows(self.risk.loss):
-            raise ValueError(f"{what} needs a loss that is a sum over the rows, unlike that in '{self.description}'")
-
     def _column_means(self) -> Vector:
         """The constants to add to the design's centred columns to get those of A."""
         return self.feature_design().mean * (self.raw and self.intercept)
@@ -229,8 +193,3 @@ class DataProblem(PenalizedProblem):
 
     @abc.abstractmethod
     def slope_and_spread(self) -> tuple[Scalar, Scalar]: ...
-
-
-def _cumulative(weights: Weights) -> Weights:
-    """Cumulative sums that stay flat at zero weights. A parallel `cumsum` may not, so such a row could be drawn."""
-    return jax.lax.cummax(jnp.where(weights > 0, jnp.cumsum(weights), 0))

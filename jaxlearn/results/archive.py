@@ -19,15 +19,19 @@ from jaxlearn.kernels.base import Constant, Kernel, Product, Standardized, Sum, 
 from jaxlearn.kernels.nystrom import Nystrom
 from jaxlearn.kernels.standard import RBF, Laplacian, Linear, Polynomial, Precomputed
 from jaxlearn.losses.links import LINKS, SCORES
+from jaxlearn.models import ModelLike
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.results.base import Trace
 from jaxlearn.results.basis import Basis
+from jaxlearn.results.fitted_model import FittedModel
+from jaxlearn.results.saved_models import model_contents, read_model
 from jaxlearn.results.statistics import GROUPS, Statistics
 from jaxlearn.status import Status
 from jaxlearn.tables import Matrix, is_sparse
 
-FORMAT, VERSION = "jaxlearn", 2
+FORMAT, VERSION = "jaxlearn", 3
+VERSION_WITHOUT_MODEL = 2  # which earlier releases can read too
 REQUIRED = ("intercept", "lam", "value", "gap", "residual", "status", "n_iter")
 ARRAYS = (*REQUIRED, "coef", "dual_coef", "bounded_support", "margin", "row_coef")
 Arrays = dict[str, np.ndarray]
@@ -51,7 +55,7 @@ class MissingKernelError(Exception):
 
 def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
     """The header and the arrays of a fit or a path."""
-    arrays = {name: np.asarray(getattr(result, name)) for name in ARRAYS if getattr(result, name) is not None}
+    arrays = {name: np.asarray(vars(result)[name]) for name in ARRAYS if vars(result)[name] is not None}
     arrays["status"] = arrays["status"].astype(np.int32)
     for label in result.labels or ():
         if not isinstance(label, str | int | float):
@@ -76,6 +80,9 @@ def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
     if result.basis is not None:
         header["kernel"], rows = _kernel_record(result.basis.kernel), result.basis.rows
         arrays |= {} if rows is None else _row_arrays(rows)
+    if result.fitted_model is not None:
+        header["model"], of_model = model_contents(result.fitted_model)
+        arrays |= of_model
     statistics = result.without_data()._statistics
     shared = dict(statistics.shared)
     header |= {"strata": shared.pop("strata", None), "unavailable": statistics.reasons}
@@ -83,7 +90,7 @@ def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
 
 
 def write_file(file: str | os.PathLike[str], header: Mapping[str, object], arrays: Arrays) -> None:
-    header = {"format": FORMAT, "version": VERSION, **header}
+    header = {"format": FORMAT, "version": VERSION if "model" in header else VERSION_WITHOUT_MODEL, **header}
     # The new file takes the old one's place only once it is whole and on the disk.
     target = pathlib.Path(file).resolve()
     target.parent.stat()  # so that an error names the user's folder
@@ -193,14 +200,15 @@ def _read_link(link: str | None, has_outputs: bool, has_thresholds: bool) -> str
 
 
 def fields_of(
-    header: dict[str, Any], archive: Arrays, kernel: Callable[[Array, Array], Array] | None
+    header: dict[str, Any], archive: Arrays, kernel: Callable[[Array, Array], Array] | None, model: ModelLike | None
 ) -> dict[str, Any]:
     """The fields of the fit or the path in a file."""
     arrays = {name: archive[name] for name in ARRAYS if name in REQUIRED or name in archive}
     labels, names = _read_list(header["classes"], "classes"), _read_names(header)
     basis = Basis(_read_kernel(header["kernel"], kernel), _read_rows(archive)) if "kernel" in header else None
     fits = arrays["lam"].shape
-    features, outputs = _check_shapes(arrays, basis)
+    fitted_model = read_model(header["model"], archive, fits, model) if "model" in header else None
+    features, outputs = _check_shapes(arrays, basis, fitted_model)
 
     parameters = {name: archive[f"loss_parameter_{i}"] for i, name in enumerate(header["loss_parameters"])}
     if any(values.shape[: len(fits)] != fits or values.dtype.kind != "f" for values in parameters.values()):
@@ -218,6 +226,7 @@ def fields_of(
         **arrays,
         **trace,
         "basis": basis,
+        "fitted_model": fitted_model,
         "labels": labels,
         "feature_names": names,
         "has_offset": bool(header["has_offset"]),
@@ -227,10 +236,13 @@ def fields_of(
     }
 
 
-def _check_shapes(arrays: Arrays, basis: Basis | None) -> tuple[int, tuple[int, ...]]:
+def _check_shapes(arrays: Arrays, basis: Basis | None, model: FittedModel | None) -> tuple[int, tuple[int, ...]]:
     """Check that the arrays agree, and return the number of features and the shape of a prediction."""
-    weights = arrays["coef"] if basis is None else arrays.get("row_coef", arrays["dual_coef"])
     fits, rows = arrays["lam"].shape, None if basis is None else basis.rows
+    if model is not None:  # which must agree with the rest as a linear one's coefficients would
+        weights = np.broadcast_to(0.0, (*fits, model.n_features, *arrays["intercept"].shape[len(fits) :]))
+    else:
+        weights = arrays["coef"] if basis is None else arrays.get("row_coef", arrays["dual_coef"])
     size, outputs = weights.shape[len(fits)], weights.shape[len(fits) + 1 :]
     count, features = (size, size) if rows is None else rows.shape
     n = arrays.get("dual_coef", weights).shape[len(fits)]

@@ -1,12 +1,14 @@
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jaxlearn import migrations
 from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.numerics.tracing import is_printable
-from jaxlearn.numerics.trees import Module, PyTree
+from jaxlearn.numerics.trees import Module, PyTree, is_number
 from jaxlearn.status import Status
 
 
@@ -119,3 +121,34 @@ class Solution(Result):
             for name, part in shown.items()
             if part is not None
         ]
+
+
+class SolutionPath(Result):
+    """The result of `minimize_path`: `Solution`'s arrays with a leading lambda axis. `found[i]` is a `Solution`.
+
+    Attributes:
+        x: with the structure of `x0`. Each of its arrays has a row for each lam.
+        lams: in the order given. A default grid falls.
+
+    >>> import jaxlearn as jl
+    >>> found = jl.minimize_path(lambda x: (x - 3) ** 2 / 2, 0.0, [4.0, 1.0], penalty=jl.penalties.L1())
+    >>> len(found), round(float(found[1].x), 3)
+    (2, 2.0)
+    """
+
+    x: PyTree
+    lams: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.lams)
+
+    def __iter__(self) -> Iterator[Solution]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: int | np.integer | jax.Array) -> Solution:
+        if np.ndim(self.lams) > 1 or np.ndim(index) or isinstance(index, slice):
+            raise ValueError("only one path gives its solutions, and one at a time; index its arrays, as in x[2:5]")
+        if isinstance(index, int) and not -len(self) <= index < len(self):
+            raise IndexError(f"this path has {len(self)} lambdas, and so none at {index}")
+        fields = {name: value for name, value in vars(self).items() if name != "lams"}
+        return Solution(**jax.tree.map(lambda leaf: leaf[index] if is_number(leaf) else leaf, fields))

@@ -1,5 +1,5 @@
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +8,7 @@ from jaxlearn.alignment import check_indexes
 from jaxlearn.annotations import ArrayLike, Label, LabelsLike, TableLike
 from jaxlearn.frames import is_pandas
 from jaxlearn.results.base import Trace
+from jaxlearn.results.fitted_model import FittedModel
 from jaxlearn.results.linear import LinearResult
 from jaxlearn.results.plots.axes import new_axes
 from jaxlearn.results.plots.boundary import plot_boundary
@@ -27,7 +28,9 @@ class Fit(LinearResult):
 
     Attributes:
         coef, intercept, lam: w, b and lambda. Inactive coefficients are exactly 0. With K outputs, w is (p, K).
-            With a kernel, `coef` is None.
+            With a kernel, `coef` is None, and with a model it is an error.
+        model, scaling, group_norms: with a model, the fitted one; what `standardize` does to its rows; and the norms of
+            its penalized groups.
         value: the objective P at the fit.
         gap: a proven upper bound on P - min P, or NaN where none is known that closes at the optimum.
         residual: the largest violation of the optimality conditions, relative to its size at zero.
@@ -164,6 +167,8 @@ class Fit(LinearResult):
                 f"  {support.sum()} of {support.size} rows are support vectors: "
                 f"{free.sum()} free, {self.bounded_support.sum()} bounded{margin}"
             )
+        if self.fitted_model is not None:
+            return lines + self._model_summary(self.fitted_model)
         if self.coef is None:
             intercept = ", ".join(f"{value:.5g}" for value in np.ravel(self.intercept))
             lines.append(f"  lam {float(self.lam):.4g}, {self.kernel} kernel, intercept {intercept}")
@@ -176,5 +181,21 @@ class Fit(LinearResult):
         lines += self._label_rule()
         intercepts = zip(self._by_output(["intercept"]), np.ravel(self.intercept), strict=True)
         rows = [*intercepts, *((names[j], coef[j]) for j in shown), *self._parameter_columns().items()]
-        width = max(len(name) for name, _ in rows)
-        return lines + [f"    {name:<{width}} {value:>12.5g}" for name, value in rows]
+        return lines + _table(rows)
+
+    def _model_summary(self, fitted: FittedModel) -> list[str]:
+        size = sum(array.size for array in fitted.arrays if array.dtype.kind == "f")
+        line = f"  lam {float(self.lam):.4g}, a {type(self.model).__name__} of {size:,} parameters"
+        shown = fitted.parameters(0) if size <= SHOWN_COEFFICIENTS else {}
+        if fitted.selects:
+            norms = self.group_norms
+            in_use = sorted((name for name in norms if norms[name]), key=lambda name: -norms[name])
+            line += f", with {len(in_use)} of {len(norms)} penalized groups not zero"
+            shown = shown or {f"|{name}|": norms[name] for name in in_use[:SHOWN_COEFFICIENTS]}
+        intercepts = zip(self._by_output(["intercept"]), np.ravel(self.intercept), strict=True)
+        return [line, *self._label_rule(), *_table([*intercepts, *shown.items(), *self._parameter_columns().items()])]
+
+
+def _table(rows: Sequence[tuple[str, float | np.ndarray]]) -> list[str]:
+    width = max(len(name) for name, _ in rows)
+    return [f"    {name:<{width}} {value:>12.5g}" for name, value in rows]

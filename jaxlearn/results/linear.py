@@ -29,11 +29,30 @@ from jaxlearn.results import survival
 from jaxlearn.results.archive import contents_of, write_file
 from jaxlearn.results.base import Result
 from jaxlearn.results.basis import Basis
+from jaxlearn.results.fitted_model import FittedModel, Scaling, entries_of
 from jaxlearn.results.statistics import Statistics
 from jaxlearn.results.survival import BaselineHazard
 from jaxlearn.tables import Names, is_sparse, read_offset, require_offset
 
 KINDS = "link", "response", "label"
+
+
+class NoCoefficientsError(AttributeError, ValueError):
+    """A fit of a model has no `coef`. It is an AttributeError too, so that `hasattr` can ask."""
+
+
+class _Coefficients:
+    """Guards the field `coef`, whose value stays in the instance's dict, where pytrees and pickles find it."""
+
+    def __get__(self, result: "LinearResult | None", owner: type) -> object:
+        if result is None:
+            return self
+        if vars(result).get("fitted_model") is not None:
+            raise NoCoefficientsError("a fit of a model= has no coef; its parameters are the leaves of its `model`")
+        return result._coef
+
+    def __set__(self, result: "LinearResult", coef: np.ndarray | None) -> None:
+        vars(result)["coef"] = coef
 
 
 class LinearResult(Result):
@@ -46,6 +65,7 @@ class LinearResult(Result):
     basis: Basis | None = None
     row_coef: np.ndarray | None = None  # the coefficients of the basis, if they differ from `dual_coef`
     loss_parameters: dict[str, np.ndarray] | None = eqx.field(default=None, kw_only=True)
+    fitted_model: FittedModel | None = eqx.field(default=None, kw_only=True)
     # Static, because text cannot pass through jit.
     labels: tuple[Label, ...] | None = eqx.field(static=True, default=None)
     feature_names: Names = eqx.field(static=True, default=None)
@@ -57,8 +77,9 @@ class LinearResult(Result):
     _Path: ClassVar[type["LinearResult"]]  # set by path.py, since `Path` derives from this class
 
     @classmethod
-    def _of(cls, _statistics: Statistics, **fields: Any) -> Self:
-        return replace(cls(**fields), _statistics=_statistics)
+    def _of(cls, _statistics: Statistics | None = None, fitted_model: FittedModel | None = None, **fields: Any) -> Self:
+        # The model comes last, since the constructor reads `coef`.
+        return replace(cls(**fields), _statistics=_statistics or Statistics(), fitted_model=fitted_model)
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -82,6 +103,34 @@ class LinearResult(Result):
         return None if self.basis is None else self.basis.kernel
 
     @property
+    def model(self) -> Any:
+        """The fitted `model`, or None. In a `Path` its arrays start with the lambdas' axis.
+
+        It leaves out the intercept, and under `standardize=True` takes rows that `scaling` has been applied to.
+        """
+        return None if self.fitted_model is None else self.fitted_model.model
+
+    @property
+    def scaling(self) -> Scaling | None:
+        """For a model under `standardize=True`, the `mean` and `scale` of the training rows' columns."""
+        return None if self.fitted_model is None else self.fitted_model.scaling
+
+    @property
+    def group_norms(self) -> dict[str, np.ndarray]:
+        """For a model, the norm of each group that the penalty can set to zero, by a name such as "W[3]".
+
+        A penalty that zeroes nothing has a group for each leaf that it is on.
+        """
+        if self.fitted_model is None:
+            raise ValueError("group_norms is for a fit of a model=; this one has coef or dual_coef")
+        return self.fitted_model.group_norms(np.ndim(self.lam))
+
+    @property
+    def _coef(self) -> np.ndarray | None:
+        """`coef`, or None for a model."""
+        return vars(self)["coef"]
+
+    @property
     def _weights(self) -> np.ndarray:
         """What `predict` multiplies by."""
         return next(array for array in (self.coef, self.row_coef, self.dual_coef) if array is not None)
@@ -92,11 +141,15 @@ class LinearResult(Result):
 
     @property
     def _n_features(self) -> int:
+        if self.fitted_model is not None:
+            return self.fitted_model.n_features
         rows = None if self.basis is None else self.basis.rows
         return self._weights.shape[np.ndim(self.lam)] if rows is None else rows.shape[-1]
 
     def _n_nonzero(self) -> np.ndarray:
         """The number of nonzero coefficients in each fit, or with a kernel of nonzero dual coefficients."""
+        if self.fitted_model is not None:
+            return self.fitted_model.n_nonzero(np.shape(self.lam))
         coef = self.dual_coef if self.coef is None else self.coef
         fits = np.reshape(np.asarray(coef), (np.size(self.lam), -1))
         # Count fit by fit, since counting along an axis allocates a mask of the whole path.
@@ -104,8 +157,8 @@ class LinearResult(Result):
 
     def _map_fits(self, fn: Callable[..., Numbers], *others: Self) -> Self:
         """Apply fn to every array that has an entry for each fit."""
-        results = [dataclasses.replace(result, basis=None) for result in (self, *others)]
-        return dataclasses.replace(jax.tree.map(fn, *results), basis=self.basis)
+        results = [replace(result, basis=None) for result in (self, *others)]
+        return replace(jax.tree.map(fn, *results), basis=self.basis)
 
     def _as_path(self) -> "LinearResult":
         """A `Path` with all its fits along one axis, in NumPy and without statistics."""
@@ -114,7 +167,7 @@ class LinearResult(Result):
             array = np.reshape(np.asarray(array), (np.size(self.lam), *np.shape(array)[np.ndim(self.lam) :]))
             return array.astype(float, copy=False) if array.dtype.kind == "f" else array
 
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self._Path)}
+        fields = {field.name: vars(self)[field.name] for field in dataclasses.fields(self._Path)}
         return self._Path._of(**fields)._map_fits(flattened)
 
     def _by_output(self, names: Sequence[str]) -> list[str]:
@@ -128,12 +181,8 @@ class LinearResult(Result):
 
     def _parameter_columns(self) -> dict[str, np.ndarray]:
         """Each number that the loss has fitted, for every fit."""
-        fits = np.ndim(self.lam)
-        return {
-            name + (str(list(index)) if index else ""): np.asarray(values)[(..., *index)][()]
-            for name, values in (self.loss_parameters or {}).items()
-            for index in np.ndindex(np.shape(values)[fits:])
-        }
+        parameters = (self.loss_parameters or {}).items()
+        return dict(entry for name, values in parameters for entry in entries_of(name, values, np.ndim(self.lam)))
 
     def _label_rule(self) -> list[str]:
         if not self.labels:
@@ -147,8 +196,9 @@ class LinearResult(Result):
     def predict(self, X: TableLike, offset: ArrayLike | None = None, *, kind: str = "link") -> np.ndarray:
         """z = X w + b + offset, of shape (rows,) or with K outputs (rows, K). A `Path` puts its own axes first.
 
-        With a kernel, X w is the sum of dual_coef_i * k(x_i, x). A frame's columns are matched by name, and any
-        others are ignored. NumPy coefficients give NumPy, except under `jit`. A fit with an offset needs
+        With a kernel, X w is the sum of dual_coef_i * k(x_i, x), and with a model it is model(x). A frame's columns
+        are matched by name, and any others are ignored.
+        NumPy coefficients give NumPy, except under `jit`. A fit with an offset needs
         one here too, and `offset=0` says that none is meant.
 
         Args:
@@ -160,9 +210,9 @@ class LinearResult(Result):
         check_indexes(X=X, offset=offset)
         require_offset(offset, self.has_offset)
         X, _ = read_finite_table(X, "X", self.feature_names)
-        if isinstance(X, matrix_free.Operator) and self.basis is not None:
-            raise ValueError("a kernel needs the rows of X, which an Operator does not give")
-        watch.refresh(self.kernel)
+        if isinstance(X, matrix_free.Operator) and self._coef is None:
+            raise ValueError("a kernel or a model needs the rows of X, which an Operator does not give")
+        watch.refresh(self.kernel, self.model)
         if X.shape[1] != self._n_features:
             hint = "; it must hold the kernel with every training row" * isinstance(self.kernel, Precomputed)
             raise ValueError(f"X has {X.shape[1]} features, but the fit has {self._n_features}{hint}")
@@ -192,6 +242,16 @@ class LinearResult(Result):
         return xp.asarray(classes)[codes]
 
     def _predictions(self, X: Any, offset: Numbers) -> np.ndarray:
+        if self.fitted_model is None:
+            z = self._linear_predictions(X, offset)
+        else:
+            X = X.toarray() if is_sparse(X) or isinstance(X, SparseMatrix) else X
+            z = self.fitted_model.times(X, np.shape(self.lam), self._outputs) + self.intercept[..., None]
+        z = z.mT if self._outputs else z
+        return cast(np.ndarray, z + offset.astype(z.dtype))  # a JAX array under a trace, like the fields
+
+    def _linear_predictions(self, X: Any, offset: Numbers) -> Numbers:
+        """With the rows last, and without the offset."""
         coef, intercept = self._weights.mT if self._outputs else self._weights, self.intercept
         xp = namespace(coef, X, offset)
         if is_sparse(X) and xp is jnp:
@@ -212,8 +272,7 @@ class LinearResult(Result):
         else:
             dtype = jnp.result_type(coef, X)
             z = product(jnp.asarray(coef, dtype), jnp.asarray(X, dtype), 1) + jnp.asarray(intercept, dtype)[..., None]
-        z = z.mT if self._outputs else z
-        return cast(np.ndarray, z + offset.astype(z.dtype))  # a JAX array under a trace, like the fields
+        return z
 
     def survival(
         self,
@@ -295,3 +354,7 @@ class LinearResult(Result):
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write one `.npz` file under exactly this name, for `jaxlearn.load`. A failure leaves an old file whole."""
         write_file(file, *contents_of(self))
+
+
+# Set only now, or the dataclass would take it for the field's default.
+LinearResult.coef = _Coefficients()  # type: ignore[assignment]

@@ -9,21 +9,27 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn import migrations
+from jaxlearn.models import ModelLike
 from jaxlearn.results.archive import FORMAT, VERSION, Arrays, MissingKernelError, fields_of
 from jaxlearn.results.fit import Fit
 from jaxlearn.results.path import Path
+from jaxlearn.results.saved_models import ModelMismatchError
 from jaxlearn.results.stability import Stability
 from jaxlearn.results.validation import SAVED, CrossValidation, Fold, SingleRows
 from jaxlearn.status import Status
 
 
 def load(
-    file: str | os.PathLike[str], *, kernel: Callable[[Array, Array], Array] | None = None
+    file: str | os.PathLike[str],
+    *,
+    kernel: Callable[[Array, Array], Array] | None = None,
+    model: ModelLike | None = None,
 ) -> Fit | Path | CrossValidation | Stability:
     """Read a saved `Fit`, `Path`, `CrossValidation` or `Stability`, as NumPy arrays. Nothing is unpickled.
 
     A damaged file, or one in a newer format, raises a ValueError that says so. No file holds code, so a fit with a
-    kernel of your own needs that `kernel` again, as its objective had it.
+    kernel of your own needs that `kernel` again, as its objective had it. A fit of a `model` needs one of the same
+    structure, whose arrays are replaced by those in the file.
 
     >>> import tempfile, jaxlearn as jl
     >>> fit = jl.path(jl.Objective(jl.losses.Squared()), [[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0], [0.0])[0]
@@ -43,7 +49,9 @@ def load(
                         raise ValueError(f"{broken} fails its checksum")
                     arrays = dict(archive)
                     migrations.upgrade_file(header, arrays)
-                    return _result(header, arrays, kernel)
+                    return _result(header, arrays, kernel, model)
+        except ModelMismatchError as error:
+            raise ValueError(f"{file} was fitted with a model{error}") from None
         except MissingKernelError:
             raise ValueError(
                 f"{file} was fitted with a kernel of your own; pass it as load(file, kernel=...)"
@@ -60,7 +68,7 @@ def load(
 
 
 def _result(
-    header: dict[str, Any], archive: Arrays, kernel: Callable[[Array, Array], Array] | None
+    header: dict[str, Any], archive: Arrays, kernel: Callable[[Array, Array], Array] | None, model: ModelLike | None
 ) -> Fit | Path | CrossValidation | Stability:
     if (kind := header["kind"]) == "Stability":
         return Stability(
@@ -70,7 +78,7 @@ def _result(
             names=tuple(header["names"]),
             n_free=header["n_free"],
         )
-    fields = fields_of(header, archive, kernel)
+    fields = fields_of(header, archive, kernel, model)
     if not fields["lam"].ndim:  # as `path[i]` gives them
         fields |= {name: array[()] for name, array in fields.items() if getattr(array, "shape", None) == ()}
         fields["status"] = Status(int(fields["status"]))

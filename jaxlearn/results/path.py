@@ -61,7 +61,7 @@ class Path(LinearResult):
             part = replace(part, _statistics=self._statistics.map(lambda array: array[index]))
         if np.ndim(part.lam):
             return part
-        fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+        fields = {field.name: vars(part)[field.name] for field in dataclasses.fields(part)}
         if not is_traced(part):
             fields["status"] = Status(int(part.status))
         return Fit._of(**fields)
@@ -90,12 +90,17 @@ class Path(LinearResult):
 
     def _interpolated(self, lam: float, lams: np.ndarray, is_allowed: bool) -> Fit:
         above, below = np.argmin(np.where(lams > lam, lams, np.inf)), np.argmax(np.where(lams < lam, lams, -1))
-        if lam > lams.max() and self.converged[below] and not self._weights[below].any():
+        if lam > lams.max() and self.converged[below] and self.model is None and not self._weights[below].any():
             above, share = below, 0.0  # the fit is zero at any larger lam
         elif not lams.min() < lam < lams.max():
             raise ValueError(
                 f"lam {lam:g} is outside this path, which runs from {lams.max():g} to {lams.min():g} and no longer has "
                 "its data; fit that lam with jaxlearn.path"
+            )
+        elif self.model is not None:
+            raise ValueError(
+                f"lam {lam:g} is not on this path, which no longer has its data, and models cannot be interpolated; "
+                "fit that lam with jaxlearn.path"
             )
         elif is_allowed:
             share = (lam - lams[below]) / (lams[above] - lams[below])
@@ -144,7 +149,10 @@ class Path(LinearResult):
         return weightings | {name: np.ravel(getattr(self, name)) for name in names}
 
     def to_frame(self) -> "DataFrame":
-        """One row per fit: its certificate, its intercept, and then a column for each coefficient. Needs pandas."""
+        """One row per fit: its certificate, its intercept, and then a column for each coefficient. Needs pandas.
+
+        For a model those are the `group_norms`, or if its penalty zeroes nothing, its parameters.
+        """
         import pandas as pd
 
         about = self._first_columns("lam", "value", "gap", "residual", "n_iter")
@@ -158,7 +166,10 @@ class Path(LinearResult):
             about["margin"] = np.ravel(self.margin)
         about |= zip(self._by_output(["intercept"]), np.reshape(self.intercept, (np.size(self.lam), -1)).T, strict=True)
         about |= {f"loss_{name}": np.ravel(values) for name, values in self._parameter_columns().items()}
-        if self.coef is None:
+        if self.fitted_model is not None:
+            columns = self.group_norms if self.fitted_model.selects else self.fitted_model.parameters(np.ndim(self.lam))
+            about |= {f"model_{name}" if name in about else name: np.ravel(values) for name, values in columns.items()}
+        if self._coef is None:
             return pd.DataFrame(about)
         names = [f"coef_{name}" if name in about else name for name in self._names()]
         coef = pd.DataFrame(np.reshape(self.coef, (np.size(self.lam), -1)), columns=names)
@@ -167,11 +178,17 @@ class Path(LinearResult):
     def plot(self, ax: "Axes | None" = None, *, max_labels: int = 10) -> "Axes":
         """Draw each coefficient against lambda, and name the `max_labels` largest. Needs matplotlib.
 
-        With a kernel they are the dual coefficients, times lambda.
+        With a kernel they are the dual coefficients, times lambda. With a model they are the `group_norms`.
         """
         if np.ndim(self.lam) > 1:
             raise ValueError(f"this holds the paths of {len(self)} weightings; plot one of them, as in path[0].plot()")
         lams, converged = np.asarray(self.lams), np.asarray(self.converged)
+        if self.fitted_model is not None:
+            if not (norms := self.group_norms):
+                raise ValueError("this model has no penalty, so its path has nothing to draw")
+            ax = plot_coefficients(lams, np.transpose(list(norms.values())), converged, list(norms), ax, max_labels)
+            ax.set_ylabel("norm of the group")
+            return ax
         if self.coef is not None:
             coef = np.reshape(self.coef, (len(lams), -1))
             return plot_coefficients(lams, coef, converged, self._names(), ax, max_labels)

@@ -68,8 +68,8 @@ def covariance_of_terms(fit: LinearResult, robust: bool | None, cluster: LabelsL
 
 def _terms(fit: LinearResult) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The names and values of the intercepts, coefficients and loss parameters, and a mask of the first two kinds."""
-    if fit.coef is None or np.ndim(fit.lam):
-        raise ValueError("a table of terms needs one fit that has coefficients, which a kernel's has not")
+    if fit._coef is None or np.ndim(fit.lam):
+        raise ValueError("a table of terms needs one fit that has coefficients, unlike that of a kernel or a model")
     parameters, intercepts = fit._parameter_columns(), fit._by_output(["intercept"])
     names = intercepts + [f"coef_{name}" if name in (*intercepts, *parameters) else name for name in fit._names()]
     coef = np.concatenate([np.ravel(fit.intercept), np.ravel(fit.coef), list(parameters.values())], dtype=float)

@@ -8,6 +8,8 @@ from jaxlearn.solvers.coordinate_descent import CoordinateDescent
 from jaxlearn.solvers.direct import Direct
 from jaxlearn.solvers.dual_ascent import ProjectedDualAscent
 from jaxlearn.solvers.gradient_descent import GradientDescent
+from jaxlearn.solvers.lbfgs import ProximalLBFGS
+from jaxlearn.solvers.levenberg_marquardt import LevenbergMarquardt
 from jaxlearn.solvers.mm import MM
 from jaxlearn.solvers.nesterov import Nesterov
 from jaxlearn.solvers.optax_solver import Optax
@@ -33,6 +35,7 @@ __all__ = [
     "Direct",
     "GradientDescent",
     "JaakkolaJordan",
+    "LevenbergMarquardt",
     "Lipschitz",
     "Nesterov",
     "Optax",
@@ -40,6 +43,7 @@ __all__ = [
     "PrimalDual",
     "Problem",
     "ProjectedDualAscent",
+    "ProximalLBFGS",
     "ProximalNewton",
     "ReweightedL1",
     "ReweightedLeastSquares",

@@ -16,6 +16,7 @@ from jaxlearn.numerics.arrays import Count, Indices, Numbers, Scalar, ScalarLike
 from jaxlearn.numerics.trees import at_least_one
 from jaxlearn.problems.base import Problem
 from jaxlearn.problems.data import DataProblem
+from jaxlearn.problems.sampling import RowProblem
 from jaxlearn.solvers.base import ProblemT, Solver, StateT
 from jaxlearn.solvers.steps import StepRule
 
@@ -40,6 +41,7 @@ class Scheduled(Solver[ProblemT, StateT]):
     rule: StepRule
 
     _takes_smooth_penalty = True  # a term without a prox, by its gradient
+    _takes_models = False  # it needs only the gradients of batches of rows
 
     def __init__(self, step: Schedule, name: str = "step") -> None:
         if isinstance(step, str):
@@ -47,8 +49,10 @@ class Scheduled(Solver[ProblemT, StateT]):
         self.rule = StepRule.of(step, name)
 
     def check(self, problem: object) -> None:
-        if not isinstance(problem, DataProblem):
+        if not isinstance(problem, RowProblem):
             raise ValueError(f"{type(self).__name__} needs a table of data: use solve, path or cross_validate")
+        if not (isinstance(problem, DataProblem) or self._takes_models):
+            raise ValueError(f"{type(self).__name__} needs a linear model. For a model=, use SGD or SVRG.")
         if problem.has_smooth_penalty and not self._takes_smooth_penalty:
             raise ValueError(f"{type(self).__name__} needs a prox for all of the penalty, and a term has none")
 

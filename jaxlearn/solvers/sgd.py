@@ -35,6 +35,7 @@ class SGD(Stochastic[SGDState]):
     """
 
     default_max_iter = 100_000
+    _takes_models = True
 
     def _default_steps(self, problem: DataProblem) -> Decay:
         share = self.batch_size / jnp.count_nonzero(problem.weights)

@@ -9,16 +9,18 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from jaxlearn.numerics.arrays import Count, Flag, ScalarLike, Vector
+from jaxlearn.numerics.arrays import Count, Flag, Scalar, ScalarLike, Vector
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.trees import as_pytree, positive
 from jaxlearn.numerics.watch import watched
 from jaxlearn.problems.base import Problem
+from jaxlearn.problems.function import Evaluated
 
 StepArgument = float | Callable[[Array], Array] | Literal["backtracking"] | None
 
 GROWTH = 1.1
 MAX_HALVINGS = 100
+ARMIJO = 1e-4  # the share of the linear model's decrease that a step must reach
 
 
 class StepRule(eqx.Module):
@@ -52,7 +54,7 @@ class StepRule(eqx.Module):
 
     def first(self, problem: Problem, x: Vector) -> Array:
         if self.searches(problem):
-            return _secant_step(problem, x)
+            return secant_step(problem, x)
         if self.is_given:
             return self.given(jnp.zeros((), jnp.int32), x.dtype)
         bound = problem.curvature_bound()
@@ -68,7 +70,7 @@ class StepRule(eqx.Module):
         return problem.prox(x - step * problem.grad(x), step), step
 
 
-def _secant_step(problem: Problem, x: Vector) -> Array:
+def secant_step(problem: Problem, x: Vector) -> Array:
     """A first step to try: the inverse curvature along the gradient, which is never below 1/L."""
     grad = problem.grad(x)
     probe = 1e-3 * (1 + largest(x)) / largest(grad)
@@ -97,3 +99,14 @@ def _backtrack(problem: Problem, x: Vector, step: Array) -> tuple[Array, Array]:
 
     new, found, accepted, _ = jax.lax.while_loop(unfinished, attempt, (x, 2 * step, jnp.array(False), jnp.int32(0)))
     return jnp.where(accepted, new, jnp.nan), jnp.where(accepted, found, step)
+
+
+def judge_step(old: Evaluated, new: Evaluated) -> tuple[Flag, Scalar]:
+    """Whether the objective has fallen by enough, and its change. A step out of its domain fails."""
+    eps, move, of_penalty = epsilon(old.x), new.x - old.x, new.penalty - old.penalty
+    # Near the optimum, rounding swamps differences of values long before it swamps differences of gradients.
+    is_level = abs(new.value - old.value) <= eps**0.75 * abs(old.value)
+    change = jnp.where(is_level, inner(old.grad + new.grad, move) / 2, new.value - old.value) + of_penalty
+    promised = jnp.minimum(inner(old.grad, move) + of_penalty, 0)
+    is_finite = jnp.isfinite(new.value) & jnp.isfinite(new.grad).all()
+    return is_finite & (change <= ARMIJO * promised + 4 * eps * abs(old.penalty)), change

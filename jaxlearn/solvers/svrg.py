@@ -38,6 +38,7 @@ class SVRG(Stochastic[SVRGState]):
 
     needs_smooth_loss = True
     default_max_iter = 1000
+    _takes_models = True
 
     def __init__(
         self,

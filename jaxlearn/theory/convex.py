@@ -87,6 +87,8 @@ class ConvexProblem:
             objective, X, y, [lam], sample_weight=sample_weight, offset=offset, tol=ENOUGH, needs_host=True
         )
         request = read_request(arguments)._replace(aim=AIM)
+        if objective.model is not None:
+            raise ValueError(f"rates need a problem that is known to be convex, unlike '{objective}'")
         require_declared_convex(request.objective.loss, request.objective.penalty)
         with in_float64():
             request = with_features(Reduced(request)).request if objective.kernel else request
@@ -125,7 +127,7 @@ class ConvexProblem:
         require_declared_convex(None, penalty)
         # Here a failure to converge is an error.
         with in_float64(), warnings.catch_warnings(action="ignore", category=convergence_warning()):
-            solver = choose_inner_solver(penalty, Layout(x0).size)
+            solver = choose_inner_solver(Layout(x0).size)
             found = fetch(minimize(fn, x0, args=args, penalty=penalty, solver=solver, tol=ENOUGH))
             if not found.converged:
                 raise ValueError(f"the optimum was not found: {found.message}")

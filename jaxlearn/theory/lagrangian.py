@@ -120,7 +120,7 @@ def _dual(lagrangian: Lagrangian, multipliers: tuple[object, object], x0: object
         error, has_run_away = jnp.maximum(error, gain**2), largest(at) > FAR * length
         return Certificate(value, jnp.nan * value, error, jnp.where(has_run_away, 0, error), value == value)
 
-    relaxed, solver = replace(objective, fn=fn), choose_inner_solver(lagrangian.penalty, x.size)
+    relaxed, solver = replace(objective, fn=fn), choose_inner_solver(x.size)
 
     def descend(start: Array) -> Array:
         run = loop.start(solver.init(relaxed, relaxed.feasible(start)), jnp.int32(RUNNING))

@@ -198,10 +198,14 @@ def rows_to_refit(request: Request, metric: Metric) -> SingleRows | None:
     if isinstance(request.data.X, matrix_free.Operator):
         raise ValueError("cv='loo' needs the rows of X, which an Operator does not give; use a count of folds")
     is_coupled = metric.coupled or couples_rows(request.objective.loss)
-    if request.relax is None and not is_coupled:
+    why = "a loss that couples the rows" if is_coupled else None
+    why = (
+        "the relaxed lasso" if request.relax is not None else "a model" if request.objective.model is not None else why
+    )
+    if why is None:
         return None
     rows = np.flatnonzero(request.data.weights)
-    require_few_refits(len(rows), "a loss that couples the rows" if request.relax is None else "the relaxed lasso")
+    require_few_refits(len(rows), why)
     return SingleRows(rows, rows)
 
 

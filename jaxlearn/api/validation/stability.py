@@ -59,6 +59,8 @@ def stability(
     count = at_least_one(n_subsamples, "n_subsamples")
     with hardware.beside(X):
         request = read_request(Arguments(**of_path))
+        if objective.model is not None:
+            raise ValueError("stability counts the columns that a linear model selects, so it takes no model=")
         if not any(map(_selects, terms_of(objective.penalty))) or objective.kernel is not None:
             raise ValueError(f"stability needs a penalty that selects features, unlike that of '{objective}'")
         if request.traced:

@@ -99,7 +99,7 @@ def _fields(
     intercept = level - model.at_centre(w)
     if objective.loss._shift_invariant:  # as the fit is reported
         intercept = intercept - intercept.mean()
-    value = 0.0 if is_hard_margin else _risk(task, model.times(w) + level[..., None])[0]
+    value = 0.0 if is_hard_margin else risk_and_multipliers(task, model.times(w) + level[..., None])[0]
     fields: dict[str, object] = {"coef": w, "intercept": intercept, "lam": lam, "row_coef": w}
     fields["value"] = value + (model.penalty(w, lam) if task.radius is None else 0)
     if isinstance(risk := risk_of(objective.loss, task.y, task.weights, task.offset, ORDER), ProfiledRisk):
@@ -116,7 +116,7 @@ def _fields(
     return fields
 
 
-def _risk(task: Task, z: Predictions) -> tuple[Array, Array]:
+def risk_and_multipliers(task: Task, z: Predictions) -> tuple[Array, Array]:
     """The risk and its multipliers. A zero weight has a derivative too, unless that row's loss overflows."""
     if couples_rows(task.objective.loss):
         value, slopes = risk_of(task.objective.loss, task.y, task.weights, task.offset, ORDER).value_and_slopes(z)
@@ -138,7 +138,7 @@ def _stationary(task: Task, fit: Outcome, model: models.Predictor, found: Array,
 
     def at(unknowns: tuple[Array, Array, TermMultipliers]) -> Optimum:
         w, level = model.on_face(unknowns[0], lam), objective.intercept * unknowns[1]
-        return Optimum(w, level, _risk(task, model.times(w) + level[..., None])[1])
+        return Optimum(w, level, risk_and_multipliers(task, model.times(w) + level[..., None])[1])
 
     def conditions(unknowns: tuple[Array, Array, TermMultipliers]) -> tuple[Array, Array, TermMultipliers]:
         optimum, term_multipliers = at(unknowns), unknowns[2]

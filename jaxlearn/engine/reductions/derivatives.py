@@ -15,6 +15,7 @@ from jaxtyping import Array
 from jaxlearn import tables
 from jaxlearn.engine.grid import Grid
 from jaxlearn.engine.implicit.fits import differentiable
+from jaxlearn.engine.implicit.functions import with_model_derivatives
 from jaxlearn.engine.implicit.models import Found
 from jaxlearn.engine.reductions import Back, OnFeatures, Solved
 from jaxlearn.engine.request import Request
@@ -81,6 +82,8 @@ def _with_derivatives(
             w, linear.landmarks, linear.whitening, outcome.multipliers, request.standardize, relax is not None
         )
         posed = task._replace(weights=weights, lam=request.last_lam(lam))
+        if task.objective.model is not None:
+            return lam, with_model_derivatives(outcome, posed, request.standardize)
         moving_lam, fit = differentiable(outcome, posed, found, max_rows)
         return moving_lam if relax is None else lam, fit
 

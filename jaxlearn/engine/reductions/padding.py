@@ -36,7 +36,7 @@ def pad(shape: tuple[int, int], is_sparse: bool, request: Request) -> tuple[Requ
 
     def without_padding(solved: Solved) -> Solved:
         fits = back(solved).fits
-        return solved._replace(fits=fits if fits.coef is None else fits._replace(coef=fits.coef[:, :, :p]))
+        return solved._replace(fits=fits if shape[1] == p else fits._replace(coef=fits.w[:, :, :p]))
 
     return padded, without_padding
 

@@ -4,7 +4,6 @@ Unlike a gradient's norm, it does not depend on the units of x, and it is measur
 is an estimate from a local model, and no bound. The Hessian is known through its products alone.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -18,12 +17,12 @@ from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.operators.base import or_one
 from jaxlearn.problems.base import PenalizedProblem
 from jaxlearn.problems.certificates.certificate import relative
+from jaxlearn.problems.function import Product, gradient_and_hessian
 from jaxlearn.status import Status
 
 FINEST_MOVE = 0.8  # a power of epsilon: the least share of x that a solver is expected to resolve
 PROBED_REMAINDERS = np.r_[0.999, 0.99, 0.9, 0.5, np.geomspace(0.1, 1e-30, 30)]  # the shares of a move that are left
 NOISE_SAMPLES = 8
-Product = Callable[[Vector], Vector]
 BALANCING_STEPS = 6  # each reduces the ratio between the coordinates' scales to its square root
 MAX_CG_STEPS = 1000
 
@@ -61,7 +60,7 @@ class _LocalModel:
 
     def __init__(self, problem: PenalizedProblem, x: Vector, sizes: Vector) -> None:
         self.problem, self.x, self.sizes = problem, x, sizes
-        self.grad, self.hessian_times = _gradient_and_hessian(problem, x)
+        self.grad, self.hessian_times = gradient_and_hessian(problem, x)
         diagonal, is_concave = _balanced_diagonal(self.hessian_times, x)
         if_linear = abs(self.grad) / or_one(sizes)  # a curvature that keeps the step within the size of x
         self.damping = jnp.where(diagonal > 0, 4 * epsilon(x) * diagonal, if_linear)
@@ -133,20 +132,6 @@ def _drop_beyond_plateau(model: _LocalModel, value: Scalar, newton: NewtonStep) 
     return only_where(newton.is_concave | across.any(), drop, jnp.zeros_like(value))
 
 
-def _gradient_and_hessian(problem: PenalizedProblem, x: Vector) -> tuple[Vector, Product]:
-    try:
-        grad, pull_back = jax.vjp(problem.grad, x)  # forward mode would refuse every `custom_vjp`
-        jax.eval_shape(pull_back, x)
-    except (ValueError, NotImplementedError):  # its gradient is a loop or a callback, which has no derivative
-        grad = problem.grad(x)
-
-        def pull_back(move: Vector) -> tuple[Vector]:
-            length = epsilon(x) ** 0.5 / or_one(largest(move / jnp.maximum(abs(x), 1)))
-            return ((problem.grad(x + length * move) - grad) / length,)
-
-    return grad, lambda move: jnp.nan_to_num(pull_back(move)[0], posinf=0, neginf=0)
-
-
 def _uneven_probes(count: int, x: Vector) -> Matrix:
     """Random signs, on unequal sizes so that equal columns of the Hessian do not cancel."""
     rng = np.random.default_rng(0)
@@ -198,11 +183,8 @@ def _newton_step(times: Product, rhs: Vector, metric: Vector, enough: Scalar) ->
     return repeat(iterate, first, goes_on, max_steps)
 
 
-def decrement_verdict(decrement: Scalar, tol: Scalar, has_steps_left: Flag) -> Count:
-    """The status of a run that ends with this relative decrement.
-
-    The value's error is the square of x's, so tol^2 gives x to about tol. A run that has stalled needs only tol.
-    """
-    is_enough = (decrement <= tol**2) | (has_steps_left & (decrement <= tol))
+def decrement_verdict(decrement: Scalar, aim: Scalar, tol: Scalar, has_steps_left: Flag) -> Count:
+    """The status of a run that ends with this relative decrement. One that has stalled needs only `tol`, not `aim`."""
+    is_enough = (decrement <= aim) | (has_steps_left & (decrement <= tol))
     failure = jnp.where(has_steps_left, Status.PRECISION.value, Status.MAX_ITER.value)
     return jnp.where(is_enough, Status.CONVERGED.value, failure)

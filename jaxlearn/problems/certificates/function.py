@@ -1,4 +1,6 @@
-"""The residual of `minimize`, which has no gap. It says when to ask `decrement.py` whether a run has converged."""
+"""The residual of a function or a model, which has no gap. It says when to ask `decrement.py` for a verdict."""
+
+from typing import TypeVar
 
 import jax.numpy as jnp
 
@@ -6,10 +8,12 @@ from jaxlearn.numerics.arrays import Vector
 from jaxlearn.numerics.linalg import epsilon, largest
 from jaxlearn.numerics.trees import replace
 from jaxlearn.problems.certificates.certificate import Certificate, relative
-from jaxlearn.problems.function import FunctionProblem
+from jaxlearn.problems.function import Evaluated, PytreeProblem
+
+ProblemT = TypeVar("ProblemT", bound=PytreeProblem)
 
 
-def with_baseline(problem: FunctionProblem, x: Vector) -> FunctionProblem:
+def with_baseline(problem: ProblemT, x: Vector) -> ProblemT:
     """Measure the starting point."""
     grad, eps = problem.grad(x), epsilon(x)
     problem = replace(problem, start_gradient=largest(grad))
@@ -19,9 +23,8 @@ def with_baseline(problem: FunctionProblem, x: Vector) -> FunctionProblem:
     return replace(problem, start_violation=start, noise=noise)
 
 
-def monitor(problem: FunctionProblem, x: Vector) -> Certificate:
+def monitor(problem: PytreeProblem, point: Evaluated) -> Certificate:
     """Its `error` is the largest violation of the optimality conditions, in the user's own units. It proves nothing."""
-    value, grad = problem.smooth_value_and_grad(x)
-    value, violation = value + problem.prox_value(x), problem.violation(x, grad)
+    value, violation = point.value + point.penalty, problem.violation(point.x, point.grad)
     residual = relative(violation - problem.noise, problem.start_violation)
     return Certificate(value, jnp.full_like(value, jnp.nan), residual, violation, jnp.array(True))
