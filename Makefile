@@ -34,6 +34,7 @@ benchmark: $(VENV)/.dev
 	$(BIN)/python -m experiments.benchmarks.first_calls
 	$(BIN)/python -m experiments.benchmarks.jobs
 	$(BIN)/python -m experiments.benchmarks.custom
+	$(BIN)/python -m experiments.benchmarks.models
 	$(BIN)/python -m experiments.benchmarks.growth
 	$(BIN)/python -m experiments.benchmarks.launches
 	$(BIN)/python -m experiments.benchmarks

@@ -111,7 +111,8 @@ def undeclared_kink(objective: Objective, data: Data, fit: Fit) -> str | None:
                 return (
                     f"The penalty given by {name_of(getattr(term, 'penalty', term))} has a kink, and a function "
                     "without a prox counts as smooth. Use a built-in penalty, such as penalties.L1() or "
-                    "penalties.Generalized(D), or give its prox with penalties.Custom(fn, prox=...)."
+                    "penalties.Generalized(D), or give its prox with penalties.Custom(fn, prox=...). If it is convex "
+                    "and a sum over the coordinates, penalties.Custom(fn, convex=True, separable=True) finds the prox."
                 )
         if not (holds_users_code(loss) and loss.smooth) or couples_rows(loss):
             return None

@@ -33,8 +33,9 @@ def minimize_path(
 ) -> SolutionPath:
     """Minimize fn(x, *args) + lam * penalty(x) at every lam of a grid. It works under `jit`, `vmap` and `grad`.
 
-    The smallest lam starts from x0, and each other one from the solution below it. A step that leaves the domain of
-    fn, where that is NaN or infinite, is shortened. Convergence and precision are those of `minimize`.
+    Each lam starts from the last one's solution. If the penalty is 0 at x0, the path runs from the largest lam down.
+    Otherwise it runs from the smallest up, as a network needs. A step that leaves the domain of fn, where that is NaN
+    or infinite, is shortened. Convergence and precision are those of `minimize`.
 
     Args:
         fn, x0, penalty, args, solver, tol: as for `minimize`.
@@ -54,14 +55,13 @@ def minimize_path(
         raise ValueError("a path needs a penalty for lam to weigh; without one, use minimize")
     watch.refresh(fn, penalty, solver)
     grid = read_grid(n_lams, lam_min_ratio, sparse_ratio=1e-2)
-    layout, lam, fits = fit_function_path(
+    found = fit_function_path(
         read_function(fn, x0, args, penalty),
         grid if lams is None else read_lams(lams),
         None if solver is None else as_solver(solver),
         None if tol is None else non_negative(tol, "tol"),
         read_iterations(max_iter, False, None)[0],
     )
-    found = SolutionPath(fits.value, fits.gap, fits.residual, fits.status, fits.n_iter, layout.unpack(fits.w), lam)
     if not if_concrete(np.all, found.converged, np.True_):
         warn(f"minimize_path did not converge at every lam: {found.message}.", convergence_warning())
     return found

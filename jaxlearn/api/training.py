@@ -114,9 +114,7 @@ class Training:
         if self.checksum is not None and not np.array_equal(_checksum(X), self.checksum, equal_nan=True):
             raise ValueError("X has changed since this was fitted, and was too large to copy; fit it again")
         if watch.have_changed(self.fingerprints):
-            raise ValueError(
-                "the objective reads a variable that has changed since this was fitted; fit it again"
-            )
+            raise ValueError("the objective reads a variable that has changed since this was fitted; fit it again")
         if holds_weightings(arguments.sample_weight):
             arguments = dataclasses.replace(arguments, sample_weight=np.asarray(arguments.sample_weight)[weighting])
         with warnings.catch_warnings(action="ignore"):  # the fit has already given these warnings

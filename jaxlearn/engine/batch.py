@@ -313,7 +313,12 @@ def _restart(method: Method, recording: Recording, prepared: Prepared) -> PathSt
 
 @functools.partial(each_weighting, shared=5)
 def _start_at(
-    method: Method, recording: Recording, embedding: Embedding | None, start: Start, lam: Scalar, prepared: AnyPrepared
+    method: Method,
+    recording: Recording,
+    embedding: Embedding | None,
+    start: Start,
+    lam: Scalar,
+    prepared: Prepared | PreparedDual,
 ) -> PathState:
     prepared = prepared.within(embedding)
     return first_state(method, prepared, prepared.point_from(start, lam), recording)

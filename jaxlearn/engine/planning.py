@@ -389,10 +389,11 @@ def _stationary_plan(shape: Shape, n_lams: int, n_weightings: int, solver: Solve
 
 def _model_plan(reduced: Reduced) -> tuple[Plan, Reduced]:
     """X is not padded: a model takes so many steps that their cost outweighs that of compiling."""
-    reduced = _padded_on_device(reduced, reduced.request.data.X.shape, is_sparse=False)
+    rows, features = reduced.request.data.X.shape
+    reduced = _padded_on_device(reduced, (rows, features), is_sparse=False)
     request, objective = reduced.request, reduced.request.objective
     size = layout_of(objective.model).size + objective.intercept * (objective.loss.outputs or 1)
-    shape = Shape(request.data.X.shape[0], size)
+    shape = Shape(rows, size)
     plan = _stationary_plan(shape, request.n_lams, len(request.weightings), request.solver, request.traced)
     in_memory = costs.weightings_in_memory(shape_of(request.data.X), costs.MODEL_LANES, plan.method.segment)
     batch_size, streams = costs.weightings_at_once(shape, in_memory, 1)

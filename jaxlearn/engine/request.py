@@ -144,8 +144,8 @@ class Data(NamedTuple):
             z = self.X.times(result.coef.mT if result._outputs else result.coef)
         else:
             with in_float64():
-                z = fetch(result.fitted_model.times(self.X.array, np.shape(result.lam), result._outputs))
-            z = np.asarray(z)[..., self.X.slots]
+                in_slots = fetch(result.fitted_model.times(self.X.array, np.shape(result.lam), result._outputs))
+            z = np.asarray(in_slots)[..., self.X.slots]
         z = z + np.asarray(result.intercept)[..., None]
         z = z if rows is None else z[..., rows]
         return (z.mT if result._outputs else z) + offset

@@ -182,7 +182,7 @@ def stationary_round(
     run: loop.Run[PyTree],
 ) -> tuple[tuple[Lane, loop.Run[PyTree]], Count]:
     """`whole_round` for a model or a function, whose certificate is too dear to compute at every iterate."""
-    problem = prepared.problem_at(lane.lam)
+    problem = prepared.measured_at(lane.lam)
     run = jax.lax.cond(fresh, lambda: first_run(prepared, problem, lane, recording), lambda: run)
     target = jnp.minimum(lane.point.target, first_target(problem, limits.aim))  # the last lambda's is a good guess
     options = RunOptions(prepared.solver, limits.tol, limits.max_iter, recording)

@@ -46,6 +46,7 @@ class PreparedStationary(NamedTuple):
     """What all the lambdas of one weighting share.
 
     Attributes:
+        problem: at lam = 0.
         status: RUNNING, or why nothing can be fitted.
         scaling: of a model's rows.
     """
@@ -60,7 +61,7 @@ class PreparedStationary(NamedTuple):
     def of(cls, problem: PytreeProblem, start: Vector, solver: Solver, valid: Flag) -> "PreparedStationary":
         solver.check(problem)
         penalty = problem.penalty.proximal.suited_to(problem.scale())
-        problem = replace(problem, penalty=replace(problem.penalty, proximal=penalty))
+        problem = replace(problem, penalty=replace(problem.penalty, proximal=penalty), lam=0 * problem.lam)
         status = jnp.where(penalty.is_feasible(), RUNNING, Status.INFEASIBLE.value)
         status = jnp.where(valid & penalty.is_valid() & jnp.isfinite(start).all(), status, Status.INVALID_INPUT.value)
         start = problem.feasible(start)
@@ -97,6 +98,11 @@ class PreparedStationary(NamedTuple):
 
     def problem_at(self, lam: Scalar, support: None = None) -> PytreeProblem:
         return replace(self.problem, lam=lam)
+
+    def measured_at(self, lam: Scalar) -> PytreeProblem:
+        """With the start's violation at this lam, if that is larger than at 0. Either one may vanish."""
+        problem = with_baseline(self.problem_at(lam), self.start)
+        return replace(problem, start_violation=jnp.maximum(problem.start_violation, self.problem.start_violation))
 
     def starts_finite(self) -> Flag:
         value, grad = self.problem.smooth_value_and_grad(self.start)

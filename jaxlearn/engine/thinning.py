@@ -18,7 +18,7 @@ from jaxlearn.problems.function import PytreeProblem
 
 FIRST_SHARE = 0.1  # of the lam that the start suggests
 RISE, FALL = 2, 16  # the factors of lam after a fit that has something left, and after a first one that has not
-MAX_FITS = 60
+MAX_FITS, MAX_FALLS = 60, 4
 ROUGH_TOL, ROUGH_ITERATIONS = 1e-4, 500
 
 
@@ -47,7 +47,8 @@ class Thinning(NamedTuple):
         direction = grad if penalty.smooth else jnp.where(penalty.proximal.is_free(), 0, grad)
         move = problem.feasible(-direction / or_one(largest(direction)) * or_one(largest(x)))
         guess = abs(inner(direction, move)) / _excess_penalty(problem, move)
-        lam = FIRST_SHARE * jnp.where((guess > 0) & (guess < jnp.inf), guess, 1)
+        share = jnp.where(starts_empty(prepared), 1 / FIRST_SHARE**2, FIRST_SHARE).astype(x.dtype)
+        lam = share * jnp.where((guess > 0) & (guess < jnp.inf), guess, 1)
         top, zero = LambdaMax(lam, jnp.array(False)), 0 * lam
         return cls(lam, prepared.null(), top, zero, zero, going=prepared.starts_finite(), steps=jnp.int32(0))
 
@@ -63,17 +64,23 @@ class Thinning(NamedTuple):
 
         # Where the gradient does not vanish, it shows the exact lam at which the first coordinate leaves zero.
         entry = bracket(penalty, x, -grad, has_kink)[1] * (1 + ROUGH_TOL**0.5)
-        top = LambdaMax(jnp.where((self.floor < entry) & (entry < self.lam), entry, self.lam), has_kink.any())
+        is_exact = (self.floor < entry) & (entry < self.lam) & ((self.floor > 0) | starts_empty(prepared))
+        top = LambdaMax(jnp.where(is_exact, entry, self.lam), has_kink.any())
         new = Thinning(
             lam=jnp.where(is_empty, self.lam / FALL, self.lam * RISE),
             point=select(is_empty, prepared.null(), point),
             top=top,
             floor=jnp.where(is_empty, self.floor, self.lam),
             first_risk=first_risk,
-            going=~(is_empty & ((self.floor > 0) | (self.steps >= 4))) & (self.steps + 1 < MAX_FITS),
+            going=~(is_empty & (is_exact | (self.floor > 0) | (self.steps >= MAX_FALLS))) & (self.steps + 1 < MAX_FITS),
             steps=self.steps + 1,
         )
         return select(self.going, new, self)
+
+
+def starts_empty(prepared: PreparedStationary) -> Flag:
+    """Whether the start has nothing for the penalty to remove, as a start at zero has."""
+    return _excess_penalty(prepared.problem_at(1 + prepared.problem.lam), prepared.start) == 0
 
 
 def _excess_penalty(problem: PytreeProblem, x: Vector) -> Scalar:

@@ -163,7 +163,7 @@ class PenalizedRegressor(Regressor, _Penalized):
         y = targets if counted.trials is None else y  # the likelihood needs the counts themselves
         rows = RowArguments(X=X, sample_weight=weights, groups=groups, offset=offset)
         self.fit_, self.cv_ = self._solve(objective, matrix, y, self.lam, rows)
-        self.coef_ = self.fit_._coef if self.fit_._coef is None else self.fit_.coef.T.copy()
+        self.coef_ = cast(np.ndarray, None if self.fit_._coef is None else self.fit_.coef.T.copy())
         self.intercept_ = self.fit_.intercept.copy()
         self.lam_, self.n_iter_ = float(self.fit_.lam), max(int(self.fit_.n_iter), 1)
         return self

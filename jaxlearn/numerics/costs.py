@@ -202,7 +202,7 @@ def steps_between_pauses(shape: Shape, lanes: int, newton_steps: int) -> int:
 
 def takes_damped_newton(size: int) -> bool:
     """Whether a model or a function has so few parameters that each step can afford a gradient for each of them."""
-    return size <= 64
+    return size <= 40
 
 
 def descent_steps_between_pauses(shape: Shape, forms_matrix: bool) -> int:

@@ -61,7 +61,7 @@ class Blocks(FlatPenalty):
 
     def _joined(self, method: str, *args: Array | float) -> Array:
         """`_each`, for a method that gives a vector."""
-        pieces = {}
+        pieces: dict[Span, Array] = {}
         for found, spans in zip(self._each(method, *args), self.spans, strict=True):
             ends = np.cumsum([end - first for first, end in spans])
             pieces.update(zip(spans, jnp.split(jnp.broadcast_to(found, ends[-1]), ends[:-1]), strict=True))
@@ -72,7 +72,7 @@ class Blocks(FlatPenalty):
         return replace(self, penalties=tuple(self._each(method, *args)))
 
     def value(self, x: Vector, lam: ScalarLike) -> Scalar:
-        return sum(self._each("value", x, lam))
+        return functools.reduce(jnp.add, self._each("value", x, lam))
 
     def prox(self, x: Vector, step: Array, lam: Scalar) -> Vector:
         return self._joined("prox", x, step, lam)

@@ -1,14 +1,17 @@
 from collections.abc import Callable
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.annotations import GroupsLike
 from jaxlearn.numerics.arrays import Scalar
+from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.trees import PyTree, as_pytree, replace
 from jaxlearn.penalties.base import Coefficients, Penalty
 from jaxlearn.penalties.groups import GroupLasso
+from jaxlearn.penalties.numerical_prox import separable_prox
 from jaxlearn.tables import Names
 
 
@@ -18,7 +21,7 @@ class Custom(Penalty):
     Args:
         fn: a pure JAX function, or a callable pytree whose leaves are its parameters.
         prox: `prox(w, step, lam)`, the minimizer over v of lam * fn(v) + |v - w|^2 / (2 step).
-            Without it, fn counts as smooth.
+            Without it, fn counts as smooth, unless it is `convex` and `separable`. Its prox is then found numerically.
         separable: fn is a sum over coordinates and `prox` accepts one step per coordinate. It gets working sets.
         groups: fn is a sum over these groups of features, given as for `GroupLasso`. It gets working sets too.
         convex: fn is convex. This earns a duality gap, by a slower solver than `dual_norm` does.
@@ -34,6 +37,9 @@ class Custom(Penalty):
     ...     dual_norm=lambda v: jnp.abs(v).max(),
     ... )
     >>> lasso.prox(jnp.array([3.0, 0.5]), 1.0, 1.0).tolist()
+    [2.0, 0.0]
+    >>> found = Custom(lambda w: jnp.abs(w).sum(), convex=True, separable=True)
+    >>> found.prox(jnp.array([3.0, 0.5]), 1.0, 1.0).tolist()
     [2.0, 0.0]
     """
 
@@ -75,10 +81,15 @@ class Custom(Penalty):
         return self.fn(w)
 
     def _defines(self, method: str) -> bool:
-        return method in self.given
+        return method in self.given or (method == "prox" and self.convex and self.separable)
 
     def prox(self, w: Coefficients, step: Array, lam: Scalar) -> Coefficients:
-        return self.given.get("prox", super().prox)(w, step, lam)
+        if "prox" in self.given or not self._defines("prox"):
+            return self.given.get("prox", super().prox)(w, step, lam)
+        layout = Layout(w)
+        x = layout.pack(w) * 1.0
+        threshold = jnp.broadcast_to(layout.pack(step) * lam, x.shape).astype(x.dtype)
+        return layout.unpack(separable_prox(lambda v: jnp.asarray(self.fn(layout.unpack(v)), v.dtype), x, threshold))
 
     def dual_norm(self, v: object) -> Scalar:
         return self.given.get("dual_norm", super().dual_norm)(v)

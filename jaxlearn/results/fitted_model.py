@@ -1,7 +1,7 @@
 """What a result holds of a model that is not linear."""
 
 import math
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -20,6 +20,8 @@ from jaxlearn.penalties import GroupLasso, Penalty
 from jaxlearn.penalties.base import OnLeaves
 from jaxlearn.penalties.sums import is_smooth
 
+Rows = TypeVar("Rows", np.ndarray, Array)
+
 
 class Scaling(NamedTuple):
     """Under `standardize=True`, the model takes the row (x - mean) / scale."""
@@ -27,8 +29,8 @@ class Scaling(NamedTuple):
     mean: Numbers
     scale: Numbers
 
-    def apply(self, X: Matrix) -> Matrix:
-        return (X - self.mean) / self.scale
+    def apply(self, X: Rows) -> Rows:
+        return cast(Rows, (X - self.mean) / self.scale)
 
 
 class LeafGroups(NamedTuple):
@@ -76,6 +78,15 @@ class FittedModel(Module):
     @property
     def model(self) -> Any:
         return self.skeleton.join(self.arrays)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle holds the model itself, since a pytree's structure does not survive one."""
+        others = {name: value for name, value in vars(self).items() if name not in ("arrays", "skeleton")}
+        return others | {"model": self.model}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        skeleton, arrays = Static.split(state.pop("model"))
+        vars(self).update(state, skeleton=skeleton, arrays=arrays)
 
     def names(self) -> list[str]:
         return array_names(self.model)

@@ -72,6 +72,7 @@ def with_model_derivatives(fit: Outcome, task: Task, standardize: bool) -> Outco
     formulation, outputs = ModelFormulation.of(task.objective, task.X.dtype), task.objective.loss.outputs
     layout, has_intercept = layout_of(formulation.start), task.objective.intercept
     found = jnp.append(fit.w, fit.intercept) if has_intercept else fit.w
+    assert isinstance(task.X, jax.Array)
     scaling = scaling_of(task.X, task.weights, standardize)
     # A weight of zero has a derivative too, unless the model is not finite in that row.
     X = scaling.apply(task.X)

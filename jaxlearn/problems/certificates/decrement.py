@@ -24,6 +24,7 @@ FINEST_MOVE = 0.8  # a power of epsilon: the least share of x that a solver is e
 PROBED_REMAINDERS = np.r_[0.999, 0.99, 0.9, 0.5, np.geomspace(0.1, 1e-30, 30)]  # the shares of a move that are left
 NOISE_SAMPLES = 8
 BALANCING_STEPS = 6  # each reduces the ratio between the coordinates' scales to its square root
+DIAGONAL_NOISE = 2.5  # in the logarithm of its estimate, which few entries exceed
 MAX_CG_STEPS = 1000
 
 
@@ -37,7 +38,7 @@ def relative_decrement(problem: PenalizedProblem, x: Vector, x0: Vector, tol: Sc
     model = _LocalModel(problem, x, sizes=abs(x) + eps**0.5 * abs(x0))
     negligible, noise = model.gains_of_moves(jnp.maximum(tol**2, eps**FINEST_MOVE)), _rounding_of_value(model)
     enough = tol * abs(value) + negligible.sum() + noise
-    newton = _newton_step(model.times, -model.pulled_back(model.slope), model.metric, enough)
+    newton = _newton_step(model.times, -model.pulled_back(model.slope), _evened(model.metric), enough)
 
     step = model.passed(newton.step)
     shares = abs(model.slope) * (abs(step) + abs(x - model.image))  # each coordinate's part in the decrease
@@ -152,6 +153,12 @@ def _balanced_diagonal(hessian_times: Product, x: Vector) -> tuple[Vector, Mask]
     roots, diagonals = jax.lax.scan(balance, jnp.ones_like(x), probes)
     diagonals = diagonals[BALANCING_STEPS // 2 :].reshape(-1, x.size)  # about 1 or -1, once H is balanced
     return jnp.where(diagonals.any(axis=0), roots**2, 0), (diagonals < -0.5).all(axis=0)
+
+
+def _evened(diagonal: Vector) -> Vector:
+    """Each entry, moved towards their geometric mean by up to its noise. That noise would slow conjugate gradients."""
+    logs = jnp.log(diagonal)
+    return jnp.exp(logs - jnp.clip(logs - logs.mean(), -DIAGONAL_NOISE, DIAGONAL_NOISE))
 
 
 def _newton_step(times: Product, rhs: Vector, metric: Vector, enough: Scalar) -> NewtonStep:
