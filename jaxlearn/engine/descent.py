@@ -23,6 +23,8 @@ from jaxlearn.solvers.base import iterate_of
 from jaxlearn.solvers.multipliers import MethodOfMultipliers, MultipliersState
 from jaxlearn.status import Status
 
+MAX_LOOSENING = 100  # of a target, from one lam to the next
+
 
 class Approach(NamedTuple):
     """A Newton decrement costs dozens of gradients, so it waits until the violation has fallen to `target`."""
@@ -85,12 +87,14 @@ def descend(
     decrement = only_where(is_due, lambda: relative_decrement(problem, run.x, x0, tol), jnp.full_like(tol, jnp.nan))
 
     has_steps_left = run.n_iter < options.max_iter
-    target = _as_target(violation * jnp.sqrt(aim / jnp.fmin(decrement, 1)) / 2, aim)  # the aim, with a margin
+    # The decrement goes as the violation's square. A target that was too strict rises, for the next lam of a path.
+    to_aim = jnp.fmin(jnp.sqrt(aim / jnp.fmin(decrement, 1)), MAX_LOOSENING)
+    target = _as_target(violation * to_aim / 2, aim)  # with a margin
     resumes = is_due & at_target & has_steps_left & ~(decrement <= aim) & (target < violation)
     verdict = decrement_verdict(decrement, aim, tol, has_steps_left)
     status = jnp.select([~is_due, resumes], [run.status, RUNNING], verdict).astype(np.int32)
     run = run._replace(status=status, count=jnp.where(resumes, run.n_iter, run.count))
-    return Approach(run, jnp.where(resumes, target, approach.target), decrement)
+    return Approach(run, jnp.where(is_due, target, approach.target), decrement)
 
 
 def find_within(problem: Constrained, x0: Vector, options: runs.RunOptions) -> loop.Run:

@@ -116,7 +116,11 @@ class PreparedStationary(NamedTuple):
         return Iterate(self.start, jnp.full_like(self.problem.lam, jnp.inf))
 
     def guess(self, lams: Float[Array, "2"], before: Iterate, last: Iterate, lam: Scalar, support: None) -> Iterate:
-        return last
+        """The last fit, or its linear extrapolation if that is lower. A path may jump, or leave the domain."""
+        problem, reach = self.problem_at(lam), (lam - lams[1]) / (lams[1] - lams[0])
+        x = last.x + reach * (last.x - before.x)
+        x = problem.feasible(jnp.where(problem.penalty.proximal.has_kink_at_zero() & (last.x == 0), 0, x))
+        return last._replace(x=select(problem.value(x) < problem.value(last.x), x, last.x))
 
     def begin(self, problem: PytreeProblem, point: Iterate) -> object:
         return self.solver.init(problem, point.x)

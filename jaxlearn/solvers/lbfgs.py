@@ -96,9 +96,12 @@ class ProximalLBFGS(Solver[PenalizedProblem, LBFGSState]):
 
         move, of_f = new.point.x - state.x, new.point.grad - old.point.grad
         change = of_f + jnp.where(old.is_free & new.is_free, new.subgradient - old.subgradient, 0)
-        step_sizes = _rescaled(state.step_sizes, move, jnp.where(new.is_free, of_f, 0), 2 * search.share)
-        # If the line search had to fall back on gradient steps, the memory misleads.
-        ages = jnp.where(search.trials <= QUASI_NEWTON_TRIALS, jnp.minimum(state.ages + 1, MEMORY), MEMORY)
+        # If the line search had to fall back on gradient steps, the memory misleads, and so may the step sizes' ratios.
+        is_misled = search.trials > QUASI_NEWTON_TRIALS
+        ages = jnp.where(is_misled, MEMORY, jnp.minimum(state.ages + 1, MEMORY))
+        more_even = jnp.sqrt(state.step_sizes) * jnp.sqrt(state.step_sizes.max())
+        step_sizes = jnp.where(is_misled, more_even, state.step_sizes)
+        step_sizes = _rescaled(step_sizes, move, jnp.where(new.is_free, of_f, 0), 2 * search.share)
         oldest = jnp.argmax(state.ages)
         moves, changes = state.moves.at[oldest].set(move), state.changes.at[oldest].set(change)
         step_sizes, ages = select(active, (step_sizes, ages.at[oldest].set(0)), (state.step_sizes, state.ages))
