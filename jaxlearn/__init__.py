@@ -7,8 +7,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submodules=["estimators", "kernels", "losses", "penalties", "solvers", "theory"],
     submod_attrs={
-        "api.minimize": ["minimize"],
-        "api.minimize_path": ["minimize_path"],
+        "api.minimize": ["minimize", "minimize_path"],
         "api.path": ["path"],
         "api.plan": ["plan"],
         "api.solve": ["solve"],

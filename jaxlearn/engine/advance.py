@@ -14,7 +14,7 @@ from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.rounds import Shared
 from jaxlearn.engine.state import Cursor, Lane, Limits, PathState, Point, Segment
-from jaxlearn.engine.stationary import Iterate, PreparedStationary
+from jaxlearn.engine.stationary import DescentPoint, PreparedStationary
 from jaxlearn.numerics.arrays import Count
 from jaxlearn.numerics.lanes import any_lane, over_lanes, select, take_lanes
 from jaxlearn.numerics.programs import compiled
@@ -25,7 +25,7 @@ from jaxlearn.solvers.loop import Recording
 from jaxlearn.status import Status
 
 AnyPrepared = Prepared | PreparedDual | PreparedStationary
-AnyPoint = Point | DualPoint | Iterate
+AnyPoint = Point | DualPoint | DescentPoint
 EXTRAPOLATION_SPAN = 4  # the last lambdas of a block from which the next is extrapolated
 
 

@@ -23,7 +23,7 @@ from jaxlearn.engine.thinning import starts_empty
 from jaxlearn.numerics.arrays import CountLike, Numbers
 from jaxlearn.numerics.lanes import take_lanes
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.programs import compiled, fetch, is_transformed, without_derivatives
+from jaxlearn.numerics.programs import compiled, fetch, without_derivatives
 from jaxlearn.numerics.trees import PyTree, cast_floats, floats_as_arrays
 from jaxlearn.problems.certificates.certificate import default_tol
 from jaxlearn.problems.function import Function
@@ -36,16 +36,21 @@ _starts_empty = each_weighting(starts_empty)
 
 
 def fit_function_path(
-    function: Function, lams: np.ndarray | Grid, solver: Solver | None, tol: Number | None, max_iter: CountLike | None
+    function: Function,
+    lams: np.ndarray | Grid,
+    solver: Solver | None,
+    tol: Number | None,
+    max_iter: CountLike | None,
+    traced: bool,
 ) -> SolutionPath:
-    size, is_traced = Layout(function.x0).size, is_transformed()
+    size = Layout(function.x0).size
     problem, start = _pose(function, function_algebra(size))
-    plan = function_plan(size, lams.n_lams if isinstance(lams, Grid) else len(lams), solver, is_traced)
+    plan = function_plan(size, lams.n_lams if isinstance(lams, Grid) else len(lams), solver, traced)
     tol, limit = default_tol(start.dtype) if tol is None else tol, np.int32(plan.solver.default_max_iter)
     limits = cast_floats(Limits(tol, tol**2, limit if max_iter is None else max_iter), start.dtype)  # type: ignore[arg-type]
     plan, lams = plan._replace(solver=floats_as_arrays(plan.solver)), cast_floats(lams, start.dtype)
     started, driver = StartedFunction(problem, start), Concrete(plan.budget, lambda finished: None)
-    if is_traced:
+    if traced:
         found, fits = _in_one_program(plan, started, lams, limits)
     else:
         found, fits = jax.device_put(_follow(plan, driver, started, lams, limits))

@@ -12,7 +12,7 @@ from jaxlearn.engine.method import Capacity, Method, Scope
 from jaxlearn.engine.prepare import Prepared
 from jaxlearn.engine.runs import RunOptions
 from jaxlearn.engine.state import Lane, Limits
-from jaxlearn.engine.stationary import Iterate, PreparedStationary
+from jaxlearn.engine.stationary import DescentPoint, PreparedStationary
 from jaxlearn.engine.subproblems import Everything, Orthonormal, Subproblem, WorkingSet
 from jaxlearn.numerics.arrays import Count, Flag, Vector
 from jaxlearn.numerics.lanes import any_lane, batched_like, max_over_lanes, select
@@ -190,5 +190,7 @@ def stationary_round(
         problem, prepared.start, options, limits.aim, Approach(run, target, target), budget
     )
     status = jnp.where(lane.status == RUNNING, final_status(new.status, decrement, limits.tol), lane.status)
-    lane = lane._replace(point=Iterate(new.x, target), certificate=new.certificate, status=status, n_iter=new.n_iter)
+    lane = lane._replace(
+        point=DescentPoint(new.x, target), certificate=new.certificate, status=status, n_iter=new.n_iter
+    )
     return (lane, new), max_over_lanes(new.n_iter - run.n_iter) + 1

@@ -35,7 +35,7 @@ class StartedFunction(NamedTuple):
     start: Vector
 
 
-class Iterate(NamedTuple):
+class DescentPoint(NamedTuple):
     """Where one lambda's fit stands."""
 
     x: Vector
@@ -112,20 +112,22 @@ class PreparedStationary(NamedTuple):
         """Unknown, until `thinning.py` has searched for it."""
         return LambdaMax(0 * self.problem.lam, jnp.array(False))
 
-    def null(self) -> Iterate:
-        return Iterate(self.start, jnp.full_like(self.problem.lam, jnp.inf))
+    def null(self) -> DescentPoint:
+        return DescentPoint(self.start, jnp.full_like(self.problem.lam, jnp.inf))
 
-    def guess(self, lams: Float[Array, "2"], before: Iterate, last: Iterate, lam: Scalar, support: None) -> Iterate:
+    def guess(
+        self, lams: Float[Array, "2"], before: DescentPoint, last: DescentPoint, lam: Scalar, support: None
+    ) -> DescentPoint:
         """The last fit, or its linear extrapolation if that is lower. A path may jump, or leave the domain."""
         problem, reach = self.problem_at(lam), (lam - lams[1]) / (lams[1] - lams[0])
         x = last.x + reach * (last.x - before.x)
         x = problem.feasible(jnp.where(problem.penalty.proximal.has_kink_at_zero() & (last.x == 0), 0, x))
         return last._replace(x=select(problem.value(x) < problem.value(last.x), x, last.x))
 
-    def begin(self, problem: PytreeProblem, point: Iterate) -> object:
+    def begin(self, problem: PytreeProblem, point: DescentPoint) -> object:
         return self.solver.init(problem, point.x)
 
-    def kept(self, point: Iterate, multipliers: bool) -> Iterate:
+    def kept(self, point: DescentPoint, multipliers: bool) -> DescentPoint:
         return point
 
     def restore(self, fit: Lane, tol: Scalar) -> Outcome:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxlearn.engine.lambda_max import LambdaMax, bracket
-from jaxlearn.engine.stationary import Iterate, PreparedStationary
+from jaxlearn.engine.stationary import DescentPoint, PreparedStationary
 from jaxlearn.numerics.arrays import Count, Flag, Scalar, Vector
 from jaxlearn.numerics.lanes import select
 from jaxlearn.numerics.linalg import inner, largest
@@ -32,7 +32,7 @@ class Thinning(NamedTuple):
     """
 
     lam: Scalar
-    point: Iterate
+    point: DescentPoint
     top: LambdaMax
     floor: Scalar
     first_risk: Scalar
@@ -52,7 +52,7 @@ class Thinning(NamedTuple):
         top, zero = LambdaMax(lam, jnp.array(False)), 0 * lam
         return cls(lam, prepared.null(), top, zero, zero, going=prepared.starts_finite(), steps=jnp.int32(0))
 
-    def after(self, prepared: PreparedStationary, point: Iterate) -> "Thinning":
+    def after(self, prepared: PreparedStationary, point: DescentPoint) -> "Thinning":
         """Given the fit at `lam`."""
         problem, x = prepared.problem_at(self.lam), point.x
         penalty, (risk, grad) = problem.penalty.proximal, prepared.problem.smooth_value_and_grad(x)

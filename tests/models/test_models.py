@@ -129,6 +129,13 @@ def test_a_network_beats_the_lasso_and_its_path_runs_from_dense_to_empty(friedma
     assert_array_equal(cv.to_frame().n_nonzero, in_use.sum(axis=1))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_long_path_converges_where_hidden_units_die(seed):
+    table, y = make_friedman1(500, 20, noise=1.0, random_state=seed)
+    assert jl.path(sparse_network(20, 10), table, (y - y.mean()) / y.std(), standardize=True).converged.all()
+
+
 def test_a_converged_network_meets_the_optimality_conditions(friedman):
     frame, y, cv = friedman
     rows = ((frame - frame.mean()) / frame.std(ddof=0)).to_numpy()
