@@ -1,6 +1,5 @@
 from . import estimators, kernels, losses, penalties, solvers, theory
-from .api.minimize import minimize
-from .api.minimize_path import minimize_path
+from .api.minimize import minimize, minimize_path
 from .api.path import path
 from .api.plan import plan
 from .api.solve import solve
