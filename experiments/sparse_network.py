@@ -1,33 +1,18 @@
-"""A neural network whose first layer drops the useless inputs, through minimize."""
+"""A neural network whose first layer drops the useless inputs."""
 
-import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 
 import jaxlearn as jl
 from experiments.outcome import Outcome
-from jaxlearn import penalties
+from jaxlearn.penalties import L2, GroupLasso
 
-STRENGTHS = np.array([0.0, 0.005, 0.01, 0.02, 0.04, 0.06])
-
-
-def network(net, X):
-    return jnp.tanh(X @ net["first"] + net["bias"]) @ net["second"] + net["level"]
+LAMS = np.array([0.0005, 0.002, 0.005, 0.01, 0.02, 0.03])
 
 
-def squared_error(net, X, y):
-    return jnp.mean((network(net, X) - y) ** 2)
-
-
-def input_norms(net):
-    """The group lasso, with one group for the weights that leave each input."""
-    return jnp.linalg.norm(net["first"], axis=1).sum()
-
-
-def shrink_inputs(net, step, lam):
-    norms = jnp.linalg.norm(net["first"], axis=1, keepdims=True)
-    return net | {"first": net["first"] * jnp.where(norms > step * lam, 1 - step * lam / norms, 0)}
+def network(layers, x):
+    return jnp.tanh(x @ layers["first"] + layers["bias"]) @ layers["second"]
 
 
 def run(small: bool = False) -> Outcome:
@@ -37,20 +22,14 @@ def run(small: bool = False) -> Outcome:
         (X, np.tanh(2 * X[:, 0] + 1) - np.tanh(X[:, 1] - X[:, 2]) + 0.2 * rng.standard_normal(len(X))) for X in tables
     ]
     start = {"first": 0.3 * rng.standard_normal((inputs, hidden)), "second": 0.3 * rng.standard_normal(hidden)}
-    start |= {"bias": np.zeros(hidden), "level": 0.0}
-
-    def train(strength):
-        # Without the L2 term, the second layer would grow to let the first escape its penalty.
-        tame = penalties.L2({key: 1e-3 + strength * (key == "second") for key in start})
-        penalty = strength * penalties.Custom(input_norms, prox=shrink_inputs) + tame
-        return jl.minimize(squared_error, start, args=training, penalty=penalty, tol=1e-5, max_iter=50_000)
-
-    solutions = jax.lax.map(train, STRENGTHS)
+    # Without the L2 term, the second layer would grow to let the first escape its penalty.
+    penalty = GroupLasso(weights=1.0).on(lambda m: m.params["first"]) + L2().on(lambda m: m.params["second"])
+    model = jl.Model(network, start | {"bias": np.zeros(hidden)})
+    path = jl.path(jl.Objective(jl.losses.Squared(), penalty, model=model), *training, LAMS)
     errors = {
-        name: jax.vmap(squared_error, (0, None, None))(solutions.x, *rows)
-        for name, rows in (("training", training), ("test", test))
+        name: np.mean((path.predict(X) - y) ** 2, axis=1) for name, (X, y) in (("training", training), ("test", test))
     }
-    layers, shown = np.asarray(solutions.x["first"]), len(STRENGTHS) - 1
+    layers, shown = path.model.params["first"], len(LAMS) - 1
     used = [np.flatnonzero(layer.any(axis=1)) + 1 for layer in layers]
 
     figure, (dense, thin, curve) = plt.subplots(1, 3, figsize=(12, 4.2), width_ratios=[2, 2, 3])
@@ -67,11 +46,11 @@ def run(small: bool = False) -> Outcome:
             edgecolors="0.9",
             linewidth=0.4,
         )
-        ax.set(title=f"({letter}) First layer, penalty {STRENGTHS[index]:g}", xlabel="hidden unit", ylabel="input")
+        ax.set(title=f"({letter}) First layer, penalty {LAMS[index]:g}", xlabel="hidden unit", ylabel="input")
         ax.set(yticks=[1, 2, 3, *range(5, inputs + 1, 5)], ylim=(inputs + 0.5, 0.5))
     figure.colorbar(mesh, ax=thin, label="size of a weight; white is exactly 0")
     curve.plot(
-        [f"{s:g}\n{len(features)}" for s, features in zip(STRENGTHS, used, strict=True)],
+        [f"{s:g}\n{len(features)}" for s, features in zip(LAMS, used, strict=True)],
         np.transpose(list(errors.values())),
         marker="o",
         label=list(errors),
@@ -86,8 +65,8 @@ def run(small: bool = False) -> Outcome:
     curve.legend()
 
     finding = (
-        f"With a group penalty of {STRENGTHS[shown]:g} the network keeps the inputs {used[shown].tolist()} of "
+        f"With a group penalty of {LAMS[shown]:g} the network keeps the inputs {used[shown].tolist()} of "
         f"{inputs}, where 1, 2 and 3 matter. Its test error is {errors['test'][shown]:.3f}, against "
-        f"{errors['test'][0]:.3f} without. {solutions.message}."
+        f"{errors['test'][0]:.3f} at {LAMS[0]:g}. {path.message}."
     )
-    return Outcome(finding, errors | {"strengths": STRENGTHS, "used": used, "converged": solutions.converged}, figure)
+    return Outcome(finding, errors | {"lams": LAMS, "used": used, "converged": path.converged}, figure)
