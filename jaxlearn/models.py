@@ -46,7 +46,8 @@ def _as_floats(leaf: PyTree) -> PyTree:
     """Numbers become floats, and never stay the caller's NumPy array."""
     if not is_number(leaf):
         return leaf
-    return 1.0 * leaf if isinstance(leaf, jax.Array) else np.array(1.0 * leaf)
+    floats = 1.0 * leaf  # a float keeps its precision
+    return floats if isinstance(leaf, jax.Array) else np.array(floats)
 
 
 def layout_of(model: object) -> Layout:

@@ -15,13 +15,14 @@ from jaxlearn.models import ModelLike, layout_of, predictions_of
 from jaxlearn.numerics.arrays import Flag, Matrix, Predictions, Vector
 from jaxlearn.numerics.differences import has_jump
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.linalg import inner, largest
+from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
 from jaxlearn.numerics.trees import PyTree, cast_floats, is_traced
 from jaxlearn.numerics.watch import holds_users_code
 from jaxlearn.objective import Objective
 from jaxlearn.operators.base import or_one
-from jaxlearn.penalties import Box, Generalized, Penalty
+from jaxlearn.penalties import Box, Custom, Generalized, Penalty
+from jaxlearn.penalties.base import OnLeaves
 from jaxlearn.penalties.lifted import Lifted
 from jaxlearn.penalties.sums import terms_of
 from jaxlearn.problems.build import risk_of
@@ -53,6 +54,36 @@ def require_feasible(objective: Objective, features: int) -> None:
     constraints = [scipy.optimize.LinearConstraint(A, box.lower, box.upper) for A, box in rows]
     if scipy.optimize.milp(np.zeros(features), constraints=constraints, bounds=(-np.inf, np.inf)).status == 2:
         raise ValueError("the penalty's linear constraints and boxes have no point in common")
+
+
+def require_separable(penalty: Penalty | None, layout: Layout) -> None:
+    """A prox that is found coordinate by coordinate would give any other function a false certificate."""
+    for term in terms_of(penalty):
+        if isinstance(term, OnLeaves):
+            require_separable(term.penalty, term.picker.coordinates(layout)[1])
+        elif isinstance(term, Generalized):
+            require_separable(term.penalty, Layout(np.zeros((term.map.shape[0], *layout.shapes[0][1:]))))
+        elif isinstance(term, Custom) and term._finds_prox and not is_traced(term):
+            with jax.ensure_compile_time_eval() if is_transformed() else in_float64():
+                couples = fetch(couples_coordinates(Lifted(1.0, cast_floats(term, jnp.result_type(float)), layout)))
+            if not is_traced(couples) and couples:
+                raise ValueError(
+                    f"the penalty given by {name_of(term)} is declared separable, but is not a sum over the "
+                    "coordinates. Give its prox, or use penalties.Generalized(D) or penalties.GroupLasso(groups)."
+                )
+
+
+@compiled
+def couples_coordinates(penalty: Lifted) -> Flag:
+    """If two points swap some coordinates, a sum over the coordinates keeps the total of their values."""
+    rng, shape = np.random.default_rng(0), (6, penalty.layout.size)
+    a, b = rng.standard_normal((2, *shape)) * np.geomspace(1e-2, 1e3, shape[0])[:, None]
+    swaps = rng.random(shape) < 0.5
+    points = jnp.asarray(np.concatenate([a, b, np.where(swaps, b, a), np.where(swaps, a, b)]))
+    values = jax.lax.map(lambda x: penalty.value(x, 1.0), points).reshape(4, -1)
+    return (
+        abs(values[:2].sum(axis=0) - values[2:].sum(axis=0)) > epsilon(values) ** 0.5 * abs(values).sum(axis=0)
+    ).any()
 
 
 def check_constraints_for_standardizing(objective: Objective, features: int) -> None:

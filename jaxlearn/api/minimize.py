@@ -7,6 +7,7 @@ from jaxtyping import Array
 
 from jaxlearn.annotations import ArrayLike, Number, SolverLike
 from jaxlearn.api.data import read_lams
+from jaxlearn.api.declarations import require_separable
 from jaxlearn.api.options import read_grid, read_iterations
 from jaxlearn.engine import descent, runs
 from jaxlearn.engine.algebra import function_algebra
@@ -114,7 +115,8 @@ def minimize_path(
 
     Each lam starts from the last one's solution. If the penalty is 0 at x0, the path runs from the largest lam down.
     Otherwise it runs from the smallest up, as a network needs. A step that leaves the domain of fn, where that is NaN
-    or infinite, is shortened. Convergence and precision are those of `minimize`.
+    or infinite, is shortened. Precision is that of `minimize`. A fit has converged when the decrease that a Newton
+    step predicts is at most `tol * |value|`.
 
     Args:
         fn, x0, penalty, args, solver, tol: as for `minimize`.
@@ -162,6 +164,7 @@ def read_function(
     if not Layout(x0).size:
         raise ValueError("x0 holds no numbers to optimize")
     penalty = None if penalty is None else located(as_penalty(penalty), Layout(x0))
+    require_separable(penalty, Layout(x0))
     return floats_as_arrays(Function(as_pytree(fn, "fn"), x0, read_args(args), penalty))
 
 

@@ -22,7 +22,13 @@ def for_model(arguments: Arguments) -> Arguments:
             raise ValueError(f"{name} is for linear models, and does not apply to a model=")
     objective = arguments.objective
     assert objective.model is not None
-    start = objective.model if arguments.init is None else _read_start(arguments.init, objective.model)
+    init = arguments.init
+    start = objective.model if init is None else _read_start(init, objective.model)
+    if isinstance(init, Fit) and (init.scaling is not None) != bool(arguments.standardize):
+        raise ValueError(
+            f"init was fitted with standardize={init.scaling is not None}, so its model takes rows in other units. "
+            "Use the same setting, or pass init.model to start from its numbers all the same."
+        )
     # A result refits from this start, so it must not stay the caller's.
     start = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, start)
     return dataclasses.replace(

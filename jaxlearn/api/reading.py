@@ -11,7 +11,7 @@ from jaxlearn.alignment import check_indexes
 from jaxlearn.annotations import ArrayLike, HasShape
 from jaxlearn.api import options
 from jaxlearn.api.data import normalized, read_data, read_lams, read_numbers, require_a_fit, with_named_columns
-from jaxlearn.api.declarations import check_constraints_for_standardizing, require_feasible
+from jaxlearn.api.declarations import check_constraints_for_standardizing, require_feasible, require_separable
 from jaxlearn.api.labels import with_proportions
 from jaxlearn.api.models import for_model
 from jaxlearn.api.placement import OF_ROWS, check_mesh, for_mesh, place, with_automatic_sharding
@@ -27,8 +27,10 @@ from jaxlearn.frames import is_frame, with_undetermined
 from jaxlearn.inputs import read_features, read_table
 from jaxlearn.kernels import Precomputed
 from jaxlearn.losses import HardMargin, Perceptron, Squared
+from jaxlearn.models import layout_of
 from jaxlearn.notices import warn
 from jaxlearn.numerics import watch
+from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import is_transformed
 from jaxlearn.numerics.trees import is_traced, non_negative, replace
 from jaxlearn.objective import Objective
@@ -173,7 +175,9 @@ def _check_objective_for(objective: Objective, data: Data, arguments: Arguments)
         raise ValueError("the perceptron has no lambda, so it has no path; use solve or estimators.Perceptron")
     check_table(objective, data.X)
     if objective.model is not None:
-        return
+        return require_separable(objective.penalty, layout_of(objective.model))
+    outputs = objective.loss.outputs
+    require_separable(objective.penalty, Layout(np.zeros((data.X.shape[1], outputs) if outputs else data.X.shape[1])))
     require_feasible(objective, data.X.shape[1])
     if arguments.standardize:
         check_constraints_for_standardizing(objective, data.X.shape[1])

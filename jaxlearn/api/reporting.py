@@ -4,7 +4,8 @@ import jax
 import numpy as np
 
 from jaxlearn.api.declarations import undeclared_kink
-from jaxlearn.api.undetermined import undetermined_columns
+from jaxlearn.api.undetermined import undetermined_columns, undetermined_parameters
+from jaxlearn.engine.grid import Grid
 from jaxlearn.engine.request import Request
 from jaxlearn.losses import Perceptron
 from jaxlearn.notices import convergence_warning, warn
@@ -26,6 +27,8 @@ class Report:
         self.cause: str | None = None
         self.dependent: list[int] = []
         self.separating: list[int] = []
+        self.loose: list[str] = []
+        self.collapsed = False
         self.names: Names = None
 
     def add(self, path: Path, request: Request, counts: np.ndarray | float = 1.0) -> Path:
@@ -56,6 +59,8 @@ class Report:
             found, self.names = undetermined_columns(request, path, counts), data.feature_names
             self.dependent.extend(found.dependent)
             self.separating.extend(found.separating)
+            self.loose = self.loose or undetermined_parameters(request, path, counts)
+            self.collapsed |= _has_collapsed(path, request)
 
     def warn(self) -> None:
         lams, gaps, residuals, statuses = np.concatenate(self.failures, axis=1)
@@ -83,6 +88,16 @@ class Report:
                 "falling as the coefficients there grow, so the data do not determine them. Penalize them, "
                 "with a positive lam."
             )
+        elif self.loose:
+            messages.append(
+                f"The data do not determine {', '.join(self.loose)} at this fit: they can change, and the predictions "
+                "stay. Unless the model is redundant, the fit is on a plateau or has run off. Try another start."
+            )
+        if self.collapsed:
+            messages.append(
+                "The penalty has emptied the model at every lambda. Start at random values, put a penalty on every "
+                "layer, and for columns on a large scale use standardize=True."
+            )
         if self.dependent:
             warn(
                 f"X is not of full rank: {listed_columns(self.dependent, self.names)} are linearly dependent, "
@@ -91,6 +106,12 @@ class Report:
             )
         if messages:
             warn(" ".join(messages), convergence_warning())
+
+
+def _has_collapsed(path: Path, request: Request) -> bool:
+    """Zero is a stationary point of a network at every lam, so a fit that falls there stays."""
+    fitted, is_default_path = path.fitted_model, isinstance(request.lams, Grid) and len(path) > 1
+    return is_default_path and fitted is not None and not fitted.n_nonzero(path.lam.shape).any()
 
 
 def _on_host(request: Request) -> Request:

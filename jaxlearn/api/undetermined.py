@@ -1,8 +1,10 @@
 """Unpenalized coefficients that the data do not determine, although the fit has converged."""
 
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,14 +16,20 @@ from jaxlearn.engine.affordable import affords_singular_vectors
 from jaxlearn.engine.reductions.padding import data_in_slots, place_matrix
 from jaxlearn.engine.request import Request
 from jaxlearn.losses.coupled import is_shiftless
+from jaxlearn.models import ModelLike, layout_of, predictions_of
 from jaxlearn.numerics import storage
 from jaxlearn.numerics.arrays import Mask, Matrix, Weights
+from jaxlearn.numerics.linalg import epsilon
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
+from jaxlearn.numerics.trees import cast_floats
 from jaxlearn.operators import Dense
+from jaxlearn.operators.base import or_one
 from jaxlearn.problems.build import is_least_squares
 from jaxlearn.problems.free import whitening
 from jaxlearn.results import Path
 from jaxlearn.tables import is_sparse, to_dense
+
+MAX_CHECKED_PARAMETERS = 40  # a larger model is a network, whose single weights nobody reads
 
 
 class Undetermined(NamedTuple):
@@ -60,6 +68,43 @@ def undetermined_columns(request: Request, path: Path, counts: np.ndarray | floa
             terms = separated_terms(objective, X, padded.y, padded.weights, padded.offset, z)
             separating[:] = terms.coef[: len(columns)].any(axis=1)
     return Undetermined(columns[dependent[: len(columns)]], columns[separating])
+
+
+def undetermined_parameters(request: Request, path: Path, counts: np.ndarray | float) -> list[str]:
+    """The names of an unpenalized model's parameters that can move without changing its predictions.
+
+    A fit on a plateau has some, and so has one that has run off along a valley. Both are stationary, and often poor.
+    """
+    objective, data, fit = request.objective, request.data, path[int(path.lam.argmin())]
+    is_unpenalized = objective.penalty is None or fit.lam == 0
+    if fit.fitted_model is None or not (is_unpenalized and fit.converged and isinstance(data.X, np.ndarray)):
+        return []
+    layout, used, outputs = layout_of(fit.model), np.flatnonzero(counts * data.weights), objective.loss.outputs
+    rows = storage.padded_rows(len(used))
+    if layout.size > min(len(used), MAX_CHECKED_PARAMETERS) or not affords_singular_vectors(rows, layout.size):
+        return []
+    X = data.X[np.resize(used, rows)].astype(float)
+    with in_float64():
+        models, X = cast_floats((fit.model, objective.model), float), X if fit.scaling is None else fit.scaling.apply(X)
+        is_loose = fetch(_loose_parameters(*models, X, outputs, objective.intercept))
+    return list(itertools.compress(fit.fitted_model.parameters(0), is_loose))
+
+
+@compiled
+def _loose_parameters(model: ModelLike, start: ModelLike, X: Matrix, outputs: int | None, intercept: bool) -> Mask:
+    layout = layout_of(model)
+    x, least = layout.pack(model), epsilon(X) ** 0.5  # its square is a curvature that rounding hides
+    z, pull_back = jax.vjp(lambda x: predictions_of(layout.unpack(x), X, outputs), x)
+    push_forward = jax.linear_transpose(pull_back, z)  # forward mode would refuse every `custom_vjp`
+    slopes = jax.lax.map(lambda unit: push_forward((unit,))[0], jnp.eye(x.size))
+    lengths = jnp.linalg.norm(slopes.reshape(x.size, -1), axis=1)
+    sizes = jnp.maximum(abs(x), or_one(abs(layout.pack(start))))
+    is_idle = lengths * sizes <= least * jnp.linalg.norm(z)
+    # A bias beside the intercept is redundant, but harmless.
+    is_bias = intercept & (slopes == slopes[..., :1]).reshape(x.size, -1).all(axis=1)
+    slopes = (slopes - intercept * slopes.mean(axis=-1, keepdims=True)).reshape(x.size, -1) / or_one(lengths)[:, None]
+    directions, values, _ = jnp.linalg.svd(jnp.where(is_idle[:, None], 0, slopes), full_matrices=False)
+    return is_idle | (~is_bias & (jnp.where(values < least, directions**2, 0).sum(axis=1) > INVOLVED**2))
 
 
 @compiled

@@ -31,7 +31,6 @@ class Approach(NamedTuple):
 
     run: loop.Run
     target: Scalar
-    decrement: Scalar  # relative to the value, if the last call of `descend` has found it; otherwise NaN
 
 
 def find(problem: Constrained, x0: Vector, options: runs.RunOptions) -> loop.Run:
@@ -47,7 +46,7 @@ def _start(problem: FunctionProblem, x0: Vector, options: runs.RunOptions) -> tu
     valid, x0 = jnp.isfinite(x0).all() & penalty.is_valid(), problem.feasible(x0)
     problem = function.with_baseline(problem, x0)
     run = runs.first_run(problem, lambda: solver.init(problem, x0), valid, penalty.is_feasible(), options)
-    return problem, x0, Approach(run, first_target(problem, tol**2), jnp.nan * tol)
+    return problem, x0, Approach(run, first_target(problem, tol**2))
 
 
 @compiled
@@ -93,8 +92,9 @@ def descend(
     resumes = is_due & at_target & has_steps_left & ~(decrement <= aim) & (target < violation)
     verdict = decrement_verdict(decrement, aim, tol, has_steps_left)
     status = jnp.select([~is_due, resumes], [run.status, RUNNING], verdict).astype(np.int32)
+    # The loop counts on while a lane waits for the others, so a lane that resumes takes back its own count.
     run = run._replace(status=status, count=jnp.where(resumes, run.n_iter, run.count))
-    return Approach(run, jnp.where(is_due, target, approach.target), decrement)
+    return Approach(run, jnp.where(is_due, target, approach.target))
 
 
 def find_within(problem: Constrained, x0: Vector, options: runs.RunOptions) -> loop.Run:

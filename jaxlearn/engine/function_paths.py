@@ -24,6 +24,7 @@ from jaxlearn.numerics.arrays import CountLike, Numbers
 from jaxlearn.numerics.lanes import take_lanes
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.programs import compiled, fetch, without_derivatives
+from jaxlearn.numerics.tracing import namespace
 from jaxlearn.numerics.trees import PyTree, cast_floats, floats_as_arrays
 from jaxlearn.problems.certificates.certificate import default_tol
 from jaxlearn.problems.function import Function
@@ -69,13 +70,23 @@ def _follow(
     plan: Plan, driver: Driver, function: StartedFunction, lams: Numbers | Grid, limits: Limits
 ) -> tuple[Numbers, Outcome]:
     solver, one = cast_floats(plan.solver, function.start.dtype), np.ones((1, 1), function.start.dtype)
-    job = Job(plan, function, solver, Table(None), np.False_, limits, Recording(), None, one[0, 0])
+    job = Job(
+        plan,
+        function,
+        solver,
+        Table(X=None),
+        standardize=np.False_,
+        limits=limits,
+        recording=Recording(),
+        relax=None,
+        lowest_lam=one[0, 0],
+    )
     is_valid = limits.tol >= 0 if isinstance(lams, Grid) else (limits.tol >= 0) & (lams >= 0).all()
     batch = Batch.of(job, driver, one, is_valid[None]).specialized()
     if isinstance(lams, Grid):
         batch, top = batch.with_lambda_max()
         lams = lams.lams(*fetch(top))
-    # The path begins at the end that x0 is nearer to.
-    order = (lams * (1 - 2 * fetch(_starts_empty(batch.prepared))[0])).argsort(stable=True)
+    falls = fetch(_starts_empty(batch.prepared))[0]  # the path begins at the end that x0 is nearer to
+    order = namespace(lams, falls).where(falls, -lams, lams).argsort(stable=True)
     fits, _ = batch.solve(lams[order][None])
     return lams, take_lanes(take_lanes(fits, 0), order.argsort())

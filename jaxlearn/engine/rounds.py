@@ -186,10 +186,8 @@ def stationary_round(
     run = jax.lax.cond(fresh, lambda: first_run(prepared, problem, lane, recording), lambda: run)
     target = jnp.minimum(lane.point.target, first_target(problem, limits.aim))  # the last lambda's is a good guess
     options = RunOptions(prepared.solver, limits.tol, limits.max_iter, recording)
-    new, target, decrement = descend(
-        problem, prepared.start, options, limits.aim, Approach(run, target, target), budget
-    )
-    status = jnp.where(lane.status == RUNNING, final_status(new.status, decrement, limits.tol), lane.status)
+    new, target = descend(problem, prepared.start, options, limits.aim, Approach(run, target), budget)
+    status = jnp.where(lane.status == RUNNING, new.status, lane.status)
     lane = lane._replace(
         point=DescentPoint(new.x, target), certificate=new.certificate, status=status, n_iter=new.n_iter
     )

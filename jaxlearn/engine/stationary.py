@@ -94,6 +94,7 @@ class PreparedStationary(NamedTuple):
         return cls.of(problem.indexed(), start, solver, valid)._replace(scaling=scaling)
 
     def within(self, embedding: object) -> "PreparedStationary":
+        """There is no kernel to embed in."""
         return self
 
     def problem_at(self, lam: Scalar, support: None = None) -> PytreeProblem:
@@ -128,10 +129,11 @@ class PreparedStationary(NamedTuple):
         return self.solver.init(problem, point.x)
 
     def kept(self, point: DescentPoint, multipliers: bool) -> DescentPoint:
+        """A point has no multipliers to drop."""
         return point
 
     def restore(self, fit: Lane, tol: Scalar) -> Outcome:
-        """`coef` holds the flat parameters."""
+        """The fit as a result will hold it, with the flat parameters as `coef`."""
         problem, certificate = self.problem_at(fit.lam), fit.certificate
         x = select(self.status == RUNNING, jnp.where(fit.point.x == 0, 0, fit.point.x), jnp.nan * self.start)  # no -0.0
         found = Outcome(

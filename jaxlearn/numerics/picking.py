@@ -22,10 +22,17 @@ class Picker:
 
     @classmethod
     def of(cls, where: Callable[[PyTree], object], layout: Layout) -> "Picker":
+        # `where` runs once on a stand-in, and the leaves that it returns are recognized by their identity.
         stand_in = layout.unpack(np.zeros(layout.size))  # type: ignore[arg-type]
         constants = set(map(id, jax.tree.leaves(layout.constants)))
         places = {id(leaf): place for place, leaf in enumerate(jax.tree.leaves(stand_in))}
-        picked, structure = jax.tree.flatten(where(stand_in))
+        try:
+            picked, structure = jax.tree.flatten(where(stand_in))
+        except (AttributeError, LookupError, TypeError) as error:
+            error.add_note(
+                f"`where` is given the whole {type(stand_in).__name__}. A Model's leaves are in its `params`."
+            )
+            raise
         if any(id(leaf) not in places for leaf in picked):
             raise ValueError(WHOLE_LEAVES)
         if not (coefficients := [id(leaf) for leaf in picked if id(leaf) not in constants]):

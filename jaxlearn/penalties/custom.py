@@ -80,11 +80,15 @@ class Custom(Penalty):
     def __call__(self, w: object) -> Array:
         return self.fn(w)
 
+    @property
+    def _finds_prox(self) -> bool:
+        return self.convex and self.separable and "prox" not in self.given
+
     def _defines(self, method: str) -> bool:
-        return method in self.given or (method == "prox" and self.convex and self.separable)
+        return method in self.given or (method == "prox" and self._finds_prox)
 
     def prox(self, w: Coefficients, step: Array, lam: Scalar) -> Coefficients:
-        if "prox" in self.given or not self._defines("prox"):
+        if not self._finds_prox:
             return self.given.get("prox", super().prox)(w, step, lam)
         layout = Layout(w)
         x = layout.pack(w) * 1.0

@@ -35,7 +35,7 @@ def separable_prox(fn: Separable, w: Vector, threshold: Array) -> Vector:
     fn = eqx.filter_closure_convert(fn, w)
     v, is_root = _solve(*constant((fn, w, threshold)))
     v = jnp.where(threshold > 0, v, constant(w))
-    # One Newton step of length zero carries the derivatives. On a kink, v moves only with the kink.
+    # `change` is 0, but has the derivatives of the root, by the implicit function theorem. On a kink, v moves with it.
     smooth_point = jnp.where(is_root, v, _beside(v)[1])
     slope, curvature = _slope_and_curvature(fn, smooth_point)
     excess = threshold * jnp.where(jnp.isfinite(slope), slope, 0) - w
@@ -49,19 +49,19 @@ def _slope_and_curvature(fn: Separable, v: Vector) -> tuple[Vector, Vector]:
 
 
 def _beside(v: Vector) -> tuple[Vector, Vector]:
-    """Points just below and just above v. Beside zero, their squares do not underflow."""
+    """Points just below and just above v. Beside zero, a power below 1/2 keeps their squares from underflowing."""
     reach = 4 * epsilon(v) * abs(v) + np.finfo(v.dtype).tiny ** 0.4
     return v - reach, v + reach
 
 
 def _solve(fn: Separable, w: Vector, threshold: Array) -> tuple[Vector, Mask]:
     """The slopes beside zero give each sign. Newton's steps, kept within an interval, then find each size."""
-    below, tiny = _beside(0 * w)
-    upwards, downwards = w - threshold * jax.grad(fn)(tiny), threshold * jax.grad(fn)(below) - w
-    sign = jnp.where(upwards > tiny, 1, jnp.where(downwards > tiny, -1, 0)).astype(w.dtype)
+    below, least = _beside(0 * w)
+    upwards, downwards = w - threshold * jax.grad(fn)(least), threshold * jax.grad(fn)(below) - w
+    sign = jnp.where(upwards > least, 1, jnp.where(downwards > least, -1, 0)).astype(w.dtype)
     # By convexity, the slope beside zero gives the largest size that is possible.
     largest = jnp.where(
-        sign == 0, tiny, jnp.minimum(jnp.where(sign > 0, upwards, downwards), np.finfo(w.dtype).max / 4)
+        sign == 0, least, jnp.minimum(jnp.where(sign > 0, upwards, downwards), np.finfo(w.dtype).max / 4)
     )
 
     def iterate(last: _Interval) -> _Interval:
@@ -78,7 +78,7 @@ def _solve(fn: Separable, w: Vector, threshold: Array) -> tuple[Vector, Mask]:
         size = jnp.where(is_open, jnp.where(is_guided, newton, middle), last.size)
         return _Interval(low, high, size, is_open, last.is_root | (last.is_open & is_root), last.steps + 1)
 
-    first = _Interval(tiny, largest, largest, (sign != 0) & (threshold > 0), jnp.zeros(w.shape, bool), jnp.int32(0))
+    first = _Interval(least, largest, largest, (sign != 0) & (threshold > 0), jnp.zeros(w.shape, bool), jnp.int32(0))
     last = repeat(iterate, batched_like((fn, w, threshold), first), lambda last: last.is_open.any(), MAX_STEPS)
     return sign * last.size, last.is_root
 
@@ -100,6 +100,7 @@ def _(primals: tuple[Separable, Vector], tangents: tuple[Separable, object]) -> 
         return jax.jvp(lambda moving: eqx.combine(moving, still)(point), (moving,), (tangents[0],))[1]
 
     # The function stays continuous, so a jump in its change is the jump in its slope times the kink's move.
+    # Only the sum over the coordinates can be evaluated, so each jump takes an evaluation of its own.
     jumps = jax.lax.map(lambda j: change_at(below.at[j].set(above[j])), jnp.arange(v.size)) - change_at(below)
     of_slope = jax.grad(fn)(above) - jax.grad(fn)(below)
     return _moves_of_kinks(fn, v), jumps * jnp.where(of_slope > 0, -1 / of_slope, 0)

@@ -284,7 +284,8 @@ class _Placed(NamedTuple):
     def spread(self, size: int, dtype: DTypeLike) -> Elastic:
         """A coordinatewise term on all `size` coordinates, of which it leaves the others free."""
         assert isinstance(self.term.penalty, Coordinatewise)
-        places = np.full(size, len(self.coordinates))  # that of one free coordinate after its own
+        # `with_intercepts` appends a free coordinate to the term's own. Each of the others becomes a copy of that one.
+        places = np.full(size, len(self.coordinates))
         places[self.coordinates] = np.arange(len(self.coordinates))
         return self.term.penalty._spread(self.layout, dtype).times(self.factor).with_intercepts(1).restrict(places)
 
@@ -299,7 +300,8 @@ def _split_by_leaves(terms: Sequence[tuple[ScalarLike, Any]], layout: Layout, dt
         if not has_exact_prox(together):
             raise ValueError(f"{describe(together)} has no exact prox, which terms on the same leaves need")
 
-    def is_simple(part: _Placed) -> bool:  # beside a user's prox, `L2` goes by its gradient
+    def is_simple(part: _Placed) -> bool:
+        """Coordinatewise, and on no leaf with a user's prox. Beside one of those, `L2` goes by its gradient."""
         is_absorbed = (isinstance(leader.term.penalty, Structured) for leader in leaders if leader.overlaps(part))
         return isinstance(part.term.penalty, Coordinatewise) and all(is_absorbed)
 

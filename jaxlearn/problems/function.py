@@ -43,7 +43,7 @@ class PytreeProblem(PenalizedProblem):
 
     Attributes:
         start_gradient, start_violation, noise: measured at the starting point. They give the residual its units.
-        convexified: `hessian` is always a matrix, with the signs of its negative eigenvalues reversed.
+        convexified: `hessian` reverses the signs of negative eigenvalues. So it forms the matrix, however large.
     """
 
     layout: Layout

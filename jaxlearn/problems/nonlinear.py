@@ -67,7 +67,7 @@ class ModelProblem(PytreeProblem, RowProblem):
         return replace(self, X=self.X[rows], share=self.share * len(rows) / len(self.X))
 
     def with_best_intercept(self, x: Vector) -> Vector:
-        """A network that had to reach the mean of y by itself would saturate its units."""
+        """Fit b alone. A network that had to reach the mean of y by itself would saturate its units."""
         model, intercept = self.unpack(x)
         if intercept is None:
             return x

@@ -38,8 +38,8 @@ class LeafGroups(NamedTuple):
 
     Attributes:
         leaf: its place among the model's arrays.
-        axis, codes: each slice along this axis belongs to the group with that number. With no axis, each entry is a
-            group, and with no codes either the whole leaf is one.
+        axis, codes: each slice along this axis belongs to the group with that number. With no axis, `codes` is () if
+            each entry is a group, and None if the whole leaf is one.
     """
 
     leaf: int
@@ -119,8 +119,8 @@ class FittedModel(Module):
                 slices = np.moveaxis(squares, n_axes + axis, 0).reshape(shape[axis], *fits, -1).sum(axis=-1)
                 totals = np.zeros((max(codes) + 1, *fits))
                 np.add.at(totals, np.array(codes), slices)
-                label = names[leaf] + (f"[{':, ' * axis}{{}}]" if len(totals) == len(codes) else ", group {}")
-                norms |= {label.replace("{}", str(code)): np.sqrt(total) for code, total in enumerate(totals)}
+                before, after = ("[" + ":, " * axis, "]") if len(totals) == len(codes) else (", group ", "")
+                norms |= {f"{names[leaf]}{before}{code}{after}": np.sqrt(total) for code, total in enumerate(totals)}
         return norms
 
     def parameters(self, n_axes: int) -> dict[str, np.ndarray]:
@@ -154,7 +154,8 @@ def _groups_of(objective: Objective) -> tuple[tuple[LeafGroups, ...], bool]:
     terms = [] if objective.penalty is None else [cast(OnLeaves, term) for _, term in objective.penalty._terms()]
     selecting = [term for term in terms if not (is_smooth(term) or term.penalty.constraint)]
     groups = {}
-    for term in sorted(selecting or terms, key=lambda term: isinstance(term.penalty, GroupLasso)):  # those prevail
+    # A group lasso comes last, so that its groups replace those of another term on the same leaf.
+    for term in sorted(selecting or terms, key=lambda term: isinstance(term.penalty, GroupLasso)):
         for place in (place for place in term.picker.places if place is not None):
             leaf = int(among_arrays[place])
             groups[leaf] = _divided(term.penalty, leaf, leaves[place].shape) if selecting else LeafGroups(leaf)

@@ -15,6 +15,7 @@ from jaxlearn.solvers.steps import judge_step, secant_step
 
 MEMORY = 10
 SHORTENING = 0.4
+GROWTH, MAX_STEP_SIZE = 2, 1e30  # where f is concave, step sizes grow by this factor, short of overflow in float32
 QUASI_NEWTON_TRIALS, MAX_TRIALS = 5, 60  # the later trials are proximal gradient steps
 
 
@@ -71,7 +72,7 @@ class ProximalLBFGS(Solver[PenalizedProblem, LBFGSState]):
         return LBFGSState(landing, jnp.full_like(x, secant_step(problem, x)), empty, empty, ages)
 
     def step(self, problem: PenalizedProblem, state: LBFGSState) -> LBFGSState:
-        return self._step_lanes(problem, state, jnp.array(True), state.point.value)
+        return self._step_lanes(problem, state, jnp.array(True), wanted=jnp.zeros(()))
 
     def _step_lanes(self, problem: PenalizedProblem, state: LBFGSState, active: Flag, wanted: Array) -> LBFGSState:
         """A lane that is not active finds no step, which saves choosing between two copies of the memory."""
@@ -82,7 +83,8 @@ class ProximalLBFGS(Solver[PenalizedProblem, LBFGSState]):
 
         def attempt(last: _LineSearch) -> _LineSearch:
             is_quasi_newton = last.trials < QUASI_NEWTON_TRIALS
-            length = jnp.asarray(SHORTENING, step.dtype) ** (last.trials - ~is_quasi_newton * (QUASI_NEWTON_TRIALS - 1))
+            shortenings = jnp.where(is_quasi_newton, last.trials, last.trials - QUASI_NEWTON_TRIALS + 1)
+            length = jnp.asarray(SHORTENING, step.dtype) ** shortenings
             share = jnp.where(is_quasi_newton, 1, length)
             move = jnp.where(
                 is_quasi_newton, step * old.subgradient + length * direction, -share * step * old.point.grad
@@ -101,7 +103,7 @@ class ProximalLBFGS(Solver[PenalizedProblem, LBFGSState]):
         ages = jnp.where(is_misled, MEMORY, jnp.minimum(state.ages + 1, MEMORY))
         more_even = jnp.sqrt(state.step_sizes) * jnp.sqrt(state.step_sizes.max())
         step_sizes = jnp.where(is_misled, more_even, state.step_sizes)
-        step_sizes = _rescaled(step_sizes, move, jnp.where(new.is_free, of_f, 0), 2 * search.share)
+        step_sizes = _rescaled(step_sizes, move, jnp.where(new.is_free, of_f, 0), GROWTH * search.share)
         oldest = jnp.argmax(state.ages)
         moves, changes = state.moves.at[oldest].set(move), state.changes.at[oldest].set(change)
         step_sizes, ages = select(active, (step_sizes, ages.at[oldest].set(0)), (state.step_sizes, state.ages))
@@ -118,10 +120,11 @@ def _rescaled(step_sizes: Vector, move: Vector, change: Vector, otherwise: Scala
     along_move = diagonal * move**2
     updated = 1 / (diagonal * (1 - along_move / along_move.sum()) + change**2 / curvature)
     is_usable = (curvature > 0) & (updated > 0) & (updated < jnp.inf)
-    return jnp.where(is_usable, updated, jnp.minimum(otherwise * step_sizes, 1e30))
+    return jnp.where(is_usable, updated, jnp.minimum(otherwise * step_sizes, MAX_STEP_SIZE))
 
 
 def _prox_and_freedom(problem: PenalizedProblem, point: Vector, step: Vector) -> tuple[Vector, Mask]:
+    """A coordinate is free if its prox moves with the point. A kink or a bound would hold it still."""
     image, slopes = jax.jvp(lambda point: problem.prox(point, step), (point,), (jnp.ones_like(point),))
     return image, abs(slopes) > 0
 

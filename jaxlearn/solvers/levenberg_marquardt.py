@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxlearn.numerics.arrays import Flag, Scalar, Vector
 from jaxlearn.numerics.iterative import repeat
 from jaxlearn.numerics.lanes import select
-from jaxlearn.numerics.linalg import epsilon
+from jaxlearn.numerics.linalg import epsilon, largest
 from jaxlearn.numerics.trees import replace
 from jaxlearn.operators.base import or_one
 from jaxlearn.problems.function import Evaluated, PytreeProblem
@@ -41,7 +41,7 @@ class LevenbergMarquardt(Solver[PytreeProblem, DampedState]):
 
     For a model, H is the Gauss-Newton matrix, which is the Hessian of its linearization. For `minimize` it is the
     function's Hessian. Negative eigenvalues change their sign. D is the largest diagonal of H so far, so the units of x
-    do not matter (More, 1978). The damping rises until the objective falls, also if a step leaves its domain.
+    hardly matter (More, 1978). The damping rises until the objective falls, also if a step leaves its domain.
 
     >>> import jaxlearn as jl
     >>> valley = lambda x: (1 - x[0]) ** 2 + 100 * (x[1] - x[0] ** 2) ** 2
@@ -61,14 +61,16 @@ class LevenbergMarquardt(Solver[PytreeProblem, DampedState]):
 
     def step(self, problem: PytreeProblem, state: DampedState) -> DampedState:
         problem, old = replace(problem, convexified=True), state.point
-        hessian = problem.hessian(old.x, problem.lam, 0 * old.x, True)
+        hessian = problem.hessian(old.x, problem.lam, move=0 * old.x, precise=True)
         curvature, diagonal = Curvature.of(problem, hessian), jnp.maximum(state.diagonal, hessian.diagonal)
         # Where f has been linear so far, take the curvature that keeps a step within the size of x.
         metric = jnp.where(diagonal > 0, diagonal, or_one(abs(old.grad) / or_one(abs(old.x))))
+        # A coordinate that hardly matters yet, such as a rate whose amplitude is small, would leap onto a plateau.
+        metric = jnp.maximum(metric, abs(old.grad * old.x).sum() / or_one(largest(old.x) ** 2))
 
         def attempt(last: _DampedTrial) -> _DampedTrial:
-            damping = last.damping * metric + 4 * epsilon(old.x) * hessian.diagonal
-            model = QuadraticModel(problem, old.x, old.grad, curvature, damping)
+            ridge = last.damping * metric + 4 * epsilon(old.x) * hessian.diagonal
+            model = QuadraticModel(problem, old.x, old.grad, curvature, ridge)
             new = Evaluated.at(problem, minimize_model(model, jnp.sqrt(metric), REDUCTION))
             accepted, change = judge_step(old, new)
             # Nielsen's rule: the better the model's forecast, the less damping.

@@ -98,8 +98,8 @@ def _require_bound(name: str, problem: Problem, kind: type = LinearProblem) -> N
     if not (isinstance(problem, kind) and problem.has_curvature_bound()):
         raise ValueError(
             f"MM's {name} surrogate needs a bound on the curvature, and '{getattr(problem, 'description', problem)}' "
-            "has none. Declare one with losses.Custom(fn, curvature=) and give the penalty a prox, pass MM a "
-            "surrogate of your own, or use Nesterov, which backtracks."
+            "has none. For a linear model, declare one with losses.Custom(fn, curvature=) and give the penalty a prox. "
+            "Or pass MM a surrogate of your own, or use Nesterov, which backtracks."
         )
 
 

@@ -120,3 +120,20 @@ def test_derivatives_follow_the_weights_and_the_kinks():
 
     numbers = np.r_[CENTRES * (np.arange(12) > 0), np.linspace(0.5, 2, 12), 0.3]
     assert_allclose(jax.grad(outcome)(numbers), jax.grad(shifted)(numbers), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("fn", [lambda w: abs(jnp.diff(w)).sum(), lambda w: abs(w).max(), jnp.linalg.norm])
+def test_a_function_that_is_not_separable_is_refused_everywhere(fn):
+    penalty, loss = penalties.Custom(fn, convex=True, separable=True), losses.Squared()
+    model = jl.Model(jnp.dot, np.ones(12))
+    calls = [
+        lambda: jl.path(jl.Objective(loss, penalty), X, Y),
+        lambda: jax.jit(lambda y: jl.solve(jl.Objective(loss, penalty), X, y, 0.1))(Y),
+        lambda: jl.solve(jl.Objective(loss, penalties.Generalized(np.eye(12)[:5], penalty)), X, Y, 0.1),
+        lambda: jl.cross_validate(jl.Objective(loss, penalty.on(lambda m: m.params), model=model), X, Y),
+        lambda: jl.minimize(jnp.sum, np.ones(3), penalty=2 * penalty),
+        lambda: jl.minimize_path(jnp.sum, np.ones(3), penalty=penalty),
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match="declared separable, but"):
+            call()

@@ -136,6 +136,20 @@ def test_a_long_path_converges_where_hidden_units_die(seed):
     assert jl.path(sparse_network(20, 10), table, (y - y.mean()) / y.std(), standardize=True).converged.all()
 
 
+def test_a_path_that_is_empty_at_every_lambda_warns():
+    objective = sparse_network(4, 2)
+    dead = jax.tree.map(np.zeros_like, objective.model.params)
+    for call in jl.path, jl.cross_validate:
+        with pytest.warns(ConvergenceWarning, match="emptied the model at every lambda"):
+            call(jl.Objective(objective.loss, objective.penalty, model=jl.Model(network, dead)), X, Y, n_lams=3)
+
+
+def test_a_start_in_other_units_is_refused(friedman):
+    frame, y, cv = friedman
+    with pytest.raises(ValueError, match="init was fitted with standardize=True"):
+        jl.solve(sparse_network(8, 6), frame, y, 0.1, init=cv.best)
+
+
 def test_a_converged_network_meets_the_optimality_conditions(friedman):
     frame, y, cv = friedman
     rows = ((frame - frame.mean()) / frame.std(ddof=0)).to_numpy()

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import jaxlearn as jl
 from jaxlearn import Status, losses, solvers
-from jaxlearn.penalties import L1, L2, Nuclear
+from jaxlearn.penalties import L1, L2, Custom, FusedLasso, Nuclear
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((40, 8)) + RNG.standard_normal((40, 1))
@@ -36,6 +36,28 @@ def test_the_default_grid_begins_where_the_lasso_does(start):
     assert found.converged.all() and not found.x[0].any() and found.x[1].any()
     assert_allclose(found.lams[np.array([0, -1])], linear_path(L1()).lams[0] * np.array([1, 1e-2]), rtol=0.02)
     assert_allclose(found.x, linear_path(L1(), np.asarray(found.lams)).coef, atol=1e-5)
+
+
+SIGNAL = np.repeat([0, 2, -1], 5) + 0.3 * np.random.default_rng(1).standard_normal(15)
+
+
+@pytest.mark.parametrize(
+    ("penalty", "top"),
+    [
+        (FusedLasso(), abs(np.cumsum(SIGNAL - SIGNAL.mean())).max()),
+        (Custom(lambda x: abs(x - 1).sum(), convex=True, separable=True), abs(SIGNAL - 1).max()),
+    ],
+)
+def test_the_default_grid_suits_kinks_away_from_zero(penalty, top):
+    found = jl.minimize_path(lambda x: jnp.sum((x - SIGNAL) ** 2) / 2, 0 * SIGNAL, penalty=penalty, n_lams=5)
+    assert top <= found.lams[0] <= 2 * top and np.ptp(found.x[0]) < 1e-9 and np.ptp(found.x[-1]) > 2
+
+
+def test_the_default_grid_ends_where_the_domain_keeps_the_rest_from_zero():
+    covariance = np.cov(X.T)
+    found = jl.minimize_path(neg_log_likelihood, np.eye(8), penalty=L1(), args=covariance, n_lams=5)
+    assert 1 <= found.lams[0] / abs(np.triu(covariance, 1)).max() <= 2
+    assert np.count_nonzero(found.x[0]) == 8 < np.count_nonzero(found.x[1])
 
 
 def test_a_ridge_path_spans_its_range():

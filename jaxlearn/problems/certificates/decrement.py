@@ -35,7 +35,7 @@ def relative_decrement(problem: PenalizedProblem, x: Vector, x0: Vector, tol: Sc
     coordinate would gain by a move of tol^2 of its size. The start x0 gives a size to coordinates that tend to 0.
     """
     eps, value = epsilon(x), problem.value(x)
-    model = _LocalModel(problem, x, sizes=abs(x) + eps**0.5 * abs(x0))
+    model = _LocalModel(problem, x, eps**0.5 * abs(x0), height=jnp.fmax(abs(problem.value(x0)), abs(value)))
     negligible, noise = model.gains_of_moves(jnp.maximum(tol**2, eps**FINEST_MOVE)), _rounding_of_value(model)
     enough = tol * abs(value) + negligible.sum() + noise
     newton = _newton_step(model.times, -model.pulled_back(model.slope), _evened(model.metric), enough)
@@ -53,17 +53,19 @@ class _LocalModel:
     A proximal gradient step shows which those are: its Jacobian passes only the directions that they leave free.
 
     Attributes:
+        sizes: |x| plus `least_sizes`, which count only as far as such a move changes the function by `height`.
         metric: about the Hessian's diagonal. The step's lengths are its inverse.
         image: where the step ends.
         slope: the gradient plus the penalty's subgradient at `image`. It is zero at the optimum.
         is_on_plateau: the function is concave or exactly flat along the coordinate.
     """
 
-    def __init__(self, problem: PenalizedProblem, x: Vector, sizes: Vector) -> None:
-        self.problem, self.x, self.sizes = problem, x, sizes
+    def __init__(self, problem: PenalizedProblem, x: Vector, least_sizes: Vector, height: Scalar) -> None:
+        self.problem, self.x = problem, x
         self.grad, self.hessian_times = gradient_and_hessian(problem, x)
         diagonal, is_concave = _balanced_diagonal(self.hessian_times, x)
-        if_linear = abs(self.grad) / or_one(sizes)  # a curvature that keeps the step within the size of x
+        self.sizes = abs(x) + jnp.fmin(least_sizes, jnp.sqrt(height / diagonal))
+        if_linear = abs(self.grad) / or_one(self.sizes)  # a curvature that keeps the step within the size of x
         self.damping = jnp.where(diagonal > 0, 4 * epsilon(x) * diagonal, if_linear)
         penalty, lam = problem.penalty.proximal, problem.lam
         self.metric = penalty.metric(jnp.where(diagonal > 0, diagonal, or_one(if_linear)))
