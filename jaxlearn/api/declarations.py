@@ -58,7 +58,7 @@ def require_feasible(objective: Objective, features: int) -> None:
 
 def require_separable(penalty: Penalty | None, layout: Layout) -> None:
     """A prox that is found coordinate by coordinate would give any other function a false certificate."""
-    for term in terms_of(penalty):
+    for _, term in () if penalty is None else penalty._terms():
         if isinstance(term, OnLeaves):
             require_separable(term.penalty, term.picker.coordinates(layout)[1])
         elif isinstance(term, Generalized):

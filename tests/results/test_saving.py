@@ -188,7 +188,7 @@ def test_any_changed_or_missing_byte_is_noticed_or_harmless(fit, tmp_path):
 @pytest.mark.parametrize(
     ("header", "arrays", "message"),
     [
-        ({"version": 3, "kind": "Later"}, {"coef": None}, "version 3, which is newer .* upgrade"),
+        ({"version": 4, "kind": "Later"}, {"coef": None}, "version 4, which is newer .* upgrade"),
         ({"format": "other"}, {}, "not a saved jaxlearn"),
         ({"feature_names": ["a"]}, {}, "do not match"),
         ({"feature_names": "abcdef"}, {}, "feature names are 'abcdef'"),
