@@ -1,5 +1,6 @@
 """Naming what is wrong with an objective: before a fit, or after one that failed."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ from jaxlearn.numerics.differences import has_jump
 from jaxlearn.numerics.layout import Layout
 from jaxlearn.numerics.linalg import epsilon, inner, largest
 from jaxlearn.numerics.programs import compiled, fetch, in_float64, is_transformed
-from jaxlearn.numerics.trees import PyTree, cast_floats, is_traced
+from jaxlearn.numerics.trees import PyTree, Result, cast_floats, is_traced
 from jaxlearn.numerics.watch import holds_users_code
 from jaxlearn.objective import Objective
 from jaxlearn.operators.base import or_one
@@ -63,14 +64,22 @@ def require_separable(penalty: Penalty | None, layout: Layout) -> None:
             require_separable(term.penalty, term.picker.coordinates(layout)[1])
         elif isinstance(term, Generalized):
             require_separable(term.penalty, Layout(np.zeros((term.map.shape[0], *layout.shapes[0][1:]))))
-        elif isinstance(term, Custom) and term._finds_prox and not is_traced(term):
-            with jax.ensure_compile_time_eval() if is_transformed() else in_float64():
-                couples = fetch(couples_coordinates(Lifted(1.0, cast_floats(term, jnp.result_type(float)), layout)))
-            if not is_traced(couples) and couples:
+        elif isinstance(term, Custom) and term._finds_prox:
+            couples = _probed(couples_coordinates, term, layout)
+            if couples:
                 raise ValueError(
                     f"the penalty given by {name_of(term)} is declared separable, but is not a sum over the "
                     "coordinates. Give its prox, or use penalties.Generalized(D) or penalties.GroupLasso(groups)."
                 )
+
+
+def _probed(probe: Callable[[Lifted], Result], term: Penalty, layout: Layout) -> Result | None:
+    """What the probe finds of a term, also under a trace. None if the term holds a tracer, even in a closure."""
+    if is_traced(term):
+        return None
+    with jax.ensure_compile_time_eval() if is_transformed() else in_float64():
+        found = fetch(probe(Lifted(1.0, cast_floats(term, jnp.result_type(float)), layout)))
+    return None if is_traced(found) else found
 
 
 @compiled
@@ -81,22 +90,16 @@ def couples_coordinates(penalty: Lifted) -> Flag:
     swaps = rng.random(shape) < 0.5
     points = jnp.asarray(np.concatenate([a, b, np.where(swaps, b, a), np.where(swaps, a, b)]))
     values = jax.lax.map(lambda x: penalty.value(x, 1.0), points).reshape(4, -1)
-    return (
-        abs(values[:2].sum(axis=0) - values[2:].sum(axis=0)) > epsilon(values) ** 0.5 * abs(values).sum(axis=0)
-    ).any()
+    change = values[2:].sum(axis=0) - values[:2].sum(axis=0)
+    return (abs(change) > epsilon(values) ** 0.5 * abs(values).sum(axis=0)).any()
 
 
 def check_constraints_for_standardizing(objective: Objective, features: int) -> None:
     """A user's penalty sees the standardized coefficients, and a user's constraint the original ones."""
-    outputs = objective.loss.outputs
-    shape = (features, outputs) if outputs else (features,)
+    layout = Layout.of_linear(features, objective.loss.outputs)
     for term in terms_of(objective.penalty):
-        if holds_users_code(term) and term._defines("prox") and not term._is_mapped and not is_traced(term):
-            with jax.ensure_compile_time_eval() if is_transformed() else in_float64():
-                zeros = np.zeros(shape, jnp.result_type(float))
-                has_units, weighs = fetch(probe_set(Lifted(1.0, cast_floats(term, zeros.dtype), Layout(zeros))))
-            if is_traced((has_units, weighs)):  # a tracer hides in the prox's closure
-                continue
+        if holds_users_code(term) and term._defines("prox") and not term._is_mapped:
+            has_units, weighs = _probed(probe_set, term, layout) or (False, False)
             if term.constraint and weighs:
                 raise ValueError(f"{name_of(term)} cannot be standardized. {NO_CONSTRAINT}")
             if has_units and not term.constraint:

@@ -176,8 +176,7 @@ def _check_objective_for(objective: Objective, data: Data, arguments: Arguments)
     check_table(objective, data.X)
     if objective.model is not None:
         return require_separable(objective.penalty, layout_of(objective.model))
-    outputs = objective.loss.outputs
-    require_separable(objective.penalty, Layout(np.zeros((data.X.shape[1], outputs) if outputs else data.X.shape[1])))
+    require_separable(objective.penalty, Layout.of_linear(data.X.shape[1], objective.loss.outputs))
     require_feasible(objective, data.X.shape[1])
     if arguments.standardize:
         check_constraints_for_standardizing(objective, data.X.shape[1])

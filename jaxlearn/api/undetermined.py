@@ -75,9 +75,11 @@ def undetermined_parameters(request: Request, path: Path, counts: np.ndarray | f
 
     A fit on a plateau has some, and so has one that has run off along a valley. Both are stationary, and often poor.
     """
-    objective, data, fit = request.objective, request.data, path[int(path.lam.argmin())]
-    is_unpenalized = objective.penalty is None or fit.lam == 0
-    if fit.fitted_model is None or not (is_unpenalized and fit.converged and isinstance(data.X, np.ndarray)):
+    objective, data = request.objective, request.data
+    if objective.model is None or (objective.penalty is not None and path.lam.all()):
+        return []
+    fit = path[int(path.lam.argmin())]
+    if fit.fitted_model is None or not (fit.converged and isinstance(data.X, np.ndarray)):
         return []
     layout, used, outputs = layout_of(fit.model), np.flatnonzero(counts * data.weights), objective.loss.outputs
     rows = storage.padded_rows(len(used))

@@ -29,6 +29,11 @@ class Layout(Module):
         self.shapes = tuple(np.shape(leaf) for leaf in leaves)
         self.intercepts, self.outputs = intercept * (outputs or 1), outputs
 
+    @classmethod
+    def of_linear(cls, features: int, outputs: int | None, intercept: bool = False) -> "Layout":
+        """Of a linear model's coefficients: a vector, or a matrix of features by outputs."""
+        return cls(np.zeros((features, outputs) if outputs else features), intercept, outputs)
+
     def _is_coefficient(self, leaf: object) -> bool:
         return (isinstance(leaf, float) or eqx.is_inexact_array(leaf)) if self.only_floats else is_number(leaf)
 

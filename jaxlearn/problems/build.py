@@ -108,7 +108,7 @@ class Formulation(NamedTuple):
     ) -> "Formulation":
         """`padding` counts further columns of zeros, which the penalty does not know of."""
         outputs = objective.loss.outputs
-        layout = Layout(np.zeros((features, outputs) if outputs else features), objective.intercept, outputs)
+        layout = Layout.of_linear(features, outputs, objective.intercept)
         penalty = split(objective.penalty, layout, dtype, padding * (outputs or 1))
         model = cls(cast_floats(objective.loss, dtype), penalty, objective.intercept)
         if not described:
