@@ -24,6 +24,7 @@ NAMES = (
     "sparse_network",
     "guarantees",
     "own_solver",
+    "worst_cases",
 )
 EXPERIMENTS = {name: importlib.import_module(f"experiments.{name}") for name in NAMES}
 

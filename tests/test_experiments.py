@@ -84,3 +84,14 @@ def test_guarantees(numbers):
 
 def test_own_solver(numbers):
     assert numbers["passes"]["ours"] < min(numbers["passes"]["SVRG"], 400) and numbers["errors"]["SGD"] > 1e-6
+
+
+@pytest.mark.slow
+def test_worst_cases(numbers):
+    for panel in "convex", "strongly convex":
+        for name, found in numbers[panel].items():
+            is_under = np.less_equal(found["error"], np.multiply(found["bound"], 1 + 1e-9))
+            assert not is_under[-1] if name == "heavy ball" else is_under.all()
+    plain, silver = numbers["convex"]["gradient descent"], numbers["convex"]["silver steps"]
+    assert_allclose(plain["error"], plain["bound"], rtol=1e-3)
+    assert np.less(silver["error"], plain["error"]).all()

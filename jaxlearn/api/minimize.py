@@ -45,7 +45,7 @@ def minimize(
     solver: SolverLike | None = None,
     tol: Number | None = None,
     max_iter: int | jax.Array | None = None,
-    trace: bool | Callable[[PyTree], object] = False,
+    trace: bool | Callable[[PyTree], object] | Callable[[PyTree, PyTree], object] = False,
     trace_every: int | None = None,
 ) -> Solution:
     """Minimize fn(x, *args) + penalty(x) over a pytree x, from x0. It works under `jit`, `vmap` and `grad`.
@@ -70,7 +70,7 @@ def minimize(
             or a pytree; or a list or dict of such functions. One that has parameters for `args` gets them too.
         solver, tol, max_iter, trace, trace_every: as in `solve`. The default solver is `LevenbergMarquardt` for few
             numbers, and `ProximalLBFGS` for many. With constraints on at most 512 numbers it is `ProximalNewton`. A
-            function given as `trace` gets the pytree.
+            function given as `trace` gets the pytree, and if it takes two arguments, the state too.
 
     >>> import jaxlearn as jl
     >>> fn = lambda x: ((x["a"] - 3) ** 2 + (x["b"] - 0.5) ** 2) / 2

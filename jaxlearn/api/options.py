@@ -1,6 +1,8 @@
 """Reading the options of a call."""
 
+import inspect
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,6 +20,7 @@ from jaxlearn.penalties import L1, FusedLasso
 from jaxlearn.penalties.coordinatewise import L2, Box, Coordinatewise
 from jaxlearn.penalties.structured import Structured
 from jaxlearn.penalties.sums import has_exact_prox, is_ridge, terms_of
+from jaxlearn.solvers.loop import Record
 
 
 def read_max_iter(max_iter: object) -> int:
@@ -32,7 +35,7 @@ def read_iterations(
     """`max_iter` as an array, so that new values compile nothing; and what to record of the iterations."""
     tracing = None
     if trace or trace_every is not None:
-        record = as_pytree(trace, "trace") if trace and trace is not True else None
+        record = _read_record(as_pytree(trace, "trace")) if trace and trace is not True else None
         tracing = Tracing(record, 1 if trace_every is None else at_least_one(trace_every, "trace_every"))
     if max_iter is None:
         return None, tracing
@@ -40,6 +43,21 @@ def read_iterations(
     if limit is None and tracing is not None:
         raise ValueError("with trace=, max_iter sets the length of the trace, so it cannot be a traced value")
     return jnp.asarray(max_iter) if limit is None else limit, tracing
+
+
+def _read_record(fn: Callable[..., object]) -> Record:
+    """A function given as `trace` gets the solver's state only if it needs a second argument."""
+    try:
+        inspect.signature(fn).bind("parameters")
+    except TypeError:
+        return fn
+    except ValueError:  # a built-in function has no signature
+        pass
+    return jax.tree_util.Partial(_without_state, fn)
+
+
+def _without_state(fn: Callable[[object], object], parameters: object, state: object) -> object:
+    return fn(parameters)
 
 
 def is_zero(value: Number | None) -> bool:

@@ -60,6 +60,7 @@ def solve(
         max_iter: the default depends on the solver.
         trace: True records the value, gap, residual and passes over the data at each iterate. A function of
             `(coef, intercept)`, as one named pair, is recorded as well. The dual solvers give it `dual_coef`.
+            A function of two arguments gets the solver's state as the second.
         trace_every: record only every so many iterations, and the last. It implies a trace.
 
     >>> import jax, jax.numpy as jnp, jaxlearn as jl

@@ -24,12 +24,12 @@ from jaxlearn.problems.task import Start, Task
 from jaxlearn.results import Fit
 from jaxlearn.results.linear import LinearResult
 from jaxlearn.solvers import Solver
-from jaxlearn.solvers.loop import Recording
+from jaxlearn.solvers.loop import Record, Recording
 from jaxlearn.tables import Matrix, Named, Names
 
 StoredTable: TypeAlias = Matrix | jax.Array | SparseMatrix | matrix_free.Operator | ShardedTable
 InitLike: TypeAlias = Fit | tuple[ArrayLike, ArrayLike] | ArrayLike
-TraceLike: TypeAlias = bool | Callable[[Parameters], object]
+TraceLike: TypeAlias = bool | Callable[[Parameters], object] | Callable[[Parameters, PyTree], object]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,7 +167,7 @@ class Weightings(Sequence[np.ndarray]):
 class Tracing(NamedTuple):
     """What `trace=` and `trace_every=` ask for."""
 
-    record: Callable[[PyTree], object] | None
+    record: Record | None
     every: int
 
     def recording(self, max_iter: int) -> Recording:

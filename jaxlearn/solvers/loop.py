@@ -14,13 +14,14 @@ from jaxlearn.numerics.lanes import any_lane, max_over_lanes, select
 from jaxlearn.numerics.linalg import epsilon, largest
 from jaxlearn.numerics.passes import Metered, with_passes
 from jaxlearn.numerics.trees import PyTree
+from jaxlearn.numerics.watch import watched
 from jaxlearn.problems.certificates.certificate import RUNNING, Certificate
 from jaxlearn.results import Trace
 from jaxlearn.solvers.base import ProblemT, Solver, StateT, Unpackable, iterate_of
 from jaxlearn.status import Status
 
 Certify = Callable[[ProblemT, StateT], Certificate]
-Record = Callable[[PyTree], object]  # of the unpacked iterate
+Record = Callable[[PyTree, PyTree], object]  # of the unpacked iterate and the state
 
 CERTIFICATE_PASSES = 3  # about a certificate's cost. Steps on a few rows or columns run this long between two.
 
@@ -31,6 +32,11 @@ class Recording(NamedTuple):
     length: int = 0
     record: Record | None = None
     every: int = 1
+
+    def of_state(self, problem: Unpackable, state: object) -> object:
+        if self.record is None:
+            return None
+        return watched(self.record, "__call__", problem.unpack(iterate_of(state)), state)
 
 
 class Run(NamedTuple, Generic[StateT]):
@@ -72,8 +78,7 @@ def start_recording(
     if not recording.length:
         return start(init(), status)
     state, passes = with_passes(init)
-    run, record = start(state, status), recording.record
-    recorded = None if record is None else jax.eval_shape(lambda x: record(problem.unpack(x)), run.x)
+    run, recorded = start(state, status), jax.eval_shape(lambda: recording.of_state(problem, state))
     nan = run.certificate.value
     trace = jax.tree.map(
         lambda like: jnp.full((recording.length, *like.shape), jnp.nan, jnp.promote_types(like.dtype, nan.dtype)),
@@ -119,7 +124,7 @@ def iterate_until(
         metered, trace = recording and Metered(step, state, was_running, wanted), None
         if recording and recording.length:
             assert metered and run.passes is not None
-            recorded = None if recording.record is None else recording.record(problem.unpack(x))
+            recorded = recording.of_state(problem, state)
             passes = run.passes + metered.fixed * run.count
             entry = Trace(certificate.value, certificate.gap, certificate.residual, recorded, run.count, passes)
             # Every iterate is written to the next entry, so that the trace ends with the last iterate of the run.

@@ -4,6 +4,7 @@ from jaxlearn.results.base import Multipliers
 from jaxlearn.theory.bounds import Bounds
 from jaxlearn.theory.comparison import Comparison, compare
 from jaxlearn.theory.convex import ConvexProblem
+from jaxlearn.theory.counterexamples import WorstCase, find_worst_case
 from jaxlearn.theory.guarantees import Guarantee
 from jaxlearn.theory.kkt import KKT
 from jaxlearn.theory.lagrangian import Lagrangian
@@ -22,8 +23,10 @@ __all__ = [
     "Multipliers",
     "RidgeRisk",
     "SurrogateCheck",
+    "WorstCase",
     "check_surrogate",
     "compare",
+    "find_worst_case",
     "mistake_bound",
     "worst_case_huber",
     "worst_case_quadratic",

@@ -37,7 +37,7 @@ from jaxlearn.tables import to_dense
 from jaxlearn.theory.bounds import Bounds
 from jaxlearn.theory.constants import Constants, constants_of
 from jaxlearn.theory.convexity import require_convex_near, require_declared_convex
-from jaxlearn.theory.flat import flatten
+from jaxlearn.theory.flat import Posed, flatten, smallest_subgradient
 from jaxlearn.theory.guarantees import Guarantee, guarantee_for
 
 AIM, ENOUGH = 1e-14, 1e-9  # tolerances of the optimum
@@ -179,9 +179,7 @@ class ConvexProblem:
     def _is_smooth(self) -> bool:
         return is_smooth(self._penalty)
 
-    def _study(
-        self, posed: Task | tuple[Any, ...], optimum: Fit | Solution, L: float, m: float, distance: float | np.floating
-    ) -> None:
+    def _study(self, posed: Posed, optimum: Fit | Solution, L: float, m: float, distance: float | np.floating) -> None:
         self._posed, self.optimum, self.minimum = floats_as_arrays(posed), optimum, float(optimum.value)
         self.smoothness, self.strong_convexity, self.distance, self.gap = L, m, float(distance), float(optimum.gap)
         with in_float64():
@@ -218,11 +216,10 @@ def _curvatures(objective: Objective, data: Data, lam: float) -> tuple[float, fl
 
 
 @compiled
-def _ends(posed: Task | tuple[Any, ...], optimum: PyTree) -> tuple[Scalar, ScalarLike]:
+def _ends(posed: Posed, optimum: PyTree) -> tuple[Scalar, ScalarLike]:
     """The value at the start, and the squared norm of the smallest subgradient at the optimum."""
     problem, x = flatten(posed, Nesterov())
     if isinstance(posed, Task) and not posed.objective.loss.smooth:
         return problem.value(x), np.nan
-    best, ones = problem.pack(optimum), 1 + 0 * x
-    violations = problem.penalty.proximal.violations(best, problem.grad(best), problem.lam, ones, ones[0])
-    return problem.value(x), violations @ violations
+    slope = smallest_subgradient(problem, problem.pack(optimum))
+    return problem.value(x), slope @ slope

@@ -1,6 +1,8 @@
-"""One solver's values, passes and times on one problem, for each of its seeds."""
+"""One solver's values, passes, other quantities and times on one problem, for each of its seeds."""
 
+import functools
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,10 +15,10 @@ from jaxlearn.numerics.interrupts import NEVER
 from jaxlearn.numerics.lanes import any_lane, over_lanes
 from jaxlearn.numerics.passes import Metered, with_passes
 from jaxlearn.numerics.programs import compiled, fetch
-from jaxlearn.numerics.trees import cast_floats
-from jaxlearn.problems.task import Task
+from jaxlearn.numerics.trees import PyTree, cast_floats
 from jaxlearn.solvers import Solver
-from jaxlearn.theory.flat import flatten, value_of
+from jaxlearn.theory.flat import Posed, flatten, value_of
+from jaxlearn.theory.quantities import Quantity, quantity_reader
 
 REPEATS, LONG_SECONDS = 3, 0.2  # a run that takes longer is timed once
 MAX_ITER, MAX_PASSES = 1000, 100  # by default: the latter for a solver that reads a few rows or columns at a time
@@ -25,7 +27,7 @@ RECORDS = 1024  # at most, if the length of a run is not known beforehand
 
 
 class Budget(NamedTuple):
-    """When a run ends, and how often it is recorded. None leaves it to `measure`."""
+    """When a run ends, and how often it is recorded. None leaves it to the `Runner`."""
 
     goal: float
     max_iter: int | None
@@ -33,13 +35,21 @@ class Budget(NamedTuple):
     every: int | None
 
 
+class Wanted(NamedTuple):
+    """The quantities to record by their labels, and the parameters from which a distance is measured."""
+
+    quantities: dict[str, Quantity]
+    optimum: PyTree
+
+
 class Curves(NamedTuple):
-    """A run's figures at each record. `values` has a row for each seed."""
+    """A run's figures at each record. `values` and each of the `quantities` have a row for each seed."""
 
     iterations: np.ndarray
     values: np.ndarray
     passes: np.ndarray
-    seconds: np.ndarray
+    quantities: dict[str, np.ndarray]
+    lacking: dict[str, str]  # for each quantity that reads a field that the state lacks, Python's message
 
 
 class _FullBudget(NamedTuple):
@@ -52,8 +62,18 @@ class _FullBudget(NamedTuple):
 
 
 class _Records(NamedTuple):
-    records: Array  # a row (k, value, passes) for each record
+    """Each array has an entry for each record."""
+
+    iterations: Array
+    values: Array
+    passes: Array
+    quantities: dict[str, Array]
+
+
+class _FinishedRun(NamedTuple):
+    records: _Records
     size: Count
+    lacking: dict[str, str]
     is_partial: bool  # a step reads only some rows or columns
     is_random: bool
     state: object  # without it among the results, XLA would skip the steps that are to be timed
@@ -65,7 +85,7 @@ class _RunState(NamedTuple):
     passes: Scalar
     every: CountLike
     size: Count  # the records so far
-    records: Array
+    records: _Records | None
 
 
 def _is_key(leaf: object) -> bool:
@@ -80,31 +100,49 @@ def has_key(solver: Solver | None) -> bool:
 
 @compiled
 def _run(
-    posed: Task | tuple[object, ...],
+    posed: Posed,
     solver: Solver,
     seeds: Array | None,
-    blank: Array,
+    room: int,
     budget: _FullBudget,
-    records: Flag,
-) -> _Records:
-    """Fill `blank` with records until the budget is spent, or without `records` only take the steps."""
+    wanted: Wanted | None,
+    is_recorded: Flag,
+) -> _FinishedRun:
+    """Keep up to `room` records until the budget is spent, or unless `is_recorded` only take the steps."""
     problem, x = flatten(posed, solver)
     solver.check(problem)
-    if seeds is None:
-        found = _run_once(problem, solver, x, blank, budget, records)
-        return found._replace(records=found.records[None], size=found.size[None])
+    readers: dict[str, Callable[[PyTree], Array]] = {}
+    if wanted is not None:
+        read = quantity_reader(posed, solver, wanted.optimum)
+        readers = {label: functools.partial(read, quantity) for label, quantity in wanted.quantities.items()}
 
-    def of_seed(seed: Count) -> tuple[_Records, None]:
-        reseeded = jax.tree.map(lambda leaf: jax.random.fold_in(leaf, seed) if _is_key(leaf) else leaf, solver)
-        return _run_once(problem, reseeded, x, blank, budget, records), None
+    def of_seed(seed: Count) -> tuple[_FinishedRun, None]:
+        def reseeded(leaf: Array) -> Array:
+            return jax.random.fold_in(leaf, seed) if seeds is not None and _is_key(leaf) else leaf
 
-    return over_lanes(of_seed, seeds)[0]
+        return _run_once(problem, jax.tree.map(reseeded, solver), x, room, budget, readers, is_recorded), None
+
+    return over_lanes(of_seed, jnp.zeros(1, int) if seeds is None else seeds)[0]
 
 
-def _run_once(problem: Any, solver: Solver, x: Array, blank: Array, budget: _FullBudget, records: Flag) -> _Records:
+def _run_once(
+    problem: Any,
+    solver: Solver,
+    x: Array,
+    room: int,
+    budget: _FullBudget,
+    readers: dict[str, Callable[[PyTree], Array]],
+    is_recorded: Flag,
+) -> _FinishedRun:
     state, passes = with_passes(lambda: solver.init(problem, x))
     state = jax.tree.map(jnp.asarray, state)
     step = Metered(lambda state: solver.step(problem, state), state)
+    blanks, lacking = {}, {}
+    for label, read in readers.items():
+        try:
+            blanks[label] = jnp.zeros((room, *jax.eval_shape(read, state).shape))
+        except AttributeError as error:  # solvers differ in their states
+            lacking[label] = str(error)
 
     def is_affordable(now: _RunState) -> Flag:
         return (now.k < budget.max_iter) & any_lane(now.passes < budget.max_passes * (1 - 1e-9))
@@ -114,37 +152,39 @@ def _run_once(problem: Any, solver: Solver, x: Array, blank: Array, budget: _Ful
         return now._replace(state=state, k=now.k + 1, passes=now.passes + step.fixed + varying)
 
     def recorded(now: _RunState) -> _RunState:
-        value = jax.lax.cond(records, lambda: value_of(problem, now.state), lambda: jnp.zeros((), x.dtype))
-        record = jnp.array([now.k, value, now.passes])
-        return now._replace(size=now.size + 1, records=now.records.at[now.size].set(record))
+        value = jax.lax.cond(is_recorded, lambda: value_of(problem, now.state), lambda: jnp.zeros((), x.dtype))
+        record = _Records(now.k, value, now.passes, {label: readers[label](now.state) for label in blanks})
+        records = jax.tree.map(lambda entries, new: entries.at[now.size].set(new), now.records, record)
+        return now._replace(size=now.size + 1, records=records)
 
     def thinned(now: _RunState) -> _RunState:
-        every_other = now.records.at[: len(blank) // 2 + 1].set(now.records[::2])
+        every_other = jax.tree.map(lambda entries: entries.at[: room // 2 + 1].set(entries[::2]), now.records)
         return now._replace(every=2 * now.every, size=now.size // 2 + 1, records=every_other)
 
     def stretch(now: _RunState) -> _RunState:
-        now = jax.lax.cond(now.size == len(blank), thinned, lambda now: now, now)
+        now = jax.lax.cond(now.size == room, thinned, lambda now: now, now)
         stop = now.k + now.every
-        now, kept = now._replace(records=blank[:0]), now.records  # the inner loop would copy them at each step
+        now, kept = now._replace(records=None), now.records  # the inner loop would copy them at each step
         now = jax.lax.while_loop(lambda now: (now.k < stop) & is_affordable(now), take_step, now)
         return recorded(now._replace(records=kept))
 
     def goes_on(now: _RunState) -> Flag:
-        value = now.records[now.size - 1, 1]
-        return is_affordable(now) & (~records | (any_lane(value > budget.goal) & ~any_lane(~jnp.isfinite(value))))
+        assert now.records is not None
+        value = now.records.values[now.size - 1]
+        return is_affordable(now) & (~is_recorded | (any_lane(value > budget.goal) & ~any_lane(~jnp.isfinite(value))))
 
+    blank = _Records(jnp.zeros(room, jnp.int32), jnp.zeros(room), jnp.zeros(room), blanks)
     first = _RunState(state=state, k=jnp.int32(0), passes=passes, every=budget.every, size=jnp.int32(0), records=blank)
     last = jax.lax.while_loop(goes_on, stretch, recorded(first))
-    return _Records(
-        records=last.records, size=last.size, is_partial=step.is_partial, is_random=step.is_random, state=last.state
-    )
+    assert last.records is not None
+    return _FinishedRun(last.records, last.size, lacking, step.is_partial, step.is_random, last.state)
 
 
-def _blank_records(solver: Solver, budget: Budget) -> Array:
-    """Room for the records and the start. The count is odd, so that keeping every other record keeps the last."""
+def _room(solver: Solver, budget: Budget) -> int:
+    """For the records and the start. The count is odd, so that keeping every other record keeps the last."""
     is_thinned = budget.max_iter is None or (budget.every is None and has_key(solver))
     count = 0 if is_thinned else -(-(budget.max_iter or 0) // (budget.every or 1))
-    return jnp.zeros((max(RECORDS, count + count % 2) + 1, 3))
+    return max(RECORDS, count + count % 2) + 1
 
 
 def _with_defaults(budget: Budget, is_partial: bool) -> _FullBudget:
@@ -161,42 +201,52 @@ def _with_defaults(budget: Budget, is_partial: bool) -> _FullBudget:
     )
 
 
-def measure(posed: Task | tuple[object, ...], solver: Solver, budget: Budget, seeds: int | None) -> Curves:
-    """The seconds are those of one seed alone. They are measured at a few counts of steps, and interpolated."""
-    posed, solver = jax.tree.map(
-        lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, (posed, cast_floats(solver, float))
-    )
-    blank = _blank_records(solver, budget)
+class Runner:
+    """Runs one solver on one problem. All its runs with the same seeds and quantities share a program."""
 
-    def run(limits: _FullBudget, seeds: np.ndarray | None, records: bool) -> _Records:
-        return jax.block_until_ready(_run(posed, solver, seeds, blank, limits, np.bool_(records)))
+    def __init__(self, posed: Posed, solver: Solver, budget: Budget) -> None:
+        self.posed, self.solver = jax.tree.map(
+            lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf,
+            (posed, cast_floats(solver, float)),
+        )
+        self.budget, self.room = budget, _room(solver, budget)
 
-    def run_steps(steps: int, every: int, records: bool) -> _Records:
-        return run(_with_defaults(budget._replace(max_iter=steps, max_passes=None, every=every), False), None, records)
+    def curves(self, seeds: int | None, wanted: Wanted | None) -> Curves:
+        """Run until the mean of the seeds reaches the goal, or the budget is spent."""
+        solver, probe = self.solver, self._take_steps(0, 1, False)
+        if (seeds or 1) > 1 and probe.is_random and not has_key(solver):
+            raise ValueError(
+                "a solver draws random numbers, but has no key for seeds= to vary. Derive it from solvers.Solver, "
+                "and give it a field that holds a JAX key."
+            )
+        limits = _with_defaults(self.budget, probe.is_partial)
+        if limits.max_iter == UNLIMITED and not np.ptp(fetch(self._take_steps(1, 1, True).records.passes)[0, :2]) > 0:
+            raise ValueError(f"{type(solver).__name__} makes no pass over the data that can be counted; give max_iter")
+        lanes = np.arange(seeds) if seeds and has_key(solver) else None
+        found = _run(self.posed, solver, lanes, self.room, limits, wanted, np.True_)
+        records, sizes = fetch((found.records, found.size))
+        # The runs went on until every seed reached the goal.
+        has_reached = records.values[:, : sizes[0]].mean(axis=0) <= self.budget.goal
+        size = has_reached.argmax() + 1 if has_reached.any() else sizes[0]
+        iterations, values, passes, quantities = jax.tree.map(lambda entries: entries[:, :size].copy(), records)
+        return Curves(iterations[0].astype(int), values, passes.mean(axis=0), quantities, found.lacking)
 
-    def seconds(steps: int) -> float:
+    def seconds(self, iterations: np.ndarray) -> np.ndarray:
+        """One seed's time, with nothing recorded. It is measured at a few counts of steps, and interpolated."""
+        counts = np.unique(iterations[-1] >> np.arange(32))
+        times = np.minimum.accumulate([self._time(count) for count in counts[::-1]])[::-1]  # noise can only add time
+        return np.interp(iterations, counts, times)
+
+    def _time(self, steps: int) -> float:
         times: list[float] = []
         while len(times) < REPEATS and sum(times) < LONG_SECONDS:
             began = time.perf_counter()
-            run_steps(steps, NEVER, False)
+            self._take_steps(steps, NEVER, False)  # `curves` has compiled this
             times.append(time.perf_counter() - began)
         return min(times)
 
-    probe = run_steps(0, 1, False)  # this also compiles the program before it is timed
-    if (seeds or 1) > 1 and probe.is_random and not has_key(solver):
-        raise ValueError(
-            "a solver draws random numbers, but has no key for seeds= to vary. Derive it from solvers.Solver, "
-            "and give it a field that holds a JAX key."
+    def _take_steps(self, steps: int, every: int, is_recorded: bool) -> _FinishedRun:
+        limits = _with_defaults(self.budget._replace(max_iter=steps, max_passes=None, every=every), False)
+        return jax.block_until_ready(
+            _run(self.posed, self.solver, None, self.room, limits, None, np.bool_(is_recorded))
         )
-    limits = _with_defaults(budget, probe.is_partial)
-    if limits.max_iter == UNLIMITED and not np.ptp(fetch(run_steps(1, 1, True).records)[0, :2, 2]) > 0:
-        raise ValueError(f"{type(solver).__name__} makes no pass over the data that can be counted; give max_iter")
-    found = run(limits, np.arange(seeds) if seeds and has_key(solver) else None, True)
-    records, sizes = fetch((found.records, found.size))
-    has_reached = records[:, : sizes[0], 1].mean(axis=0) <= budget.goal  # the runs went on until every seed reached it
-    size = has_reached.argmax() + 1 if has_reached.any() else sizes[0]
-    iterations, values, passes = records[:, :size].transpose(2, 0, 1)
-    iterations = iterations[0].astype(int)
-    counts = np.unique(iterations[-1] >> np.arange(32))
-    times = np.minimum.accumulate([seconds(count) for count in counts[::-1]])[::-1]  # noise can only add time
-    return Curves(iterations, values, passes.mean(axis=0), np.interp(iterations, counts, times))

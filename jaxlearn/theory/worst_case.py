@@ -1,7 +1,7 @@
 """Functions on which first-order methods are as slow as they can be."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,11 +9,13 @@ import numpy.typing as npt
 from jaxtyping import Array
 
 from jaxlearn.annotations import Number
-from jaxlearn.numerics.arrays import Scalar
+from jaxlearn.numerics.arrays import Numbers, Scalar
 from jaxlearn.numerics.trees import as_pytree, at_least_one, positive
 from jaxlearn.results import Solution
 from jaxlearn.status import Status
 from jaxlearn.theory.convex import ConvexProblem
+
+Kind = TypeVar("Kind", bound=ConvexProblem)
 
 
 def _chain(x: Array, smoothness: Scalar) -> Array:
@@ -37,7 +39,7 @@ def worst_case_quadratic(n_steps: int, smoothness: float = 1.0) -> ConvexProblem
         return L / 8 * np.maximum(1 / np.add(k, 1) - 1 / (size + 1), 0)
 
     x = 1 - np.arange(1, size + 1) / (size + 1)
-    problem = _with_known_optimum(_chain, (L,), 0 * x, x, -lower_bound(0))
+    problem = with_known_optimum(ConvexProblem, _chain, (L,), 0 * x, x, minimum=-lower_bound(0), smoothness=L)
     problem.lower_bound = lower_bound
     return problem
 
@@ -59,16 +61,30 @@ def worst_case_huber(n_steps: int, smoothness: float = 1.0, distance: float = 1.
     """
     L, R = positive(smoothness, "smoothness"), positive(distance, "distance")
     width = R / (2 * at_least_one(n_steps, "n_steps") + 1)
-    return _with_known_optimum(_huber, (L, width), np.asarray(R), np.zeros(()), np.float64(0))
+    return with_known_optimum(ConvexProblem, _huber, (L, width), np.asarray(R), np.zeros(()), smoothness=L)
 
 
-def _with_known_optimum(
-    fn: Callable[..., Array], args: tuple[float, ...], start: np.ndarray, x: np.ndarray, value: Number
-) -> ConvexProblem:
-    """The problem of fn(x, *args), whose first argument after x is L."""
-    problem, zero = ConvexProblem.__new__(ConvexProblem), np.float64(0)
+def with_known_optimum(
+    kind: type[Kind],
+    fn: Callable[..., Array],
+    args: tuple[object, ...],
+    start: Numbers,
+    optimum: Numbers,
+    *,
+    minimum: Number = 0.0,
+    smoothness: float,
+    strong_convexity: float = 0.0,
+) -> Kind:
+    """The problem of fn(x, *args), which is convex by its construction."""
+    problem, zero = kind.__new__(kind), np.float64(0)
     # A single result holds NumPy scalars and a `Status`, where its fields are declared as arrays.
-    fields: dict[str, Any] = {"value": value, "gap": zero, "residual": zero, "status": Status.CONVERGED, "n_iter": 0}
-    optimum = Solution(x=x, **fields)
-    problem._study((as_pytree(fn, "fn"), start, args, None, args[0]), optimum, args[0], 0.0, np.linalg.norm(x - start))
+    fields: dict[str, Any] = {
+        "value": zero + minimum,
+        "gap": zero,
+        "residual": zero,
+        "status": Status.CONVERGED,
+        "n_iter": 0,
+    }
+    posed, distance = (as_pytree(fn, "fn"), start, args, None, smoothness), np.linalg.norm(optimum - start)
+    problem._study(posed, Solution(x=optimum, **fields), smoothness, strong_convexity, distance)
     return problem
