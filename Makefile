@@ -36,6 +36,7 @@ benchmark: $(VENV)/.dev
 	$(BIN)/python -m experiments.benchmarks.custom
 	$(BIN)/python -m experiments.benchmarks.models
 	$(BIN)/python -m experiments.benchmarks.growth
+	$(BIN)/python -m experiments.benchmarks.worst_cases
 	$(BIN)/python -m experiments.benchmarks.launches
 	$(BIN)/python -m experiments.benchmarks
 

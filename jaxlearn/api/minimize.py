@@ -70,7 +70,8 @@ def minimize(
             or a pytree; or a list or dict of such functions. One that has parameters for `args` gets them too.
         solver, tol, max_iter, trace, trace_every: as in `solve`. The default solver is `LevenbergMarquardt` for few
             numbers, and `ProximalLBFGS` for many. With constraints on at most 512 numbers it is `ProximalNewton`. A
-            function given as `trace` gets the pytree, and if it takes two arguments, the state too.
+            function given as `trace` gets the pytree, and if it takes two arguments, the state too. With constraints
+            that is the state of the method of multipliers, and not of `solver`.
 
     >>> import jaxlearn as jl
     >>> fn = lambda x: ((x["a"] - 3) ** 2 + (x["b"] - 0.5) ** 2) / 2

@@ -13,11 +13,11 @@ from jaxlearn.numerics import watch
 from jaxlearn.numerics.programs import in_float64
 from jaxlearn.numerics.trees import at_least_one, non_negative, positive
 from jaxlearn.problems.task import Task
-from jaxlearn.results.plots.rates import Claimed, Curve, plot_quantity, plot_rates
+from jaxlearn.results.plots.rates import Curve, OwnBound, plot_quantity, plot_rates
 from jaxlearn.solvers import MM, Solver
 from jaxlearn.solvers.base import as_solver
 from jaxlearn.solvers.scheduled import Scheduled
-from jaxlearn.theory.claims import SEEDS, Bound, BoundKey, Claim, judge, read_bounds
+from jaxlearn.theory.claims import SEEDS, Bound, BoundKey, Verdict, judge, read_bounds
 from jaxlearn.theory.convex import ConvexProblem
 from jaxlearn.theory.fitted_rates import Rate, fit_rate
 from jaxlearn.theory.guarantees import NotCoveredError
@@ -49,7 +49,7 @@ class Comparison:
         solvers: as they were given.
         quantity_runs: by quantity and solver, what `record=` asked for, with a row for each seed. `records` has
             the means.
-        claims: your `bounds`, each with its values at the recorded k. `first_violation` has the verdicts.
+        verdicts: your `bounds`, each with its values at the recorded k. `first_violation` sums them up.
 
     >>> from jaxlearn import solvers
     >>> problem = ConvexProblem.of_function(lambda x: x**2 / 2, 1.0)
@@ -67,7 +67,7 @@ class Comparison:
     runs: dict[str, np.ndarray]
     solvers: dict[str, Solver]
     quantity_runs: dict[str, dict[str, np.ndarray]] = dataclasses.field(default_factory=dict)
-    claims: dict[BoundKey, Claim] = dataclasses.field(default_factory=dict)
+    verdicts: dict[BoundKey, Verdict] = dataclasses.field(default_factory=dict)
 
     __setstate__ = migrations.restore
 
@@ -80,7 +80,7 @@ class Comparison:
     @property
     def first_violation(self) -> dict[BoundKey, int | None]:
         """For each of your bounds, the first recorded k at which it fails, or None."""
-        return {key: claim.first_violation for key, claim in self.claims.items()}
+        return {key: verdict.first_violation for key, verdict in self.verdicts.items()}
 
     def to_frame(self, *, curves: bool = False, quantity: str = "suboptimality") -> "DataFrame":
         """One row for each solver; or with `curves`, for each solver, seed and recorded iteration. Needs pandas.
@@ -130,11 +130,11 @@ class Comparison:
         for name, runs in self._runs(quantity).items():
             places = self._axes(name)["seconds" if against == "time" else against]
             proven = self._proven(name) if bounds and is_error and isinstance(self.solvers[name], Scheduled) else None
-            claims = [
-                Claimed(f"bound: {claim.label}", claim.bound, self.iterations[name] == claim.first_violation)
-                for claim in self._claims(name, quantity)
+            own = [
+                OwnBound(f"bound: {verdict.label}", verdict.bound, self.iterations[name] == verdict.first_violation)
+                for verdict in self._verdicts(name, quantity)
             ]
-            curves[name] = Curve(places, runs, proven, claims if bounds else [])
+            curves[name] = Curve(places, runs, proven, own if bounds else [])
         if not is_error:
             return plot_quantity(curves, quantity, AXES[against], ax)
         return plot_rates(curves, self._textbook_bounds(curves) if bounds else {}, AXES[against], ax)
@@ -156,12 +156,12 @@ class Comparison:
     def _axes(self, name: str) -> dict[str, np.ndarray]:
         return {"iterations": self.iterations[name], "passes": self.passes[name], "seconds": self.seconds[name]}
 
-    def _claims(self, name: str, quantity: str) -> list[Claim]:
-        return [claim for claim in self.claims.values() if (claim.solver, claim.quantity) == (name, quantity)]
+    def _verdicts(self, name: str, quantity: str) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts.values() if (verdict.solver, verdict.quantity) == (name, quantity)]
 
     def _least_bound(self, name: str, quantity: str) -> np.ndarray | None:
-        if claims := self._claims(name, quantity):
-            return np.min([claim.bound for claim in claims], axis=0)
+        if verdicts := self._verdicts(name, quantity):
+            return np.min([verdict.bound for verdict in verdicts], axis=0)
         return self._proven(name) if quantity == "suboptimality" else None
 
     def _proven(self, name: str) -> np.ndarray | None:
@@ -173,6 +173,7 @@ class Comparison:
         bounds = self.problem.bounds
         named: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
         ends = {name: k[-1] for name, k in self.iterations.items() if not has_key(self.solvers[name])}
+        # These bounds count whole gradients, so leave out the solvers that take under half a pass for an iteration.
         ends = {name: end for name, end in ends.items() if end and not np.ptp(self.passes[name]) < end / 2}
         if not ends:
             return {}
@@ -184,6 +185,7 @@ class Comparison:
                 named |= {r"$\propto(1-m/L)^k$": bounds.gradient_descent_linear}
                 named |= {r"$\propto(1-\sqrt{m/L})^k$": bounds.nesterov_linear}
         named |= {} if self.problem.lower_bound is None else {"lower bound": self.problem.lower_bound}
+        # The least cost of an iteration in the units of the axis, and where that solver starts.
         pace, first = min((np.ptp(curves[name].places) / end, curves[name].places[0]) for name, end in ends.items())
         k = np.arange(1, max(ends.values()) + 1)
         return {name: (first + pace * k, bound(k)) for name, bound in named.items()}
@@ -200,9 +202,7 @@ class Comparison:
             rate = {"linear": f"linear, {factor:.{max(digits, 5)}g}^k", "sublinear": f"sublinear, 1 / k^{order:.2f}"}
             figures = f"{count:>11} {self.passes[name][-1]:>9.1f} {self.seconds[name][-1]:>9.2e} {errors[-1]:>9.1e}"
             lines.append(f"  {name:<{width}} {figures}  {rate.get(regime, regime)}")
-        return "\n".join(
-            [*lines, *(f"  {claim.verdict(self.iterations[claim.solver][-1])}" for claim in self.claims.values())]
-        )
+        return "\n".join([*lines, *(f"  {verdict.message}" for verdict in self.verdicts.values())])
 
 
 def compare(
@@ -232,7 +232,7 @@ def compare(
             out for that solver. "distance", "gradient_norm" and "support_size" are known by name, also in a list.
         bounds: a dict from a solver's name to a function of k that should bound f(x_k) - min f, or from
             `(name, quantity)` to one that should bound that quantity. A random solver runs 20 seeds unless you give
-            `seeds`, and breaks a bound only where its mean is about three standard errors above it.
+            `seeds`, and breaks a bound only where its mean is above it by more than chance explains.
 
     >>> from jaxlearn import solvers, theory
     >>> methods = {"plain": solvers.GradientDescent(), "momentum": solvers.Nesterov()}
@@ -254,8 +254,8 @@ def compare(
     seeds = None if seeds is None else at_least_one(seeds, "seeds")
     every = None if trace_every is None else at_least_one(trace_every, "trace_every")
     limit = None if max_iter is None else read_max_iter(max_iter)
-    subjects = read_bounds({} if bounds is None else bounds, named)
-    quantities = read_record(record, [subject.quantity for subject in subjects.values()], problem._posed)
+    claims = read_bounds({} if bounds is None else bounds, named)
+    quantities = read_record(record, [claim.quantity for claim in claims.values()], problem._posed)
     watch.refresh(named, quantities)
     budget, curves, seconds = Budget(goal=goal, max_iter=limit, max_passes=max_passes, every=every), {}, {}
     wanted = Wanted(quantities, problem._parameters()) if quantities else None
@@ -263,7 +263,7 @@ def compare(
         if isinstance(problem._posed, Task):
             # This raises if the solver does not suit the objective.
             choose_route(problem._posed.objective, solver, np.asarray(problem._posed.lam))
-        is_judged = any(subject.solver == name for subject in subjects.values())
+        is_judged = any(claim.solver == name for claim in claims.values())
         with in_float64():
             runner = Runner(problem._posed, solver, budget)
             curves[name] = runner.curves(SEEDS if seeds is None and is_judged else seeds, wanted)
@@ -282,12 +282,19 @@ def compare(
         solvers=named,
         quantity_runs={label: _by_solver(label, curves) for label in quantities},
     )
-    for key, subject in subjects.items():
-        by_seed, found = result._runs(subject.quantity).get(subject.solver), curves[subject.solver]
-        if by_seed is None:
-            raise ValueError(f"the bound {key!r} has nothing to hold: {found.lacking[subject.quantity]}")
+    for key, claim in claims.items():
+        found = curves[claim.solver]
+        if claim.quantity in found.lacking:
+            raise ValueError(f"the bound {key!r} has nothing to hold: {found.lacking[claim.quantity]}")
         with in_float64():
-            result.claims[key] = judge(subject, by_seed, found.iterations, problem.minimum)
+            result.verdicts[key] = judge(
+                claim,
+                result._runs(claim.quantity)[claim.solver],
+                found.iterations,
+                minimum=problem.minimum,
+                is_distance=quantities.get(claim.quantity) == "distance",
+                is_random=found.is_random,
+            )
     return result
 
 

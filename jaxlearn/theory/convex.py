@@ -19,9 +19,9 @@ from jaxlearn.engine.request import Arguments, Data
 from jaxlearn.losses import HardMargin, Squared
 from jaxlearn.losses.squared import SquaredOutputs
 from jaxlearn.notices import convergence_warning
-from jaxlearn.numerics.arrays import Scalar, ScalarLike
+from jaxlearn.numerics.arrays import Numbers, Scalar, ScalarLike
 from jaxlearn.numerics.layout import Layout
-from jaxlearn.numerics.programs import compiled, fetch, in_float64
+from jaxlearn.numerics.programs import compiled, fetch, in_callers_precision, in_float64
 from jaxlearn.numerics.trees import PyTree, as_pytree, floats_as_arrays, non_negative, positive
 from jaxlearn.objective import Objective
 from jaxlearn.penalties import Penalty
@@ -31,18 +31,17 @@ from jaxlearn.penalties.sums import is_smooth, split
 from jaxlearn.problems.data import DataProblem
 from jaxlearn.problems.task import Task
 from jaxlearn.results import Fit, Solution
-from jaxlearn.solvers import Nesterov
 from jaxlearn.status import Status
 from jaxlearn.tables import to_dense
 from jaxlearn.theory.bounds import Bounds
 from jaxlearn.theory.constants import Constants, constants_of
 from jaxlearn.theory.convexity import require_convex_near, require_declared_convex
-from jaxlearn.theory.flat import Posed, flatten, smallest_subgradient
+from jaxlearn.theory.flat import Posed, as_written, smallest_subgradient
 from jaxlearn.theory.guarantees import Guarantee, guarantee_for
 
 AIM, ENOUGH = 1e-14, 1e-9  # tolerances of the optimum
 
-_flatten = compiled(flatten)
+_flatten = compiled(as_written)
 
 
 class ConvexProblem:
@@ -144,6 +143,17 @@ class ConvexProblem:
         largest = np.inf if self._constants is None else self._constants.row_smoothness
         return float(largest) if largest < np.inf else np.nan
 
+    @property
+    def minimizer(self) -> np.ndarray:
+        """x*, as the flat vector that a textbook solver has in its state."""
+        with jax.core.eval_context(), in_float64():  # a function in `record=` may ask for it under a trace
+            return np.asarray(self._flat[0].pack(self._parameters()))
+
+    def value(self, x: ArrayLike) -> Numbers:
+        """The objective at such a flat vector, or along an array's last axis. It works in `record=` too."""
+        points = x if isinstance(x, jax.Array) else np.asarray(x, float)
+        return in_callers_precision(lambda points: _values(self._posed, points), points)
+
     def guarantee(self, solver: SolverLike) -> Guarantee:
         """The proven bound for a built-in solver with these steps and options, as a function of its iterations.
 
@@ -154,7 +164,7 @@ class ConvexProblem:
     @functools.cached_property
     def _flat(self) -> tuple[Any, Array]:
         with in_float64():
-            return _flatten(self._posed, Nesterov())
+            return _flatten(self._posed)
 
     @functools.cached_property
     def _constants(self) -> Constants | None:
@@ -216,9 +226,17 @@ def _curvatures(objective: Objective, data: Data, lam: float) -> tuple[float, fl
 
 
 @compiled
+def _values(posed: Posed, points: Array) -> Array:
+    problem, start = as_written(posed)
+    if points.shape[-1:] != start.shape:
+        raise ValueError(f"the last axis of x must have the length {start.size}, but its shape is {points.shape}")
+    return jax.vmap(problem.value)(points.reshape(-1, start.size)).reshape(points.shape[:-1])
+
+
+@compiled
 def _ends(posed: Posed, optimum: PyTree) -> tuple[Scalar, ScalarLike]:
     """The value at the start, and the squared norm of the smallest subgradient at the optimum."""
-    problem, x = flatten(posed, Nesterov())
+    problem, x = as_written(posed)
     if isinstance(posed, Task) and not posed.objective.loss.smooth:
         return problem.value(x), np.nan
     slope = smallest_subgradient(problem, problem.pack(optimum))

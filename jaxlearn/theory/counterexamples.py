@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
-from jaxtyping import Array
 
-from jaxlearn.annotations import ArrayLike, SolverLike
+from jaxlearn.annotations import SolverLike
 from jaxlearn.numerics import watch
-from jaxlearn.numerics.arrays import Scalar
 from jaxlearn.numerics.programs import compiled, fetch, in_float64
 from jaxlearn.numerics.trees import at_least_one, cast_floats, non_negative, positive
 from jaxlearn.results.plots.functions import plot_iterates
@@ -18,14 +15,15 @@ from jaxlearn.theory.convex import ConvexProblem
 from jaxlearn.theory.quantities import read_record
 from jaxlearn.theory.runs import Budget, Runner, Wanted
 from jaxlearn.theory.search import Metric, Setting, search
-from jaxlearn.theory.splines import Candidate, Spline, spline_value
+from jaxlearn.theory.splines import Candidate, spline_value
 from jaxlearn.theory.worst_case import with_known_optimum
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FORMULAS = {"suboptimality": "f(x_k) - f*", "gradient_norm": "|grad f(x_k)|", "distance": "|x_k - x*|"}
-CLEAR_GAIN = 1.001  # by which more dimensions must be worse, to be reported in place of fewer
+OVERFLOW = 1e290  # a search that gets this far is limited by float64, and not by the solver
+TIE = 1e-3  # among errors that agree to this share, the one in the fewest dimensions is reported
 
 _realized = compiled(Candidate.realized)
 
@@ -35,12 +33,12 @@ class WorstCase(ConvexProblem):
 
     Attributes:
         metric: what was maximized.
-        error: that metric after the solver's last step. The true worst case is at least as large.
+        error: that metric after the solver's last step, not divided by R. The true worst case is at least as large.
         iterates: the solver's x_0, ..., x_k on this function, as rows.
 
     >>> from jaxlearn import solvers
     >>> worst = find_worst_case(solvers.GradientDescent(), 2, dimensions=[1])
-    >>> abs(worst.iterates).round(2).tolist(), round(float(worst.function(worst.iterates[-1])), 3)
+    >>> abs(worst.iterates).round(2).tolist(), round(float(worst.value(worst.iterates[-1])), 3)
     ([[1.0], [0.8], [0.6]], 0.1)
     """
 
@@ -48,20 +46,12 @@ class WorstCase(ConvexProblem):
     error: float
     iterates: np.ndarray
 
-    def function(self, x: ArrayLike) -> np.ndarray:
-        """f at one point, or at an array whose last axis holds the coordinates."""
-        x, dimension = np.asarray(x, float), self.iterates.shape[1]
-        if x.shape[-1:] != (dimension,):
-            raise ValueError(f"the last axis of x must have the length {dimension}, but its shape is {x.shape}")
-        with in_float64():
-            return np.asarray(_values(x.reshape(-1, dimension), self._posed[2])).reshape(x.shape[:-1])
-
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the function with the solver's iterates on it. Needs matplotlib.
 
         In more than one dimension it draws the contours in the plane through the minimum that is nearest the iterates.
         """
-        return plot_iterates(self.function, self.iterates, ax)
+        return plot_iterates(self.value, self.iterates, ax)
 
     def __repr__(self) -> str:
         n_steps, dimension = len(self.iterates) - 1, self.iterates.shape[1]
@@ -87,13 +77,13 @@ def find_worst_case(
 
     It differentiates through the solver's own `init` and `step`, from many random functions at once. The result is a
     counterexample: it refutes any bound below its `error`. It is a lower bound on the worst case, and never a proof
-    of an upper one. A random solver keeps its key, so the function is hard for that run, and maybe not for the mean.
+    of an upper one. For a random solver, it is hard for the draws of its own key, and maybe not on average.
 
     Args:
         solver: any solver that works in `minimize`. Its problem's `curvature_bound()` is L.
         smoothness, strong_convexity: L and m.
         metric: "suboptimality", "gradient_norm" for |grad f(x_k)|, or "distance" for |x_k - x*|.
-        distance: R. If the steps are linear in the gradients, the error over R^2 is the same for every R.
+        distance: R. If the steps are linear in the gradients, f(x_k) - f* grows as R^2, and the norms as R.
         dimensions: each is searched in turn. More than two have seldom given more.
         seed: of the random functions. Another may find a worse one.
 
@@ -114,23 +104,20 @@ def find_worst_case(
     with in_float64():
         solver, setting = cast_floats((solver, Setting(L, m, R, np.int32(n_steps), metric)), float)
         found = [search(solver, setting, size, np.random.default_rng(seed)) for size in sizes]
-        log_errors = np.array([best.log_error for best in found])
-        if log_errors.max() == -np.inf:
-            raise ValueError(f"on every function that was tried, the solver overflows or gives NaN by step {n_steps}")
-        best = found[np.argmax(log_errors >= log_errors.max() - np.log(CLEAR_GAIN))]
-        spline, start = fetch(_realized(best.candidate, setting.distance))
+        largest = max(scored.log_error for scored in found)
+        simplest = next(scored for scored in found if scored.log_error >= largest - TIE)
+        spline, start = fetch(_realized(simplest.candidate, setting.distance))
+        optimum = np.zeros_like(start)
         worst = with_known_optimum(
-            WorstCase, spline_value, (spline, L, m), start, 0 * start, smoothness=L, strong_convexity=m
+            WorstCase, spline_value, (spline, L, m), start, optimum, smoothness=L, strong_convexity=m
         )
         # Report what `compare` will show, since the search rounds in other ways.
-        quantities = read_record({"x": iterate_of}, [metric], worst._posed)
         runner = Runner(worst._posed, solver, Budget(goal=-np.inf, max_iter=n_steps, max_passes=None, every=1))
-        curves = runner.curves(None, Wanted(quantities, 0 * start))
-    worst.metric, worst.iterates = metric, curves.quantities["x"][0]
-    worst.error = float(curves.quantities.get(metric, curves.values)[0, -1])
+        curves = runner.curves(None, Wanted(read_record({"x": iterate_of}, [metric], worst._posed), optimum))
+    errors = curves.values - worst.minimum if metric == "suboptimality" else curves.quantities[metric]
+    if not np.max([curves.values, errors]) < OVERFLOW:
+        raise ValueError(
+            f"the solver overflows or gives NaN by step {curves.iterations[-1]}. If it diverges, fewer steps show how."
+        )
+    worst.metric, worst.iterates, worst.error = metric, curves.quantities["x"][0], float(errors[0, -1])
     return worst
-
-
-@compiled
-def _values(points: Array, args: tuple[Spline, Scalar, Scalar]) -> Array:
-    return jax.vmap(lambda x: spline_value(x, *args))(points)

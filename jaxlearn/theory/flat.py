@@ -23,7 +23,7 @@ from jaxlearn.problems.dual import BoxProblem
 from jaxlearn.problems.linear import LinearProblem, Parameters
 from jaxlearn.problems.spaces.columns import Columns
 from jaxlearn.problems.task import Task
-from jaxlearn.solvers import Solver
+from jaxlearn.solvers import Nesterov, Solver
 from jaxlearn.solvers.base import iterate_of
 from jaxlearn.solvers.dual_loop import DualSolver
 
@@ -38,6 +38,11 @@ def flatten(posed: Posed, solver: Solver) -> tuple[Any, Array]:
     problem, x = function_problem(fn, x0, args, penalty)
     problem = function.with_baseline(dataclasses.replace(problem, smoothness=smoothness), problem.feasible(x))
     return problem, problem.feasible(x)
+
+
+def as_written(posed: Posed) -> tuple[Any, Array]:
+    """`flatten` for a textbook solver, whose x is the parameters themselves: neither centred, nor the dual's."""
+    return flatten(posed, Nesterov())
 
 
 def _of_task(task: Task, solver: Solver) -> tuple[LinearProblem | BoxProblem, Array]:

@@ -10,20 +10,22 @@ from jaxlearn.numerics.arrays import Scalar, Vector
 from jaxlearn.numerics.trees import PyTree, as_pytree
 from jaxlearn.numerics.watch import watched
 from jaxlearn.problems.task import Task
-from jaxlearn.solvers import Nesterov, Solver
-from jaxlearn.theory.flat import Posed, flatten, parameters_reader, smallest_subgradient
+from jaxlearn.solvers import Solver
+from jaxlearn.theory.fitted_rates import Rate
+from jaxlearn.theory.flat import Posed, as_written, parameters_reader, smallest_subgradient
 
 Quantity: TypeAlias = str | Callable[[PyTree], object]  # one of NAMES, or a function of the state
 RecordLike: TypeAlias = str | Sequence[str] | Mapping[str, Quantity] | None
 
 NAMES = "distance", "gradient_norm", "support_size"
-TAKEN = "suboptimality", "solver", "seed", "iterations", "passes", "seconds", "bound"  # the columns of `to_frame`
+# The columns of `to_frame`.
+TAKEN = "suboptimality", "solver", "seed", "iterations", "passes", "seconds", "bound", "reached", *Rate._fields
 
 
 def read_record(record: RecordLike, bounded: Sequence[str], posed: Posed) -> dict[str, Quantity]:
     """The quantities by their labels. Those that have a bound are recorded too."""
     if not isinstance(record, Mapping):
-        names = [] if record is None else [record] if isinstance(record, str) else record
+        names = [record] if isinstance(record, str) else record or []
         if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
             raise TypeError("record takes names, or a dict that labels functions, as in {'x': lambda state: state.x}")
         record = {name: name for name in names if name != "suboptimality"}
@@ -46,7 +48,7 @@ def quantity_reader(posed: Posed, solver: Solver, optimum: PyTree) -> Callable[[
 
     A solver may work on centred columns or on the dual. The named quantities are those of the problem as written.
     """
-    written, parameters_of = flatten(posed, Nesterov())[0], parameters_reader(posed, solver)
+    written, parameters_of = as_written(posed)[0], parameters_reader(posed, solver)
 
     def named(name: str, parameters: PyTree) -> Scalar:
         x: Vector = written.pack(parameters)
@@ -59,6 +61,10 @@ def quantity_reader(posed: Posed, solver: Solver, optimum: PyTree) -> Callable[[
     def read(quantity: Quantity, state: PyTree) -> Array:
         if isinstance(quantity, str):
             return jnp.asarray(named(quantity, parameters_of(state)), float)
-        return jnp.asarray(watched(quantity, "__call__", state), float)
+        found = watched(quantity, "__call__", state)
+        try:
+            return jnp.asarray(found, float)
+        except (TypeError, ValueError):
+            raise TypeError("a function in record must give a number or an array; give each part a label") from None
 
     return read

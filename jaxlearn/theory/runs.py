@@ -1,6 +1,7 @@
 """One solver's values, passes, other quantities and times on one problem, for each of its seeds."""
 
 import functools
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -50,6 +51,7 @@ class Curves(NamedTuple):
     passes: np.ndarray
     quantities: dict[str, np.ndarray]
     lacking: dict[str, str]  # for each quantity that reads a field that the state lacks, Python's message
+    is_random: bool
 
 
 class _FullBudget(NamedTuple):
@@ -171,7 +173,8 @@ def _run_once(
     def goes_on(now: _RunState) -> Flag:
         assert now.records is not None
         value = now.records.values[now.size - 1]
-        return is_affordable(now) & (~is_recorded | (any_lane(value > budget.goal) & ~any_lane(~jnp.isfinite(value))))
+        has_ended = ~any_lane(value > budget.goal) | any_lane(~jnp.isfinite(value))
+        return is_affordable(now) & ~(is_recorded & has_ended)
 
     blank = _Records(jnp.zeros(room, jnp.int32), jnp.zeros(room), jnp.zeros(room), blanks)
     first = _RunState(state=state, k=jnp.int32(0), passes=passes, every=budget.every, size=jnp.int32(0), records=blank)
@@ -183,7 +186,7 @@ def _run_once(
 def _room(solver: Solver, budget: Budget) -> int:
     """For the records and the start. The count is odd, so that keeping every other record keeps the last."""
     is_thinned = budget.max_iter is None or (budget.every is None and has_key(solver))
-    count = 0 if is_thinned else -(-(budget.max_iter or 0) // (budget.every or 1))
+    count = 0 if is_thinned else math.ceil((budget.max_iter or 0) / (budget.every or 1))
     return max(RECORDS, count + count % 2) + 1
 
 
@@ -213,23 +216,24 @@ class Runner:
 
     def curves(self, seeds: int | None, wanted: Wanted | None) -> Curves:
         """Run until the mean of the seeds reaches the goal, or the budget is spent."""
-        solver, probe = self.solver, self._take_steps(0, 1, False)
+        solver, probe = self.solver, self._take_steps(0, every=1, is_recorded=False)
         if (seeds or 1) > 1 and probe.is_random and not has_key(solver):
             raise ValueError(
                 "a solver draws random numbers, but has no key for seeds= to vary. Derive it from solvers.Solver, "
                 "and give it a field that holds a JAX key."
             )
         limits = _with_defaults(self.budget, probe.is_partial)
-        if limits.max_iter == UNLIMITED and not np.ptp(fetch(self._take_steps(1, 1, True).records.passes)[0, :2]) > 0:
+        if limits.max_iter == UNLIMITED and not self._makes_passes():
             raise ValueError(f"{type(solver).__name__} makes no pass over the data that can be counted; give max_iter")
         lanes = np.arange(seeds) if seeds and has_key(solver) else None
         found = _run(self.posed, solver, lanes, self.room, limits, wanted, np.True_)
         records, sizes = fetch((found.records, found.size))
-        # The runs went on until every seed reached the goal.
+        # The lanes went on until every seed reached the goal, so cut them where their mean did.
         has_reached = records.values[:, : sizes[0]].mean(axis=0) <= self.budget.goal
         size = has_reached.argmax() + 1 if has_reached.any() else sizes[0]
         iterations, values, passes, quantities = jax.tree.map(lambda entries: entries[:, :size].copy(), records)
-        return Curves(iterations[0].astype(int), values, passes.mean(axis=0), quantities, found.lacking)
+        is_random = probe.is_random or bool((values != values[0]).any())  # `init` may be all that draws
+        return Curves(iterations[0].astype(int), values, passes.mean(axis=0), quantities, found.lacking, is_random)
 
     def seconds(self, iterations: np.ndarray) -> np.ndarray:
         """One seed's time, with nothing recorded. It is measured at a few counts of steps, and interpolated."""
@@ -237,11 +241,15 @@ class Runner:
         times = np.minimum.accumulate([self._time(count) for count in counts[::-1]])[::-1]  # noise can only add time
         return np.interp(iterations, counts, times)
 
+    def _makes_passes(self) -> bool:
+        before, after = fetch(self._take_steps(1, every=1, is_recorded=True).records.passes)[0, :2]
+        return bool(after > before)
+
     def _time(self, steps: int) -> float:
         times: list[float] = []
         while len(times) < REPEATS and sum(times) < LONG_SECONDS:
             began = time.perf_counter()
-            self._take_steps(steps, NEVER, False)  # `curves` has compiled this
+            self._take_steps(steps, every=NEVER, is_recorded=False)  # `curves` has compiled this
             times.append(time.perf_counter() - began)
         return min(times)
 

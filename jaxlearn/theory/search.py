@@ -4,6 +4,7 @@ An error after many steps has many local maxima. So each lane of a `vmap` starts
 between short ascents the lanes that lag are replaced by altered copies of those that lead.
 """
 
+import functools
 from typing import Literal, NamedTuple
 
 import jax
@@ -23,8 +24,10 @@ from jaxlearn.theory.splines import Candidate, spline_value
 
 Metric = Literal["suboptimality", "gradient_norm", "distance"]
 
-LANES = 256  # in one dimension. A lane costs more in more of them, and in forward mode.
-DRAWS, ROUNDS, ASCENT_STEPS = 100, 9, 25
+LANES = 256  # in one dimension. They are fewer as a lane's cost grows, with the square of the dimension.
+FORWARD_COST = 8  # of a lane in forward mode, over one in reverse mode
+DRAWS = 100  # for each lane's start
+ROUNDS, ASCENT_STEPS = 9, 25  # of selection, and of Adam in each round
 LEADERS = 0.25  # the share of the lanes that go on unchanged after a round
 REDRAWN = 0.25  # the share of a copy's numbers that are drawn anew
 RATES = 0.5, 0.025  # Adam's, from the longest to the shortest. Each lane has its own.
@@ -50,7 +53,7 @@ def search(solver: Solver, setting: Setting, dimension: int, rng: np.random.Gene
     n_steps = int(setting.n_steps)
     max_steps = max(16, 1 << (n_steps - 1).bit_length())  # so that a sweep over n_steps compiles only a few programs
     is_forward = _needs_forward_mode(take_lanes(Candidate.draw(rng, 1, dimension, n_steps), 0), solver, setting)
-    n_lanes = max(LANES // dimension**2 // (8 if is_forward else 1), 4)
+    n_lanes = max(LANES // dimension**2 // (FORWARD_COST if is_forward else 1), 4)
 
     def draw() -> Candidate:
         return Candidate.draw(rng, n_lanes, dimension, n_steps)
@@ -59,9 +62,10 @@ def search(solver: Solver, setting: Setting, dimension: int, rng: np.random.Gene
         rates = pace * rng.permutation(np.geomspace(*RATES, n_lanes))
         return fetch(_ascend(candidates, rates, np.int32(steps), solver, setting, max_steps, is_forward))
 
-    draws = [ascend(draw(), 1) for _ in range(DRAWS)]
-    best_draws = np.argmax([scored.log_error for scored in draws], axis=0), np.arange(n_lanes)
-    lanes = ascend(jax.tree.map(lambda *leaves: np.stack(leaves)[best_draws], *draws).candidate, ASCENT_STEPS)
+    def scored_draw() -> Scored:
+        return ascend(draw(), 1)  # the first step only scores its start
+
+    lanes = ascend(functools.reduce(_better, (scored_draw() for _ in range(DRAWS))).candidate, ASCENT_STEPS)
     for _ in range(ROUNDS - 1):
         lanes = ascend(_next_generation(lanes, draw(), rng), ASCENT_STEPS)
     lanes = ascend(lanes.candidate, ASCENT_STEPS, pace=0.1)  # for the last digits
@@ -75,14 +79,20 @@ def _needs_forward_mode(candidate: Candidate, solver: Solver, setting: Setting) 
     return any(step.primitive.name == "while" for step in all_steps(trace))
 
 
+def _better(old: Scored, new: Scored) -> Scored:
+    """Lane by lane. The lanes are the first axis, which the transposes put last for the broadcast."""
+    return jax.tree.map(lambda a, b: np.where(new.log_error > old.log_error, b.T, a.T).T, old, new)
+
+
 def _next_generation(lanes: Scored, fresh: Candidate, rng: np.random.Generator) -> Candidate:
     n_lanes = len(lanes.log_error)
     leaders = np.argsort(-lanes.log_error)[: int(LEADERS * n_lanes)]
+    parents = leaders[np.arange(n_lanes) % len(leaders)]
 
     def altered(old: np.ndarray, new: np.ndarray) -> np.ndarray:
         is_redrawn = rng.random(old.shape) < REDRAWN
         is_redrawn[: len(leaders)] = False
-        return np.where(is_redrawn, new, old[np.resize(leaders, n_lanes)])
+        return np.where(is_redrawn, new, old[parents])
 
     return jax.tree.map(altered, lanes.candidate, fresh)
 
@@ -102,11 +112,11 @@ def _ascend(
 
     adam = optax.scale_by_adam(b1=0.8, b2=0.9)  # a short memory, since the slope's size changes fast
 
-    def twice(candidate: Candidate) -> tuple[Scalar, Scalar]:
+    def with_value_as_aux(candidate: Candidate) -> tuple[Scalar, Scalar]:
         log_error = _log_error(candidate, solver, setting, max_steps)
         return log_error, log_error
 
-    slope_and_value = (jax.jacfwd if is_forward else jax.grad)(twice, has_aux=True)
+    slope_and_value = (jax.jacfwd if is_forward else jax.grad)(with_value_as_aux, has_aux=True)
 
     def in_lane(first: Candidate, rate: Scalar) -> Scored:
         def step_up(count: Count, carry: tuple[Candidate, PyTree, Scored]) -> tuple[Candidate, PyTree, Scored]:
@@ -124,8 +134,8 @@ def _ascend(
 
 def _log_error(candidate: Candidate, solver: Solver, setting: Setting, max_steps: int) -> Scalar:
     spline, start = candidate.realized(setting.distance)
-    args = spline, setting.smoothness, setting.strong_convexity
-    problem, x = flatten((spline_value, start, args, None, setting.smoothness), solver)
+    args, penalty = (spline, setting.smoothness, setting.strong_convexity), None
+    problem, x = flatten((spline_value, start, args, penalty, setting.smoothness), solver)
     solver.check(problem)
 
     def step(state: PyTree, k: Count) -> tuple[PyTree, None]:

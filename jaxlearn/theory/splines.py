@@ -49,8 +49,9 @@ class Candidate(NamedTuple):
     @classmethod
     def draw(cls, rng: np.random.Generator, count: int, dimension: int, n_steps: int) -> "Candidate":
         """Random candidates, stacked. They resemble the known worst cases of `n_steps` steps."""
-        n_directions = 2 * dimension - 1
+        n_directions = 2 * dimension - 1  # with only as many as dimensions, f is a sum of unrelated 1-D problems
         # The knots lie between about R / k^2, where a fast method meets a Huber function, and R, where one can cycle.
+        # Cycles are the harder to find, so the square favours large scales. The spreads were set by trial.
         log_scale = -np.log(2 * n_steps**2 + 2) * rng.random((count, 1, 1, 1)) ** 2
         return cls(
             directions=rng.normal(size=(count, n_directions, dimension)),

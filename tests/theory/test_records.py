@@ -136,6 +136,7 @@ def test_a_bound_fails_where_it_is_first_exceeded_beyond_rounding(parabola):
         "tight": lambda k: 0.25**k / 2,
         "too fast": lambda k: 2 * 0.2**k,  # below 0.25^k / 2 from k = 7 on
         "divides": lambda k: 1 / k,
+        "divides later": lambda k: 1 / abs(k - 1),
         "takes a log": lambda k: (1 + math.log(k)) / k,
         "in JAX": lambda k: jnp.exp(k * jnp.log(0.25)) / 2,
         "from the start": lambda k: 0.49,
@@ -180,6 +181,42 @@ def test_a_random_solver_is_judged_by_its_mean_and_standard_error(parabola, seed
     assert result.first_violation == {"noisy": 5}
 
 
+class Lottery(Jitter):
+    """Each step multiplies x by `rare` with the chance `chance`, and otherwise keeps it."""
+
+    chance: float
+    rare: float
+
+    def step(self, problem, state):
+        key, draw = jax.random.split(state.key)
+        return Noisy(state.x * jnp.where(jax.random.bernoulli(draw, self.chance), self.rare, 1), key)
+
+
+def test_rare_outcomes_neither_refute_a_true_bound_nor_hide_a_blow_up(parabola):
+    def judged(seed, rare, bound):
+        return theory.compare([Lottery(jax.random.key(seed), 0.01, rare)], parabola, max_iter=10, bounds={"it": bound})
+
+    exact = [judged(seed, 0.0, lambda k: 0.99**k / 2) for seed in range(10)]
+    assert all(result.first_violation == {"it": None} for result in exact) and "undecided" in repr(exact[0])
+    blown_up = judged(0, 1e6, lambda k: 1.0)
+    assert blown_up.first_violation["it"] == (blown_up.suboptimality["Lottery"] > 1).argmax() > 0
+
+
+def test_a_false_rate_fails_also_at_tiny_errors(parabola):
+    result = theory.compare([HALVING], parabola, tol=0, max_iter=70, bounds={"it": lambda k: 1e3 * 0.2**k})
+    assert result.first_violation == {"it": 35}
+
+
+def test_a_lyapunov_function_can_use_the_value_and_the_minimizer():
+    (X, y), lam = table(), 0.3
+    problem = theory.ConvexProblem(LASSO, X + 1, y, lam)
+    record = {"error": lambda s: problem.value(s.x) - problem.minimum, "away": lambda s: s.x - problem.minimizer}
+    records = theory.compare({"it": solvers.GradientDescent()}, problem, max_iter=20, record=record).records
+    assert_allclose(records["error"]["it"], records["suboptimality"]["it"])
+    assert_allclose(records["away"]["it"][0], -np.append(problem.optimum.coef, problem.optimum.intercept))
+    assert_allclose(problem.value([np.zeros(7), problem.minimizer]), [y @ y / 80, problem.minimum], rtol=1e-12)
+
+
 def test_mistakes_are_named(parabola):
     methods = {"a": HALVING, "b": solvers.Nesterov(0.5)}
     for options, error, cause in [
@@ -187,6 +224,7 @@ def test_mistakes_are_named(parabola):
         ({"record": lambda state: state.x}, TypeError, "a dict that labels"),
         ({"record": {"seconds": "distance"}}, ValueError, "another label"),
         ({"record": {"q": lambda state: state.typo}}, AttributeError, "no solver's state.*typo"),
+        ({"record": {"q": lambda state: {"x": state.x}}}, TypeError, "a number or an array"),
         ({"bounds": {"c": lambda k: 1}}, ValueError, "the solvers are 'a', 'b'"),
         ({"bounds": {"a": 1.0}}, TypeError, "function of k"),
         ({"bounds": {"a": lambda k: np.sqrt(2.0 - k)}}, ValueError, "NaN at k = 3"),
@@ -200,6 +238,6 @@ def test_mistakes_are_named(parabola):
 def test_a_pickle_keeps_the_verdicts_and_an_older_one_opens():
     result = theory.compare([HALVING], theory.worst_case_huber(3), record="distance", bounds={"mine": lambda k: 0.01})
     assert pickle.loads(pickle.dumps(result)).first_violation == {"mine": 0}
-    del vars(result)["claims"], vars(result)["quantity_runs"]
+    del vars(result)["verdicts"], vars(result)["quantity_runs"]
     older = pickle.loads(pickle.dumps(result))
     assert older.first_violation == {} and list(older.records) == ["suboptimality"] and "passes" in repr(older)

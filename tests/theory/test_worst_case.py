@@ -1,5 +1,4 @@
 import pickle
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,67 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from experiments.benchmarks.worst_cases import constant, exact_worst_case, optimized_gradient, thetas
 from jaxlearn import solvers, theory
 from jaxlearn.theory.splines import Candidate, spline_value
-
-
-class State(NamedTuple):
-    x: jax.Array
-    previous: jax.Array
-    descended: jax.Array
-    k: jax.Array
-
-
-class Momentum(solvers.Solver):
-    """A row of weights for each step: of the gradient, of Nesterov's and the optimized method's momenta, and of
-    Polyak's. One class covers all these methods, so that they share their programs."""
-
-    weights: np.ndarray
-
-    def init(self, problem, x):
-        return State(x, x, x, 0)
-
-    def step(self, problem, state):
-        return momentum_step(problem.grad, state, self.weights[state.k])
-
-
-def momentum_step(grad, state, weights):
-    descended = state.x - weights[0] * grad(state.x)
-    x = descended + weights[1] * (descended - state.descended) + weights[2] * (descended - state.x)
-    return State(x + weights[3] * (state.x - state.previous), state.x, descended, state.k + 1)
-
-
-def constant(step, momentum=0.0):
-    return Momentum(np.tile([step, 0, 0, momentum], (64, 1)))
-
-
-def thetas(n_steps, last_factor):
-    theta = [1.0]
-    for k in range(n_steps):
-        theta.append((1 + (1 + (last_factor if k == n_steps - 1 else 4) * theta[-1] ** 2) ** 0.5) / 2)
-    return np.array(theta)
-
-
-def optimized_gradient(n_steps):
-    theta, weights = thetas(n_steps, 8), constant(1.0).weights
-    weights[:n_steps, 1:3] = np.c_[theta[:-1] - 1, theta[:-1]] / theta[1:, None]
-    return Momentum(weights)
-
-
-def exact_worst_case(solver, n_steps, m, metric):
-    from PEPit import PEP
-    from PEPit.functions import SmoothStronglyConvexFunction
-
-    pep = PEP()
-    f = pep.declare_function(SmoothStronglyConvexFunction, mu=m, L=1.0)
-    best, start = f.stationary_point(), pep.set_initial_point()
-    pep.set_initial_condition((start - best) ** 2 <= 1)
-    state = State(start, start, start, 0)
-    for weights in solver.weights[:n_steps].tolist():
-        state = momentum_step(f.gradient, state, weights)
-    squares = {"gradient_norm": f.gradient(state.x) ** 2, "distance": (state.x - best) ** 2}
-    pep.set_performance_metric(squares.get(metric, f(state.x) - f(best)))
-    return pep.solve(verbose=0, solver="CLARABEL") ** (0.5 if metric in squares else 1)
 
 
 def assert_attains(worst, exact):
@@ -168,6 +109,7 @@ def test_bad_input_is_refused():
         ({"metric": "value"}, "metric must be"),
         ({"dimensions": [0]}, "dimension"),
         ({"solver": solvers.SGD()}, "needs a table"),
+        ({"solver": solvers.GradientDescent(1e12), "n_steps": 16, "dimensions": [1]}, "overflows or gives NaN"),
         ({"solver": solvers.GradientDescent(1e300), "dimensions": [1]}, "overflows or gives NaN"),
     ]:
         with pytest.raises(ValueError, match=cause):

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxlearn.numerics.arrays import Numbers
 from jaxlearn.results.plots.axes import new_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def plot_iterates(function: Callable[[np.ndarray], np.ndarray], iterates: np.ndarray, ax: "Axes | None") -> "Axes":
+def plot_iterates(function: Callable[[np.ndarray], Numbers], iterates: np.ndarray, ax: "Axes | None") -> "Axes":
     """The function takes an array of points, and has its minimum at zero."""
     ax, reach = new_axes(ax), 1.1 * np.linalg.norm(iterates, axis=1).max()
     if iterates.shape[1] == 1:
@@ -22,6 +23,7 @@ def plot_iterates(function: Callable[[np.ndarray], np.ndarray], iterates: np.nda
     else:
         plane, grid = np.linalg.svd(iterates, full_matrices=False)[2][:2], np.linspace(-reach, reach, 161)
         heights = function(np.stack(np.meshgrid(grid, grid), axis=-1) @ plane)
+        # The square root spaces a quadratic's contours evenly.
         ax.contour(grid, grid, np.sqrt(heights), levels=14, colors="0.6", linewidths=0.7)
         ax.set(xlabel="first principal direction", ylabel="second principal direction", aspect="equal")
         path = iterates @ plane.T
