@@ -91,9 +91,9 @@ def _least_expectation(runs: np.ndarray, rounding: float) -> np.ndarray:
     mean, n_seeds = runs.mean(axis=0), len(runs)
     least = mean + stdtrit(n_seeds - 1, FALSE_ALARM) * runs.std(axis=0, ddof=1) / np.sqrt(n_seeds)
     if np.nanmin(runs) >= -rounding:
-        # The standard error misleads in two cases. It cannot see an outcome that no seed drew, which may have a chance
-        # of 3 / n and the value 0. And it is as large as the mean if one seed blows up, which Markov's bound covers.
-        least = np.fmax(np.minimum(least, mean * np.exp(-3 / n_seeds)), FALSE_ALARM * mean)
+        # The standard error misleads in two cases. It cannot see an outcome that no seed drew, which may have the
+        # value 0. And it is as large as the mean if one seed blows up, which Markov's bound covers.
+        least = np.fmax(np.minimum(least, mean * FALSE_ALARM ** (1 / n_seeds)), FALSE_ALARM * mean)
     least[0] = least[0] if np.ptp(runs[:, 0]) else mean[0]  # a start that the seeds share is not random
     return least
 
