@@ -23,6 +23,7 @@ from jaxlearn.operators import matrix_free
 from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import terms_of
 from jaxlearn.results import Path
+from jaxlearn.results.compact import CompactCoef
 from jaxlearn.results.statistics import UnavailableError
 from jaxlearn.tables import as_labels, sorted_labels
 
@@ -70,7 +71,7 @@ def _freedom(fitted: Fitted) -> Group:
     if objective.model is not None:
         raise UnavailableError("the degrees of freedom of a model= are not known, so neither are its AIC and BIC")
     is_smooth = objective.loss.smooth
-    if path.coef is not None and (request.refits_at_zero or freedom.is_lasso(objective.penalty)):
+    if (path._compact or path.coef is not None) and (request.refits_at_zero or freedom.is_lasso(objective.penalty)):
         df = _rank_in_use(fitted)
         if not is_smooth or path.lam.all() or request.relax is not None:
             return {"df": df}
@@ -95,10 +96,13 @@ def _freedom(fitted: Fitted) -> Group:
 
 def _rank_in_use(fitted: Fitted) -> np.ndarray:
     objective, data = fitted.request.objective, fitted.request.data
-    coef = fitted.path.coef.reshape(*fitted.path.coef.shape[:2], -1)
+    path = fitted.path
+    compact = path._compact or CompactCoef.of(path.coef, has_outputs=bool(path._outputs))
+    coef = np.reshape(compact.values, (len(path), len(compact.features), path._outputs or 1))
     is_finite, has_weight = np.isfinite(coef).all(axis=(1, 2)), data.weights > 0
     coef = np.where(is_finite[:, None, None], coef, 0) if not is_finite.all() else coef
-    features = np.flatnonzero(coef.any(axis=(0, 2)))
+    is_used = coef.any(axis=(0, 2))
+    features = compact.features[is_used]
     fitted.require_room(len(features), 1 + len(coef) // 30, "the degrees of freedom")  # 30 ranks cost one inverse
     if isinstance(data.X, matrix_free.Operator):
         columns = np.array([data.X._times(1.0 * (np.arange(data.X.shape[1]) == j)) for j in features])
@@ -107,7 +111,7 @@ def _rank_in_use(fitted: Fitted) -> np.ndarray:
         columns = data.matrix[:, features]
     strata = strata_of(objective.loss, data.y)
     strata = None if strata is None else strata[has_weight]
-    return np.where(is_finite, freedom.rank_in_use(objective, columns[has_weight], coef[:, features], strata), np.nan)
+    return np.where(is_finite, freedom.rank_in_use(objective, columns[has_weight], coef[:, is_used], strata), np.nan)
 
 
 def _rank_on_margin(fitted: Fitted, on_margin: np.ndarray) -> np.ndarray:

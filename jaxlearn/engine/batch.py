@@ -22,13 +22,14 @@ from jaxlearn.engine.stationary import PreparedStationary, StartedFunction
 from jaxlearn.engine.thinning import ROUGH_ITERATIONS, ROUGH_TOL, Thinning
 from jaxlearn.numerics.arrays import CountLike, Flag, Numbers, Scalar, Vector
 from jaxlearn.numerics.lanes import over_lanes
-from jaxlearn.numerics.programs import compiled
+from jaxlearn.numerics.programs import compiled, fetch
 from jaxlearn.numerics.trees import replace
 from jaxlearn.penalties.sums import Split
 from jaxlearn.problems.build import Formulation
 from jaxlearn.problems.linear import LinearProblem
 from jaxlearn.problems.nonlinear import ModelFormulation
 from jaxlearn.problems.task import Start
+from jaxlearn.results.compact import CompactCoef
 from jaxlearn.solvers.loop import Recording
 from jaxlearn.solvers.splitting import Splitting
 from jaxlearn.status import Status
@@ -164,9 +165,10 @@ class Batch(NamedTuple):
             state = progress.state
             capacities = progress.capacities if method.scope is Scope.WORKING_SET else capacities
             refits = self._refits(padded, state, capacities)
-            parts.append(
-                (_in_user_units(self.job.limits.tol, self.embedding, self.prepared, state.fits, refits), count)
-            )
+            fits = _in_user_units(self.job.limits.tol, self.embedding, self.prepared, state.fits, refits)
+            if self.job.plan.is_compact:
+                fits = fits._replace(coef=CompactCoef.of(fetch(fits.coef)[:, :count], has_outputs=fits.coef.ndim > 3))
+            parts.append((fits, count))
         return self.driver.join(parts), state
 
     def _refits(self, padded: PaddedLams, state: PathState, capacities: tuple[Capacity, ...]) -> Lane | None:

@@ -12,6 +12,7 @@ from jaxlearn.engine.state import Cursor, Outcome, PathState
 from jaxlearn.numerics.arrays import CountLike, Numbers
 from jaxlearn.numerics.interrupts import NEVER
 from jaxlearn.numerics.programs import fetch, one_blas_thread
+from jaxlearn.results.compact import aligned
 
 Carry = TypeVar("Carry")
 Step = Callable[[Capacity, CountLike, PathState, Cursor], tuple[PathState, Cursor]]  # of a capacity and a budget
@@ -89,6 +90,8 @@ class Concrete(NamedTuple):
         return carry
 
     def join(self, parts: Sequence[tuple[Outcome, int]]) -> Outcome:
+        coefs = aligned([outcome.coef for outcome, _ in parts])
+        parts = [(outcome._replace(coef=coef), count) for (outcome, count), coef in zip(parts, coefs, strict=True)]
         return _join(np.concatenate, fetch(parts))
 
 

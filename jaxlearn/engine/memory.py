@@ -42,5 +42,6 @@ def expected_bytes(plan: Plan, request: Request) -> int:
         copies = space.is_stored * (1 + space.inverts + space.copies_in_float32 / 2)
         shared = copies * shape.rows**2 + 2 * space.preconditioner_rank * shape.rows
     shared += ("explicit features" in plan.reductions) * FEATURE_COPIES * math.prod(request.data.X.shape)
+    n_results = min(n_results, shape.rows * shape.outputs) if plan.is_compact else n_results
     results = 2 * plan.n_lams * n_results * min(plan.n_weightings, at_once + 1)
     return int(np.dtype(request.dtype).itemsize * (shared + at_once * each + results))

@@ -46,6 +46,7 @@ class Plan(NamedTuple):
         budget: the steps between two returns to the host.
         on_gram: a squared loss is solved on its Gram matrix.
         retries: fits that a shortcut cannot certify are solved again without it.
+        is_compact: each segment's coefficients lose their unused features as soon as it is done.
         n_orthonormal: how many of the last lambdas, which are 0, are solved on orthonormal columns.
         refits_orthonormal: so are the refits of a relaxed lasso.
         recording: the room for a trace.
@@ -77,6 +78,7 @@ class Plan(NamedTuple):
     budget: int = 1
     on_gram: bool = False
     retries: bool = False
+    is_compact: bool = False
     n_orthonormal: int = 0
     refits_orthonormal: bool = False
     recording: Recording = Recording()

@@ -73,6 +73,8 @@ def make_plan(request: Request) -> tuple[Plan, Reduced]:
     - p + 2 rows with the same Gram matrix, for a squared loss on a tall X;
     - orthonormal columns, for a kink at lam = 0.
 
+    A wide path whose penalty selects features holds one block of fits at a time, and keeps only the features in use.
+
     The scheduler:
     - under a trace, one program runs all the weightings;
     - on a CPU, each core takes a weighting, or a batch of eight small ones;
@@ -236,6 +238,10 @@ def _primal_plan(reduced: Reduced, route: Route, before_tracing: Request) -> tup
 
     scope, part, capacities = _scope(request, route, structure, shape, is_whole, before_tracing)
     method = _primal_method(request, route, structure, scope, shape, part, before_tracing.may_reach_zero)
+    retries = not request.traced and (is_default_svd or on_gram or scope is Scope.ROW_SPACE)
+    is_compact = structure.group_size is not None and request.shortcuts and not (request.traced or retries)
+    if is_compact := is_compact and storage.is_wide_path(request.n_lams, shape.size):
+        method = method._replace(segment=method.lanes)
     by_cg = route is Route.PRIMAL and not is_whole and _has_convex_quadratic_models(objective.loss, structure)
     by_cg = by_cg and not costs.forms_hessian(part)
 
@@ -272,7 +278,8 @@ def _primal_plan(reduced: Reduced, route: Route, before_tracing: Request) -> tup
         method=method._replace(takes_turns=takes_turns, algebra=algebra(shape)),
         orthonormal=Capacity(shape.features, algebra(shape._replace(entries=None))),
         budget=costs.steps_between_pauses(part, method.lanes, newton_steps),
-        retries=not request.traced and (is_default_svd or on_gram or scope is Scope.ROW_SPACE),
+        retries=retries,
+        is_compact=is_compact,
         n_orthonormal=n_zero * is_orthonormal,
         refits_orthonormal=is_orthonormal and before_tracing.refits_at_zero,
     ), reduced

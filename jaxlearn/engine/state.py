@@ -74,7 +74,7 @@ class Segment(NamedTuple):
 class Outcome(NamedTuple):
     """One fit, in the data's own units, with any padding."""
 
-    coef: Vector | None
+    coef: Any  # a vector, None with a kernel, or for the stacked fits of a wide path a `CompactCoef`
     intercept: Scalar
     value: Scalar
     gap: Scalar

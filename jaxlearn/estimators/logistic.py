@@ -9,7 +9,6 @@ from sklearn.utils.fixes import parse_version
 from jaxlearn.alignment import check_indexes
 from jaxlearn.annotations import ArrayLike, ClassWeight, Folds, Label, LabelsLike, Seed, TableLike, TargetsLike
 from jaxlearn.api.validation.folds import over_folds
-from jaxlearn.engine.reductions.columns import unwritten_zeros
 from jaxlearn.engine.request import Request
 from jaxlearn.estimators.base import LinearClassifier
 from jaxlearn.estimators.callbacks import CallsBack, calling_back
@@ -19,6 +18,7 @@ from jaxlearn.estimators.routing import Routes, route
 from jaxlearn.losses import Logistic, Multinomial
 from jaxlearn.penalties import ElasticNet
 from jaxlearn.results import Path
+from jaxlearn.results.compact import unwritten_zeros
 from jaxlearn.results.validation import Fold
 from jaxlearn.tables import Matrix, as_labels
 

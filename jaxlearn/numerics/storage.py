@@ -9,6 +9,7 @@ from jaxlearn.numerics import hardware
 GRAM_ROWS = 256  # the fewest that are added to a Gram matrix at a time
 SPARSE_TILE = 2048
 CELLS = 1 << 25  # the most numbers in one of the engine's arrays, on a machine with `hardware.CPU_BYTES` of memory
+WIDE_PATH_CELLS = 1 << 23  # of a path's coefficients: beyond these 64 MB, their zeros are worth leaving out
 CACHE_CELLS = 500_000  # that a CPU passes over in the time that it takes to wake its threads
 SPARE_CELLS = 1 << 16  # of padding, which a product passes over in about the time that launching it takes
 LEAST_COLUMNS = 12
@@ -34,6 +35,11 @@ class Shape(NamedTuple):
 
 def max_cells() -> int:
     return hardware.memory_factor() * CELLS
+
+
+def is_wide_path(n_lams: int, size: int) -> bool:
+    """Whether a path keeps only the coefficients that it uses. One fit is whole in the solver anyway."""
+    return n_lams > 1 and n_lams * size > WIDE_PATH_CELLS
 
 
 def stays_sparse(shape: tuple[int, ...], entries: int) -> bool:

@@ -24,6 +24,7 @@ from jaxlearn.numerics.trees import PyTree
 from jaxlearn.operators import SparseMatrix
 from jaxlearn.results.base import Trace
 from jaxlearn.results.basis import Basis
+from jaxlearn.results.compact import CompactCoef
 from jaxlearn.results.fitted_model import FittedModel
 from jaxlearn.results.saved_models import model_contents, read_model
 from jaxlearn.results.statistics import GROUPS, Statistics
@@ -31,7 +32,7 @@ from jaxlearn.status import Status
 from jaxlearn.tables import Matrix, is_sparse
 
 FORMAT, VERSION = "jaxlearn", 3
-VERSION_WITHOUT_MODEL = 2  # which earlier releases can read too
+PLAIN_VERSION = 2  # for a result with no model and no compact coefficients, which earlier releases can read too
 REQUIRED = ("intercept", "lam", "value", "gap", "residual", "status", "n_iter")
 ARRAYS = (*REQUIRED, "coef", "dual_coef", "bounded_support", "margin", "row_coef")
 Arrays = dict[str, np.ndarray]
@@ -55,7 +56,8 @@ class MissingKernelError(Exception):
 
 def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
     """The header and the arrays of a fit or a path."""
-    arrays = {name: np.asarray(vars(result)[name]) for name in ARRAYS if vars(result)[name] is not None}
+    fields = vars(result) | ({"coef": result._compact.values} if result._compact else {})
+    arrays = {name: np.asarray(fields[name]) for name in ARRAYS if fields[name] is not None}
     arrays["status"] = arrays["status"].astype(np.int32)
     for label in result.labels or ():
         if not isinstance(label, str | int | float):
@@ -73,6 +75,8 @@ def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
         "link": result.link,
         "trace": trace and _skeleton(vars(trace), arrays),
     }
+    if result._compact:
+        header["n_features"], arrays["coef_features"] = result._compact.width, result._compact.features
     if result.loss_parameters is not None:
         header["loss_parameters"] = list(result.loss_parameters)
         for i, values in enumerate(result.loss_parameters.values()):
@@ -90,7 +94,11 @@ def contents_of(result: Any) -> tuple[dict[str, object], Arrays]:
 
 
 def write_file(file: str | os.PathLike[str], header: Mapping[str, object], arrays: Arrays) -> None:
-    header = {"format": FORMAT, "version": VERSION if "model" in header else VERSION_WITHOUT_MODEL, **header}
+    header = {
+        "format": FORMAT,
+        "version": VERSION if {"model", "n_features"} & set(header) else PLAIN_VERSION,
+        **header,
+    }
     # The new file takes the old one's place only once it is whole and on the disk.
     target = pathlib.Path(file).resolve()
     target.parent.stat()  # so that an error names the user's folder
@@ -209,6 +217,10 @@ def fields_of(
     fits = arrays["lam"].shape
     fitted_model = read_model(header["model"], archive, fits, model) if "model" in header else None
     features, outputs = _check_shapes(arrays, basis, fitted_model)
+    compact = {}
+    if "n_features" in header:
+        compact["coef"] = _read_compact(archive["coef_features"], arrays["coef"], header["n_features"], len(fits))
+        features = header["n_features"]
 
     parameters = {name: archive[f"loss_parameter_{i}"] for i, name in enumerate(header["loss_parameters"])}
     if any(values.shape[: len(fits)] != fits or values.dtype.kind != "f" for values in parameters.values()):
@@ -224,6 +236,7 @@ def fields_of(
     return {
         "coef": None,
         **arrays,
+        **compact,
         **trace,
         "basis": basis,
         "fitted_model": fitted_model,
@@ -234,6 +247,13 @@ def fields_of(
         "link": _read_link(header["link"], bool(outputs), "thresholds" in parameters),
         "_statistics": _read_statistics(header, archive, fits),
     }
+
+
+def _read_compact(features: np.ndarray, values: np.ndarray, width: int, n_fit_axes: int) -> CompactCoef:
+    are_columns = type(width) is int and features.dtype.kind == "i" and features.shape == (values.shape[n_fit_axes],)
+    if not (are_columns and (np.diff([-1, *features, width]) > 0).all()):
+        raise ValueError("the features of its coefficients do not match them")
+    return CompactCoef.on(features, values, width, has_outputs=values.ndim > n_fit_axes + 1)
 
 
 def _check_shapes(arrays: Arrays, basis: Basis | None, model: FittedModel | None) -> tuple[int, tuple[int, ...]]:

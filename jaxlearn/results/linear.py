@@ -29,6 +29,7 @@ from jaxlearn.results import survival
 from jaxlearn.results.archive import contents_of, write_file
 from jaxlearn.results.base import Result
 from jaxlearn.results.basis import Basis
+from jaxlearn.results.compact import CompactCoef, aligned, expanded
 from jaxlearn.results.fitted_model import FittedModel, Scaling, entries_of
 from jaxlearn.results.statistics import Statistics
 from jaxlearn.results.survival import BaselineHazard
@@ -42,7 +43,10 @@ class NoCoefficientsError(AttributeError, ValueError):
 
 
 class _Coefficients:
-    """Guards the field `coef`, whose value stays in the instance's dict, where pytrees and pickles find it."""
+    """Guards the field `coef`, whose value stays in the instance's dict, where pytrees and pickles find it.
+
+    A wide path has a `CompactCoef` there, until its `coef` is first read.
+    """
 
     def __get__(self, result: "LinearResult | None", owner: type) -> object:
         if result is None:
@@ -78,8 +82,9 @@ class LinearResult(Result):
 
     @classmethod
     def _of(cls, _statistics: Statistics | None = None, fitted_model: FittedModel | None = None, **fields: Any) -> Self:
-        # The model comes last, since the constructor reads `coef`.
-        return replace(cls(**fields), _statistics=_statistics or Statistics(), fitted_model=fitted_model)
+        # The coefficients and the model come last, since the constructor reads `coef`.
+        coef, fields["coef"] = fields["coef"] if cls is cls._Path else expanded(fields["coef"]), None
+        return replace(cls(**fields), coef=coef, _statistics=_statistics or Statistics(), fitted_model=fitted_model)
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -128,7 +133,15 @@ class LinearResult(Result):
     @property
     def _coef(self) -> np.ndarray | None:
         """`coef`, or None for a model."""
-        return vars(self)["coef"]
+        coef = expanded(vars(self)["coef"])
+        if isinstance(coef, np.ndarray):  # a tracer must not outlive its trace
+            vars(self)["coef"] = coef
+        return coef
+
+    @property
+    def _compact(self) -> CompactCoef | None:
+        """The coefficients of a wide path. Read them here where possible, since `coef` expands them."""
+        return coef if isinstance(coef := vars(self)["coef"], CompactCoef) else None
 
     @property
     def _weights(self) -> np.ndarray:
@@ -143,6 +156,8 @@ class LinearResult(Result):
     def _n_features(self) -> int:
         if self.fitted_model is not None:
             return self.fitted_model.n_features
+        if self._compact is not None:
+            return self._compact.width
         rows = None if self.basis is None else self.basis.rows
         return self._weights.shape[np.ndim(self.lam)] if rows is None else rows.shape[-1]
 
@@ -150,7 +165,7 @@ class LinearResult(Result):
         """The number of nonzero coefficients in each fit, or with a kernel of nonzero dual coefficients."""
         if self.fitted_model is not None:
             return self.fitted_model.n_nonzero(np.shape(self.lam))
-        coef = self.dual_coef if self.coef is None else self.coef
+        coef = self._compact.values if self._compact else self.dual_coef if self.coef is None else self.coef
         fits = np.reshape(np.asarray(coef), (np.size(self.lam), -1))
         # Count fit by fit, since counting along an axis allocates a mask of the whole path.
         return np.array([np.count_nonzero(fit) for fit in fits]).reshape(np.shape(self.lam))[()]
@@ -158,6 +173,9 @@ class LinearResult(Result):
     def _map_fits(self, fn: Callable[..., Numbers], *others: Self) -> Self:
         """Apply fn to every array that has an entry for each fit."""
         results = [replace(result, basis=None) for result in (self, *others)]
+        if others:
+            coefs = aligned([vars(result)["coef"] for result in results])
+            results = [replace(result, coef=coef) for result, coef in zip(results, coefs, strict=True)]
         return replace(jax.tree.map(fn, *results), basis=self.basis)
 
     def _as_path(self) -> "LinearResult":
@@ -252,7 +270,11 @@ class LinearResult(Result):
 
     def _linear_predictions(self, X: Any, offset: Numbers) -> Numbers:
         """With the rows last, and without the offset."""
-        coef, intercept = self._weights.mT if self._outputs else self._weights, self.intercept
+        if self._compact is None or isinstance(X, matrix_free.Operator | SparseMatrix):
+            weights = expanded(self._compact) if self._compact else self._weights
+        else:
+            weights, X = self._compact.values, X[:, self._compact.features]
+        coef, intercept = weights.mT if self._outputs else weights, self.intercept
         xp = namespace(coef, X, offset)
         if is_sparse(X) and xp is jnp:
             X = SparseMatrix.of_scipy(scipy.sparse.csc_array(X), X.shape)

@@ -1,9 +1,5 @@
 """Reductions that choose the columns: copies for latent groups, and dropping the empty ones of a sparse X."""
 
-import math
-import mmap
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,8 +13,7 @@ from jaxlearn.operators.maps import LinearMap
 from jaxlearn.penalties import Generalized, GroupLasso, Penalty
 from jaxlearn.penalties.groups import is_latent
 from jaxlearn.penalties.sums import Sum, terms_of
-
-MAP_NORESERVE = 0x4000  # which Python names only from 3.13
+from jaxlearn.results.compact import CompactCoef
 
 
 def copy_for_latent_groups(request: Request) -> tuple[Request, Back]:
@@ -60,23 +55,9 @@ def _on_columns(
     return request._replace(objective=objective, data=data, start=start), back
 
 
-def _scattered(coef: Array, features: np.ndarray, width: int) -> Array:
+def _scattered(coef: Array | CompactCoef, features: np.ndarray, width: int) -> Array | CompactCoef:
     """The coefficients of a concrete call are in NumPy, and stay there."""
-    shape = (*coef.shape[:2], width, *coef.shape[3:])
     if isinstance(coef, jax.Array):
-        return jnp.zeros(shape, coef.dtype).at[:, :, features].add(coef)
-    wide, nonzero = unwritten_zeros(shape, coef.dtype), np.nonzero(coef)
-    weighting, lam, column, *output = nonzero
-    np.add.at(wide, (weighting, lam, features[column], *output), coef[nonzero])
-    return wide
-
-
-def unwritten_zeros(shape: tuple[int, ...], dtype: np.dtype | type = float) -> np.ndarray:
-    """Zeros that take memory only in the pages that are written to.
-
-    `np.zeros` asks for huge pages, so scattered writes would touch all of them.
-    """
-    if sys.platform != "linux":
-        return np.zeros(shape, dtype)
-    pages = mmap.mmap(-1, np.dtype(dtype).itemsize * math.prod(shape), flags=mmap.MAP_PRIVATE | MAP_NORESERVE)
-    return np.frombuffer(pages, dtype).reshape(shape)
+        return jnp.zeros((*coef.shape[:2], width, *coef.shape[3:]), coef.dtype).at[:, :, features].add(coef)
+    compact = coef if isinstance(coef, CompactCoef) else CompactCoef.of(coef, has_outputs=coef.ndim > 3)
+    return compact.moved(features, width)

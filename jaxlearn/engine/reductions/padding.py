@@ -15,6 +15,7 @@ from jaxlearn.numerics.trees import cast_floats
 from jaxlearn.operators import SparseMatrix, matrix_free
 from jaxlearn.operators.sharded import ShardedTable
 from jaxlearn.operators.sparse import stays_sparse
+from jaxlearn.results.compact import CompactCoef
 from jaxlearn.tables import Matrix, to_dense
 
 ALIGNMENT = 64  # bytes. JAX's CPU backend uses an array that starts on such a boundary without copying it.
@@ -36,6 +37,8 @@ def pad(shape: tuple[int, int], is_sparse: bool, request: Request) -> tuple[Requ
 
     def without_padding(solved: Solved) -> Solved:
         fits = back(solved).fits
+        if isinstance(fits.coef, CompactCoef):
+            return solved._replace(fits=fits._replace(coef=fits.coef.moved(np.arange(shape[1]), p)))
         return solved._replace(fits=fits if shape[1] == p else fits._replace(coef=fits.w[:, :, :p]))
 
     return padded, without_padding
