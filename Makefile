@@ -4,24 +4,32 @@ BIN := $(VENV)/bin
 LOWEST := $(VENV)-lowest
 SEED ?= 0
 FAMILIES ?= 200
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
+BY_FILE := --dist loadfile --no-loadscope-reorder  # the tests of a file share their compiled programs
 
-.PHONY: demo test test-all test-lowest audit lint benchmark clean
+.PHONY: demo test test-all test-exhaustive test-others test-lowest audit lint benchmark clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m experiments.demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not slow"
+	$(PYTEST) $(BY_FILE) -m "not slow"
 
 test-all: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) $(BY_FILE)
+
+# The two parts of test-all.
+test-exhaustive: $(VENV)/.dev
+	$(PYTEST) -m exhaustive
+
+test-others: $(VENV)/.dev
+	$(PYTEST) $(BY_FILE) -m "not exhaustive"
 
 test-lowest: $(LOWEST)/.done
 	$(LOWEST)/bin/python -m tests.smoke
 
 audit: $(VENV)/.dev
-	AUDIT_SEED=$(SEED) AUDIT_FAMILIES=$(FAMILIES) $(BIN)/python -m pytest -n auto --maxprocesses 4 \
-		tests/certificates/test_random_problems.py
+	AUDIT_SEED=$(SEED) AUDIT_FAMILIES=$(FAMILIES) $(PYTEST) tests/certificates/test_random_problems.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """The examples in the README and the docs, the demo, the benchmark and the wheel."""
 
+import contextlib
 import inspect
 import os
 import re
@@ -35,10 +36,10 @@ def python(*arguments, **options):
         if examples(page)
     ],
 )
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_examples_run(page, tmp_path):
     assert "assert" in examples(page)
-    exec(compile(examples(page), str(page), "exec"), {"__name__": __name__})
+    with contextlib.chdir(tmp_path):  # `monkeypatch` would turn the cache of programs off
+        exec(compile(examples(page), str(page), "exec"), {"__name__": __name__})
     for figure in re.findall(r'savefig\("(.*?)"', examples(page)):
         assert (tmp_path / figure).stat().st_size > 10_000
 

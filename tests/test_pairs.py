@@ -70,11 +70,11 @@ def test_the_table_has_every_built_in_pair():
 
 
 def covering(pairs):
-    """Each pair compiles its own program. The quick run takes every loss and every penalty, but not every pair."""
+    """Each pair compiles its own program. Those that are not `exhaustive` have every loss and every penalty."""
     firsts, seconds = (list(dict.fromkeys(names)) for names in zip(*pairs, strict=True))
     for first, second in pairs:
-        is_quick = first in REFUSED or (firsts.index(first) - seconds.index(second)) % len(seconds) == 0
-        yield pytest.param(first, second, marks=() if is_quick else pytest.mark.slow)
+        is_in_sample = first in REFUSED or (firsts.index(first) - seconds.index(second)) % len(seconds) == 0
+        yield pytest.param(first, second, marks=() if is_in_sample else pytest.mark.exhaustive)
 
 
 @pytest.mark.slow

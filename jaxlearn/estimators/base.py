@@ -273,8 +273,8 @@ class Classifier(ClassifierMixin, Estimator):
     @available_if(lambda self: self._has_probabilities())
     def predict_log_proba(self, X: TableLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The logarithm of the probability of each of `classes_`."""
-        z = self._scores(X, offset)
-        return special.log_softmax(self._log_odds(z), axis=1)
+        # NumPy is slow to reduce many short rows, so store each class's column together.
+        return special.log_softmax(np.asfortranarray(self._log_odds(self._scores(X, offset))), axis=1)
 
     def _log_odds(self, z: np.ndarray) -> np.ndarray:
         return z

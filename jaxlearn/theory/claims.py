@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+import scipy
 
 from jaxlearn.annotations import Number
 from jaxlearn.theory.quantities import NAMES
@@ -13,7 +13,7 @@ BoundKey: TypeAlias = str | tuple[str, str]  # a solver's name, alone or with a 
 Bound: TypeAlias = Callable[[int], Number]
 
 SEEDS = 20  # for a random solver with a bound, unless the user gives a count
-FALSE_ALARM = ndtr(-3)  # the chance of three standard errors, 1 in 740
+FALSE_ALARM = 1 / 740  # the chance of three standard errors
 BOUND_TOL = 1e-9  # rounding may exceed a bound that is attained, by this share of it
 VALUE_TOL = 16 * np.finfo(float).eps  # of a quantity's first value, and of the minimum
 DISTANCE_TOL = 1e-7  # in its place for a distance, since the optimum is known only so well
@@ -89,7 +89,7 @@ def _rounding(values: np.ndarray, tol: float, minimum: float) -> float:
 def _least_expectation(runs: np.ndarray, rounding: float) -> np.ndarray:
     """At each k, the lowest expected value that the seeds leave plausible."""
     mean, n_seeds = runs.mean(axis=0), len(runs)
-    least = mean + stdtrit(n_seeds - 1, FALSE_ALARM) * runs.std(axis=0, ddof=1) / np.sqrt(n_seeds)
+    least = mean + scipy.special.stdtrit(n_seeds - 1, FALSE_ALARM) * runs.std(axis=0, ddof=1) / np.sqrt(n_seeds)
     if np.nanmin(runs) >= -rounding:
         # The standard error misleads in two cases. It cannot see an outcome that no seed drew, which may have the
         # value 0. And it is as large as the mean if one seed blows up, which Markov's bound covers.

@@ -87,6 +87,7 @@ def objective_of(name):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", CASES)
 def test_a_standardized_path_is_cvxpys_with_a_true_gap(name):
     path = jl.path(objective_of(name), X, Y, n_lams=4, lam_min_ratio=0.01, standardize=True, tol=1e-9)
@@ -128,6 +129,7 @@ def test_folds_are_refits():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["graph", "zero sum", "overlap", "latent", "nuclear lasso", "monotone", "own simplex"])
 def test_derivatives_are_those_of_cvxpys_fits(name, x64):
     direction, mix = np.random.default_rng(0).standard_normal(X.shape), np.arange(P) - 1.0

@@ -67,6 +67,7 @@ def test_the_absolute_value_gives_the_lassos_path():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", list(FUNCTIONS)[1:])
 def test_the_gap_bounds_the_distance_to_cvxpys_minimum(name):
     term, of_cvxpy = FUNCTIONS[name]

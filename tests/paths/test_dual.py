@@ -32,6 +32,7 @@ def problem(name, shape, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize(
     ("name", "shape"),

@@ -20,6 +20,7 @@ LOGISTIC = jl.Objective(losses.Logistic(), penalties.L1())
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("loss", LOSSES)
 def test_every_loss_with_every_penalty_against_cvxpy(loss, penalty):

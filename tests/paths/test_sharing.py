@@ -37,6 +37,7 @@ def test_the_usual_edits_of_a_small_analysis_compile_nothing(penalty, n, compila
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "penalty", [SPARSE_GROUPS, penalties.SLOPE(), penalties.SLOPE() + penalties.L2(), penalties.SCAD(8.0)], ids=repr
 )

@@ -69,6 +69,7 @@ def test_least_squares_on_many_unscaled_columns_equals_the_hat_matrix(decades, e
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.usefixtures("stays_sparse")
 @pytest.mark.parametrize(("intercept", "as_sparse", "free"), list(itertools.product([True, False], repeat=3)))
 @settings(max_examples=8)
