@@ -35,7 +35,7 @@ def read_iterations(
     """`max_iter` as an array, so that new values compile nothing; and what to record of the iterations."""
     tracing = None
     if trace or trace_every is not None:
-        record = _read_record(as_pytree(trace, "trace")) if trace and trace is not True else None
+        record = _as_record(as_pytree(trace, "trace")) if trace and trace is not True else None
         tracing = Tracing(record, 1 if trace_every is None else at_least_one(trace_every, "trace_every"))
     if max_iter is None:
         return None, tracing
@@ -45,7 +45,7 @@ def read_iterations(
     return jnp.asarray(max_iter) if limit is None else limit, tracing
 
 
-def _read_record(fn: Callable[..., object]) -> Record:
+def _as_record(fn: Callable[..., object]) -> Record:
     """A function given as `trace` gets the solver's state only if it needs a second argument."""
     try:
         inspect.signature(fn).bind("parameters")

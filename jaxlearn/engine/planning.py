@@ -239,8 +239,10 @@ def _primal_plan(reduced: Reduced, route: Route, before_tracing: Request) -> tup
     scope, part, capacities = _scope(request, route, structure, shape, is_whole, before_tracing)
     method = _primal_method(request, route, structure, scope, shape, part, before_tracing.may_reach_zero)
     retries = not request.traced and (is_default_svd or on_gram or scope is Scope.ROW_SPACE)
-    is_compact = structure.group_size is not None and request.shortcuts and not (request.traced or retries)
-    if is_compact := is_compact and storage.is_wide_path(request.n_lams, shape.size):
+    # A retry, which runs without shortcuts, writes its fits into the first try's arrays. So both stay dense.
+    may_be_compact = structure.group_size is not None and request.shortcuts and not (request.traced or retries)
+    is_compact = may_be_compact and storage.is_wide_path(request.n_lams, shape.size)
+    if is_compact:
         method = method._replace(segment=method.lanes)
     by_cg = route is Route.PRIMAL and not is_whole and _has_convex_quadratic_models(objective.loss, structure)
     by_cg = by_cg and not costs.forms_hessian(part)

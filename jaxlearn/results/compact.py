@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlearn.numerics.arrays import Numbers
-from jaxlearn.numerics.trees import Module, PyTree, replace
+from jaxlearn.numerics.trees import Module, PyTree
 
 MAP_NORESERVE = 0x4000  # which Python names only from 3.13
 
@@ -67,7 +67,7 @@ class CompactCoef(Module):
     def _covering(self, features: np.ndarray) -> Self:
         values = np.zeros(self._shape_with(len(features)), self.values.dtype)
         values[self._at(np.searchsorted(features, self.features))] = self.values
-        return replace(self, values=values, packed_features=features.tobytes())
+        return self.on(features, values, self.width, self.has_outputs)
 
     def _shape_with(self, n_features: int) -> tuple[int, ...]:
         shape = list(self.values.shape)
@@ -82,7 +82,7 @@ def aligned(coefs: Sequence[PyTree]) -> list[PyTree]:
     """Coefficients that can be joined as pytrees: all compact on the same features, or else all arrays."""
     if not all(isinstance(coef, CompactCoef) for coef in coefs):
         return list(map(expanded, coefs))
-    features = np.unique(np.concatenate([coef.features for coef in coefs])).astype("<i8")
+    features = np.unique(np.concatenate([coef.features for coef in coefs]))
     return [coef._covering(features) for coef in coefs]
 
 

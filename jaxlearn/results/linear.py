@@ -83,7 +83,8 @@ class LinearResult(Result):
     @classmethod
     def _of(cls, _statistics: Statistics | None = None, fitted_model: FittedModel | None = None, **fields: Any) -> Self:
         # The coefficients and the model come last, since the constructor reads `coef`.
-        coef, fields["coef"] = fields["coef"] if cls is cls._Path else expanded(fields["coef"]), None
+        coef = fields["coef"] if cls is cls._Path else expanded(fields["coef"])  # only a path stays compact
+        fields["coef"] = None
         return replace(cls(**fields), coef=coef, _statistics=_statistics or Statistics(), fitted_model=fitted_model)
 
     @property
@@ -270,8 +271,10 @@ class LinearResult(Result):
 
     def _linear_predictions(self, X: Any, offset: Numbers) -> Numbers:
         """With the rows last, and without the offset."""
-        if self._compact is None or isinstance(X, matrix_free.Operator | SparseMatrix):
-            weights = expanded(self._compact) if self._compact else self._weights
+        if self._compact is None:
+            weights: Numbers = self._weights
+        elif isinstance(X, matrix_free.Operator | SparseMatrix):  # whose columns cannot be picked
+            weights = self._compact.expanded()
         else:
             weights, X = self._compact.values, X[:, self._compact.features]
         coef, intercept = weights.mT if self._outputs else weights, self.intercept

@@ -16,6 +16,7 @@ from jaxlearn.numerics.arrays import Count, CountLike, Numbers, Scalar, ScalarLi
 from jaxlearn.numerics.lanes import select, take_lanes
 from jaxlearn.numerics.passes import all_steps
 from jaxlearn.numerics.programs import compiled, fetch
+from jaxlearn.numerics.storage import power_of_two
 from jaxlearn.numerics.trees import PyTree
 from jaxlearn.solvers import Solver
 from jaxlearn.solvers.base import iterate_of
@@ -51,7 +52,7 @@ class Scored(NamedTuple):
 def search(solver: Solver, setting: Setting, dimension: int, rng: np.random.Generator) -> Scored:
     """The worst function that was met."""
     n_steps = int(setting.n_steps)
-    max_steps = max(16, 1 << (n_steps - 1).bit_length())  # so that a sweep over n_steps compiles only a few programs
+    max_steps = max(16, power_of_two(n_steps))  # so that a sweep over n_steps compiles only a few programs
     is_forward = _needs_forward_mode(take_lanes(Candidate.draw(rng, 1, dimension, n_steps), 0), solver, setting)
     n_lanes = max(LANES // dimension**2 // (FORWARD_COST if is_forward else 1), 4)
 
